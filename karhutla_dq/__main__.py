@@ -1,0 +1,3 @@
+from karhutla_dq.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The karhutla-dq command: arguments and printing only."""

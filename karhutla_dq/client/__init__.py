@@ -1,0 +1,1 @@
+"""The warehouse's client: snapshot, validate and publish; reports; the gate's answer."""

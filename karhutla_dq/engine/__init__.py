@@ -1,0 +1,1 @@
+"""Plans rules into few queries on a source. Real GX is the reference engine."""

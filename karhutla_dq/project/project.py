@@ -1,0 +1,45 @@
+"""A project's folder. Every property reads its file as it is now, so a running server sees edits."""
+
+from pathlib import Path
+
+from karhutla_dq.errors import ConfigError
+from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.project.files import Model, read_config
+from karhutla_dq.project.reports import Report, Reports
+from karhutla_dq.project.settings import Settings
+from karhutla_dq.project.suites import SuiteFolder
+from karhutla_dq.project.tables import TableConfig, Tables
+
+
+class Project:
+    def __init__(self, root: str | Path = ".") -> None:
+        self.root = Path(root).resolve()
+        if not self.root.is_dir():
+            raise ConfigError(f"The project folder {root} does not exist")
+        self.state = self.root / ".karhutla"
+
+    def config(self, name: str, model: type[Model]) -> Model | None:
+        """config/<name>.yaml, or None if the project has no such file."""
+        return read_config(self.root / "config" / f"{name}.yaml", model, f"config/{name}.yaml")
+
+    @property
+    def settings(self) -> Settings:
+        return self.config("project", Settings) or Settings()
+
+    @property
+    def tables(self) -> dict[TableName, TableConfig]:
+        return (self.config("tables", Tables) or Tables()).tables
+
+    @property
+    def reports(self) -> dict[str, Report]:
+        return (self.config("reports", Reports) or Reports()).reports
+
+    def report(self, name: str) -> Report:
+        reports = self.reports
+        if name not in reports:
+            raise ConfigError(f"config/reports.yaml has no report {name!r}.{did_you_mean(name, reports)}")
+        return reports[name]
+
+    @property
+    def suites(self) -> SuiteFolder:
+        return SuiteFolder(self.root, self.settings.expectation_modules)

@@ -1,0 +1,14 @@
+"""config/project.yaml"""
+
+from datetime import timedelta
+from zoneinfo import ZoneInfo
+
+from karhutla_dq.project.files import Duration
+from karhutla_dq.strict import Strict
+
+
+class Settings(Strict):
+    timezone: ZoneInfo = ZoneInfo("UTC")
+    dq_max_age: Duration = timedelta(hours=26)
+    expectation_modules: tuple[str, ...] = ()
+    """Python modules that define the project's own GX expectation classes."""

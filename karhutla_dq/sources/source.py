@@ -1,0 +1,36 @@
+"""What the engine needs from a database."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Source(Protocol):
+    """Runs SELECT statements. One that the database rejects raises `QueryError`; a lost database, `DataError`."""
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]: ...
+
+    def stream(self, sql: str) -> "pa.RecordBatchReader": ...
+
+    def columns(self, relation: str) -> dict[str, str]:
+        """Each column's name and DuckDB type, in order."""
+        ...
+
+
+class QueryError(Exception):
+    """The database rejected one query, and can take others. The message may quote a row's value."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The rows to validate."""
+
+    source: Source
+    relation: str
+    """SQL that can follow FROM: a quoted name, a table function or a subquery in brackets."""
+    label: str
+    """What the user calls it. Never holds a password."""
+    typed: bool = True
+    """False when the types were inferred from text or cells, where one bad value turns a number column into text."""

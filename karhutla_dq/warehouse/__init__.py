@@ -1,0 +1,1 @@
+"""The server: wire, access, storage, ledger, gate and reports."""
