@@ -1,7 +1,49 @@
 """The options that settle how an ambiguous file is read. `validate` and tables.yaml take the same ones."""
 
+import codecs
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
 from karhutla_dq.strict import Strict
+
+FileType = Literal["csv", "tsv", "parquet", "json", "jsonl", "xlsx", "duckdb"]
+
+_Texts = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
 
 
 class ReadOptions(Strict):
-    pass
+    file_type: FileType | None = None
+    """By default, what the file's name ends in."""
+    encoding: str = "utf-8"
+    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
+    skip_rows: int | None = Field(default=None, ge=0)
+    """The number of lines above the header."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Once it is known, the other mark can only group thousands."""
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    null_values: _Texts | None = None
+    """What stands for a missing value, beside the empty cell. An empty list says that nothing else does."""
+    text_columns: _Texts = ()
+    """Columns to keep exactly as written."""
+    sheet: Annotated[str, BeforeValidator(str)] | None = None
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "".encode(name)
+        except LookupError:
+            raise ValueError(f"{name!r} is not an encoding: try utf-8, utf-16, cp1252 or latin-1") from None
+        return codecs.lookup(name).name
+
+    @field_validator("delimiter", mode="before")
+    @classmethod
+    def _tab_by_name(cls, value: Any) -> Any:
+        return "\t" if value in ("tab", "\\t") else value
+
+    @model_validator(mode="after")
+    def _delimiter_can_split(self) -> Self:
+        if self.delimiter and (self.delimiter in '"\r\n\0' or not self.delimiter.isascii()):
+            raise ValueError("delimiter must be an ASCII character other than a quote or a line break")
+        return self
