@@ -1,0 +1,97 @@
+"""The suites/ folder: which suites each table has. A broken file stays in view, so that it never counts as a pass."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+
+from karhutla_dq.errors import ConfigError, SuiteError
+from karhutla_dq.names import TableName, fold
+from karhutla_dq.rules.custom import CustomTypes, find_custom_types
+from karhutla_dq.rules.suite import Suite, parse_suite, read_suite_file
+
+# Files that look meant as suites. Notes and editors' backups are passed over.
+_SUITE_ENDINGS = (".json", ".jsn", ".json5", ".jsonc", ".json.txt", ".yaml", ".yml")
+
+
+@dataclass(frozen=True)
+class SuiteFile:
+    label: str
+    """Its path in the project."""
+    suite: Suite | None = None
+    problem: str | None = None
+
+
+class SuiteFolder:
+    """The folder as it is when first asked. Files are parsed again only when their bytes change."""
+
+    def __init__(self, root: Path, modules: tuple[str, ...] = ()) -> None:
+        self._root = root
+        self._modules = modules
+
+    def tables(self) -> list[TableName]:
+        return sorted({table for _, table in self._entries if table})
+
+    def misnamed(self) -> list[SuiteFile]:
+        return [_misnamed(name) for name, table in self._entries if not table]
+
+    def of(self, table: TableName) -> list[SuiteFile]:
+        files: list[SuiteFile] = []
+        for name, owner in self._entries:
+            if owner == table:
+                files += self._read(f"suites/{name}")
+            elif owner is None and fold(table.table) in fold(name).replace(" ", ".").split("."):
+                files.append(_misnamed(name))
+        first: dict[str, str] = {}
+        for index, file in enumerate(files):
+            if file.suite and first.setdefault(file.suite.name, file.label) != file.label:
+                problem = f"{file.label}: {first[file.suite.name]} is also named {file.suite.name!r}: rename one"
+                files[index] = replace(file, suite=None, problem=problem)
+        return files
+
+    @cached_property
+    def _entries(self) -> list[tuple[str, TableName | None]]:
+        try:
+            with os.scandir(self._root / "suites") as listing:
+                found = [(entry.name, entry.is_dir()) for entry in listing if not entry.name.startswith(".")]
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise ConfigError(f"suites/ cannot be read: {error.strerror}") from None
+        meant = [(name, is_dir) for name, is_dir in sorted(found) if is_dir or name.lower().endswith(_SUITE_ENDINGS)]
+        return [(name, _table_of(name, is_dir)) for name, is_dir in meant]
+
+    def _read(self, label: str) -> list[SuiteFile]:
+        path = self._root / label
+        try:
+            if path.is_dir():
+                inside = sorted(each for each in path.iterdir() if not each.name.startswith("."))
+                meant = [each for each in inside if each.is_dir() or each.name.lower().endswith(_SUITE_ENDINGS)]
+                return [file for each in meant for file in self._read(f"{label}/{each.name}")]
+            custom = find_custom_types(self._modules, self._root)
+            return [_parsed(read_suite_file(path, label), label, path, custom)]
+        except SuiteError as error:
+            return [SuiteFile(label, problem=str(error))]
+        except OSError as error:
+            return [SuiteFile(label, problem=f"{label} cannot be read: {error.strerror}")]
+
+
+@lru_cache(maxsize=4096)
+def _table_of(name: str, is_dir: bool) -> TableName | None:
+    try:
+        return TableName.parse(name if is_dir else name[:-5]) if is_dir or name.lower().endswith(".json") else None
+    except ConfigError:
+        return None
+
+
+def _misnamed(name: str) -> SuiteFile:
+    advice = "name it catalog.schema.table.json, as in warehouse.main.orders.json, or put it in a folder of that name"
+    return SuiteFile(f"suites/{name}", problem=f"suites/{name} belongs to no table: {advice}")
+
+
+@lru_cache(maxsize=2048)
+def _parsed(content: bytes, label: str, path: Path, custom: CustomTypes) -> SuiteFile:
+    try:
+        return SuiteFile(label, parse_suite(content, label, path=path, custom=custom))
+    except SuiteError as error:
+        return SuiteFile(label, problem=str(error))

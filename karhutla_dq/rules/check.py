@@ -1,0 +1,174 @@
+"""The base of every rule type. A type is one class: its fields are the arguments, and `judge` is its meaning."""
+
+import math
+import operator
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date
+from string import Formatter
+from typing import Annotated, Any, ClassVar, NamedTuple
+
+from pydantic import BeforeValidator, Field, PlainValidator
+
+from karhutla_dq.names import TableName, fold
+from karhutla_dq.rules.conditions import Node, condition_columns, condition_in_words, condition_sql, parse_condition
+from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.rules.formats import ResultFormat
+from karhutla_dq.rules.metrics import Steps
+from karhutla_dq.rules.sql import TRUE
+from karhutla_dq.rules.table import Table, parse_moment
+from karhutla_dq.strict import Strict
+
+TYPES: dict[str, type["Check"]] = {}
+
+_COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
+
+
+def type_name(class_name: str) -> str:
+    """As GX derives an expectation's type from its class."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", class_name).lower()
+
+
+def _number(written: Any) -> int | float:
+    if isinstance(written, str):
+        for parse in (int, float):
+            with suppress(ValueError):
+                return _number(parse(written))
+    if not isinstance(written, int | float) or written != written or math.inf > abs(written) > 1.7e308:
+        raise ValueError("must be a number")
+    return int(written) if isinstance(written, bool) else written
+
+
+def _bound(written: Any) -> int | float | date:
+    with suppress(ValueError):
+        return _number(written)
+    with suppress(ValueError):
+        return parse_moment(str(written))
+    raise ValueError("must be a number, or a date or timestamp in ISO form, such as 2024-12-31 or 2024-12-31T23:59:00")
+
+
+def _member(written: Any) -> Any:
+    if isinstance(written, list | dict):
+        raise ValueError("must be text, a number, a boolean or null")
+    return None if written != written else written
+
+
+Number = Annotated[int | float, PlainValidator(_number)]
+Bound = Annotated[int | float | date, PlainValidator(_bound)]
+Member = Annotated[Any, PlainValidator(_member)]
+Share = Annotated[float, Field(ge=0, le=1)]
+ColumnName = Annotated[str, Field(min_length=1), BeforeValidator(lambda name: str(name) if type(name) is int else name)]
+
+
+class Outcome(NamedTuple):
+    success: bool
+    result: dict[str, Any]
+
+
+class Check(Strict):
+    says: ClassVar[str]
+    """What the rule demands, in words, with its arguments in braces."""
+    unordered: ClassVar[tuple[str, ...]] = ("value_set", "column_set", "value_pairs_set")
+
+    row_condition: Annotated[Node | None, PlainValidator(parse_condition)] = None
+    parse_strings_as_datetimes: bool = False
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        if cls.__name__.startswith(("Expect", "Unexpected")):
+            TYPES[type_name(cls.__name__)] = cls
+
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome] | Outcome:
+        """`table` is already narrowed by `select`."""
+        raise NotImplementedError
+
+    def select(self, table: Table) -> Table:
+        selected = condition_sql(self.row_condition, table) if self.row_condition else TRUE
+        return table.narrowed(selected, dates_in_text=self.parse_strings_as_datetimes)
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        """The columns that the rule is about."""
+        return ()
+
+    def reads(self) -> frozenset[str] | None:
+        """The folded names of the columns whose values decide the verdict, or None if they cannot be known."""
+        return frozenset(map(fold, (*self.subjects, *condition_columns(self.row_condition))))
+
+    def tolerates(self, mask: str) -> bool:
+        """Whether the verdict is the same when a subject is masked this way."""
+        return False
+
+    def queries(self, table: TableName) -> tuple[str, ...]:
+        """SELECTs that stand for what it reads besides its own columns."""
+        return ()
+
+    def table_rows(self, result: dict[str, Any]) -> Any:
+        """The number of rows selected, if this type's result states it."""
+        return None
+
+    def variant(self) -> str:
+        """What tells apart rules of one type on the same columns, thresholds aside."""
+        return condition_in_words(self.row_condition) if self.row_condition else ""
+
+    def describe(self) -> str:
+        named = {field for _, field, _, _ in Formatter().parse(self.says) if field}
+        words = self.says.format_map({field: _in_words(getattr(self, field)) for field in named})
+        if (mostly := getattr(self, "mostly", 1)) < 1:
+            words += f", in at least {mostly * 100:.10g}% of rows"
+        return f"{words}, where {condition_in_words(self.row_condition)}" if self.row_condition else words
+
+
+class ColumnCheck(Check):
+    column: ColumnName
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        return (self.column,)
+
+
+class Bounded(Check):
+    min_value: Bound | None = None
+    max_value: Bound | None = None
+    strict_min: bool = False
+    strict_max: bool = False
+
+    def limits(self) -> Iterator[tuple[str, Any]]:
+        if self.min_value is not None:
+            yield ">" if self.strict_min else ">=", self.min_value
+        if self.max_value is not None:
+            yield "<" if self.strict_max else "<=", self.max_value
+
+    def within(self, observed: Any, convert: Any = lambda bound: bound) -> Outcome:
+        """A statistic that does not exist fails, even with no bounds."""
+        if observed is None or observed != observed:
+            return Outcome(False, {"observed_value": None})
+        try:
+            success = all(holds(observed, sign, convert(bound)) for sign, bound in self.limits())
+        except TypeError:
+            raise RuleError(ErrorCode.WRONG_TYPE, "the observed value and the bounds are of different kinds") from None
+        return Outcome(success, {"observed_value": observed})
+
+    @property
+    def bounds(self) -> str:
+        limits = list(self.limits())
+        if [sign for sign, _ in limits] == [">=", "<="]:
+            return f"between {_in_words(self.min_value)} and {_in_words(self.max_value)}"
+        words = {">": "above", ">=": "at least", "<": "below", "<=": "at most"}
+        return " and ".join(f"{words[sign]} {_in_words(bound)}" for sign, bound in limits) or "any value"
+
+
+def holds(left: Any, sign: str, right: Any) -> bool:
+    if isinstance(left, date) and isinstance(right, date) and type(left) is not type(right):
+        left, right = (parse_moment(f"{side}T00:00") if type(side) is date else side for side in (left, right))
+    return bool(_COMPARISONS[sign](left, right))
+
+
+def _in_words(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        shown = [f"({_in_words(member)})" if isinstance(member, tuple) else _in_words(member) for member in value[:8]]
+        return ", ".join(shown) + (f" and {len(value) - 8:,} more" if len(value) > 8 else "") or "nothing"
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
+        return str(int(value))
+    return "null" if value is None else str(value)

@@ -1,0 +1,233 @@
+"""`row_condition` in its three syntaxes, parsed whole into one tree. Nothing is evaluated as Python.
+
+The tree is nested tuples, so a condition equals the object that GX rewrites it into. As on pandas, logic has two
+values: a comparison with a missing value is false, and `!=` and `not in` are its negation.
+"""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from karhutla_dq.names import did_you_mean
+from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.rules.regex import portable
+from karhutla_dq.rules.sql import FALSE, Literal, Sql, all_of, any_of, compare, untrue
+from karhutla_dq.rules.table import Column, Kind, Table, comparable
+
+MAX_CONDITION_LENGTH = 100_000
+MAX_CONDITION_DEPTH = 50
+
+Node = tuple[Any, ...]
+
+_ORDER = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_OPERATORS: dict[type, str] = {
+    **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
+    **{ast.In: "IN", ast.NotIn: "NOT_IN", ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Mod: "%"},
+}
+_OBJECT_KEYS = {
+    "comparison": {"column", "operator", "parameter"},
+    "column_comparison": {"column", "operator", "other_column"},
+    "nullity": {"column", "is_null"},
+    "and": {"conditions"},
+    "or": {"conditions"},
+    "pass_through": {"pass_through_filter"},
+}
+_TOKENS = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|`([^`]*)`|([&|#\n])""")
+
+
+def parse_condition(written: Any) -> Node | None:
+    """Raises ValueError for anything that it does not understand in full."""
+    if written is None or written == "":
+        return None
+    return _from_text(written) if isinstance(written, str) else _from_object(written)
+
+
+def _from_object(written: Any) -> Node:
+    kind = written.get("type") if isinstance(written, dict) else None
+    if not isinstance(kind, str) or kind not in _OBJECT_KEYS:
+        raise ValueError(f"a condition's type is one of {', '.join(_OBJECT_KEYS)}.{did_you_mean(str(kind), _OBJECT_KEYS)}")
+    if set(written) - {"type"} != _OBJECT_KEYS[kind]:
+        raise ValueError(f"a {kind} condition takes exactly: {', '.join(sorted(_OBJECT_KEYS[kind]))}")
+    match written:
+        case {"pass_through_filter": str(text)}:
+            return _from_text(text)
+        case {"conditions": [_, *_] as conditions}:
+            return (kind, *map(_from_object, conditions))
+        case {"column": {"name": str(name)}, "is_null": bool(is_null)}:
+            return ("null", ("column", name)) if is_null else ("not", ("null", ("column", name)))
+        case {"column": {"name": str(name)}, "operator": str(operator), "other_column": {"name": str(other)}}:
+            left, right = ("column", name), ("column", other)
+            return ("and", ("not", ("null", left)), ("not", ("null", right)), _comparison(left, operator, right))
+        case {"column": {"name": str(name)}, "operator": str(operator), "parameter": parameter}:
+            return _comparison(("column", name), operator, _value(parameter))
+    raise ValueError(f"this {kind} condition is incomplete: a column is written {{\"name\": ...}}")
+
+
+def _value(value: Any) -> Node:
+    members = value if isinstance(value, list | tuple) else [value]
+    if value is None or any(isinstance(member, list | tuple | dict | set | bytes | complex) for member in members):
+        raise ValueError("a condition compares with text, numbers or booleans; for NULL use isnull() or nullity")
+    return ("values", tuple(value)) if members is value else ("value", value)
+
+
+def _comparison(left: Node, operator: str, right: Node) -> Node:
+    if left[0] == "value" and right[0] not in ("value", "values") and operator in (*_ORDER, "==", "!="):
+        return _comparison(right, _ORDER.get(operator, operator), left)
+    if operator in ("!=", "NOT_IN"):
+        return ("not", _comparison(left, "==" if operator == "!=" else "IN", right))
+    if left[0] not in ("value", "values"):
+        if right[0] == "values" and operator in ("==", "IN"):
+            return ("in", left, right)
+        if right[0] != "values" and (operator == "==" or operator in _ORDER):
+            return (operator, left, right)
+    raise ValueError(f"{operator} cannot compare these two sides")
+
+
+def _from_text(text: str) -> Node:
+    def token(match: re.Match[str]) -> str:
+        # pandas gives & and | the precedence of `and` and `or`. A # would hide the rest of the text.
+        signs = {"&": " and ", "|": " or ", "#": "$", "\n": " "}
+        return match[1] or (signs[match[3]] if match[3] else f"col({match[2]!r})")
+
+    if len(text) > MAX_CONDITION_LENGTH:
+        raise ValueError(f"a condition holds at most {MAX_CONDITION_LENGTH:,} characters")
+    try:
+        return _from_syntax(ast.parse(_TOKENS.sub(token, text).strip(), mode="eval").body, 0)
+    except (SyntaxError, RecursionError, MemoryError):
+        raise ValueError(f'cannot parse {text[:200]!r}: write it as in `status == "paid" and amount > 0`') from None
+
+
+def _from_syntax(node: ast.expr, depth: int) -> Node:
+    def inner(child: ast.expr) -> Node:
+        return _from_syntax(child, depth + 1)
+
+    if depth > MAX_CONDITION_DEPTH:
+        raise ValueError(f"a condition nests at most {MAX_CONDITION_DEPTH} levels deep")
+    match node:
+        case ast.Name(id=name) | ast.Call(func=ast.Name(id="col"), args=[ast.Constant(value=str(name))], keywords=[]):
+            return ("column", name)
+        case ast.Call(func=ast.Name(id="date"), args=[ast.Constant(value=str(text))], keywords=[]):
+            return ("value", text)
+        case ast.Constant() | ast.List() | ast.Tuple() | ast.UnaryOp(op=ast.USub() | ast.UAdd(), operand=ast.Constant()):
+            try:
+                return _value(ast.literal_eval(node))
+            except (ValueError, TypeError):
+                raise ValueError(f"cannot compare with `{ast.unparse(node)[:200]}`; for NULL use isnull()") from None
+        case ast.BoolOp(op=op, values=values):
+            return ("and" if isinstance(op, ast.And) else "or", *map(inner, values))
+        case ast.UnaryOp(op=ast.Not() | ast.Invert(), operand=operand):
+            return ("not", inner(operand))
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
+            return (_OPERATORS[type(op)], inner(left), inner(right))
+        case ast.Compare(left=left, ops=ops, comparators=rest) if all(type(op) in _OPERATORS for op in ops):
+            sides = [inner(side) for side in (left, *rest)]
+            links = [_comparison(sides[i], _OPERATORS[type(op)], sides[i + 1]) for i, op in enumerate(ops)]
+            return links[0] if len(links) == 1 else ("and", *links)
+        case ast.Call(func=ast.Attribute(value=owner, attr=method), args=arguments, keywords=keywords) if all(
+            ast.unparse(keyword) == "na=False" for keyword in keywords
+        ):
+            if isinstance(owner, ast.Attribute) and owner.attr == "str":
+                owner, method = owner.value, f"str.{method}"
+            if called := _method(inner(owner), method.lower(), [inner(argument) for argument in arguments]):
+                return called
+    raise ValueError(f"`{ast.unparse(node)[:200]}` is not supported in a condition")
+
+
+def _method(owner: Node, method: str, arguments: list[Node]) -> Node | None:
+    match method, arguments:
+        case (("isnull" | "isna"), []):
+            return ("null", owner)
+        case (("notnull" | "notna"), []):
+            return ("not", ("null", owner))
+        case "isin", [values]:
+            return _comparison(owner, "IN", values)
+        case "between", [low, high]:
+            return ("and", _comparison(owner, ">=", low), _comparison(owner, "<=", high))
+        case "str.len", []:
+            return ("length", owner)
+        case (("str.contains" | "str.match" | "str.startswith" | "str.endswith"), [("value", str(text))]):
+            patterns = {"str.contains": text, "str.match": rf"\A(?:{text})", "str.startswith": rf"\A{re.escape(text)}"}
+            return ("search", owner, ("value", patterns.get(method, rf"{re.escape(text)}\Z")))
+    return None
+
+
+def condition_columns(node: Node | None) -> Iterator[str]:
+    if node and node[0] == "column":
+        yield node[1]
+    elif node and node[0] not in ("value", "values"):
+        for child in node[1:]:
+            yield from condition_columns(child)
+
+
+def condition_in_words(node: Node) -> str:
+    match node:
+        case ("column", name):
+            return str(name)
+        case ("value", value):
+            return repr(value)
+        case ("values", values):
+            return repr(list(values))
+        case ("null", operand):
+            return f"{condition_in_words(operand)} is null"
+        case ("not", ("null", operand)):
+            return f"{condition_in_words(operand)} is not null"
+        case ("not", ("==" | "in" as operator, left, right)):
+            return condition_in_words(("!=" if operator == "==" else "not in", left, right))
+        case ("not" | "length" | "search" as function, *operands):
+            return f"{function}({', '.join(map(condition_in_words, operands))})"
+    grouped = ("and", "or", "+", "-")
+    return f" {node[0]} ".join(
+        f"({condition_in_words(part)})" if part[0] in grouped else condition_in_words(part) for part in node[1:]
+    )
+
+
+def condition_sql(node: Node, table: Table) -> Sql:
+    """True for the rows that the condition keeps; false or NULL for the others."""
+    match node:
+        case ("and" | "or" as word, *conditions):
+            return (all_of if word == "and" else any_of)(*(condition_sql(part, table) for part in conditions))
+        case ("not", condition):
+            return untrue(condition_sql(condition, table))
+        case ("null", operand):
+            return _operand(operand, table).missing
+        case ("in", operand, (_, values)):
+            column = _operand(operand, table)
+            return any_of(column.is_in(values), column.missing) if None in values else column.is_in(values)
+        case ("==", operand, ("value", value)):
+            return _operand(operand, table).is_in([value])
+        case ("search", operand, (_, pattern)):
+            if (rewritten := portable(pattern)) is None:
+                raise RuleError(ErrorCode.BAD_ARGUMENT, f"a row_condition cannot use the regex {pattern!r}")
+            return Sql("regexp_matches({}, {})", _operand(operand, table).text, Literal(rewritten), costly=True)
+        case (operator, operand, ("value", value)) if operator in _ORDER:
+            return _operand(operand, table, like=value).compared(operator, value)
+        case (operator, left, right) if operator == "==" or operator in _ORDER:
+            first = _operand(left, table)
+            if sides := comparable(first, _operand(right, table), strict=True):
+                return compare(sides[0].value, operator.replace("==", "="), sides[1].value)
+            if operator == "==":
+                return FALSE
+            raise first.wrong_type("values of the same kind as the other side of its row_condition")
+    if (column := _operand(node, table)).kind is not Kind.BOOLEAN:
+        raise column.wrong_type("booleans there, for its row_condition")
+    return column.value
+
+
+def _operand(node: Node, table: Table, like: Any = None) -> Column:
+    match node:
+        case ("column", name):
+            # Strict: a row whose value cannot be read must not slip out of the rule unseen.
+            return table.column(name).as_type_of(like, strict=True)
+        case ("value", int() | float() as number):
+            return Column(str(number), "DOUBLE", Kind.FLOAT, Literal(float(number)))
+        case ("length", operand):
+            column = _operand(operand, table)
+            return replace(column, type="BIGINT", kind=Kind.INTEGER, value=Sql("length({})", column.text))
+        case ("+" | "-" | "*" | "/" | "%" as operator, left, right):
+            sides = [Sql("CAST({} AS DOUBLE)", _operand(side, table).as_numbers().value) for side in (left, right)]
+            # Python's remainder takes the divisor's sign, and SQL's the dividend's.
+            template = "(({0} % {1} + {1}) % {1})" if operator == "%" else f"({{0}} {operator} {{1}})"
+            return Column.of(condition_in_words(node), "DOUBLE", Sql(template, *sides))
+    raise RuleError(ErrorCode.BAD_ARGUMENT, f"`{condition_in_words(node)}` cannot stand there in a row_condition")

@@ -1,0 +1,23 @@
+"""Why a rule could not be evaluated."""
+
+from enum import StrEnum
+
+
+class ErrorCode(StrEnum):
+    """All that the ledger keeps of an error, since a message can quote a row."""
+
+    MISSING_COLUMN = "missing_column"
+    WRONG_TYPE = "wrong_type"
+    BAD_ARGUMENT = "bad_argument"
+    QUERY_FAILED = "query_failed"
+    MASKED_COLUMN = "masked_column"
+    ENGINE_FAILED = "engine_failed"
+
+
+class RuleError(Exception):
+    """One rule has no verdict. It counts as failed, and the other rules keep their results."""
+
+    def __init__(self, code: ErrorCode, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message

@@ -1,0 +1,75 @@
+"""What a rule can ask of a table. Equal metrics are measured once, and the engine chooses the queries."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, TypeVar
+
+from karhutla_dq.rules.sql import TRUE, Sql
+
+
+@dataclass(frozen=True)
+class Count:
+    """How many rows meet `where`."""
+
+    where: Sql = TRUE
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    """A statistic of the values that are not NULL. `moments` is (count, mean, population variance)."""
+
+    function: Literal["min", "max", "sum", "moments"]
+    value: Sql
+
+
+@dataclass(frozen=True)
+class Ranked:
+    """The values at these positions, from 0, among the `count` sorted values that are not NULL."""
+
+    value: Sql
+    positions: tuple[int, ...]
+    count: int
+
+
+@dataclass(frozen=True)
+class Duplicates:
+    """The rows that meet `where` and share their key with another such row. Gives `Found`."""
+
+    key: tuple[Sql, ...]
+    where: Sql
+    examples: int | None = 0
+
+
+@dataclass(frozen=True)
+class Rejections:
+    """The rows that meet `where` and whose value Python does not accept. Gives `Found`."""
+
+    value: Sql
+    test: str
+    """Tells one `accepts` from another."""
+    accepts: Callable[[str], bool] = field(compare=False)
+    where: Sql = TRUE
+    examples: int | None = 0
+
+
+class Found(NamedTuple):
+    rows: int
+    distinct: int
+    examples: Sequence[tuple[tuple[Any, ...], int]] = ()
+    """As many as were asked for (None: all), each with its number of rows."""
+
+
+@dataclass(frozen=True)
+class Query:
+    """The rows of a SELECT."""
+
+    select: Sql
+    written_by_user: tuple[str, ...] = ()
+    """The statements inside `select` that came from a suite. They may read other tables and the clock."""
+
+
+Metric = Count | Aggregate | Ranked | Duplicates | Rejections | Query
+
+Result = TypeVar("Result")
+Steps = Generator[Sequence[Metric], Sequence[Any], Result]
+"""Yields metrics and is sent their values, as often as it needs. The engine fuses all rules' metrics of each round."""

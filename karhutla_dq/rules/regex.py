@@ -1,0 +1,127 @@
+"""Rewrites a Python regex so that a database's engine gives Python's answer.
+
+RE2 differs in silence on \\d, \\w, \\s, case folding and `$`. So Python parses the pattern, Python decides which
+characters each class holds, and the database sees only explicit ranges, groups, repeats and the two anchors.
+"""
+
+import re
+import warnings
+from array import array
+from collections.abc import Iterable
+from functools import cache, lru_cache
+from importlib import import_module
+from typing import Any
+
+# Private, but the only way to see a pattern as Python does. The property tests compare the result with `re`.
+_parser: Any = import_module("re._parser")
+_compiler: Any = import_module("re._compiler")
+
+_LAST = 0x10FFFF
+_MAX_REPEAT = 255
+_MAX_RANGES = 20_000  # after expanding repeats; a larger program overflows RE2's memory budget
+
+Ranges = list[tuple[int, int]]
+
+
+class _NeedsPython(Exception):
+    """Lookaround, a backreference, a word boundary, or a pattern too large."""
+
+
+@lru_cache(maxsize=4096)
+def portable(pattern: str) -> str | None:
+    """The same search for a database, or None if only Python can run it. Raises `re.error` for a bad pattern."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        re.compile(pattern)
+        tree = _parser.parse(pattern)
+    try:
+        text, size = _sequence(tree, tree.state.flags, last=True)
+    except _NeedsPython:
+        return None
+    return text if size <= _MAX_RANGES else None
+
+
+def _sequence(nodes: Any, flags: int, *, last: bool) -> tuple[str, int]:
+    pieces = [_node(*node, flags, last=last and index == len(nodes) - 1) for index, node in enumerate(nodes)]
+    return "".join(text for text, _ in pieces), sum(size for _, size in pieces)
+
+
+def _node(operation: Any, argument: Any, flags: int, *, last: bool) -> tuple[str, int]:
+    match str(operation):
+        case "LITERAL" | "NOT_LITERAL" | "ANY" | "IN":
+            ranges = _ranges(operation, tuple(argument) if isinstance(argument, list) else argument, flags)
+            return _class(ranges), len(ranges)
+        case "BRANCH":
+            branches = [_sequence(branch, flags, last=last) for branch in argument[1]]
+            return f"(?:{'|'.join(text for text, _ in branches)})", sum(size for _, size in branches)
+        case "SUBPATTERN" if not argument[1] & (re.ASCII | re.UNICODE):
+            _, added, removed, body = argument
+            return _sequence(body, (flags | added) & ~removed, last=last)
+        case "MAX_REPEAT" | "MIN_REPEAT":
+            least, most, body = argument
+            bounded = most != _parser.MAXREPEAT
+            text, size = _sequence(body, flags, last=False)
+            times = max(most if bounded else least, 1)
+            # RE2 also limits the product of nested counts, which the last test overestimates.
+            if times > _MAX_REPEAT or (times > 1 and "{" in text and times * size > 1000):
+                raise _NeedsPython
+            return f"(?:{text}){{{least},{most if bounded else ''}}}", max(size, 1) * times
+        case "AT":
+            return _anchor(str(argument), flags, last), 1
+    raise _NeedsPython
+
+
+def _anchor(position: str, flags: int, last: bool) -> str:
+    if position == "AT_BEGINNING_STRING" or (position == "AT_BEGINNING" and not flags & re.MULTILINE):
+        return "^"
+    if position == "AT_END_STRING":
+        return "$"
+    if position == "AT_END" and last and not flags & re.MULTILINE:
+        return "\n?$"  # Python's `$` also matches before a final newline
+    raise _NeedsPython
+
+
+@lru_cache(maxsize=4096)
+def _ranges(operation: Any, argument: Any, flags: int) -> Ranges:
+    kind = str(operation)
+    if kind == "ANY":
+        return [(0, _LAST)] if flags & re.DOTALL else _complement([(10, 10)])
+    items = [(str(item), value) for item, value in argument] if kind == "IN" else [("LITERAL", argument)]
+    if flags & re.IGNORECASE or any(item == "CATEGORY" for item, _ in items):
+        return _ask_python(operation, list(argument) if kind == "IN" else argument, flags)
+    ranges = sorted((value, value) if item == "LITERAL" else value for item, value in items if item != "NEGATE")
+    return _complement(ranges) if kind == "NOT_LITERAL" or items[0][0] == "NEGATE" else ranges
+
+
+def _ask_python(operation: Any, argument: Any, flags: int) -> Ranges:
+    state = _parser.State()
+    state.flags = flags
+    one = _parser.SubPattern(state, [(operation, argument)])
+    runs = _compiler.compile(_parser.SubPattern(state, [(_parser.MAX_REPEAT, (1, _parser.MAXREPEAT, one))]))
+    return [(run.start(), run.end() - 1) for run in runs.finditer(_every_character())]
+
+
+@cache
+def _every_character() -> str:
+    return array("I", range(_LAST + 1)).tobytes().decode("utf-32", "surrogatepass")
+
+
+def _complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    gaps, start = [], 0
+    for low, high in ranges:
+        if low > start:
+            gaps.append((start, low - 1))
+        start = max(start, high + 1)
+    return [*gaps, (start, _LAST)] if start <= _LAST else gaps
+
+
+def _class(ranges: Ranges) -> str:
+    if not ranges or any(0xD800 <= end <= 0xDFFF for ends in ranges for end in ends):
+        raise _NeedsPython
+    inside = "".join(_character(low) if low == high else f"{_character(low)}-{_character(high)}" for low, high in ranges)
+    return inside if len(ranges) == 1 and ranges[0][0] == ranges[0][1] else f"[{inside}]"
+
+
+def _character(code: int) -> str:
+    character = chr(code)
+    return "\\000" if code == 0 else "\\" + character if character in "\\^$.|?*+()[]{}-&" else character

@@ -1,0 +1,155 @@
+"""What a validation found, in plain words and as GX's Validation Result."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any
+
+from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.rules.rule import Rule
+
+if TYPE_CHECKING:
+    from karhutla_dq.rules.suite import Suite
+
+__all__ = ["ErrorCode", "RuleResult", "Validation", "jsonable", "summarize"]
+
+_ERRORS: dict[str, str] = {
+    ErrorCode.MISSING_COLUMN: "a column that it names does not exist",
+    ErrorCode.WRONG_TYPE: "the column's type does not fit the rule",
+    ErrorCode.BAD_ARGUMENT: "its arguments do not make sense",
+    ErrorCode.QUERY_FAILED: "the database refused its query",
+    ErrorCode.MASKED_COLUMN: "it reads a column that is masked for the verifier",
+    ErrorCode.ENGINE_FAILED: "its code failed",
+}
+
+
+@dataclass(frozen=True)
+class RuleResult:
+    rule: Rule
+    success: bool
+    result: dict[str, Any] = field(default_factory=dict)
+    """GX's `result`. It can hold row values."""
+    error: RuleError | None = None
+
+    @property
+    def summary(self) -> str:
+        if self.error:
+            return f"Could not be evaluated: {self.error.message}"
+        return summarize(self.success, self.result, None)
+
+    def to_json_dict(self) -> dict[str, Any]:
+        raised = {"raised_exception": self.error is not None, "exception_traceback": None}
+        raised |= {"exception_message": self.error.message, "code": self.error.code.value} if self.error else {}
+        return {
+            "success": self.success,
+            "expectation_config": jsonable(self.rule.config),
+            "result": jsonable(self.result),
+            "meta": {"name": self.rule.name},
+            "exception_info": {"exception_message": None} | raised,
+        }
+
+
+@dataclass(frozen=True)
+class Validation:
+    suite: "Suite"
+    results: tuple[RuleResult, ...]
+    """In the suite's order."""
+    rows: int
+    target: str
+    seconds: float
+    validated_at: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    @property
+    def failed_critical(self) -> int:
+        return sum(not result.success and result.rule.critical for result in self.results)
+
+    @property
+    def failed_warning(self) -> int:
+        return sum(not result.success and not result.rule.critical for result in self.results)
+
+    @property
+    def passed(self) -> bool:
+        """No critical rule failed."""
+        return not self.failed_critical
+
+    @property
+    def success(self) -> bool:
+        """As in GX: no rule failed, not even a warning."""
+        return all(result.success for result in self.results)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        failures = f"{self.failed_critical} critical and {self.failed_warning} warning failures"
+        return f"<Validation of {self.target}: {'passed' if self.passed else 'FAILED'}, {failures} in {len(self.results)} rules>"
+
+    def to_json_dict(self) -> dict[str, Any]:
+        successful = sum(result.success for result in self.results)
+        return {
+            "success": self.success,
+            "results": [result.to_json_dict() for result in self.results],
+            "suite_name": self.suite.name,
+            "suite_parameters": jsonable(self.suite.parameters),
+            "statistics": {
+                "evaluated_expectations": len(self.results),
+                "successful_expectations": successful,
+                "unsuccessful_expectations": len(self.results) - successful,
+                "success_percent": successful / len(self.results) * 100,
+            },
+            "meta": {"target": self.target, "rows": self.rows, "validation_time": self.validated_at.isoformat()},
+            "id": None,
+        }
+
+
+def summarize(success: bool, result: Mapping[str, Any], error: str | None) -> str:
+    """One sentence. From a sanitized result it holds no row value."""
+    if error:
+        return f"Could not be evaluated: {_ERRORS.get(error, error)}."
+    unexpected, rows = result.get("unexpected_count"), result.get("element_count")
+    if unexpected is not None and rows is not None:
+        examined = rows - (result.get("missing_count") or 0)
+        if not unexpected:
+            return f"All {examined:,} rows pass." if examined > 1 else "The one row passes." if examined else "No row to check."
+        share = f"{unexpected / max(examined, 1) * 100:.2f}".rstrip("0").rstrip(".")
+        share = "under 0.01" if share == "0" else "over 99.99" if share == "100" and unexpected < examined else share
+        verb = "fails" if unexpected == 1 else "fail"
+        return f"{unexpected:,} of {examined:,} rows ({share}%) {verb}{', which the rule allows' if success else ''}."
+    counts = [f"{count:,} {kind}" for kind in ("unexpected", "missing") if (count := result.get(f"{kind}_count"))]
+    if counts:
+        return f"Found {' and '.join(counts)}."
+    if (observed := result.get("observed_value")) is not None:
+        return f"Observed {_in_words(observed)}."
+    return "Passed." if success else "Failed."
+
+
+def _in_words(observed: Any) -> str:
+    if isinstance(observed, float):
+        return f"{observed:,.10g}"
+    if isinstance(observed, dict):
+        return "; ".join(f"{key}: {_in_words(value)}" for key, value in observed.items())
+    if isinstance(observed, list):
+        return ", ".join(map(_in_words, observed[:20])) + (", ..." if len(observed) > 20 else "") or "nothing"
+    return f"{observed:,}" if type(observed) in (int, Decimal) else str(observed)
+
+
+def jsonable(value: Any, *, finite: bool = True) -> Any:
+    """Plain JSON values. If `finite`, NaN becomes null and an infinity text, which every JSON parser takes."""
+    match value:
+        case None | bool() | int() | str():
+            return value
+        case float():
+            if not finite or math.isfinite(value):
+                return float(value)
+            return None if value != value else "Infinity" if value > 0 else "-Infinity"
+        case Mapping():
+            return {str(key): jsonable(member, finite=finite) for key, member in value.items()}
+        case list() | tuple() | set() | frozenset() | range():
+            return [jsonable(member, finite=finite) for member in value]
+        case Decimal():
+            return jsonable(float(value), finite=finite)
+        case date() | time():
+            return value.isoformat()
+    return jsonable(value.tolist(), finite=finite) if hasattr(value, "tolist") else str(value)

@@ -1,0 +1,104 @@
+"""SQL as small trees. Templates are ours; users' text enters only through `Name` and `Literal`, which quote it."""
+
+from collections.abc import Iterable
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Any
+
+from karhutla_dq.names import fold, quote
+
+
+class Sql:
+    """`template` is spelt for DuckDB, with `{}` for each part. `text` is the whole tree in that spelling."""
+
+    __slots__ = ("columns", "costly", "parts", "template", "text")
+
+    def __init__(self, template: str, *parts: "Sql", costly: bool = False) -> None:
+        self.template = template
+        self.parts = parts
+        self.text: str = template.format(*(part.text for part in parts)) if parts else template
+        self.columns: frozenset[str] = frozenset().union(*(part.columns for part in parts))
+        self.costly: bool = costly or any(part.costly for part in parts)
+        """Slow enough per row that it pays to evaluate it once per distinct value."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sql) and self.text == other.text
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __repr__(self) -> str:
+        return f"Sql({self.text!r})"
+
+
+class Name(Sql):
+    __slots__ = ("name",)
+
+    def __init__(self, name: str) -> None:
+        super().__init__(quote(name))
+        self.name = name
+        self.columns = frozenset([fold(name)])
+
+
+class Literal(Sql):
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        super().__init__(_spell(value))
+        self.value = value
+
+
+def _spell(value: Any) -> str:
+    match value:
+        case None:
+            return "NULL"
+        case bool():
+            return "TRUE" if value else "FALSE"
+        case int():
+            return f"({value})" if value < 0 else str(value)
+        case float():
+            return f"CAST('{value!r}' AS DOUBLE)"
+        case Decimal():
+            return f"({value:f})"
+        case str():
+            # A NUL would end the statement early.
+            quoted = "'" + value.replace("'", "''") + "'"
+            return "(" + quoted.replace("\0", "' || chr(0) || '") + ")" if "\0" in value else quoted
+        case datetime():
+            return f"{'TIMESTAMPTZ' if value.tzinfo else 'TIMESTAMP'} '{value.isoformat(' ')}'"
+        case date():
+            return f"DATE '{value.isoformat()}'"
+        case time():
+            return f"TIME '{value.isoformat()}'"
+    raise TypeError(f"no SQL literal for {type(value).__name__}")
+
+
+TRUE = Literal(True)
+FALSE = Literal(False)
+
+
+def joined(separator: str, parts: Iterable[Sql], empty: Sql = FALSE) -> Sql:
+    listed = list(parts)
+    return Sql(separator.join(["{}"] * len(listed)), *listed) if listed else empty
+
+
+def all_of(*conditions: Sql) -> Sql:
+    needed = [condition for condition in conditions if condition != TRUE]
+    return Sql("({})", joined(" AND ", needed)) if len(needed) > 1 else next(iter(needed), TRUE)
+
+
+def any_of(*conditions: Sql) -> Sql:
+    return Sql("({})", joined(" OR ", conditions))
+
+
+def untrue(condition: Sql) -> Sql:
+    """False or NULL."""
+    return Sql("({} IS NOT TRUE)", condition)
+
+
+def when(condition: Sql, value: Sql) -> Sql:
+    return value if condition == TRUE else Sql("(CASE WHEN {} THEN {} END)", condition, value)
+
+
+def compare(left: Sql, operator: str, right: Sql) -> Sql:
+    return Sql(f"({{}} {operator} {{}})", left, right)

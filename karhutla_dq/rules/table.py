@@ -1,0 +1,244 @@
+"""A table and its columns as a rule sees them, and how a suite's JSON values compare with each kind of column."""
+
+import json
+import math
+import re
+import struct
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
+from enum import StrEnum
+from functools import lru_cache
+from typing import Any
+
+from karhutla_dq.names import did_you_mean, fold
+from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.rules.sql import FALSE, TRUE, Literal, Name, Sql, any_of, compare, joined
+
+# Past this many members, a set travels as one JSON literal: DuckDB parses a long IN list slowly.
+_LONG_SET = 200
+
+
+class Kind(StrEnum):
+    INTEGER = "integers"
+    FLOAT = "floating-point numbers"
+    DECIMAL = "decimals"
+    BOOLEAN = "booleans"
+    TEXT = "text"
+    DATE = "dates"
+    TIMESTAMP = "timestamps"
+    INSTANT = "timestamps with a time zone"
+    TIME = "times of day"
+    OTHER = "values of another type"
+
+
+NUMBERS = frozenset({Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL, Kind.BOOLEAN})
+MOMENTS = frozenset({Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT})
+
+_KINDS = {
+    Kind.INTEGER: r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER",
+    Kind.FLOAT: r"FLOAT|DOUBLE",
+    Kind.DECIMAL: r"DECIMAL\(\d+, ?\d+\)",
+    Kind.BOOLEAN: r"BOOLEAN",
+    Kind.TEXT: r'VARCHAR|UUID|JSON|"NULL"|ENUM\((?s:.*)\)',
+    Kind.DATE: r"DATE",
+    Kind.TIMESTAMP: r"TIMESTAMP(_S|_MS|_NS)?",
+    Kind.INSTANT: r"TIMESTAMP WITH TIME ZONE|TIMESTAMPTZ(_NS)?",
+    Kind.TIME: r"TIME",
+}
+
+
+@lru_cache(maxsize=1024)
+def kind_of(type_name: str) -> Kind:
+    return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, type_name)), Kind.OTHER)
+
+
+def parse_moment(text: str) -> date | datetime:
+    """ISO text, which is how JSON holds a date or a timestamp."""
+    return date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text)
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    kind: Kind
+    value: Sql
+    """NULL where pandas would see a missing value."""
+    inferred: bool = False
+    """Its type was guessed from text, so it may be read as the type that a rule's arguments call for."""
+
+    @staticmethod
+    def of(name: str, type_name: str, stored: Sql, inferred: bool = False) -> "Column":
+        kind = kind_of(type_name)
+        if kind is Kind.FLOAT:
+            stored = Sql("nullif({}, CAST('NaN' AS FLOAT))", stored)
+        elif kind is Kind.TEXT and type_name != "VARCHAR":
+            stored = Sql("CAST({} AS VARCHAR)", stored)
+        return Column(name, type_name, kind, stored, inferred or type_name == '"NULL"')
+
+    @property
+    def present(self) -> Sql:
+        return Sql("({} IS NOT NULL)", self.value)
+
+    @property
+    def missing(self) -> Sql:
+        return Sql("({} IS NULL)", self.value)
+
+    @property
+    def text(self) -> Sql:
+        """As Python's `str` writes it."""
+        if self.kind is Kind.BOOLEAN:
+            return Sql("(CASE {} WHEN TRUE THEN 'True' WHEN FALSE THEN 'False' END)", self.value)
+        return self.value if self.kind is Kind.TEXT else Sql("CAST({} AS VARCHAR)", self.value)
+
+    def wrong_type(self, wanted: str) -> RuleError:
+        holds = self.type if self.kind is Kind.OTHER else self.kind
+        return RuleError(ErrorCode.WRONG_TYPE, f"column {self.name!r} holds {holds}, and this rule needs {wanted}")
+
+    def cast(self, kind: Kind, *, strict: bool) -> "Column":
+        """Text read as numbers or timestamps. What is neither becomes NULL or, if `strict`, fails the query."""
+        type_name = "DOUBLE" if kind in NUMBERS else "TIMESTAMPTZ" if kind is Kind.INSTANT else "TIMESTAMP"
+        value = Sql(f"{'CAST' if strict else 'TRY_CAST'}({{}} AS {type_name})", self.value, costly=True)
+        return Column.of(self.name, type_name, value, self.inferred)
+
+    def as_numbers(self, *, strict: bool = True) -> "Column":
+        if self.kind is Kind.TEXT and self.inferred:
+            return self.cast(Kind.FLOAT, strict=strict)
+        if self.kind is Kind.BOOLEAN:
+            return replace(self, type="INTEGER", kind=Kind.INTEGER, value=Sql("CAST({} AS INTEGER)", self.value))
+        if self.kind not in NUMBERS:
+            raise self.wrong_type("numbers")
+        return self
+
+    def as_type_of(self, value: Any, *, strict: bool = False) -> "Column":
+        """The column in the form that can be ordered against `value`."""
+        if isinstance(value, int | float) and (self.kind is Kind.BOOLEAN or self.inferred):
+            return self.as_numbers(strict=strict)
+        if isinstance(value, date) and self.kind is Kind.TEXT and self.inferred:
+            return self.cast(Kind.TIMESTAMP, strict=strict)
+        return self
+
+    def coerce(self, value: Any) -> Any:
+        """`value` as this column would hold it, or None if it is of another kind."""
+        with suppress(ValueError, OverflowError):
+            if isinstance(value, str) and self.kind is not Kind.TEXT:
+                value = self._parse(value)
+            if self.kind in NUMBERS and isinstance(value, int | float) and value == value:
+                return self._number(value)
+            if self.kind in MOMENTS and isinstance(value, date):
+                return self._moment(value)
+            if isinstance(value, {Kind.TEXT: str, Kind.TIME: time}.get(self.kind, ())):
+                return value
+        return None
+
+    def _parse(self, text: str) -> Any:
+        if self.kind in MOMENTS:
+            return parse_moment(text)
+        if self.kind is Kind.TIME:
+            return time.fromisoformat(text)
+        if self.inferred and self.kind is Kind.BOOLEAN:
+            return {"true": True, "false": False}.get(text.lower())
+        return json.loads(text) if self.inferred else None
+
+    def _number(self, value: int | float) -> Any:
+        if self.kind is Kind.BOOLEAN:
+            return bool(value) if value in (0, 1) else None
+        if self.type == "FLOAT" and abs(value) < 3e38:
+            return struct.unpack("f", struct.pack("f", value))[0]
+        if self.kind is Kind.FLOAT or abs(value) >= 1e38:
+            return float(value)
+        # Exact, where a comparison in doubles would round a long integer or a decimal.
+        return int(value) if value == math.floor(value) else Decimal(repr(value))
+
+    def _moment(self, value: date) -> date:
+        moment = value if isinstance(value, datetime) else datetime.combine(value, time())
+        if self.kind is Kind.INSTANT:
+            return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        moment = moment.replace(tzinfo=None)
+        return moment.date() if self.kind is Kind.DATE and moment.time() == time() else moment
+
+    def bound(self, value: Any) -> Any:
+        """Like `coerce`, where a value of another kind is an error."""
+        if (coerced := self.coerce(value)) is None:
+            raise self.wrong_type(f"values that compare with {value}")
+        return coerced
+
+    def compared(self, operator: str, value: Any) -> Sql:
+        column = self.as_type_of(value)
+        bound = column.bound(value)
+        if column.kind is Kind.INTEGER and isinstance(bound, Decimal):
+            operator, bound = (">=", math.ceil(bound)) if ">" in operator else ("<=", math.floor(bound))
+        return compare(column.value, operator, Literal(bound))
+
+    def members(self, values: Iterable[Any]) -> list[Any]:
+        """Those of `values` that this column could hold, once each."""
+        return [member for member in dict.fromkeys(map(self.coerce, values)) if member is not None]
+
+    def is_in(self, values: Iterable[Any]) -> Sql:
+        values = list(values)
+        if self.kind is not Kind.TEXT or not self.inferred or all(isinstance(value, str | None) for value in values):
+            return self._is_member(self.members(values))
+        numbers = [value for value in values if isinstance(value, int | float) and not isinstance(value, bool)]
+        flags = [spell(str(value)) for value in values if isinstance(value, bool) for spell in (str, str.lower, str.upper)]
+        return any_of(
+            self._is_member(self.members([*values, *flags, *map(str, numbers)])),
+            self.as_numbers(strict=False).is_in(number for number in numbers if abs(number) < 2**53),
+        )
+
+    def _is_member(self, members: list[Any]) -> Sql:
+        if self.kind is Kind.OTHER:
+            raise self.wrong_type("text, numbers, booleans or dates")
+        if self.kind is Kind.INTEGER:
+            members = [member for member in members if isinstance(member, int)]
+        if not members:
+            return FALSE
+        costly = self.kind is Kind.TEXT
+        if len(members) > _LONG_SET and self.kind in (Kind.TEXT, Kind.INTEGER):
+            element = Literal('["VARCHAR"]' if self.kind is Kind.TEXT else '["HUGEINT"]')
+            template = "({} IN (SELECT unnest(from_json({}, {}))))"
+            return Sql(template, self.value, Literal(json.dumps(members)), element, costly=costly)
+        return Sql("({} IN ({}))", self.value, joined(", ", map(Literal, members)), costly=costly)
+
+
+def comparable(*columns: Column, strict: bool = False) -> list[Column] | None:
+    """The columns in forms that SQL compares as Python would, or None if their values are of different kinds."""
+    model = next((column for column in columns if column.kind is not Kind.TEXT), columns[0])
+    family = next((kinds for kinds in (NUMBERS, MOMENTS) if model.kind in kinds), {model.kind})
+    aligned = []
+    for column in columns:
+        if column.kind is Kind.TEXT and column.inferred and family in (NUMBERS, MOMENTS):
+            column = column.cast(model.kind, strict=strict)
+        if column.kind not in family:
+            return None
+        aligned.append(column.as_numbers() if family == NUMBERS else column)
+    return aligned
+
+
+class Table:
+    """The rows that a rule judges: those of `relation` that meet `selected`."""
+
+    def __init__(self, relation: Sql, types: Mapping[str, str], *, inferred: bool = False) -> None:
+        self.relation = relation
+        self.types = types
+        self.inferred = inferred
+        self.selected: Sql = TRUE
+        self.dates_in_text = False
+        self._names = {fold(name): name for name in types}
+        self._columns: dict[str, Column] = {}
+
+    def narrowed(self, selected: Sql, *, dates_in_text: bool = False) -> "Table":
+        table = object.__new__(Table)
+        vars(table).update(vars(self), selected=selected, dates_in_text=dates_in_text)
+        return table
+
+    def column(self, name: str) -> Column:
+        if name not in self._columns:
+            if (stored := self._names.get(fold(name))) is None:
+                hint = did_you_mean(name, self.types)
+                raise RuleError(ErrorCode.MISSING_COLUMN, f"there is no column {name!r}.{hint}")
+            self._columns[name] = Column.of(stored, self.types[stored], Name(stored), self.inferred)
+        column = self._columns[name]
+        return column.cast(Kind.TIMESTAMP, strict=True) if self.dates_in_text and column.kind is Kind.TEXT else column

@@ -1,0 +1,144 @@
+"""Row counts, other tables and custom SQL."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from karhutla_dq.errors import ConfigError
+from karhutla_dq.names import TableName, split_name
+from karhutla_dq.rules.check import Bounded, Check, Number, Outcome, Share
+from karhutla_dq.rules.formats import ResultFormat
+from karhutla_dq.rules.metrics import Count, Query, Steps
+from karhutla_dq.rules.sql import Name, Sql, joined
+from karhutla_dq.rules.table import Table
+
+BATCH = "karhutla_batch"
+"""The name under which custom SQL finds the rows being validated."""
+
+_MOST_ROWS_SHOWN = 200
+
+
+def _statement(written: str) -> str:
+    """`{batch}` filled in, doubled braces undone, and no closing semicolon."""
+    filled = re.sub(r"\{\{|\}\}|\{batch\}", lambda found: BATCH if len(found[0]) > 2 else found[0][0], written)
+    return re.sub(r";[\s;]*(--[^\n']*\s*)?\Z", "", filled.strip())
+
+
+def _table_name(written: str) -> str:
+    try:
+        TableName.qualify(*split_name(written))
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
+    return written
+
+
+def _over_batch(relation: Sql, template: str, *statements: str) -> Query:
+    # The line break ends a comment on a statement's last line.
+    bracketed = [Sql(f"({statement}\n)") for statement in statements]
+    select = Sql(f"WITH {BATCH} AS NOT MATERIALIZED (SELECT * FROM {{}}) {{}}", relation, Sql(template, *bracketed))
+    return Query(select, written_by_user=statements)
+
+
+class RowCountCheck(Check):
+    def table_rows(self, result: dict[str, Any]) -> Any:
+        return result.get("observed_value")
+
+
+class ExpectTableRowCountToBeBetween(Bounded, RowCountCheck):
+    says = "the number of rows is {bounds}"
+
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+        (rows,) = yield (Count(table.selected),)
+        return self.within(rows)
+
+
+class ExpectTableRowCountToEqual(RowCountCheck):
+    says = "the number of rows is {value}"
+    value: Number
+
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+        (rows,) = yield (Count(table.selected),)
+        return Outcome(rows == self.value, {"observed_value": rows})
+
+
+class ExpectTableRowCountToEqualOtherTable(Check):
+    """A `row_condition` filters this table only."""
+
+    says = "the number of rows equals that of {other_table_name}"
+    other_table_name: Annotated[str, AfterValidator(_table_name)]
+
+    def _count_other(self) -> str:
+        return Sql("SELECT count(*) FROM {}", joined(".", map(Name, split_name(self.other_table_name)))).text
+
+    def queries(self, table: TableName) -> tuple[str, ...]:
+        return (self._count_other(),)
+
+    def variant(self) -> str:
+        return self.other_table_name + super().variant()
+
+    def table_rows(self, result: dict[str, Any]) -> Any:
+        observed = result.get("observed_value")
+        return observed.get("self") if isinstance(observed, dict) else None
+
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+        rows, ((other,),) = yield Count(table.selected), Query(Sql(self._count_other()), (self._count_other(),))
+        return Outcome(rows == other, {"observed_value": {"self": rows, "other": other}})
+
+
+class CustomSqlCheck(Check):
+    row_condition: None = None
+
+    def statements(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+    def reads(self) -> None:
+        return None
+
+    def queries(self, table: TableName) -> tuple[str, ...]:
+        return tuple(_over_batch(Sql(table.sql), "SELECT * FROM {}", each).select.text for each in self.statements())
+
+    def variant(self) -> str:
+        return re.sub(r"\b\d[\d.]*|\s+", "", "".join(self.statements())).lower()
+
+
+class UnexpectedRowsExpectation(CustomSqlCheck):
+    """One SELECT, in which `{batch}` is the table and `{{` a brace."""
+
+    says = "this query finds no row: {unexpected_rows_query}"
+    unexpected_rows_query: str
+
+    def statements(self) -> tuple[str, ...]:
+        return (_statement(self.unexpected_rows_query),)
+
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+        (((count,),),) = yield (_over_batch(table.relation, "SELECT count(*) FROM {} AS found", *self.statements()),)
+        result = {"observed_value": count}
+        if detail.examples is None:
+            template = f"SELECT found FROM {{}} AS found LIMIT {_MOST_ROWS_SHOWN}"
+            (rows,) = yield (_over_batch(table.relation, template, *self.statements()),)
+            result["details"] = {"unexpected_rows": [row for (row,) in rows]}
+        return Outcome(count == 0, result)
+
+
+class ExpectQueryResultsToMatchComparison(CustomSqlCheck):
+    """Compares all rows, as multisets, by column position. Both queries run on the database being validated."""
+
+    says = "{base_query} gives the same rows as {comparison_query}"
+    base_query: str
+    comparison_data_source_name: str
+    comparison_query: str
+    mostly: Share = 1
+
+    def statements(self) -> tuple[str, ...]:
+        return _statement(self.base_query), _statement(self.comparison_query)
+
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+        template = (
+            "SELECT (SELECT count(*) FROM {0} AS base), (SELECT count(*) FROM {1} AS other),"
+            " (SELECT count(*) FROM ({0} INTERSECT ALL {1}) AS shared)"
+        )
+        (((*sizes, matches),),) = yield (_over_batch(table.relation, template, *self.statements()),)
+        percent = (1 - matches / max(sizes)) * 100 if max(sizes) else 0.0
+        result = {"unexpected_count": max(sizes) - matches, "unexpected_percent": percent}
+        return Outcome(100 - percent >= self.mostly * 100, result)

@@ -1,0 +1,147 @@
+"""Several columns of each row."""
+
+from itertools import combinations
+from typing import Any, Literal
+
+from pydantic import Field
+
+from karhutla_dq.rules.check import ColumnName, Member, Number
+from karhutla_dq.rules.rows import RowCheck, Test, Unique
+from karhutla_dq.rules.sql import FALSE, TRUE, Sql, all_of, any_of, compare, joined, untrue
+from karhutla_dq.rules.table import Column, Kind, Table, comparable
+
+
+class RecordCheck(RowCheck):
+    ignore_row_if: str
+
+    def examined(self, table: Table) -> Sql:
+        present = [table.column(name).present for name in self.subjects]
+        if self.ignore_row_if.startswith(("both", "all")):
+            return any_of(*present)
+        return all_of(*present) if self.ignore_row_if.startswith(("either", "any")) else TRUE
+
+    def expected(self, table: Table) -> Test:
+        return self.accepts(*map(table.column, self.subjects))
+
+    def accepts(self, *columns: Column) -> Test:
+        raise NotImplementedError
+
+
+class PairCheck(RecordCheck):
+    column_A: ColumnName
+    column_B: ColumnName
+    ignore_row_if: Literal["both_values_are_missing", "either_value_is_missing", "neither"] = "both_values_are_missing"
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        return self.column_A, self.column_B
+
+
+class ListCheck(RecordCheck):
+    column_list: tuple[ColumnName, ...] = Field(min_length=1)
+    ignore_row_if: Literal["all_values_are_missing", "any_value_is_missing", "never"] = "all_values_are_missing"
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        return self.column_list
+
+    def shown(self, values: list[Any]) -> list[Any]:
+        names = self.column_list
+        return [dict(zip(names, value if len(names) > 1 else [value], strict=True)) for value in values]
+
+
+def _equal(left: Column, right: Column) -> Sql:
+    sides = comparable(left, right)
+    return compare(sides[0].value, "=", sides[1].value) if sides else FALSE
+
+
+def _same(left: Column, right: Column) -> Sql:
+    return any_of(_equal(left, right), all_of(left.missing, right.missing))
+
+
+class ExpectColumnPairValuesToBeEqual(PairCheck):
+    """A NULL in an examined row fails it."""
+
+    says = "{column_A} equals {column_B}"
+
+    def accepts(self, *columns: Column) -> Test:
+        return _equal(*columns)
+
+
+class ExpectColumnPairValuesAToBeGreaterThanB(PairCheck):
+    """A NULL in an examined row fails it."""
+
+    says = "{column_A} is {relation} {column_B}"
+    or_equal: bool = False
+
+    @property
+    def relation(self) -> str:
+        return "at least" if self.or_equal else "greater than"
+
+    def accepts(self, *columns: Column) -> Test:
+        sides, sign = comparable(*columns), ">=" if self.or_equal else ">"
+        if sides is None:
+            raise columns[0].wrong_type(f"values of the same kind as {columns[1].name!r}, which holds {columns[1].kind}")
+        greater = compare(sides[0].value, sign, sides[1].value)
+        if sides[0].kind is Kind.TEXT and sides[0].inferred:
+            # Both columns may be numbers, each spoilt by a bad value. Text decides only where neither side is a number.
+            first, second = (side.as_numbers(strict=False) for side in sides)
+            return any_of(compare(first.value, sign, second.value), all_of(first.missing, second.missing, greater))
+        return greater
+
+
+class ExpectColumnPairValuesToBeInSet(PairCheck):
+    says = "({column_A}, {column_B}) is one of {value_pairs_set}"
+    value_pairs_set: tuple[tuple[Member, Member], ...]
+
+    def accepts(self, *columns: Column) -> Test:
+        def among(column: Column, values: list[Any]) -> Sql:
+            return any_of(column.is_in(values), column.missing) if None in values else column.is_in(values)
+
+        partners: dict[Any, list[Any]] = {}
+        for first, second in self.value_pairs_set:
+            partners.setdefault(first, []).append(second)
+        return any_of(*(all_of(among(columns[0], [one]), among(columns[1], many)) for one, many in partners.items()))
+
+
+class ExpectCompoundColumnsToBeUnique(ListCheck):
+    """NULLs are equal, and every copy of a repeated key is unexpected."""
+
+    says = "({column_list}) is unique"
+
+    def accepts(self, *columns: Column) -> Test:
+        return Unique(tuple(column.value for column in columns))
+
+    def tolerates(self, mask: str) -> bool:
+        return mask == "hash_hmac"
+
+
+class ExpectMulticolumnSumToEqual(ListCheck):
+    says = "the sum of {column_list} is {sum_total}"
+    sum_total: Number
+
+    def accepts(self, *columns: Column) -> Test:
+        numbers = [column.as_numbers(strict=False) for column in columns]
+        kinds = {column.kind for column in numbers}
+        # The first term sets the width of the sum, so that small integer types do not overflow.
+        wide = "DOUBLE" if Kind.FLOAT in kinds else "DECIMAL(38,0)" if Kind.DECIMAL in kinds else "HUGEINT"
+        total = joined(" + ", [Sql(f"CAST(0 AS {wide})"), *(column.value for column in numbers)])
+        return Column.of("the sum", wide, Sql("({})", total)).is_in([self.sum_total])
+
+
+class ExpectMulticolumnValuesToBeEqual(ListCheck):
+    """NULL equals NULL."""
+
+    says = "{column_list} are equal"
+
+    def accepts(self, *columns: Column) -> Test:
+        return all_of(*(_same(columns[0], column) for column in columns[1:]))
+
+
+class ExpectSelectColumnValuesToBeUniqueWithinRecord(ListCheck):
+    """Two NULLs clash."""
+
+    says = "{column_list} all differ"
+
+    def accepts(self, *columns: Column) -> Test:
+        return untrue(any_of(*(_same(left, right) for left, right in combinations(columns, 2))))

@@ -1,0 +1,213 @@
+"""Each value of one column, as text."""
+
+import json
+import re
+import warnings
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import Field
+
+from karhutla_dq.rules import sql
+from karhutla_dq.rules.check import Number
+from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.rules.metrics import Rejections
+from karhutla_dq.rules.regex import portable
+from karhutla_dq.rules.rows import Test, ValueCheck
+from karhutla_dq.rules.sql import Sql, all_of, any_of, untrue
+from karhutla_dq.rules.table import Column, Kind
+from karhutla_dq.rules.types.values import RangeCheck
+
+MatchOn = Literal["any", "all", "none"]
+
+
+def _lengths(column: Column) -> Column:
+    return Column.of(f"the length of {column.name}", "BIGINT", Sql("length({})", column.text))
+
+
+class ExpectColumnValueLengthsToBeBetween(RangeCheck):
+    says = "the length of {column} is {bounds}"
+
+    def accepts(self, column: Column) -> Test:
+        return self.in_range(_lengths(column))
+
+
+class ExpectColumnValueLengthsToEqual(ValueCheck):
+    says = "the length of {column} is {value}"
+    value: Number
+
+    def accepts(self, column: Column) -> Test:
+        return _lengths(column).is_in([self.value])
+
+
+def _combine(matches: list[Sql], match_on: MatchOn) -> Sql:
+    return all_of(*matches) if match_on == "all" else any_of(*matches) if match_on == "any" else untrue(any_of(*matches))
+
+
+def searched(column: Column, patterns: tuple[str, ...], match_on: MatchOn) -> Test:
+    try:
+        rewritten = [portable(pattern) for pattern in patterns]
+    except (re.error, OverflowError, RecursionError) as error:
+        raise RuleError(ErrorCode.BAD_ARGUMENT, f"the regex is not valid: {error}") from None
+    if None not in rewritten:
+        template = "regexp_matches({}, {})"
+        return _combine([Sql(template, column.text, sql.Literal(each), costly=True) for each in rewritten], match_on)
+    searches = [re.compile(pattern).search for pattern in patterns]
+    combine = all if match_on == "all" else any
+    return Rejections(
+        column.text,
+        f"regex {match_on} {patterns!r}",
+        lambda text: combine([search(text) for search in searches]) != (match_on == "none"),
+    )
+
+
+class ExpectColumnValuesToMatchRegex(ValueCheck):
+    """A search with Python's meaning, anywhere in the value."""
+
+    says = "{column} matches {regex}"
+    regex: str = "(?s).*"
+
+    def accepts(self, column: Column) -> Test:
+        return searched(column, (self.regex,), "any")
+
+
+class ExpectColumnValuesToNotMatchRegex(ValueCheck):
+    says = "{column} does not match {regex}"
+    regex: str
+
+    def accepts(self, column: Column) -> Test:
+        return searched(column, (self.regex,), "none")
+
+
+class ExpectColumnValuesToMatchRegexList(ValueCheck):
+    says = "{column} matches {match_on} of {regex_list}"
+    regex_list: tuple[str, ...] = Field(min_length=1)
+    match_on: Literal["any", "all"] = "any"
+
+    def accepts(self, column: Column) -> Test:
+        return searched(column, self.regex_list, self.match_on)
+
+
+class ExpectColumnValuesToNotMatchRegexList(ValueCheck):
+    says = "{column} matches none of {regex_list}"
+    regex_list: tuple[str, ...] = Field(min_length=1)
+
+    def accepts(self, column: Column) -> Test:
+        return searched(column, self.regex_list, "none")
+
+
+class LikeCheck(ValueCheck):
+    """SQL's LIKE, sensitive to case."""
+
+    escape: str | None = Field(default=None, min_length=1, max_length=1)
+
+    def like(self, column: Column, patterns: tuple[str, ...], match_on: MatchOn) -> Test:
+        if self.escape is None:
+            matches = [Sql("({} LIKE {})", column.text, sql.Literal(pattern), costly=True) for pattern in patterns]
+        else:
+            template, escape = "({} LIKE {} ESCAPE {})", sql.Literal(self.escape)
+            matches = [Sql(template, column.text, sql.Literal(pattern), escape, costly=True) for pattern in patterns]
+        return _combine(matches, match_on)
+
+
+class ExpectColumnValuesToMatchLikePattern(LikeCheck):
+    says = "{column} is like {like_pattern}"
+    like_pattern: str
+
+    def accepts(self, column: Column) -> Test:
+        return self.like(column, (self.like_pattern,), "any")
+
+
+class ExpectColumnValuesToNotMatchLikePattern(LikeCheck):
+    says = "{column} is not like {like_pattern}"
+    like_pattern: str
+
+    def accepts(self, column: Column) -> Test:
+        return self.like(column, (self.like_pattern,), "none")
+
+
+class ExpectColumnValuesToMatchLikePatternList(LikeCheck):
+    says = "{column} is like {match_on} of {like_pattern_list}"
+    like_pattern_list: tuple[str, ...] = Field(min_length=1)
+    match_on: Literal["any", "all"] = "any"
+
+    def accepts(self, column: Column) -> Test:
+        return self.like(column, self.like_pattern_list, self.match_on)
+
+
+class ExpectColumnValuesToNotMatchLikePatternList(LikeCheck):
+    says = "{column} is like none of {like_pattern_list}"
+    like_pattern_list: tuple[str, ...] = Field(min_length=1)
+
+    def accepts(self, column: Column) -> Test:
+        return self.like(column, self.like_pattern_list, "none")
+
+
+def _parses(column: Column, test: str, parse: Callable[[str], Any]) -> Test:
+    """Accepts what `parse` neither refuses nor answers with False."""
+
+    def accepts(text: str) -> bool:
+        try:
+            return parse(text) is not False
+        except (ValueError, OverflowError, RecursionError):
+            return False
+
+    if column.kind is not Kind.TEXT and not column.inferred:
+        raise column.wrong_type("text")
+    return Rejections(column.text, test, accepts)
+
+
+class ExpectColumnValuesToMatchStrftimeFormat(ValueCheck):
+    says = "{column} is a date or time written as {strftime_format}"
+    strftime_format: str
+
+    def accepts(self, column: Column) -> Test:
+        form = self.strftime_format
+        try:
+            datetime.strptime(datetime(2000, 1, 2).astimezone().strftime(form), form)
+        except (ValueError, re.error) as error:
+            raise RuleError(ErrorCode.BAD_ARGUMENT, f"strftime_format is not valid: {error}") from None
+        return _parses(column, f"strptime {form}", lambda text: datetime.strptime(text, form))
+
+
+class ExpectColumnValuesToBeDateutilParseable(ValueCheck):
+    says = "{column} can be read as a date"
+
+    def accepts(self, column: Column) -> Test:
+        from dateutil import parser
+
+        def parse(text: str) -> datetime:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", parser.UnknownTimezoneWarning)
+                # A fixed default, or "31" would pass in some months only.
+                return parser.parse(text, default=datetime(2000, 1, 1))
+
+        return _parses(column, "dateutil", parse)
+
+
+class ExpectColumnValuesToBeJsonParseable(ValueCheck):
+    says = "{column} is JSON"
+
+    def accepts(self, column: Column) -> Test:
+        return _parses(column, "json", lambda text: [json.loads(text)])
+
+
+class ExpectColumnValuesToMatchJsonSchema(ValueCheck):
+    """A value that is not JSON is unexpected. A `$ref` is never fetched from elsewhere."""
+
+    says = "{column} is JSON that fits its schema"
+    json_schema: dict[str, Any]
+
+    def accepts(self, column: Column) -> Test:
+        from jsonschema import SchemaError
+        from jsonschema.validators import validator_for
+        from referencing import Registry
+
+        draft = validator_for(self.json_schema)
+        try:
+            draft.check_schema(self.json_schema)
+        except SchemaError as error:
+            raise RuleError(ErrorCode.BAD_ARGUMENT, f"json_schema is not valid: {error.message}") from None
+        fits = draft(self.json_schema, registry=Registry()).is_valid
+        return _parses(column, f"schema {json.dumps(self.json_schema)}", lambda text: fits(json.loads(text)))

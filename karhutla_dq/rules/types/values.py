@@ -1,0 +1,153 @@
+"""Each value of one column."""
+
+import math
+from typing import Any, Literal
+
+from karhutla_dq.rules import sql
+from karhutla_dq.rules.check import Bounded, Member, Number, holds
+from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.rules.metrics import Steps
+from karhutla_dq.rules.rows import Across, Test, Unique, ValueCheck
+from karhutla_dq.rules.sql import TRUE, Sql, all_of, compare, untrue
+from karhutla_dq.rules.table import Column, Kind, Table
+from karhutla_dq.rules.types.statistics import mean_and_deviation, quantiles
+
+
+class NullCheck(ValueCheck):
+    counts_missing = False
+
+    def examined(self, table: Table) -> Sql:
+        return TRUE
+
+    def tolerates(self, mask: str) -> bool:
+        return mask != "null"
+
+
+class ExpectColumnValuesToBeNull(NullCheck):
+    says = "{column} is null"
+
+    def accepts(self, column: Column) -> Test:
+        return column.missing
+
+
+class ExpectColumnValuesToNotBeNull(NullCheck):
+    says = "{column} is not null"
+
+    def accepts(self, column: Column) -> Test:
+        return column.present
+
+
+class RangeCheck(Bounded, ValueCheck):
+    def in_range(self, column: Column) -> Sql:
+        limits = list(self.limits())
+        if not limits:
+            raise RuleError(ErrorCode.BAD_ARGUMENT, "min_value and max_value cannot both be absent")
+        bounds: list[Any] = [column.as_type_of(bound).bound(bound) for _, bound in limits]
+        if type(bounds[0]) is type(bounds[-1]) and holds(bounds[0], ">", bounds[-1]):
+            raise RuleError(ErrorCode.BAD_ARGUMENT, "min_value is greater than max_value")
+        return all_of(*(column.compared(sign, bound) for sign, bound in limits))
+
+
+class ExpectColumnValuesToBeBetween(RangeCheck):
+    says = "{column} is {bounds}"
+
+    def accepts(self, column: Column) -> Test:
+        return self.in_range(column)
+
+
+class ExpectColumnValuesToBeInSet(ValueCheck):
+    says = "{column} is one of {value_set}"
+    value_set: tuple[Member, ...] | None
+
+    def accepts(self, column: Column) -> Test:
+        return TRUE if self.value_set is None else column.is_in(self.value_set)
+
+
+class ExpectColumnValuesToNotBeInSet(ValueCheck):
+    says = "{column} is none of {value_set}"
+    value_set: tuple[Member, ...] | None
+
+    def accepts(self, column: Column) -> Test:
+        return untrue(column.is_in(self.value_set or ()))
+
+
+class ExpectColumnValuesToBeUnique(ValueCheck):
+    """Every copy of a repeated value is unexpected."""
+
+    says = "{column} is unique"
+
+    def accepts(self, column: Column) -> Test:
+        return Unique((column.value,))
+
+    def tolerates(self, mask: str) -> bool:
+        return mask == "hash_hmac"
+
+
+class OrderCheck(ValueCheck):
+    """Compares each value with the one stored before it, passing over NULLs."""
+
+    strictly: bool = False
+
+    def follows(self, column: Column, sign: str) -> Test:
+        # Whether such a column is in order as text or as numbers cannot be told, so it must be in order as both.
+        forms = [column, column.as_numbers(strict=False)] if column.kind is Kind.TEXT and column.inferred else [column]
+        against = sign if not self.strictly else f"{sign}="
+        return Across(all_of(*(untrue(compare(form.value, against, Sql("lag({}) OVER ()", form.value))) for form in forms)))
+
+
+class ExpectColumnValuesToBeIncreasing(OrderCheck):
+    says = "{column} is increasing"
+
+    def accepts(self, column: Column) -> Test:
+        return self.follows(column, "<")
+
+
+class ExpectColumnValuesToBeDecreasing(OrderCheck):
+    says = "{column} is decreasing"
+
+    def accepts(self, column: Column) -> Test:
+        return self.follows(column, ">")
+
+
+class ExpectColumnValueZScoresToBeLessThan(ValueCheck):
+    """A column with no spread passes."""
+
+    says = "{column} has a z-score below {threshold}"
+    threshold: Number
+    double_sided: bool
+
+    def test(self, table: Table) -> Steps[Test]:
+        column = table.column(self.column).as_numbers()
+        mean, deviation = yield from mean_and_deviation(table, column)
+        if not deviation:
+            return TRUE
+        score = Sql("((CAST({} AS DOUBLE) - {}) / {})", column.value, sql.Literal(mean), sql.Literal(deviation))
+        if self.double_sided:
+            return compare(Sql("abs({})", score), "<", sql.Literal(float(abs(self.threshold))))
+        return compare(score, "<", sql.Literal(float(self.threshold)))
+
+
+class ExpectColumnValuesToNotBeOutliers(ValueCheck):
+    """`iqr`: within `multiplier` interquartile ranges of the quartiles. `std`: strictly within that many deviations."""
+
+    says = "{column} is no outlier ({method}, {multiplier})"
+    method: Literal["iqr", "std"] = "iqr"
+    multiplier: Number = 1.5
+
+    def test(self, table: Table) -> Steps[Test]:
+        column = table.column(self.column).as_numbers()
+        value = Sql("CAST({} AS DOUBLE)", column.value)
+        if self.multiplier < 0:
+            raise RuleError(ErrorCode.BAD_ARGUMENT, "multiplier cannot be negative")
+        if self.method == "iqr":
+            low, high = yield from quantiles(table, column, (0.25, 0.75), "linear")
+            if low is None:
+                return TRUE
+            if not math.isfinite(reach := self.multiplier * (high - low)):
+                raise column.wrong_type("finite quartiles")
+            return Sql("({} BETWEEN {} AND {})", value, sql.Literal(low - reach), sql.Literal(high + reach))
+        mean, deviation = yield from mean_and_deviation(table, column)
+        if not deviation:
+            return TRUE
+        distance = Sql("abs({} - {})", value, sql.Literal(mean))
+        return compare(distance, "<" if self.multiplier else "=", sql.Literal(self.multiplier * deviation))
