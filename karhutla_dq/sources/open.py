@@ -1,36 +1,78 @@
 """Turns what a user hands over (a path, a connection, a frame) into a Dataset."""
 
+import os
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import duckdb
 
 from karhutla_dq.errors import DataError
-from karhutla_dq.names import quote, split_name
 from karhutla_dq.project.reading import ReadOptions
-from karhutla_dq.sources.duckdb import DuckDBSource
-from karhutla_dq.sources.source import Dataset
+from karhutla_dq.sources.load import Load
+from karhutla_dq.sources.paths import find_files
+from karhutla_dq.sources.scratch import scratch_database
+from karhutla_dq.sources.source import Dataset, QueryError
+
+_DEFAULTS = ReadOptions()
 
 
 @contextmanager
 def open_dataset(
-    data: Any, table: str | None = None, read: ReadOptions = ReadOptions(), columns: Collection[str] | None = None
+    data: Any, table: str | None = None, read: ReadOptions = _DEFAULTS, columns: Collection[str] | None = None
 ) -> Iterator[Dataset]:
-    name = ".".join(map(quote, split_name(table or "data")))
-    if isinstance(data, duckdb.DuckDBPyConnection):
-        yield Dataset(DuckDBSource(data), name, table or "data")
-        return
-    is_path = isinstance(data, str | Path)
-    database = is_path and Path(data).suffix in (".duckdb", ".db")
-    with duckdb.connect(data if database else ":memory:", read_only=database) as connection:
-        connection.execute("SET TimeZone = 'UTC'")
+    """The data, unchanged, as rows that SQL can read until the block ends.
+
+    `columns` holds the folded names of the only columns whose values or types matter. The others are still listed.
+    """
+    is_path = isinstance(data, str | os.PathLike)
+    label = os.fspath(data) if is_path else type(data).__name__
+    with scratch_database() as (connection, folder):
+        load = Load(connection, folder, label, read, columns)
         try:
-            if not is_path:
-                connection.register("data", data)
-            elif not database:
-                connection.execute("CREATE TABLE data AS FROM '" + str(data).replace("'", "''") + "'")
-        except duckdb.Error as error:
-            raise DataError(str(error)) from None
-        yield Dataset(DuckDBSource(connection), name if database else "data", str(data) if is_path else "frame")
+            dataset = _read_files(load, table) if is_path else _read_object(load, data, table)
+        except duckdb.OutOfMemoryException:
+            raise DataError(f"{label} needs more memory to be read. Raise KARHUTLA_MEMORY_LIMIT.") from None
+        except (duckdb.Error, QueryError, UnicodeError) as error:
+            raise DataError(f"{label} cannot be read: {str(error).splitlines()[0]}") from None
+        except OSError as error:
+            raise DataError(f"{error.filename or label} cannot be read: {error.strerror or error}") from None
+        yield dataset
+
+
+# Each reader is imported when it is needed, since some bring pyarrow or calamine with them.
+def _read_files(load: Load, table: str | None) -> Dataset:
+    files = find_files(load, load.label)
+    match files.type:
+        case "csv" | "tsv":
+            from karhutla_dq.sources.delimited import read_delimited
+
+            return read_delimited(load, files.paths, tabs=files.type == "tsv")
+        case "json" | "jsonl":
+            from karhutla_dq.sources.records import read_records
+
+            return read_records(load, files.paths)
+        case "xlsx":
+            from karhutla_dq.sources.spreadsheet import read_workbooks
+
+            return read_workbooks(load, files.paths, table)
+        case "parquet":
+            from karhutla_dq.sources.parquet import read_parquet
+
+            return read_parquet(load, files.paths, files.root)
+        case "duckdb":
+            from karhutla_dq.sources.databases import read_database
+
+            if len(files.paths) > 1:
+                raise DataError(f"{load.label} matches several DuckDB files. Name one of them.")
+            return read_database(load, files.paths[0], table)
+
+
+def _read_object(load: Load, data: Any, table: str | None) -> Dataset:
+    if isinstance(data, duckdb.DuckDBPyConnection):
+        from karhutla_dq.sources.databases import read_connection
+
+        return read_connection(load, data, table)
+    from karhutla_dq.sources.frames import read_frame
+
+    return read_frame(load, data)

@@ -1,0 +1,130 @@
+"""Reads a table of a DuckDB file, or of a connection that the user holds."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+
+from karhutla_dq.errors import DataError
+from karhutla_dq.names import TableName, did_you_mean, fold, quote, split_name
+from karhutla_dq.sources.duckdb import DuckDBSource
+from karhutla_dq.sources.load import Load
+from karhutla_dq.sources.scratch import literal
+from karhutla_dq.sources.source import Dataset, QueryError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# In the order in which DuckDB resolves a bare name.
+_TABLES = """
+SELECT table_catalog, table_schema, table_name FROM information_schema.tables
+ORDER BY table_catalog <> 'temp', table_catalog <> current_database(), table_schema <> current_schema(), 1, 2, 3
+"""
+
+
+def read_database(load: Load, path: Path, table: str | None) -> Dataset:
+    # The name that DuckDB itself would give it, so that views and custom SQL which spell the catalog still work.
+    name = path.name.lstrip(".").partition(".")[0]
+    catalog = quote(f"{name}_db" if fold(name) in ("memory", "main", "temp", "system", "") else name)
+    try:
+        load.run(f"ATTACH {literal(path.absolute())} AS {catalog} (TYPE duckdb, READ_ONLY); USE {catalog}")
+    except duckdb.Error as error:
+        cause = str(error).splitlines()[0]
+        if "Unique file handle conflict" in cause:
+            cause = "this process has it open already. Validate that connection instead of the path."
+        elif "lock" in cause:
+            cause = "it is locked by a program that has it open for writing. Close that program, or validate a copy."
+        raise DataError(f"{path} cannot be opened: {cause}") from None
+    return _dataset(load.connection, _find(_tables(load.connection), table, load.label), load.label)
+
+
+def read_connection(load: Load, connection: duckdb.DuckDBPyConnection, table: str | None) -> Dataset:
+    tables = _tables(connection)
+    found = _find(tables, table, "The connection")
+    if connection.execute("SELECT txid_current()").fetchall() != connection.execute("SELECT txid_current()").fetchall():
+        return _dataset(connection, found)
+    source = _Copies(load, connection, tables)
+    source.copy(found)
+    return Dataset(source, found.sql, found.table)
+
+
+def _tables(connection: duckdb.DuckDBPyConnection) -> list[TableName]:
+    return [TableName(*row) for row in connection.execute(_TABLES).fetchall()]
+
+
+def _find(tables: list[TableName], wanted: str | None, holder: str) -> TableName:
+    names = [table.table if table.schema == "main" else f"{table.schema}.{table.table}" for table in tables]
+    listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    if not tables:
+        raise DataError(f"{holder} has no tables")
+    if wanted is None:
+        if len(tables) > 1:
+            raise DataError(f"{holder} has several tables: {listed}. Name one with --table (in Python, table=).")
+        return tables[0]
+    parts = tuple(map(fold, split_name(wanted)))
+    for table in tables:
+        catalog, _, name = table.key
+        if parts in (table.key[-len(parts) :], (catalog, name)) or fold(wanted) == name:
+            return table
+    raise DataError(f"{holder} has no table {wanted!r}.{did_you_mean(wanted, names) or f' It has: {listed}.'}")
+
+
+def _dataset(connection: duckdb.DuckDBPyConnection, table: TableName, file: str | None = None) -> Dataset:
+    source = DuckDBSource(connection)
+    try:
+        source.columns(table.sql)
+    except QueryError as error:
+        raise DataError(f"{table.table} cannot be read: {str(error).splitlines()[0]}") from None
+    return Dataset(source, table.sql, f"{table.table} in {file}" if file else table.table)
+
+
+class _Copies(DuckDBSource):
+    """Runs queries on copies of the tables that they name.
+
+    Any error aborts DuckDB's open transaction, so a rule that cannot be evaluated would cost the user the work that
+    they have not committed. On their connection only `SELECT *` ever runs.
+    """
+
+    def __init__(self, load: Load, original: duckdb.DuckDBPyConnection, tables: list[TableName]) -> None:
+        super().__init__(load.connection)
+        self._original = original
+        self._uncopied = list(tables)
+        [(catalog, schema, zone)] = original.execute(
+            "SELECT current_database(), current_schema(), current_setting('TimeZone')"
+        ).fetchall()
+        self._make_schema(catalog, schema)
+        load.run(f"USE {quote(catalog)}.{quote(schema)}; SET TimeZone = {literal(zone)}")
+
+    def _make_schema(self, catalog: str, schema: str) -> None:
+        if catalog != "temp":
+            self.connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {quote(catalog)}")
+            self.connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(catalog)}.{quote(schema)}")
+
+    def copy(self, table: TableName) -> None:
+        self._uncopied.remove(table)
+        self._make_schema(table.catalog, table.schema)
+        original = DuckDBSource(self._original)
+        columns = ", ".join(f"{quote(name)} {kind}" for name, kind in original.columns(table.sql).items())
+        self.connection.execute(f"CREATE {'TEMP' if table.catalog == 'temp' else ''} TABLE {table.sql} ({columns})")
+        self.connection.register("karhutla_stream", original.stream(f"FROM {table.sql}"))
+        self.connection.execute(f"INSERT INTO {table.sql} FROM karhutla_stream")
+
+    def _copy_for(self, sql: str) -> None:
+        if self._uncopied:
+            named = _words(sql)
+            for table in [table for table in self._uncopied if fold(table.table) in named]:
+                self.copy(table)
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        self._copy_for(sql)
+        return super().fetch(sql)
+
+    def stream(self, sql: str) -> "pa.RecordBatchReader":
+        self._copy_for(sql)
+        return super().stream(sql)
+
+
+def _words(sql: str) -> set[str]:
+    """Every word that could be a table's name."""
+    return {fold(bare or quoted.replace('""', '"')) for quoted, bare in re.findall(r'"((?:[^"]|"")*)"|(\w+)', sql)}

@@ -1,0 +1,60 @@
+"""Finds the row of column names among the first rows of a CSV file or a sheet."""
+
+import unicodedata
+from collections.abc import Sequence
+
+from karhutla_dq.errors import DataError
+from karhutla_dq.names import fold
+from karhutla_dq.sources.load import Load
+from karhutla_dq.sources.shapes import Shape, shape_of
+
+Row = Sequence[str]
+
+# How far down a header is looked for.
+_REACH = 30
+
+
+def filled(row: Row) -> int:
+    return sum(1 for cell in row if cell.strip())
+
+
+def names_in(header: Row) -> list[str]:
+    """macOS stores an accent apart from its letter, and suites are typed with the two as one character."""
+    return [unicodedata.normalize("NFC", cell.replace("\0", "").strip()) for cell in header]
+
+
+def find_header(load: Load, rows: Sequence[Row]) -> int:
+    """The first row with text, unless that is plainly a title above a wider row of names."""
+    start = load.read.skip_rows or 0
+    used = [index for index in range(start, len(rows)) if filled(rows[index])][:_REACH]
+    if not used:
+        below = f" below line {start}" if start else ""
+        raise DataError(f"{load.label} is empty{below}: it has not even a row of column names")
+    if load.read.skip_rows is not None:
+        return used[0]
+    widest_above = 0
+    for index in used:
+        width = filled(rows[index])
+        # Lines such as "Exported,2024-01-31" count as a title only when a blank row sets them apart.
+        set_apart = widest_above == 1 or (index > 0 and not filled(rows[index - 1]))
+        if 0 < widest_above < width and _only_names(rows[index]) and set_apart:
+            below_is_wider = any(filled(rows[later]) > width for later in used if later > index)
+            if not below_is_wider or _names_a_wanted_column(load, rows[index]):
+                return index
+        if _names_a_wanted_column(load, rows[index]) or (
+            width and not rows[index][0].strip() and len(rows[index]) == 2
+        ):
+            break
+        widest_above = max(widest_above, width)
+    return used[0]
+
+
+def _only_names(row: Row) -> bool:
+    """Years may head columns, but a row that is mostly numbers or dates is data."""
+    words = sum(shape_of(cell) is Shape.OTHER for cell in row)
+    years = sum(len(cell) == 4 and cell.startswith(("19", "20")) and cell.isdigit() for cell in row)
+    return words > 0 and words + years == filled(row)
+
+
+def _names_a_wanted_column(load: Load, row: Row) -> bool:
+    return any(fold(name) in (load.columns or ()) for name in names_in(row))

@@ -1,0 +1,48 @@
+"""Reads Parquet files where they lie: each query fetches only its own columns."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import duckdb
+
+from karhutla_dq.errors import DataError
+from karhutla_dq.names import fold, quote
+from karhutla_dq.sources.load import Load, file_list
+from karhutla_dq.sources.scratch import literal
+from karhutla_dq.sources.shapes import Shape, shape_of
+from karhutla_dq.sources.source import Dataset
+
+
+def read_parquet(load: Load, paths: Sequence[Path], root: Path) -> Dataset:
+    """Folders named `key=value` below `root` become columns."""
+    files = file_list(paths)
+    load.run("SET parquet_metadata_cache = true")
+    partitions = [pair for path in paths for pair in _partitions(Path(os.path.relpath(path.parent, root)))]
+    # Statistics leave NaN out, so a filter that trusted them would miss it.
+    options = f"union_by_name = true, can_have_nan = true, hive_partitioning = {bool(partitions)}"
+    if codes := {key for key, value in partitions if shape_of(value) is Shape.CODE}:
+        options += ", hive_types = {" + ", ".join(f"{literal(key)}: 'VARCHAR'" for key in codes) + "}"
+    scan = f"read_parquet({files}, {options})"
+    try:
+        names = [row[0] for row in load.run(f"DESCRIBE FROM {scan}")]
+        layouts = load.run(
+            "SELECT count(DISTINCT columns), list_sort(flatten(list(DISTINCT columns))) FROM ("
+            f"SELECT list_sort(list(name)) AS columns FROM parquet_schema({files}) WHERE column_id > 0 GROUP BY file_name)"
+        )
+    except duckdb.Error as error:
+        raise DataError(f"{load.label} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
+    [(kinds, stored)] = layouts
+    if kinds > 1:
+        load.note("the files' columns differ, so a column is missing (NULL) in the rows of a file that lacks it")
+    # DuckDB also makes columns of such folders above the root, which are no part of the data.
+    outer = {fold(key) for key, _ in _partitions(root.absolute())} - {
+        *map(fold, stored or ()),
+        *(fold(k) for k, _ in partitions),
+    }
+    kept = [quote(name) for name in names if fold(name) not in outer]
+    return load.view(f"SELECT {', '.join(kept)} FROM {scan}", typed=True)
+
+
+def _partitions(folder: Path) -> list[tuple[str, str]]:
+    return [(key, value) for key, found, value in (part.partition("=") for part in folder.parts) if found]

@@ -1,0 +1,85 @@
+"""Reads one sheet of an xlsx workbook. Its cells are then typed as a CSV file's are."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, CellError, SheetTypeEnum
+
+from karhutla_dq.errors import DataError
+from karhutla_dq.names import did_you_mean, fold
+from karhutla_dq.sources.delimited import SAMPLE_ROWS, Part, load_parts, table_at, write_rows
+from karhutla_dq.sources.header import Row, find_header
+from karhutla_dq.sources.load import Load, option
+from karhutla_dq.sources.source import Dataset
+
+# From here on a cell's number no longer holds every digit.
+_EXACT_BELOW = 2**53
+
+
+def read_workbooks(load: Load, paths: Sequence[Path], table: str | None) -> Dataset:
+    parts = []
+    for path in paths:
+        try:
+            with CalamineWorkbook.from_path(path) as workbook:
+                parts.append(_copy_sheet(load, path, _choose_sheet(load, workbook, load.read.sheet or table)))
+        except CalamineError as error:
+            raise DataError(f"{path} cannot be read as an xlsx workbook: {error}") from None
+    return load_parts(load, parts)
+
+
+def _choose_sheet(load: Load, workbook: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
+    names = [sheet.name for sheet in workbook.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    listed = ", ".join(map(repr, names))
+    if wanted is not None:
+        for name in names:
+            if fold(name) == fold(wanted):
+                return workbook.get_sheet_by_name(name, load_merged_cells=False)
+        raise DataError(f"{load.label} has no sheet {wanted!r}.{did_you_mean(wanted, names) or f' It has: {listed}.'}")
+    sheets = [workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names]
+    used = [sheet for sheet in sheets if sheet.height]
+    tables = [sheet for sheet in used if sheet.height > 1 and sheet.width > 1] or used
+    if not tables:
+        raise DataError(f"{load.label} is empty: none of its sheets holds anything")
+    if len(tables) > 1:
+        raise DataError(
+            f"{load.label} has several sheets: {listed}. Choose one with {option('sheet', tables[0].name)}."
+        )
+    if len(used) > 1:
+        load.note(f"read the sheet {tables[0].name!r}, the only one that holds a table")
+    return tables[0]
+
+
+def _copy_sheet(load: Load, path: Path, sheet: CalamineSheet) -> Part:
+    mark = load.read.decimal or "."
+    cells = sheet.iter_rows(preserve_errors=True) if sheet.height else iter(())
+    first = list(islice(cells, (load.read.skip_rows or 0) + SAMPLE_ROWS))
+    head = [[_text(cell, mark) for cell in row] for row in first]
+    header = find_header(load, head)
+    part = table_at(load, path, head, header)
+    wanted = [(index, name) for index, name in enumerate(part.names) if load.wants(name)]
+
+    def rows() -> Iterator[Row]:
+        for number, row in enumerate(chain(first[header + 1 :], cells), header + 2):
+            for index, name in wanted:
+                if isinstance(cell := row[index], float) and _EXACT_BELOW <= abs(cell) < 1e21:
+                    raise DataError(
+                        f"{path}, row {number}, column {name!r} holds a number too long for a cell, so its last "
+                        "digits may have been rounded. Format the column as text, and export the values again."
+                    )
+            texts = [_text(cell, mark) for cell in row]
+            yield texts if "".join(texts).strip() else [""] * len(texts)
+
+    return write_rows(load, part, rows())
+
+
+def _text(cell: Any, mark: str) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, float):
+        return str(int(cell)) if cell.is_integer() and abs(cell) < _EXACT_BELOW else repr(cell).replace(".", mark)
+    if isinstance(cell, CellError):
+        return cell.value
+    return cell.isoformat(" ") if isinstance(cell, datetime) else str(cell)

@@ -1,0 +1,150 @@
+import csv
+import gzip
+import io
+from datetime import date
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from karhutla_dq import DataError
+from karhutla_dq.sources.open import open_dataset
+from karhutla_dq.sources.source import QueryError
+from karhutla_dq_tests.sources.datasets import contents, saved, types
+
+CLEAN = 'id,full name,amount,day\n001,"José, Jr",12.5,2024-01-02\n002,"two\nlines",3,2024-02-13\n#03,Li,,2024-03-04\n'
+TABLE = {
+    "id": ["001", "002", "#03"],
+    "full name": ["José, Jr", "two\nlines", "Li"],
+    "amount": [12.5, 3.0, None],
+    "day": [date(2024, 1, 2), date(2024, 2, 13), date(2024, 3, 4)],
+}
+ROWS = list(csv.reader(io.StringIO(CLEAN)))
+
+
+def written(rows=ROWS, **dialect):
+    text = io.StringIO()
+    csv.writer(text, **{"lineterminator": "\n"} | dialect).writerows(rows)
+    return text.getvalue()
+
+
+AS_SAVED = {
+    "clean": CLEAN,
+    "semicolons": written(delimiter=";"),
+    "tabs": written(delimiter="\t"),
+    "pipes": written(delimiter="|"),
+    "BOM": "\ufeff" + CLEAN,
+    "BOM and quotes": "\ufeff" + written(quoting=csv.QUOTE_ALL),
+    "CRLF": written(lineterminator="\r\n"),
+    "mixed line ends": CLEAN.replace("day\n", "day\r\n"),
+    "no last line end": CLEAN[:-1],
+    "sep=": "sep=;\r\n" + written(delimiter=";", lineterminator="\r\n"),
+    "title": "Balances\n" + CLEAN,
+    "title as Excel pads it": "Balances,,,\n,,,\n" + CLEAN,
+    "title in quotes": '"Q1" balances\n\n' + CLEAN,
+    "title with commas": "Balances, March 2024\n\n" + written(delimiter=";"),
+    "export details": "Exported,2024-05-01\nBy,finance\n\n" + CLEAN,
+    "blank lines first": "\r\n\r\n" + written(lineterminator="\r\n"),
+    "blank rows": CLEAN.replace("\n002", "\n\n,,,\n002") + ",,,\n\n",
+    "a line of spaces": CLEAN.replace("\n002", "\n   \n002"),
+    "trailing empty columns": written([[*row, "", ""] for row in ROWS]),
+    "trailing comma in rows only": written([ROWS[0], *([*row, ""] for row in ROWS[1:])]),
+    "trailing comma in the header only": CLEAN.replace("day\n", "day,\n"),
+    "spaces round names and numbers": CLEAN.replace("amount", " amount ").replace("12.5", " 12.5 "),
+    "a space after each comma": CLEAN.replace(",", ", ").replace(",  Jr", ", Jr"),
+}
+
+
+@pytest.mark.parametrize("text", AS_SAVED.values(), ids=AS_SAVED)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
+    assert contents(saved(tmp_path, text)) == TABLE
+
+
+@settings(max_examples=60)
+@given(
+    rows=st.lists(st.tuples(*[st.text('xy,;"\n #é\t|', max_size=5).map("v{}".format)] * 3), max_size=6),
+    delimiter=st.sampled_from(",;\t|"),
+    ending=st.sampled_from(["\n", "\r\n"]),
+    above=st.sampled_from([[], [[]], [["Title"]], [["Title"], []], [[], ["A\nB"], ["", "", ""]]]),
+    bom=st.sampled_from(["", "\ufeff"]),
+)
+def test_every_row_and_character_arrives(tmp_path_factory, rows, delimiter, ending, above, bom):
+    text = bom + written([*above, ["a", "b", "c"], *rows], delimiter=delimiter, lineterminator=ending)
+    read = contents(saved(tmp_path_factory.mktemp("csv"), text))
+    assert read == {name: [row[index] for row in rows] for index, name in enumerate("abc")}
+
+
+def test_what_is_left_out_is_said(tmp_path, caplog):
+    contents(saved(tmp_path, "Balances\n" + CLEAN + ",,,\n"))
+    assert "took row 2 as the header" in caplog.text
+    assert "left out 1 blank row" in caplog.text
+
+
+def test_a_blank_line_in_a_single_column_is_a_missing_value(tmp_path):
+    assert contents(saved(tmp_path, 'a\n1\n\n""\n2\n\n')) == {"a": [1, None, None, 2]}
+
+
+def test_a_short_header_is_not_taken_for_a_title(tmp_path):
+    assert contents(saved(tmp_path, ",name\nx,Ana\ny,Li\n")) == {"column_1": ["x", "y"], "name": ["Ana", "Li"]}
+    with pytest.raises(DataError, match="line 2 has 3 fields"):
+        contents(saved(tmp_path, "a,b\nx,y,z\np,q,r\n"))
+
+
+@pytest.mark.parametrize("before", [1, 5000])
+@pytest.mark.parametrize(
+    ("line", "cause"), [("1,2,3", "has 3 fields"), ("1", "has 1 field"), ("# note", "has 1 field"), ('1,"2', "quoted")]
+)
+def test_a_line_that_does_not_fit_is_named(tmp_path, before, line, cause):
+    with pytest.raises(DataError, match=f"line {before + 2}.*{cause}"):
+        contents(saved(tmp_path, "a,b\n" + "1,2\n" * before + f"{line}\n3,4\n"), columns=set())
+
+
+def test_options_settle_the_header_and_the_delimiter(tmp_path):
+    assert contents(saved(tmp_path, "x,y,z\na:b\n1:2\n"), skip_rows=1, delimiter=":") == {"a": [1], "b": [2]}
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_another_encoding_is_asked_for_and_then_read(tmp_path, encoding):
+    path = saved(tmp_path, CLEAN.encode(encoding))
+    with pytest.raises(DataError, match="not text in utf-8.*--encoding"):
+        contents(path)
+    assert contents(path, encoding=encoding) == TABLE
+
+
+def test_another_encoding_in_a_column_that_no_rule_reads_does_not_stop_the_run(tmp_path):
+    assert contents(saved(tmp_path, CLEAN.encode("cp1252")), columns={"id"}) == {"id": TABLE["id"]}
+
+
+def test_gzip_is_read_and_a_cut_one_is_refused(tmp_path):
+    assert contents(saved(tmp_path, gzip.compress(CLEAN.encode()), "DATA.CSV.GZ")) == TABLE
+    whole = gzip.compress(("a\n" + "".join(f"{i}\n" for i in range(50_000))).encode())
+    for cut in (len(whole) // 2, len(whole) - 4):
+        with pytest.raises(DataError, match="gzip"):
+            contents(saved(tmp_path, whole[:cut], "cut.csv.gz"))
+
+
+def test_a_header_alone_is_an_empty_table_and_an_empty_file_is_refused(tmp_path):
+    assert contents(saved(tmp_path, "a;b")) == {"a": [], "b": []}
+    with pytest.raises(DataError, match="is empty"):
+        contents(saved(tmp_path, "\n"))
+
+
+def test_a_repeated_name_is_refused_only_if_a_rule_reads_it(tmp_path):
+    path = saved(tmp_path, "id,Id,n\n1,2,3\n")
+    with pytest.raises(DataError, match="'id' and 'Id'"):
+        contents(path, columns={"id"})
+    assert list(types(path, columns={"n"})) == ["id", "Id_2", "n"]
+
+
+def test_a_column_outside_the_hint_is_listed_and_cannot_pass_for_null(tmp_path):
+    with open_dataset(saved(tmp_path, CLEAN), columns={"id"}) as dataset:
+        assert list(dataset.source.columns(dataset.relation)) == list(TABLE)
+        assert not dataset.typed
+        with pytest.raises(QueryError, match="not loaded"):
+            dataset.source.fetch(f"SELECT count(amount) FROM {dataset.relation}")
+
+
+def test_files_of_a_folder_are_matched_by_column_name_in_order(tmp_path):
+    saved(tmp_path, "a,b\n1,x\n", "1.csv")
+    saved(tmp_path, "Title\nB;a;c\ny;2.5;true\n", "2.csv")
+    assert contents(tmp_path) == {"a": [1, 2.5], "b": ["x", "y"], "c": [None, True]}
