@@ -4,7 +4,7 @@ from hypothesis import HealthCheck, settings
 
 import karhutla_dq  # noqa: F401  (turns off the dependencies' telemetry)
 
-pytest_plugins = ["karhutla_dq_tests.projects"]
+pytest_plugins = ["karhutla_dq_tests.projects", "karhutla_dq_tests.warehouses"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

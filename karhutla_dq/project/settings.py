@@ -12,3 +12,5 @@ class Settings(Strict):
     dq_max_age: Duration = timedelta(hours=26)
     expectation_modules: tuple[str, ...] = ()
     """Python modules that define the project's own GX expectation classes."""
+    idle_timeout: Duration = timedelta(minutes=2)
+    """How long a warehouse that a client started outlives its last call."""

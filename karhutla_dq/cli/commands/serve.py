@@ -1,0 +1,43 @@
+import os
+from pathlib import Path
+
+import click
+
+from karhutla_dq.cli.main import current_project, project_option
+
+_PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
+_PORT = click.IntRange(0, 65535)
+
+
+@click.command("serve")
+@project_option
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any address but loopback needs TLS.")
+@click.option("--port", type=_PORT, default=8815, show_default=True, help="0 takes any free port.")
+@click.option("--dq-max-age", metavar="DURATION", help="How old a verdict may be, as in 26h. 0 turns the gate off.")
+@click.option("--tls-cert", type=_PEM, help="The server's certificate, with its chain, in PEM.")
+@click.option("--tls-key", type=_PEM, help="The certificate's private key, in PEM.")
+@click.option("--metrics-port", type=_PORT, help="Serves /metrics and /healthz on this port.")
+@click.option("--automatic", is_flag=True, hidden=True)
+def command(
+    host: str,
+    port: int,
+    dq_max_age: str | None,
+    tls_cert: Path | None,
+    tls_key: Path | None,
+    metrics_port: int | None,
+    automatic: bool,
+) -> None:
+    """Run the warehouse in the foreground, until Ctrl-C."""
+    from karhutla_dq.project.files import parse_duration
+    from karhutla_dq.warehouse.listening import Listening
+
+    try:
+        max_age = None if dq_max_age is None else parse_duration(dq_max_age)
+    except (ValueError, OverflowError) as error:
+        raise click.BadParameter(str(error), param_hint="--dq-max-age") from None
+    listening = Listening(host, port, tls_cert, tls_key, metrics_port)
+
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    from karhutla_dq.warehouse.server import serve
+
+    serve(current_project(), listening, max_age, automatic=automatic, announce=click.echo)

@@ -1,0 +1,71 @@
+"""Starts and stops a project's own warehouse."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+
+from karhutla_dq.errors import DataError
+from karhutla_dq.project.project import Project
+from karhutla_dq.warehouse.address import Address, RunFolder
+
+_START_SECONDS = 300  # after a crash, DuckDB first replays its log
+_LOG_BYTES = 2**20
+
+
+def ensure_server(project: Project) -> Address:
+    """The address of the project's server, which is started if there is none."""
+    folder = RunFolder(project)
+    if address := folder.find():
+        return address
+    with folder.turn_to_start():
+        return folder.find() or _start(project, folder)
+
+
+def stop_server(project: Project) -> None:
+    """Lets running calls finish, and returns once the project's files are closed. With no server, does nothing."""
+    if (project.state / "run").is_dir():
+        folder = RunFolder(project)
+        with folder.turn_to_start():
+            folder.withdraw()
+            folder.claim().close()
+
+
+def _start(project: Project, folder: RunFolder) -> Address:
+    path = project.state / "server.log"
+    if path.exists() and path.stat().st_size > _LOG_BYTES:
+        path.replace(path.with_suffix(".log.1"))
+    with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as log:
+        start = log.tell()
+        process = subprocess.Popen(
+            # -P: a file in the current folder must not stand in for a module.
+            [
+                sys.executable,
+                "-P",
+                "-m",
+                "karhutla_dq",
+                "serve",
+                "--automatic",
+                "--port=0",
+                f"--project={project.root}",
+            ],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd=project.root,
+            start_new_session=True,  # it serves others too, so this client's Ctrl-C is not for it
+        )
+        threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
+        give_up = time.monotonic() + _START_SECONDS
+        while (address := folder.find()) is None:
+            if process.returncode is not None:
+                log.seek(start)
+                said = log.read().decode(errors="replace").strip()
+                cause = said.rpartition("Error: ")[2] if process.returncode == 2 else f"see {path}"
+                raise DataError(f"The project's warehouse did not start: {cause}")
+            if time.monotonic() > give_up:
+                process.kill()
+                raise DataError(f"The project's warehouse did not start within {_START_SECONDS} s: see {path}")
+            time.sleep(0.005)
+        return address

@@ -1,0 +1,119 @@
+"""The way to a warehouse: which channel a call takes, and with which token."""
+
+import os
+import re
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import grpc
+
+from karhutla_dq.client.local import ensure_server
+from karhutla_dq.errors import ConfigError, DataError
+from karhutla_dq.project.identity import is_loopback
+from karhutla_dq.project.project import Project
+from karhutla_dq.warehouse.flight.messages import LONG_STATUS_BYTES, LONG_STATUS_HEADER
+from karhutla_dq.warehouse.tokens import Sessions
+
+_OPTIONS: list[tuple[str, int | str]] = [
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.max_metadata_size", 2 * LONG_STATUS_BYTES),
+    ("grpc.use_local_subchannel_pool", 1),  # or a new channel would inherit an old one's back-off
+    ("grpc.enable_retries", 0),
+    ("grpc.keepalive_time_ms", 60_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("SingleThreadedUnaryStream", 1),  # reads replies in the caller's thread, and starts no other
+]
+
+
+@dataclass(frozen=True)
+class Line:
+    url: str
+    channel: grpc.Channel
+    headers: tuple[tuple[str, str], ...]
+
+
+class Route:
+    """To `url`, or else to the project's own server, whichever run of it is the current one."""
+
+    def __init__(self, project: Project, user: str, url: str | None, token: str | None) -> None:
+        self._project, self._user, self._url, self._token = project, user, url, token
+        self._lock = threading.Lock()
+        self._line: Line | None = None
+        self._instance: str | None = None
+        self._closed = False
+        if url and not token:
+            own = f"KARHUTLA_{re.sub('[^A-Za-z0-9]', '_', user).upper()}_TOKEN"
+            self._token = os.environ.get(own) or os.environ.get("KARHUTLA_TOKEN")
+            if not self._token:
+                raise ConfigError(f"KARHUTLA_URL is set, so {user} needs a token: set {own} or KARHUTLA_TOKEN")
+        if self._token and not re.fullmatch(r"\s*[!-~]+\s*", self._token, re.ASCII):
+            raise ConfigError(f"The token for {user} holds a space or a special character. Give the token alone")
+        if url:
+            self._line = self._to_url(url)
+
+    @property
+    def makes_its_tokens(self) -> bool:
+        return self._token is None
+
+    def line(self) -> Line:
+        with self._lock:
+            if self._closed:
+                raise DataError("The connection to the warehouse has been closed")
+            if self._url:
+                self._line = self._line or self._to_url(self._url)
+                return self._line
+            # Before every call: once a server is gone, its port is anyone's.
+            address = ensure_server(self._project)
+            if self._line is None or address.instance != self._instance:
+                token = self._token or Sessions(self._project, address.instance).offer(self._user)
+                trusted = address.certificate.encode() if address.certificate else None
+                self._line, self._instance = _open(address.url, token, trusted, address.server_name), address.instance
+            return self._line
+
+    def forget(self, line: Line) -> None:
+        """The next call connects afresh. Calls still running on this line keep it alive."""
+        with self._lock:
+            if self._line is line:
+                self._line = None
+
+    def close(self) -> None:
+        with self._lock:
+            line, self._line, self._closed = self._line, None, True
+        if line:
+            line.channel.close()
+
+    def _to_url(self, url: str) -> Line:
+        authority = os.environ.get("KARHUTLA_CA_FILE")
+        try:
+            trusted = Path(authority).read_bytes() if authority else None
+        except OSError as error:
+            raise ConfigError(f"KARHUTLA_CA_FILE names {authority}, which cannot be read: {error.strerror}") from None
+        return _open(url.strip(), (self._token or ""), trusted, None)
+
+
+def _open(url: str, token: str, trusted: bytes | None, server_name: str | None) -> Line:
+    try:
+        parts = urlsplit(url)
+        if (
+            parts.scheme not in ("grpc", "grpc+tcp", "grpc+tls")
+            or not parts.hostname
+            or not parts.port
+            or parts.username
+        ):
+            raise ValueError
+    except ValueError:
+        raise ConfigError("KARHUTLA_URL must look like grpc+tls://HOST:PORT, or grpc://127.0.0.1:PORT") from None
+    options = list(_OPTIONS)
+    if is_loopback(parts.hostname) or server_name:
+        options.append(("grpc.enable_http_proxy", 0))
+    if server_name:
+        options.append(("grpc.ssl_target_name_override", server_name))
+    if parts.scheme == "grpc+tls":
+        channel = grpc.secure_channel(parts.netloc, grpc.ssl_channel_credentials(trusted), options)
+    elif is_loopback(parts.hostname):
+        channel = grpc.insecure_channel(parts.netloc, options)
+    else:
+        raise ConfigError(f"{url} would send the token over the network in the clear. Use grpc+tls://{parts.netloc}")
+    return Line(url, channel, (("authorization", f"Bearer {token.strip()}"), (LONG_STATUS_HEADER, "1")))

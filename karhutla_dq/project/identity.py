@@ -1,0 +1,47 @@
+"""config/identity.yaml"""
+
+from datetime import timedelta
+from ipaddress import ip_address
+from typing import Annotated, Literal, get_args
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field
+
+from karhutla_dq.project.files import Duration
+from karhutla_dq.strict import Strict
+
+# Asymmetric only: with a shared secret, whoever can check a token can also make one.
+Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
+
+
+def is_loopback(host: str) -> bool:
+    """No name is looked up: one that points at this machine today may not tomorrow."""
+    try:
+        return host.lower() == "localhost" or ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def require_https(url: str) -> str:
+    parts = urlsplit(url)
+    if not parts.hostname or not (parts.scheme == "https" or (parts.scheme == "http" and is_loopback(parts.hostname))):
+        raise ValueError("must be an https:// address, since whoever can alter the issuer's keys can be anyone")
+    return url
+
+
+HttpsUrl = Annotated[str, AfterValidator(require_https)]
+
+
+class Oidc(Strict):
+    issuer: HttpsUrl
+    audience: str = Field(min_length=1)
+    jwks_url: HttpsUrl | None = None
+    """By default, what the issuer's discovery document says."""
+    ca_file: str | None = None
+    algorithms: tuple[Algorithm, ...] = Field(default=get_args(Algorithm), min_length=1)
+    leeway: Duration = timedelta(seconds=30)
+
+
+class Identity(Strict):
+    # One issuer, because `oidc:SUBJECT` must name one person.
+    oidc: Oidc | None = None
