@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
 from string import Formatter
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
@@ -69,6 +69,8 @@ class Outcome(NamedTuple):
 class Check(Strict):
     says: ClassVar[str]
     """What the rule demands, in words, with its arguments in braces."""
+    sees: ClassVar[Literal["value", "text", "type"]] = "value"
+    """What it judges of its columns."""
     unordered: ClassVar[tuple[str, ...]] = ("value_set", "column_set", "value_pairs_set")
 
     row_condition: Annotated[Node | None, PlainValidator(parse_condition)] = None

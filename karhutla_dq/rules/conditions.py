@@ -47,7 +47,9 @@ def parse_condition(written: Any) -> Node | None:
 def _from_object(written: Any) -> Node:
     kind = written.get("type") if isinstance(written, dict) else None
     if not isinstance(kind, str) or kind not in _OBJECT_KEYS:
-        raise ValueError(f"a condition's type is one of {', '.join(_OBJECT_KEYS)}.{did_you_mean(str(kind), _OBJECT_KEYS)}")
+        raise ValueError(
+            f"a condition's type is one of {', '.join(_OBJECT_KEYS)}.{did_you_mean(str(kind), _OBJECT_KEYS)}"
+        )
     if set(written) - {"type"} != _OBJECT_KEYS[kind]:
         raise ValueError(f"a {kind} condition takes exactly: {', '.join(sorted(_OBJECT_KEYS[kind]))}")
     match written:
@@ -62,7 +64,7 @@ def _from_object(written: Any) -> Node:
             return ("and", ("not", ("null", left)), ("not", ("null", right)), _comparison(left, operator, right))
         case {"column": {"name": str(name)}, "operator": str(operator), "parameter": parameter}:
             return _comparison(("column", name), operator, _value(parameter))
-    raise ValueError(f"this {kind} condition is incomplete: a column is written {{\"name\": ...}}")
+    raise ValueError(f'this {kind} condition is incomplete: a column is written {{"name": ...}}')
 
 
 def _value(value: Any) -> Node:
@@ -110,7 +112,9 @@ def _from_syntax(node: ast.expr, depth: int) -> Node:
             return ("column", name)
         case ast.Call(func=ast.Name(id="date"), args=[ast.Constant(value=str(text))], keywords=[]):
             return ("value", text)
-        case ast.Constant() | ast.List() | ast.Tuple() | ast.UnaryOp(op=ast.USub() | ast.UAdd(), operand=ast.Constant()):
+        case (
+            ast.Constant() | ast.List() | ast.Tuple() | ast.UnaryOp(op=ast.USub() | ast.UAdd(), operand=ast.Constant())
+        ):
             try:
                 return _value(ast.literal_eval(node))
             except (ValueError, TypeError):

@@ -47,7 +47,7 @@ class Rejections:
     value: Sql
     test: str
     """Tells one `accepts` from another."""
-    accepts: Callable[[str], bool] = field(compare=False)
+    accepts: Callable[[str], bool] = field(compare=False, repr=False)
     where: Sql = TRUE
     examples: int | None = 0
 

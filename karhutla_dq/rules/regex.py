@@ -118,7 +118,9 @@ def _complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
 def _class(ranges: Ranges) -> str:
     if not ranges or any(0xD800 <= end <= 0xDFFF for ends in ranges for end in ends):
         raise _NeedsPython
-    inside = "".join(_character(low) if low == high else f"{_character(low)}-{_character(high)}" for low, high in ranges)
+    inside = "".join(
+        _character(low) if low == high else f"{_character(low)}-{_character(high)}" for low, high in ranges
+    )
     return inside if len(ranges) == 1 and ranges[0][0] == ranges[0][1] else f"[{inside}]"
 
 

@@ -22,6 +22,7 @@ _ERRORS: dict[str, str] = {
     ErrorCode.QUERY_FAILED: "the database refused its query",
     ErrorCode.MASKED_COLUMN: "it reads a column that is masked for the verifier",
     ErrorCode.ENGINE_FAILED: "its code failed",
+    ErrorCode.CONTRADICTORY: "the published result contradicts itself",
 }
 
 
@@ -112,7 +113,13 @@ def summarize(success: bool, result: Mapping[str, Any], error: str | None) -> st
     if unexpected is not None and rows is not None:
         examined = rows - (result.get("missing_count") or 0)
         if not unexpected:
-            return f"All {examined:,} rows pass." if examined > 1 else "The one row passes." if examined else "No row to check."
+            return (
+                f"All {examined:,} rows pass."
+                if examined > 1
+                else "The one row passes."
+                if examined
+                else "No row to check."
+            )
         share = f"{unexpected / max(examined, 1) * 100:.2f}".rstrip("0").rstrip(".")
         share = "under 0.01" if share == "0" else "over 99.99" if share == "100" and unexpected < examined else share
         verb = "fails" if unexpected == 1 else "fail"

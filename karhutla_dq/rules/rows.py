@@ -56,7 +56,11 @@ class RowCheck(Check):
         test = yield from self.test(table)
         rows, seen, found = yield Count(table.selected), Count(examined), _count(test, table, examined, detail.examples)
         unexpected: int = found.rows if isinstance(found, Found) else found[0][0] if isinstance(found, list) else found
-        result = {"element_count": rows, "unexpected_count": unexpected, "unexpected_percent": _percent(unexpected, seen)}
+        result = {
+            "element_count": rows,
+            "unexpected_count": unexpected,
+            "unexpected_percent": _percent(unexpected, seen),
+        }
         if self.counts_missing:
             result |= {
                 "missing_count": rows - seen,
@@ -65,7 +69,9 @@ class RowCheck(Check):
                 "unexpected_percent_nonmissing": _percent(unexpected, seen),
             }
         if detail.examples != 0:
-            quick = isinstance(found, Found) and rows > _ORDERED_EXAMPLES_ROWS and detail.examples and not detail.shows_rows
+            quick = (
+                isinstance(found, Found) and rows > _ORDERED_EXAMPLES_ROWS and detail.examples and not detail.shows_rows
+            )
             listed = _expand(found, detail) if quick or not unexpected else None
             result |= yield from self._examples(table, test, detail, listed)
         return Outcome(seen == 0 or (seen - unexpected) / seen >= self.mostly, result)
@@ -91,17 +97,23 @@ class RowCheck(Check):
         names = [*self.subjects, *index, *(table.types if detail.include_unexpected_rows else ())]
         if listed is None:
             select = yield from self.failing(table, joined(", ", (Name(table.column(n).name) for n in names)), test)
-            (listed,) = yield (Query(Sql("{} LIMIT {}", select, Literal(detail.examples)) if detail.examples else select),)
+            (listed,) = yield (
+                Query(Sql("{} LIMIT {}", select, Literal(detail.examples)) if detail.examples else select),
+            )
         few, width = detail.partial_unexpected_count, len(self.subjects)
         values = [row[0] if width == 1 else list(row[:width]) for row in listed]
-        lists: dict[str, list[Any]] = {} if detail.exclude_unexpected_values else {"unexpected_list": self.shown(values)}
+        lists: dict[str, list[Any]] = (
+            {} if detail.exclude_unexpected_values else {"unexpected_list": self.shown(values)}
+        )
         result: dict[str, Any] = {}
         if index:
             result["unexpected_index_column_names"] = list(index)
             named = [*self.subjects, *index]
             lists["unexpected_index_list"] = [dict(zip(named, row, strict=False)) for row in listed]
         if detail.include_unexpected_rows:
-            result["unexpected_rows"] = [dict(zip(table.types, row[-len(table.types) :], strict=True)) for row in listed[:few]]
+            result["unexpected_rows"] = [
+                dict(zip(table.types, row[-len(table.types) :], strict=True)) for row in listed[:few]
+            ]
         result |= {f"partial_{key}": entries[:few] for key, entries in lists.items()}
         if detail.result_format != "BASIC" and not detail.exclude_unexpected_values:
             result["partial_unexpected_counts"] = _commonest(values, few)

@@ -21,6 +21,11 @@ class Sql:
         self.costly: bool = costly or any(part.costly for part in parts)
         """Slow enough per row that it pays to evaluate it once per distinct value."""
 
+    @property
+    def fitted(self) -> bool:
+        """Whether it holds a value that came from the data."""
+        return isinstance(self, Statistic) or any(part.fitted for part in self.parts)
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sql) and self.text == other.text
 
@@ -46,6 +51,10 @@ class Literal(Sql):
     def __init__(self, value: Any) -> None:
         super().__init__(_spell(value))
         self.value = value
+
+
+class Statistic(Literal):
+    __slots__ = ()
 
 
 def _spell(value: Any) -> str:

@@ -36,7 +36,9 @@ class _Entry(Strict):
     type: str
     kwargs: dict[str, Any] = {}
     meta: dict[str, Any] | None = None
-    severity: Annotated[Literal["critical", "warning", "info", "none"], BeforeValidator(lambda s: str(s).lower())] = "none"
+    severity: Annotated[Literal["critical", "warning", "info", "none"], BeforeValidator(lambda s: str(s).lower())] = (
+        "none"
+    )
     description: str | None = None
     notes: Any = None
     id: Any = None
@@ -77,6 +79,15 @@ class Suite:
             return None
         return frozenset(column for rule in self.rules for column in rule.columns or ())
 
+    @property
+    def text_columns(self) -> tuple[str, ...]:
+        """The columns that its rules read as they are written, so that a file's reader must not parse them."""
+        uses: dict[str, set[str]] = {}
+        for rule in self.rules:
+            for column in rule.check.subjects:
+                uses.setdefault(column, set()).add(rule.check.sees)
+        return tuple(column for column, seen in uses.items() if "text" in seen and "type" not in seen)
+
     def at(self, now: datetime | None = None, parameters: Mapping[str, Any] | None = None) -> "Suite":
         """With its clock expressions computed afresh, and these parameters in place of its own."""
         if not parameters and not any(rule.uses_clock for rule in self.rules):
@@ -99,7 +110,9 @@ def load_suite(
     custom = find_custom_types(modules, root)
     if isinstance(source, str | os.PathLike):
         path = Path(source)
-        return parse_suite(read_suite_file(path, str(source)), str(source), parameters, path=path, custom=custom, now=now)
+        return parse_suite(
+            read_suite_file(path, str(source)), str(source), parameters, path=path, custom=custom, now=now
+        )
     if hasattr(source, "to_json_dict") and hasattr(source, "expectations"):
         registered = dict.fromkeys(expectation.expectation_type for expectation in source.expectations)
         source, custom = source.to_json_dict(), CustomTypes({**registered, **custom.modules})
@@ -134,7 +147,9 @@ def parse_suite(
         text, written = _decode(content)
         document = _Document.model_validate(upgrade_keys(written))
         if not 0 < len(document.expectations) <= MAX_RULES:
-            raise ValueError(f"a suite holds from 1 to {MAX_RULES:,} rules, and this has {len(document.expectations):,}")
+            raise ValueError(
+                f"a suite holds from 1 to {MAX_RULES:,} rules, and this has {len(document.expectations):,}"
+            )
     except ValueError as error:
         raise SuiteError(f"{label}: {_cause(error)}") from None
     given = {**(document.suite_parameters or {}), **jsonable(parameters or {}, finite=False)}
@@ -169,7 +184,9 @@ def _decode(content: bytes) -> tuple[str, Any]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(mapping := dict(pairs)) < len(pairs):
             keys = sorted(key for key, _ in pairs)
-            raise ValueError(f"the key {next(a for a, b in zip(keys, keys[1:], strict=False) if a == b)!r} appears twice")
+            raise ValueError(
+                f"the key {next(a for a, b in zip(keys, keys[1:], strict=False) if a == b)!r} appears twice"
+            )
         return mapping
 
     if len(content) > MAX_SUITE_BYTES:
@@ -192,7 +209,9 @@ def _decode(content: bytes) -> tuple[str, Any]:
 def _check_nesting(written: Any) -> None:
     level = [written]
     for _ in range(MAX_DEPTH):
-        containers = [each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)]
+        containers = [
+            each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)
+        ]
         if not (level := [member for container in containers for member in container]):
             return
     raise ValueError(f"a suite nests at most {MAX_DEPTH} levels deep")
@@ -204,7 +223,9 @@ def _rule(written: Any, parameters: Mapping[str, Any], custom: Container[str], n
     entry = _Entry.model_validate(upgrade_keys(written))
     kind = upgrade_type(entry.type)
     if kind not in TYPES and kind not in custom:
-        hint = did_you_mean(kind, TYPES) or " Name the module of your own type under expectation_modules in project.yaml."
+        hint = (
+            did_you_mean(kind, TYPES) or " Name the module of your own type under expectation_modules in project.yaml."
+        )
         raise ValueError(f"unknown type {kind[:200]!r}.{hint}")
     try:
         arguments, clock = _resolved(upgrade_arguments(kind, entry.kwargs), parameters, now)

@@ -182,7 +182,9 @@ class Column:
         if self.kind is not Kind.TEXT or not self.inferred or all(isinstance(value, str | None) for value in values):
             return self._is_member(self.members(values))
         numbers = [value for value in values if isinstance(value, int | float) and not isinstance(value, bool)]
-        flags = [spell(str(value)) for value in values if isinstance(value, bool) for spell in (str, str.lower, str.upper)]
+        flags = [
+            spell(str(value)) for value in values if isinstance(value, bool) for spell in (str, str.lower, str.upper)
+        ]
         return any_of(
             self._is_member(self.members([*values, *flags, *map(str, numbers)])),
             self.as_numbers(strict=False).is_in(number for number in numbers if abs(number) < 2**53),

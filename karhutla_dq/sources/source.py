@@ -1,5 +1,7 @@
 """What the engine needs from a database."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -18,9 +20,27 @@ class Source(Protocol):
         """Each column's name and DuckDB type, in order."""
         ...
 
+    def admit(self, sql: str) -> None:
+        """Raises QueryError unless a user's statement is one SELECT that reads nothing but this database's tables."""
+        ...
+
 
 class QueryError(Exception):
     """The database rejected one query, and can take others. The message may quote a row's value."""
+
+
+@contextmanager
+def query_errors() -> Iterator[None]:
+    """Around the reading of a stream: Arrow passes on an error in mid-stream as OSError."""
+    try:
+        yield
+    except OSError as error:
+        raise QueryError(str(error)) from None
+
+
+def batches(source: Source, sql: str) -> Iterator["pa.RecordBatch"]:
+    with query_errors():
+        yield from source.stream(sql)
 
 
 @dataclass(frozen=True)
@@ -34,3 +54,5 @@ class Dataset:
     """What the user calls it. Never holds a password."""
     typed: bool = True
     """False when the types were inferred from text or cells, where one bad value turns a number column into text."""
+    types: Mapping[str, str] | None = None
+    """Its columns, if they are known without asking the source."""

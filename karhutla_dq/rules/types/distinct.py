@@ -30,9 +30,10 @@ class SetCheck(ColumnCheck):
         faults: dict[str, tuple[int, list[Any]]] = {}
         if self.forbids_others and self.value_set is not None:
             others = value_counts(table, column, untrue(column.is_in(wanted)))
-            select = Sql("SELECT v, count(*) OVER () FROM {} ORDER BY v LIMIT {}", others, Literal(max(few, 1)))
-            (rows,) = yield (Query(select),)
-            faults["unexpected"] = rows[0][1] if rows else 0, [value for value, _ in rows]
+            (((count,),),) = yield (Query(Sql("SELECT count(*) FROM {}", others)),)
+            first = Query(Sql("SELECT v FROM {} ORDER BY v LIMIT {}", others, Literal(few)))
+            (rows,) = (yield (first,)) if few and count else ([],)
+            faults["unexpected"] = count, [value for (value,) in rows]
         if self.needs_all:
             column = column.as_type_of(wanted[0] if wanted else None)
             (rows,) = yield (Query(Sql("SELECT v FROM {}", value_counts(table, column, column.is_in(wanted)))),)

@@ -81,7 +81,9 @@ class ExpectColumnPairValuesAToBeGreaterThanB(PairCheck):
     def accepts(self, *columns: Column) -> Test:
         sides, sign = comparable(*columns), ">=" if self.or_equal else ">"
         if sides is None:
-            raise columns[0].wrong_type(f"values of the same kind as {columns[1].name!r}, which holds {columns[1].kind}")
+            raise columns[0].wrong_type(
+                f"values of the same kind as {columns[1].name!r}, which holds {columns[1].kind}"
+            )
         greater = compare(sides[0].value, sign, sides[1].value)
         if sides[0].kind is Kind.TEXT and sides[0].inferred:
             # Both columns may be numbers, each spoilt by a bad value. Text decides only where neither side is a number.

@@ -60,6 +60,7 @@ def _goes_by(column: Column, name: str) -> bool:
 class TypeCheck(ColumnCheck):
     """Judges the column's real type, under its usual names from SQL, pandas, Python and Spark."""
 
+    sees = "type"
     mostly: Share = 1
 
     def is_one_of(self, table: Table, names: tuple[str, ...] | None) -> Outcome:

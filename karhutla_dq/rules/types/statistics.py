@@ -16,7 +16,7 @@ from karhutla_dq.strict import Strict
 
 # A sum of doubles depends on the order of its terms in the last bits. Up to this many rows, a statistic that
 # those bits could decide is taken again in NumPy's order, which is GX's.
-_EXACT_ROWS = 100_000
+EXACT_ROWS = 100_000
 
 Interpolation = Literal["nearest", "linear", "lower", "higher", "midpoint"]
 
@@ -28,7 +28,7 @@ def count_present(table: Table, column: Column) -> Count:
 def as_numpy_does(table: Table, column: Column) -> Steps[dict[str, float] | None]:
     """Sum, mean and deviation to the last bit, or None for a large table."""
     (rows,) = yield (Count(table.selected),)
-    if rows > _EXACT_ROWS:
+    if rows > EXACT_ROWS:
         return None
     import numpy as np
 

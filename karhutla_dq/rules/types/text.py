@@ -22,18 +22,22 @@ from karhutla_dq.rules.types.values import RangeCheck
 MatchOn = Literal["any", "all", "none"]
 
 
+class TextCheck(ValueCheck):
+    sees = "text"
+
+
 def _lengths(column: Column) -> Column:
     return Column.of(f"the length of {column.name}", "BIGINT", Sql("length({})", column.text))
 
 
-class ExpectColumnValueLengthsToBeBetween(RangeCheck):
+class ExpectColumnValueLengthsToBeBetween(RangeCheck, TextCheck):
     says = "the length of {column} is {bounds}"
 
     def accepts(self, column: Column) -> Test:
         return self.in_range(_lengths(column))
 
 
-class ExpectColumnValueLengthsToEqual(ValueCheck):
+class ExpectColumnValueLengthsToEqual(TextCheck):
     says = "the length of {column} is {value}"
     value: Number
 
@@ -42,7 +46,9 @@ class ExpectColumnValueLengthsToEqual(ValueCheck):
 
 
 def _combine(matches: list[Sql], match_on: MatchOn) -> Sql:
-    return all_of(*matches) if match_on == "all" else any_of(*matches) if match_on == "any" else untrue(any_of(*matches))
+    return (
+        all_of(*matches) if match_on == "all" else any_of(*matches) if match_on == "any" else untrue(any_of(*matches))
+    )
 
 
 def searched(column: Column, patterns: tuple[str, ...], match_on: MatchOn) -> Test:
@@ -62,7 +68,7 @@ def searched(column: Column, patterns: tuple[str, ...], match_on: MatchOn) -> Te
     )
 
 
-class ExpectColumnValuesToMatchRegex(ValueCheck):
+class ExpectColumnValuesToMatchRegex(TextCheck):
     """A search with Python's meaning, anywhere in the value."""
 
     says = "{column} matches {regex}"
@@ -72,7 +78,7 @@ class ExpectColumnValuesToMatchRegex(ValueCheck):
         return searched(column, (self.regex,), "any")
 
 
-class ExpectColumnValuesToNotMatchRegex(ValueCheck):
+class ExpectColumnValuesToNotMatchRegex(TextCheck):
     says = "{column} does not match {regex}"
     regex: str
 
@@ -80,7 +86,7 @@ class ExpectColumnValuesToNotMatchRegex(ValueCheck):
         return searched(column, (self.regex,), "none")
 
 
-class ExpectColumnValuesToMatchRegexList(ValueCheck):
+class ExpectColumnValuesToMatchRegexList(TextCheck):
     says = "{column} matches {match_on} of {regex_list}"
     regex_list: tuple[str, ...] = Field(min_length=1)
     match_on: Literal["any", "all"] = "any"
@@ -89,7 +95,7 @@ class ExpectColumnValuesToMatchRegexList(ValueCheck):
         return searched(column, self.regex_list, self.match_on)
 
 
-class ExpectColumnValuesToNotMatchRegexList(ValueCheck):
+class ExpectColumnValuesToNotMatchRegexList(TextCheck):
     says = "{column} matches none of {regex_list}"
     regex_list: tuple[str, ...] = Field(min_length=1)
 
@@ -97,7 +103,7 @@ class ExpectColumnValuesToNotMatchRegexList(ValueCheck):
         return searched(column, self.regex_list, "none")
 
 
-class LikeCheck(ValueCheck):
+class LikeCheck(TextCheck):
     """SQL's LIKE, sensitive to case."""
 
     escape: str | None = Field(default=None, min_length=1, max_length=1)
@@ -158,7 +164,7 @@ def _parses(column: Column, test: str, parse: Callable[[str], Any]) -> Test:
     return Rejections(column.text, test, accepts)
 
 
-class ExpectColumnValuesToMatchStrftimeFormat(ValueCheck):
+class ExpectColumnValuesToMatchStrftimeFormat(TextCheck):
     says = "{column} is a date or time written as {strftime_format}"
     strftime_format: str
 
@@ -171,7 +177,7 @@ class ExpectColumnValuesToMatchStrftimeFormat(ValueCheck):
         return _parses(column, f"strptime {form}", lambda text: datetime.strptime(text, form))
 
 
-class ExpectColumnValuesToBeDateutilParseable(ValueCheck):
+class ExpectColumnValuesToBeDateutilParseable(TextCheck):
     says = "{column} can be read as a date"
 
     def accepts(self, column: Column) -> Test:
@@ -186,14 +192,14 @@ class ExpectColumnValuesToBeDateutilParseable(ValueCheck):
         return _parses(column, "dateutil", parse)
 
 
-class ExpectColumnValuesToBeJsonParseable(ValueCheck):
+class ExpectColumnValuesToBeJsonParseable(TextCheck):
     says = "{column} is JSON"
 
     def accepts(self, column: Column) -> Test:
         return _parses(column, "json", lambda text: [json.loads(text)])
 
 
-class ExpectColumnValuesToMatchJsonSchema(ValueCheck):
+class ExpectColumnValuesToMatchJsonSchema(TextCheck):
     """A value that is not JSON is unexpected. A `$ref` is never fetched from elsewhere."""
 
     says = "{column} is JSON that fits its schema"

@@ -8,7 +8,7 @@ from karhutla_dq.rules.check import Bounded, Member, Number, holds
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Steps
 from karhutla_dq.rules.rows import Across, Test, Unique, ValueCheck
-from karhutla_dq.rules.sql import TRUE, Sql, all_of, compare, untrue
+from karhutla_dq.rules.sql import TRUE, Sql, Statistic, all_of, compare, untrue
 from karhutla_dq.rules.table import Column, Kind, Table
 from karhutla_dq.rules.types.statistics import mean_and_deviation, quantiles
 
@@ -92,7 +92,9 @@ class OrderCheck(ValueCheck):
         # Whether such a column is in order as text or as numbers cannot be told, so it must be in order as both.
         forms = [column, column.as_numbers(strict=False)] if column.kind is Kind.TEXT and column.inferred else [column]
         against = sign if not self.strictly else f"{sign}="
-        return Across(all_of(*(untrue(compare(form.value, against, Sql("lag({}) OVER ()", form.value))) for form in forms)))
+        return Across(
+            all_of(*(untrue(compare(form.value, against, Sql("lag({}) OVER ()", form.value))) for form in forms))
+        )
 
 
 class ExpectColumnValuesToBeIncreasing(OrderCheck):
@@ -121,7 +123,7 @@ class ExpectColumnValueZScoresToBeLessThan(ValueCheck):
         mean, deviation = yield from mean_and_deviation(table, column)
         if not deviation:
             return TRUE
-        score = Sql("((CAST({} AS DOUBLE) - {}) / {})", column.value, sql.Literal(mean), sql.Literal(deviation))
+        score = Sql("((CAST({} AS DOUBLE) - {}) / {})", column.value, Statistic(mean), Statistic(deviation))
         if self.double_sided:
             return compare(Sql("abs({})", score), "<", sql.Literal(float(abs(self.threshold))))
         return compare(score, "<", sql.Literal(float(self.threshold)))
@@ -145,9 +147,9 @@ class ExpectColumnValuesToNotBeOutliers(ValueCheck):
                 return TRUE
             if not math.isfinite(reach := self.multiplier * (high - low)):
                 raise column.wrong_type("finite quartiles")
-            return Sql("({} BETWEEN {} AND {})", value, sql.Literal(low - reach), sql.Literal(high + reach))
+            return Sql("({} BETWEEN {} AND {})", value, Statistic(low - reach), Statistic(high + reach))
         mean, deviation = yield from mean_and_deviation(table, column)
         if not deviation:
             return TRUE
-        distance = Sql("abs({} - {})", value, sql.Literal(mean))
-        return compare(distance, "<" if self.multiplier else "=", sql.Literal(self.multiplier * deviation))
+        distance = Sql("abs({} - {})", value, Statistic(mean))
+        return compare(distance, "<" if self.multiplier else "=", Statistic(self.multiplier * deviation))

@@ -1,0 +1,66 @@
+"""The warehouse as a source for the engine."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from karhutla_dq.client.connection import Connection
+from karhutla_dq.errors import DataError, Refused, Status
+from karhutla_dq.sources.source import QueryError
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# These are about one query. Any other status is about the connection, and ends the validation.
+_OF_ONE_QUERY = (Status.INVALID_ARGUMENT, Status.NOT_FOUND, Status.PERMISSION_DENIED, Status.FAILED_PRECONDITION)
+
+
+@contextmanager
+def _one_query() -> Iterator[None]:
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.status in _OF_ONE_QUERY:
+            raise QueryError(refusal.reason) from None
+        raise
+
+
+class WarehouseSource:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]:
+        with _one_query():
+            table = self._connection.query(sql).read_all()
+        return list(zip(*map(_values, table.columns), strict=True))
+
+    def stream(self, sql: str) -> "pa.RecordBatchReader":
+        import pyarrow as pa
+
+        def batches(reader: "pa.RecordBatchReader") -> Iterator["pa.RecordBatch"]:
+            with _one_query():
+                yield from reader
+
+        with _one_query():
+            reader = self._connection.query(sql)
+        return pa.RecordBatchReader.from_batches(reader.schema, batches(reader))
+
+    def columns(self, relation: str) -> dict[str, str]:
+        return {row[0]: row[1] for row in self.fetch(f"DESCRIBE SELECT * FROM {relation}")}
+
+    def admit(self, sql: str) -> None:
+        """The server guards what it reads. Parsing it alone shows that it cannot break out of its brackets."""
+        from karhutla_dq.sources.select import parse_select
+
+        try:
+            parse_select(sql)
+        except DataError as error:
+            raise QueryError(str(error)) from None
+
+
+def _values(column: "pa.ChunkedArray") -> list[Any]:
+    values: list[Any] = column.to_pylist()
+    # Arrow has no 128-bit integer, so DuckDB sends a sum of integers as a decimal.
+    if str(column.type) == "decimal128(38, 0)":
+        return [None if value is None else int(value) for value in values]
+    return values

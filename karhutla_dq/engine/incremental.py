@@ -1,0 +1,123 @@
+"""Reuses the metrics of an earlier validation: as they are if nothing changed, merged if rows were only appended."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from datetime import date, datetime
+from decimal import Context, Decimal
+from typing import Any
+
+from karhutla_dq.engine.duplicates import with_appended
+from karhutla_dq.engine.plan import Planner, Values, columns_of
+from karhutla_dq.rules.failure import RuleError
+from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Rejections
+from karhutla_dq.rules.types.statistics import EXACT_ROWS
+from karhutla_dq.sources.source import QueryError
+
+_MOST_CELLS = 1000
+_SCALARS: dict[str, Any] = {"Decimal": Decimal, "date": date.fromisoformat, "datetime": datetime.fromisoformat}
+
+
+class Incremental:
+    """Measures like a Planner. `kept` then holds what the next validation may reuse: numbers and dates, never text."""
+
+    def __init__(
+        self, whole: Planner, earlier: Mapping[str, Any], appended: Planner | None, tagged: frozenset[str]
+    ) -> None:
+        """`earlier` is of this same snapshot, or, with `appended`, of the table without those rows."""
+        self._whole = whole
+        self._earlier = earlier
+        self._appended = appended
+        self._tagged = tagged
+        self.kept: dict[str, Any] = {}
+
+    def measure(self, metrics: Iterable[Metric]) -> Values:
+        keys = {metric: _key(metric) for metric in metrics}
+        old = {metric: _unpack(self._earlier[key]) for metric, key in keys.items() if key in self._earlier}
+        values = self._merged(old, self._appended) if self._appended else old
+        if rest := [metric for metric in keys if metric not in values]:
+            values |= self._whole.measure(rest)
+        for metric, value in values.items():
+            if self._may_keep(metric) and (packed := _pack(value)) is not None:
+                self.kept[keys[metric]] = packed
+        return values
+
+    def _may_keep(self, metric: Metric) -> bool:
+        if isinstance(metric, Query) and metric.written_by_user:
+            return False  # it may read the clock or another table
+        if columns_of(metric) & self._tagged:
+            # A count is safe, unless its predicate was built from the column's own statistics.
+            return isinstance(metric, Duplicates | Rejections) or (
+                isinstance(metric, Count) and not metric.where.fitted
+            )
+        return True
+
+    def _merged(self, old: Values, appended: Planner) -> Values:
+        """Whatever is left out here is computed again."""
+        if not old or appended.rows > self._whole.rows // 3:
+            return {}
+        summable = [metric for metric in old if isinstance(metric, Count | Aggregate | Rejections)]
+        merged: Values = {}
+        for metric, new in appended.measure(summable).items():
+            if not isinstance(new, RuleError) and (value := self._merge(metric, old[metric], new)) is not None:
+                merged[metric] = value
+        for metric, found in old.items():
+            if isinstance(metric, Duplicates):
+                try:
+                    merged[metric] = with_appended(
+                        self._whole.source, self._whole.relation, appended.relation, metric, found
+                    )
+                except QueryError:
+                    continue
+        return merged
+
+    def _merge(self, metric: Metric, old: Any, new: Any) -> Any:
+        if isinstance(metric, Rejections):
+            return Found(old.rows + new.rows, max(old.distinct, new.distinct))  # only its rows are ever read
+        function = metric.function if isinstance(metric, Aggregate) else "sum"
+        if new is None or old is None:
+            return old if new is None else new
+        if function in ("min", "max"):
+            return min(old, new) if function == "min" else max(old, new)
+        # A short table's sum of doubles is the same on every run, to the last bit. Merging would move that bit.
+        if isinstance(old, float | tuple) and self._whole.rows <= EXACT_ROWS:
+            return None
+        if isinstance(old, Decimal):
+            return Context(prec=80).add(old, new)
+        return old + new if function == "sum" else _pooled(old, new)
+
+
+def _pooled(old: tuple[Any, ...], new: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Count, mean and variance of two groups together."""
+    (first, first_mean, first_variance), (second, second_mean, second_variance) = old, new
+    if not first or not second:
+        return old if first else new
+    count, shift = first + second, second_mean - first_mean
+    squares = first * first_variance + second * second_variance + shift * shift * first * second / count
+    return count, first_mean + shift * second / count, squares / count
+
+
+def _key(metric: Metric) -> str:
+    return hashlib.sha256(repr(metric).encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def _pack(value: Any) -> list[Any] | None:
+    """A JSON form that names each type, or None for what must not be kept."""
+    kind = type(value).__name__
+    if value is None or kind in ("int", "float", "bool"):
+        return ["plain", value]
+    if kind in _SCALARS:
+        return [kind, str(value)]
+    if kind in ("list", "tuple", "Found") and len(value) <= _MOST_CELLS:
+        members = [_pack(member) for member in value]
+        return None if None in members else [kind, members]
+    return None
+
+
+def _unpack(packed: list[Any]) -> Any:
+    kind, content = packed
+    if kind == "plain":
+        return content
+    if kind in _SCALARS:
+        return _SCALARS[kind](content)
+    members = [_unpack(member) for member in content]
+    return Found(*members) if kind == "Found" else tuple(members) if kind == "tuple" else members

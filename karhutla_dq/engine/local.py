@@ -1,0 +1,65 @@
+"""Validates a file, a connection or a frame. It needs no project and no server."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from karhutla_dq.engine.plan import Progress
+from karhutla_dq.engine.run import run_suite
+from karhutla_dq.errors import ConfigError
+from karhutla_dq.project.reading import ReadOptions
+from karhutla_dq.rules.formats import ResultFormat
+from karhutla_dq.rules.results import Validation
+from karhutla_dq.rules.suite import load_suite
+from karhutla_dq.sources.open import open_dataset
+from karhutla_dq.strict import explain
+
+if TYPE_CHECKING:
+    from karhutla_dq.project.project import Project
+
+Options = TypeVar("Options", bound=BaseModel)
+
+
+def validate(
+    data: Any,
+    suite: Any,
+    table: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    engine: str = "sql",
+    *,
+    read: ReadOptions | Mapping[str, Any] | None = None,
+    result_format: ResultFormat | Mapping[str, Any] | str | None = None,
+    project: "Project | str | None" = None,
+    progress: Progress | None = None,
+) -> Validation:
+    """Runs a GX suite on data, which is never changed.
+
+    Args:
+        data: A path, a DuckDB connection, or a pandas, Polars or Arrow frame.
+        suite: A path, a dict or a `gx.ExpectationSuite`.
+        table: Which table, where `data` holds several.
+        parameters: Values for the suite's `$PARAMETER`s.
+        engine: "sql", or "gx" to run the suite on real GX.
+        read: The options that settle how an ambiguous file is read.
+        result_format: One of GX's. By default each rule's own, or else SUMMARY.
+        project: The project whose `expectation_modules` hold the suite's own types. By default, the current folder.
+        progress: Called with the numbers of queries done and planned.
+    """
+    from karhutla_dq.project.project import Project
+
+    home = project if isinstance(project, Project) else Project(project or ".")
+    loaded = load_suite(suite, parameters, modules=home.settings.expectation_modules, root=home.root)
+    detail = None if result_format is None else _options(ResultFormat, result_format, "result_format")
+    options = _options(ReadOptions, read or {}, "read")
+    whole = engine == "gx" or (detail is not None and detail.shows_rows)
+    options = options.model_copy(update={"text_columns": (*options.text_columns, *loaded.text_columns)})
+    with open_dataset(data, table, options, None if whole else loaded.columns) as dataset:
+        return run_suite(dataset, loaded, engine=engine, result_format=detail, progress=progress)
+
+
+def _options(model: type[Options], given: Any, argument: str) -> Options:
+    try:
+        return model.model_validate(dict(given) if isinstance(given, Mapping) else given)
+    except ValidationError as error:
+        raise ConfigError(f"{argument}: {explain(error)}") from None

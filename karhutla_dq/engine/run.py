@@ -1,0 +1,96 @@
+"""Runs a suite on a dataset: every rule takes its steps in rounds, and each round's metrics are measured together."""
+
+import time
+from collections.abc import Callable, Generator, Iterable, Mapping
+from typing import Any, Literal, TypeVar
+
+from karhutla_dq.engine.plan import Planner, Progress, Values
+from karhutla_dq.errors import ConfigError, DataError
+from karhutla_dq.rules.check import Outcome
+from karhutla_dq.rules.custom import CustomCheck
+from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.rules.formats import SUMMARY, ResultFormat
+from karhutla_dq.rules.metrics import Count, Metric, Steps
+from karhutla_dq.rules.results import RuleResult, Validation
+from karhutla_dq.rules.rule import Rule
+from karhutla_dq.rules.sql import Sql
+from karhutla_dq.rules.suite import Suite
+from karhutla_dq.rules.table import Table
+from karhutla_dq.sources.source import Dataset, QueryError
+
+Engine = Literal["sql", "gx"]
+Measure = Callable[[Iterable[Metric]], Values]
+Key = TypeVar("Key")
+
+
+def table_of(dataset: Dataset) -> Table:
+    try:
+        types = dataset.types or dataset.source.columns(dataset.relation)
+    except QueryError as error:
+        raise DataError(f"{dataset.label} cannot be read: {str(error).partition(chr(10))[0]}") from None
+    return Table(Sql(dataset.relation), types, inferred=not dataset.typed)
+
+
+def run_suite(
+    dataset: Dataset,
+    suite: Suite,
+    *,
+    engine: str = "sql",
+    result_format: ResultFormat | None = None,
+    progress: Progress | None = None,
+    measure: Measure | None = None,
+    refused: Mapping[Rule, RuleError] | None = None,
+) -> Validation:
+    """`result_format` overrides the rules' own. The rules in `refused` get their error without being run."""
+    if engine not in ("sql", "gx"):
+        raise ConfigError(f"{engine!r} is not an engine: use sql or gx")
+    started, table = time.perf_counter(), table_of(dataset)
+    measure = measure or Planner(dataset.source, table.relation, progress).measure
+    outcomes: dict[Rule, Outcome | RuleError] = dict(refused or {})
+    formats = {rule: result_format or rule.result_format or SUMMARY for rule in suite.rules if rule not in outcomes}
+    on_gx = {rule: detail for rule, detail in formats.items() if engine == "gx" or isinstance(rule.check, CustomCheck)}
+    try:
+        rows = measure([Count()])[Count()]
+        steps = {rule: _judge(rule, table, detail) for rule, detail in formats.items() if rule not in on_gx}
+        outcomes |= drive(steps, measure)
+        if on_gx:
+            from karhutla_dq.engine.reference import run_on_gx
+
+            outcomes |= run_on_gx(dataset, suite, on_gx)
+    except QueryError as error:
+        raise DataError(f"{dataset.label} cannot be read: {str(error).partition(chr(10))[0]}") from None
+    results = tuple(_result(rule, outcomes[rule], formats.get(rule, SUMMARY)) for rule in suite.rules)
+    return Validation(suite, results, rows, dataset.label, time.perf_counter() - started)
+
+
+def drive(steps: Mapping[Key, Steps[Any]], measure: Measure) -> dict[Key, Any]:
+    """What each generator returns, or the RuleError that stopped it."""
+    ended: dict[Key, Any] = {}
+    answers: dict[Key, Any] = dict.fromkeys(steps)
+    while answers:
+        asked = {}
+        for key, answer in answers.items():
+            try:
+                if error := next((value for value in answer or () if isinstance(value, RuleError)), None):
+                    raise error
+                asked[key] = steps[key].send(answer)
+            except StopIteration as stop:
+                ended[key] = stop.value
+            except RuleError as error:
+                ended[key] = error
+            except (ArithmeticError, TypeError, ValueError) as error:  # such as a mean of infinities
+                ended[key] = RuleError(ErrorCode.ENGINE_FAILED, f"{type(error).__name__}: {error}")
+        values = measure(metric for metrics in asked.values() for metric in metrics) if asked else {}
+        answers = {key: [values[metric] for metric in metrics] for key, metrics in asked.items()}
+    return ended
+
+
+def _judge(rule: Rule, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    judged = rule.check.judge(rule.check.select(table), detail)
+    return (yield from judged) if isinstance(judged, Generator) else judged
+
+
+def _result(rule: Rule, outcome: Outcome | RuleError, detail: ResultFormat) -> RuleResult:
+    if isinstance(outcome, RuleError):
+        return RuleResult(rule, False, error=outcome)
+    return RuleResult(rule, bool(outcome.success), {} if detail.result_format == "BOOLEAN_ONLY" else outcome.result)
