@@ -99,33 +99,30 @@ def _look_at(load: Load, path: Path, tabs: bool) -> Part:
         delimiter, lines[0] = delimiter or declared[1], "\n"
     if delimiter:
         return _lay_out(load, path, lines, delimiter)
-    proposed = dict.fromkeys(["\t"] * tabs + _sniffed(load, lines))
-    # A title with commas in it misleads one of DuckDB's two readings, and decimal commas mislead the other.
+    # Decimal commas, a title and a broken quote each mislead one way of asking DuckDB, so it is asked in three.
+    text = [line.rstrip("\r\n") + "\n" for line in lines[load.read.skip_rows :] if line.strip()]
+    ways = ((text, "ignore_errors"), (text, "null_padding"), (text[:1], "ignore_errors"))
+    proposed = dict.fromkeys(["\t"] * tabs + [_sniffed(load, *way) for way in ways])
     best = max(proposed, key=lambda candidate: _fit(load, lines, candidate))
     return _lay_out(load, path, lines, best)
 
 
-def _sniffed(load: Load, lines: Sequence[str]) -> list[str]:
+def _sniffed(load: Load, lines: Sequence[str], leniency: str) -> str:
     """Only the delimiter is taken from DuckDB's sniffer: its other findings would skip rows that do not fit."""
     head = load.temporary_file()
-    text = "".join(line.rstrip("\r\n") + "\n" for line in lines[load.read.skip_rows :] if line.strip())
-    head.write_text(text, encoding="utf-8", errors="replace")
-    found = []
-    for leniency in ("ignore_errors", "null_padding"):
-        try:
-            [(delimiter,)] = load.run(
-                f"SELECT Delimiter FROM sniff_csv({literal(head)}, all_varchar = true, {leniency} = true, {_DIALECT})"
-            )
-            found.append(delimiter)
-        except duckdb.Error:
-            continue
-    return found or [","]
+    head.write_text("".join(lines), encoding="utf-8", errors="replace")
+    sniff = f"sniff_csv({literal(head)}, all_varchar = true, {leniency} = true, {_DIALECT})"
+    try:
+        return str(load.run(f"SELECT Delimiter FROM {sniff}")[0][0])
+    except duckdb.Error:
+        return ","
 
 
-def _fit(load: Load, lines: Sequence[str], delimiter: str) -> tuple[bool, bool]:
+def _fit(load: Load, lines: Sequence[str], delimiter: str) -> tuple[bool, bool, int]:
     rows = [row for row, _ in _records(lines, delimiter)]
     at = find_header(load, rows)
-    return len(rows[at]) > 1, all(len(row) == len(rows[at]) for row in rows[at:-1] if filled(row))
+    whole = rows[at:] if len(lines) < SAMPLE_ROWS else rows[at:-1]
+    return len(rows[at]) > 1, all(len(row) == len(rows[at]) for row in whole if filled(row)), -at
 
 
 def _records(lines: Sequence[str], delimiter: str) -> list[tuple[Row, int]]:
@@ -145,7 +142,7 @@ def _lay_out(load: Load, path: Path, lines: Sequence[str], delimiter: str) -> Pa
     if _UNDECODED.search(text := "".join(header)):
         raise wrong_encoding(load, f"{path}, line {skip}", text)
     spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
-    # DuckDB counts the rows to skip in its own way where quotes or line ends are odd, and reads a cut gzip file.
+    # DuckDB counts the rows to skip in its own way where quotes or line ends are odd.
     above = lines[:skip]
     countable = skip == at + 1 and not any('"' in line for line in above[:-1])
     regular = countable and not spaced and load.read.encoding in ("utf-8", "utf-8-sig")
@@ -256,7 +253,7 @@ def _fill(load: Load, parts: Sequence[Part], names: Sequence[str], kinds: dict[s
         values.append(f"{held_to(kind, value) if kind and kind != TEXT else value} AS {quote(name)}")
     try:
         load.run(f"CREATE TABLE {LOADED} AS SELECT {', '.join(values)} FROM ({' UNION ALL BY NAME '.join(scans)})")
-    except duckdb.InvalidInputException as error:
+    except (duckdb.InvalidInputException, duckdb.IOException) as error:
         raise _Irregular(f"{load.label} cannot be read: {str(error).splitlines()[0]}") from None
 
 

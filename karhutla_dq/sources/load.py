@@ -45,13 +45,14 @@ class Load:
     label: str
     read: ReadOptions
     columns: Collection[str] | None
+    as_written: Collection[str]
     _files: "count[int]" = field(default_factory=count)
 
     def wants(self, name: str) -> bool:
         return self.columns is None or fold(name) in self.columns
 
     def keeps_as_text(self, name: str) -> bool:
-        return any(fold(name) == fold(kept) for kept in self.read.text_columns)
+        return fold(name) in self.as_written
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
         return self.connection.execute(sql).fetchall()

@@ -8,6 +8,7 @@ from typing import Any
 import duckdb
 
 from karhutla_dq.errors import DataError
+from karhutla_dq.names import fold
 from karhutla_dq.project.reading import ReadOptions
 from karhutla_dq.sources.load import Load
 from karhutla_dq.sources.paths import find_files
@@ -19,16 +20,21 @@ _DEFAULTS = ReadOptions()
 
 @contextmanager
 def open_dataset(
-    data: Any, table: str | None = None, read: ReadOptions = _DEFAULTS, columns: Collection[str] | None = None
+    data: Any,
+    table: str | None = None,
+    read: ReadOptions = _DEFAULTS,
+    columns: Collection[str] | None = None,
+    as_written: Collection[str] = (),
 ) -> Iterator[Dataset]:
     """The data, unchanged, as rows that SQL can read until the block ends.
 
     `columns` holds the folded names of the only columns whose values or types matter. The others are still listed.
+    In a file with no types of its own, the columns in `as_written` stay text, as those in `read.text_columns` do.
     """
     is_path = isinstance(data, str | os.PathLike)
     label = os.fspath(data) if is_path else type(data).__name__
     with scratch_database() as (connection, folder):
-        load = Load(connection, folder, label, read, columns)
+        load = Load(connection, folder, label, read, columns, frozenset(map(fold, (*read.text_columns, *as_written))))
         try:
             dataset = _read_files(load, table) if is_path else _read_object(load, data, table)
         except duckdb.OutOfMemoryException:

@@ -28,7 +28,8 @@ def read_parquet(load: Load, paths: Sequence[Path], root: Path) -> Dataset:
         names = [row[0] for row in load.run(f"DESCRIBE FROM {scan}")]
         layouts = load.run(
             "SELECT count(DISTINCT columns), list_sort(flatten(list(DISTINCT columns))) FROM ("
-            f"SELECT list_sort(list(name)) AS columns FROM parquet_schema({files}) WHERE column_id > 0 GROUP BY file_name)"
+            f"SELECT list_sort(list(name)) AS columns FROM parquet_schema({files}) "
+            "WHERE column_id > 0 GROUP BY file_name)"
         )
     except duckdb.Error as error:
         raise DataError(f"{load.label} cannot be read as Parquet: {str(error).splitlines()[0]}") from None

@@ -23,14 +23,15 @@ def read_records(load: Load, paths: Sequence[Path]) -> Dataset:
     scan = (
         f"read_json({file_list(_plain_utf8(load, path) for path in paths)}, records = true, maximum_depth = 1, "
         "map_inference_threshold = -1, field_appearance_threshold = 0, hive_partitioning = false, "
-        "union_by_name = true, compression = 'uncompressed'"
+        "compression = 'uncompressed'"
     )
+    every_key = f"{scan}, sample_size = -1, maximum_sample_files = -1, union_by_name = true)"
     try:
         try:
-            load.run(f"CREATE TABLE {LOADED} AS FROM {scan}, sample_size = 2048)")
+            load.run(f"CREATE TABLE {LOADED} AS FROM {every_key if paths[1:] else f'{scan}, sample_size = 2048)'}")
         except duckdb.InvalidInputException:
-            # A key that the first records lack is an error, never a loss.
-            load.run(f"CREATE TABLE {LOADED} AS FROM {scan}, sample_size = -1)")
+            # Without union_by_name, a key that the first records lack is an error. With it, the key would be lost.
+            load.run(f"CREATE TABLE {LOADED} AS FROM {every_key}")
     except (duckdb.InvalidInputException, duckdb.BinderException) as error:
         raise _unreadable(load, str(error)) from None
     names = [row[0] for row in load.run(f"DESCRIBE {LOADED}")]

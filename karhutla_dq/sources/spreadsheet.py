@@ -61,6 +61,8 @@ def _copy_sheet(load: Load, path: Path, sheet: CalamineSheet) -> Part:
     part = table_at(load, path, head, header)
     wanted = [(index, name) for index, name in enumerate(part.names) if load.wants(name)]
 
+    marks = ["." if load.keeps_as_text(name) else mark for name in part.names]
+
     def rows() -> Iterator[Row]:
         for number, row in enumerate(chain(first[header + 1 :], cells), header + 2):
             for index, name in wanted:
@@ -69,7 +71,7 @@ def _copy_sheet(load: Load, path: Path, sheet: CalamineSheet) -> Part:
                         f"{path}, row {number}, column {name!r} holds a number too long for a cell, so its last "
                         "digits may have been rounded. Format the column as text, and export the values again."
                     )
-            texts = [_text(cell, mark) for cell in row]
+            texts = list(map(_text, row, marks))
             yield texts if "".join(texts).strip() else [""] * len(texts)
 
     return write_rows(load, part, rows())

@@ -1,0 +1,166 @@
+import json
+import os
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from karhutla_dq.cli.main import Exit, current_project, project_option
+from karhutla_dq.cli.read_options import given_read_options, read_options
+from karhutla_dq.errors import ConfigError
+
+if TYPE_CHECKING:
+    from karhutla_dq.cli.output.findings import Outcome
+    from karhutla_dq.names import TableName
+    from karhutla_dq.project.project import Project
+
+_FORMAT_BY_ENDING = {".json": "json", ".xml": "junit", ".html": "html", ".htm": "html"}
+
+
+def _parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    parameters = {}
+    for pair in pairs:
+        name, equals, text = pair.partition("=")
+        if not name or not equals:
+            raise click.BadParameter(f"write {pair!r} as NAME=VALUE")
+        try:
+            parameters[name] = json.loads(text)
+        except (ValueError, RecursionError):
+            parameters[name] = text
+    return parameters
+
+
+@click.command("validate")
+@project_option
+@click.argument("target")
+@click.option("--suite", metavar="FILE", help="A GX suite. A project table is otherwise held to all of its suites.")
+@click.option("--table", metavar="NAME", help="The table or view of a DuckDB file.")
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(["text", "json", "junit", "html"]),
+    help="By default text, or what --output's name ends in.",
+)
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Write the results to this file, and print the text.",
+)
+@click.option("--engine", type=click.Choice(["sql", "gx"]), default="sql", help="gx runs the suite on real GX.")
+@click.option(
+    "--param",
+    "parameters",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=_parameters,
+    help="A suite parameter: JSON, or else text. Repeatable.",
+)
+@click.option(
+    "--result-format",
+    type=click.Choice(["BOOLEAN_ONLY", "BASIC", "SUMMARY", "COMPLETE"], case_sensitive=False),
+    help="How much each result of a file tells, as in GX.",
+)
+@read_options
+def command(
+    target: str,
+    suite: str | None,
+    table: str | None,
+    style: str | None,
+    output: Path | None,
+    engine: str,
+    parameters: dict[str, Any],
+    result_format: str | None,
+) -> None:
+    """Check data against a suite. Exits with 1 if a critical rule fails.
+
+    TARGET is a file, a folder or a quoted pattern (CSV, TSV, Parquet, JSON, xlsx, DuckDB), which needs --suite and no
+    project. Or it is a project table, such as warehouse.main.orders, whose verdict is also published for the gate.
+    """
+    from karhutla_dq.cli.output import findings
+    from karhutla_dq.cli.output.progress import progress_line, reader_notes
+
+    project, read = current_project(), given_read_options()
+    project_table = _project_table(project, target)
+    if output:
+        _check_output(output, target, suite)
+    if project_table:
+        from karhutla_dq.client.client import Client
+
+        if flags := [name for name, value in {"table": table, "result_format": result_format, **read}.items() if value]:
+            raise ConfigError(f"--{flags[0].replace('_', '-')} is for a file, and {target} is a project table")
+        with progress_line() as progress, Client(project.root) as client:
+            verified = client.validate(project_table, suite, parameters=parameters, engine=engine, progress=progress)
+        suites = tuple(findings.of_published(str(verified.table), published) for published in verified.published)
+        outcome = findings.Outcome(str(verified.table), suites, tuple(verified.problems))
+        document = verified.to_json_dict
+    else:
+        from karhutla_dq.engine.local import validate
+
+        if suite is None:
+            raise ConfigError(f"Name the suite to hold {target} to, with --suite FILE")
+        with reader_notes() as notes, progress_line() as progress:
+            validation = validate(
+                target,
+                suite,
+                table,
+                parameters,
+                engine,
+                read=read,
+                result_format=result_format,
+                project=project,
+                progress=progress,
+            )
+        outcome = findings.Outcome(validation.target, (findings.of_validation(validation, notes),))
+        document = validation.to_json_dict
+
+    style = style or _FORMAT_BY_ENDING.get(output.suffix.lower() if output else "", "text")
+    results = json.dumps(document(), indent=2) + "\n" if style == "json" else _render(outcome, style)
+    if output:
+        _write(output, click.unstyle(results))
+        click.echo(_render(outcome, "text"), nl=False)
+    else:
+        # XML and HTML declare UTF-8, whatever the terminal's own encoding is.
+        click.echo(results if style == "text" else results.encode(), nl=False)
+    click.get_current_context().exit(Exit.PASSED if outcome.passed else Exit.FAILED)
+
+
+def _render(outcome: "Outcome", style: str) -> str:
+    text: str = import_module(f"karhutla_dq.cli.output.{style}").render(outcome)
+    return text
+
+
+def _project_table(project: "Project", target: str) -> "TableName | None":
+    """A file of that name comes first. A short name counts only if the project has such a table."""
+    from karhutla_dq.names import TableName, did_you_mean, split_name
+    from karhutla_dq.sources.paths import type_by_ending
+
+    if any(mark in target for mark in "/\\*?[~") or os.path.lexists(target):
+        return None
+    parts = split_name(target)
+    known = {*project.suites.tables(), *project.tables}
+    name = TableName.qualify(*parts) if len(parts) <= 3 else None
+    if name in known:
+        return name
+    if name is None or type_by_ending(Path(target)):
+        return None
+    if len(parts) == 3 and (known or project.state.is_dir() or "KARHUTLA_URL" in os.environ):
+        return name
+    near = did_you_mean(str(name), map(str, known)) if known else ""
+    raise ConfigError(f"{target} is neither a file nor a table of the project in {project.root}.{near}")
+
+
+def _check_output(output: Path, *inputs: str | None) -> None:
+    """Before the run, so that a long one is not wasted."""
+    if not output.parent.is_dir():
+        raise ConfigError(f"--output: the folder {output.parent} does not exist")
+    if output.exists() and any(given and os.path.exists(given) and output.samefile(given) for given in inputs):  # noqa: PTH110
+        raise ConfigError(f"--output would overwrite {output}, which is an input. Choose another name")
+
+
+def _write(output: Path, text: str) -> None:
+    try:
+        output.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise ConfigError(f"{output} cannot be written: {error.strerror}") from None

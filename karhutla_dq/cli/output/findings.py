@@ -1,0 +1,154 @@
+"""What every format shows of a validation, whether it ran on a file or was published."""
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import TYPE_CHECKING, Any
+
+from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.rules.results import RuleResult, Validation, jsonable, summarize
+
+if TYPE_CHECKING:
+    from karhutla_dq.client.client import Published
+
+_EXAMPLES = 5
+_EXAMPLE_LENGTH = 60
+
+
+class State(StrEnum):
+    """In the order in which they are shown."""
+
+    FAILED = "failed"
+    ERROR = "error"
+    WARNING = "warning"
+    PASSED = "passed"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One rule's result. Its text is printable."""
+
+    name: str
+    state: State
+    critical: bool
+    demand: str
+    summary: str
+    examples: tuple[str, ...]
+    share: float | None
+    """The percentage of rows that break the rule, if it counts rows."""
+
+    @property
+    def blocks(self) -> bool:
+        return self.critical and self.state is not State.PASSED
+
+
+@dataclass(frozen=True)
+class Findings:
+    """One suite's results, failures first."""
+
+    target: str
+    validation: Validation
+    rules: tuple[Finding, ...]
+    notes: tuple[str, ...] = ()
+    receipt: dict[str, Any] | None = None
+
+    @property
+    def suite(self) -> str:
+        return printable(self.validation.suite.name)
+
+    @property
+    def passed(self) -> bool:
+        return not self.receipt["failed_critical"] if self.receipt else self.validation.passed
+
+    @property
+    def tally(self) -> str:
+        counts = Counter(rule.state for rule in self.rules)
+        errors, warnings = counts[State.ERROR], counts[State.WARNING]
+        parts = (
+            (counts[State.FAILED], "failed"),
+            (errors, "could not be evaluated"),
+            (warnings, "warning" if warnings == 1 else "warnings"),
+            (counts[State.PASSED], "passed"),
+        )
+        return ", ".join(f"{count:,} {word}" for count, word in parts if count)
+
+    @property
+    def extent(self) -> str:
+        return f"{counted(len(self.rules), 'rule')} on {counted(self.validation.rows, 'row')}"
+
+    @property
+    def gate(self) -> str | None:
+        """What a published verdict means for the reports that read the table."""
+        if self.receipt is None:
+            return None
+        if self.receipt["partial"]:
+            cause = "it is not for the whole table"
+        elif not self.receipt["known_suite"]:
+            cause = "the suite is not one of the project's"
+        elif not self.receipt["covered"]:
+            cause = "it does not cover the critical rules of the project's suite file"
+        elif not self.passed:
+            cause = "a critical rule did not pass"
+        else:
+            return "Published. This verdict counts at the gate."
+        return f"Published, but this verdict will not open the gate: {cause}."
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """All that one command found."""
+
+    target: str
+    suites: tuple[Findings, ...]
+    problems: tuple[str, ...] = ()
+    """Why some of the table's suite files could not be run."""
+
+    @property
+    def passed(self) -> bool:
+        return not self.problems and all(suite.passed for suite in self.suites)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def of_validation(validation: Validation, notes: list[str]) -> Findings:
+    findings = [_finding(result) for result in validation.results]
+    return Findings(printable(validation.target), validation, _ranked(findings), tuple(map(printable, notes)))
+
+
+def of_published(table: str, published: "Published") -> Findings:
+    """Where the warehouse overrules the runner, as it does on a masked column, its verdict is the one shown."""
+    validation, receipt = published.validation, published.receipt
+    pairs = zip(validation.results, receipt["results"], strict=True)
+    findings = [_finding(result, judged) for result, judged in pairs]
+    return Findings(printable(table), validation, _ranked(findings), tuple(map(printable, receipt["notes"])), receipt)
+
+
+def _ranked(findings: list[Finding]) -> tuple[Finding, ...]:
+    order = list(State)
+    return tuple(sorted(findings, key=lambda finding: (not finding.blocks, order.index(finding.state))))
+
+
+def _finding(result: RuleResult, judged: dict[str, Any] | None = None) -> Finding:
+    success, errored, critical, summary = result.success, bool(result.error), result.rule.critical, result.summary
+    if judged:
+        if (bool(judged["error"]), judged["success"]) != (errored, success):
+            summary = summarize(judged["success"], judged["result"], judged["error"])
+        success, errored, critical = judged["success"], bool(judged["error"]), judged["severity"] == "critical"
+    state = State.ERROR if errored else State.PASSED if success else State.FAILED if critical else State.WARNING
+    examples = () if success or judged else _examples(result.result)
+    share = None if errored else result.result.get("unexpected_percent")
+    rule = result.rule
+    demand = " ".join(rule.description.split("\n"))
+    return Finding(printable(rule.name), state, critical, printable(demand), printable(summary), examples, share)
+
+
+def _examples(result: dict[str, Any]) -> tuple[str, ...]:
+    details = result.get("details") or {}
+    values = result.get("partial_unexpected_list") or details.get("unexpected_rows") or ()
+    # As JSON, "12" differs from 12, and a space at the end shows.
+    shown = dict.fromkeys(json.dumps(jsonable(value), ensure_ascii=False) for value in values)
+    short = (text if len(text) <= _EXAMPLE_LENGTH else text[:_EXAMPLE_LENGTH] + "..." for text in shown)
+    return tuple(map(printable, short))[:_EXAMPLES]

@@ -1,0 +1,18 @@
+"""Results as one web page, which needs no other file, no script and no network."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from karhutla_dq.cli.output.findings import Outcome
+from karhutla_dq.cli.output.printable import printable
+
+
+def render(outcome: Outcome) -> str:
+    pages = Environment(
+        loader=PackageLoader("karhutla_dq.cli.output", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters["printable"] = printable
+    return pages.get_template("page.html").render(outcome=outcome) + "\n"

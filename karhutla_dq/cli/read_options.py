@@ -1,0 +1,42 @@
+"""The read options, as the flags of any command that takes a data file."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+_FILE_TYPES = ("csv", "tsv", "parquet", "json", "jsonl", "xlsx", "duckdb")
+_FLAGS: dict[str, dict[str, Any]] = {
+    "file_type": {"type": click.Choice(_FILE_TYPES), "metavar": "TYPE", "help": f"One of {', '.join(_FILE_TYPES)}."},
+    "encoding": {"metavar": "NAME", "help": "Such as cp1252 or utf-16. By default, utf-8."},
+    "delimiter": {"metavar": "CHAR", "help": "The character between fields, or the word tab."},
+    "skip_rows": {"type": click.IntRange(min=0), "metavar": "N", "help": "The number of rows above the header."},
+    "decimal": {"type": click.Choice([".", ","]), "help": "The decimal mark. The other mark then groups thousands."},
+    "date_order": {"type": click.Choice(["dmy", "mdy", "ymd"]), "help": "How to read a date such as 01/02/2024."},
+    "null_values": {
+        "multiple": True,
+        "metavar": "TEXT",
+        "help": "Text that means missing, or '' for none. Repeatable.",
+    },
+    "text_columns": {"multiple": True, "metavar": "COLUMN", "help": "A column to keep as written. Repeatable."},
+    "sheet": {"metavar": "NAME", "help": "The sheet of an xlsx workbook."},
+}
+
+
+def _remember(context: click.Context, flag: click.Parameter, value: Any) -> None:
+    if value not in (None, ()):
+        context.meta.setdefault("karhutla.read", {})[flag.name] = value
+
+
+def read_options(command: Command) -> Command:
+    for name, settings in reversed(_FLAGS.items()):
+        flag = "--" + name.replace("_", "-")
+        command = click.option(flag, callback=_remember, expose_value=False, **settings)(command)
+    return command
+
+
+def given_read_options() -> dict[str, Any]:
+    """Those on the command line, by their names in ReadOptions."""
+    return dict(click.get_current_context().meta.get("karhutla.read", {}))
