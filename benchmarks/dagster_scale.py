@@ -1,0 +1,138 @@
+"""Times loading and running a large project in Dagster, beside bare Dagster with as many checks that do nothing.
+
+    python benchmarks/dagster_scale.py [--tables 200] [--rules 30] [--repeats 5]
+
+Each timing is a fresh process with an empty SQLite instance. `load` is what a code location does: the imports, the
+definitions, and the snapshot that the UI reads. `run` materializes everything with the in-process executor. On our
+side that includes starting the warehouse, loading each table from Parquet, validating it and publishing the verdict.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+ROWS = 1000
+TARGET = 1.5
+
+
+def write_project(folder, tables, rules):
+    import duckdb
+
+    kinds = [
+        ("expect_column_values_to_not_be_null", {}),
+        ("expect_column_values_to_be_between", {"min_value": 0, "max_value": 10**9}),
+        ("expect_column_mean_to_be_between", {"min_value": 0}),
+        ("expect_column_values_to_be_unique", {}),
+        ("expect_column_values_to_not_be_in_set", {"value_set": [-1, -2]}),
+    ]
+    columns = ", ".join(f"range + {n} AS c{n}" for n in range(rules // len(kinds) + 1))
+    (folder / "config").mkdir()
+    (folder / "suites").mkdir()
+    duckdb.sql(f"SELECT {columns} FROM range({ROWS})").write_parquet(str(folder / "rows.parquet"))
+    names = [f"warehouse.main.t{number}" for number in range(tables)]
+    config = {"tables": {name: {"file": "rows.parquet"} for name in names}}
+    (folder / "config" / "tables.yaml").write_text(json.dumps(config))
+    for name in names:
+        expectations = []
+        for number in range(rules):
+            kind, arguments = kinds[number % len(kinds)]
+            expectations.append({"type": kind, "kwargs": {"column": f"c{number // len(kinds)}", **arguments}})
+        (folder / "suites" / f"{name}.json").write_text(json.dumps({"name": name, "expectations": expectations}))
+
+
+def bare_definitions(tables, rules):
+    import dagster as dg
+
+    def table(number):
+        key = dg.AssetKey(["warehouse", "main", f"t{number}"])
+        specs = [dg.AssetCheckSpec(f"rule_{rule}", asset=key, blocking=True) for rule in range(rules)]
+
+        @dg.asset(key=key)
+        def asset() -> None: ...
+
+        @dg.multi_asset_check(name=f"check_{number}", specs=specs, can_subset=True)
+        def checks():
+            for spec in specs:
+                yield dg.AssetCheckResult(check_name=spec.name, passed=True)
+
+        return asset, checks
+
+    assets, checks = zip(*map(table, range(tables)), strict=True)
+    return dg.Definitions(assets=assets, asset_checks=checks, executor=dg.in_process_executor)
+
+
+def time_side(side, folder, tables, rules):
+    started = time.perf_counter()
+    import dagster as dg
+    from dagster._core.remote_representation.external_data import RepositorySnap
+
+    if side == "ours":
+        from karhutla_dq.orchestration import build_definitions
+
+        definitions = build_definitions(folder)
+    else:
+        definitions = bare_definitions(tables, rules)
+    RepositorySnap.from_def(definitions.get_repository_def())
+    loaded = time.perf_counter()
+
+    (folder / "home").mkdir()
+    with dg.DagsterInstance.local_temp(str(folder / "home"), overrides={"telemetry": {"enabled": False}}) as instance:
+        quiet = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
+        ready = time.perf_counter()
+        result = definitions.resolve_implicit_global_asset_job_def().execute_in_process(quiet, instance)
+        finished = time.perf_counter()
+    passed = sum(check.passed for check in result.get_asset_check_evaluations())
+    if passed != tables * rules:
+        raise SystemExit(f"{side}: {passed} of {tables * rules} checks passed")
+    return {"load": loaded - started, "run": finished - ready}
+
+
+def measure(tables=200, rules=30, repeats=5):
+    """Median seconds, as {"load" | "run": {"ours": s, "bare": s, "ratio": ours / bare}}."""
+    from karhutla_dq.client.local import stop_server
+    from karhutla_dq.project.project import Project
+
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("KARHUTLA_")}
+    timings = {"ours": [], "bare": []}
+    for _ in range(repeats):
+        for side, taken in timings.items():
+            with tempfile.TemporaryDirectory() as folder:
+                write_project(Path(folder), tables, rules)
+                command = [sys.executable, __file__, f"--tables={tables}", f"--rules={rules}", "--side", side, folder]
+                try:
+                    taken.append(json.loads(subprocess.check_output(command, env=environment).splitlines()[-1]))
+                finally:
+                    stop_server(Project(folder))
+    figures = {}
+    for phase in ("load", "run"):
+        ours, bare = (statistics.median(timing[phase] for timing in taken) for taken in timings.values())
+        figures[phase] = {"ours": ours, "bare": bare, "ratio": ours / bare}
+    return figures
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--tables", type=int, default=200)
+    parser.add_argument("--rules", type=int, default=30)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--side", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.side:
+        print(json.dumps(time_side(options.side[0], Path(options.side[1]), options.tables, options.rules)))
+        return
+    print(f"{options.tables} tables of {options.rules} rules, median of {options.repeats}")
+    for phase, figure in measure(options.tables, options.rules, options.repeats).items():
+        print(
+            f"{phase:<5} ours {figure['ours']:7.2f} s   bare Dagster {figure['bare']:7.2f} s   "
+            f"{figure['ratio']:.2f} times (target: at most {TARGET})"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+import click
+
+from karhutla_dq.cli.main import Exit, current_project, project_option
+
+
+@click.command("run")
+@click.argument("assets", nargs=-1, metavar="[ASSET]...")
+@click.option("--only", is_flag=True, help="Run just these assets, and not the tables that they need.")
+@project_option
+def command(assets: tuple[str, ...], only: bool) -> None:
+    """Load, check and report, through Dagster.
+
+    An ASSET is a table or a report. The tables that it needs are loaded and checked first. With none, everything runs.
+
+    \b
+    Examples:
+      karhutla-dq run
+      karhutla-dq run carrier_punctuality
+      karhutla-dq run --only warehouse.main.flights
+    """
+    from karhutla_dq.cli.outcomes import print_outcomes, progress_line
+    from karhutla_dq.orchestration.runs import State, run_assets
+
+    project = current_project()
+    with progress_line() as progress:
+        outcomes = run_assets(project, assets, only=only, progress=progress)
+    print_outcomes(outcomes, project)
+    states = {outcome.state for outcome in outcomes}
+    if states != {State.DONE}:
+        raise SystemExit(Exit.COULD_NOT_RUN if State.ERROR in states else Exit.FAILED)

@@ -1,0 +1,188 @@
+"""The product's story, acted out on a copy of the example project. Each act checks its own outcome."""
+
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+import pyarrow.parquet as pq
+
+import karhutla_dq
+from karhutla_dq.cli.main import Exit
+from karhutla_dq.cli.outcomes import outcome_lines, progress_line
+from karhutla_dq.client.client import Client
+from karhutla_dq.client.local import stop_server
+from karhutla_dq.client.reports import gate, run_report, verify_report
+from karhutla_dq.errors import ConfigError, Refused
+from karhutla_dq.orchestration.runs import Outcome, State, run_assets
+from karhutla_dq.project.project import Project
+from karhutla_dq.warehouse.record.archive import local_folder
+from karhutla_dq.warehouse.record.evidence import RESULT
+from karhutla_dq.warehouse.record.keys import Keys
+
+PARTS = ("config", "data", "suites")
+_PUNCTUALITY, _WEATHER = "carrier_punctuality", "weather_delays"
+
+
+def example_folder() -> Path:
+    """Inside the package when it came from a wheel, and beside it in a checkout."""
+    package = Path(karhutla_dq.__file__).parent
+    return package / "example" if (package / "example").is_dir() else package.parent
+
+
+def run_demo(folder: Path | None) -> None:
+    # The demo edits rows, so it must never find the user's own warehouse, nor add to their Dagster's history.
+    for name in [name for name in os.environ if name.startswith("KARHUTLA_") or name == "DAGSTER_HOME"]:
+        del os.environ[name]
+    project = _copy_example(folder)
+    click.secho("No report leaves on data that nobody verified.", bold=True)
+    click.echo("This runs for real, on every flight out of New York in February 2013.")
+    try:
+        with Client(project) as client:
+            outcomes = _load_and_check(project)
+            report = _a_report_is_signed(project, outcomes[_PUNCTUALITY])
+            _bad_data_blocks_a_report(client, outcomes[_WEATHER])
+            _an_edit_closes_the_gate(client)
+            _nobody_signs_their_own_work(client)
+    finally:
+        stop_server(project)
+    _next_steps(project, report)
+
+
+def _copy_example(folder: Path | None) -> Project:
+    try:
+        folder = folder or Path(tempfile.mkdtemp(prefix="karhutla-demo-"))
+        if folder.exists() and any(folder.iterdir()):
+            raise ConfigError(f"{folder} is not empty. Give a new folder, or none for a scratch one")
+        for part in PARTS:
+            # Contents only: an installed package may be read-only, and this copy is for editing.
+            for file in (example_folder() / part).iterdir():
+                (folder / part).mkdir(parents=True, exist_ok=True)
+                (shutil.copytree if file.is_dir() else shutil.copyfile)(file, folder / part / file.name)
+    except OSError as error:
+        raise ConfigError(f"The example cannot be copied: {error.filename}: {error.strerror}") from None
+    return Project(folder)
+
+
+def _load_and_check(project: Project) -> dict[str, Outcome]:
+    _act("1. Dagster loads the tables, and runs their Great Expectations suites as asset checks")
+    outcomes = _through_dagster(project)
+    failed = [outcome.name for outcome in outcomes.values() if outcome.state in (State.FAILED, State.ERROR)]
+    _expect(failed == ["warehouse.main.weather"], "the weather table to fail, and no other")
+    _say("The faults are the data's own. Warnings are recorded, and only a critical rule blocks.")
+    return outcomes
+
+
+def _a_report_is_signed(project: Project, outcome: Outcome) -> Path:
+    _act("2. The report on verified tables comes out signed")
+    folder = local_folder(project, outcome.location) if outcome.location else None
+    report = folder and verify_report(folder, Keys(project.state).trusted())
+    if not (folder and report and report.validations):
+        raise _unexpected(f"{_PUNCTUALITY} to be signed on validations, and its signature to hold")
+    for row in pq.read_table(folder / RESULT).slice(0, 3).to_pylist():
+        _say(f"  {row['airline']:26}{row['flights']:,} flights   {row['on_time_percent']}% on time")
+    tables = " and ".join(validation["table_name"].rpartition(".")[2] for validation in report.validations)
+    _say(f"Its signature holds, offline. It names the exact contents of {tables}, and who verified them.")
+    return folder
+
+
+def _bad_data_blocks_a_report(client: Client, outcome: Outcome) -> None:
+    _act("3. One impossible reading blocks the weather report")
+    reporter = client.connection("reporter")
+    (top,) = reporter.query("FROM weather ORDER BY wind_speed DESC LIMIT 1").read_all().to_pylist()
+    _say(f"The station at {top['origin']} logged a wind of {top['wind_speed']:,.0f} mph on {top['day']} February.")
+    _expect(outcome.state is State.SKIPPED, f"Dagster to hold back {_WEATHER}")
+    _say("Dagster held the report back. Going round Dagster does not help, since the warehouse itself decides:")
+    _refused(client, "reporter", _WEATHER, "failed_critical")
+
+
+def _an_edit_closes_the_gate(client: Client) -> None:
+    _act("4. A row is edited after validation, and the gate closes")
+    edit = "UPDATE flights SET arr_delay = 0 WHERE day = 10 AND carrier = 'F9' AND flight = 835"
+    _say(f"  {edit}")
+    _expect(client.connection("loader").execute(edit) == 1, "the edit to change one row")
+    _refused(client, "reporter", _PUNCTUALITY, "data_changed")
+    _say("Validating the table as it is now opens the gate again:")
+    with progress_line() as progress:
+        run_assets(client.project, ["flights"], only=True, load=False, progress=progress)
+    _expect(gate(client.connection("reporter"), _PUNCTUALITY).open, "a new validation to open the gate")
+    _say(f"  {click.style('open   ', fg='green', bold=True)} {_PUNCTUALITY}")
+
+
+def _nobody_signs_their_own_work(client: Client) -> None:
+    _act("5. The verifier cannot issue a report on its own verdict, even when given the report's role")
+    with _edited(client.project.root / "config" / "reports.yaml", "[reporter]", "[reporter, dq_runner]"):
+        _refused(client, "verifier", _PUNCTUALITY, "same_identity")
+
+
+def _next_steps(project: Project, report: Path) -> None:
+    _act("The signed report")
+    click.echo(f"   {report}")
+    _act("Try next")
+    # `make demo` runs this from a virtual environment that the user has not activated.
+    scripts = Path(sys.executable).parent
+    if not shutil.which("karhutla-dq") and (scripts / "activate").exists():
+        click.echo(f"   . {shlex.quote(str(scripts / 'activate'))}")
+    click.echo(f"   cd {shlex.quote(str(project.root))}")
+    for arguments, purpose in [
+        ("dev", "see these runs and checks in Dagster's UI"),
+        (f"gate {_WEATHER}", "why it is closed, and what to do"),
+        ("run", "again, after you edit a rule in suites/"),
+    ]:
+        click.echo(f"   karhutla-dq {arguments:22}{click.style(f'# {purpose}', dim=True)}")
+    click.echo(f"   karhutla-dq report verify {report.relative_to(project.root)}")
+
+
+def _through_dagster(project: Project) -> dict[str, Outcome]:
+    with progress_line() as progress:
+        outcomes = run_assets(project, progress=progress)
+    for line in outcome_lines(outcomes):
+        click.echo(f"     {line}")
+    return {outcome.name: outcome for outcome in outcomes}
+
+
+def _refused(client: Client, user: str, report: str, reason: str) -> None:
+    connection = client.connection(user)
+    try:
+        run_report(connection, report)
+    except Refused as refusal:
+        _expect(reason in refusal.reason, f"{report} to be refused as {reason}, and not as {refusal}")
+    else:
+        raise _unexpected(f"the warehouse to refuse {report} to the {user}")
+    problem, *_ = gate(connection, report).problems
+    _say(f"  {click.style('refused', fg='red', bold=True)} {report}, for the {user}: {problem.reason}")
+    _say(f"          {problem.message.partition('. ')[0]}.")
+
+
+@contextmanager
+def _edited(file: Path, old: str, new: str) -> Iterator[None]:
+    original = file.read_bytes()
+    file.write_bytes(original.replace(old.encode(), new.encode()))
+    try:
+        yield
+    finally:
+        file.write_bytes(original)
+
+
+def _act(title: str) -> None:
+    click.secho(f"\n{title}", bold=True)
+
+
+def _say(text: str) -> None:
+    click.echo(textwrap.indent(text, "   "))
+
+
+def _expect(holds: bool, what: str) -> None:
+    if not holds:
+        raise _unexpected(what)
+
+
+def _unexpected(what: str) -> SystemExit:
+    click.echo(f"\nThe demo expected {what}. It came out otherwise.", err=True)
+    return SystemExit(Exit.FAILED)

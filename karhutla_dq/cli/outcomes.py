@@ -1,0 +1,98 @@
+"""Prints what a run did: a line for each table and report, and under it whatever failed."""
+
+import os
+import shutil
+import sys
+import textwrap
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from karhutla_dq.cli.rows import _printable as printable
+from karhutla_dq.orchestration.runs import Outcome, State
+from karhutla_dq.project.project import Project
+from karhutla_dq.warehouse.record.archive import local_folder
+
+_COLOURS = {"passed": "green", "signed": "green", "loaded": None, "blocked": "red"}
+_MOST_FAILURES = 10
+
+
+@contextmanager
+def progress_line() -> Iterator[Callable[[str], None]]:
+    """Names the current step on a terminal, and leaves no trace."""
+
+    def show(text: str) -> None:
+        if sys.stderr.isatty():
+            click.echo(f"\r\x1b[K{text[: shutil.get_terminal_size().columns - 1]}", nl=False, err=True)
+
+    show("Starting Dagster...")
+    try:
+        yield lambda step: show(f"Running {printable(step)}...")
+    finally:
+        show("")
+
+
+def print_outcomes(outcomes: Sequence[Outcome], project: Project) -> None:
+    for line in outcome_lines(outcomes, project):
+        click.echo(line)
+    totals = []
+    for kind in dict.fromkeys(outcome.kind for outcome in outcomes):
+        labels = Counter(_label(outcome).lower() for outcome in outcomes if outcome.kind == kind)
+        totals.append(f"{kind.capitalize()}s: {', '.join(f'{count:,} {label}' for label, count in labels.items())}.")
+    click.echo("\n" + " ".join(totals))
+
+
+def outcome_lines(outcomes: Sequence[Outcome], project: Project | None = None) -> Iterator[str]:
+    """With `project`, a signed report's line ends with its folder."""
+    width = min(max(len(outcome.name) for outcome in outcomes), 60)
+    for outcome in outcomes:
+        label = _label(outcome)
+        facts = ["" if outcome.rows is None else f"{_count(outcome.rows, 'row'):>12}{' ' * (outcome.rows == 1)}"]
+        if outcome.checks:
+            facts.append(
+                f"{sum(check.passed for check in outcome.checks)} of {_count(len(outcome.checks), 'rule')} pass"
+            )
+        elif outcome.kind == "table" and outcome.state is State.DONE:
+            facts.append("no suite")
+        if outcome.location and project:
+            facts.append(_whereabouts(project, outcome.location))
+        if outcome.state is State.SKIPPED:
+            facts.append(outcome.message)
+        heading = f"{outcome.name:{width}}  {'  '.join(filter(None, facts))}".rstrip()
+        yield f"{click.style(f'{label:8}', fg=_COLOURS.get(label, 'red'), bold=True)} {printable(heading)}"
+        yield from _details(outcome)
+
+
+def _details(outcome: Outcome) -> Iterator[str]:
+    failed = sorted((check for check in outcome.checks if not check.passed), key=lambda check: not check.critical)
+    for check in failed[:_MOST_FAILURES]:
+        demand = f"{textwrap.shorten(check.demand, 160, placeholder=' ...').rstrip('.')}. " if check.critical else ""
+        name = click.style(check.name, fg="red" if check.critical else "yellow")
+        yield f"{'':11}{name}: {printable(demand + check.summary)}"
+    if len(failed) > _MOST_FAILURES:
+        yield f"{'':11}and {len(failed) - _MOST_FAILURES:,} more: `karhutla-dq dev` shows them all"
+    if outcome.state is not State.SKIPPED:
+        yield from (f"{'':11}{printable(line)}" for line in outcome.message.splitlines() if line.strip())
+
+
+def _label(outcome: Outcome) -> str:
+    if outcome.state is not State.DONE:
+        refused = "REFUSED" if outcome.kind == "report" else "FAILED"
+        return {State.FAILED: refused, State.ERROR: "ERROR", State.SKIPPED: "blocked"}[outcome.state]
+    if outcome.kind == "report":
+        return "signed"
+    return "loaded" if not outcome.checks else "passed"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _whereabouts(project: Project, location: str) -> str:
+    folder = None if os.environ.get("KARHUTLA_URL") else local_folder(project, location)
+    if folder is None:
+        return f"in the archive at {location}"
+    return str(folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder)

@@ -1,0 +1,88 @@
+"""Fills a warehouse table from its file, its SQL, a staging database or a frame. Each load replaces it whole."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from karhutla_dq.client.connection import Connection
+from karhutla_dq.errors import ConfigError, DataError
+from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.project.files import expand_variables
+from karhutla_dq.project.project import Project
+from karhutla_dq.project.reading import ReadOptions
+from karhutla_dq.sources.open import open_dataset
+from karhutla_dq.sources.paths import matching_paths
+from karhutla_dq.sources.select import parse_select
+from karhutla_dq.sources.source import QueryError
+
+OpenStaging = Callable[[Path], AbstractContextManager[duckdb.DuckDBPyConnection]]
+
+
+@dataclass(frozen=True)
+class TableState:
+    snapshot_id: str
+    rows: int | None
+    """None for a caller under a row filter."""
+    columns: dict[str, str]
+
+
+def table_state(connection: Connection, table: TableName) -> TableState:
+    reply = connection.action("dq_table", {"table": str(table)})
+    return TableState(reply["snapshot_id"], reply["rows"], reply["columns"])
+
+
+def load_table(project: Project, connection: Connection, table: TableName, open_staging: OpenStaging) -> TableState:
+    """Loads a table as config/tables.yaml says. If that fails, the table stays as it was."""
+    config = project.tables.get(table)
+    place = f"config/tables.yaml: {table}"
+    if config and config.sql:
+        tables_read(config.sql, place)
+        connection.execute(f"CREATE OR REPLACE TABLE {table.sql} AS\n{config.sql}")
+        return table_state(connection, table)
+    if config and config.file:
+        return load_data(connection, table, _locate(project, config.file, place), read=config.read)
+    if config and config.duckdb:
+        with open_staging(_locate(project, config.duckdb.path, place)) as staging:
+            return load_data(connection, table, staging, source_table=config.duckdb.table)
+    raise ConfigError(f"config/tables.yaml gives no file, sql or duckdb for {table}, so it cannot be loaded")
+
+
+def load_data(
+    connection: Connection,
+    table: TableName,
+    data: Any,
+    *,
+    source_table: str | None = None,
+    read: ReadOptions | None = None,
+) -> TableState:
+    """Streams anything that `validate` can read into the table."""
+    try:
+        with open_dataset(data, source_table, read or ReadOptions()) as dataset:
+            # Without this, Arrow has no HUGEINT, UUID or TIMETZ, and such columns would change type on the way.
+            dataset.source.fetch("SET arrow_lossless_conversion = true")
+            connection.ingest(table, dataset.source.stream(f"SELECT * FROM {dataset.relation}"), "replace")
+    except (QueryError, OSError) as error:
+        raise DataError(f"The source of {table} cannot be read: {error}") from None
+    return table_state(connection, table)
+
+
+def tables_read(sql: str, place: str) -> frozenset[TableName]:
+    """The tables behind a query in a config file, which must be one plain SELECT."""
+    try:
+        return parse_select(sql).tables
+    except DataError as error:
+        raise ConfigError(f"{place}: {error}") from None
+
+
+def _locate(project: Project, written: str, place: str) -> Path:
+    path = project.root / Path(expand_variables(written, place)).expanduser()
+    if path.resolve().is_relative_to(project.state):
+        raise ConfigError(f"{place}: {written} is one of the warehouse's own files. To copy a table, use sql")
+    if not matching_paths(path):
+        neighbours = [file.name for file in path.parent.glob("*")]
+        raise ConfigError(f"{place}: no file matches {written}.{did_you_mean(path.name, neighbours)}")
+    return path

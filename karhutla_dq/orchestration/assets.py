@@ -1,0 +1,123 @@
+"""The assets: one for each table and each report, and one that stands for each file that cannot be read."""
+
+import hashlib
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import dagster as dg
+
+from karhutla_dq.client.loading import TableState
+from karhutla_dq.orchestration.failures import StepFailure
+from karhutla_dq.orchestration.keys import file_key, op_name, report_key, table_key
+from karhutla_dq.orchestration.outline import ReportOutline, TableOutline
+from karhutla_dq.orchestration.resources import Loader, Reporter, Verifier
+
+
+def table_metadata(state: TableState) -> dict[str, Any]:
+    columns = [dg.TableColumn(name, kind) for name, kind in state.columns.items()]
+    rows = {} if state.rows is None else {"dagster/row_count": state.rows}
+    return rows | {"dagster/column_schema": dg.TableSchema(columns), "snapshot_id": state.snapshot_id}
+
+
+def _with_sql(description: str | None, sql: str) -> str:
+    code = "\n".join(f"    {line}" for line in sql.splitlines())
+    return f"{description or 'Built by SQL.'}\n\n{code}"
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]
+
+
+def loaded_table(table: TableOutline, blockers: Sequence[dg.AssetKey]) -> dg.AssetsDefinition:
+    config, key = table.config, table_key(table.name)
+    if config.sql:
+        description, kind = _with_sql(config.description, config.sql), "sql"
+    elif config.duckdb:
+        description, kind = config.description or f"Copied from a table in `{config.duckdb.path}`.", "duckdb"
+    else:
+        description, kind = config.description or f"Loaded from `{config.file}`.", "file"
+    spec = dg.AssetSpec(
+        key,
+        deps=[*map(table_key, sorted(table.parents)), *blockers],
+        description=table.problem or description,
+        metadata={"dagster/table_name": str(table.name)},
+        group_name="tables",
+        kinds={"duckdb", kind},
+        code_version=_digest(config.model_dump_json(exclude={"description"})),
+    )
+
+    @dg.multi_asset(name=op_name("load", key), specs=[spec])
+    def load(loader: Loader) -> dg.MaterializeResult[None]:
+        if table.problem:
+            raise StepFailure(table.problem)
+        state = loader.load(table.name)
+        return dg.MaterializeResult(metadata=table_metadata(state), data_version=dg.DataVersion(state.snapshot_id))
+
+    return load
+
+
+def external_table(table: TableOutline) -> dg.AssetsDefinition:
+    key = table_key(table.name)
+    spec = dg.AssetSpec(
+        key,
+        description=table.config.description or "Loaded by someone else.",
+        metadata={"dagster/table_name": str(table.name)},
+        group_name="tables",
+        kinds={"duckdb"},
+    )
+
+    def observe(verifier: Verifier) -> Iterator[dg.ObserveResult]:
+        state = verifier.state(table.name)
+        yield dg.ObserveResult(metadata=table_metadata(state), data_version=dg.DataVersion(state.snapshot_id))
+
+    with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
+        asset: dg.AssetsDefinition = dg.multi_observable_source_asset(name=op_name("observe", key), specs=[spec])(
+            observe
+        )
+    return asset
+
+
+def report_asset(report: ReportOutline, blockers: Sequence[dg.AssetKey]) -> dg.AssetsDefinition:
+    key = report_key(report.name)
+    spec = dg.AssetSpec(
+        key,
+        deps=[*map(table_key, sorted(report.tables)), *blockers],
+        description=report.problem or _with_sql(report.config.description, report.config.sql),
+        group_name="reports",
+        kinds={"sql", "parquet"},
+        code_version=_digest(report.config.model_dump_json(exclude={"description"})),
+    )
+
+    @dg.multi_asset(name=op_name("issue", key), specs=[spec])
+    def issue(reporter: Reporter) -> dg.MaterializeResult[None]:
+        if report.problem:
+            raise StepFailure(report.problem)
+        issued = reporter.issue(report.name)
+        return dg.MaterializeResult(
+            metadata={
+                "dagster/row_count": issued.rows,
+                "report_id": issued.report_id,
+                "location": issued.location,
+                "snapshot_id": issued.snapshot_id,
+                "manifest_sha256": issued.manifest_sha256,
+            },
+            data_version=dg.DataVersion(issued.report_id),
+        )
+
+    return issue
+
+
+def broken_file(label: str, problem: str) -> dg.AssetsDefinition:
+    key = file_key(label)
+
+    @dg.multi_asset(
+        name=op_name("read", key),
+        specs=[dg.AssetSpec(key, description=problem, group_name="broken_files")],
+        check_specs=[dg.AssetCheckSpec("can_be_read", asset=key, description=f"{label} is valid.", blocking=True)],
+    )
+    def read() -> Iterator[dg.AssetCheckResult]:
+        yield dg.AssetCheckResult(passed=False, description=problem)
+        raise StepFailure(problem)
+
+    return read

@@ -1,0 +1,124 @@
+"""The processes behind `dev`: the project's warehouse, and Dagster's UI and daemon. Each ends with its block."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from dagster_shared.ipc import send_ipc_shutdown_message
+
+from karhutla_dq.client.connection import connect
+from karhutla_dq.client.local import ensure_server, stop_server
+from karhutla_dq.errors import ConfigError, KarhutlaError
+from karhutla_dq.orchestration.home import dagster_home
+from karhutla_dq.project.project import Project
+from karhutla_dq.warehouse.address import RunFolder, private_folder
+
+# The UI has no login, and whoever reaches it can launch runs.
+HOST = "127.0.0.1"
+_STOP_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class DagsterUI:
+    port: int
+    log: Path
+    process: "subprocess.Popen[bytes]"
+
+    @property
+    def url(self) -> str:
+        return f"http://{HOST}:{self.port}"
+
+    def check(self) -> None:
+        if self.process.poll() is not None:
+            ending = "\n".join(self.log.read_text(errors="replace").splitlines()[-12:])
+            raise KarhutlaError(f"Dagster stopped by itself. The end of {self.log}:\n{ending}")
+
+
+def free_port(port: int) -> int:
+    """The port, if nothing listens on it. For 0, any such port."""
+    try:
+        with socket.create_server((HOST, port)) as trial:
+            return int(trial.getsockname()[1])
+    except PermissionError:
+        raise ConfigError(f"This account may not listen on port {port}. Choose another with --port") from None
+    except OSError:
+        raise ConfigError(f"Port {port} is in use. Stop what listens there, or choose another with --port") from None
+
+
+@contextmanager
+def warehouse_kept_up(project: Project) -> Iterator[str]:
+    """The warehouse's URL. One that was running already is left running."""
+    if url := os.environ.get("KARHUTLA_URL"):
+        yield url
+        return
+    theirs = RunFolder(project).find()
+    pause = max(project.settings.idle_timeout.total_seconds(), 1) / 3
+    leaving = threading.Event()
+
+    def keep_from_idling() -> None:
+        with connect(project) as connection:
+            while not leaving.wait(pause):
+                with suppress(KarhutlaError):
+                    connection.action("dq_whoami", {})
+
+    keeper = threading.Thread(target=keep_from_idling, daemon=True)
+    keeper.start()
+    try:
+        yield ensure_server(project).url
+    finally:
+        leaving.set()
+        keeper.join()
+        if not theirs:
+            stop_server(project)
+
+
+@contextmanager
+def dagster_ui(project: Project, port: int) -> Iterator[DagsterUI]:
+    environment = os.environ | {"DAGSTER_HOME": str(dagster_home(project)), "KARHUTLA_PROJECT": str(project.root)}
+    log = private_folder(project, "dagster") / "dev.log"
+    # A project's own workspace.yaml may list more code locations.
+    target = [] if (project.root / "workspace.yaml").exists() else ["--module-name", "karhutla_dq.definitions"]
+    # Dagster ignores signals when the shell has put it in the background. It always obeys this pipe.
+    listen, tell = os.pipe()
+    options = ["--host", HOST, "--port", str(port), "--shutdown-pipe", str(listen)]
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "dagster", "dev", *options, *target],
+            cwd=project.root,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=[listen],
+            start_new_session=True,
+        )
+    os.close(listen)
+    try:
+        ui = DagsterUI(port, log, process)
+        while not _listening(port):
+            ui.check()
+            time.sleep(0.1)
+        yield ui
+    finally:
+        try:
+            with suppress(BrokenPipeError, subprocess.TimeoutExpired):
+                send_ipc_shutdown_message(tell)
+                process.wait(_STOP_SECONDS)
+        finally:
+            # Its code servers and runs would linger. A second Ctrl-C comes straight here.
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def _listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0

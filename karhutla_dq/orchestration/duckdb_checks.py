@@ -1,0 +1,119 @@
+"""A suite's rules as checks on an asset in a user's own DuckDB file. No warehouse takes part, so there is no gate."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+import dagster as dg
+import duckdb
+
+from karhutla_dq.engine.run import run_suite
+from karhutla_dq.errors import ConfigError, DataError, SuiteError
+from karhutla_dq.names import did_you_mean, fold, quote
+from karhutla_dq.orchestration.checks import check_result, check_spec, unread_spec
+from karhutla_dq.orchestration.failures import without_row_values
+from karhutla_dq.orchestration.keys import check_names, op_name
+from karhutla_dq.rules.formats import COUNTS_ONLY
+from karhutla_dq.rules.results import RuleResult
+from karhutla_dq.rules.suite import load_suite
+from karhutla_dq.sources.open import open_dataset
+from karhutla_dq.sources.source import Dataset
+from karhutla_dq.warehouse.record.sanitize import numbers, reads_nothing_tagged
+
+
+def build_duckdb_checks(
+    asset: dg.AssetsDefinition | dg.AssetSpec | dg.AssetKey | str,
+    suite: Any,
+    *,
+    table: str | None = None,
+    parameters: Mapping[str, Any] | None = None,
+    sensitive: Collection[str] = (),
+    resource_key: str = "duckdb",
+) -> dg.AssetChecksDefinition:
+    """One asset check for each rule of `suite`, evaluated in the database of a `DuckDBResource`.
+
+    Args:
+        asset: The asset to check.
+        suite: A path, a dict or a `gx.ExpectationSuite`.
+        table: Its table, if that is not where dagster-duckdb would put the asset.
+        parameters: Values for the suite's parameters.
+        sensitive: Columns whose minimum, mean and so on must stay out of Dagster too. Failing rows always do.
+        resource_key: The key of the `DuckDBResource`.
+    """
+    key = dg.AssetKey.from_coercible(asset) if isinstance(asset, dg.AssetKey | str) else asset.key
+    spec = asset.get_asset_spec() if isinstance(asset, dg.AssetsDefinition) else asset
+    schema = spec.metadata.get("schema") if isinstance(spec, dg.AssetSpec) else None
+    try:
+        loaded = load_suite(suite, parameters)
+    except SuiteError as error:
+        return _unread(key, str(error))
+    names = check_names([(rule.name,) for rule in loaded.rules])
+    tagged = set(map(fold, [sensitive] if isinstance(sensitive, str) else sensitive))
+
+    @dg.multi_asset_check(
+        name=op_name("check", dg.AssetKey([*key.path, loaded.name])),
+        specs=[check_spec(name, key, rule) for name, rule in zip(names, loaded.rules, strict=True)],
+        can_subset=True,
+        required_resource_keys={resource_key},
+    )
+    def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        with (
+            without_row_values(f"Validating {key.to_user_string()}"),
+            getattr(context.resources, resource_key).get_connection() as connection,
+            closing(connection),
+            _open_table(connection, table or _find_table(connection, key, schema)) as dataset,
+        ):
+            columns = set(map(fold, dataset.source.columns(dataset.relation)))
+            for unknown in tagged - columns:
+                raise ConfigError(
+                    f"sensitive: {dataset.label} has no column {unknown!r}.{did_you_mean(unknown, columns)}"
+                )
+            validation = run_suite(dataset, loaded.at(), result_format=COUNTS_ONLY)
+        selected = {check_key.name for check_key in context.selected_asset_check_keys}
+        for name, result in zip(names, validation.results, strict=True):
+            if name in selected:
+                yield check_result(name, _sanitized(result, columns, tagged), {})
+
+    return check
+
+
+def _unread(key: dg.AssetKey, problem: str) -> dg.AssetChecksDefinition:
+    @dg.multi_asset_check(name=op_name("read", key), specs=[unread_spec("can_be_read", key, problem)])
+    def read() -> Iterator[dg.AssetCheckResult]:
+        yield dg.AssetCheckResult(passed=False, description=problem)
+
+    return read
+
+
+def _find_table(connection: duckdb.DuckDBPyConnection, key: dg.AssetKey, schema: str | None) -> str:
+    """dagster-duckdb takes the schema from the asset's metadata, or else from its key's prefix if that is one."""
+    schemas = {fold(name) for (name,) in connection.execute("SELECT schema_name FROM duckdb_schemas()").fetchall()}
+    if not schema and len(key.path) > 1 and fold(key.path[-2]) in schemas:
+        schema = key.path[-2]
+    if schema:
+        return f"{quote(schema)}.{quote(key.path[-1])}"
+    holders = "SELECT table_schema FROM information_schema.tables WHERE lower(table_name) = lower(?) ORDER BY 1"
+    found = [name for (name,) in connection.execute(holders, [key.path[-1]]).fetchall()]
+    if len(found) > 1:
+        raise ConfigError(f"The schemas {' and '.join(found)} each have a table {key.path[-1]}. Choose with table=")
+    return quote(key.path[-1])
+
+
+@contextmanager
+def _open_table(connection: duckdb.DuckDBPyConnection, table: str) -> Iterator[Dataset]:
+    with ExitStack() as stack:
+        try:
+            dataset = stack.enter_context(open_dataset(connection, table))
+        except DataError as error:  # No row has been read, so the message can be shown.
+            raise ConfigError(str(error)) from None
+        yield dataset
+
+
+def _sanitized(result: RuleResult, columns: Collection[str], tagged: Collection[str]) -> dict[str, Any]:
+    reported = result.to_json_dict()["result"]
+    return {
+        "success": result.success,
+        "severity": result.rule.severity,
+        "error": result.error.code.value if result.error else None,
+        "result": numbers(reported, keep_observed=reads_nothing_tagged(result.rule, columns, tagged)),
+    }

@@ -1,0 +1,44 @@
+"""What Dagster may store about an error. Everyone who can open its UI reads that, so no row's value may be in it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import dagster as dg
+
+from karhutla_dq.errors import ConfigError, Refused, Status, SuiteError
+
+# The warehouse words these refusals itself, from names and counts.
+_OWN_WORDS = frozenset(Status) - {Status.INVALID_ARGUMENT, Status.INTERNAL}
+# DuckDB raises these before it reads a row.
+_BEFORE_ANY_ROW = re.compile(r"(Parser|Catalog|Binder) Error: ")
+
+
+class StepFailure(dg.Failure):
+    """Dagster stores `description`. `error` is the whole story, for whoever started the run in this process."""
+
+    def __init__(self, description: str, error: Exception | None = None) -> None:
+        super().__init__(description)
+        self.error = error
+
+
+def _quotes_no_row(error: Exception) -> bool:
+    if isinstance(error, Refused):
+        return error.status in _OWN_WORDS or bool(_BEFORE_ANY_ROW.match(error.reason))
+    return isinstance(error, ConfigError | SuiteError)
+
+
+@contextmanager
+def without_row_values(what: str, command: str | None = None) -> Iterator[None]:
+    """Lets through the messages that are known to be clean. A reader's or a cast's error quotes the value at fault."""
+    try:
+        yield
+    except (dg.Failure, dg.RetryRequested):
+        raise
+    except Exception as error:
+        if _quotes_no_row(error):
+            raise StepFailure(str(error), error) from None
+        kind = error.status if isinstance(error, Refused) else type(error).__name__
+        hint = f" To see it, run: karhutla-dq {command}" if command else ""
+        withheld = f"{what} failed with {kind}. The message may quote a row, so it is kept out of Dagster.{hint}"
+        raise StepFailure(withheld, error) from None

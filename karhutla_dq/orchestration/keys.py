@@ -1,0 +1,63 @@
+"""Dagster's names for tables, reports and rules. It takes only letters, digits and underscores."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from urllib.parse import unquote
+
+import dagster as dg
+
+from karhutla_dq.errors import ConfigError
+from karhutla_dq.names import TableName
+
+_ODD = r"[^a-z0-9_]"
+# Dagster joins a key's parts with two underscores, so only the last part may hold any that could pass for the join.
+_ODD_BEFORE_JOIN = rf"{_ODD}|^_|_$|_(?=_)"
+
+
+def _escape(text: str, odd: str = _ODD) -> str:
+    """Percent-encoding with X for %. It can be undone, so two names never meet."""
+    return re.sub(odd, lambda match: "".join(f"X{byte:02X}" for byte in match[0].encode()), text)
+
+
+def table_key(table: TableName | str) -> dg.AssetKey:
+    """`warehouse.main.flights` is the asset `warehouse/main/flights`."""
+    catalog, schema, name = (TableName.parse(table) if isinstance(table, str) else table).key
+    return dg.AssetKey([_escape(catalog, _ODD_BEFORE_JOIN), _escape(schema, _ODD_BEFORE_JOIN), _escape(name)])
+
+
+def table_of(key: dg.AssetKey) -> TableName:
+    if len(key.path) == 3:
+        table = TableName(*(unquote(part.replace("X", "%")) for part in key.path))
+        if table_key(table) == key:
+            return table
+    raise ConfigError(
+        f"The asset {key.to_user_string()} is not a warehouse table. "
+        f"To make it one, give it key=table_key({str(TableName.qualify(key.path[-1]))!r})"
+    )
+
+
+def report_key(name: str) -> dg.AssetKey:
+    return dg.AssetKey(["reports", name])
+
+
+def file_key(label: str) -> dg.AssetKey:
+    return dg.AssetKey(["broken", _escape(label, r"[^A-Za-z0-9_./-]|X").replace("/", "X2F")])
+
+
+def op_name(verb: str, key: dg.AssetKey) -> str:
+    return "__".join([verb, *(_escape(part, r"[^A-Za-z0-9_]") for part in key.path)])
+
+
+def check_names(rules: Sequence[tuple[str, ...]]) -> list[str]:
+    """A name for each of one table's checks, from (rule,) or (suite, rule). Those that would meet get a digest."""
+    plain = ["__".join(re.sub(r"[^A-Za-z0-9_]+", "_", part) for part in rule)[:200] for rule in rules]
+    uses = Counter(plain)
+    return [
+        # A name that was valid as written keeps its history, whatever is added beside it.
+        name
+        if rule == (name,) or (uses[name] == 1 and name.strip("_"))
+        else f"{name}_{hashlib.sha256(repr(rule).encode()).hexdigest()[:10]}"
+        for rule, name in zip(rules, plain, strict=True)
+    ]

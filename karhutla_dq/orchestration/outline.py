@@ -1,0 +1,136 @@
+"""What a project's files say about its tables and reports. A broken file becomes a problem to show, not an error."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from typing import TypeVar
+
+from karhutla_dq.client.loading import tables_read
+from karhutla_dq.errors import ConfigError, KarhutlaError
+from karhutla_dq.names import TableName
+from karhutla_dq.project.project import Project
+from karhutla_dq.project.reports import Report
+from karhutla_dq.project.suites import SuiteFile
+from karhutla_dq.project.tables import TableConfig
+
+Content = TypeVar("Content")
+
+
+@dataclass
+class TableOutline:
+    name: TableName
+    config: TableConfig = field(default_factory=TableConfig)
+    suites: list[SuiteFile] = field(default_factory=list)
+    parents: frozenset[TableName] = frozenset()
+    """The tables that its SQL reads."""
+    consulted: frozenset[TableName] = frozenset()
+    """The other tables that its rules read."""
+    depth: int = 0
+    """The longest chain of derived tables that ends in it."""
+    problem: str | None = None
+
+
+@dataclass
+class ReportOutline:
+    name: str
+    config: Report
+    tables: frozenset[TableName]
+    problem: str | None = None
+
+
+class Outline:
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self.broken: dict[str, str] = {}
+        """The problem with each config file that cannot be read, and each suite file that belongs to no table."""
+        self.tables: dict[TableName, TableOutline] = {}
+        self.reports: dict[str, ReportOutline] = {}
+
+        for name, config in (self._read("config/tables.yaml", lambda: project.tables) or {}).items():
+            self.tables[name] = TableOutline(name, config)
+        for table in list(self.tables.values()):
+            self._trace(table)
+        for title, report in (self._read("config/reports.yaml", lambda: project.reports) or {}).items():
+            self._add_report(title, report)
+        self._add_suites()
+        self._measure_depths()
+
+    @property
+    def blockers(self) -> list[str]:
+        """The broken files that leave loads or checks unknown, so that nothing else may pass for complete."""
+        return [label for label in ("config/project.yaml", "config/tables.yaml", "suites") if label in self.broken]
+
+    def needed_for(self, tables: Iterable[TableName]) -> set[TableName]:
+        """These tables, and all that loading and checking them reads."""
+        needed: set[TableName] = set()
+        waiting = list(tables)
+        while waiting:
+            if (name := waiting.pop()) not in needed:
+                needed.add(name)
+                waiting += self.tables[name].parents | self.tables[name].consulted
+        return needed
+
+    def _read(self, label: str, read: Callable[[], Content]) -> Content | None:
+        try:
+            return read()
+        except KarhutlaError as error:
+            self.broken[label] = str(error)
+            return None
+
+    def _include(self, names: Iterable[TableName]) -> frozenset[TableName]:
+        for name in names:
+            if name not in self.tables:
+                self.tables[name] = TableOutline(name)
+        return frozenset(names)
+
+    def _trace(self, table: TableOutline) -> None:
+        try:
+            if table.config.sql:
+                table.parents = self._include(tables_read(table.config.sql, f"config/tables.yaml: {table.name}"))
+        except ConfigError as error:
+            table.problem = str(error)
+
+    def _add_report(self, name: str, report: Report) -> None:
+        tables, problem = set(report.requires), None
+        for step, sql in [("sql", report.sql), *((f"assert {each.name}", each.sql) for each in report.asserts)]:
+            try:
+                tables |= tables_read(sql, f"config/reports.yaml: {name} > {step}")
+            except ConfigError as error:
+                problem = problem or str(error)
+        self.reports[name] = ReportOutline(name, report, self._include(tables), problem)
+
+    def _add_suites(self) -> None:
+        folder = self._read("config/project.yaml", lambda: self.project.suites)
+        if folder is None:
+            return
+        self._include(self._read("suites", folder.tables) or ())
+        if "suites" in self.broken:
+            return
+        for table in list(self.tables.values()):
+            table.suites = folder.of(table.name)
+            consulted: set[TableName] = set()
+            for rule in (rule for file in table.suites if file.suite for rule in file.suite.rules):
+                for query in rule.queries(table.name):
+                    with suppress(ConfigError):  # The rule's own check will fail, and say why.
+                        consulted |= tables_read(query, rule.name)
+            table.consulted = self._include(consulted - {table.name})
+        shown = {file.label for table in self.tables.values() for file in table.suites}
+        self.broken |= {file.label: str(file.problem) for file in folder.misnamed() if file.label not in shown}
+
+    def _measure_depths(self) -> None:
+        """Also cuts each circle of derived tables, since Dagster would refuse the whole project for one."""
+        while True:
+            try:
+                order = list(TopologicalSorter({name: t.parents for name, t in self.tables.items()}).static_order())
+                break
+            except CycleError as error:
+                circle = error.args[1]
+                for name in circle:
+                    self.tables[name].parents -= set(circle)
+                    self.tables[
+                        name
+                    ].problem = f"config/tables.yaml: {name} is derived from itself: {' > '.join(map(str, circle))}"
+        for name in order:
+            table = self.tables[name]
+            table.depth = max((self.tables[parent].depth + 1 for parent in table.parents), default=0)

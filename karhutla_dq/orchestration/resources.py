@@ -1,0 +1,126 @@
+"""The three identities that Dagster uses at the warehouse. Each has its own token, and can do only its own job."""
+
+import shlex
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import dagster as dg
+import duckdb
+from dagster_duckdb import DuckDBResource
+from pydantic import Field, PrivateAttr
+
+from karhutla_dq.client.client import Client, Verification
+from karhutla_dq.client.connection import Connection, connect
+from karhutla_dq.client.loading import TableState, load_table, table_state
+from karhutla_dq.client.reports import IssuedReport, gate, run_report
+from karhutla_dq.errors import ConfigError, KarhutlaError, Refused, Status
+from karhutla_dq.names import TableName
+from karhutla_dq.orchestration.failures import StepFailure, without_row_values
+from karhutla_dq.orchestration.keys import table_of
+from karhutla_dq.project.project import Project
+
+
+class WarehouseUser(dg.ConfigurableResource[None]):
+    project_dir: str = Field(default=".", description="The karhutla-dq project's folder.")
+    user: str = Field(description="The local user, and the name in KARHUTLA_<USER>_TOKEN.")
+    url: str | None = Field(default=None, description="By default KARHUTLA_URL, or else the project's own warehouse.")
+    token: str | None = Field(default=None, description="Give an EnvVar: Dagster stores and shows a plain string.")
+
+    _connection: Connection | None = PrivateAttr(default=None)
+
+    @property
+    def project(self) -> Project:
+        return Project(self.project_dir)
+
+    @property
+    def connection(self) -> Connection:
+        """Opened at first use, so that a run needs only the tokens of the steps that it holds."""
+        if self._connection is None:
+            try:
+                self._connection = connect(self.project, self.user, url=self.url, token=self.token)
+                self._connection.action("dq_whoami", {})  # No row is involved yet, so this error can be shown whole.
+            except KarhutlaError as error:
+                self._close()
+                raise StepFailure(str(error), error) from None
+        return self._connection
+
+    def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        self._close()
+
+    def _close(self) -> None:
+        if self._connection is not None:
+            self._connection.close()
+            self._connection = None
+
+    def state(self, table: TableName) -> TableState:
+        with without_row_values(f"Looking up {table}"):
+            return table_state(self.connection, table)
+
+    @contextmanager
+    def gate(self, inputs: dg.AssetExecutionContext | Iterable[TableName | str]) -> Iterator[None]:
+        """Fails the step unless the gate is open on an asset's inputs, and they stay unchanged through the block."""
+        with without_row_values("Asking the gate"):
+            if isinstance(inputs, dg.AssetExecutionContext):
+                upstream = inputs.assets_def.asset_deps
+                selected = inputs.selected_asset_keys
+                tables = sorted({table_of(key) for own in selected for key in upstream[own] if key not in selected})
+            else:
+                names = [inputs] if isinstance(inputs, str) else inputs
+                tables = [TableName.parse(str(name)) for name in names]
+            if not tables:
+                raise ConfigError("There is no table to gate on: give the asset deps, or name the tables")
+            # Taken first: each write changes the snapshot for good, so equal ones enclose the gate's answer too.
+            before = [self.state(table).snapshot_id for table in tables]
+            if not (answer := gate(self.connection, tables)):
+                reasons = "".join(f"\n{each.table}: {each.reason}: {each.message}" for each in answer.problems)
+                raise Refused(Status.FAILED_PRECONDITION, f"The gate is closed.{reasons}")
+        yield
+        for table, snapshot_id in zip(tables, before, strict=True):
+            if self.state(table).snapshot_id != snapshot_id:
+                raise StepFailure(f"{table} changed while this step read it. Validate it, and run the step again.")
+
+
+class Loader(WarehouseUser):
+    """Writes tables."""
+
+    user: str = "loader"
+
+    def load(self, table: TableName) -> TableState:
+        with without_row_values(f"Loading {table}", f"run --only {shlex.quote(str(table))}"):
+            return load_table(self.project, self.connection, table, _open_staging)
+
+
+class Verifier(WarehouseUser):
+    """Validates tables and publishes the verdicts."""
+
+    user: str = "verifier"
+
+    def verify(self, table: TableName) -> Verification:
+        with Client(self.project_dir) as client:
+            return client.validate(table, connection=self.connection)
+
+
+class Reporter(WarehouseUser):
+    """Issues reports, when the gate lets it."""
+
+    user: str = "reporter"
+
+    def issue(self, report: str) -> IssuedReport:
+        with without_row_values(f"The report {report}", f"report run {report}"):
+            return run_report(self.connection, report)
+
+
+@contextmanager
+def _open_staging(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    try:
+        duckdb.connect(path, read_only=True).close()
+    except duckdb.IOException as error:
+        # DuckDBResource waits 100 seconds for a writer to finish, and as long for a file that is no database.
+        if "lock" not in str(error).lower().replace(str(path).lower(), ""):
+            raise ConfigError(f"{path} is not a DuckDB database that can be opened") from None
+        dg.get_dagster_logger().info(f"Waiting for another process to close {path}")
+    staging = DuckDBResource(database=str(path), connection_config={"access_mode": "READ_ONLY"})
+    # The resource leaves its connection open, and the file locked, after an error.
+    with staging.get_connection() as connection, closing(connection):
+        yield connection

@@ -1,0 +1,198 @@
+"""Runs a project's assets and checks through Dagster, in this process, and says what became of each."""
+
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, Literal
+
+import dagster as dg
+from dagster._core.instance import InstanceRef
+
+from karhutla_dq.errors import ConfigError, Refused
+from karhutla_dq.names import TableName, did_you_mean, fold, split_name
+from karhutla_dq.orchestration.build import definitions_of
+from karhutla_dq.orchestration.failures import StepFailure
+from karhutla_dq.orchestration.home import dagster_home
+from karhutla_dq.orchestration.keys import file_key, report_key, table_key
+from karhutla_dq.orchestration.outline import Outline
+from karhutla_dq.project.project import Project
+
+# Dagster would capture this process's output through two helper processes, and keep a copy of it.
+_NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+_JOB = "karhutla_dq_run"
+
+
+class State(Enum):
+    DONE = auto()
+    FAILED = auto()
+    """A critical rule failed, or the warehouse refused the report."""
+    ERROR = auto()
+    """It could not run."""
+    SKIPPED = auto()
+
+
+@dataclass(frozen=True)
+class CheckOutcome:
+    name: str
+    passed: bool
+    critical: bool
+    demand: str
+    summary: str
+
+
+@dataclass
+class Outcome:
+    kind: Literal["file", "table", "report"]
+    name: str
+    state: State = State.SKIPPED
+    rows: int | None = None
+    report_id: str | None = None
+    location: str | None = None
+    checks: list[CheckOutcome] = field(default_factory=list)
+    message: str = ""
+    """Why it is not done. It may quote a row, so it is for the person who started the run, and for no log."""
+
+
+def run_assets(
+    project: Project,
+    names: Sequence[str] = (),
+    *,
+    only: bool = False,
+    load: bool = True,
+    progress: Callable[[str], None] = lambda step: None,
+) -> list[Outcome]:
+    """Runs the named tables and reports, or else all. Unless `only`, whatever they need is loaded and checked first."""
+    outline = Outline(project)
+    outcomes = _choose(outline, names, only)
+    definitions = definitions_of(outline)
+    graph = definitions.resolve_asset_graph()
+    # Without `load`, a table is only checked, as it stands.
+    keys = [key for key, outcome in outcomes.items() if load or outcome.kind != "table"]
+    checks = [check for check in graph.asset_check_keys if check.asset_key in outcomes]
+    errors: dict[str, BaseException | None] = {}
+
+    @dg.failure_hook
+    def keep_error(context: dg.HookContext) -> None:
+        errors[context.step_key] = context.op_exception
+
+    selection = dg.AssetSelection.assets(*keys) | dg.AssetSelection.checks(*checks)
+    jobs = dg.Definitions(jobs=[dg.define_asset_job(_JOB, selection, hooks={keep_error})])
+    job = dg.Definitions.merge(definitions, jobs).resolve_job_def(_JOB)
+    owners = {graph.get(key).assets_def.op.name: outcomes[key] for key in keys}
+    owners |= {graph.assets_def_for_key(check).op.name: outcomes[check.asset_key] for check in checks}
+
+    def announce(entry: dg.EventLogEntry) -> None:
+        if entry.dagster_event_type == dg.DagsterEventType.STEP_START:
+            progress(owners[str(entry.step_key)].name)
+
+    run_id = str(uuid.uuid4())
+    with _instance(project) as instance:
+        instance.add_event_listener(run_id, announce)
+        result = job.execute_in_process(_QUIET, instance, raise_on_error=False, run_id=run_id)
+
+    for event in result.all_events:
+        if event.step_key in owners:
+            _note(owners[event.step_key], event, errors.get(event.step_key), job)
+    _explain_skips(outline, outcomes)
+    if not result.success and not any(event.is_step_failure for event in result.all_events):
+        raise ConfigError(f"Dagster could not finish the run: {result.get_run_failure_event().message}")
+    return list(outcomes.values())
+
+
+def _instance(project: Project) -> dg.DagsterInstance:
+    home = str(dagster_home(project))
+    try:
+        return dg.DagsterInstance.from_ref(InstanceRef.from_dir(home, overrides={"compute_logs": _NO_CAPTURE}))
+    except dg.DagsterError as error:
+        raise ConfigError(f"Dagster's home {home} cannot be used: {error}") from None
+
+
+def _choose(outline: Outline, names: Sequence[str], only: bool) -> dict[dg.AssetKey, Outcome]:
+    files = {file_key(label): Outcome("file", label) for label in outline.broken}
+    tables: Iterable[TableName] = outline.tables
+    reports: Iterable[str] = outline.reports
+    if names:
+        found = [_find(outline, name) for name in names]
+        reports = [each for each in found if isinstance(each, str)]
+        tables = [each for each in found if isinstance(each, TableName)]
+        if not only:
+            tables = outline.needed_for([*tables, *(t for report in reports for t in outline.reports[report].tables)])
+        files = {key: file for key, file in files.items() if file.name in outline.blockers}
+    elif not (files or outline.tables or outline.reports):
+        raise ConfigError(
+            f"{outline.project.root} has nothing to run: no config/tables.yaml, config/reports.yaml or suites/. "
+            "Go to a project's folder, or name it with --project"
+        )
+    return (
+        files
+        | {table_key(table): Outcome("table", str(outline.tables[table].name)) for table in sorted(tables)}
+        | {report_key(report): Outcome("report", report) for report in reports}
+    )
+
+
+def _find(outline: Outline, name: str) -> TableName | str:
+    """A report by its name, a table by its name or the end of it, or either by its asset key."""
+    reports = [report for report in outline.reports if name in (report, report_key(report).to_user_string())]
+    ending = tuple(map(fold, split_name(name)))
+    tables = [
+        table
+        for table in outline.tables
+        if table.key[-len(ending) :] == ending or name == table_key(table).to_user_string()
+    ]
+    found: list[TableName | str] = [*reports, *tables]
+    if len(found) == 1:
+        return found[0]
+    if found:
+        choices = [*(report_key(report).to_user_string() for report in reports), *map(str, tables)]
+        raise ConfigError(f"{name!r} could be {' or '.join(choices)}. Name one of them")
+    known = [*outline.reports, *(text for table in outline.tables for text in (table.table, str(table)))]
+    unread = "".join(f"\n{problem}" for problem in outline.broken.values())
+    raise ConfigError(f"The project has no table or report {name!r}.{did_you_mean(name, known)}{unread}")
+
+
+def _note(outcome: Outcome, event: dg.DagsterEvent, error: BaseException | None, job: dg.JobDefinition) -> None:
+    kind = dg.DagsterEventType
+    if event.event_type in (kind.ASSET_MATERIALIZATION, kind.ASSET_OBSERVATION):
+        recorded = (
+            event.materialization if event.is_step_materialization else event.asset_observation_data.asset_observation
+        )
+        facts: dict[str, Any] = {name: value.value for name, value in recorded.metadata.items()}
+        outcome.rows = facts.get("dagster/row_count")
+        outcome.report_id, outcome.location = facts.get("report_id"), facts.get("location")
+    elif event.event_type == kind.ASSET_CHECK_EVALUATION:
+        check = event.asset_check_evaluation_data
+        spec = job.asset_layer.asset_graph.get_check_spec(check.asset_check_key)
+        critical = check.severity is dg.AssetCheckSeverity.ERROR
+        if "validation_id" in check.metadata:  # The others stand for a broken file, which the step's error tells of.
+            outcome.checks.append(
+                CheckOutcome(check.check_name, check.passed, critical, spec.description or "", check.description or "")
+            )
+    elif event.is_step_success:
+        outcome.state = State.DONE
+    elif event.is_step_failure:
+        cause = error.error or error.description if isinstance(error, StepFailure) else error
+        if any(check.critical and not check.passed for check in outcome.checks) and not isinstance(error, StepFailure):
+            outcome.state = State.FAILED
+        elif (
+            outcome.kind == "report" and isinstance(cause, Refused) and cause.reason.startswith(("The gate", "Report"))
+        ):
+            outcome.state, outcome.message = State.FAILED, cause.reason
+        else:
+            outcome.state, outcome.message = State.ERROR, str(cause or event.message)
+
+
+def _explain_skips(outline: Outline, outcomes: dict[dg.AssetKey, Outcome]) -> None:
+    def blame(parents: Iterable[TableName]) -> str:
+        words = {State.FAILED: "failed its checks", State.ERROR: "has an error", State.SKIPPED: "was not built"}
+        upstream = [outcomes[table_key(parent)] for parent in sorted(parents) if table_key(parent) in outcomes]
+        reasons = [f"{label} cannot be read" for label in outline.blockers]
+        reasons = reasons or [f"{each.name} {words[each.state]}" for each in upstream if each.state in words]
+        return ", and ".join(reasons)
+
+    behind = {table_key(name): table.parents for name, table in outline.tables.items()}
+    behind |= {report_key(name): report.tables for name, report in outline.reports.items()}
+    for key, outcome in outcomes.items():
+        if outcome.state is State.SKIPPED:
+            outcome.message = blame(behind[key])
