@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.errors import DataError, Refused, Status
+from karhutla_dq.rules.sql import Sql
 from karhutla_dq.sources.source import QueryError
 
 if TYPE_CHECKING:
@@ -26,8 +27,13 @@ def _one_query() -> Iterator[None]:
 
 
 class WarehouseSource:
+    is_duckdb = True
+
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
+
+    def spell(self, select: Sql) -> str:
+        return select.text
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         with _one_query():

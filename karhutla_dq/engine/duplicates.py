@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from karhutla_dq.rules.metrics import Duplicates, Found
 from karhutla_dq.rules.sql import TRUE, Literal, Sql, all_of, joined
-from karhutla_dq.sources.source import Source, batches
+from karhutla_dq.sources.source import Source, batches, rows_of
 
 if TYPE_CHECKING:
     import numpy as np
@@ -31,8 +31,11 @@ def with_appended(source: Source, relation: Sql, appended: Sql, metric: Duplicat
     template = (
         "SELECT count(*) AS now, count(*) - min(n) AS was FROM ({}) AS stored JOIN ({}) AS added ON {} GROUP BY {}"
     )
-    changes = "SELECT sum(now - CASE WHEN was > 1 THEN was ELSE 0 END), count(CASE WHEN was < 2 THEN 1 END) FROM ({}) WHERE now > 1"
-    ((rows, distinct),) = source.fetch(Sql(changes, Sql(template, everywhere, added, same, key)).text)
+    changes = (
+        "SELECT sum(now - CASE WHEN was > 1 THEN was ELSE 0 END), count(CASE WHEN was < 2 THEN 1 END)"
+        " FROM ({}) AS probed WHERE now > 1"
+    )
+    ((rows, distinct),) = rows_of(source, Sql(changes, Sql(template, everywhere, added, same, key)))
     return Found(before.rows + int(rows or 0), before.distinct + distinct)
 
 
@@ -42,10 +45,10 @@ def by_grouping(source: Source, relation: Sql, metric: Duplicates, among: Sql = 
         "SELECT {0}, count(*) AS n FROM ({1}) AS keyed GROUP BY {0} HAVING count(*) > 1", joined(", ", labels), keyed
     )
     if not metric.examples:
-        ((rows, distinct),) = source.fetch(Sql("SELECT sum(n), count(*) FROM ({}) AS repeated", groups).text)
+        ((rows, distinct),) = rows_of(source, Sql("SELECT sum(n), count(*) FROM ({}) AS repeated", groups))
         return Found(int(rows or 0), distinct)
     template = "SELECT sum(n) OVER (), count(*) OVER (), * FROM ({}) AS repeated ORDER BY n DESC, {} LIMIT {}"
-    found = source.fetch(Sql(template, groups, joined(", ", labels), Literal(metric.examples)).text)
+    found = rows_of(source, Sql(template, groups, joined(", ", labels), Literal(metric.examples)))
     return Found(int(found[0][0]), found[0][1], [(row[2:-1], row[-1]) for row in found]) if found else Found(0, 0)
 
 
@@ -86,7 +89,7 @@ class Search:
         import numpy as np
 
         hashes, filled = np.empty(self._rows // self._passes + 2**16, np.uint64), 0
-        for batch in batches(self._source, Sql("SELECT {} FROM {} WHERE {}", self._hash, self._relation, where).text):
+        for batch in batches(self._source, Sql("SELECT {} FROM {} WHERE {}", self._hash, self._relation, where)):
             column = batch.column(0)
             if filled + len(column) > len(hashes):
                 hashes = np.resize(hashes, 2 * (filled + len(column)))

@@ -1,15 +1,16 @@
 """Measures a round of metrics in few queries. A metric that fails gets its error, and the others their values."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 from karhutla_dq.engine import duplicates
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Ranked, Rejections
 from karhutla_dq.rules.sql import TRUE, Literal, Name, Sql, joined, when
-from karhutla_dq.sources.source import QueryError, Source, batches
+from karhutla_dq.sources.source import QueryError, Source, batches, rows_of
 
 LARGE = 300_000
 """From this many rows it pays to look at the data before choosing how to scan it."""
@@ -63,7 +64,7 @@ class Planner:
         return int(self._known[Count()])
 
     def fetch(self, select: Sql) -> list[tuple[Any, ...]]:
-        return self.source.fetch(select.text)
+        return rows_of(self.source, select)
 
     def measure(self, metrics: Iterable[Metric]) -> Values:
         """Each metric's value, or the RuleError that stands for it."""
@@ -81,20 +82,22 @@ class Planner:
         fused = [metric for metric in metrics if isinstance(metric, Count | Aggregate | Ranked)]
         keys = [metric for metric in metrics if isinstance(metric, Duplicates)]
         costly = {columns_of(m) for m in fused if isinstance(m, Count) and m.where.costly} | set(map(columns_of, keys))
-        repetitive = self._repetitive(columns for columns in costly if len(columns) == 1) if rows >= LARGE else set()
+        tuned = rows >= LARGE and self.source.is_duckdb
+        repetitive = self._repetitive(columns for columns in costly if len(columns) == 1) if tuned else set()
 
         grouped: dict[frozenset[str], list[Count]] = defaultdict(list)
-        scanned: list[Fused] = []
-        for metric in fused:
+        scans: dict[Sql, list[Fused]] = defaultdict(list)
+        # Rules that share a condition get a scan of their own, which can skip the other rows.
+        sharing = Counter(map(_scope, fused)) if tuned else Counter()
+        for metric in sorted(fused, key=lambda metric: sorted(columns_of(metric))):  # a column is read by one scan
             if isinstance(metric, Count) and columns_of(metric) in repetitive:
                 grouped[columns_of(metric)].append(metric)
             else:
-                scanned.append(metric)
-        scanned.sort(key=lambda metric: sorted(columns_of(metric)))  # so that a column is read by one scan
+                scans[_scope(metric) if sharing[_scope(metric)] > 1 else TRUE].append(metric)
         searches = {
             metric: duplicates.Search(self.source, self.relation, metric, rows)
             for metric in keys
-            if rows >= LARGE and columns_of(metric) not in repetitive
+            if tuned and columns_of(metric) not in repetitive
         }
 
         def begin(subjects: Sequence[Duplicates]) -> Values:
@@ -109,8 +112,12 @@ class Planner:
         # Keys are sorted in other threads while the scans run.
         return [
             *((begin, [metric]) for metric in searches),
-            *((self._scan, scanned[at : at + _METRICS_PER_SCAN]) for at in range(0, len(scanned), _METRICS_PER_SCAN)),
-            *((partial(self._count_by_value, *columns), counts) for columns, counts in grouped.items()),
+            *(
+                (partial(self._scan, scope), group[at : at + _METRICS_PER_SCAN])
+                for scope, group in scans.items()
+                for at in range(0, len(group), _METRICS_PER_SCAN)
+            ),
+            *((partial(self._count_by_value, min(columns)), counts) for columns, counts in grouped.items()),
             *((finish, [metric]) for metric in keys),
             *((self._reject, [metric]) for metric in metrics if isinstance(metric, Rejections)),
             *((self._query, [metric]) for metric in metrics if isinstance(metric, Query)),
@@ -141,9 +148,9 @@ class Planner:
             return set()
         return {columns for columns, count in zip(listed, distinct, strict=True) if count < _FEW_VALUES * _SAMPLE}
 
-    def _scan(self, metrics: Sequence[Fused]) -> Values:
+    def _scan(self, scope: Sql, metrics: Sequence[Fused]) -> Values:
         terms = [_terms(metric) for metric in metrics]
-        (row,) = self.fetch(Sql("SELECT {} FROM {}", joined(", ", (t for each in terms for t in each)), self.relation))
+        (row,) = self.fetch(Sql("SELECT {} FROM {} WHERE {}", joined(", ", chain(*terms)), self.relation, scope))
         cells = iter(row)
         return {
             metric: next(cells) if len(each) == 1 else tuple(next(cells) for _ in each)
@@ -161,7 +168,7 @@ class Planner:
         (metric,) = metrics
         select = Sql("SELECT {}, count(*) FROM {} WHERE {} GROUP BY 1", metric.value, self.relation, metric.where)
         rows, distinct, examples = 0, 0, []
-        for batch in batches(self.source, select.text):
+        for batch in batches(self.source, select):
             for value, count in zip(*(column.to_pylist() for column in batch.columns), strict=True):
                 try:
                     if metric.accepts(value):
@@ -178,6 +185,10 @@ class Planner:
         for statement in metric.written_by_user:
             self.source.admit(statement)
         return {metric: self.fetch(metric.select)}
+
+
+def _scope(metric: Fused) -> Sql:
+    return (metric.where if isinstance(metric, Count) else metric.value).scope or TRUE
 
 
 def _terms(metric: Fused) -> list[Sql]:

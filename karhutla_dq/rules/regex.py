@@ -42,7 +42,7 @@ def portable(pattern: str) -> str | None:
 
 
 def _sequence(nodes: Any, flags: int, *, last: bool) -> tuple[str, int]:
-    pieces = [_node(*node, flags, last=last and index == len(nodes) - 1) for index, node in enumerate(nodes)]
+    pieces = [_node(node[0], node[1], flags, last=last and index == len(nodes) - 1) for index, node in enumerate(nodes)]
     return "".join(text for text, _ in pieces), sum(size for _, size in pieces)
 
 

@@ -41,7 +41,7 @@ class RuleResult:
         return summarize(self.success, self.result, None)
 
     def to_json_dict(self) -> dict[str, Any]:
-        raised = {"raised_exception": self.error is not None, "exception_traceback": None}
+        raised: dict[str, Any] = {"raised_exception": self.error is not None, "exception_traceback": None}
         raised |= {"exception_message": self.error.message, "code": self.error.code.value} if self.error else {}
         return {
             "success": self.success,
@@ -85,7 +85,8 @@ class Validation:
 
     def __repr__(self) -> str:
         failures = f"{self.failed_critical} critical and {self.failed_warning} warning failures"
-        return f"<Validation of {self.target}: {'passed' if self.passed else 'FAILED'}, {failures} in {len(self.results)} rules>"
+        verdict = "passed" if self.passed else "FAILED"
+        return f"<Validation of {self.target}: {verdict}, {failures} in {len(self.results)} rules>"
 
     def to_json_dict(self) -> dict[str, Any]:
         successful = sum(result.success for result in self.results)

@@ -11,7 +11,7 @@ from karhutla_dq.names import fold, quote
 class Sql:
     """`template` is spelt for DuckDB, with `{}` for each part. `text` is the whole tree in that spelling."""
 
-    __slots__ = ("columns", "costly", "parts", "template", "text")
+    __slots__ = ("columns", "costly", "parts", "scope", "template", "text")
 
     def __init__(self, template: str, *parts: "Sql", costly: bool = False) -> None:
         self.template = template
@@ -20,6 +20,8 @@ class Sql:
         self.columns: frozenset[str] = frozenset().union(*(part.columns for part in parts))
         self.costly: bool = costly or any(part.costly for part in parts)
         """Slow enough per row that it pays to evaluate it once per distinct value."""
+        self.scope: Sql | None = None
+        """A condition outside which this is false or NULL. `scoped`, `all_of` and `when` keep track of it."""
 
     @property
     def fitted(self) -> bool:
@@ -93,7 +95,9 @@ def joined(separator: str, parts: Iterable[Sql], empty: Sql = FALSE) -> Sql:
 
 def all_of(*conditions: Sql) -> Sql:
     needed = [condition for condition in conditions if condition != TRUE]
-    return Sql("({})", joined(" AND ", needed)) if len(needed) > 1 else next(iter(needed), TRUE)
+    if len(needed) < 2:
+        return next(iter(needed), TRUE)
+    return _within(needed[0].scope, Sql("({})", joined(" AND ", needed)))
 
 
 def any_of(*conditions: Sql) -> Sql:
@@ -106,7 +110,17 @@ def untrue(condition: Sql) -> Sql:
 
 
 def when(condition: Sql, value: Sql) -> Sql:
-    return value if condition == TRUE else Sql("(CASE WHEN {} THEN {} END)", condition, value)
+    return value if condition == TRUE else _within(condition.scope, Sql("(CASE WHEN {} THEN {} END)", condition, value))
+
+
+def scoped(condition: Sql) -> Sql:
+    """Marks a rule's choice of rows, so that the engine can filter on it once for all the rules that share it."""
+    return condition if condition == TRUE else _within(condition, Sql("{}", condition))
+
+
+def _within(scope: Sql | None, fresh: Sql) -> Sql:
+    fresh.scope = scope
+    return fresh
 
 
 def compare(left: Sql, operator: str, right: Sql) -> Sql:

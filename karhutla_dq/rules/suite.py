@@ -7,10 +7,11 @@ from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from karhutla_dq.errors import SuiteError
 from karhutla_dq.names import did_you_mean
@@ -34,7 +35,7 @@ _FILLER = re.compile(r"^expect_(table_|column_)?|(?<![a-z])(values?|to|be)_|_exp
 
 class _Entry(Strict):
     type: str
-    kwargs: dict[str, Any] = {}
+    kwargs: dict[str, Any] = Field(default_factory=dict)
     meta: dict[str, Any] | None = None
     severity: Annotated[Literal["critical", "warning", "info", "none"], BeforeValidator(lambda s: str(s).lower())] = (
         "none"
@@ -184,9 +185,7 @@ def _decode(content: bytes) -> tuple[str, Any]:
     def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(mapping := dict(pairs)) < len(pairs):
             keys = sorted(key for key, _ in pairs)
-            raise ValueError(
-                f"the key {next(a for a, b in zip(keys, keys[1:], strict=False) if a == b)!r} appears twice"
-            )
+            raise ValueError(f"the key {next(a for a, b in pairwise(keys) if a == b)!r} appears twice")
         return mapping
 
     if len(content) > MAX_SUITE_BYTES:

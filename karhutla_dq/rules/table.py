@@ -15,7 +15,7 @@ from typing import Any
 
 from karhutla_dq.names import did_you_mean, fold
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.sql import FALSE, TRUE, Literal, Name, Sql, any_of, compare, joined
+from karhutla_dq.rules.sql import FALSE, TRUE, Literal, Name, Sql, any_of, compare, joined, scoped
 
 # Past this many members, a set travels as one JSON literal: DuckDB parses a long IN list slowly.
 _LONG_SET = 200
@@ -233,7 +233,7 @@ class Table:
 
     def narrowed(self, selected: Sql, *, dates_in_text: bool = False) -> "Table":
         table = object.__new__(Table)
-        vars(table).update(vars(self), selected=selected, dates_in_text=dates_in_text)
+        vars(table).update(vars(self), selected=scoped(selected), dates_in_text=dates_in_text)
         return table
 
     def column(self, name: str) -> Column:

@@ -6,6 +6,7 @@ import duckdb
 
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold
+from karhutla_dq.rules.sql import Sql
 from karhutla_dq.rules.types.queries import BATCH
 from karhutla_dq.sources.source import QueryError
 
@@ -16,8 +17,13 @@ _BATCH_ROWS = 122_880  # one of DuckDB's row groups
 
 
 class DuckDBSource:
+    is_duckdb = True
+
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self.connection = connection
+
+    def spell(self, select: Sql) -> str:
+        return select.text
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         try:

@@ -5,12 +5,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from karhutla_dq.rules.sql import Sql
+
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
 class Source(Protocol):
     """Runs SELECT statements. One that the database rejects raises `QueryError`; a lost database, `DataError`."""
+
+    is_duckdb: bool
+    """Whether the plans that lean on DuckDB's own functions apply, and may fetch a hash for each row."""
+
+    def spell(self, select: Sql) -> str:
+        """A tree in this database's dialect."""
+        ...
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]: ...
 
@@ -38,9 +47,13 @@ def query_errors() -> Iterator[None]:
         raise QueryError(str(error)) from None
 
 
-def batches(source: Source, sql: str) -> Iterator["pa.RecordBatch"]:
+def rows_of(source: Source, select: Sql) -> list[tuple[Any, ...]]:
+    return source.fetch(source.spell(select))
+
+
+def batches(source: Source, select: Sql) -> Iterator["pa.RecordBatch"]:
     with query_errors():
-        yield from source.stream(sql)
+        yield from source.stream(source.spell(select))
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ MEANT = {
     "only_first_200_rows_compared": (False, {}),
     "row_condition_gx_trailing_text_ignored": (None, {"element_count": 1}),
     "int_with_null_is_stringified_as_float": (True, {"unexpected_count": 0}),
-    "be_in_set/0/iso_strings_on_date": (False, {"unexpected_count": 1}),
+    "not_be_in_set/0/iso_strings_on_date": (False, {"unexpected_count": 3}),
+    "to_be_in_set/0/iso_strings_on_date": (True, {"unexpected_count": 0}),
     "be_in_set/0/iso_strings_on_timestamp": (True, {"unexpected_count": 0}),
 }
 KINDS = {

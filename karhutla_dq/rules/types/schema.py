@@ -10,11 +10,11 @@ from karhutla_dq.rules.table import Column, Kind, Table
 
 # The usual names from SQL, pandas, Python and Spark: for every type of a kind, then for one width.
 _KIND_NAMES = {
-    Kind.INTEGER: "int int_ number",
-    Kind.FLOAT: "float float_ floattype number",
+    Kind.INTEGER: "int number",
+    Kind.FLOAT: "float floattype number",
     Kind.DECIMAL: "decimal numeric number decimaltype",
-    Kind.BOOLEAN: "bool bool_ boolean booleantype bit",
-    Kind.TEXT: "str str_ string stringtype text varchar nvarchar char character charactervarying unicode object object_ o",
+    Kind.BOOLEAN: "bool boolean booleantype bit",
+    Kind.TEXT: "str string stringtype text varchar nvarchar char character charactervarying unicode object o",
     Kind.DATE: "date datetype date32",
     Kind.TIMESTAMP: "timestamp datetime datetime2 datetime64 timestamptype timestampntztype timestampwithouttimezone",
     Kind.INSTANT: "timestamp timestamptz timestampwithtimezone datetime datetime64 timestamptype datetimetzdtype"

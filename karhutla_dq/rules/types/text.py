@@ -196,6 +196,8 @@ class ExpectColumnValuesToBeJsonParseable(TextCheck):
     says = "{column} is JSON"
 
     def accepts(self, column: Column) -> Test:
+        if column.kind is not Kind.TEXT and not column.inferred:
+            return sql.FALSE
         return _parses(column, "json", lambda text: [json.loads(text)])
 
 

@@ -1,7 +1,7 @@
 """Each value of one column."""
 
 import math
-from typing import Any, Literal
+from typing import Literal
 
 from karhutla_dq.rules import sql
 from karhutla_dq.rules.check import Bounded, Member, Number, holds
@@ -42,9 +42,6 @@ class RangeCheck(Bounded, ValueCheck):
         limits = list(self.limits())
         if not limits:
             raise RuleError(ErrorCode.BAD_ARGUMENT, "min_value and max_value cannot both be absent")
-        bounds: list[Any] = [column.as_type_of(bound).bound(bound) for _, bound in limits]
-        if type(bounds[0]) is type(bounds[-1]) and holds(bounds[0], ">", bounds[-1]):
-            raise RuleError(ErrorCode.BAD_ARGUMENT, "min_value is greater than max_value")
         return all_of(*(column.compared(sign, bound) for sign, bound in limits))
 
 
@@ -52,7 +49,11 @@ class ExpectColumnValuesToBeBetween(RangeCheck):
     says = "{column} is {bounds}"
 
     def accepts(self, column: Column) -> Test:
-        return self.in_range(column)
+        test = self.in_range(column)
+        bounds = [column.as_type_of(bound).bound(bound) for _, bound in self.limits()]
+        if holds(bounds[0], ">", bounds[-1]):
+            raise RuleError(ErrorCode.BAD_ARGUMENT, "min_value is greater than max_value")
+        return test
 
 
 class ExpectColumnValuesToBeInSet(ValueCheck):
