@@ -1,8 +1,8 @@
 """config/reports.yaml"""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, StringConstraints
+from pydantic import Field, StringConstraints, model_validator
 
 from karhutla_dq.project.files import Table
 from karhutla_dq.strict import Strict
@@ -23,6 +23,12 @@ class Report(Strict):
     requires: tuple[Table, ...] = ()
     asserts: tuple[Assert, ...] = ()
 
+    @model_validator(mode="after")
+    def _asserts_are_named_apart(self) -> Self:
+        if len({check.name for check in self.asserts}) < len(self.asserts):
+            raise ValueError("two asserts have the same name: give each its own")
+        return self
+
 
 class Reports(Strict):
-    reports: dict[ReportName, Report] = {}
+    reports: dict[ReportName, Report] = Field(default={})

@@ -1,0 +1,164 @@
+import json
+import os
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from karhutla_dq.cli.main import Exit, current_project, project_option
+from karhutla_dq.errors import ConfigError, DataError, Refused, Status
+
+if TYPE_CHECKING:
+    from karhutla_dq.client.reports import VerifiedReport
+
+_as_option = click.option("--as", "user", default="reporter", show_default=True, help="The user to act as.")
+_format_option = click.option(
+    "--format", "style", type=click.Choice(["text", "json"]), default="text", show_default=True
+)
+
+
+@click.group("report")
+@project_option
+def command() -> None:
+    """Issue, list, fetch and verify signed reports."""
+
+
+@command.command()
+@project_option
+@click.argument("name")
+@_as_option
+@_format_option
+def run(name: str, user: str, style: str) -> None:
+    """Issue the report NAME. Exits with 1 on a closed gate or a false assert."""
+    from karhutla_dq.client.connection import connect
+    from karhutla_dq.client.reports import run_report
+    from karhutla_dq.warehouse.record.archive import local_folder
+
+    project = current_project()
+    with connect(project, user) as connection:
+        try:
+            issued = run_report(connection, name)
+        except Refused as refusal:
+            # A broken config file has the same status, and is no verdict on the data.
+            if refusal.status != Status.FAILED_PRECONDITION or not refusal.reason.startswith(("The gate", "Report")):
+                raise
+            click.echo(json.dumps({"refused": refusal.reason}, indent=2) if style == "json" else refusal.reason)
+            click.get_current_context().exit(Exit.FAILED)
+    folder = None if os.environ.get("KARHUTLA_URL") else local_folder(project, issued.location)
+    if style == "json":
+        click.echo(json.dumps(asdict(issued) | {"path": folder and str(folder)}, indent=2))
+        return
+    click.echo(f"Issued and signed {name}: {issued.rows:,} row{'s' * (issued.rows != 1)}, id {issued.report_id}")
+    click.echo(folder or f"In the archive at {issued.location}")
+    step = f"verify {shlex.quote(str(folder))}" if folder else f"fetch {name} {issued.report_id}"
+    click.echo(f"Next: karhutla-dq report {step}", err=True)
+
+
+@command.command("list")
+@project_option
+@click.argument("name", required=False)
+@click.option("--limit", type=click.IntRange(1, 10_000), default=50, show_default=True)
+@_as_option
+@_format_option
+def list_(name: str | None, limit: int, user: str, style: str) -> None:
+    """List the reports that you issued, newest first. An auditor sees everyone's."""
+    from karhutla_dq.client.connection import connect
+    from karhutla_dq.client.reports import list_reports
+
+    with connect(current_project(), user) as connection:
+        reports = list_reports(connection, name, limit)
+    if style == "json":
+        click.echo(json.dumps(reports, indent=2))
+        return
+    width = max((len(each["name"]) for each in reports), default=0)
+    for each in reports:
+        click.echo(f"{each['name']:{width}}  {each['report_id']}  {each['rows']:>12,} rows  by {each['run_by']}")
+    if not reports:
+        click.echo("No report yet. `karhutla-dq report run NAME` issues one.", err=True)
+
+
+@command.command()
+@project_option
+@click.argument("name")
+@click.argument("report_id", required=False)
+@click.option("--into", type=click.Path(path_type=Path), help="A new folder. By default, NAME-REPORT_ID.")
+@_as_option
+def fetch(name: str, report_id: str | None, into: Path | None, user: str) -> None:
+    """Copy a report out of the archive: by default, the newest of that NAME."""
+    from karhutla_dq.client.connection import connect
+    from karhutla_dq.client.reports import fetch_report, list_reports
+
+    with connect(current_project(), user) as connection:
+        if report_id is None:
+            if not (newest := list_reports(connection, name, 1)):
+                raise DataError(f"There is no report {name!r} that {user} may fetch. `report run` issues one.")
+            report_id = str(newest[0]["report_id"])
+        click.echo(fetch_report(connection, name, report_id, into or Path(f"{name}-{report_id}")))
+
+
+@command.command()
+@project_option
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.option(
+    "--key",
+    "key_files",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="A public key to trust, in PEM. May be repeated. By default, the project's keys.",
+)
+@_format_option
+def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:
+    """Check the report in DIR, offline, and show who verified what. Exits with 1 if anything was changed."""
+    from karhutla_dq.client.reports import read_public_keys, verify_report
+    from karhutla_dq.warehouse.record.archive import local_folder
+    from karhutla_dq.warehouse.record.keys import Keys
+
+    project = current_project()
+    if not folder.exists():  # It may be a report's `location`.
+        folder = local_folder(project, str(folder)) or folder
+    if project.state.is_relative_to(folder.resolve()) and not key_files:
+        raise ConfigError("A report cannot vouch for itself. Run this outside its folder, or give --key PUBLIC.pem.")
+    keys = read_public_keys(key_files) if key_files else Keys(project.state).trusted()
+    if not keys:
+        raise ConfigError("There is no key to trust here. Give --key PUBLIC.pem, or run this in the issuing project.")
+    report = verify_report(folder, keys)
+    if style == "json":
+        click.echo(json.dumps({"valid": report.valid} | asdict(report), indent=2))
+    elif report.valid:
+        _show(report)
+    else:
+        click.echo(f"{click.style('NOT VALID', fg='red', bold=True)}: {folder}")
+        click.echo("\n".join(f"  {problem}" for problem in report.problems))
+    click.get_current_context().exit(Exit.PASSED if report.valid else Exit.FAILED)
+
+
+def _show(report: "VerifiedReport") -> None:
+    manifest = report.manifest
+    click.echo(f"{click.style('Valid', fg='green', bold=True)}: {manifest['name']}, id {manifest['report_id']}")
+    click.echo(f"Rows: {manifest['rows']:,}. Issued by {manifest['run_by']} at {_when(manifest['issued_at'])}.")
+    click.echo(f"Signed by key {manifest['key']['id']}.")
+    if not manifest["gate"]["enabled"]:
+        click.secho("The gate was turned off (dq_max_age 0): nobody need have verified this data.", fg="yellow")
+    for check in manifest["asserts"]:
+        click.echo(f"Assert {check['name']} was true.")
+    for validation in report.validations:
+        _show_validation(validation)
+
+
+def _show_validation(validation: dict[str, Any]) -> None:
+    from karhutla_dq.rules.results import summarize
+
+    click.echo(f"\n{click.style(validation['table_name'], bold=True)}, snapshot {validation['snapshot_id'][:12]}")
+    click.echo(f"Verified by {validation['run_by']} at {_when(validation['validated_at'])},", nl=False)
+    click.echo(f" against suite {validation['suite']} ({validation['suite_file']}):")
+    for entry in validation["results"]:
+        mark = click.style("passed ", fg="green") if entry["success"] else click.style("warning", fg="yellow")
+        demand = validation["critical_rules"].get(entry["name"])
+        found = summarize(entry["success"], entry["result"], entry["error"])
+        click.echo(f"  {mark} {entry['name']}: {f'{demand}. ' if demand else ''}{found}")
+
+
+def _when(moment: str) -> str:
+    return f"{moment[:19].replace('T', ' ')} UTC"

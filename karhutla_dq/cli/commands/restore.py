@@ -1,0 +1,18 @@
+from pathlib import Path
+
+import click
+
+from karhutla_dq.cli.main import current_project, project_option
+
+
+@click.command("restore")
+@project_option
+@click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
+def command(folder: Path) -> None:
+    """Restore the backup in DIR into a project that has no warehouse yet. It replaces nothing."""
+    from karhutla_dq.warehouse.record.backup import restore
+
+    taken_at = restore(current_project(), folder)
+    click.echo(
+        f"Restored the backup of {taken_at[:19].replace('T', ' ')} UTC. Tokens are not restored: issue new ones."
+    )

@@ -1,0 +1,43 @@
+"""config/archive.yaml"""
+
+from datetime import timedelta
+from typing import Annotated, Literal, Self
+
+from pydantic import StringConstraints, model_validator
+
+from karhutla_dq.project.files import Duration
+from karhutla_dq.strict import Strict
+
+
+class ObjectLock(Strict):
+    mode: Literal["compliance", "governance"]
+    retain: Duration
+
+    @model_validator(mode="after")
+    def _within_what_s3_takes(self) -> Self:
+        if not timedelta(minutes=1) <= self.retain <= timedelta(days=36_500):
+            raise ValueError("retain must be between 1m and 36500d")
+        return self
+
+
+class Bucket(Strict):
+    """Credentials come from the usual AWS variables, files or role."""
+
+    bucket: Annotated[str, StringConstraints(min_length=1)]
+    prefix: str = ""
+    endpoint: str | None = None
+    region: str | None = None
+    lock: ObjectLock | None = None
+
+
+class ArchiveConfig(Strict):
+    """With neither `path` nor `s3`, the archive is .karhutla/archive."""
+
+    path: str | None = None
+    s3: Bucket | None = None
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.path is not None and self.s3 is not None:
+            raise ValueError("the archive is at a path or on s3, not both")
+        return self

@@ -1,0 +1,79 @@
+"""A report's folder, and checking one with nothing but a public key."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from karhutla_dq.errors import DataError
+from karhutla_dq.warehouse.record.disk import files_under, sha256
+from karhutla_dq.warehouse.record.keys import Trusted, signed_by
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+SIGNATURE = "manifest.json.sig"
+RESULT = "result.parquet"
+SQL = "report.sql"
+VALIDATIONS = "validations.json"
+_MAX_MANIFEST_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class VerifiedReport:
+    problems: list[str]
+    manifest: dict[str, Any] = field(default_factory=dict)
+    """Empty unless its signature holds."""
+    validations: list[dict[str, Any]] = field(default_factory=list)
+    """Empty unless every file is as it was signed."""
+
+    @property
+    def valid(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.valid
+
+
+def verify_report(folder: str | Path, keys: Trusted) -> VerifiedReport:
+    """Trusts `keys` alone, and reads nothing into the answer that they have not vouched for."""
+    folder = Path(folder)
+    if not folder.is_dir():
+        raise DataError(f"{folder} is not a folder. Give the one that holds the report's {MANIFEST}.")
+    try:
+        return _verify(files_under(folder), keys)
+    except OSError as error:
+        raise DataError(f"{error.filename} cannot be read: {error.strerror}") from None
+
+
+def _verify(files: dict[str, Path], keys: Trusted) -> VerifiedReport:
+    if odd := [name for name, path in files.items() if path.is_symlink() or not path.is_file()]:
+        return VerifiedReport([f"{name!r} is not a plain file" for name in odd])
+    if missing := [name for name in (MANIFEST, SIGNATURE) if name not in files]:
+        return VerifiedReport([f"{name} is missing" for name in missing])
+    content, signature = (_start_of(files.pop(name)) for name in (MANIFEST, SIGNATURE))
+    if signed_by(content, signature, keys) is None:
+        return VerifiedReport(
+            [f"{MANIFEST} or its signature was changed, or it was signed by a key that is not trusted"]
+        )
+    manifest = _read_manifest(content)
+    signed: dict[str, str] = manifest["files"]
+    problems = [f"{name} is missing" for name in signed if name not in files]
+    problems += [f"{name!r} is not part of the report" for name in files if name not in signed]
+    problems += [f"{name} was changed" for name in signed if name in files and sha256(files[name]) != signed[name]]
+    return VerifiedReport(problems, manifest, [] if problems else json.loads(files[VALIDATIONS].read_bytes()))
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(min(path.stat().st_size, _MAX_MANIFEST_BYTES))
+
+
+def _read_manifest(content: bytes) -> dict[str, Any]:
+    try:
+        manifest: dict[str, Any] = json.loads(content)
+        known = manifest["format"] == FORMAT
+    except (ValueError, LookupError, TypeError):
+        known = False
+    if not known:
+        raise DataError(f"{MANIFEST} is signed, but not in format {FORMAT}. Upgrade karhutla-dq to check it.")
+    return manifest

@@ -1,0 +1,159 @@
+"""Every published validation, in the server's order: one object each in the archive, under dq/."""
+
+import json
+import uuid
+from dataclasses import astuple
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from karhutla_dq.names import TableName, fold
+from karhutla_dq.warehouse.access import Access
+from karhutla_dq.warehouse.record.archive import Archive
+from karhutla_dq.warehouse.record.chain import Chain, Link, Sealed
+from karhutla_dq.warehouse.record.gate import Verdict
+from karhutla_dq.warehouse.record.index import Index, Summary
+from karhutla_dq.warehouse.record.judgement import Judgement
+from karhutla_dq.warehouse.record.sanitize import without_observed
+
+CHAIN = "dq"
+
+_FACTS = pa.schema(
+    {
+        "table_name": pa.string(),
+        "suite": pa.string(),
+        "validation_id": pa.string(),
+        "snapshot_id": pa.string(),
+        "success": pa.bool_(),
+        "evaluated": pa.int64(),
+        "failed_critical": pa.int64(),
+        "failed_warning": pa.int64(),
+        "validated_at": pa.timestamp("us", "UTC"),
+        "run_by": pa.string(),
+    }
+)
+_SCOPE = pa.schema({"partial": pa.string(), "covers_suite": pa.bool_(), "reads": pa.string()})
+_STORED = pa.schema([*_FACTS, *_SCOPE, ("covered", pa.string()), ("results", pa.string())])
+# `results` is there twice, with and without observed values, so that a query picks one and copies neither.
+_INDEXED = pa.schema([*_FACTS, *_SCOPE, ("object", pa.string()), ("results", pa.list_(pa.large_string(), 2))])
+
+RESULT_COLUMNS = [*_FACTS.names, "results"]
+
+
+class Ledger:
+    def __init__(self, archive: Archive, state: Path) -> None:
+        self.index = Index(Chain(CHAIN, archive, state), state, _INDEXED, _absorb)
+
+    def append(self, table: TableName, snapshot_id: str, found: Judgement, identity: str) -> dict[str, Any]:
+        """Returns once the archive has it."""
+        row = {
+            "table_name": str(table),
+            "suite": found.suite,
+            "validation_id": str(uuid.uuid4()),
+            "snapshot_id": snapshot_id,
+            "success": all(entry["success"] for entry in found.results),
+            "evaluated": len(found.results),
+            "failed_critical": found.failed("critical"),
+            "failed_warning": found.failed("warning"),
+            "run_by": identity,
+            "partial": found.partial,
+            "covers_suite": found.covers_suite,
+            "reads": json.dumps({str(other): seen for other, seen in found.reads.items()}),
+            "covered": json.dumps(sorted(found.covered)),
+            "results": json.dumps(found.results),
+        }
+        with self.index.current():  # so that times follow the order
+            row["validated_at"] = datetime.now(UTC)
+            self.index.append(pa.Table.from_pylist([row], _STORED))
+        return row
+
+    def latest(self, table: TableName) -> dict[str | None, tuple[Verdict, Link]]:
+        """Nothing from before a damaged object counts, since that object may have been a later failure."""
+        with self.index.current():
+            found = self.index.summary.get(fold(str(table)), {}).get("latest", {}).values()
+            verdicts = [(_verdict(each), Link(*each["link"])) for each in found]
+            return {v.suite: (v, link) for v, link in verdicts if v.position > self.index.damaged_to}
+
+    def health(self) -> list[tuple[TableName, dict[str | None, int], datetime | None]]:
+        """Each table, the failed warnings of each suite's latest validation, and its last pass."""
+        with self.index.current():
+            return [
+                (
+                    TableName.parse(known["table"]),
+                    {each["suite"]: each["failed_warning"] for each in known["latest"].values()},
+                    known["last_success"] and datetime.fromisoformat(known["last_success"]),
+                )
+                for known in self.index.summary.values()
+            ]
+
+    def read(self, link: Link) -> dict[str, Any] | None:
+        """From the archive itself. None if the object is missing or altered."""
+        rows = self.index.chain.read(link)
+        if rows is None:
+            return None
+        row: dict[str, Any] = rows.to_pylist()[0]
+        row |= {name: json.loads(row[name]) for name in ("reads", "covered", "results")}
+        return row | {"validated_at": row["validated_at"].isoformat(), "object": link.key, "sha256": link.sha256}
+
+    def history(self, access: Access) -> pa.Table:
+        rows = self.index.rows()
+        names = pc.unique(rows["table_name"]).to_pylist()
+        hidden = pa.array([name for name in names if not sees_whole(access, name)], pa.string())
+        chunks = []
+        for batch in rows.to_batches():
+            firsts = pa.arange(0, 2 * batch.num_rows, 2)
+            chosen = pc.add(firsts, pc.is_in(batch["table_name"], hidden).cast(pa.int64()))
+            chunks.append(pa.DictionaryArray.from_arrays(chosen, batch["results"].flatten(), safe=False))
+        results = pa.chunked_array(chunks, pa.dictionary(pa.int64(), pa.large_string()))
+        return rows.drop_columns("results").append_column("results", results)
+
+
+def sees_whole(access: Access, table_name: str) -> bool:
+    """By the policy alone, since history outlives its tables."""
+    table = TableName.parse(table_name)
+    return access.may_read(table) and not access.row_filtered(table)
+
+
+def _absorb(summary: Summary, sealed: Sealed) -> pa.Table:
+    row = sealed.rows.to_pylist()[0]
+    results, at = json.loads(row["results"]), row["validated_at"].isoformat()
+    if row["partial"] is None:
+        blank = {"table": row["table_name"], "latest": {}, "last_success": None}
+        known = summary.setdefault(fold(row["table_name"]), blank)
+        if not row["failed_critical"]:
+            known["last_success"] = at
+        # A pass of no known suite opens nothing, so it must not displace a failure.
+        if row["suite"] is not None or row["failed_critical"]:
+            known["latest"][row["suite"] or ""] = {
+                "link": astuple(sealed.link),
+                "suite": row["suite"],
+                "snapshots": {row["table_name"]: row["snapshot_id"], **json.loads(row["reads"])},
+                "failed_critical": [_failure(e) for e in results if not e["success"] and e["severity"] == "critical"],
+                "failed_warning": row["failed_warning"],
+                "covered": json.loads(row["covered"]),
+                "validated_at": at,
+                "run_by": row["run_by"],
+            }
+    row |= {"object": sealed.link.key, "results": [row["results"], json.dumps(without_observed(results))]}
+    return pa.Table.from_pylist([row], _INDEXED)
+
+
+def _failure(entry: dict[str, Any]) -> str:
+    if "tag" in entry:
+        return f"{entry['name']} (the verifier's role needs `unmask` of {entry['tag']})"
+    return f"{entry['name']} (error: {entry['error']})" if entry["error"] else str(entry["name"])
+
+
+def _verdict(saved: dict[str, Any]) -> Verdict:
+    return Verdict(
+        position=saved["link"][0],
+        suite=saved["suite"],
+        snapshots={TableName.parse(table): seen for table, seen in saved["snapshots"].items()},
+        failed_critical=saved["failed_critical"],
+        covered=frozenset(saved["covered"]),
+        validated_at=datetime.fromisoformat(saved["validated_at"]),
+        run_by=saved["run_by"],
+    )

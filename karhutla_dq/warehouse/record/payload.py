@@ -1,0 +1,92 @@
+"""Reads what clients send to the record's actions. A message names a place, and never repeats a value."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, ValidationError
+
+from karhutla_dq.errors import Refused, Status
+from karhutla_dq.project.files import Table
+from karhutla_dq.rules.failure import ErrorCode
+from karhutla_dq.rules.rule import Rule
+from karhutla_dq.rules.suite import MAX_RULES
+from karhutla_dq.strict import Strict, explain
+from karhutla_dq.warehouse.record.sanitize import is_number
+
+Body = TypeVar("Body", bound=BaseModel)
+Count = Annotated[StrictInt, Field(ge=0, lt=2**63)]
+
+
+def read_body(action: str, model: type[Body], body: Any) -> Body:
+    try:
+        return model.model_validate(body)
+    except ValidationError as error:
+        raise Refused(Status.INVALID_ARGUMENT, f"{action}: {explain(error)[:1000]}") from None
+
+
+class _FromGX(BaseModel):
+    """GX adds fields from one version to the next."""
+
+    model_config = ConfigDict(extra="ignore", frozen=True, defer_build=True)
+
+
+class PublishedRule(_FromGX):
+    success: StrictBool | None
+    expectation_config: dict[str, Any]
+    result: dict[str, Any] | None = None
+    exception_info: dict[str, Any] | None = None
+
+    @property
+    def error(self) -> str | None:
+        """GX reports an exception directly, or once for each metric that raised one."""
+        info = self.exception_info or {}
+        reports = [info, *(each for each in info.values() if isinstance(each, dict))]
+        if self.success is not None and not any(each.get("raised_exception") for each in reports):
+            return None
+        return next((code.value for code in ErrorCode if code == info.get("code")), ErrorCode.ENGINE_FAILED.value)
+
+    @property
+    def calls_itself_a_warning(self) -> bool:
+        meta = self.expectation_config.get("meta")
+        in_meta = meta.get("severity") if isinstance(meta, dict) else None
+        return in_meta == "warning" or self.expectation_config.get("severity") in ("warning", "info")
+
+
+class PublishedResult(_FromGX):
+    results: list[PublishedRule] = Field(min_length=1, max_length=MAX_RULES)
+    suite_name: str | None = None
+    success: StrictBool | None = None
+    statistics: dict[str, Any] | None = None
+
+    def hides_a_failure(self) -> bool:
+        """Its own totals tell of a failed rule that is not among its results."""
+        listed = sum(not each.success or each.error is not None for each in self.results)
+        counted: Any = (self.statistics or {}).get("unsuccessful_expectations")
+        return (self.success is False and not listed) or (is_number(counted) and counted > listed)
+
+
+class Publish(Strict):
+    table: Table
+    snapshot_id: str
+    result: PublishedResult
+    rows: Count | None = None
+    reads: dict[Table, str] | None = None
+    batch: str | None = None
+
+
+def belies_a_pass(rule: Rule, result: Mapping[str, Any]) -> bool:
+    """Whether a result's own numbers show that its rule failed. They cannot show that it passed."""
+    stated = {key: float(value) for key, value in result.items() if is_number(value)}
+    demand = {key: float(value) for key, value in rule.demand.items() if is_number(value)}
+    if unexpected := stated.get("unexpected_count"):
+        mostly = demand.get("mostly", 1)
+        if "element_count" not in stated:
+            return mostly == 1
+        examined = stated["element_count"] - stated.get("missing_count", 0)
+        return examined <= 0 or (examined - unexpected) / examined < mostly
+    if (observed := stated.get("observed_value")) is None:
+        return False
+    if rule.type == "unexpected_rows_expectation":
+        return observed > 0
+    low, high = (demand.get(bound, demand.get("value", observed)) for bound in ("min_value", "max_value"))
+    return not low <= observed <= high

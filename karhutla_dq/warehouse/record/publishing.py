@@ -1,0 +1,109 @@
+"""The verifier's two actions: dq_snapshot before validating, and dq_publish after."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+from typing import Any
+
+from pydantic import Field
+
+from karhutla_dq.errors import Refused, Status
+from karhutla_dq.names import TableName
+from karhutla_dq.project.files import Table
+from karhutla_dq.project.project import Project
+from karhutla_dq.rules.rule import Rule
+from karhutla_dq.strict import Strict
+from karhutla_dq.warehouse.access import Access
+from karhutla_dq.warehouse.record.judgement import Sight, judge
+from karhutla_dq.warehouse.record.ledger import Ledger
+from karhutla_dq.warehouse.record.payload import Publish, read_body
+from karhutla_dq.warehouse.storage.storage import Reading
+
+RUNNER = "dq_runner"
+_REPLY = ("validation_id", "snapshot_id", "success", "failed_critical", "failed_warning", "suite")
+_CANNOT_BE_READ = (Status.NOT_FOUND, Status.PERMISSION_DENIED, Status.INVALID_ARGUMENT)
+
+
+class _SnapshotRequest(Strict):
+    table: Table
+    since: list[str] = Field(default=[], max_length=100)
+
+
+class Publishing:
+    def __init__(self, project: Project, ledger: Ledger) -> None:
+        self._project = project
+        self._ledger = ledger
+        # A mask or a filter that is lifted between snapshot and publish was still on the rows that were validated.
+        self._narrowed: dict[tuple[str, TableName], Sight] = {}
+
+    def snapshot(self, reading: Reading, access: Access, body: dict[str, Any]) -> dict[str, Any]:
+        access.require_role(RUNNER)
+        request = read_body("dq_snapshot", _SnapshotRequest, body)
+        own = _sight(reading, request.table)
+        rules = [rule for file in self._project.suites.of(own.table) if file.suite for rule in file.suite.rules]
+        tables = {table for rule in rules for table in _other_tables(reading, rule, own.table) or ()}
+        others = [_sight(reading, table) for table in sorted(tables)]
+        for sight in (own, *others):
+            if sight.masks or not sight.whole:
+                self._narrowed[access.caller.identity, sight.table] = sight
+            else:
+                self._narrowed.pop((access.caller.identity, sight.table), None)
+        return {
+            "table": str(own.table),
+            "snapshot_id": own.snapshot_id,
+            "columns": own.columns,
+            "rows": own.rows if own.whole else None,
+            "masks": own.masks,
+            "tagged": sorted(own.tagged),
+            "access": access.digest,
+            "identity": access.caller.identity,
+            "appended_since": [earlier for earlier in request.since if reading.appended_since(own.table, earlier)],
+            "reads": {str(other.table): other.snapshot_id for other in others},
+        }
+
+    def publish(self, reading: Reading, access: Access, body: dict[str, Any]) -> dict[str, Any]:
+        access.require_role(RUNNER)
+        request = read_body("dq_publish", Publish, body)
+        given = {**(request.reads or {}), request.table: request.snapshot_id}
+
+        @cache
+        def as_validated(table: TableName) -> Sight:
+            sight = _sight(reading, table)
+            if given.get(table, sight.snapshot_id) != sight.snapshot_id:
+                reason = f"{sight.table} changed during validation. Take a new snapshot and validate again."
+                raise Refused(Status.FAILED_PRECONDITION, reason)
+            before = self._narrowed.get((access.caller.identity, table), sight)
+            return replace(sight, masks={**sight.masks, **before.masks}, whole=sight.whole and before.whole)
+
+        def others_of(rule: Rule) -> list[Sight] | None:
+            tables = _other_tables(reading, rule, own.table)
+            return None if tables is None else [as_validated(table) for table in tables]
+
+        own = as_validated(request.table)
+        found = judge(request, own, self._project.suites.of(own.table), others_of, datetime.now(UTC))
+        row = self._ledger.append(own.table, own.snapshot_id, found, access.caller.identity)
+        return {name: row[name] for name in _REPLY} | {
+            "table": str(own.table),
+            "known_suite": found.suite is not None,
+            "covered": found.covers_suite,
+            "partial": found.partial is not None,
+            "notes": found.notes,
+            "results": found.results,
+        }
+
+
+def _sight(reading: Reading, name: TableName) -> Sight:
+    snapshot = reading.snapshot(name)
+    table = snapshot.table
+    tagged, masks, whole = frozenset(reading.tags(table)), reading.masks(table), reading.sees_whole(table)
+    return Sight(table, snapshot.snapshot_id, snapshot.rows, snapshot.columns, tagged, masks, whole)
+
+
+def _other_tables(reading: Reading, rule: Rule, own: TableName) -> set[TableName] | None:
+    """None if the runner cannot run the rule's SQL."""
+    try:
+        return {table for sql in rule.queries(own) for table in reading.tables_read(sql)} - {own}
+    except Refused as refusal:
+        if refusal.status not in _CANNOT_BE_READ:
+            raise
+        return None

@@ -1,0 +1,137 @@
+"""Issues a report: gate, asserts and query in one transaction, then a signed folder in the archive."""
+
+import json
+import secrets
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from karhutla_dq.errors import Refused, Status
+from karhutla_dq.names import TableName, fold
+from karhutla_dq.project.reports import Assert, Report
+from karhutla_dq.warehouse.access import Access
+from karhutla_dq.warehouse.record import evidence
+from karhutla_dq.warehouse.record.archive import CANNOT_WRITE, Archive
+from karhutla_dq.warehouse.record.disk import files_under, make_folder, sha256, unavailable
+from karhutla_dq.warehouse.record.gating import Decision
+from karhutla_dq.warehouse.record.keys import Keys
+from karhutla_dq.warehouse.record.ledger import Ledger, sees_whole
+from karhutla_dq.warehouse.record.sanitize import without_observed
+from karhutla_dq.warehouse.record.shelf import location, summary
+from karhutla_dq.warehouse.storage.storage import Reading
+
+_ROW_GROUP_BYTES = 32 * 2**20
+
+
+class Issuer:
+    def __init__(self, archive: Archive, ledger: Ledger, state: Path) -> None:
+        self._archive = archive
+        self._ledger = ledger
+        self._keys = Keys(state)
+        self._drafts = state / "drafts"
+        shutil.rmtree(self._drafts, ignore_errors=True)
+
+    def issue(self, reading: Reading, access: Access, name: str, report: Report, decision: Decision) -> dict[str, Any]:
+        if decision.problems:
+            reasons = "".join(f"\n  {each.table}: {each.reason}: {each.message}" for each in decision.problems)
+            raise Refused(Status.FAILED_PRECONDITION, f"The gate is closed for report {name!r}:{reasons}")
+        validations = list(self._validations(access, decision))
+        if untrue := [
+            f"\n  assert {check.name!r} {why}" for check in report.asserts if (why := _untrue(reading, check))
+        ]:
+            raise Refused(Status.FAILED_PRECONDITION, f"Report {name!r} is not issued:{''.join(untrue)}")
+        now = datetime.now(UTC)
+        report_id = f"{now:%Y%m%dT%H%M%S%f}Z-{secrets.token_hex(4)}"
+        texts = {evidence.SQL: report.sql, evidence.VALIDATIONS: json.dumps(validations, indent=1)}
+        texts |= {file.label: file.suite.text for file, _ in decision.grounds if file.suite}
+        with unavailable(CANNOT_WRITE):
+            make_folder(self._drafts)
+            with tempfile.TemporaryDirectory(dir=self._drafts) as scratch:
+                folder = Path(scratch, report_id)
+                for label, text in texts.items():
+                    (folder / label).parent.mkdir(parents=True, exist_ok=True)
+                    (folder / label).write_bytes(text.encode())
+                rows = _write_result(reading.query(report.sql).reader, folder / evidence.RESULT)
+                files = {label: sha256(path) for label, path in files_under(folder).items()}
+                signer = self._keys.signer()
+                manifest = {
+                    "format": evidence.FORMAT,
+                    "report_id": report_id,
+                    "name": name,
+                    "run_by": access.caller.identity,
+                    "issued_at": now.isoformat(),
+                    "sql_sha256": files[evidence.SQL],
+                    "snapshot_id": _one_snapshot(decision.snapshots),
+                    "snapshots": {str(table): seen for table, seen in decision.snapshots.items()},
+                    "asserts": [{"name": check.name, "sql": check.sql, "passed": True} for check in report.asserts],
+                    "dq_validation_ids": [each["validation_id"] for each in validations],
+                    "gate": {"enabled": bool(decision.max_age), "dq_max_age_seconds": decision.max_age.total_seconds()},
+                    "rows": rows,
+                    "result_sha256": files[evidence.RESULT],
+                    "files": files,
+                    "key": {"algorithm": "Ed25519", "id": signer.id},
+                }
+                content = json.dumps(manifest, indent=1).encode() + b"\n"
+                (folder / evidence.MANIFEST).write_bytes(content)
+                (folder / evidence.SIGNATURE).write_bytes(signer.sign(content))
+                self._archive.put_folder(location(name, report_id), folder, last=evidence.MANIFEST)
+        return summary(content)
+
+    def _validations(self, access: Access, decision: Decision) -> Iterator[dict[str, Any]]:
+        for file, link in decision.grounds:
+            cited = self._ledger.read(link)
+            if cited is None or file.suite is None:
+                reason = f"The validation for {file.label} is missing from the archive or altered ({link.key})."
+                raise Refused(Status.FAILED_PRECONDITION, f"{reason} Run `karhutla-dq archive verify`; validate again.")
+            if not sees_whole(access, cited["table_name"]):
+                cited["results"] = without_observed(cited["results"])
+            # A warning may have been edited since, and its words would then describe what was never checked.
+            described = {rule.name: rule.description for rule in file.suite.critical}
+            yield cited | {"suite_file": file.label, "critical_rules": described}
+
+
+def _one_snapshot(snapshots: dict[TableName, str | None]) -> str:
+    """A lone table's own id, or a hash of them all."""
+    ids = [seen or "" for seen in snapshots.values()]
+    return ids[0] if len(ids) == 1 else sha256(" ".join(ids).encode())
+
+
+def _untrue(reading: Reading, check: Assert) -> str | None:
+    """What is wrong with its answer, without the answer itself."""
+    reader, values = reading.query(check.sql).reader, []
+    if reader.schema.types != [pa.bool_()]:
+        return "must give one BOOLEAN column. Mend it in config/reports.yaml."
+    for batch in reader:
+        values += batch[0][:2].to_pylist()
+        if len(values) > 1:
+            return "gave several rows, and must give one. Wrap it in bool_and(...) in config/reports.yaml."
+    if values == [True]:
+        return None
+    return f"{'is false' if values == [False] else 'is NULL' if values else 'gave no row'}. Look into the data."
+
+
+def _write_result(reader: pa.RecordBatchReader, path: Path) -> int:
+    if twice := [name for name, count in Counter(map(fold, reader.schema.names)).items() if count > 1]:
+        raise Refused(Status.INVALID_ARGUMENT, f"The report has two columns named {twice[0]!r}. Rename one with AS.")
+    try:
+        writer = pq.ParquetWriter(path, reader.schema, compression="zstd")
+    except pa.ArrowNotImplementedError as error:
+        raise Refused(Status.INVALID_ARGUMENT, f"Parquet cannot hold a column: cast it in the SQL. {error}") from None
+    rows, size, group = 0, 0, []
+    with writer:
+        for batch in reader:
+            group.append(batch)
+            rows, size = rows + batch.num_rows, size + batch.nbytes
+            if size >= _ROW_GROUP_BYTES:
+                writer.write_table(pa.Table.from_batches(group))
+                size, group = 0, []
+        if group:
+            writer.write_table(pa.Table.from_batches(group))
+    return rows
