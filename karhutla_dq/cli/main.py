@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from karhutla_dq.cli import commands
+from karhutla_dq.cli.output.printable import printable
 from karhutla_dq.errors import KarhutlaError
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except KarhutlaError as error:
-            click.echo(f"Error: {error}", err=True)
+            click.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)
             ctx.exit(Exit.COULD_NOT_RUN)
         except KeyboardInterrupt:
             ctx.exit(130)

@@ -159,5 +159,5 @@ def jsonable(value: Any, *, finite: bool = True) -> Any:
         case Decimal():
             return jsonable(float(value), finite=finite)
         case date() | time():
-            return value.isoformat()
+            return value.isoformat() if value == value else None  # pandas' NaT is a datetime
     return jsonable(value.tolist(), finite=finite) if hasattr(value, "tolist") else str(value)
