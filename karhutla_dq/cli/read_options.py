@@ -13,6 +13,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "encoding": {"metavar": "NAME", "help": "Such as cp1252 or utf-16. By default, utf-8."},
     "delimiter": {"metavar": "CHAR", "help": "The character between fields, or the word tab."},
     "skip_rows": {"type": click.IntRange(min=0), "metavar": "N", "help": "The number of rows above the header."},
+    "skip_footer": {"type": click.IntRange(min=0), "metavar": "N", "help": "The number of rows below the data."},
     "decimal": {"type": click.Choice([".", ","]), "help": "The decimal mark. The other mark then groups thousands."},
     "date_order": {"type": click.Choice(["dmy", "mdy", "ymd"]), "help": "How to read a date such as 01/02/2024."},
     "null_values": {

@@ -19,6 +19,8 @@ class ReadOptions(Strict):
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)
     skip_rows: int | None = Field(default=None, ge=0)
     """The number of lines above the header."""
+    skip_footer: int | None = Field(default=None, ge=0)
+    """The number of rows below the data, such as totals. Blank rows do not count."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Once it is known, the other mark can only group thousands."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None

@@ -34,16 +34,18 @@ def find_header(load: Load, rows: Sequence[Row]) -> int:
         return used[0]
     widest_above = 0
     for index in used:
-        width = filled(rows[index])
-        # Lines such as "Exported,2024-01-31" count as a title only when a blank row sets them apart.
-        set_apart = widest_above == 1 or (index > 0 and not filled(rows[index - 1]))
-        if 0 < widest_above < width and _only_names(rows[index]) and set_apart:
-            below_is_wider = any(filled(rows[later]) > width for later in used if later > index)
-            if not below_is_wider or _names_a_wanted_column(load, rows[index]):
+        row, width = rows[index], filled(rows[index])
+        named = _names_a_wanted_column(load, row)
+        if 0 < widest_above < width and _only_names(row):
+            # "Exported,2024-01-31" is a title if a blank row sets it apart. Names of groups leave gaps.
+            title = widest_above == 1 or not filled(rows[index - 1])
+            below = [rows[later] for later in used if later > index]
+            gaps = len(rows[index - 1]) - widest_above
+            groups = index == used[1] and gaps > 1 and bool(below) and not any(map(_only_names, below))
+            if named or ((title or groups) and all(filled(later) <= width for later in below)):
                 return index
-        if _names_a_wanted_column(load, rows[index]) or (
-            width and not rows[index][0].strip() and len(rows[index]) == 2
-        ):
+        # pandas writes ",name" above an index and one column.
+        if named or (len(row) == 2 and not row[0].strip()):
             break
         widest_above = max(widest_above, width)
     return used[0]

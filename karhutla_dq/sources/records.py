@@ -10,12 +10,14 @@ import duckdb
 
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
-from karhutla_dq.sources.delimited import is_gzip, open_text
+from karhutla_dq.sources.delimited import open_text
+from karhutla_dq.sources.grid import is_gzip
 from karhutla_dq.sources.load import LOADED, Load, file_list
 from karhutla_dq.sources.source import Dataset
 from karhutla_dq.sources.values import settle, without_null_values
 
 _EXPECTED = "a list of objects, or one object on each line"
+_STRICT = " JSON allows no comments, no text around it and no comma after the last item."
 
 
 def read_records(load: Load, paths: Sequence[Path]) -> Dataset:
@@ -61,7 +63,7 @@ def _unreadable(load: Load, message: str) -> DataError:
         hint = (
             " Name the file's encoding with --encoding (read option encoding)." if "utf" in malformed[1].lower() else ""
         )
-        return DataError(f"{where} is not valid JSON: {malformed[1]}.{hint}")
+        return DataError(f"{where} is not valid JSON: {malformed[1]}.{hint or _STRICT}")
     return DataError(f"{where} is empty, or is not {_EXPECTED}, in {load.read.encoding} (see --encoding)")
 
 

@@ -10,7 +10,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import did_you_mean, fold
-from karhutla_dq.sources.delimited import SAMPLE_ROWS, Part, load_parts, table_at, write_rows
+from karhutla_dq.sources.grid import SAMPLE_ROWS, Part, above_footer, load_parts, table_at, write_rows
 from karhutla_dq.sources.header import Row, find_header
 from karhutla_dq.sources.load import Load, option
 from karhutla_dq.sources.source import Dataset
@@ -63,7 +63,7 @@ def _copy_sheet(load: Load, path: Path, sheet: CalamineSheet) -> Part:
 
     marks = ["." if load.keeps_as_text(name) else mark for name in part.names]
 
-    def rows() -> Iterator[Row]:
+    def rows() -> Iterator[tuple[int, Row]]:
         for number, row in enumerate(chain(first[header + 1 :], cells), header + 2):
             for index, name in wanted:
                 if isinstance(cell := row[index], float) and _EXACT_BELOW <= abs(cell) < 1e21:
@@ -72,9 +72,9 @@ def _copy_sheet(load: Load, path: Path, sheet: CalamineSheet) -> Part:
                         "digits may have been rounded. Format the column as text, and export the values again."
                     )
             texts = list(map(_text, row, marks))
-            yield texts if "".join(texts).strip() else [""] * len(texts)
+            yield number, texts if "".join(texts).strip() else [""] * len(texts)
 
-    return write_rows(load, part, rows())
+    return write_rows(load, part, (row for _, row in above_footer(load, rows())))
 
 
 def _text(cell: Any, mark: str) -> str:

@@ -44,6 +44,7 @@ AS_SAVED = {
     "title in quotes": '"Q1" balances\n\n' + CLEAN,
     "title with commas": "Balances, March 2024\n\n" + written(delimiter=";"),
     "export details": "Exported,2024-05-01\nBy,finance\n\n" + CLEAN,
+    "names of groups": "Who,,What,\n" + CLEAN,
     "blank lines first": "\r\n\r\n" + written(lineterminator="\r\n"),
     "blank rows": CLEAN.replace("\n002", "\n\n,,,\n002") + ",,,\n\n",
     "a line of spaces": CLEAN.replace("\n002", "\n   \n002"),
@@ -148,3 +149,12 @@ def test_files_of_a_folder_are_matched_by_column_name_in_order(tmp_path):
     saved(tmp_path, "a,b\n1,x\n", "1.csv")
     saved(tmp_path, "Title\nB;a;c\ny;2.5;true\n", "2.csv")
     assert contents(tmp_path) == {"a": [1, 2.5], "b": ["x", "y"], "c": [None, True]}
+
+
+def test_a_row_of_totals_is_asked_about(tmp_path):
+    path = saved(tmp_path, "id,n\n1,2\n2,3\nTotal,5\n\n")
+    with pytest.raises(DataError, match="totals.*--skip-footer 1"):
+        contents(path, columns={"n"})
+    assert contents(path, skip_footer=1) == {"id": [1, 2], "n": [2, 3]}
+    assert contents(path, skip_footer=0)["n"] == [2, 3, 5]
+    assert contents(saved(tmp_path, "id,n\n1,2\n\nEnd of report\n\n1 row\n"), skip_footer=2) == {"id": [1], "n": [2]}

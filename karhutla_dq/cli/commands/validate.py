@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from karhutla_dq.cli.main import Exit, current_project, project_option
+from karhutla_dq.cli.parameters import parameters_option
 from karhutla_dq.cli.read_options import given_read_options, read_options
 from karhutla_dq.errors import ConfigError
 
@@ -16,19 +17,6 @@ if TYPE_CHECKING:
     from karhutla_dq.project.project import Project
 
 _FORMAT_BY_ENDING = {".json": "json", ".xml": "junit", ".html": "html", ".htm": "html"}
-
-
-def _parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
-    parameters = {}
-    for pair in pairs:
-        name, equals, text = pair.partition("=")
-        if not name or not equals:
-            raise click.BadParameter(f"write {pair!r} as NAME=VALUE")
-        try:
-            parameters[name] = json.loads(text)
-        except (ValueError, RecursionError):
-            parameters[name] = text
-    return parameters
 
 
 @click.command("validate")
@@ -49,14 +37,7 @@ def _parameters(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -
     help="Write the results to this file, and print the text.",
 )
 @click.option("--engine", type=click.Choice(["sql", "gx"]), default="sql", help="gx runs the suite on real GX.")
-@click.option(
-    "--param",
-    "parameters",
-    multiple=True,
-    metavar="NAME=VALUE",
-    callback=_parameters,
-    help="A suite parameter: JSON, or else text. Repeatable.",
-)
+@parameters_option
 @click.option(
     "--result-format",
     type=click.Choice(["BOOLEAN_ONLY", "BASIC", "SUMMARY", "COMPLETE"], case_sensitive=False),
@@ -153,9 +134,12 @@ def _project_table(project: "Project", target: str) -> "TableName | None":
 
 def _check_output(output: Path, *inputs: str | None) -> None:
     """Before the run, so that a long one is not wasted."""
+    from karhutla_dq.sources.paths import matching_paths
+
     if not output.parent.is_dir():
         raise ConfigError(f"--output: the folder {output.parent} does not exist")
-    if output.exists() and any(given and os.path.exists(given) and output.samefile(given) for given in inputs):  # noqa: PTH110
+    read = (path for given in inputs if given for path in matching_paths(Path(given).expanduser()))
+    if output.exists() and any(path.exists() and output.samefile(path) for path in read):
         raise ConfigError(f"--output would overwrite {output}, which is an input. Choose another name")
 
 

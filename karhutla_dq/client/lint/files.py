@@ -1,0 +1,196 @@
+"""The checks that need nothing but the project's files."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+from karhutla_dq.client.lint.configs import ConfigFile, Place, Problem
+from karhutla_dq.client.loading import _locate
+from karhutla_dq.errors import ConfigError, DataError, KarhutlaError, SuiteError
+from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.project.archive import ArchiveConfig
+from karhutla_dq.project.classification import Classification
+from karhutla_dq.project.identity import Identity
+from karhutla_dq.project.policy import Policy
+from karhutla_dq.project.project import Project
+from karhutla_dq.project.reports import Report, Reports
+from karhutla_dq.project.settings import Settings
+from karhutla_dq.project.suites import SuiteFolder
+from karhutla_dq.project.tables import Tables
+from karhutla_dq.rules.failure import RuleError
+from karhutla_dq.rules.suite import Suite, load_suite
+from karhutla_dq.sources.select import parse_select
+from karhutla_dq.warehouse.access import _DEFAULT_ROLES
+
+_NOTES = (".md", ".txt", ".rst")
+_SETTINGS_ENDINGS = (".yaml", ".yml", ".json", ".toml")
+
+
+def lint_suite_file(project: Project, path: str, parameters: Mapping[str, Any]) -> list[Problem]:
+    try:
+        suite = load_suite(path, parameters, modules=project.settings.expectation_modules, root=project.root)
+    except SuiteError as error:
+        return _each_line(path, str(error))
+    return list(_rule_queries(path, suite, TableName.qualify("batch")))
+
+
+def _each_line(file: str, text: str) -> list[Problem]:
+    return [Problem.from_error(file, line) for line in text.split("\n")]
+
+
+def _rule_queries(file: str, suite: Suite, table: TableName) -> Iterator[Problem]:
+    for number, rule in enumerate(suite.rules, 1):
+        try:
+            for sql in rule.queries(table):
+                parse_select(sql)
+        except (KarhutlaError, RuleError) as error:
+            yield Problem(file, f"rule {number}: {_first_line(error)}")
+
+
+def _first_line(error: Exception) -> str:
+    return (error.message if isinstance(error, RuleError) else str(error)).partition("\n")[0]
+
+
+def queries_of(name: str, report: Report) -> dict[Place, str]:
+    asserts = {("reports", name, "asserts", index, "sql"): each.sql for index, each in enumerate(report.asserts)}
+    return {("reports", name, "sql"): report.sql, **asserts}
+
+
+class ProjectFiles:
+    """Checks the files as it reads them, and keeps what they say for the checks that need a warehouse."""
+
+    def __init__(self, project: Project) -> None:
+        self.project = project
+        self._configs: list[ConfigFile[Any]] = []
+        self.found: list[Problem] = []
+        settings = self._config("project", Settings)
+        self.tables = self._config("tables", Tables)
+        self.reports = self._config("reports", Reports)
+        self.policy = self._config("policy", Policy)
+        self.classification = self._config("classification", Classification)
+        self._config("identity", Identity)
+        self._config("archive", ArchiveConfig)
+        self.declared = (self.tables.value or Tables()).tables
+        self.folder = SuiteFolder(project.root, (settings.value or Settings()).expectation_modules)
+        self.suites: list[tuple[TableName, str, Suite]] = []
+        self.reads: dict[Place, frozenset[TableName]] = {}
+        """The tables behind each query that parses."""
+        self._check_strays()
+        self._check_suites()
+        self._check_tables()
+        self._check_reports()
+        self._check_policy()
+
+    @property
+    def problems(self) -> list[Problem]:
+        found = dict.fromkeys([*(problem for config in self._configs for problem in config.problems), *self.found])
+        return sorted(found, key=lambda problem: (problem.file, problem.line or 0))
+
+    @property
+    def file_count(self) -> int:
+        present = [config.label for config in self._configs if config.value is not None]
+        return len({*present, *(label for _, label, _ in self.suites), *(problem.file for problem in self.problems)})
+
+    def flag_no_suite(self, report: str, table: TableName) -> None:
+        if not self.folder.of(table):
+            near = did_you_mean(str(table), map(str, self.folder.tables())) if table not in self.declared else ""
+            cause = f"{table} has no suite, so the gate can never open. Add suites/{table}.json.{near}"
+            self.reports.flag(("reports", report), cause)
+
+    def _config(self, name: str, model: type[Any]) -> ConfigFile[Any]:
+        self._configs.append(config := ConfigFile(self.project.root, name, model))
+        return config
+
+    def _check_strays(self) -> None:
+        """A misnamed policy.yaml would leave the project on the default policy, with no error anywhere."""
+        known = [Path(config.label).name for config in self._configs]
+        for path in _entries(self.project.root / "config"):
+            meant = path.is_dir() or any(ending in path.name.lower() for ending in _SETTINGS_ENDINGS)
+            # Reading the file of the right name has already said so of a .yml.
+            told = path.suffix == ".yml" and f"{path.stem}.yaml" in known and not path.with_suffix(".yaml").exists()
+            near = did_you_mean(path.name, known) or did_you_mean(f"{path.name}.yaml", known)
+            if path.name not in known and not told and (meant or (near and not path.suffix)):
+                hint = near or f" The config files are: {', '.join(known)}."
+                self.found.append(Problem(f"config/{path.name}", f"nothing reads this file.{hint}"))
+        for name in known:
+            if (self.project.root / name).is_file():
+                self.found.append(Problem(name, f"nothing reads this file here. Move it to config/{name}."))
+
+    def _check_suites(self) -> None:
+        files = [(table, file) for table in self.folder.tables() for file in self.folder.of(table)]
+        for table, file in [*files, *((None, file) for file in self.folder.misnamed())]:
+            if file.problem:
+                self.found += _each_line(file.label, file.problem)
+            elif file.suite and table:
+                self.suites.append((table, file.label, file.suite))
+                self.found += _rule_queries(file.label, file.suite, table)
+        seen = {file.label for _, file in files} | {problem.file for problem in self.found}
+        for entry in _entries(self.project.root / "suites"):
+            for path in _entries(entry) if entry.is_dir() else [entry]:
+                label = path.relative_to(self.project.root).as_posix()
+                if path.is_file() and not seen & {label, f"suites/{entry.name}"} and path.suffix.lower() not in _NOTES:
+                    self.found.append(Problem(label, "nothing reads this file: a suite's name ends in .json"))
+
+    def _parse(self, config: ConfigFile[Any], place: Place, sql: str) -> frozenset[TableName]:
+        try:
+            self.reads[place] = parse_select(sql).tables
+        except DataError as error:
+            config.flag(place, _first_line(error))
+        return self.reads.get(place, frozenset())
+
+    def _check_tables(self) -> None:
+        origins = {}
+        for table, config in self.declared.items():
+            place = ("tables", str(table))
+            if config.sql:
+                origins[table] = self._parse(self.tables, (*place, "sql"), config.sql)
+            written = config.file or (config.duckdb.path if config.duckdb else None)
+            # A variable may be set only where the loader runs.
+            if written and all(name in os.environ for name in re.findall(r"\$\{(\w+)\}", written)):
+                try:
+                    _locate(self.project, written, "")
+                except (ConfigError, DataError) as error:
+                    self.tables.flag((*place, "file" if config.file else "duckdb"), str(error).lstrip(": "))
+        try:
+            TopologicalSorter(origins).prepare()
+        except CycleError as error:
+            circle = " > ".join(map(str, error.args[1]))
+            self.tables.flag(("tables", str(error.args[1][0])), f"these tables are built from one another: {circle}")
+
+    def _check_reports(self) -> None:
+        roles = self.policy.value.roles if self.policy.value else _DEFAULT_ROLES.values()
+        for name, report in (self.reports.value or Reports()).reports.items():
+            tables = {*report.requires}
+            for place, sql in queries_of(name, report).items():
+                tables |= self._parse(self.reports, place, sql)
+            # Any other name may be a view's, which only the warehouse knows.
+            for table in sorted(tables & self.declared.keys()):
+                self.flag_no_suite(name, table)
+            for role in report.roles if self.policy.value or self.policy.sound else ():
+                if role not in roles:
+                    hint = did_you_mean(role, roles) or f" The roles are: {', '.join(roles)}."
+                    self.reports.flag(("reports", name, "roles"), f"there is no role {role!r}.{hint}")
+
+    def _check_policy(self) -> None:
+        tags = (self.classification.value or Classification()).tags
+        for name, role in (self.policy.value or Policy()).roles.items():
+            for tag in role.unmask if self.classification.value or self.classification.sound else ():
+                if tag not in tags:
+                    cause = f"config/classification.yaml has no tag {tag!r}.{did_you_mean(tag, tags)}"
+                    self.policy.flag(("roles", name, "unmask"), cause)
+            for table, condition in role.row_filters.items():
+                filled = re.sub(r"\{\{.*?\}\}", "NULL", condition)
+                place = ("roles", name, "row_filters", str(table))
+                self._parse(self.policy, place, f"SELECT 1 FROM {table.sql} WHERE ({filled}\n)")
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise ConfigError(f"{folder} cannot be read: {error.strerror}") from None

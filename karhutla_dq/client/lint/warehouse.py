@@ -1,0 +1,112 @@
+"""The checks that compare a project's files with the tables in its warehouse. No row is read."""
+
+import os
+from contextlib import suppress
+from functools import cache
+
+from karhutla_dq.client.connection import Connection, connect
+from karhutla_dq.client.lint.configs import Problem
+from karhutla_dq.client.lint.files import ProjectFiles, queries_of
+from karhutla_dq.client.loading import table_state
+from karhutla_dq.errors import Refused, Status
+from karhutla_dq.names import TableName, did_you_mean, fold, split_name
+from karhutla_dq.project.classification import Classification
+from karhutla_dq.project.project import Project
+from karhutla_dq.project.reports import Reports
+
+_CANNOT_SEE = (Status.NOT_FOUND, Status.PERMISSION_DENIED, Status.INVALID_ARGUMENT)
+
+
+def has_warehouse(project: Project) -> bool:
+    return bool(os.environ.get("KARHUTLA_URL")) or any(project.state.glob("*.duckdb"))
+
+
+def check_against_warehouse(files: ProjectFiles) -> list[str]:
+    """Adds to the files' problems, asking as the verifier. Returns what could not be checked, and why."""
+    with connect(files.project, "verifier") as connection:
+        checks = _Checks(files, connection)
+        checks.suites()
+        checks.tags()
+        checks.reports()
+    return list(checks.unchecked.values())
+
+
+class _Checks:
+    def __init__(self, files: ProjectFiles, connection: Connection) -> None:
+        self.files = files
+        self.connection = connection
+        self.unchecked: dict[TableName, str] = {}
+        self.absent: set[TableName] = set()
+        self.columns = cache(self._columns)
+
+    def _columns(self, table: TableName) -> dict[str, str] | None:
+        """Each column's name by its folded name. None for a view, or a table that is absent or hidden."""
+        try:
+            return {fold(name): name for name in table_state(self.connection, table).columns}
+        except Refused as refusal:
+            if refusal.status not in _CANNOT_SEE:
+                raise
+            if refusal.status is Status.NOT_FOUND:
+                self.absent.add(table)
+                if table in self.files.declared:
+                    self.unchecked[table] = f"{table} is not loaded yet, so its columns were not checked."
+            elif refusal.status is Status.PERMISSION_DENIED:
+                self.unchecked[table] = f"{table} was not checked: {refusal.reason}"
+            return None
+
+    def unknown(self, table: TableName) -> str | None:
+        """Why the name must be a mistake, if it must."""
+        if self.columns(table) is not None or table not in self.absent or table in self.files.declared:
+            return None
+        near = did_you_mean(str(table), map(str, self.files.declared))
+        return f"{table} is neither in the warehouse nor in config/tables.yaml.{near}"
+
+    def lacks(self, table: TableName, column: str) -> str | None:
+        columns = self.columns(table)
+        if columns is None or fold(column) in columns:
+            return None
+        return f"{table} has no column {column!r}.{did_you_mean(column, columns.values())}"
+
+    def suites(self) -> None:
+        for table, label, suite in self.files.suites:
+            if cause := self.unknown(table):
+                self.files.found.append(Problem(label, cause))
+            for number, rule in enumerate(suite.rules, 1):
+                causes = filter(None, (self.lacks(table, column) for column in rule.named_columns))
+                self.files.found += [Problem(label, f"rule {number}: {cause}") for cause in causes]
+
+    def tags(self) -> None:
+        classification = self.files.classification
+        for name in (classification.value or Classification()).columns:
+            *parts, column = split_name(name)
+            if cause := self.unknown(TableName(*parts)) or self.lacks(TableName(*parts), column):
+                classification.flag(("columns", name), f"{cause} This tag masks nothing.")
+
+    def reports(self) -> None:
+        config = self.files.reports
+        for name, report in (config.value or Reports()).reports.items():
+            tables = {*report.requires}
+            for place, sql in queries_of(name, report).items():
+                if (read := self.files.reads.get(place)) is not None:
+                    tables |= read
+                    if all(self.columns(table) is not None for table in read) and (cause := self.unbound(sql)):
+                        config.flag(place, cause)
+            for table in sorted(tables | self.behind_views(name)):
+                if cause := self.unknown(table):
+                    config.flag(("reports", name), cause)
+                elif self.columns(table) is not None:
+                    self.files.flag_no_suite(name, table)
+
+    def unbound(self, sql: str) -> str | None:
+        try:
+            self.connection.query(f"SELECT * FROM ({sql.strip().rstrip(';')}\n) LIMIT 0").read_all()
+        except Refused as refusal:
+            if refusal.status is Status.INVALID_ARGUMENT:
+                return " ".join(refusal.reason.partition("\n\n")[0].split())
+        return None
+
+    def behind_views(self, report: str) -> set[TableName]:
+        with suppress(Refused):
+            problems = self.connection.action("dq_gate", {"report": report})["problems"]
+            return {TableName.parse(each["table"]) for each in problems if each["reason"] == "not_validated"}
+        return set()
