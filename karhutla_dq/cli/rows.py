@@ -12,6 +12,7 @@ from typing import Any
 import click
 import pyarrow as pa
 
+from karhutla_dq.cli.output.printable import printable
 from karhutla_dq.errors import DataError
 
 _TABLE_ROWS = 1000
@@ -22,7 +23,7 @@ def _print_table(reader: pa.RecordBatchReader) -> None:
     from rich.cells import cell_len
 
     rows = list(islice(_rows(reader), _TABLE_ROWS + 1))
-    lines = [[_printable(_text(value, "NULL")) for value in row] for row in [reader.schema.names, *rows[:_TABLE_ROWS]]]
+    lines = [[printable(_text(value, "NULL")) for value in row] for row in [reader.schema.names, *rows[:_TABLE_ROWS]]]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     numeric = [_is_number(field.type) for field in reader.schema]
@@ -105,11 +106,6 @@ def _json(value: Any) -> str:
 def _inert(text: str) -> str:
     """A spreadsheet would run text that starts as a formula does."""
     return "'" + text if text.startswith(("\t", "\r")) or text.lstrip().startswith(_FORMULA_STARTS) else text
-
-
-def _printable(text: str) -> str:
-    """A terminal would obey control characters."""
-    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 PRINTERS: dict[str, Callable[[pa.RecordBatchReader], None]] = {

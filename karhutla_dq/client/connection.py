@@ -15,10 +15,12 @@ from karhutla_dq.errors import ConfigError, DataError, KarhutlaError, Refused, S
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse.flight import flight_pb2 as pb
-from karhutla_dq.warehouse.flight.messages import END_MARK, INGEST_MODES, SERVICE, IngestMode, descriptor, pack
+from karhutla_dq.warehouse.flight.messages import END_MARK, INGEST_MODES, SERVICE, descriptor, pack
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from karhutla_dq.warehouse.storage.writing import IngestMode
 
 
 def connect(
@@ -59,7 +61,7 @@ class Connection:
         (result,) = self._call("DoPut", request.SerializeToString())
         return _rows_written(result)
 
-    def ingest(self, table: TableName, rows: "pa.RecordBatchReader | pa.Table", mode: IngestMode = "create") -> int:
+    def ingest(self, table: TableName, rows: "pa.RecordBatchReader | pa.Table", mode: "IngestMode" = "create") -> int:
         """All of the rows or, if reading or sending them fails, none."""
         import pyarrow as pa
 

@@ -33,9 +33,10 @@ def verify(token: str, oidc: Oidc, root: Path) -> Caller:
         header = jwt.get_unverified_header(token)
         if header.get("alg") not in oidc.algorithms:
             raise jwt.InvalidAlgorithmError
+        published = _key(header.get("kid", ""), oidc, root)
         claims = jwt.decode(
             token,
-            _key(header.get("kid", ""), oidc, root).key,
+            jwt.Key.load(published.key, header["alg"]),  # refuses a key of another family
             algorithms=oidc.algorithms,
             audience=oidc.audience,
             issuer=oidc.issuer,
@@ -44,7 +45,7 @@ def verify(token: str, oidc: Oidc, root: Path) -> Caller:
         )
         if not claims["sub"]:
             raise jwt.MissingRequiredClaimError("sub")
-    except (jwt.PyJWTError, TypeError, ValueError, RecursionError) as error:  # TypeError: a key of another kind
+    except (jwt.PyJWTError, TypeError, ValueError, RecursionError) as error:
         reason = next((text for kind, text in _REASONS.items() if isinstance(error, kind)), "is not a valid OIDC token")
         raise Refused(Status.UNAUTHENTICATED, f"The token {reason}") from None
     return Caller(f"oidc:{claims['sub']}", claims)

@@ -19,10 +19,9 @@ from karhutla_dq.warehouse import limits
 from karhutla_dq.warehouse.access import Access, local_users
 from karhutla_dq.warehouse.admission import Admission
 from karhutla_dq.warehouse.calls import Call, Calls
-from karhutla_dq.warehouse.flight.messages import IngestMode
 from karhutla_dq.warehouse.identity import Authenticator
 from karhutla_dq.warehouse.record.record import REPORT_SCHEMA, Record
-from karhutla_dq.warehouse.storage.storage import Reading, Storage, Writing, Written
+from karhutla_dq.warehouse.storage.storage import IngestMode, Reading, Storage, Writing, Written
 
 log = logging.getLogger("karhutla_dq.warehouse")
 
@@ -72,7 +71,9 @@ class Service:
             status = call.stopped.status if call.stopped else Status.CANCELLED
             raise
         except Exception as error:
-            refusal = call.stopped or _as_refusal(error, call)
+            # An interrupted statement fails in many ways. The caller needs to know why it was interrupted.
+            took_effect_perhaps = isinstance(error, Refused) and error.status == Status.UNAVAILABLE
+            refusal = call.stopped if call.stopped and not took_effect_perhaps else _as_refusal(error, call)
             status = refusal.status
             if status != Status.CANCELLED:
                 self.record.audit("refused", call.caller, status=str(status), call=call.action or call.method)
@@ -115,9 +116,9 @@ class Service:
 
     def update(self, call: Call, sql: str, parameters: pa.Table | None) -> int:
         """Any statement, for a client that wants only the number of rows written: -1 if it is not a write."""
+        if self.has_effect(sql) and not _CALLS_REPORT.match(sql):
+            return self._write(call, lambda writing: writing.execute(sql, parameters))
         with self.query(call, sql, parameters) as reader:
-            if reader.schema == WRITE_SCHEMA and self.has_effect(sql):
-                return int(reader.read_all()[0][0].as_py())
             for _ in reader:
                 call.check()
         return -1
@@ -168,12 +169,16 @@ class Service:
         return schemas
 
     def _write(self, call: Call, write: Callable[[Writing], Written]) -> int:
-        with self._admitted(call) as access, self._storage.writing(access) as writing:
-            with call.interruptible(writing.interrupt):
-                written = write(writing)
-        if written.read:
-            self.record.audit("read", call.caller, tables=written.read)
+        with (
+            self._admitted(call) as access,
+            self._storage.writing(access) as writing,
+            call.interruptible(writing.interrupt),
+        ):
+            written = write(writing)
         self.record.audit("write", call.caller, tables=written.tables, rows=written.rows)
+        if written.read:
+            with suppress(Refused):  # the write is on the record, and must not look as if it had failed
+                self.record.audit("read", call.caller, tables=written.read)
         return written.rows
 
     def _access(self, call: Call) -> Access:

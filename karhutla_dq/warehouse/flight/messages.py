@@ -1,11 +1,14 @@
 """Flight SQL's commands, to and from bytes, and the few conventions that our client and server share."""
 
-from typing import Literal, TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.warehouse.flight import flight_pb2 as pb
+
+if TYPE_CHECKING:
+    from karhutla_dq.warehouse.storage.writing import IngestMode
 
 SERVICE = "/arrow.flight.protocol.FlightService/"
 _TYPE_PREFIX = "type.googleapis.com/arrow.flight.protocol.sql."
@@ -16,9 +19,8 @@ LONG_STATUS_BYTES = 2**20
 # An ingest with this option commits only if its last message has this as its `app_metadata`.
 END_MARK = "karhutla.end_mark"
 
-IngestMode = Literal["create", "append", "replace", "create_append"]
 _Options = pb.CommandStatementIngest.TableDefinitionOptions
-INGEST_MODES: dict[IngestMode, _Options] = {
+INGEST_MODES: dict["IngestMode", _Options] = {
     "create": _Options(if_not_exist=_Options.NOT_EXIST_CREATE, if_exists=_Options.EXISTS_FAIL),
     "append": _Options(if_not_exist=_Options.NOT_EXIST_FAIL, if_exists=_Options.EXISTS_APPEND),
     "replace": _Options(if_not_exist=_Options.NOT_EXIST_CREATE, if_exists=_Options.EXISTS_REPLACE),
