@@ -78,10 +78,17 @@ class Select:
     has_open_pivot: bool
 
 
-@lru_cache(maxsize=256)
 def parse_select(sql: str) -> Select:
     """Raises DataError unless this is exactly one SELECT that passes the allowlists."""
+    return (_parse_short if len(sql) < 20_000 else _parse_long)(sql)
+
+
+def _parse(sql: str) -> Select:
     return Survey(read_tree(sql, compact=True)).summary(sql)
+
+
+_parse_short = lru_cache(maxsize=2048)(_parse)
+_parse_long = lru_cache(maxsize=32)(_parse)
 
 
 @cache

@@ -1,5 +1,6 @@
 """SQL as DuckDB's own tokens, for the statements whose syntax tree DuckDB does not give out."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -10,6 +11,8 @@ from karhutla_dq.names import fold
 
 _OPENING = {"(", "[", "{", "case"}
 _CLOSING = {")", "]", "}", "end"}
+# DuckDB's parser reads these as spaces, and its tokenizer as letters.
+_WIDE_SPACE = re.compile("[\u00a0\u2000-\u200f\u202f\u205f\u2060\u3000\ufeff]")
 
 
 class Token(NamedTuple):
@@ -20,6 +23,8 @@ class Token(NamedTuple):
     """How many brackets and CASEs enclose it. A bracket lies outside itself."""
     is_name: bool
     """It is a keyword or an identifier."""
+    gap: str
+    """The white space after it."""
 
     @property
     def name(self) -> str:
@@ -27,27 +32,36 @@ class Token(NamedTuple):
 
 
 def tokenize(sql: str) -> list[Token]:
-    """Without comments."""
+    """Comments become white space."""
     encoded = sql.encode()  # DuckDB's offsets count bytes
     marks = [*duckdb.tokenize(sql), (len(encoded), duckdb.token_type.comment)]
-    tokens = []
+    tokens: list[Token] = []
     opened: list[str] = []
-    for (start, kind), (end, _) in pairwise(marks):
-        text = encoded[start:end].strip().decode()
+    for (start, kind), (end, following) in pairwise(marks):
+        written = encoded[start:end].decode()
+        text = written.rstrip(" \t\n\r\f")
         if kind == duckdb.token_type.comment or not text:
             continue
+        gap = written[len(text) :] or (" " if following == duckdb.token_type.comment else "")
+        is_label = bool(tokens) and tokens[-1].word in (".", "as") and text.isalpha()
         word = fold(text)
-        if word in _CLOSING and opened and (word == "end") == (opened[-1] == "case"):
+        if word in _CLOSING and not is_label and opened and (word == "end") == (opened[-1] == "case"):
             opened.pop()
-        tokens.append(Token(text, word, len(opened), kind in (duckdb.token_type.keyword, duckdb.token_type.identifier)))
-        if word in _OPENING:
+        is_name = kind in (duckdb.token_type.keyword, duckdb.token_type.identifier)
+        tokens.append(Token(text, word, len(opened), is_name, gap))
+        if word in _OPENING and not is_label:
             opened.append(word)
-    return tokens
+    if sql.isascii() or not any(map(_hides_space, tokens)):
+        return tokens
+    return tokenize(join(t._replace(text=_WIDE_SPACE.sub(" ", t.text)) if _hides_space(t) else t for t in tokens))
+
+
+def _hides_space(token: Token) -> bool:
+    return token.is_name and not token.text.startswith('"') and _WIDE_SPACE.search(token.text) is not None
 
 
 def join(tokens: Iterable[Token]) -> str:
-    # `$1` is two tokens, which a space would part.
-    return "".join(token.text if token.text == "$" else token.text + " " for token in tokens).rstrip()
+    return "".join(token.text + token.gap for token in tokens).rstrip(" \t\n\r\f")
 
 
 def find(tokens: Sequence[Token], *words: str, depth: int = 0, start: int = 0) -> int:

@@ -1,0 +1,54 @@
+"""config/classification.yaml"""
+
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from karhutla_dq.errors import ConfigError
+from karhutla_dq.names import TableName, did_you_mean, fold, split_name
+from karhutla_dq.strict import Strict
+
+
+class Tag(Strict):
+    mask: Literal["partial", "hash_hmac", "redact", "null"]
+    keep_last: Annotated[int, Field(ge=0, le=64, strict=True)] = 4
+    description: str | None = None
+
+    @field_validator("mask", mode="before")
+    @classmethod
+    def _null_needs_no_quotes(cls, mask: Any) -> Any:
+        return "null" if mask is None else mask
+
+    @model_validator(mode="after")
+    def _keep_last_is_for_partial(self) -> Self:
+        if "keep_last" in self.model_fields_set and self.mask != "partial":
+            raise ValueError(f"keep_last goes with the mask partial, not with {self.mask}")
+        return self
+
+
+class Classification(Strict):
+    tags: dict[str, Tag] = {}
+    columns: dict[str, str] = {}
+
+    @cached_property
+    def by_table(self) -> dict[TableName, dict[str, str]]:
+        """Each table's tags, by folded column."""
+        tables: dict[TableName, dict[str, str]] = {}
+        for name, tag in self.columns.items():
+            try:
+                *table, column = split_name(name)
+            except ConfigError:
+                table = []
+            if len(table) != 3:
+                raise ValueError(f"columns: {name!r} is not a full column name: write catalog.schema.table.column")
+            if tag not in self.tags:
+                raise ValueError(f"columns > {name}: there is no tag {tag!r}.{did_you_mean(tag, self.tags)}")
+            if tables.setdefault(TableName(*table), {}).setdefault(fold(column), tag) != tag:
+                raise ValueError(f"columns: {name} has two tags; keep one")
+        return tables
+
+    @model_validator(mode="after")
+    def _columns_are_sound(self) -> Self:
+        _ = self.by_table
+        return self

@@ -1,0 +1,135 @@
+"""config/policy.yaml: whatever it does not grant is denied."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, StrictBool, StrictInt, StrictStr, StringConstraints, field_validator, model_validator
+
+from karhutla_dq.errors import ConfigError
+from karhutla_dq.names import TableName, did_you_mean, fold, split_name
+from karhutla_dq.project.classification import Classification
+from karhutla_dq.project.files import Duration, Table
+from karhutla_dq.project.project import Project
+from karhutla_dq.strict import Strict
+
+Right = Literal["read", "write"]
+
+
+class ResourceGroup(Strict):
+    max_concurrent: int = Field(default=4, ge=1)
+    queue_size: int = Field(default=16, ge=0)
+    queue_timeout: Duration = timedelta(seconds=60)
+    timeout: Duration | None = None
+
+
+class Role(Strict):
+    catalogs: dict[str, tuple[Right, ...]] = {}
+    """Each key names a catalog, a schema or a table."""
+    select_only: bool = False
+    resource_group: str | None = None
+    unmask: tuple[str, ...] = ()
+    row_filters: dict[Table, Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]] = {}
+
+    @cached_property
+    def grants(self) -> frozenset[tuple[Right, tuple[str, ...]]]:
+        grants: set[tuple[Right, tuple[str, ...]]] = set()
+        for name, rights in self.catalogs.items():
+            try:
+                scope = tuple(map(fold, split_name(name)))
+            except ConfigError:
+                scope = ()
+            if not 1 <= len(scope) <= 3 or "*" in scope:
+                raise ValueError(f"catalogs: {name!r} must be a catalog, catalog.schema or catalog.schema.table")
+            grants.update((right, scope) for right in rights)
+        return frozenset(grants)
+
+    def may(self, right: Right, scope: tuple[str, ...]) -> bool:
+        """`scope` is the folded name of a table or a schema."""
+        return any((right, scope[:length]) in self.grants for length in range(1, len(scope) + 1))
+
+    @field_validator("row_filters", mode="before")
+    @classmethod
+    def _one_filter_a_table(cls, filters: Any) -> Any:
+        if isinstance(filters, dict) and len({fold(str(name)).replace('"', "") for name in filters}) < len(filters):
+            raise ValueError("a table appears twice; join its filters with AND")
+        return filters
+
+    @model_validator(mode="after")
+    def _filters_have_grants(self) -> Self:
+        _ = self.grants
+        for table in self.row_filters:
+            if not self.may("read", table.key):
+                raise ValueError(f"row_filters: this role has no read grant on {table}, so its filter would do nothing")
+        return self
+
+
+class Match(Strict):
+    user: str | None = None
+    claim: str | None = None
+    equals: StrictStr | StrictBool | StrictInt | None = None
+
+    @model_validator(mode="after")
+    def _user_or_claim(self) -> Self:
+        if (self.user is None) == (self.claim is None) or (self.claim is None) != (self.equals is None):
+            raise ValueError("write {user: NAME} for a local user, or {claim: NAME, equals: VALUE} for an OIDC one")
+        return self
+
+    def matches(self, identity: str, claims: Mapping[str, Any]) -> bool:
+        if self.claim is None:
+            return identity == f"local:{self.user}"
+        held = claim_value(claims, self.claim) if identity.startswith("oidc:") else None
+        values = held if isinstance(held, list) else [held]
+        return any(type(value) is type(self.equals) and value == self.equals for value in values)
+
+
+def claim_value(claims: Mapping[str, Any], name: str) -> Any:
+    """The claim of that exact name, or else the nested one, as in `realm_access.roles`. None if there is neither."""
+    if name in claims:
+        return claims[name]
+    value: Any = claims
+    for step in name.split("."):
+        value = value.get(step) if isinstance(value, Mapping) else None
+    return value
+
+
+class Subject(Strict):
+    match: Match
+    roles: tuple[str, ...]
+
+
+class Policy(Strict):
+    roles: dict[str, Role] = {}
+    subjects: tuple[Subject, ...] = ()
+    resource_groups: dict[str, ResourceGroup] = {}
+
+    @cached_property
+    def filtered_tables(self) -> frozenset[TableName]:
+        return frozenset(table for role in self.roles.values() for table in role.row_filters)
+
+    @model_validator(mode="after")
+    def _names_are_known(self) -> Self:
+        for place, subject in enumerate(self.subjects):
+            for name in subject.roles:
+                if name not in self.roles:
+                    raise ValueError(f"subjects > {place}: there is no role {name!r}.{did_you_mean(name, self.roles)}")
+        for name, role in self.roles.items():
+            if (group := role.resource_group) is not None and group not in self.resource_groups:
+                hint = did_you_mean(group, self.resource_groups)
+                raise ValueError(f"roles > {name}: there is no resource group {group!r}.{hint}")
+        return self
+
+
+def read_access_files(project: Project) -> tuple[Policy | None, Classification]:
+    """Both files as they are now, checked against each other. The policy is None if the project has none."""
+    policy = project.config("policy", Policy)
+    classification = project.config("classification", Classification) or Classification()
+    for name, role in policy.roles.items() if policy else ():
+        for tag in role.unmask:
+            if tag not in classification.tags:
+                raise ConfigError(
+                    f"config/policy.yaml: roles > {name} > unmask: config/classification.yaml has no tag {tag!r}."
+                    + did_you_mean(tag, classification.tags)
+                )
+    return policy, classification

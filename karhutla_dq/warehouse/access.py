@@ -1,0 +1,157 @@
+"""What one caller may do, by one reading of the policy and the classification."""
+
+import hashlib
+import json
+from contextlib import suppress
+from functools import cached_property, lru_cache
+
+from karhutla_dq.errors import ConfigError, DataError, Refused, Status
+from karhutla_dq.names import DEFAULT_CATALOG, TableName, quote
+from karhutla_dq.project.policy import Match, Policy, ResourceGroup, Right, Role, Subject, read_access_files
+from karhutla_dq.project.project import Project
+from karhutla_dq.rules.suite import Suite
+from karhutla_dq.sources.select import parse_select
+from karhutla_dq.warehouse.caller import Caller
+
+_DEFAULT_ROLES = {"loader": "loader", "verifier": "dq_runner", "reporter": "reporter"}
+
+
+def local_users(project: Project) -> list[str]:
+    policy = project.config("policy", Policy)
+    if policy is None:
+        return list(_DEFAULT_ROLES)
+    return list(dict.fromkeys(subject.match.user for subject in policy.subjects if subject.match.user is not None))
+
+
+@lru_cache(maxsize=16)
+def _default_policy(catalogs: frozenset[str], tags: tuple[str, ...]) -> Policy:
+    names = [quote(catalog) for catalog in sorted(catalogs)]
+    reader = Role(catalogs=dict.fromkeys(names, ("read",)), select_only=True)
+    loader = Role(catalogs=dict.fromkeys(names, ("read", "write")), unmask=tags)
+    return Policy(
+        roles={"loader": loader, "dq_runner": reader, "reporter": reader},
+        subjects=tuple(Subject(match=Match(user=user), roles=(role,)) for user, role in _DEFAULT_ROLES.items()),
+    )
+
+
+class Access:
+    def __init__(self, project: Project, caller: Caller) -> None:
+        try:
+            policy, self.classification = read_access_files(project)
+        except ConfigError as error:
+            raise Refused(Status.PERMISSION_DENIED, f"All data is refused until this is fixed: {error}") from None
+        self.caller = caller
+        self._project = project
+        self._is_default = policy is None
+        self.policy = policy or _default_policy(frozenset({DEFAULT_CATALOG}), tuple(self.classification.tags))
+        self.roles = frozenset(
+            role
+            for subject in self.policy.subjects
+            if subject.match.matches(caller.identity, caller.claims)
+            for role in subject.roles
+        )
+        self._held = {name: role for name, role in self.policy.roles.items() if name in self.roles}
+        self._runs_suites_by_default = self._is_default and "dq_runner" in self.roles
+
+    @property
+    def resource_group(self) -> tuple[str, ResourceGroup] | None:
+        """That of the caller's first role, in the policy's order, that has one."""
+        groups = (role.resource_group for role in self._held.values() if role.resource_group is not None)
+        return next(((name, self.policy.resource_groups[name]) for name in groups), None)
+
+    def require_role(self, role: str) -> None:
+        if role not in self.roles:
+            raise self._denied(f"does not have the role {role}")
+
+    def may_read(self, table: TableName) -> bool:
+        return bool(self._granting("read", table.key))
+
+    def require_read(self, table: TableName) -> None:
+        if not self.may_read(table):
+            raise self._denied(f"may not read {table}")
+
+    def require_writer(self) -> None:
+        """One select_only role is enough to bar writing, so a verifier who is also given `loader` still cannot."""
+        for name, role in self._held.items():
+            if role.select_only:
+                raise Refused(
+                    Status.PERMISSION_DENIED, f"{self.caller.identity} cannot write: the role {name} is select_only"
+                )
+
+    def require_write(self, scope: tuple[str, ...]) -> None:
+        """`scope` is the folded name of a table or a schema."""
+        self.require_writer()
+        if not self._granting("write", scope):
+            raise self._denied(f"may not write {'.'.join(scope)}")
+
+    def row_filters(self, table: TableName) -> tuple[str, ...]:
+        """A row shows if it passes any of these. There are none if some role reads the whole table."""
+        filters = [role.row_filters.get(table, "") for role in self._granting("read", table.key)]
+        return tuple(filters) if all(filters) else ()
+
+    def row_filtered(self, table: TableName) -> bool:
+        return bool(self.row_filters(table))
+
+    def unmasks(self, table: TableName, column: str, tag: str) -> bool:
+        """Whether the caller sees through this tag on that folded column."""
+        if any(tag in role.unmask for role in self._held.values()):
+            return True
+        known = self.classification.tags.get(tag)
+        return self._runs_suites_by_default and known is not None and self._suites_need(table, column, known.mask)
+
+    @cached_property
+    def digest(self) -> str:
+        filtered = any(role.row_filters for role in self._held.values())
+        # A token's own facts change with each token, and matter only if a filter reads them.
+        used = " ".join(sql for role in self._held.values() for sql in role.row_filters.values())
+        claims = {name: value for name, value in self.caller.claims.items() if filtered and f"claim.{name}" in used}
+        facts = [self.caller.identity, repr(self._held), repr(self.classification.tags), self.classification.columns]
+        if self._is_default:
+            facts.append(repr(self._default_roles))
+        if self._runs_suites_by_default and self.classification.tags:
+            facts.append(repr([(str(table), suite.text) for table, suite in self._suites]))
+        return hashlib.sha256(json.dumps([facts, claims], sort_keys=True, default=str).encode()).hexdigest()
+
+    def _denied(self, what: str) -> Refused:
+        source = "The project has no config/policy.yaml to grant it" if self._is_default else "See config/policy.yaml"
+        return Refused(Status.PERMISSION_DENIED, f"{self.caller.identity} {what}. {source}")
+
+    def _granting(self, right: Right, scope: tuple[str, ...]) -> list[Role]:
+        # Finding a project's other catalogs means listing its files, which most requests can do without.
+        roles = self._default_roles if self._is_default and scope[0] != DEFAULT_CATALOG else self._held.values()
+        return [role for role in roles if role.may(right, scope)]
+
+    @cached_property
+    def _default_roles(self) -> list[Role]:
+        tables: list[TableName] = []
+        with suppress(ConfigError):
+            tables += self._project.suites.tables()
+        with suppress(ConfigError):
+            tables += self._project.tables
+        catalogs = frozenset({DEFAULT_CATALOG, *(table.key[0] for table in tables)})
+        policy = _default_policy(catalogs, tuple(self.classification.tags))
+        return [policy.roles[name] for name in self._held]
+
+    @cached_property
+    def _suites(self) -> list[tuple[TableName, Suite]]:
+        try:
+            folder = self._project.suites
+            return [(table, file.suite) for table in folder.tables() for file in folder.of(table) if file.suite]
+        except ConfigError:
+            return []
+
+    @cached_property
+    def _read_by_queries(self) -> set[TableName]:
+        """The tables that custom SQL and foreign keys read, where any column may be needed."""
+        tables: set[TableName] = set()
+        for table, suite in self._suites:
+            for sql in (sql for rule in suite.rules for sql in rule.queries(table)):
+                with suppress(DataError):
+                    tables |= parse_select(sql).tables
+        return tables
+
+    def _suites_need(self, table: TableName, column: str, mask: str) -> bool:
+        rules = (rule for owner, suite in self._suites if owner == table for rule in suite.rules)
+        return table in self._read_by_queries or any(
+            rule.columns is None or (column in rule.columns and not rule.survives(column, mask)) for rule in rules
+        )

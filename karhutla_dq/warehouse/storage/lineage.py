@@ -1,0 +1,159 @@
+"""Follows tagged values through DuckDB's bound plan of a statement, to the columns that receive them.
+
+A value carries its tags through any expression but a count or a test for NULL. Filters and joins choose rows, and carry
+none. The plan is not optimized, and each expression in it names its inputs by position.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from karhutla_dq.errors import DataError
+from karhutla_dq.names import TableName
+from karhutla_dq.sources.select import ForbiddenSQL, Node
+from karhutla_dq.sources.tokens import join, tokenize
+from karhutla_dq.warehouse.storage.transaction import Transaction
+
+Taint = frozenset[str]
+_CLEAN: Taint = frozenset()
+
+_PASSING = {"DISTINCT", "FILTER", "LIMIT", "ORDER_BY", "SAMPLE", "SECURE_VIEW", "TOP_N"}
+_JOINS = {"ANY_JOIN", "ASOF_JOIN", "COMPARISON_JOIN", "CROSS_PRODUCT", "DELIM_JOIN", "POSITIONAL_JOIN"}
+_SHOWS_NO_VALUE = {"OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL", "count"}
+
+
+def tags_written(transaction: Transaction, sql: str, sources: Mapping[TableName, list[Taint]]) -> dict[int, Taint]:
+    """By position: the tags on a query's results, or on what a write puts in its table's columns."""
+    try:
+        answer = json.loads(transaction.run("SELECT json_serialize_plan(?)", [_without_parameters(sql)])[0][0])
+        if answer["error"] and answer["error_type"] in ("binder", "catalog"):
+            raise DataError(answer["error_message"].partition("\n\nLINE ")[0])
+        [plan] = answer["plans"]
+        written: dict[int, Taint] = {}
+        for place, taint in _Flow(sources).destinations(plan):
+            written[place] = written.get(place, _CLEAN) | taint
+    except (LookupError, ValueError, RecursionError):
+        tags = ", ".join(sorted(_CLEAN.union(*(taint for columns in sources.values() for taint in columns))))
+        raise ForbiddenSQL(
+            f"This statement reads values tagged {tags}, and which columns receive them is not certain. "
+            "Split it into simpler statements"
+        ) from None
+    return written
+
+
+def _without_parameters(sql: str) -> str:
+    words = tokenize(sql)
+    for place, token in enumerate(words):
+        if token.word in ("?", "$"):
+            words[place] = token._replace(text=" NULL ")
+        if token.word == "$":
+            words[place + 1] = words[place + 1]._replace(text="")
+    return join(words)
+
+
+def _taint(expression: Any, inputs: list[Taint]) -> Taint:
+    if isinstance(expression, dict):
+        kind = expression.get("type")
+        if kind == "BOUND_REF":
+            return inputs[int(expression["index"])]
+        if kind == "BOUND_COLUMN_REF":
+            raise LookupError(kind)
+        if not _SHOWS_NO_VALUE.isdisjoint([str(kind), *expression.get("qname", {}).get("path", ())[-1:]]):
+            return _CLEAN
+        # A window's partitions and order arrange rows, as a join does.
+        expression = [part for key, part in expression.items() if key not in ("partitions", "orders", "order_bys")]
+    return _CLEAN.union(*(_taint(part, inputs) for part in expression)) if isinstance(expression, list) else _CLEAN
+
+
+def _projected(node: Node, key: str, columns: list[Taint]) -> list[Taint]:
+    return [columns[place] for place in node[key]] if node.get(key) else columns
+
+
+class _Flow:
+    """An operator that it does not know raises LookupError."""
+
+    def __init__(self, sources: Mapping[TableName, list[Taint]]) -> None:
+        self._sources = sources
+        self._ctes: dict[int, list[Taint]] = {}
+
+    def destinations(self, node: Node) -> Iterator[tuple[int, Taint]]:
+        match node["type"]:
+            case "LOGICAL_MATERIALIZED_CTE":
+                self._ctes[node["table_index"]] = self._outputs(node["children"][0])
+                yield from self.destinations(node["children"][1])
+            case "LOGICAL_INSERT" if not node["column_index_map"]:
+                yield from enumerate(self._outputs(node["children"][0]))
+            case "LOGICAL_UPDATE" | "LOGICAL_MERGE_INTO":
+                inputs = self._outputs(node["children"][0])
+                actions = [action for group in node.get("actions", ()) for action in group["value"]] or [node]
+                for action in actions:
+                    taints = [_taint(expression, inputs) for expression in action.get("expressions", ())]
+                    if action.get("column_index_map"):
+                        raise LookupError("column_index_map")
+                    if action.get("action_type") != "MERGE_ERROR":
+                        yield from zip(action.get("columns") or range(len(taints)), taints, strict=True)
+            case _:
+                yield from enumerate(self._outputs(node))
+
+    def _outputs(self, node: Node) -> list[Taint]:
+        kind = node["type"].removeprefix("LOGICAL_")
+        if kind in ("MATERIALIZED_CTE", "RECURSIVE_CTE"):
+            return self._cte(node, is_recursive=kind == "RECURSIVE_CTE")
+        children = [self._outputs(child) for child in node.get("children", ())]
+        inputs = children[0] if children else []
+
+        def computed(key: str) -> list[Taint]:
+            return [_taint(expression, inputs) for expression in node.get(key, ())]
+
+        if kind in _PASSING:
+            return _projected(node, "projections", _projected(node, "projection_map", inputs))
+        if kind in _JOINS:
+            return _joined(node, *children)
+        match kind:
+            case "PROJECTION":
+                return computed("expressions")
+            case "WINDOW" | "UNNEST":
+                return inputs + computed("expressions")
+            case "AGGREGATE_AND_GROUP_BY":
+                return computed("groups") + computed("expressions") + [_CLEAN] * len(node.get("grouping_functions", ()))
+            case "UNION" | "INTERSECT" | "EXCEPT":
+                return [_CLEAN.union(*column) for column in zip(*children, strict=True)]
+            case "EXPRESSION_GET":
+                return [_taint(list(column), inputs) for column in zip(*node["expressions"], strict=True)]
+            case "CTE_REF":
+                return self._ctes[node["cte_index"]]
+            case "DUMMY_SCAN":
+                return [_CLEAN]
+            case "GET":
+                return self._scanned(node, inputs)
+        raise LookupError(kind)
+
+    def _cte(self, node: Node, *, is_recursive: bool) -> list[Taint]:
+        first, second = node["children"]
+        columns = self._ctes[node["table_index"]] = self._outputs(first)
+        while is_recursive:
+            grown = [old | new for old, new in zip(columns, self._outputs(second), strict=True)]
+            if grown == columns:
+                return columns
+            columns = self._ctes[node["table_index"]] = grown
+        return self._outputs(second)
+
+    def _scanned(self, node: Node, inputs: list[Taint]) -> list[Taint]:
+        wanted = [column["index"] for column in node["column_indexes"]] or [2**64]
+        if node["qname"]["path"][-1] != "seq_scan":  # a table function, whose rows may come from its arguments
+            return [_CLEAN.union(*inputs)] * len(wanted) + [inputs[at] for at in node.get("projected_input", ())]
+        table = node["function_data"]
+        columns = self._sources.get(TableName(table["catalog"], table["schema"], table["table"]), [])
+        return [columns[place] if place < len(columns) else _CLEAN for place in wanted]
+
+
+def _joined(node: Node, left: list[Taint], right: list[Taint]) -> list[Taint]:
+    left, right = _projected(node, "left_projection_map", left), _projected(node, "right_projection_map", right)
+    match node.get("join_type"):
+        case "SEMI" | "ANTI":
+            return left
+        case "RIGHT_SEMI" | "RIGHT_ANTI":
+            return right
+        case "MARK":
+            return [*left, _CLEAN]
+    return left + right

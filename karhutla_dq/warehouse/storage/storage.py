@@ -1,0 +1,66 @@
+"""The warehouse's tables, reached only as some caller."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+
+from karhutla_dq.errors import DataError
+from karhutla_dq.project.project import Project
+from karhutla_dq.sources.select import parse_select
+from karhutla_dq.warehouse.access import Access
+from karhutla_dq.warehouse.storage.catalogs import Catalogs
+from karhutla_dq.warehouse.storage.governor import SystemTables
+from karhutla_dq.warehouse.storage.masks import read_key
+from karhutla_dq.warehouse.storage.reading import Reading, Rows, Snapshot
+from karhutla_dq.warehouse.storage.statements import VERBS, holds_write
+from karhutla_dq.warehouse.storage.transaction import as_refusal
+from karhutla_dq.warehouse.storage.writing import IngestMode, Writing, Written
+
+__all__ = ["IngestMode", "Reading", "Rows", "Snapshot", "Storage", "Writing", "Written"]
+
+
+class Storage:
+    def __init__(self, project: Project, system_tables: SystemTables) -> None:
+        self._catalogs = Catalogs(project.state)
+        self._system_tables = system_tables
+        self._key = read_key(project.state)
+
+    @contextmanager
+    def reading(self, access: Access) -> Iterator[Reading]:
+        reading = Reading(self._catalogs, access, self._system_tables, self._key)
+        try:
+            with reading.refusals():
+                reading.run("BEGIN TRANSACTION READ ONLY")
+            yield reading
+        finally:
+            reading.cursor.close()
+
+    @contextmanager
+    def writing(self, access: Access) -> Iterator[Writing]:
+        writing = Writing(self._catalogs, access, self._system_tables, self._key)
+        try:
+            yield writing
+        finally:
+            writing.cursor.close()
+
+    def is_write(self, sql: str) -> bool:
+        """Which of the two to give it to. Each refuses what is not for it, so a wrong guess is harmless."""
+        if sql.lstrip()[:8].lower().startswith(VERBS):
+            return True
+        try:
+            parse_select(sql)  # cached, and a query is about to need it
+        except DataError:
+            return holds_write(sql)
+        return False
+
+    def copy_to(self, folder: Path) -> None:
+        """Each catalog as of one moment, write log included, as files that work when put back in `.karhutla`."""
+        try:
+            self._catalogs.copy_to(Path(folder))
+        except (duckdb.Error, OSError) as error:
+            raise as_refusal(error) from None
+
+    def close(self) -> None:
+        self._catalogs.close()

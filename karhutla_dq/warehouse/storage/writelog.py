@@ -1,0 +1,174 @@
+"""The write log: one row for each table and view, in its catalog's file, changed by the transaction that changes it.
+
+A row is replaced, never added to without bound, so the log's size follows the number of tables and not of writes.
+"""
+
+import hashlib
+import json
+import secrets
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import duckdb
+
+from karhutla_dq.errors import Refused, Status
+from karhutla_dq.names import TableName, quote
+from karhutla_dq.sources.scratch import literal
+
+FORMAT = 1
+SCHEMA = "_karhutla"
+REMEMBERED_APPENDS = 256
+_CACHED_VERSIONS = 4
+
+Cursor = duckdb.DuckDBPyConnection
+Tags = Mapping[str, frozenset[str]]
+"""By folded column."""
+
+
+class Fingerprint(NamedTuple):
+    rows: int
+    total: int
+    """The sum of the rows' hashes, so that an append adds to it."""
+
+
+class Append(NamedTuple):
+    previous_version: str
+    rows: int
+    total: int
+
+
+@dataclass
+class Stored:
+    """One version of a table or a view."""
+
+    table: TableName
+    version: str
+    carried_tags: Tags
+    """Those that came with values copied from tagged columns."""
+    appends: tuple[Append, ...]
+    """The unbroken run of appends that led to this version, oldest first."""
+    columns: dict[str, str]
+    view: str | None
+    """A view's CREATE statement."""
+    fingerprint: Fingerprint | None = None
+    """In memory only, so that it is taken again after each start."""
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def snapshot_id(self, version: str, fingerprint: Fingerprint) -> str:
+        facts = [duckdb.__version__, self.table.parts, list(self.columns.items()), fingerprint, version]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+    def growth_since(self, snapshot_id: str, now: Fingerprint) -> Fingerprint | None:
+        """What was appended after that snapshot. None unless undoing the logged appends leads back to it."""
+        rows = total = 0
+        for step in (Append(self.version, 0, 0), *reversed(self.appends)):
+            rows, total = rows + step.rows, total + step.total
+            if self.snapshot_id(step.previous_version, Fingerprint(now.rows - rows, now.total - total)) == snapshot_id:
+                return Fingerprint(rows, total)
+        return None
+
+
+class Versions:
+    """Finds the version that a transaction sees. A version never changes, so what is known of it is shared."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._known: dict[TableName, dict[str, Stored]] = {}
+
+    def find(self, cursor: Cursor, table: TableName) -> Stored | None:
+        for (version,) in cursor.execute(f"SELECT version FROM {_row(table)}").fetchall():
+            if known := self._known.get(table, {}).get(version):
+                return known
+            loaded = _load(cursor, table)
+            with self._lock:
+                versions = self._known.setdefault(table, {})
+                if version not in versions and len(versions) >= _CACHED_VERSIONS:
+                    del versions[next(iter(versions))]
+                return versions.setdefault(version, loaded)
+        return None
+
+    def forget(self, table: TableName) -> None:
+        with self._lock:
+            self._known.pop(table, None)
+
+
+def fingerprint_sql(table: TableName, first_rowid: int | None = None) -> str:
+    # The second hash keeps values that trade places between rows from cancelling out.
+    where = "" if first_rowid is None else f" WHERE rowid >= {first_rowid}"
+    return f"SELECT count(*), coalesce(sum(hash(hash(*COLUMNS(*)))), 0) FROM {table.sql}{where}"
+
+
+def record(cursor: Cursor, table: TableName, kind: str, tags: Tags, appends: tuple[Append, ...] = ()) -> None:
+    """Gives the table a new version. `table` is spelled as the catalog spells it."""
+    details = {
+        "tags": {column: sorted(held) for column, held in tags.items()},
+        "appends": appends[-REMEMBERED_APPENDS:],
+    }
+    values = (_key(table), table.schema, table.table, kind, secrets.token_hex(16), json.dumps(details))
+    erase(cursor, table)
+    cursor.execute(f"INSERT INTO {_log(table.catalog)} VALUES ({FORMAT}, {', '.join(map(literal, values))})")
+
+
+def erase(cursor: Cursor, table: TableName) -> None:
+    cursor.execute(f"DELETE FROM {_row(table)}")
+
+
+def logged(cursor: Cursor, catalog: str) -> dict[TableName, str]:
+    """Each table's kind: TABLE or VIEW."""
+    rows = cursor.execute(f"SELECT schema_name, table_name, kind FROM {_log(catalog)}").fetchall()
+    return {TableName(catalog, schema, name): kind for schema, name, kind in rows}
+
+
+def existing(cursor: Cursor, catalog: str) -> dict[TableName, str]:
+    """The same, from DuckDB's own catalog."""
+    where = f"WHERE database_name = {literal(catalog)} AND schema_name <> '{SCHEMA}' AND NOT internal"
+    rows = cursor.execute(
+        f"SELECT schema_name, table_name, 'TABLE' FROM duckdb_tables() {where} "
+        f"UNION ALL SELECT schema_name, view_name, 'VIEW' FROM duckdb_views() {where}"
+    ).fetchall()
+    return {TableName(catalog, schema, name): kind for schema, name, kind in rows}
+
+
+def adopt(cursor: Cursor, catalog: str) -> None:
+    """Starts the log, and brings it in line with tables that were created or dropped while the server was down."""
+    cursor.execute(
+        f"BEGIN; CREATE SCHEMA IF NOT EXISTS {quote(catalog)}.{SCHEMA}; CREATE TABLE IF NOT EXISTS {_log(catalog)} "
+        "(format INTEGER, key TEXT, schema_name TEXT, table_name TEXT, kind TEXT, version TEXT, details TEXT)"
+    )
+    if cursor.execute(f"SELECT 1 FROM {_log(catalog)} WHERE format <> {FORMAT} LIMIT 1").fetchall():
+        raise Refused(Status.UNAVAILABLE, f"The catalog {catalog} was written by a newer karhutla-dq. Upgrade this one")
+    known, found = logged(cursor, catalog), existing(cursor, catalog)
+    for table in known.keys() - found.keys():
+        erase(cursor, table)
+    for table, kind in found.items() - known.items():
+        record(cursor, table, kind, {})
+    cursor.execute("COMMIT")
+
+
+def _log(catalog: str) -> str:
+    return f"{quote(catalog)}.{SCHEMA}.write_log"
+
+
+def _key(table: TableName) -> str:
+    return ".".join(map(quote, table.key[1:]))
+
+
+def _row(table: TableName) -> str:
+    return f"{_log(table.catalog)} WHERE key = {literal(_key(table))}"
+
+
+def _load(cursor: Cursor, table: TableName) -> Stored:
+    query = f"SELECT schema_name, table_name, kind, version, details FROM {_row(table)}"
+    [(schema, name, kind, version, text)] = cursor.execute(query).fetchall()
+    table, details = TableName(table.key[0], schema, name), json.loads(text)
+    columns, view = {}, None
+    if kind == "VIEW":
+        query = "SELECT schema_name, view_name, sql FROM duckdb_views() WHERE database_name = ?"
+        views = cursor.execute(query, [table.catalog]).fetchall()
+        view = next(sql for *parts, sql in views if TableName(table.catalog, *parts) == table)
+    else:
+        columns = {row[0]: row[1] for row in cursor.execute(f"DESCRIBE SELECT * FROM {table.sql}").fetchall()}
+    tags = {column: frozenset(held) for column, held in details["tags"].items()}
+    return Stored(table, version, tags, tuple(Append(*step) for step in details["appends"]), columns, view)

@@ -1,0 +1,267 @@
+"""Writes as the caller. Each call is one transaction, which also gives every table that it changes a new version."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+import pyarrow as pa
+
+from karhutla_dq.errors import DataError, Refused, Status
+from karhutla_dq.names import TableName, fold
+from karhutla_dq.sources.select import ForbiddenSQL, parse_select
+from karhutla_dq.sources.tokens import find, join
+from karhutla_dq.warehouse.access import Access
+from karhutla_dq.warehouse.storage import permits
+from karhutla_dq.warehouse.storage.catalogs import Catalogs
+from karhutla_dq.warehouse.storage.changes import Changes
+from karhutla_dq.warehouse.storage.governor import Governed, Governor, SystemTables
+from karhutla_dq.warehouse.storage.lineage import Taint, tags_written
+from karhutla_dq.warehouse.storage.masks import masks_of, tags_of
+from karhutla_dq.warehouse.storage.rewrite import Rewrite
+from karhutla_dq.warehouse.storage.statements import Statement, Words, merge_parts, read_script
+from karhutla_dq.warehouse.storage.transaction import Transaction, refusing
+from karhutla_dq.warehouse.storage.writelog import Stored
+
+IngestMode = Literal["create", "append", "replace", "create_append"]
+
+_INCOMING = "karhutla_incoming"
+_INCOMING_ROWS = f"SELECT * FROM temp.main.{_INCOMING}"
+
+
+@dataclass(frozen=True)
+class Written:
+    table: TableName | None
+    """The last statement's target. None for a schema."""
+    rows: int
+    read: frozenset[TableName]
+    tables: frozenset[TableName]
+    """Every table and view that changed."""
+
+
+class _Stream:
+    """Given the reader itself, DuckDB would go through pyarrow.dataset, which reads ahead without a bound."""
+
+    def __init__(self, reader: pa.RecordBatchReader) -> None:
+        self.schema = reader.schema
+        self.__arrow_c_stream__ = reader.__arrow_c_stream__
+
+
+class Writing(Transaction):
+    def __init__(self, catalogs: Catalogs, access: Access, system_tables: SystemTables, key: bytes) -> None:
+        super().__init__(catalogs, access)
+        self._new_governor = lambda: Governor(self, system_tables, key)
+        self._governor = self._new_governor()
+        self._changes = Changes(self)
+
+    @refusing
+    def execute(self, sql: str, parameters: pa.Table | None = None) -> Written:
+        """One statement, once for each row of parameters, or a script of several."""
+        self.access.require_writer()
+        statements = read_script(sql)
+        if parameters is not None and not parameters.num_columns:
+            parameters = None
+        if parameters is not None and len(statements) > 1:
+            raise DataError("Parameters go with one statement, not with a script")
+        rows = 0
+        read: set[TableName] = set()
+        with self._atomically(statements):
+            for statement in statements:
+                self._governor = self._new_governor()
+                rows += self._apply(statement, parameters)
+                read.update(self._governor.read)
+        last = statements[-1]
+        target = None if last.kind == "SCHEMA" else last.renamed or last.target
+        return Written(target, rows, frozenset(read), frozenset(self.changed))
+
+    @refusing
+    def ingest(self, table: TableName, reader: pa.RecordBatchReader, mode: IngestMode) -> Written:
+        """Appended columns are matched by name."""
+        names = [fold(name) for name in reader.schema.names]
+        if not names or "" in names or len(set(names)) < len(names):
+            raise DataError("The rows to ingest need at least one column, and a different name for each")
+        verb = "insert" if mode == "append" else "create"
+        with self._atomically([Statement(verb, "TABLE", table, "", ())]):
+            stored = self._existing(table, "TABLE", required=mode == "append")
+            if stored and mode == "create":
+                raise _already_exists(stored)
+            self.cursor.register(_INCOMING, _Stream(reader))
+            if stored and mode != "replace":
+                permits.require_blind_to_constraints(self, stored)
+                [(rows,)] = self.run(f"INSERT INTO {table.sql} BY NAME {_INCOMING_ROWS}")
+                self._changes.appended(stored, rows, {})
+            else:
+                [(rows,)] = self.run(f"CREATE OR REPLACE TABLE {table.sql} AS {_INCOMING_ROWS}")
+                # Where the new values came from is not known, so a column keeps the tags that it had.
+                kept = {name: tags for name, tags in stored.carried_tags.items() if name in names} if stored else {}
+                self._changes.created(table, kept)
+        return Written(table, rows, frozenset(), frozenset(self.changed))
+
+    @contextmanager
+    def _atomically(self, statements: list[Statement]) -> Iterator[None]:
+        for statement in statements:
+            permits.require_target(self, statement)
+        self._make_room(statements)
+        self.changed, self._changes = set(), Changes(self)
+        with ExitStack() as held:
+            # In one order for all writers, so that two scripts cannot wait for each other.
+            for table in sorted({table for s in statements for table in (s.target, s.renamed) if table}):
+                lock = self.catalogs.table_lock(table)
+                while not lock.acquire(timeout=0.05):
+                    self.check_interrupt()
+                held.callback(lock.release)
+            self.run("BEGIN")
+            try:
+                yield
+                self._changes.finish()
+                self.check_interrupt()
+            except BaseException:
+                # Closing rolls back, and an interrupt cannot stop it as it could a ROLLBACK.
+                failed, self.cursor = self.cursor, self.catalogs.cursor()
+                failed.close()
+                raise
+            self.run("COMMIT")
+
+    def _make_room(self, statements: list[Statement]) -> None:
+        """A catalog and a schema come into being with their first table."""
+        ready = {statement.scope for statement in statements if statement.kind == "SCHEMA"}
+        for statement in statements:
+            if statement.verb == "create":
+                self.catalogs.create(statement.scope[0])
+                if statement.scope[:2] not in ready:
+                    ready.add(statement.scope[:2])
+                    self.catalogs.create_schema(statement.target)
+
+    def _existing(self, table: TableName, kind: str, *, required: bool) -> Stored | None:
+        stored = self.require(table) if required else self.find(table)
+        if stored and bool(stored.view) != (kind == "VIEW"):
+            raise DataError(f"{stored.table} is a {'view' if stored.view else 'table'}, not a {kind.lower()}")
+        return stored
+
+    def _apply(self, statement: Statement, parameters: pa.Table | None) -> int:
+        if statement.kind == "SCHEMA":
+            if statement.verb == "create" or not statement.is_optional or self.catalogs.exists(statement.scope[0]):
+                self.run(statement.sql())
+            return 0
+        required = statement.verb != "create" and not statement.is_optional
+        stored = self._existing(statement.target, statement.kind, required=required)
+        if statement.verb == "create":
+            if stored and statement.is_optional:
+                return 0
+            if stored and "or replace" not in statement.head:
+                raise _already_exists(stored)
+            return self._create_view(statement) if statement.kind == "VIEW" else self._create(statement, parameters)
+        if stored is None:
+            return 0
+        if statement.verb == "drop":
+            self.run(statement.sql())
+            self._changes.dropped(stored)
+            return 0
+        if statement.verb == "alter":
+            self._alter(statement, stored)
+            return 0
+        return self._change_rows(statement, stored, parameters)
+
+    def _create(self, statement: Statement, parameters: pa.Table | None) -> int:
+        body = find(statement.tail, "as") + 1
+        if body > len(statement.tail):
+            self.run(statement.sql())
+            self._changes.created(statement.target, {})
+            return 0
+        query = self._governor.select(join(statement.tail[body:]))
+        taints = self._taints(query.sql)
+        rows = self._run_each(
+            Governed(statement.sql(f"{join(statement.tail[:body])} {query.sql}"), query.parameters), parameters
+        )
+        names = self.cursor.sql(f"FROM {statement.target.sql}").columns
+        self._changes.created(statement.target, {fold(names[place]): tags for place, tags in taints.items()})
+        return rows
+
+    def _create_view(self, statement: Statement) -> int:
+        body = find(statement.tail, "as") + 1
+        rewrite = Rewrite(join(statement.tail[body:]))
+        select = rewrite.select
+        if select.has_open_pivot or select.parameters or any(source.kind != "table" for source in select.references):
+            raise DataError("A view can read tables and views, with no parameter, and a PIVOT in it needs an IN list")
+        # Bound as the caller first, so that no error speaks of what the caller may not read.
+        self.run(f"DESCRIBE {self._new_governor().select(select.sql).sql}")
+        rewrite.place({source: table.parts for source in select.references if (table := source.table())})
+        self.run(statement.sql(f"{join(statement.tail[:body])} {rewrite.sql()}"))
+        self._changes.created(statement.target, {})
+        self._new_governor().select(f"FROM {statement.target.sql}")  # refuses one that now reads itself
+        return 0
+
+    def _change_rows(self, statement: Statement, stored: Stored, parameters: pa.Table | None) -> int:
+        is_append = False
+        if statement.verb == "merge":
+            permits.require_clear_sight(self, stored, "MERGE into")
+            before, source, after = merge_parts(statement)
+            prefix = "SELECT * FROM "
+            source = self._governor.select(prefix + source).sql.removeprefix(prefix)
+            governed = Governed(statement.sql(f"{before} {source} {after}"))
+        else:
+            rewrite = Rewrite(statement.sql(), is_write=True)
+            if rewrite.write is None or rewrite.target != list(statement.target.parts):
+                raise ForbiddenSQL("The table that this statement changes is not certain")
+            is_append = permits.require_row_change(self, stored, rewrite)
+            governed = self._governor.write(rewrite)
+            if is_append and parameters is not None and (bulk := _bulk_insert(statement, parameters.num_columns)):
+                self.cursor.register(_INCOMING, _Stream(_numbered(parameters).to_reader()))
+                governed, parameters = Governed(bulk), None
+        taints = {}
+        if statement.verb not in ("delete", "truncate"):
+            taints = self._taints(governed.sql, None if is_append else stored)
+        rows = self._run_each(governed, parameters)
+        names = list(stored.columns)
+        tags = {fold(names[place]): held for place, held in taints.items()}
+        if is_append:
+            self._changes.appended(stored, rows, tags)
+        else:
+            self._changes.rewritten(stored, tags)
+        return rows
+
+    def _alter(self, statement: Statement, stored: Stored) -> None:
+        permits.require_clear_sight(self, stored, "ALTER")
+        if statement.renamed and self.find(statement.renamed) and statement.renamed != stored.table:
+            raise _already_exists(self.require(statement.renamed))
+        tags, words = dict(stored.carried_tags), Words(statement.tail)
+        using = find(statement.tail, "using") + 1
+        if words.take("alter column", "alter") and using < len(statement.tail):
+            query = f"SELECT ({join(statement.tail[using:])}) FROM {stored.table.sql}"
+            if parse_select(query).tables != {stored.table}:
+                raise ForbiddenSQL("USING can read only the table's own columns")
+            column = fold(words.path()[0])
+            tags[column] = tags.get(column, frozenset()).union(*self._taints(query, stored).values())
+        self.run(statement.sql())
+        self._changes.altered(stored, statement.renamed, tags)
+
+    def _taints(self, sql: str, target: Stored | None = None) -> dict[int, Taint]:
+        """The tags that each written column receives. A value that the caller sees masked has none to give."""
+        sources = {}
+        for stored in [*self._governor.read.values(), *filter(None, [target])]:
+            tags, masks = tags_of(self.access, stored), masks_of(self.access, stored)
+            if real := {column: held for column, held in tags.items() if column not in masks}:
+                sources[stored.table] = [real.get(fold(column), frozenset()) for column in stored.columns]
+        return {place: tags for place, tags in tags_written(self, sql, sources).items() if tags} if sources else {}
+
+    def _run_each(self, governed: Governed, parameters: pa.Table | None) -> int:
+        runs = [None] if parameters is None else governed.values(parameters)
+        return sum(count for values in runs for (count,) in self.run(governed.sql, values))
+
+
+def _bulk_insert(statement: Statement, width: int) -> str | None:
+    """`INSERT ... VALUES (?, ?)`, as `executemany` sends it, made into one statement over all the rows."""
+    values = find(statement.tail, "values")
+    written = "".join(token.word for token in statement.tail[values + 1 :])
+    plain = (",".join("?" * width), ",".join(f"${number + 1}" for number in range(width)))
+    if statement.head == "insert into" and written in (f"({form})" for form in plain):
+        return statement.sql(f"{join(statement.tail[:values])} {_INCOMING_ROWS}")
+    return None
+
+
+def _numbered(parameters: pa.Table) -> pa.Table:
+    return parameters.rename_columns([f"p{number}" for number in range(parameters.num_columns)])
+
+
+def _already_exists(stored: Stored) -> Refused:
+    return Refused(Status.ALREADY_EXISTS, f"{stored.table} already exists. Replace it, append to it, or drop it first")
