@@ -23,6 +23,10 @@ class Report(Strict):
     requires: tuple[Table, ...] = ()
     asserts: tuple[Assert, ...] = ()
 
+    @property
+    def queries(self) -> tuple[str, ...]:
+        return self.sql, *(check.sql for check in self.asserts)
+
     @model_validator(mode="after")
     def _asserts_are_named_apart(self) -> Self:
         if len({check.name for check in self.asserts}) < len(self.asserts):

@@ -1,6 +1,7 @@
 import click
 
 from karhutla_dq.cli.main import Exit, current_project, project_option
+from karhutla_dq.cli.output.printable import printable
 from karhutla_dq.errors import ConfigError
 
 
@@ -26,7 +27,7 @@ def verify() -> None:
     counts = f"validations: {found.validations:,}, reports: {found.reports:,}, audit events: {found.audit_events:,}"
     if found.problems:
         click.echo(f"The archive is {click.style('damaged', fg='red', bold=True)}:")
-        click.echo("\n".join(f"  {problem}" for problem in found.problems))
+        click.echo("\n".join(f"  {printable(problem)}" for problem in found.problems))
         click.echo("Put those objects back from a backup. docs/archive.md has the steps.", err=True)
         click.get_current_context().exit(Exit.FAILED)
     click.echo(f"The archive is {click.style('intact', fg='green', bold=True)} ({counts}).")

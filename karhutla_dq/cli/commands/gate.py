@@ -4,6 +4,7 @@ from dataclasses import asdict
 import click
 
 from karhutla_dq.cli.main import Exit, current_project, project_option
+from karhutla_dq.cli.output.printable import printable
 
 
 @click.command("gate")
@@ -27,5 +28,7 @@ def command(report: str, user: str, style: str) -> None:
     else:
         click.echo(f"The gate is {click.style('closed', fg='red', bold=True)} for {report}:")
         for problem in answer.problems:
-            click.echo(f"  {problem.table}: {click.style(problem.reason, bold=True)}: {problem.message}")
+            click.echo(
+                f"  {printable(problem.table)}: {click.style(problem.reason, bold=True)}: {printable(problem.message)}"
+            )
     click.get_current_context().exit(Exit.PASSED if answer.open else Exit.FAILED)

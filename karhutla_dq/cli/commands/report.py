@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from karhutla_dq.cli.main import Exit, current_project, project_option
+from karhutla_dq.cli.output.printable import printable
 from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 
 if TYPE_CHECKING:
@@ -157,7 +158,7 @@ def _show_validation(validation: dict[str, Any]) -> None:
         mark = click.style("passed ", fg="green") if entry["success"] else click.style("warning", fg="yellow")
         demand = validation["critical_rules"].get(entry["name"])
         found = summarize(entry["success"], entry["result"], entry["error"])
-        click.echo(f"  {mark} {entry['name']}: {f'{demand}. ' if demand else ''}{found}")
+        click.echo(f"  {mark} " + printable(f"{entry['name']}: {f'{demand}. ' if demand else ''}{found}"))
 
 
 def _when(moment: str) -> str:

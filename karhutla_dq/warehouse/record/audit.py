@@ -71,7 +71,7 @@ class Audit:
     ) -> None:
         """One row for each table. All survive a killed server, and `durable` ones a power cut."""
         now, details = time.time_ns() // 1000, json.dumps(facts, default=str)
-        rows = [[now, event, identity, table, status, details] for table in sorted(tables) or [None]]
+        rows = [[now, event, identity, table, status, details] for table in [*sorted(tables)] or (None,)]
         # The newline comes first, so that a line torn by a full disk does not take the next one with it.
         line = b"\n" + json.dumps(rows).encode()
         with unavailable(_CANNOT_WRITE):

@@ -68,8 +68,8 @@ def problems(
         for reason, message in _of_table(source, snapshots, caller, now, max_age)
     ]
     for name in sorted(system_tables):
-        message = "No suite can verify it. Copy what the report needs into a table, and validate that."
-        found.append(Problem(f"{name}()", Reason.NOT_VALIDATED, message))
+        message = "It is a system table, which no suite can verify. Copy it into a table, and validate that."
+        found.append(Problem(name, Reason.NOT_VALIDATED, message))
     if not sources and not found:
         message = "The report reads no table, so nothing in it was verified. Name its sources under `requires`."
         found.append(Problem("(no table)", Reason.NOT_VALIDATED, message))

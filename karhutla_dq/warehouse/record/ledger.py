@@ -49,7 +49,7 @@ class Ledger:
 
     def append(self, table: TableName, snapshot_id: str, found: Judgement, identity: str) -> dict[str, Any]:
         """Returns once the archive has it."""
-        row = {
+        row: dict[str, Any] = {
             "table_name": str(table),
             "suite": found.suite,
             "validation_id": str(uuid.uuid4()),
@@ -121,7 +121,7 @@ def _absorb(summary: Summary, sealed: Sealed) -> pa.Table:
     row = sealed.rows.to_pylist()[0]
     results, at = json.loads(row["results"]), row["validated_at"].isoformat()
     if row["partial"] is None:
-        blank = {"table": row["table_name"], "latest": {}, "last_success": None}
+        blank: Summary = {"table": row["table_name"], "latest": {}, "last_success": None}
         known = summary.setdefault(fold(row["table_name"]), blank)
         if not row["failed_critical"]:
             known["last_success"] = at

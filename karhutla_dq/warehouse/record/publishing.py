@@ -102,7 +102,8 @@ def _sight(reading: Reading, name: TableName) -> Sight:
 def _other_tables(reading: Reading, rule: Rule, own: TableName) -> set[TableName] | None:
     """None if the runner cannot run the rule's SQL."""
     try:
-        return {table for sql in rule.queries(own) for table in reading.tables_read(sql)} - {own}
+        tables = {table for sql in rule.queries(own) for table in reading.tables_read(sql)} - {own}
+        return {reading.snapshot(table).table for table in tables}
     except Refused as refusal:
         if refusal.status not in _CANNOT_BE_READ:
             raise

@@ -1,6 +1,6 @@
 """The record as the server sees it: its actions, its system tables, and running a report."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -81,7 +81,7 @@ class Record:
         if not set(report.roles) & set(access.roles):
             reason = f"Report {name!r} needs one of the roles {', '.join(report.roles)}"
             raise Refused(Status.PERMISSION_DENIED, f"{reason}, and {access.caller.identity} has none of them")
-        decision = self._decide(reading, access, gating.inputs_of(reading, report))
+        decision = self._decide(reading, access, report.queries, report.requires)
         row = self._issuer.issue(reading, access, name, report, decision)
         facts = {key: row[key] for key in ("name", "report_id", "location", "manifest_sha256")}
         self.audit("report_run", access.caller, tables=decision.snapshots, **facts)
@@ -147,19 +147,19 @@ class Record:
             raise Refused(Status.NOT_FOUND, f"config/reports.yaml has no report {name[:100]!r}.{hint}")
         return reports[name]
 
-    def _decide(self, reading: Reading, access: Access, inputs: gating.Inputs) -> gating.Decision:
+    def _decide(
+        self, reading: Reading, access: Access, queries: Sequence[str], requires: Sequence[TableName] = ()
+    ) -> gating.Decision:
         max_age = self._project.settings.dq_max_age if self._max_age is None else self._max_age
-        return gating.decide(self._project, self._ledger, reading, access, inputs, max_age)
+        return gating.decide(self._project, self._ledger, reading, access, queries, requires, max_age)
 
     def _gate(self, reading: Reading, access: Access, body: dict[str, Any]) -> dict[str, Any]:
         request = read_body("dq_gate", _GateRequest, body)
         if request.report is not None:
-            inputs = gating.inputs_of(reading, self._report(request.report))
+            report = self._report(request.report)
+            decision = self._decide(reading, access, report.queries, report.requires)
         else:
-            inputs = gating.Inputs()
-            for table in request.tables:
-                inputs.add_query(reading, f"FROM {table.sql}")
-        decision = self._decide(reading, access, inputs)
+            decision = self._decide(reading, access, [f"FROM {table.sql}" for table in request.tables])
         problems = [asdict(problem) for problem in decision.problems]
         return {"open": not problems, "problems": problems, "enabled": bool(decision.max_age)}
 

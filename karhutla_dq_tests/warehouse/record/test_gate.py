@@ -113,8 +113,8 @@ def test_a_suite_edit_closes_it_only_if_a_critical_rule_is_not_covered(bank, edi
 def test_a_broken_or_misnamed_suite_file_closes_it_and_is_named(bank, files):
     bank.publish()
     bank.edit(files)
-    assert bank.reasons() == ["suite_changed"]
-    assert next(iter(files)) in bank.problems()[0]["message"]
+    assert set(bank.reasons()) == {"suite_changed"}
+    assert next(iter(files)) in bank.problems()[-1]["message"]
 
 
 def test_deleting_the_suite_does_not_open_it(bank):
