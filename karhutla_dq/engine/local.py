@@ -53,8 +53,7 @@ def validate(
     detail = None if result_format is None else _options(ResultFormat, result_format, "result_format")
     options = _options(ReadOptions, read or {}, "read")
     whole = engine == "gx" or (detail is not None and detail.shows_rows)
-    options = options.model_copy(update={"text_columns": (*options.text_columns, *loaded.text_columns)})
-    with open_dataset(data, table, options, None if whole else loaded.columns) as dataset:
+    with open_dataset(data, table, options, None if whole else loaded.columns, loaded.text_columns) as dataset:
         return run_suite(dataset, loaded, engine=engine, result_format=detail, progress=progress)
 
 
