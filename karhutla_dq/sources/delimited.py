@@ -74,8 +74,8 @@ def read_delimited(load: Load, paths: Sequence[Path], *, tabs: bool) -> Dataset:
 def _look_at(load: Load, path: Path, tabs: bool) -> Part:
     with open_text(load, path) as file:
         lines = list(islice(iter(lambda: file.readline(MAX_ROW_BYTES), ""), (load.read.skip_rows or 0) + SAMPLE_ROWS))
-    if lines and len(lines[0]) == MAX_ROW_BYTES:
-        raise DataError(f"{path}, line 1 is longer than {MAX_ROW_BYTES // 2**20} MiB, the limit for a row")
+    if long := [number for number, line in enumerate(lines, 1) if len(line) == MAX_ROW_BYTES]:
+        raise DataError(f"{path}, line {long[0]} is longer than {MAX_ROW_BYTES // 2**20} MiB, the limit for a row")
     if lines and "\0" in lines[0].strip("\0\r\n"):
         raise wrong_encoding(load, str(path), lines[0])
     delimiter = load.read.delimiter

@@ -120,7 +120,7 @@ def _from_pandas(series: Any) -> tuple[Any, bool]:
 def _from_objects(values: list[Any]) -> tuple[Any, bool]:
     """Values of several types become text. Arrow would make True into 1, and cut the time from a datetime."""
     kinds = {type(value) for value in values if value is not None}
-    numbers = all(issubclass(kind, Real) and kind is not bool for kind in kinds)
+    numbers = bool not in kinds and all(issubclass(kind, Real) for kind in kinds)
     if len(kinds) <= 1 or numbers:
         try:
             column = pa.array(values)

@@ -15,21 +15,17 @@ from karhutla_dq.sources.header import Row, filled, names_in
 from karhutla_dq.sources.load import LOADED, Load, file_list, option
 from karhutla_dq.sources.scratch import literal
 from karhutla_dq.sources.source import Dataset
-from karhutla_dq.sources.values import TEXT, guess, held_to, refuse_null_words, settle, without_null_values
+from karhutla_dq.sources.values import TEXT, guess, is_bent, refuse_null_words, settle, without_null_values
 
 MAX_ROW_BYTES = 16 * 2**20
 SAMPLE_ROWS = 300
+_SAMPLE_CELLS = 3000
 
 DIALECT = "quote = '\"', escape = '\"', comment = ''"
 # What a row is, if not plain data.
 _KIND = quote("karhutla row")
 _BLANK, _TOTALS = 1, 2
-_TOTAL_WORDS = [
-    spelled(word) + colon
-    for word in ("total", "totals", "grand total", "jumlah")
-    for spelled in (str.lower, str.capitalize, str.title, str.upper)
-    for colon in ("", ":")
-]
+_TOTAL = "(?i)(?:(?:grand )?totals?|jumlah):? *"
 
 
 @dataclass(frozen=True)
@@ -47,6 +43,8 @@ class Part:
     """A space follows each delimiter."""
     regular: bool = True
     """As far as the first lines show, DuckDB can read it as it is."""
+    longest_row: int = 2**20
+    """DuckDB gives each thread at least this many bytes, so only a copy is allowed the most."""
 
 
 def is_gzip(path: Path) -> bool:
@@ -60,14 +58,14 @@ def table_at(load: Load, path: Path, rows: Sequence[Row], header: int) -> Part:
     written[0] = written[0].lstrip("\ufeff")
     names = load.distinct_names(written)
     unnamed = tuple(name for name, given in zip(names, written, strict=True) if not given)
-    return Part(path, tuple(names), unnamed, rows[header + 1 : header + SAMPLE_ROWS])
+    return Part(path, tuple(names), unnamed, rows[header + 1 :][: max(30, _SAMPLE_CELLS // len(names))])
 
 
 def write_rows(load: Load, part: Part, rows: Iterable[Row]) -> Part:
     copy = load.temporary_file()
     with copy.open("w", encoding="utf-8", errors="replace", newline="") as file:
         csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(rows)
-    return replace(part, path=copy, delimiter=",", skip=0)
+    return replace(part, path=copy, delimiter=",", skip=0, longest_row=MAX_ROW_BYTES)
 
 
 def above_footer(load: Load, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
@@ -100,10 +98,8 @@ def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> D
         for name in names
         if load.wants(name) or name in unnamed
     }
-    try:
-        _fill(load, parts, names, kinds)
-    except duckdb.ConversionException:
-        kinds = {name: TEXT if kind == TEXT else None for name, kind in kinds.items()}
+    if misjudged := _fill(load, parts, names, kinds):
+        kinds |= dict.fromkeys(misjudged)
         _fill(load, parts, names, kinds)
     _drop_blank_rows(load, only_trailing=len(names) == 1)
     if load.read.skip_footer is None and len(names) > 1:
@@ -119,30 +115,44 @@ def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> D
     return load.dataset(names, typed=False)
 
 
-def _fill(load: Load, parts: Sequence[Part], names: Sequence[str], kinds: dict[str, str | None]) -> None:
-    scans = []
-    for (columns, delimiter, skip, zipped), alike in groupby(
-        parts, lambda part: (part.names, part.delimiter, part.skip, is_gzip(part.path))
+def _fill(load: Load, parts: Sequence[Part], names: Sequence[str], kinds: dict[str, str | None]) -> list[str]:
+    """Loads the columns in `kinds`, in one pass. Returns those that hold a value which their type does not."""
+    first = quote(names[0])
+    parsed = [
+        f"CASE WHEN {first} >= 'G' AND regexp_full_match({first}, '{_TOTAL}') THEN {_TOTALS} "
+        f"WHEN {first} IS NULL AND coalesce({', '.join(map(quote, names))}) IS NULL THEN {_BLANK} "
+        f"ELSE 0 END::TINYINT AS {_KIND}"
+    ]
+    stored, bent = [_KIND], {}
+    for index, (name, kind) in enumerate(kinds.items()):
+        text, typed = f'"karhutla text {index}"', f'"karhutla value {index}"'
+        value = without_null_values(load, quote(name))
+        parsed.append(f"{value} AS {text}")
+        if kind and kind != TEXT:
+            parsed.append(f"try_cast({value} AS {kind}) AS {typed}")
+            bent[name] = f'"karhutla bent {index}"'
+            stored.append(f"{is_bent(kind, text, typed)} AS {bent[name]}")
+        stored.append(f"{typed if name in bent else text} AS {quote(name)}")
+    rows = f"SELECT {', '.join(parsed)} FROM ({' UNION ALL BY NAME '.join(_scans(parts))})"
+    try:
+        load.run(f"CREATE OR REPLACE TABLE {LOADED} AS SELECT {', '.join(stored)} FROM ({rows})")
+    except (duckdb.InvalidInputException, duckdb.IOException) as error:
+        raise Irregular(f"{load.label} cannot be read: {str(error).splitlines()[0]}") from None
+    found = load.run(f"SELECT {', '.join(f'max({flag})' for flag in bent.values())} FROM {LOADED}")[0] if bent else ()
+    return [name for name, any_bent in zip(bent, found, strict=True) if any_bent]
+
+
+def _scans(parts: Sequence[Part]) -> Iterator[str]:
+    for (columns, delimiter, skip, zipped, longest), alike in groupby(
+        parts, lambda part: (part.names, part.delimiter, part.skip, is_gzip(part.path), part.longest_row)
     ):
         schema = ", ".join(f"{literal(name)}: 'VARCHAR'" for name in columns)
-        scans.append(
+        yield (
             f"FROM read_csv({file_list(part.path for part in alike)}, auto_detect = false, header = false, "
             f"columns = {{{schema}}}, delim = {literal(delimiter)}, skip = {skip}, {DIALECT}, strict_mode = true, "
             f"compression = '{'gzip' if zipped else 'none'}', hive_partitioning = false, "
-            f"max_line_size = {MAX_ROW_BYTES}, buffer_size = {MAX_ROW_BYTES})"
+            f"max_line_size = {longest}, buffer_size = {max(longest, 8 * 2**20)})"
         )
-    totals = ", ".join(map(literal, _TOTAL_WORDS))
-    values = [
-        f"CASE WHEN coalesce({', '.join(map(quote, names))}) IS NULL THEN {_BLANK} "
-        f"WHEN {quote(names[0])} IN ({totals}) THEN {_TOTALS} ELSE 0 END::TINYINT AS {_KIND}"
-    ]
-    for name, kind in kinds.items():
-        value = without_null_values(load, quote(name))
-        values.append(f"{held_to(kind, value) if kind and kind != TEXT else value} AS {quote(name)}")
-    try:
-        load.run(f"CREATE TABLE {LOADED} AS SELECT {', '.join(values)} FROM ({' UNION ALL BY NAME '.join(scans)})")
-    except (duckdb.InvalidInputException, duckdb.IOException) as error:
-        raise Irregular(f"{load.label} cannot be read: {str(error).splitlines()[0]}") from None
 
 
 def _drop_blank_rows(load: Load, only_trailing: bool) -> None:

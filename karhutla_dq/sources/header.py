@@ -28,8 +28,8 @@ def find_header(load: Load, rows: Sequence[Row]) -> int:
     start = load.read.skip_rows or 0
     used = [index for index in range(start, len(rows)) if filled(rows[index])][:_REACH]
     if not used:
-        below = f" below line {start}" if start else ""
-        raise DataError(f"{load.label} is empty{below}: it has not even a row of column names")
+        where = f" below line {start}" if start else ""
+        raise DataError(f"{load.label} is empty{where}: it has not even a row of column names")
     if load.read.skip_rows is not None:
         return used[0]
     widest_above = 0

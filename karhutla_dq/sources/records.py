@@ -11,10 +11,10 @@ import duckdb
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
 from karhutla_dq.sources.delimited import open_text
-from karhutla_dq.sources.grid import is_gzip
+from karhutla_dq.sources.grid import SAMPLE_ROWS, is_gzip
 from karhutla_dq.sources.load import LOADED, Load, file_list
 from karhutla_dq.sources.source import Dataset
-from karhutla_dq.sources.values import settle, without_null_values
+from karhutla_dq.sources.values import TEXT, guess, settle, without_null_values
 
 _EXPECTED = "a list of objects, or one object on each line"
 _STRICT = " JSON allows no comments, no text around it and no comma after the last item."
@@ -90,5 +90,7 @@ def _type_column(load: Load, name: str) -> None:
         other = f"replace({other}, '.', ',')"
     text = without_null_values(load, f"CASE WHEN {is_string} THEN {column} ->> '$' ELSE {other} END")
     load.run(f"ALTER TABLE {LOADED} ALTER {column} TYPE VARCHAR USING {text}")
-    if not nested and not load.keeps_as_text(name):
-        settle(load, name, strings=bool(strings))
+    if not nested:
+        sample = [row[0] or "" for row in load.run(f"SELECT {column} FROM {LOADED} LIMIT {SAMPLE_ROWS}")]
+        if guess(load, name, sample, semicolons=False) != TEXT:
+            settle(load, name, strings=bool(strings))

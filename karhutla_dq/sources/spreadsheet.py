@@ -54,7 +54,7 @@ def _choose_sheet(load: Load, workbook: CalamineWorkbook, wanted: str | None) ->
 
 def _copy_sheet(load: Load, path: Path, sheet: CalamineSheet) -> Part:
     mark = load.read.decimal or "."
-    cells = sheet.iter_rows(preserve_errors=True) if sheet.height else iter(())
+    cells: Iterator[Sequence[Any]] = sheet.iter_rows(preserve_errors=True) if sheet.height else iter(())
     first = list(islice(cells, (load.read.skip_rows or 0) + SAMPLE_ROWS))
     head = [[_text(cell, mark) for cell in row] for row in first]
     header = find_header(load, head)

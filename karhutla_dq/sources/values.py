@@ -1,7 +1,7 @@
 """Gives columns of text their types, by all of their values, and stops where a value has two readings.
 
 The first rows suggest a type, and the one pass that loads the file holds every value to it. Only a column that the
-first rows leave open, or a file that breaks the guess, needs `settle`, which counts the shapes of all the values.
+first rows leave open, or that breaks the guess, needs `settle`, which counts the shapes of all the values.
 """
 
 from collections import Counter
@@ -26,8 +26,13 @@ _SPELLED = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": (None, "%y %m %d")}
 _CLOCKS = ("", " %H %M", " %H %M %S", " %I %M %p", " %I %M %S %p")
 
-# With the cast, these prove the usual spelling at a quarter of a regex's cost.
-_USUAL = {"DATE": "____-__-__", "TIMESTAMP": "____-__-__ __:__:__"}
+# Beside a cast that succeeded, these prove the usual spelling at a fraction of a regex's cost.
+_USUAL = {
+    "BIGINT": "CAST({typed} AS VARCHAR) = {text}",
+    "DOUBLE": "strlen({text}) < 16 AND NOT contains({text}, '_') AND ({text} >= '1' OR starts_with({text}, '0.'))",
+    "DATE": "{text} LIKE '____-__-__' AND {text} >= '1'",
+    "TIMESTAMP": "{text} LIKE '____-__-__ __:__:__' AND {text} >= '1'",
+}
 
 
 def guess(load: Load, name: str, sample: Sequence[str], *, semicolons: bool) -> str | None:
@@ -44,13 +49,12 @@ def guess(load: Load, name: str, sample: Sequence[str], *, semicolons: bool) -> 
     return kind
 
 
-def held_to(kind: str, value: str) -> str:
-    """SQL that casts the text, or fails. A bare cast would round 1.5 to 2, and cut the zeros from 007."""
-    cast = f"CAST({value} AS {kind})"
-    usual = f"WHEN {value} LIKE '{_USUAL[kind]}' AND {value} NOT LIKE '% ' THEN {cast} " if kind in _USUAL else ""
+def is_bent(kind: str, text: str, typed: str) -> str:
+    """SQL: did `try_cast` lose or change this value? It would round 1.5 to 2, and cut the zeros from 007."""
+    usual = _USUAL.get(kind, "false").format(text=text, typed=typed)
     return (
-        f"CASE WHEN {value} IS NULL THEN NULL {usual}WHEN {matches(value, TYPES[kind])} THEN {cast} "
-        f"ELSE CAST('not ' || {value} AS {kind}) END"
+        f"CASE WHEN {typed} IS NULL THEN {text} IS NOT NULL WHEN {usual} THEN false "
+        f"ELSE NOT {matches(text, TYPES[kind])} END"
     )
 
 

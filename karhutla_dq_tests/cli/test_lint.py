@@ -113,7 +113,7 @@ def test_suite_files_need_no_project(tmp_path):
 def test_a_warehouse_shows_unknown_columns_idle_tags_and_tables_without_suites(warehouse):
     running = warehouse({})
     loader = running.connect("loader")
-    for name in ("orders", "hidden"):
+    for name in ("orders", "hidden", "people"):
         loader.ingest(TableName.qualify(name), pa.table({"id": [1], "amount": [5]}), "replace")
     loader.execute("CREATE VIEW v AS SELECT * FROM hidden")
     files = {
@@ -123,7 +123,7 @@ def test_a_warehouse_shows_unknown_columns_idle_tags_and_tables_without_suites(w
         "config/tables.yaml": {"tables": {"warehouse.main.orders": {}, "warehouse.main.later": {}}},
         "config/classification.yaml": {
             "tags": {"t": {"mask": "redact"}},
-            "columns": {"warehouse.main.orders.idd": "t"},
+            "columns": {"warehouse.main.people.idd": "t"},
         },
         "config/reports.yaml": {
             "reports": {

@@ -158,3 +158,16 @@ def test_a_row_of_totals_is_asked_about(tmp_path):
     assert contents(path, skip_footer=1) == {"id": [1, 2], "n": [2, 3]}
     assert contents(path, skip_footer=0)["n"] == [2, 3, 5]
     assert contents(saved(tmp_path, "id,n\n1,2\n\nEnd of report\n\n1 row\n"), skip_footer=2) == {"id": [1], "n": [2]}
+
+
+def test_a_long_value_is_read_and_one_past_the_limit_is_refused(tmp_path):
+    assert contents(saved(tmp_path, f"a,b\n1,{'x' * 3_000_000}\n2,y\n"))["a"] == [1, 2]
+    with pytest.raises(DataError, match="16 MiB"):
+        contents(saved(tmp_path, f"a,b\n1,{'x' * 17_000_000}\n2,y\n"))
+
+
+def test_rows_parsed_by_several_threads_keep_their_order(tmp_path):
+    for file in range(2):
+        rows = "".join(f'{file * 150_000 + i},"some text\nto fill the file",31/01/2024\n' for i in range(150_000))
+        saved(tmp_path, f"{'Title' * file}\nid,text,day\n{rows},,\n", f"{file}.csv")
+    assert contents(tmp_path, columns={"id"})["id"] == list(range(300_000))

@@ -56,6 +56,10 @@ def test_what_a_type_would_change_stays_as_written(tmp_path, values):
     [
         ("1", "oops", "VARCHAR", "oops"),
         ("1", "007", "VARCHAR", "007"),
+        ("1", "0xF4240", "VARCHAR", "0xF4240"),
+        ("1.5", "1_000", "VARCHAR", "1_000"),
+        ("1.5", "+62812", "VARCHAR", "+62812"),
+        ("1.5", "01.5", "VARCHAR", "01.5"),
         ("1", "1.5", "DOUBLE", 1.5),
         ("1.5", "9171234567890123", "VARCHAR", "9171234567890123"),
         ("", "5", "BIGINT", 5),

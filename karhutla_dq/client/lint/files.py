@@ -55,7 +55,9 @@ def _first_line(error: Exception) -> str:
 
 
 def queries_of(name: str, report: Report) -> dict[Place, str]:
-    asserts = {("reports", name, "asserts", index, "sql"): each.sql for index, each in enumerate(report.asserts)}
+    asserts: dict[Place, str] = {
+        ("reports", name, "asserts", index, "sql"): each.sql for index, each in enumerate(report.asserts)
+    }
     return {("reports", name, "sql"): report.sql, **asserts}
 
 
@@ -96,8 +98,7 @@ class ProjectFiles:
 
     def flag_no_suite(self, report: str, table: TableName) -> None:
         if not self.folder.of(table):
-            near = did_you_mean(str(table), map(str, self.folder.tables())) if table not in self.declared else ""
-            cause = f"{table} has no suite, so the gate can never open. Add suites/{table}.json.{near}"
+            cause = f"{table} has no suite, so the gate can never open. Add suites/{table}.json."
             self.reports.flag(("reports", report), cause)
 
     def _config(self, name: str, model: type[Any]) -> ConfigFile[Any]:

@@ -51,8 +51,16 @@ class _Checks:
                 if table in self.files.declared:
                     self.unchecked[table] = f"{table} is not loaded yet, so its columns were not checked."
             elif refusal.status is Status.PERMISSION_DENIED:
-                self.unchecked[table] = f"{table} was not checked: {refusal.reason}"
+                self._denied(table, refusal.reason)
             return None
+
+    def _denied(self, table: TableName, reason: str) -> None:
+        """The warehouse closes a table whose tag or filter does not fit it, and says which file is at fault."""
+        for config in (self.files.classification, self.files.policy):
+            if reason.startswith(config.label):
+                config.problems.append(Problem.from_error(config.label, reason))
+                reason = f"mend {config.label} first."
+        self.unchecked[table] = f"{table} was not checked: {reason}"
 
     def unknown(self, table: TableName) -> str | None:
         """Why the name must be a mistake, if it must."""
