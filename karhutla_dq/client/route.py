@@ -13,10 +13,12 @@ from karhutla_dq.client.local import ensure_server
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.project.identity import is_loopback
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.flight.messages import LONG_STATUS_BYTES, LONG_STATUS_HEADER
+from karhutla_dq.warehouse.flight.messages import LONG_STATUS_BYTES, LONG_STATUS_HEADER, STREAM_OPTIONS
 from karhutla_dq.warehouse.tokens import Sessions
 
 _OPTIONS: list[tuple[str, int | str]] = [
+    *STREAM_OPTIONS,
+    ("grpc.http2.lookahead_bytes", 2**22),
     ("grpc.max_receive_message_length", -1),
     ("grpc.max_metadata_size", 2 * LONG_STATUS_BYTES),
     ("grpc.use_local_subchannel_pool", 1),  # or a new channel would inherit an old one's back-off

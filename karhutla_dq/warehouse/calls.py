@@ -8,16 +8,21 @@ from contextlib import contextmanager
 from time import monotonic
 
 from karhutla_dq.errors import Refused, Status
+from karhutla_dq.names import TableName
 from karhutla_dq.warehouse import limits
 from karhutla_dq.warehouse.caller import Caller
 
 # How long a stopped call has to tell its client why, before its stream is cut.
 _LAST_WORD_SECONDS = 1.0
+_SUPERSEDED_SECONDS = 2.0
 
 
 class Call:
-    def __init__(self, method: str, connected: Callable[[], bool], hang_up: Callable[[], object]) -> None:
+    def __init__(self, method: str, peer: str, connected: Callable[[], bool], hang_up: Callable[[], object]) -> None:
         self.method = method
+        self.peer = peer
+        self.uploads_to: TableName | None = None
+        self.patience: float = limits.UPLOAD_SILENCE_SECONDS
         self.action: str | None = None
         self.caller: Caller | None = None
         self.stopped: Refused | None = None
@@ -76,8 +81,8 @@ class Call:
             self.stop(Status.CANCELLED, "The client went away")
         elif monotonic() > self._deadline:
             self.stop(Status.DEADLINE_EXCEEDED, self._overdue)
-        elif monotonic() > self._silent_since + limits.UPLOAD_SILENCE_SECONDS:
-            self.stop(Status.DEADLINE_EXCEEDED, f"The client sent nothing for {limits.UPLOAD_SILENCE_SECONDS} s")
+        elif monotonic() > self._silent_since + self.patience:
+            self.stop(Status.DEADLINE_EXCEEDED, f"The client sent nothing for {self.patience:g} s")
 
 
 class Calls:
@@ -101,6 +106,13 @@ class Calls:
             self._last_ended = monotonic()
             self._ended[name, status] += 1
             self._seconds[name] = self._seconds.get(name, 0) + self._last_ended - self._running.pop(call)
+
+    def supersede(self, call: Call, table: TableName) -> None:
+        """When its source fails, ADBC leaves the upload open and silent, and a retry would wait behind its lock."""
+        for earlier in self.running():
+            if (earlier.peer, earlier.caller, earlier.uploads_to) == (call.peer, call.caller, table):
+                earlier.patience = _SUPERSEDED_SECONDS
+        call.uploads_to = table
 
     def running(self) -> list[Call]:
         with self._lock:

@@ -34,7 +34,8 @@ def test_csv_text_never_becomes_a_formula(sql):
 
 
 def test_json_is_valid_and_loses_nothing(sql):
-    query = """SELECT 12345678901234567890.12 AS n, 'nan'::DOUBLE AS n, TIMESTAMP_NS '2024-01-31 00:00:00.000000001' AS t,
+    query = """SELECT 12345678901234567890.12 AS n, 'nan'::DOUBLE AS n,
+               TIMESTAMP_NS '2024-01-31 00:00:00.000000001' AS t,
                {'a': [true, NULL]} AS nested, INTERVAL 90 SECONDS AS wait"""
     assert json.loads(sql(query, "--format=json").stdout, parse_float=Decimal) == [
         {

@@ -17,6 +17,7 @@ from karhutla_dq_tests.warehouses import wait_until
 ACCOUNTS = TableName.qualify("accounts")
 ENDLESS = "SELECT count(*) FROM range(1000000000000) t(i) WHERE hash(i) = 1"
 
+ROLES = {"loader": "loader", "verifier": "dq_runner", "reporter": "reporter", "auditor": "auditor"}
 POLICY = {
     "roles": {
         "loader": {"catalogs": {"warehouse": ["read", "write"]}},
@@ -24,10 +25,7 @@ POLICY = {
         "reporter": {"catalogs": {"warehouse": ["read"]}, "select_only": True},
         "auditor": {"catalogs": {"warehouse": ["read"]}, "select_only": True},
     },
-    "subjects": [
-        {"match": {"user": user}, "roles": [role]}
-        for user, role in dict(loader="loader", verifier="dq_runner", reporter="reporter", auditor="auditor").items()
-    ],
+    "subjects": [{"match": {"user": user}, "roles": [role]} for user, role in ROLES.items()],
 }
 FILES = {
     "config/policy.yaml": POLICY,

@@ -119,7 +119,7 @@ def test_an_internal_error_shows_its_place_and_never_its_message(tmp_path, caplo
         closing(Service(project, Authenticator(project, Sessions(project, "run")), None)) as service,
         caplog.at_level(logging.ERROR),
         pytest.raises(Refused) as raised,
-        service.serving(Call("DoGet", lambda: True, lambda: None), f"Bearer {token}"),
+        service.serving(Call("DoGet", "peer", lambda: True, lambda: None), f"Bearer {token}"),
     ):
         raise KeyError("planted-value")
     assert raised.value.status == Status.INTERNAL

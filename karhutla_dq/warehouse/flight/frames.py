@@ -13,6 +13,7 @@ from karhutla_dq.warehouse.flight import flight_pb2 as pb
 
 # Well under the 4 MiB that a gRPC client takes by default, and small enough to stay in the processor's cache.
 FRAME_BYTES = 2**20
+_LARGEST_FRAME_BYTES = 3 * FRAME_BYTES // 2
 
 _HEADER_TAG, _BODY_TAG = b"\x12", b"\xc2\x3e"  # FlightData's fields 2 and 1000
 _CONTINUATION = b"\xff\xff\xff\xff"
@@ -40,6 +41,24 @@ def to_frames(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[
         yield _frame(pa.ipc.read_message(flat.serialize()))
 
 
+def gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Joins small batches, since each message has a cost of its own."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        more = batch.get_total_buffer_size()
+        if held and size + more > _LARGEST_FRAME_BYTES:
+            yield _joined(held)
+            held, size = [], 0
+        held.append(batch)
+        size += more
+        if size >= FRAME_BYTES:
+            yield _joined(held)
+            held, size = [], 0
+    if held:
+        yield _joined(held)
+
+
 def from_frames(frames: Iterable[pb.FlightData | Frame]) -> pa.RecordBatchReader:
     """Reads the schema at once, and each batch when asked. Whatever `frames` raises, the reader raises."""
     return pa.ipc.open_stream(pa.PythonFile(_Source(frames), mode="r"))
@@ -58,9 +77,13 @@ def to_bytes(table: pa.Table) -> bytes:
     return pb.Frames(frames=frames).SerializeToString()
 
 
+def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
 def _split(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     size = pa.ipc.get_record_batch_size(batch)
-    if size <= 1.5 * FRAME_BYTES or batch.num_rows <= 1:
+    if size <= _LARGEST_FRAME_BYTES or batch.num_rows <= 1:
         yield batch
         return
     step = max(1, batch.num_rows * FRAME_BYTES // size)

@@ -13,6 +13,11 @@ if TYPE_CHECKING:
 SERVICE = "/arrow.flight.protocol.FlightService/"
 _TYPE_PREFIX = "type.googleapis.com/arrow.flight.protocol.sql."
 
+# For both ends: a frame then crosses in a few system calls, not in dozens.
+STREAM_OPTIONS = [
+    ("grpc.http2.max_frame_size", 2**24 - 1),
+    ("grpc.experimental.tcp_max_read_chunk_size", 2**22),
+]
 # gRPC clients drop a status over 8 KiB. One that sends this header has raised its limit, and gets every reason.
 LONG_STATUS_HEADER = "karhutla-long-status"
 LONG_STATUS_BYTES = 2**20

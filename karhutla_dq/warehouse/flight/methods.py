@@ -13,7 +13,7 @@ from karhutla_dq.warehouse import limits
 from karhutla_dq.warehouse.calls import Call
 from karhutla_dq.warehouse.flight import catalog, uploads
 from karhutla_dq.warehouse.flight import flight_pb2 as pb
-from karhutla_dq.warehouse.flight.frames import to_bytes, to_frames
+from karhutla_dq.warehouse.flight.frames import gathered, to_bytes, to_frames
 from karhutla_dq.warehouse.flight.messages import END_MARK, INGEST_MODES, pack, parse, unpack
 from karhutla_dq.warehouse.service import Service
 
@@ -57,7 +57,7 @@ def _do_get(service: Service, call: Call, requests: Iterator[bytes]) -> Replies:
     command = unpack(parse(pb.Ticket, next(requests, b"")).ticket)
     if statement := _statement(command):
         with service.query(call, statement.query, uploads.from_bytes(statement.parameters)) as reader:
-            yield from to_frames(reader.schema, reader)
+            yield from to_frames(reader.schema, gathered(reader))
         return
     if isinstance(command, pb.Outcome):
         table = uploads.from_bytes(command.rows)
@@ -100,8 +100,11 @@ def _ingest(service: Service, call: Call, command: pb.CommandStatementIngest, fr
     table = TableName(command.catalog or DEFAULT_CATALOG, command.schema or DEFAULT_SCHEMA, command.table)
     if not table.table or "\0" in str(table):
         raise Refused(Status.INVALID_ARGUMENT, "An ingest needs a table's name, with no NUL character in it")
-    reader = uploads.read_rows(_until_end_mark(frames) if END_MARK in command.options else frames)
-    return service.ingest(call, table, reader, mode)
+    if END_MARK in command.options:
+        frames = _until_end_mark(frames)
+    else:
+        service.calls.supersede(call, table)
+    return service.ingest(call, table, uploads.read_rows(frames), mode)
 
 
 def _until_end_mark(frames: Iterator[pb.FlightData]) -> Iterator[pb.FlightData]:

@@ -12,7 +12,7 @@ import grpc
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.warehouse import limits
 from karhutla_dq.warehouse.calls import Call
-from karhutla_dq.warehouse.flight.messages import LONG_STATUS_BYTES, LONG_STATUS_HEADER, SERVICE
+from karhutla_dq.warehouse.flight.messages import LONG_STATUS_BYTES, LONG_STATUS_HEADER, SERVICE, STREAM_OPTIONS
 from karhutla_dq.warehouse.flight.methods import METHODS
 from karhutla_dq.warehouse.service import Service
 
@@ -22,6 +22,7 @@ _STATUS_BYTES = 7000
 _SENT_AS_IS = bytes(byte for byte in range(0x20, 0x7F) if byte != ord("%"))
 
 _OPTIONS = [
+    *STREAM_OPTIONS,
     ("grpc.so_reuseport", 0),  # or a second server would share the port, and half of the calls
     ("grpc.max_receive_message_length", limits.MESSAGE_BYTES),
     ("grpc.max_metadata_size", 64 * 1024),  # an OIDC token with many groups passes the default of 8 KiB
@@ -56,7 +57,7 @@ class _Router(grpc.GenericRpcHandler):
 
     def _handle(self, name: str, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         headers = dict(context.invocation_metadata())
-        call = Call(name, context.is_active, context.cancel)
+        call = Call(name, context.peer(), context.is_active, context.cancel)
         try:
             with self._service.serving(call, str(headers.get("authorization", ""))):
                 if name not in METHODS:

@@ -84,9 +84,11 @@ def test_when_our_clients_source_fails_the_error_is_the_sources_own(served):
         served.connect("loader").ingest(KEPT, failing_source(), "replace")
 
 
-def test_when_adbcs_source_fails(served):
-    with served.adbc("loader") as connection, connection.cursor() as cursor, pytest.raises((AdbcError, OSError)):
-        cursor.adbc_ingest("kept", failing_source(), "replace")
+def test_when_adbcs_source_fails_and_a_retry_is_not_held_up(served):
+    with served.adbc("loader") as connection, connection.cursor() as cursor:
+        with pytest.raises((AdbcError, OSError)):
+            cursor.adbc_ingest("kept", failing_source(), "replace")
+        assert cursor.adbc_ingest("kept", BATCH.slice(0, 0), "append") == 0
 
 
 def test_when_a_promised_end_mark_never_comes(served):

@@ -135,6 +135,14 @@ def test_enums_and_nested_columns_travel_both_ways(served, cursor):
     assert fetch(cursor, "FROM shapes") == expected
 
 
+def test_a_long_result_of_enums_and_unions_is_whole(cursor):
+    cursor.execute("""SELECT ['a', 'b'][i % 2 + 1]::ENUM('a', 'b') AS mood, [mood] AS moods, union_value(n := i) AS u
+                      FROM range(200000) t(i)""")
+    table = cursor.fetch_arrow_table()
+    assert table["mood"].to_pylist() == ["a", "b"] * 100_000
+    assert table.slice(199_999).to_pylist() == [{"mood": "b", "moods": ["b"], "u": 199_999}]
+
+
 def test_wide_rows_fit_the_drivers_limit_on_a_message(cursor):
     cursor.execute("SELECT repeat('x', 20000) || i AS text FROM range(2000) t(i)")
     assert cursor.fetch_arrow_table().num_rows == 2000
