@@ -22,6 +22,8 @@ class Report(Strict):
     sql: str
     requires: tuple[Table, ...] = ()
     asserts: tuple[Assert, ...] = ()
+    auto: bool = False
+    """Issued as soon as its gate opens, once for the same snapshots."""
 
     @property
     def queries(self) -> tuple[str, ...]:

@@ -1,15 +1,29 @@
 """config/project.yaml"""
 
+import re
 from datetime import timedelta
+from typing import Annotated
 from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator
 
 from karhutla_dq.project.files import Duration
 from karhutla_dq.strict import Strict
 
 
+def _tenant(name: str) -> str:
+    if len(name) > 40 or not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", name):
+        raise ValueError("use up to 40 small letters and digits, with single underscores between words")
+    return name
+
+
 class Settings(Strict):
+    tenant: Annotated[str, AfterValidator(_tenant)] | None = None
+    """Sets the project apart from others in one Dagster workspace."""
     timezone: ZoneInfo = ZoneInfo("UTC")
     dq_max_age: Duration = timedelta(hours=26)
+    sensor_interval: Duration = timedelta(seconds=30)
+    """How often Dagster looks for changed tables and open gates."""
     expectation_modules: tuple[str, ...] = ()
     """Python modules that define the project's own GX expectation classes."""
     idle_timeout: Duration = timedelta(minutes=2)

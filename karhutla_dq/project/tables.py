@@ -7,6 +7,7 @@ from pydantic import Field, StringConstraints, field_validator, model_validator
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.files import Table
+from karhutla_dq.project.partitions import BatchName, Partition
 from karhutla_dq.project.reading import ReadOptions
 from karhutla_dq.strict import Strict
 
@@ -27,6 +28,9 @@ class TableConfig(Strict):
     read: ReadOptions = ReadOptions()
     sql: _Text | None = None
     duckdb: StagingTable | None = None
+    partition: Partition | None = None
+    batches: dict[BatchName, _Text] = Field(default={})
+    """Named slices: an SQL condition each."""
 
     @property
     def external(self) -> bool:

@@ -1,0 +1,123 @@
+"""config/checkpoints/<name>.yaml, and the names by which Dagster knows a checkpoint and its runs."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from karhutla_dq.errors import ConfigError
+from karhutla_dq.names import did_you_mean
+from karhutla_dq.project.cron import check_cron
+from karhutla_dq.project.files import Table, read_config
+from karhutla_dq.project.partitions import split_batches
+from karhutla_dq.project.project import Project
+from karhutla_dq.project.reports import ReportName
+from karhutla_dq.strict import Strict
+
+FOLDER = "config/checkpoints"
+
+CHECKPOINT_TAG = "karhutla/checkpoint"
+"""On each run of a checkpoint's job: the checkpoint's name."""
+BATCHES_TAG = "karhutla/batches"
+"""Set it on a run to validate these batches, with commas between them, in place of the file's."""
+TENANT_TAG = "karhutla/tenant"
+
+_NAME = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}"
+_MEANT = (".yaml", ".yml", ".yaml.txt", ".json")
+
+
+def _batches(written: Any) -> str:
+    """YAML reads a day as a date."""
+    try:
+        return ",".join(split_batches(",".join(map(str, written)) if isinstance(written, list) else str(written)))
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
+
+
+class CheckpointValidation(Strict):
+    table: Table
+    suite: str | None = None
+    """One of the table's suites, by its name. By default, all of them."""
+    batch: Annotated[str, BeforeValidator(_batches)] | None = None
+    """By default, the whole table."""
+
+
+class Schedule(Strict):
+    cron: Annotated[str, AfterValidator(check_cron)]
+    timezone: ZoneInfo | None = None
+    """By default, the project's."""
+
+
+class Checkpoint(Strict):
+    description: str | None = None
+    validations: tuple[CheckpointValidation, ...] = Field(min_length=1, max_length=1000)
+    schedule: Schedule | None = None
+    reports: tuple[ReportName, ...] = ()
+
+    @model_validator(mode="after")
+    def _each_report_once(self) -> Self:
+        if len(set(self.reports)) < len(self.reports):
+            raise ValueError("reports names a report twice")
+        return self
+
+
+@dataclass(frozen=True)
+class CheckpointFile:
+    name: str
+    label: str
+    """Its path in the project."""
+    checkpoint: Checkpoint | None = None
+    problem: str | None = None
+
+
+def checkpoint_path(project: Project, name: str) -> Path:
+    if not re.fullmatch(_NAME, name):
+        raise ConfigError(f"{name[:120]!r} cannot be a checkpoint's name: use up to 100 letters, digits, - and _")
+    return project.root / FOLDER / f"{name}.yaml"
+
+
+def read_checkpoints(project: Project) -> dict[str, CheckpointFile]:
+    """By name. A file that cannot be read has a `problem`, and leaves the others alone."""
+    try:
+        paths = sorted((project.root / FOLDER).iterdir())
+    except FileNotFoundError:
+        return {}
+    except OSError as error:
+        raise ConfigError(f"{FOLDER}/ cannot be read: {error.strerror}") from None
+    meant = [path for path in paths if path.name.lower().endswith(_MEANT) and not path.name.startswith(".")]
+    files = [_read(project, path) for path in meant]
+    return {file.name: file for file in files if file.checkpoint or file.problem}
+
+
+def read_checkpoint(project: Project, name: str) -> Checkpoint:
+    checkpoint = read_config(checkpoint_path(project, name), Checkpoint, f"{FOLDER}/{name}.yaml")
+    if checkpoint is None:
+        names = read_checkpoints(project)
+        hint = did_you_mean(name, names) or (f" It has: {', '.join(names)}." if names else "")
+        raise ConfigError(f"{FOLDER}/ has no {name}.yaml.{hint}")
+    return checkpoint
+
+
+def _read(project: Project, path: Path) -> CheckpointFile:
+    name, label = path.name.removesuffix(".yaml"), f"{FOLDER}/{path.name}"
+    try:
+        if not re.fullmatch(_NAME, name):
+            raise ConfigError(f"{label}: name it with up to 100 letters, digits, - and _, and then .yaml")
+        return CheckpointFile(name, label, read_config(path, Checkpoint, label))
+    except ConfigError as error:
+        return CheckpointFile(name, label, problem=str(error))
+
+
+def tenant_name(project: Project, name: str) -> str:
+    """A job's, schedule's or sensor's name, which no other tenant has."""
+    tenant = project.settings.tenant
+    return f"{tenant}__{name}" if tenant else name
+
+
+def job_name(project: Project, checkpoint: str) -> str:
+    """Dagster takes no hyphen, so `flights-daily` is `checkpoint_flights__daily`. No two names meet."""
+    spelt = re.sub(r"(?<=[_-])_|_(?=[_-])", "X5F", checkpoint.replace("X", "X58")).replace("-", "__")
+    return tenant_name(project, f"checkpoint_{spelt}")
