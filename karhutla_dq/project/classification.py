@@ -28,8 +28,8 @@ class Tag(Strict):
 
 
 class Classification(Strict):
-    tags: dict[str, Tag] = {}
-    columns: dict[str, str] = {}
+    tags: dict[str, Tag] = Field(default_factory=dict)
+    columns: dict[str, str] = Field(default_factory=dict)
 
     @cached_property
     def by_table(self) -> dict[TableName, dict[str, str]]:

@@ -25,12 +25,14 @@ class ResourceGroup(Strict):
 
 
 class Role(Strict):
-    catalogs: dict[str, tuple[Right, ...]] = {}
+    catalogs: dict[str, tuple[Right, ...]] = Field(default_factory=dict)
     """Each key names a catalog, a schema or a table."""
     select_only: bool = False
     resource_group: str | None = None
     unmask: tuple[str, ...] = ()
-    row_filters: dict[Table, Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]] = {}
+    row_filters: dict[Table, Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]] = Field(
+        default_factory=dict
+    )
 
     @cached_property
     def grants(self) -> frozenset[tuple[Right, tuple[str, ...]]]:
@@ -100,9 +102,9 @@ class Subject(Strict):
 
 
 class Policy(Strict):
-    roles: dict[str, Role] = {}
+    roles: dict[str, Role] = Field(default_factory=dict)
     subjects: tuple[Subject, ...] = ()
-    resource_groups: dict[str, ResourceGroup] = {}
+    resource_groups: dict[str, ResourceGroup] = Field(default_factory=dict)
 
     @cached_property
     def filtered_tables(self) -> frozenset[TableName]:

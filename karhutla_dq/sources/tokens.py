@@ -1,8 +1,8 @@
 """SQL as DuckDB's own tokens, for the statements whose syntax tree DuckDB does not give out."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count, pairwise
 from typing import NamedTuple
 
 import duckdb
@@ -62,6 +62,18 @@ def _hides_space(token: Token) -> bool:
 
 def join(tokens: Iterable[Token]) -> str:
     return "".join(token.text + token.gap for token in tokens).rstrip(" \t\n\r\f")
+
+
+def fill_parameters(sql: str, values: Mapping[str, str]) -> str:
+    """Puts SQL in the place of each `$name`, `$1` and `?`, which are numbered from 1. The rest stay."""
+    tokens, unnamed = tokenize(sql), count(1)
+    for place, token in enumerate(tokens):
+        name = str(next(unnamed)) if token.word == "?" else tokens[place + 1].name if token.word == "$" else None
+        if name is not None and name in values:
+            tokens[place] = token._replace(text=f"({values[name]})")
+            if token.word == "$":
+                tokens[place + 1] = tokens[place + 1]._replace(text="")
+    return join(tokens)
 
 
 def find(tokens: Sequence[Token], *words: str, depth: int = 0, start: int = 0) -> int:

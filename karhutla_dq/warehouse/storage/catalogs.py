@@ -12,8 +12,9 @@ from pathlib import Path
 import duckdb
 
 from karhutla_dq.errors import ConfigError, Refused, Status
-from karhutla_dq.names import TableName, quote
+from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.sources.scratch import literal
+from karhutla_dq.warehouse.record.disk import sync
 from karhutla_dq.warehouse.storage import writelog
 
 _NAME = re.compile(r"(?!(?:main|memory|system|temp|information_schema|pg_catalog)$)[a-z0-9][a-z0-9_-]{0,62}")
@@ -33,7 +34,10 @@ class Catalogs:
         self._lock = threading.RLock()
         self._table_locks: defaultdict[TableName, threading.Lock] = defaultdict(threading.Lock)
         self.attached: frozenset[str] = frozenset()
+        # No statement can create a trigger, a macro or a type, but a file that was brought in may hold them.
         self.with_triggers: frozenset[TableName] = frozenset()
+        self.macros: frozenset[str] = frozenset()
+        self.types: frozenset[str] = frozenset()
         self.versions = writelog.Versions()
         for name in self._on_disk():
             try:
@@ -67,11 +71,7 @@ class Catalogs:
                     draft = Path(folder) / "draft.duckdb"
                     duckdb.connect(draft).close()
                     draft.rename(self._path(name))
-                descriptor = os.open(self._state, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
+                sync(self._state)
                 self._attach(name)
 
     def create_schema(self, table: TableName) -> None:
@@ -112,8 +112,14 @@ class Catalogs:
             with self.cursor() as cursor:
                 cursor.execute(f"ATTACH IF NOT EXISTS {literal(path)} AS {quote(name)} (TYPE duckdb)")
                 writelog.adopt(cursor, name)
-                listing = "SELECT schema_name, table_name FROM duckdb_triggers() WHERE database_name = ?"
-                self.with_triggers |= {TableName(name, *row) for row in cursor.execute(listing, [name]).fetchall()}
+
+                def stored(columns: str, listing: str) -> list[tuple[str, ...]]:
+                    return cursor.execute(f"SELECT {columns} FROM {listing} database_name = ?", [name]).fetchall()
+
+                triggers = stored("schema_name, table_name", "duckdb_triggers() WHERE")
+                self.with_triggers |= {TableName(name, *row) for row in triggers}
+                self.macros |= {fold(row[0]) for row in stored("function_name", "duckdb_functions() WHERE")}
+                self.types |= {fold(row[0]) for row in stored("type_name", "duckdb_types() WHERE NOT internal AND")}
         except (duckdb.Error, OSError) as error:
             cause = str(error).partition("\n")[0].replace(str(self._state), self._state.name)
             raise Refused(Status.UNAVAILABLE, f"The catalog {name} cannot be opened. {cause}") from None

@@ -9,8 +9,8 @@ from karhutla_dq.errors import DataError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.project.policy import claim_value
 from karhutla_dq.sources.scratch import literal
-from karhutla_dq.sources.select import Survey, read_tree
-from karhutla_dq.sources.tokens import join, tokenize
+from karhutla_dq.sources.select import read_tree
+from karhutla_dq.sources.tokens import fill_parameters
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.storage.rewrite import Rewrite
 
@@ -63,7 +63,7 @@ def _read_template(text: str) -> _Template:
     if any(reference.kind != "table" for reference in rewrite.select.references):
         raise DataError("It may read tables only")
     rewrite.place(places)
-    has_subquery = any(node["class"] == "SUBQUERY" for node in Survey(rewrite.tree).expressions)
+    has_subquery = any(node["class"] == "SUBQUERY" for node in rewrite.survey.expressions)
     return _Template(rewrite.sql().removeprefix(prefix), tuple(claims), has_subquery)
 
 
@@ -71,12 +71,8 @@ def _fill(template: _Template, claims: Mapping[str, Any]) -> str:
     values = [_value_sql(claim_value(claims, name)) for name in template.claims]
     if None in values:  # not NULL, which `x = claim OR claim IS NULL` would let through
         return "false"
-    words = tokenize(template.sql)
-    for place, token in enumerate(words):
-        if token.word == "$":
-            words[place] = token._replace(text=f"({values[int(words[place + 1].text) - 1]})")
-            words[place + 1] = words[place + 1]._replace(text="")
-    return f"({join(words)})" if template.has_subquery else f"TRY({join(words)})"
+    sql = fill_parameters(template.sql, {str(number): str(value) for number, value in enumerate(values, 1)})
+    return f"({sql})" if template.has_subquery else f"TRY({sql})"
 
 
 def _value_sql(value: Any, *, in_list: bool = False) -> str | None:

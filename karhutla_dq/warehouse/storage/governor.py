@@ -7,7 +7,7 @@ connection, which holds the masks and the row filter.
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -48,12 +48,22 @@ class Governed:
                     yield dict(zip(row.column_names if by_name else self.parameters, values, strict=True))
 
 
+class Reach(NamedTuple):
+    tables: set[TableName]
+    """Base tables, and names that match nothing."""
+    views: dict[TableName, str]
+    """Each with its definition."""
+    system_tables: set[str]
+
+
 class Governor:
     """For one statement."""
 
     def __init__(self, transaction: Transaction, system_tables: SystemTables, key: bytes) -> None:
         self.read: dict[TableName, Stored] = {}
         """The base tables behind all that it has governed."""
+        self.pivot_queries: list[str] = []
+        """Those that found the values of a PIVOT with no IN list."""
         self._transaction = transaction
         self._system_tables = system_tables
         self._key = key
@@ -63,6 +73,7 @@ class Governor:
     def select(self, sql: str, home: Home = _HOME) -> Governed:
         select = parse_select(sql)
         places = self._places(select, home)
+        self._transaction.refuse_stored_code(sql)
         if select.has_open_pivot:
             return self._rewritten(Rewrite(sql), places)
         return Governed(sql if _in_place(places) else _rewrite_select(sql, tuple(places.items())), select.parameters)
@@ -73,23 +84,23 @@ class Governor:
             return Governed(rewrite.select.sql, rewrite.select.parameters)
         return self._rewritten(rewrite, places)
 
-    def reach(self, sql: str) -> tuple[frozenset[TableName], frozenset[str]]:
-        """The base tables and the system tables behind a query, whatever the grants. A missing table is among them."""
-        tables: dict[TableName, bool] = {}
-        system = set()
+    def reach(self, sql: str) -> Reach:
+        """What lies behind a query, whatever the grants."""
+        reach = Reach(set(), {}, set())
         pending = [(sql, _HOME)]
         while pending:
             sql, home = pending.pop()
             for reference in parse_select(sql).references:
                 table = reference.table(*home)
+                stored = self._transaction.find(table) if table else None
                 if table is None:
-                    system.add(reference.path[0])
-                elif table not in tables:
-                    stored = self._transaction.find(table)
-                    tables[stored.table if stored else table] = is_base = stored is None or stored.view is None
-                    if stored and not is_base:
-                        pending.append((_view_parts(stored)[1], stored.table.parts[:2]))
-        return frozenset(table for table, is_base in tables.items() if is_base), frozenset(system)
+                    reach.system_tables.add(reference.path[0])
+                elif stored is None or stored.view is None:
+                    reach.tables.add(stored.table if stored else table)
+                elif table not in reach.views:
+                    reach.views[stored.table] = stored.view
+                    pending.append((_view_parts(stored)[1], stored.table.parts[:2]))
+        return reach
 
     def readable(self, table: TableName) -> Stored:
         self._transaction.access.require_read(table)
@@ -105,7 +116,7 @@ class Governor:
 
     def _rewritten(self, rewrite: Rewrite, places: dict[Reference, Place]) -> Governed:
         rewrite.place(places)
-        rewrite.fill_pivots(self._transaction.run)
+        self.pivot_queries += rewrite.fill_pivots(self._transaction.run)
         return Governed(rewrite.sql(), rewrite.select.parameters)
 
     def _places(self, select: Select, home: Home) -> dict[Reference, Place]:

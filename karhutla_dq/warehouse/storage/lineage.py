@@ -8,10 +8,14 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import pyarrow as pa
+
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import TableName
+from karhutla_dq.sources.scratch import literal
 from karhutla_dq.sources.select import ForbiddenSQL, Node
-from karhutla_dq.sources.tokens import join, tokenize
+from karhutla_dq.sources.tokens import fill_parameters
+from karhutla_dq.warehouse.storage.governor import Governed
 from karhutla_dq.warehouse.storage.transaction import Transaction
 
 Taint = frozenset[str]
@@ -20,12 +24,14 @@ _CLEAN: Taint = frozenset()
 _PASSING = {"DISTINCT", "FILTER", "LIMIT", "ORDER_BY", "SAMPLE", "SECURE_VIEW", "TOP_N"}
 _JOINS = {"ANY_JOIN", "ASOF_JOIN", "COMPARISON_JOIN", "CROSS_PRODUCT", "DELIM_JOIN", "POSITIONAL_JOIN"}
 _SHOWS_NO_VALUE = {"OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL", "count"}
+# The first three arrange rows, as a join does. A lambda's body numbers its own inputs, which its function also lists.
+_BESIDE_THE_VALUE = {"partitions", "orders", "order_bys", "lambda_expr"}
 
 
 def tags_written(transaction: Transaction, sql: str, sources: Mapping[TableName, list[Taint]]) -> dict[int, Taint]:
     """By position: the tags on a query's results, or on what a write puts in its table's columns."""
     try:
-        answer = json.loads(transaction.run("SELECT json_serialize_plan(?)", [_without_parameters(sql)])[0][0])
+        answer = json.loads(transaction.run("SELECT json_serialize_plan(?)", [sql])[0][0])
         if answer["error"] and answer["error_type"] in ("binder", "catalog"):
             raise DataError(answer["error_message"].partition("\n\nLINE ")[0])
         [plan] = answer["plans"]
@@ -41,14 +47,18 @@ def tags_written(transaction: Transaction, sql: str, sources: Mapping[TableName,
     return written
 
 
-def _without_parameters(sql: str) -> str:
-    words = tokenize(sql)
-    for place, token in enumerate(words):
-        if token.word in ("?", "$"):
-            words[place] = token._replace(text=" NULL ")
-        if token.word == "$":
-            words[place + 1] = words[place + 1]._replace(text="")
-    return join(words)
+def with_values(transaction: Transaction, governed: Governed, parameters: pa.Table | None) -> str:
+    """A plan needs values. They are not NULL where that can be helped, since `nik || NULL` binds to a constant."""
+    if parameters is None:
+        return governed.sql
+    sample = [column.drop_null()[:1] or pa.nulls(1) for column in parameters.columns]
+    values = next(governed.values(pa.table(sample, names=parameters.column_names)))
+    literals = {}
+    for name, value in values.items() if isinstance(values, dict) else enumerate(values, 1):
+        [(text, kind)] = transaction.run("SELECT CAST($1 AS VARCHAR), typeof($1)", [value])
+        cast = literal(text) if kind == "VARCHAR" else f"CAST({literal(text)} AS {kind})"
+        literals[str(name)] = "NULL" if text is None else cast
+    return fill_parameters(governed.sql, literals)
 
 
 def _taint(expression: Any, inputs: list[Taint]) -> Taint:
@@ -56,13 +66,17 @@ def _taint(expression: Any, inputs: list[Taint]) -> Taint:
         kind = expression.get("type")
         if kind == "BOUND_REF":
             return inputs[int(expression["index"])]
-        if kind == "BOUND_COLUMN_REF":
-            raise LookupError(kind)
+        if kind == "BOUND_COLUMN_REF":  # a table function's arguments name no position
+            return _CLEAN.union(*inputs)
         if not _SHOWS_NO_VALUE.isdisjoint([str(kind), *expression.get("qname", {}).get("path", ())[-1:]]):
             return _CLEAN
-        # A window's partitions and order arrange rows, as a join does.
-        expression = [part for key, part in expression.items() if key not in ("partitions", "orders", "order_bys")]
+        expression = [part for key, part in expression.items() if key not in _BESIDE_THE_VALUE]
     return _CLEAN.union(*(_taint(part, inputs) for part in expression)) if isinstance(expression, list) else _CLEAN
+
+
+def _reorders(write: Node) -> bool:
+    """DuckDB puts an INSERT's values in the table's order while it binds, and leaves this map empty."""
+    return any(write.get("column_index_map", {}).values())
 
 
 def _projected(node: Node, key: str, columns: list[Taint]) -> list[Taint]:
@@ -81,14 +95,14 @@ class _Flow:
             case "LOGICAL_MATERIALIZED_CTE":
                 self._ctes[node["table_index"]] = self._outputs(node["children"][0])
                 yield from self.destinations(node["children"][1])
-            case "LOGICAL_INSERT" if not node["column_index_map"]:
+            case "LOGICAL_INSERT" if not _reorders(node):
                 yield from enumerate(self._outputs(node["children"][0]))
             case "LOGICAL_UPDATE" | "LOGICAL_MERGE_INTO":
                 inputs = self._outputs(node["children"][0])
                 actions = [action for group in node.get("actions", ()) for action in group["value"]] or [node]
                 for action in actions:
                     taints = [_taint(expression, inputs) for expression in action.get("expressions", ())]
-                    if action.get("column_index_map"):
+                    if _reorders(action):
                         raise LookupError("column_index_map")
                     if action.get("action_type") != "MERGE_ERROR":
                         yield from zip(action.get("columns") or range(len(taints)), taints, strict=True)
@@ -120,6 +134,9 @@ class _Flow:
                 return [_CLEAN.union(*column) for column in zip(*children, strict=True)]
             case "EXPRESSION_GET":
                 return [_taint(list(column), inputs) for column in zip(*node["expressions"], strict=True)]
+            case "PIVOT":
+                groups, width = node["bound_pivot"]["group_count"], len(node["bound_pivot"]["types"])
+                return inputs[:groups] + [_CLEAN.union(*inputs[groups:])] * (width - groups)
             case "CTE_REF":
                 return self._ctes[node["cte_index"]]
             case "DUMMY_SCAN":

@@ -1,6 +1,6 @@
 """SHOW TABLES and information_schema, holding only what the caller may read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
@@ -34,5 +34,5 @@ def listing(
     raise Refused(Status.NOT_FOUND, f"information_schema has tables, columns and schemata, and no {path[0]}")
 
 
-def _table(names: tuple[str, ...], rows: "list[tuple[str, ...]]") -> pa.Table:
+def _table(names: tuple[str, ...], rows: Sequence[tuple[str, ...]]) -> pa.Table:
     return pa.table({name: pa.array([row[place] for row in rows], pa.string()) for place, name in enumerate(names)})

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -39,7 +40,7 @@ class Rows:
 class Reading(Transaction):
     def __init__(self, catalogs: Catalogs, access: Access, system_tables: SystemTables, key: bytes) -> None:
         super().__init__(catalogs, access)
-        self._governor = lambda: Governor(self, system_tables, key)
+        self._governor = partial(Governor, self, system_tables, key)
         self._found: dict[TableName, Stored | None] = {}
 
     def find(self, table: TableName) -> Stored | None:
@@ -69,12 +70,17 @@ class Reading(Transaction):
     @refusing
     def tables_read(self, sql: str) -> frozenset[TableName]:
         """Base tables, through CTEs, subqueries and views. It checks no grant, and includes those that do not exist."""
-        return self._governor().reach(sql)[0]
+        return frozenset(self._governor().reach(sql).tables)
+
+    @refusing
+    def views_read(self, sql: str) -> dict[TableName, str]:
+        """Each view on the way to those tables, and its definition."""
+        return self._governor().reach(sql).views
 
     @refusing
     def system_tables_read(self, sql: str) -> frozenset[str]:
         """The `karhutla_` table functions and the listings that a query reads."""
-        return self._governor().reach(sql)[1]
+        return frozenset(self._governor().reach(sql).system_tables)
 
     @refusing
     def snapshot(self, table: TableName) -> Snapshot:

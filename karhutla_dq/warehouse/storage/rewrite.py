@@ -66,13 +66,15 @@ class Rewrite:
                     del names[: length - 1]
                     break
 
-    def fill_pivots(self, run: Callable[[str], list[tuple[Any, ...]]]) -> None:
-        """Lists each open PIVOT's values, as the caller sees them. Call it after `place`."""
+    def fill_pivots(self, run: Callable[[str], list[tuple[Any, ...]]]) -> list[str]:
+        """Lists each open PIVOT's values, as the caller sees them. Call it after `place`. Gives the queries run."""
+        queries = []
         for pivot, column, ctes in reversed(self.survey.open_pivots):
             query = read_tree(_PIVOT_VALUES)
             inner = query["node"]["from_table"]["subquery"]["node"]
             inner.update(select_list=column["pivot_expressions"], from_table=pivot["source"], cte_map={"map": ctes})
-            values = run(self._confirm(Rewrite(write_tree(query))))
+            queries.append(self._confirm(Rewrite(write_tree(query))))
+            values = run(queries[-1])
             if not 1 <= len(values) <= MAX_PIVOT_VALUES:
                 raise DataError(
                     f"A PIVOT needs 1 to {MAX_PIVOT_VALUES:,} values in its column, or a list: ON x IN (...)"
@@ -81,6 +83,7 @@ class Rewrite:
             column["entries"] = [copy.deepcopy(blank) for _ in values]
             for entry, (value,) in zip(column["entries"], values, strict=True):
                 entry["star_expr"]["literal"]["text"] = value
+        return queries
 
     def sql(self) -> str:
         sql = write_tree(self.tree)

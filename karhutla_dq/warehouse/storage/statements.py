@@ -116,7 +116,8 @@ def _read_statement(tokens: Sequence[Token]) -> Statement:
     if kind == "schema":
         if len(path) > 2:
             raise DataError("A schema's name is schema or catalog.schema")
-        statement = Statement(verb, "SCHEMA", TableName(*(DEFAULT_CATALOG, *path)[-2:], ""), head, tail)
+        catalog, schema = (DEFAULT_CATALOG, *path)[-2:]
+        statement = Statement(verb, "SCHEMA", TableName(catalog, schema, ""), head, tail)
     else:
         statement = Statement(verb, "VIEW" if kind == "view" else "TABLE", resolve_table(path), head, tail)
     return _check_tail(statement)
@@ -137,7 +138,10 @@ def _check_tail(statement: Statement) -> Statement:
             return replace(statement, renamed=TableName(*statement.target.parts[:2], words.path()[-1]))
         if not words.take("add", "drop", "alter", "rename") or find(tail, ",") < len(tail):
             raise ForbiddenSQL("ALTER TABLE takes one ADD, DROP, ALTER or RENAME")
-        _check_definitions(tail, depth=0)
+        words.take("column")
+        words.take("if exists", "if not exists")
+        words.path()  # may have dots, for a struct's field
+        _check_definitions(tail[words.place - 1 :], depth=0)
     elif find(tail, "returning") < len(tail):
         raise ForbiddenSQL("RETURNING is not accepted: a write answers with its number of rows. SELECT them afterwards")
     return statement
@@ -153,10 +157,8 @@ def _check_definitions(tokens: Sequence[Token], depth: int) -> None:
             raise ForbiddenSQL("A generated column is not accepted, since it would escape masks. Use a view")
         if following.word == "(" and is_denied_function(token.name):
             raise ForbiddenSQL(f"The function {fold(token.name)} is not allowed")
-    for first, dot, second, after in zip(tokens, tokens[1:], tokens[2:], [*tokens[3:], None], strict=False):
-        # Only ALTER's first name may have a dot, for a struct's field. Another could name a stored type or macro.
-        if dot.word == "." and ((first is not tokens[1] and first is not tokens[2]) or (after and after.word == "(")):
-            raise ForbiddenSQL(f"{first.text}.{second.text} is not allowed here: use built-in types and functions")
+        if following.word == ".":  # it could name a stored type or macro
+            raise ForbiddenSQL(f"A name under {token.text} is not allowed here: use built-in types and functions")
 
 
 def merge_parts(statement: Statement) -> tuple[str, str, str]:
@@ -166,7 +168,7 @@ def merge_parts(statement: Statement) -> tuple[str, str, str]:
     start, first_action = find(tail, "using") + 1, find(tail, "when")
     joins = [place for place in range(start, first_action) if not tail[place].depth]
     end = max((place for place in joins if tail[place].word in ("on", "using")), default=start)
-    expressions = [tail[end + 1 : first_action]]
+    expressions: list[Sequence[Token]] = [tail[end + 1 : first_action]]
     for action in split(tail[first_action + 1 :], "when"):
         then = find(action, "then")
         expressions.append(action[find(action, "and") + 1 : then])

@@ -11,6 +11,7 @@ import pyarrow as pa
 from karhutla_dq.errors import DataError, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean, fold
 from karhutla_dq.sources.select import ForbiddenSQL
+from karhutla_dq.sources.tokens import tokenize
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.storage import writelog
 from karhutla_dq.warehouse.storage.catalogs import Catalogs
@@ -96,6 +97,19 @@ class Transaction:
     def visible_tables(self) -> dict[TableName, str]:
         found = (writelog.logged(self.cursor, catalog).items() for catalog in self.catalogs.attached)
         return dict(sorted((table, kind) for tables in found for table, kind in tables if self.access.may_read(table)))
+
+    def refuse_stored_code(self, sql: str, *, defines_columns: bool = False) -> None:
+        """A stored macro can read any table, and a stored type lists values.
+
+        A query finds a macro only by a dotted name. A column's definition finds both in its table's catalog.
+        """
+        if self.catalogs.macros or (defines_columns and self.catalogs.types):
+            words = tokenize(sql)
+            for before, token, after in zip(words, words[1:], [*words[2:], None], strict=False):
+                name, is_call = fold(token.name), after is not None and after.word == "("
+                is_macro = is_call and name in self.catalogs.macros and (defines_columns or before.word == ".")
+                if is_macro or (defines_columns and name in self.catalogs.types and before.word not in ("(", ",")):
+                    raise ForbiddenSQL(f"{token.text} is stored in a catalog's file. Use built-in types and functions")
 
     def fingerprint(self, stored: Stored) -> Fingerprint:
         with stored.lock:  # callers who arrive together share one scan

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import pyarrow as pa
@@ -16,7 +17,7 @@ from karhutla_dq.warehouse.storage import permits
 from karhutla_dq.warehouse.storage.catalogs import Catalogs
 from karhutla_dq.warehouse.storage.changes import Changes
 from karhutla_dq.warehouse.storage.governor import Governed, Governor, SystemTables
-from karhutla_dq.warehouse.storage.lineage import Taint, tags_written
+from karhutla_dq.warehouse.storage.lineage import Taint, tags_written, with_values
 from karhutla_dq.warehouse.storage.masks import masks_of, tags_of
 from karhutla_dq.warehouse.storage.rewrite import Rewrite
 from karhutla_dq.warehouse.storage.statements import Statement, Words, merge_parts, read_script
@@ -50,7 +51,7 @@ class _Stream:
 class Writing(Transaction):
     def __init__(self, catalogs: Catalogs, access: Access, system_tables: SystemTables, key: bytes) -> None:
         super().__init__(catalogs, access)
-        self._new_governor = lambda: Governor(self, system_tables, key)
+        self._new_governor = partial(Governor, self, system_tables, key)
         self._governor = self._new_governor()
         self._changes = Changes(self)
 
@@ -145,6 +146,9 @@ class Writing(Transaction):
             return 0
         required = statement.verb != "create" and not statement.is_optional
         stored = self._existing(statement.target, statement.kind, required=required)
+        has_query = statement.verb == "create" and find(statement.tail, "as") < len(statement.tail)
+        defines_columns = statement.verb in ("create", "alter") and not has_query
+        self.refuse_stored_code(join(statement.tail), defines_columns=defines_columns)
         if statement.verb == "create":
             if stored and statement.is_optional:
                 return 0
@@ -169,7 +173,7 @@ class Writing(Transaction):
             self._changes.created(statement.target, {})
             return 0
         query = self._governor.select(join(statement.tail[body:]))
-        taints = self._taints(query.sql)
+        taints = self._taints(query, parameters)
         rows = self._run_each(
             Governed(statement.sql(f"{join(statement.tail[:body])} {query.sql}"), query.parameters), parameters
         )
@@ -210,7 +214,7 @@ class Writing(Transaction):
                 governed, parameters = Governed(bulk), None
         taints = {}
         if statement.verb not in ("delete", "truncate"):
-            taints = self._taints(governed.sql, None if is_append else stored)
+            taints = self._taints(governed, parameters, None if is_append else stored)
         rows = self._run_each(governed, parameters)
         names = list(stored.columns)
         tags = {fold(names[place]): held for place, held in taints.items()}
@@ -231,18 +235,26 @@ class Writing(Transaction):
             if parse_select(query).tables != {stored.table}:
                 raise ForbiddenSQL("USING can read only the table's own columns")
             column = fold(words.path()[0])
-            tags[column] = tags.get(column, frozenset()).union(*self._taints(query, stored).values())
+            tags[column] = tags.get(column, frozenset()).union(*self._taints(Governed(query), None, stored).values())
         self.run(statement.sql())
         self._changes.altered(stored, statement.renamed, tags)
 
-    def _taints(self, sql: str, target: Stored | None = None) -> dict[int, Taint]:
+    def _taints(
+        self, governed: Governed, parameters: pa.Table | None, target: Stored | None = None
+    ) -> dict[int, Taint]:
         """The tags that each written column receives. A value that the caller sees masked has none to give."""
         sources = {}
         for stored in [*self._governor.read.values(), *filter(None, [target])]:
             tags, masks = tags_of(self.access, stored), masks_of(self.access, stored)
             if real := {column: held for column, held in tags.items() if column not in masks}:
                 sources[stored.table] = [real.get(fold(column), frozenset()) for column in stored.columns]
-        return {place: tags for place, tags in tags_written(self, sql, sources).items() if tags} if sources else {}
+        if not sources:
+            return {}
+        for query in self._governor.pivot_queries:
+            for tag in sorted(tags_written(self, query, sources)[0]):
+                raise ForbiddenSQL(f"This PIVOT would turn values tagged {tag} into column names, which no mask hides")
+        written = tags_written(self, with_values(self, governed, parameters), sources)
+        return {place: tags for place, tags in written.items() if tags}
 
     def _run_each(self, governed: Governed, parameters: pa.Table | None) -> int:
         runs = [None] if parameters is None else governed.values(parameters)

@@ -131,7 +131,9 @@ def test_parameters_run_a_write_once_for_each_row(tables):
     assert tables.sql("INSERT INTO t (id, v) VALUES (?, ?)", parameters=rows) == 2
     assert tables.sql("INSERT INTO t (id, v) VALUES (? + 10, upper(?))", parameters=rows) == 2
     assert tables.sql("UPDATE t SET v = $2 || (SELECT max(v) FROM u) WHERE id = $1 - 9", parameters=rows) == 2
-    merge = "MERGE INTO t USING (SELECT ? AS id FROM u LIMIT 1) s ON t.id = s.id WHEN MATCHED THEN UPDATE SET v = ? || '!'"
+    merge = (
+        "MERGE INTO t USING (SELECT ? AS id FROM u LIMIT 1) s ON t.id = s.id WHEN MATCHED THEN UPDATE SET v = ? || '!'"
+    )
     assert tables.sql(merge, parameters=rows.slice(0, 1)) == 1
     assert tables.sql("SELECT id, v FROM t WHERE id IN (1, 10, 11, 20) ORDER BY id") == [
         (1, "py"),
