@@ -3,12 +3,16 @@
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pyarrow as pa
 import pytest
 
 from karhutla_dq.errors import DataError, Status
-from karhutla_dq_tests.warehouse.served import ENDLESS, FILES, metric, refusal, rows, with_group
+from karhutla_dq.names import TableName
+from karhutla_dq.warehouse.limits import CALLS_AT_ONCE
+from karhutla_dq_tests.warehouse.served import ENDLESS, FILES, metric, raw_call, raw_channel, refusal, rows, with_group
 from karhutla_dq_tests.warehouses import wait_until
 
 HUGE = "SELECT i FROM range(1000000000000) t(i)"
@@ -115,3 +119,31 @@ def test_a_result_streams_in_bounded_memory(served):
     while received < 600 * 2**20:
         received += reader.read_next_batch().nbytes
     assert metric(served, "process_resident_memory_bytes") - before < 200 * 2**20
+
+
+def test_an_ingest_streams_in_bounded_memory(served):
+    batch = pa.record_batch({"n": pa.repeat(1, 2**17)})
+    sizes = []
+
+    def batches():
+        for number in range(600):
+            if number % 100 == 99:
+                sizes.append(metric(served, "process_resident_memory_bytes"))
+            yield batch
+
+    source = pa.RecordBatchReader.from_batches(batch.schema, batches())
+    assert served.connect("loader").ingest(TableName.qualify("long"), source, "replace") == 600 * 2**17
+    assert max(sizes) - sizes[0] < 200 * 2**20
+
+
+def test_the_call_past_the_servers_limit_is_refused_at_once(served):
+    with raw_channel(served) as channel:
+        silence = threading.Event()
+        held = [
+            raw_call(channel, "DoPut", iter(silence.wait, True), served.token("loader")) for _ in range(CALLS_AT_ONCE)
+        ]
+        try:
+            wait_until(lambda: metric(served, "karhutla_calls_running") == len(held))
+            assert "calls at once" in refusal(served.connect("loader").query, "SELECT 1").reason
+        finally:
+            silence.set()
