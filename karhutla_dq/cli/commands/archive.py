@@ -24,7 +24,7 @@ def verify() -> None:
 
     _require_warehouse()
     found = inspect_archive(current_project())
-    counts = f"validations: {found.validations:,}, reports: {found.reports:,}, audit events: {found.audit_events:,}"
+    counts = f"validations: {found.validations:,}, reports: {found.reports:,}, audit batches: {found.audit_batches:,}"
     if found.problems:
         click.echo(f"The archive is {click.style('damaged', fg='red', bold=True)}:")
         click.echo("\n".join(f"  {printable(problem)}" for problem in found.problems))

@@ -156,7 +156,7 @@ def _show_validation(validation: dict[str, Any]) -> None:
     click.echo(f" against suite {validation['suite']} ({validation['suite_file']}):")
     for entry in validation["results"]:
         mark = click.style("passed ", fg="green") if entry["success"] else click.style("warning", fg="yellow")
-        demand = validation["critical_rules"].get(entry["name"])
+        demand = validation["critical_rules"].get(entry["name"], "").rstrip(".")
         found = summarize(entry["success"], entry["result"], entry["error"])
         click.echo(f"  {mark} " + printable(f"{entry['name']}: {f'{demand}. ' if demand else ''}{found}"))
 

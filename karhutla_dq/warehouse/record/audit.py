@@ -71,9 +71,10 @@ class Audit:
     ) -> None:
         """One row for each table. All survive a killed server, and `durable` ones a power cut."""
         now, details = time.time_ns() // 1000, json.dumps(facts, default=str)
-        rows = [[now, event, identity, table, status, details] for table in [*sorted(tables)] or (None,)]
+        names: list[str | None] = [*sorted(tables)]
+        rows = [[now, event, identity, table, status, details] for table in names or [None]]
         # The newline comes first, so that a line torn by a full disk does not take the next one with it.
-        line = b"\n" + json.dumps(rows).encode()
+        line = b"\n" + json.dumps(rows, ensure_ascii=False).encode(errors="replace")
         with unavailable(_CANNOT_WRITE):
             with self._spooling:
                 file = self._open()

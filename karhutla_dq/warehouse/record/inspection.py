@@ -17,7 +17,7 @@ from karhutla_dq.warehouse.record.keys import Keys, Trusted
 class Inspection:
     problems: list[str] = field(default_factory=list)
     validations: int = 0
-    audit_events: int = 0
+    audit_batches: int = 0
     reports: int = 0
 
 
@@ -26,7 +26,7 @@ def inspect_archive(project: Project) -> Inspection:
     archive, found = open_archive(project), Inspection()
     expected, witness = audit.waiting_reports(project.state), Link()
     for batch in _sound(Chain(audit.CHAIN, archive, project.state), None, found):
-        found.audit_events += batch.rows.num_rows
+        found.audit_batches += 1
         witness = max(witness, Link(*batch.notes["ledger"]))
         expected |= audit.reports_in(batch.rows)
     reports = shelf.issued(archive)

@@ -35,6 +35,8 @@ class Sight:
     tagged: frozenset[str]
     masks: Mapping[str, tuple[str, str]]
     whole: bool
+    is_view: bool = False
+    """A view that a rule reads through. Its `snapshot_id` stands for its definition."""
 
 
 @dataclass
@@ -87,7 +89,8 @@ def judge(
         counts.add(rule.table_rows(result))
         filtered |= not all(other.whole for other in others or ())
         if rule.critical:
-            found.reads |= {other.table: (publish.reads or {}).get(other.table) for other in others or ()}
+            said = publish.reads or {}
+            found.reads |= {o.table: o.snapshot_id if o.is_view else said.get(o.table) for o in others or ()}
         if reviewed and reviewed.critical:
             found.covered.add(reviewed.digest)
     _fail_contradictions(found, list(repeats.values()), publish.result.hides_a_failure())

@@ -14,6 +14,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.access import Access
+from karhutla_dq.warehouse.record.gating import view_id
 from karhutla_dq.warehouse.record.judgement import Sight, judge
 from karhutla_dq.warehouse.record.ledger import Ledger
 from karhutla_dq.warehouse.record.payload import Publish, read_body
@@ -42,7 +43,7 @@ class Publishing:
         own = _sight(reading, request.table)
         rules = [rule for file in self._project.suites.of(own.table) if file.suite for rule in file.suite.rules]
         tables = {table for rule in rules for table in _other_tables(reading, rule, own.table) or ()}
-        others = [_sight(reading, table) for table in sorted(tables)]
+        others = [_other_sight(reading, table) for table in sorted(tables)]
         for sight in (own, *others):
             if sight.masks or not sight.whole:
                 self._narrowed[access.caller.identity, sight.table] = sight
@@ -68,7 +69,7 @@ class Publishing:
 
         @cache
         def as_validated(table: TableName) -> Sight:
-            sight = _sight(reading, table)
+            sight = (_sight if table == request.table else _other_sight)(reading, table)
             if given.get(table, sight.snapshot_id) != sight.snapshot_id:
                 reason = f"{sight.table} changed during validation. Take a new snapshot and validate again."
                 raise Refused(Status.FAILED_PRECONDITION, reason)
@@ -99,11 +100,17 @@ def _sight(reading: Reading, name: TableName) -> Sight:
     return Sight(table, snapshot.snapshot_id, snapshot.rows, snapshot.columns, tagged, masks, whole)
 
 
+def _other_sight(reading: Reading, name: TableName) -> Sight:
+    definition = view_id(reading, name)
+    return Sight(name, definition, 0, {}, frozenset(), {}, True, is_view=True) if definition else _sight(reading, name)
+
+
 def _other_tables(reading: Reading, rule: Rule, own: TableName) -> set[TableName] | None:
-    """None if the runner cannot run the rule's SQL."""
+    """With the views on the way. None if the runner cannot run the rule's SQL."""
     try:
         tables = {table for sql in rule.queries(own) for table in reading.tables_read(sql)} - {own}
-        return {reading.snapshot(table).table for table in tables}
+        views = {view for sql in rule.queries(own) for view in reading.views_read(sql)}
+        return {reading.snapshot(table).table for table in tables} | views
     except Refused as refusal:
         if refusal.status not in _CANNOT_BE_READ:
             raise

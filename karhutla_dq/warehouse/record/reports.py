@@ -70,6 +70,7 @@ class Issuer:
                     "sql_sha256": files[evidence.SQL],
                     "snapshot_id": _one_snapshot(decision.snapshots),
                     "snapshots": {str(table): seen for table, seen in decision.snapshots.items()},
+                    "views": {str(view): definition for view, definition in sorted(decision.views.items())},
                     "asserts": [{"name": check.name, "sql": check.sql, "passed": True} for check in report.asserts],
                     "dq_validation_ids": [each["validation_id"] for each in validations],
                     "gate": {"enabled": bool(decision.max_age), "dq_max_age_seconds": decision.max_age.total_seconds()},

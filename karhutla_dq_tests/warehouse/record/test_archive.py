@@ -176,7 +176,7 @@ def test_the_chain_verifies_across_a_key_change_and_keys_are_private(project):
 def test_audit_events_are_stored_once_though_a_crash_comes_in_mid_flush(project):
     archive, spool = open_archive(project), project.state / "audit"
     audit = Audit(archive, project.state)
-    audit.add("write", "local:a", ["c.s.t", "c.s.u"], None, {}, durable=True)
+    audit.add("write", "oidc:\ud800é", ["c.s.t", "c.s.u"], None, {}, durable=True)
     (batch,) = spool.iterdir()
     content = batch.read_bytes()
     audit.close()

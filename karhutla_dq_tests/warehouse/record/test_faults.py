@@ -2,10 +2,13 @@
 
 import json
 import random
+import resource
 import shutil
 import threading
 import time
 from contextlib import suppress
+
+import pytest
 
 from karhutla_dq.client.reports import fetch_report, list_reports, verify_report
 from karhutla_dq.errors import KarhutlaError
@@ -117,6 +120,24 @@ def test_an_archive_that_cannot_be_written_is_unavailable_and_nothing_is_lost(ne
     events = [row["event"] for row in bank.rows("FROM karhutla_audit()", "auditor")]
     assert [events.count(event) for event in ("write", "refused", "dq_published", "report_run")] == [3, 2, 2, 1]
     assert problems(bank) == []
+
+
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux, to limit a running server's files")
+def test_a_disk_that_fills_in_mid_write_leaves_nothing_half_stored(new_bank):
+    bank = new_bank()
+    bank.publish()
+    pid, kind = bank.warehouse.process.pid, resource.RLIMIT_FSIZE
+    soft, hard = resource.prlimit(pid, kind)
+    for room, sql in ((100, "FROM accounts"), (100_000, "SELECT hash(range, id) AS h FROM range(99999), accounts")):
+        bank.report(sql=sql)
+        resource.prlimit(pid, kind, (room, hard))
+        assert refusal(bank.run).status == "UNAVAILABLE"
+        if room == 100:
+            assert refusal(bank.publish).status == refusal(bank.rows, "FROM accounts").status == "UNAVAILABLE"
+    resource.prlimit(pid, kind, (soft, hard))
+    assert (len(bank.history()), list_reports(bank["reporter"])) == (1, [])
+    bank.publish()
+    assert bank.reasons() == problems(bank) == []
 
 
 def test_the_audit_trail_tells_who_did_what_to_an_auditor_alone(new_bank):

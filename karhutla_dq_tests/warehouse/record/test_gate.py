@@ -219,6 +219,28 @@ def test_a_verdict_lapses_when_a_table_that_its_critical_rules_read_changes(bank
     assert refusal(bank.publish, result, reads=reads).status == "FAILED_PRECONDITION"
 
 
+def test_a_verdict_lapses_when_a_view_that_its_critical_rules_read_is_redefined(bank):
+    query = "FROM {batch} WHERE branch NOT IN (FROM open_branches)"
+    through_view = rule("unexpected_rows_expectation", unexpected_rows_query=query)
+    bank.write("CREATE OR REPLACE VIEW open_branches AS FROM branches")
+    bank.suite(HAS_ID, through_view)
+    bank.report(asserts=[{"name": "some", "sql": "SELECT count(*) > 0 FROM open_branches"}])
+    bank.publish(table=BRANCHES)
+    reads = bank["verifier"].action("dq_snapshot", {"table": ACCOUNTS})["reads"]
+    bank.publish(result_of(HAS_ID, through_view), reads=reads)
+    assert "branches" in bank.manifest(bank.run())["views"]["warehouse.main.open_branches"]
+    bank.write("CREATE OR REPLACE VIEW open_branches AS FROM branches WHERE code = 'east'")
+    assert bank.reasons() == ["data_changed"]
+    assert refusal(bank.publish, result_of(HAS_ID, through_view), reads=reads).status == "FAILED_PRECONDITION"
+
+
+def test_a_rule_over_a_table_that_the_runner_cannot_have_read_never_passes(bank):
+    bank.suite(HAS_ID, KNOWN_BRANCH)
+    bank.write("DROP TABLE branches")
+    assert bank.publish(result_of(HAS_ID, KNOWN_BRANCH))["results"][1]["error"] == "query_failed"
+    assert bank.reasons() == ["failed_critical"]
+
+
 def test_a_table_that_only_a_warning_reads_does_not_matter(bank):
     rules = HAS_ID, KNOWN_BRANCH | {"severity": "warning"}
     bank.suite(*rules)

@@ -9,6 +9,8 @@ import pytest
 from karhutla_dq_tests.projects import ROOT, rule, suite, write_files
 from karhutla_dq_tests.warehouse.record.bank import ACCOUNT_RULES, ACCOUNTS, HAS_ID, IN_CREDIT, every_byte
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
 SCRIPT = ROOT / "examples" / "plain_client.py"
 
 
