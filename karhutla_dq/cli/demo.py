@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 
 import karhutla_dq
 from karhutla_dq.cli.main import Exit
-from karhutla_dq.cli.outcomes import outcome_lines, progress_line
+from karhutla_dq.cli.outcomes import outcome_lines, step_line
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.local import stop_server
 from karhutla_dq.client.reports import gate, run_report, verify_report
@@ -88,7 +88,7 @@ def _a_report_is_signed(project: Project, outcome: Outcome) -> Path:
     for row in pq.read_table(folder / RESULT).slice(0, 3).to_pylist():
         _say(f"  {row['airline']:26}{row['flights']:,} flights   {row['on_time_percent']}% on time")
     tables = " and ".join(validation["table_name"].rpartition(".")[2] for validation in report.validations)
-    _say(f"Its signature holds, offline. It names the exact contents of {tables}, and who verified them.")
+    _say(f"Its signature holds. It names the exact contents of {tables}, and who verified them.")
     return folder
 
 
@@ -98,18 +98,18 @@ def _bad_data_blocks_a_report(client: Client, outcome: Outcome) -> None:
     (top,) = reporter.query("FROM weather ORDER BY wind_speed DESC LIMIT 1").read_all().to_pylist()
     _say(f"The station at {top['origin']} logged a wind of {top['wind_speed']:,.0f} mph on {top['day']} February.")
     _expect(outcome.state is State.SKIPPED, f"Dagster to hold back {_WEATHER}")
-    _say("Dagster held the report back. Going round Dagster does not help, since the warehouse itself decides:")
+    _say("Dagster held the report back. Asking the warehouse directly does not help:")
     _refused(client, "reporter", _WEATHER, "failed_critical")
 
 
 def _an_edit_closes_the_gate(client: Client) -> None:
-    _act("4. A row is edited after validation, and the gate closes")
-    edit = "UPDATE flights SET arr_delay = 0 WHERE day = 10 AND carrier = 'F9' AND flight = 835"
+    _act("4. Someone erases the month's worst delay after validation, and the gate closes")
+    edit = "UPDATE flights SET arr_delay = 0 WHERE arr_delay = (SELECT max(arr_delay) FROM flights)"
     _say(f"  {edit}")
     _expect(client.connection("loader").execute(edit) == 1, "the edit to change one row")
     _refused(client, "reporter", _PUNCTUALITY, "data_changed")
     _say("Validating the table as it is now opens the gate again:")
-    with progress_line() as progress:
+    with step_line() as progress:
         run_assets(client.project, ["flights"], only=True, load=False, progress=progress)
     _expect(gate(client.connection("reporter"), _PUNCTUALITY).open, "a new validation to open the gate")
     _say(f"  {click.style('open   ', fg='green', bold=True)} {_PUNCTUALITY}")
@@ -140,7 +140,7 @@ def _next_steps(project: Project, report: Path) -> None:
 
 
 def _through_dagster(project: Project) -> dict[str, Outcome]:
-    with progress_line() as progress:
+    with step_line() as progress:
         outcomes = run_assets(project, progress=progress)
     for line in outcome_lines(outcomes):
         click.echo(f"     {line}")

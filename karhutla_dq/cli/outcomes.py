@@ -11,17 +11,19 @@ from pathlib import Path
 
 import click
 
-from karhutla_dq.cli.rows import _printable as printable
+from karhutla_dq.cli.output.findings import counted
+from karhutla_dq.cli.output.printable import printable
 from karhutla_dq.orchestration.runs import Outcome, State
 from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse.record.archive import local_folder
 
 _COLOURS = {"passed": "green", "signed": "green", "loaded": None, "blocked": "red"}
 _MOST_FAILURES = 10
+_INDENT = " " * 9
 
 
 @contextmanager
-def progress_line() -> Iterator[Callable[[str], None]]:
+def step_line() -> Iterator[Callable[[str], None]]:
     """Names the current step on a terminal, and leaves no trace."""
 
     def show(text: str) -> None:
@@ -50,10 +52,10 @@ def outcome_lines(outcomes: Sequence[Outcome], project: Project | None = None) -
     width = min(max(len(outcome.name) for outcome in outcomes), 60)
     for outcome in outcomes:
         label = _label(outcome)
-        facts = ["" if outcome.rows is None else f"{_count(outcome.rows, 'row'):>12}{' ' * (outcome.rows == 1)}"]
+        facts = ["" if outcome.rows is None else f"{counted(outcome.rows, 'row'):>12}{' ' * (outcome.rows == 1)}"]
         if outcome.checks:
             facts.append(
-                f"{sum(check.passed for check in outcome.checks)} of {_count(len(outcome.checks), 'rule')} pass"
+                f"{sum(check.passed for check in outcome.checks)} of {counted(len(outcome.checks), 'rule')} pass"
             )
         elif outcome.kind == "table" and outcome.state is State.DONE:
             facts.append("no suite")
@@ -69,13 +71,14 @@ def outcome_lines(outcomes: Sequence[Outcome], project: Project | None = None) -
 def _details(outcome: Outcome) -> Iterator[str]:
     failed = sorted((check for check in outcome.checks if not check.passed), key=lambda check: not check.critical)
     for check in failed[:_MOST_FAILURES]:
-        demand = f"{textwrap.shorten(check.demand, 160, placeholder=' ...').rstrip('.')}. " if check.critical else ""
-        name = click.style(check.name, fg="red" if check.critical else "yellow")
-        yield f"{'':11}{name}: {printable(demand + check.summary)}"
+        severity = click.style("critical", fg="red") if check.critical else click.style("warning ", fg="yellow")
+        yield f"{_INDENT}{severity} {check.name}: {printable(check.summary)}"
+        if check.critical:
+            yield f"{_INDENT * 2}Expected: {printable(textwrap.shorten(check.demand, 160, placeholder=' ...'))}"
     if len(failed) > _MOST_FAILURES:
-        yield f"{'':11}and {len(failed) - _MOST_FAILURES:,} more: `karhutla-dq dev` shows them all"
+        yield f"{_INDENT}and {len(failed) - _MOST_FAILURES:,} more: `karhutla-dq dev` shows them all"
     if outcome.state is not State.SKIPPED:
-        yield from (f"{'':11}{printable(line)}" for line in outcome.message.splitlines() if line.strip())
+        yield from (f"{_INDENT}{printable(line)}" for line in outcome.message.splitlines() if line.strip())
 
 
 def _label(outcome: Outcome) -> str:
@@ -85,10 +88,6 @@ def _label(outcome: Outcome) -> str:
     if outcome.kind == "report":
         return "signed"
     return "loaded" if not outcome.checks else "passed"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _whereabouts(project: Project, location: str) -> str:

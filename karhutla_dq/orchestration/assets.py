@@ -10,8 +10,12 @@ import dagster as dg
 from karhutla_dq.client.loading import TableState
 from karhutla_dq.orchestration.failures import StepFailure
 from karhutla_dq.orchestration.keys import file_key, op_name, report_key, table_key
+from karhutla_dq.orchestration.markdown import as_code, as_text
 from karhutla_dq.orchestration.outline import ReportOutline, TableOutline
 from karhutla_dq.orchestration.resources import Loader, Reporter, Verifier
+
+# With several groups, the lineage page opens with each folded into one box.
+_GROUP = "karhutla_dq"
 
 
 def table_metadata(state: TableState) -> dict[str, Any]:
@@ -21,8 +25,7 @@ def table_metadata(state: TableState) -> dict[str, Any]:
 
 
 def _with_sql(description: str | None, sql: str) -> str:
-    code = "\n".join(f"    {line}" for line in sql.splitlines())
-    return f"{description or 'Built by SQL.'}\n\n{code}"
+    return f"{description or 'Built by SQL.'}\n\n{as_code(sql)}"
 
 
 def _digest(text: str) -> str:
@@ -40,9 +43,9 @@ def loaded_table(table: TableOutline, blockers: Sequence[dg.AssetKey]) -> dg.Ass
     spec = dg.AssetSpec(
         key,
         deps=[*map(table_key, sorted(table.parents)), *blockers],
-        description=table.problem or description,
+        description=as_text(table.problem) if table.problem else description,
         metadata={"dagster/table_name": str(table.name)},
-        group_name="tables",
+        group_name=_GROUP,
         kinds={"duckdb", kind},
         code_version=_digest(config.model_dump_json(exclude={"description"})),
     )
@@ -63,7 +66,7 @@ def external_table(table: TableOutline) -> dg.AssetsDefinition:
         key,
         description=table.config.description or "Loaded by someone else.",
         metadata={"dagster/table_name": str(table.name)},
-        group_name="tables",
+        group_name=_GROUP,
         kinds={"duckdb"},
     )
 
@@ -79,12 +82,12 @@ def external_table(table: TableOutline) -> dg.AssetsDefinition:
 
 
 def report_asset(report: ReportOutline, blockers: Sequence[dg.AssetKey]) -> dg.AssetsDefinition:
-    key = report_key(report.name)
+    key, description = report_key(report.name), _with_sql(report.config.description, report.config.sql)
     spec = dg.AssetSpec(
         key,
         deps=[*map(table_key, sorted(report.tables)), *blockers],
-        description=report.problem or _with_sql(report.config.description, report.config.sql),
-        group_name="reports",
+        description=as_text(report.problem) if report.problem else description,
+        group_name=_GROUP,
         kinds={"sql", "parquet"},
         code_version=_digest(report.config.model_dump_json(exclude={"description"})),
     )
@@ -113,11 +116,11 @@ def broken_file(label: str, problem: str) -> dg.AssetsDefinition:
 
     @dg.multi_asset(
         name=op_name("read", key),
-        specs=[dg.AssetSpec(key, description=problem, group_name="broken_files")],
-        check_specs=[dg.AssetCheckSpec("can_be_read", asset=key, description=f"{label} is valid.", blocking=True)],
+        specs=[dg.AssetSpec(key, description=as_text(problem), group_name="broken_files")],
+        check_specs=[dg.AssetCheckSpec("can_be_read", asset=key, description="The file is valid.", blocking=True)],
     )
     def read() -> Iterator[dg.AssetCheckResult]:
-        yield dg.AssetCheckResult(passed=False, description=problem)
+        yield dg.AssetCheckResult(passed=False, description=as_text(problem))
         raise StepFailure(problem)
 
     return read

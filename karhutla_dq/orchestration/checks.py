@@ -11,6 +11,7 @@ from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.failures import StepFailure, without_row_values
 from karhutla_dq.orchestration.keys import check_names, op_name, table_key
+from karhutla_dq.orchestration.markdown import as_text
 from karhutla_dq.orchestration.outline import Outline, TableOutline
 from karhutla_dq.orchestration.resources import Verifier
 from karhutla_dq.rules.results import summarize
@@ -20,29 +21,34 @@ from karhutla_dq.rules.rule import Rule
 RETRIES = 3
 RETRY_SECONDS = 5.0
 
-_PLOTTED = ("unexpected_count", "unexpected_percent", "observed_value", "missing_count", "element_count")
+_PLOTTED = ("unexpected_count", "unexpected_percent", "observed_value", "element_count")
 
 
 def check_spec(name: str, asset: dg.AssetKey, rule: Rule) -> dg.AssetCheckSpec:
-    return dg.AssetCheckSpec(name, asset=asset, description=rule.description, blocking=rule.critical)
+    return dg.AssetCheckSpec(name, asset=asset, description=as_text(rule.description), blocking=rule.critical)
 
 
 def check_result(name: str, sanitized: Mapping[str, Any], evidence: Mapping[str, str]) -> dg.AssetCheckResult:
     result = sanitized["result"]
     numbers = {field: result[field] for field in _PLOTTED if result.get(field) is not None}
+    if "unexpected_percent" in numbers:  # The UI would show all seventeen digits.
+        numbers["unexpected_percent"] = round(float(numbers["unexpected_percent"]), 6)
     error = {field: sanitized[field] for field in ("error", "tag") if sanitized.get(field)}
+    # What custom SQL observes is its number of rows.
+    counted = sanitized["type"] == "unexpected_rows_expectation" and result.get("observed_value")
+    in_words = f"Its query finds {counted:,} unexpected row{'s' * (counted != 1)}." if counted else None
     return dg.AssetCheckResult(
         check_name=name,
         passed=sanitized["success"],
         severity=dg.AssetCheckSeverity.WARN if sanitized["severity"] == "warning" else dg.AssetCheckSeverity.ERROR,
-        description=summarize(sanitized["success"], result, sanitized["error"]),
+        description=in_words or summarize(sanitized["success"], result, sanitized["error"]),
         metadata={**numbers, **error, **evidence},
     )
 
 
-def unread_spec(name: str, asset: dg.AssetKey, problem: str | None) -> dg.AssetCheckSpec:
+def unread_spec(name: str, asset: dg.AssetKey, problem: str) -> dg.AssetCheckSpec:
     """Stands for the rules of a suite that cannot be read, and always fails."""
-    return dg.AssetCheckSpec(name, asset=asset, description=problem, blocking=True)
+    return dg.AssetCheckSpec(name, asset=asset, description=as_text(problem), blocking=True)
 
 
 def table_checks(table: TableOutline, outline: Outline) -> dg.AssetChecksDefinition:
@@ -60,7 +66,7 @@ def table_checks(table: TableOutline, outline: Outline) -> dg.AssetChecksDefinit
     file_of = dict(zip(names[len(rules) :], unread, strict=True))
 
     specs = [check_spec(name, key, rules[rule]) for name, rule in rule_of.items()]
-    specs += [unread_spec(name, key, file.problem) for name, file in file_of.items()]
+    specs += [unread_spec(name, key, str(file.problem)) for name, file in file_of.items()]
     # A table that the rules read must be loaded first. As a dependency it would also bring its own blocking checks,
     # which would hide this table's results and stop reports that do not read it. So the order comes from priorities.
     priority = -1 - max((outline.tables[other].depth for other in table.consulted), default=0)
@@ -79,7 +85,7 @@ def table_checks(table: TableOutline, outline: Outline) -> dg.AssetChecksDefinit
 
         for name, file in file_of.items():
             if name in selected:
-                yield dg.AssetCheckResult(check_name=name, passed=False, description=file.problem)
+                yield dg.AssetCheckResult(check_name=name, passed=False, description=as_text(str(file.problem)))
         for name, rule in rule_of.items():
             if name in selected and rule in verdicts:
                 yield check_result(name, *verdicts[rule])

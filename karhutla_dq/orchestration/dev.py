@@ -1,18 +1,18 @@
 """The processes behind `dev`: the project's warehouse, and Dagster's UI and daemon. Each ends with its block."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
+import textwrap
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-from dagster_shared.ipc import send_ipc_shutdown_message
 
 from karhutla_dq.client.connection import connect
 from karhutla_dq.client.local import ensure_server, stop_server
@@ -38,8 +38,12 @@ class DagsterUI:
 
     def check(self) -> None:
         if self.process.poll() is not None:
-            ending = "\n".join(self.log.read_text(errors="replace").splitlines()[-12:])
-            raise KarhutlaError(f"Dagster stopped by itself. The end of {self.log}:\n{ending}")
+            lines = self.log.read_text(errors="replace").strip().splitlines()
+            cause = max(
+                (number for number, line in enumerate(lines) if re.match(r"[\w.]*(Error|Exception):", line)), default=-3
+            )
+            ending = "\n".join(textwrap.shorten(line, 200) for line in lines[cause:][:3])
+            raise KarhutlaError(f"Dagster stopped by itself:\n{ending}\nIts log is {self.log}")
 
 
 def free_port(port: int) -> int:
@@ -86,21 +90,16 @@ def dagster_ui(project: Project, port: int) -> Iterator[DagsterUI]:
     log = private_folder(project, "dagster") / "dev.log"
     # A project's own workspace.yaml may list more code locations.
     target = [] if (project.root / "workspace.yaml").exists() else ["--module-name", "karhutla_dq.definitions"]
-    # Dagster ignores signals when the shell has put it in the background. It always obeys this pipe.
-    listen, tell = os.pipe()
-    options = ["--host", HOST, "--port", str(port), "--shutdown-pipe", str(listen)]
     with log.open("wb") as output:
         process = subprocess.Popen(
-            [sys.executable, "-m", "dagster", "dev", *options, *target],
+            [sys.executable, "-m", "dagster", "dev", "--host", HOST, "--port", str(port), *target],
             cwd=project.root,
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            pass_fds=[listen],
             start_new_session=True,
         )
-    os.close(listen)
     try:
         ui = DagsterUI(port, log, process)
         while not _listening(port):
@@ -109,8 +108,8 @@ def dagster_ui(project: Project, port: int) -> Iterator[DagsterUI]:
         yield ui
     finally:
         try:
-            with suppress(BrokenPipeError, subprocess.TimeoutExpired):
-                send_ipc_shutdown_message(tell)
+            with suppress(subprocess.TimeoutExpired):
+                process.send_signal(signal.SIGINT)
                 process.wait(_STOP_SECONDS)
         finally:
             # Its code servers and runs would linger. A second Ctrl-C comes straight here.

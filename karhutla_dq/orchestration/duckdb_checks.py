@@ -13,6 +13,7 @@ from karhutla_dq.names import did_you_mean, fold, quote
 from karhutla_dq.orchestration.checks import check_result, check_spec, unread_spec
 from karhutla_dq.orchestration.failures import without_row_values
 from karhutla_dq.orchestration.keys import check_names, op_name
+from karhutla_dq.orchestration.markdown import as_text
 from karhutla_dq.rules.formats import COUNTS_ONLY
 from karhutla_dq.rules.results import RuleResult
 from karhutla_dq.rules.suite import load_suite
@@ -80,7 +81,7 @@ def build_duckdb_checks(
 def _unread(key: dg.AssetKey, problem: str) -> dg.AssetChecksDefinition:
     @dg.multi_asset_check(name=op_name("read", key), specs=[unread_spec("can_be_read", key, problem)])
     def read() -> Iterator[dg.AssetCheckResult]:
-        yield dg.AssetCheckResult(passed=False, description=problem)
+        yield dg.AssetCheckResult(passed=False, description=as_text(problem))
 
     return read
 
@@ -112,6 +113,7 @@ def _open_table(connection: duckdb.DuckDBPyConnection, table: str) -> Iterator[D
 def _sanitized(result: RuleResult, columns: Collection[str], tagged: Collection[str]) -> dict[str, Any]:
     reported = result.to_json_dict()["result"]
     return {
+        "type": result.rule.type,
         "success": result.success,
         "severity": result.rule.severity,
         "error": result.error.code.value if result.error else None,

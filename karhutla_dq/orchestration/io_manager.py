@@ -21,7 +21,7 @@ def table_input(table: str, *, gate: bool = False, io_manager_key: str = "wareho
     return dg.AssetIn(table_key(table), input_manager_key=io_manager_key, metadata={_GATE: gate})
 
 
-class WarehouseIOManager(WarehouseUser, dg.IOManager):
+class WarehouseIOManager(WarehouseUser, dg.ConfigurableIOManager):
     """Stores a pandas, Polars or Arrow frame as the table that the asset's key names, and loads tables as frames."""
 
     user: str = "loader"

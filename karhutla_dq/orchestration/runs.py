@@ -15,6 +15,7 @@ from karhutla_dq.orchestration.build import definitions_of
 from karhutla_dq.orchestration.failures import StepFailure
 from karhutla_dq.orchestration.home import dagster_home
 from karhutla_dq.orchestration.keys import file_key, report_key, table_key
+from karhutla_dq.orchestration.markdown import plain
 from karhutla_dq.orchestration.outline import Outline
 from karhutla_dq.project.project import Project
 
@@ -164,10 +165,11 @@ def _note(outcome: Outcome, event: dg.DagsterEvent, error: BaseException | None,
     elif event.event_type == kind.ASSET_CHECK_EVALUATION:
         check = event.asset_check_evaluation_data
         spec = job.asset_layer.asset_graph.get_check_spec(check.asset_check_key)
+        demand = plain(spec.description or "")
         critical = check.severity is dg.AssetCheckSeverity.ERROR
         if "validation_id" in check.metadata:  # The others stand for a broken file, which the step's error tells of.
             outcome.checks.append(
-                CheckOutcome(check.check_name, check.passed, critical, spec.description or "", check.description or "")
+                CheckOutcome(check.check_name, check.passed, critical, demand, check.description or "")
             )
     elif event.is_step_success:
         outcome.state = State.DONE

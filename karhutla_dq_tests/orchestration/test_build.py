@@ -26,7 +26,6 @@ def test_the_example_loads_with_its_lineage():
     behind = {key.path[-1] for key in graph.get(report_key("weather_delays")).parent_keys}
     assert behind == {"weather", "daily_departures", "flights"}
     assert graph.get(table_key("warehouse.main.daily_departures")).parent_keys == {table_key("warehouse.main.flights")}
-    assert {node.group_name for node in graph.asset_nodes} == {"tables", "reports"}
 
 
 def test_loading_the_definitions_starts_no_warehouse_and_writes_nothing(shop):

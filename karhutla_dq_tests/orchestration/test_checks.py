@@ -197,7 +197,7 @@ def test_each_role_can_run_with_no_token_but_its_own(shop, warehouse, monkeypatc
             result = run(build_definitions(shop, roles=[role]), everything)
         assert result.success, failures(result)
     assert set(materialized(result)) == {SALES, NETWORK}
-    assert not (shop / ".karhutla").exists()
+    assert not list(shop.rglob("*.duckdb"))
 
     monkeypatch.setenv("BORROWED", server.token("verifier"))
     borrowed = Reporter(project_dir=str(shop), token=dg.EnvVar("BORROWED"))

@@ -14,6 +14,7 @@ def command(port: int) -> None:
 
     from karhutla_dq.orchestration.dev import dagster_ui, free_port, warehouse_kept_up
 
+    # SIGINT too: a shell's background job ignores it, and would hand that on to Dagster.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     project, port = current_project(), free_port(port)

@@ -18,11 +18,12 @@ def command(assets: tuple[str, ...], only: bool) -> None:
       karhutla-dq run carrier_punctuality
       karhutla-dq run --only warehouse.main.flights
     """
-    from karhutla_dq.cli.outcomes import print_outcomes, progress_line
+    from karhutla_dq.cli.outcomes import print_outcomes, step_line
+    from karhutla_dq.cli.output.progress import reader_notes
     from karhutla_dq.orchestration.runs import State, run_assets
 
     project = current_project()
-    with progress_line() as progress:
+    with reader_notes(), step_line() as progress:
         outcomes = run_assets(project, assets, only=only, progress=progress)
     print_outcomes(outcomes, project)
     states = {outcome.state for outcome in outcomes}
