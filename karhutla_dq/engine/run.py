@@ -48,7 +48,11 @@ def run_suite(
     measure = measure or Planner(dataset.source, table.relation, progress).measure
     outcomes: dict[Rule, Outcome | RuleError] = dict(refused or {})
     formats = {rule: result_format or rule.result_format or SUMMARY for rule in suite.rules if rule not in outcomes}
-    on_gx = {rule: detail for rule, detail in formats.items() if engine == "gx" or isinstance(rule.check, CustomCheck)}
+    on_gx = {
+        rule: detail
+        for rule, detail in formats.items()
+        if (engine == "gx" and rule.check.known_to_gx) or isinstance(rule.check, CustomCheck)
+    }
     try:
         rows = measure([Count()])[Count()]
         steps = {rule: _judge(rule, table, detail) for rule, detail in formats.items() if rule not in on_gx}

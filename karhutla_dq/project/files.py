@@ -19,6 +19,13 @@ MAX_FILE_BYTES = 4 * 1024 * 1024
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d) ?"
+_PLAIN_FORMS = {
+    "bool": "(?i)true|false",
+    "int": r"[-+]?(0|[1-9][\d_]*)",
+    "float": "[^:]*",
+    "timestamp": "(?!)",
+    "value": "(?!)",
+}
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -66,11 +73,21 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def parse_yaml(content: bytes, label: str) -> Any:
+class _AsTyped(_Loader):
+    """For files that hold a table's values, where YAML would read NO as false, 010 as 8 and 12:30 as 750."""
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        plain = _PLAIN_FORMS.get(node.tag.rpartition(":")[2])
+        if plain and isinstance(node, yaml.ScalarNode) and not re.fullmatch(plain, node.value):
+            return node.value
+        return super().construct_object(node, deep)
+
+
+def parse_yaml(content: bytes, label: str, *, as_typed: bool = False) -> Any:
     if len(content) > MAX_FILE_BYTES:
         raise ConfigError(f"{label} is larger than {MAX_FILE_BYTES // 2**20} MiB, the limit for a config file")
     try:
-        return yaml.load(content, _Loader)
+        return yaml.load(content, _AsTyped if as_typed else _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise ConfigError(f"{label}{line}: {error.problem}") from None

@@ -42,4 +42,5 @@ class Project:
 
     @property
     def suites(self) -> SuiteFolder:
-        return SuiteFolder(self.root, self.settings.expectation_modules)
+        settings = self.settings
+        return SuiteFolder(self.root, settings.expectation_modules, settings.timezone)

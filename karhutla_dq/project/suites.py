@@ -1,17 +1,24 @@
-"""The suites/ folder: which suites each table has. A broken file stays in view, so that it never counts as a pass."""
+"""Each table's suites, from suites/ and config/checks/. A broken file stays in view, and never counts as a pass."""
 
 import os
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 from karhutla_dq.errors import ConfigError, SuiteError
 from karhutla_dq.names import TableName, fold
+from karhutla_dq.project.files import read_config
+from karhutla_dq.project.tables import Tables
 from karhutla_dq.rules.custom import CustomTypes, find_custom_types
 from karhutla_dq.rules.suite import Suite, parse_suite, read_suite_file
 
 # Files that look meant as suites. Notes and editors' backups are passed over.
 _SUITE_ENDINGS = (".json", ".jsn", ".json5", ".jsonc", ".json.txt", ".yaml", ".yml")
+_CHECKS_ENDINGS = (*_SUITE_ENDINGS, ".yaml.txt", ".yml.txt", ".yam", ".ymal")
+_UTC = ZoneInfo("UTC")
 
 
 @dataclass(frozen=True)
@@ -25,15 +32,16 @@ class SuiteFile:
 class SuiteFolder:
     """The folder as it is when first asked. Files are parsed again only when their bytes change."""
 
-    def __init__(self, root: Path, modules: tuple[str, ...] = ()) -> None:
+    def __init__(self, root: Path, modules: tuple[str, ...] = (), zone: ZoneInfo = _UTC) -> None:
         self._root = root
         self._modules = modules
+        self._zone = zone
 
     def tables(self) -> list[TableName]:
-        return sorted({table for _, table in self._entries if table})
+        return sorted({table for _, table in self._entries if table} | {table for table in self._checks if table})
 
     def misnamed(self) -> list[SuiteFile]:
-        return [_misnamed(name) for name, table in self._entries if not table]
+        return [_misnamed(name) for name, table in self._entries if not table] + self._checks.get(None, [])
 
     def of(self, table: TableName) -> list[SuiteFile]:
         files: list[SuiteFile] = []
@@ -42,6 +50,8 @@ class SuiteFolder:
                 files += self._read(f"suites/{name}")
             elif owner is None and fold(table.table) in fold(name).replace(" ", ".").split("."):
                 files.append(_misnamed(name))
+        # A config that is too broken to name its tables may be meant for any of them.
+        files += self._checks.get(table, []) + self._checks.get(None, [])
         first: dict[str, str] = {}
         for index, file in enumerate(files):
             if file.suite and first.setdefault(file.suite.name, file.label) != file.label:
@@ -60,6 +70,34 @@ class SuiteFolder:
             raise ConfigError(f"suites/ cannot be read: {error.strerror}") from None
         meant = [(name, is_dir) for name, is_dir in sorted(found) if is_dir or name.lower().endswith(_SUITE_ENDINGS)]
         return [(name, _table_of(name, is_dir)) for name, is_dir in meant]
+
+    @cached_property
+    def _checks(self) -> dict[TableName | None, list[SuiteFile]]:
+        files = defaultdict(list)
+        for table, file in self._read_checks("config/checks"):
+            files[table].append(file)
+        return files
+
+    @cached_property
+    def _catalogs(self) -> frozenset[str]:
+        label = "config/tables.yaml"
+        declared = (read_config(self._root / label, Tables, label) or Tables()).tables
+        return frozenset(table.key[0] for table in (*declared, *(table for _, table in self._entries)) if table)
+
+    def _read_checks(self, label: str) -> Iterator[tuple[TableName | None, SuiteFile]]:
+        path = self._root / label
+        try:
+            if path.is_dir():
+                for name in sorted(each.name for each in path.iterdir() if not each.name.startswith(".")):
+                    yield from self._read_checks(f"{label}/{name}")
+            elif label.lower().endswith(_CHECKS_ENDINGS) or (path.is_symlink() and not path.exists()):
+                yield from _parsed_checks(read_suite_file(path, label), label, path, self._zone, self._catalogs)
+        except SuiteError as error:
+            yield None, SuiteFile(label, problem=str(error))
+        except ConfigError as error:
+            yield None, SuiteFile(label, problem=f"{label}: its tables are not known until this is mended: {error}")
+        except OSError as error:
+            yield None, SuiteFile(label, problem=f"{label} cannot be read: {error.strerror}")
 
     def _read(self, label: str) -> list[SuiteFile]:
         path = self._root / label
@@ -95,3 +133,15 @@ def _parsed(content: bytes, label: str, path: Path, custom: CustomTypes) -> Suit
         return SuiteFile(label, parse_suite(content, label, path=path, custom=custom))
     except SuiteError as error:
         return SuiteFile(label, problem=str(error))
+
+
+@lru_cache(maxsize=256)
+def _parsed_checks(
+    content: bytes, label: str, path: Path, zone: ZoneInfo, catalogs: frozenset[str]
+) -> list[tuple[TableName | None, SuiteFile]]:
+    from karhutla_dq.project.checks import suites_of_config
+
+    return [
+        (table, SuiteFile(label, found) if isinstance(found, Suite) else SuiteFile(label, problem=found))
+        for table, found in suites_of_config(content, label, path, zone, catalogs).items()
+    ]

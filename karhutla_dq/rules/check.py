@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import date
 from string import Formatter
@@ -30,11 +30,11 @@ def type_name(class_name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", class_name).lower()
 
 
-def _number(written: Any) -> int | float:
+def parse_number(written: Any) -> int | float:
     if isinstance(written, str):
         for parse in (int, float):
             with suppress(ValueError):
-                return _number(parse(written))
+                return parse_number(parse(written))
     if not isinstance(written, int | float) or written != written or math.inf > abs(written) > 1.7e308:
         raise ValueError("must be a number")
     return int(written) if isinstance(written, bool) else written
@@ -42,7 +42,7 @@ def _number(written: Any) -> int | float:
 
 def _bound(written: Any) -> int | float | date:
     with suppress(ValueError):
-        return _number(written)
+        return parse_number(written)
     with suppress(ValueError):
         return parse_moment(str(written))
     raise ValueError("must be a number, or a date or timestamp in ISO form, such as 2024-12-31 or 2024-12-31T23:59:00")
@@ -54,7 +54,7 @@ def _member(written: Any) -> Any:
     return None if written != written else written
 
 
-Number = Annotated[int | float, PlainValidator(_number)]
+Number = Annotated[int | float, PlainValidator(parse_number)]
 Bound = Annotated[int | float | date, PlainValidator(_bound)]
 Member = Annotated[Any, PlainValidator(_member)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -71,6 +71,8 @@ class Check(Strict):
     """What the rule demands, in words, with its arguments in braces."""
     sees: ClassVar[Literal["value", "text", "type"]] = "value"
     """What it judges of its columns."""
+    known_to_gx: ClassVar[bool] = True
+    """If not, it is compiled to SQL whichever engine is asked for."""
     unordered: ClassVar[tuple[str, ...]] = ("value_set", "column_set", "value_pairs_set")
 
     row_condition: Annotated[Node | None, PlainValidator(parse_condition)] = None
@@ -94,9 +96,18 @@ class Check(Strict):
         """The columns that the rule is about."""
         return ()
 
+    @property
+    def filter_columns(self) -> tuple[str, ...]:
+        """The columns that choose its rows."""
+        return tuple(condition_columns(self.row_condition))
+
     def reads(self) -> frozenset[str] | None:
         """The folded names of the columns whose values decide the verdict, or None if they cannot be known."""
-        return frozenset(map(fold, (*self.subjects, *condition_columns(self.row_condition))))
+        return frozenset(map(fold, (*self.subjects, *self.filter_columns)))
+
+    def reads_elsewhere(self) -> Mapping[TableName, frozenset[str]]:
+        """Likewise for each table that it joins, if `reads` is known."""
+        return {}
 
     def tolerates(self, mask: str) -> bool:
         """Whether the verdict is the same when a subject is masked this way."""

@@ -12,6 +12,7 @@ class ErrorCode(StrEnum):
     QUERY_FAILED = "query_failed"
     MASKED_COLUMN = "masked_column"
     ENGINE_FAILED = "engine_failed"
+    NO_DATA = "no_data"
     CONTRADICTORY = "contradictory"
 
 

@@ -22,6 +22,7 @@ _ERRORS: dict[str, str] = {
     ErrorCode.QUERY_FAILED: "the database refused its query",
     ErrorCode.MASKED_COLUMN: "it reads a column that is masked for the verifier",
     ErrorCode.ENGINE_FAILED: "its code failed",
+    ErrorCode.NO_DATA: "there is no data in the rows that it selects or compares with",
     ErrorCode.CONTRADICTORY: "the published result contradicts itself",
 }
 

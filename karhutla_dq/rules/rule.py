@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from functools import cached_property
 from typing import Any, Literal
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel
 
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.rules.check import Check
-from karhutla_dq.rules.conditions import condition_columns
 from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.parameters import resolve
 
 Severity = Literal["critical", "warning"]
 
 CLOCK_WINDOW = timedelta(hours=1)
-_CLOCK_SKEW = timedelta(minutes=1)
+CLOCK_SKEW = timedelta(minutes=1)
 
 
 def digest_of(value: Any) -> str:
@@ -66,11 +66,11 @@ class Rule:
 
     @property
     def named_columns(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys((*self.check.subjects, *condition_columns(self.check.row_condition))))
+        return tuple(dict.fromkeys((*self.check.subjects, *self.check.filter_columns)))
 
     def survives(self, column: str, mask: str) -> bool:
         """Whether its verdict holds for a runner who sees `column` through `mask`."""
-        if self.columns is None or fold(column) in map(fold, condition_columns(self.check.row_condition)):
+        if self.columns is None or fold(column) in map(fold, self.check.filter_columns):
             return False
         return fold(column) not in self.columns or self.check.tolerates(mask)
 
@@ -79,7 +79,7 @@ class Rule:
 
     def table_rows(self, result: dict[str, Any]) -> int | None:
         """The table's number of rows, if this rule's result states it."""
-        rows = None if self.check.row_condition else self.check.table_rows(result)
+        rows = None if self.check.row_condition or self.check.filter_columns else self.check.table_rows(result)
         return int(rows) if type(rows) in (int, float) and float(rows or 0).is_integer() and rows is not None else None
 
     @cached_property
@@ -112,7 +112,7 @@ class Rule:
 
     def _recently(self, argument: str, value: Any, now: datetime) -> bool:
         try:
-            ends = [datetime.fromisoformat(self._at(argument, at)) for at in (now - CLOCK_WINDOW, now + _CLOCK_SKEW)]
+            ends = [datetime.fromisoformat(self._at(argument, at)) for at in (now - CLOCK_WINDOW, now + CLOCK_SKEW)]
             # GX writes now() with no zone, in its machine's time.
             return min(ends) <= datetime.fromisoformat(str(value)).astimezone() <= max(ends)
         except (ValueError, TypeError, OverflowError, OSError):
@@ -125,6 +125,8 @@ def _canonical(value: Any) -> Any:
             return int(value)
         case date():
             return value.isoformat()
+        case ZoneInfo():
+            return value.key
         case tuple() | list():
             return [_canonical(member) for member in value]
         case dict() | BaseModel():

@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BeforeValidator, Field, ValidationError
 
@@ -31,6 +31,8 @@ MAX_DEPTH = 64
 
 _PARSERS = (None, "pandas", "python", "great_expectations", "great_expectations__experimental__")
 _FILLER = re.compile(r"^expect_(table_|column_)?|(?<![a-z])(values?|to|be)_|_expectation$")
+
+AnyRule = TypeVar("AnyRule", bound=Rule)
 
 
 class _Entry(Strict):
@@ -88,6 +90,10 @@ class Suite:
             for column in rule.check.subjects:
                 uses.setdefault(column, set()).add(rule.check.sees)
         return tuple(column for column, seen in uses.items() if "text" in seen and "type" not in seen)
+
+    def place_of(self, index: int) -> str:
+        """Where a rule stands in the file."""
+        return f"rule {index + 1}"
 
     def at(self, now: datetime | None = None, parameters: Mapping[str, Any] | None = None) -> "Suite":
         """With its clock expressions computed afresh, and these parameters in place of its own."""
@@ -165,13 +171,18 @@ def parse_suite(
     if problems:
         raise SuiteError("\n".join(problems))
     name = document.name or (path.stem if path else "suite")
-    return Suite(name, _named_apart(rules, label), text, path, given, custom)
+    return Suite(name, named_apart(rules, label), text, path, given, custom)
 
 
 def read_rule(config: Any, *, custom: Container[str] = frozenset()) -> Rule:
     """One `expectation_config` of a published result."""
     try:
         _check_nesting(config)
+        if isinstance(config, dict) and str(config.get("type")).endswith("Check"):
+            from karhutla_dq.rules.koality.rule import read_published
+
+            entry = _Entry.model_validate(config)
+            return read_published(entry.type, entry.kwargs, "warning" if entry.severity == "warning" else "critical")
         return _rule(config, {}, custom, datetime.now().astimezone())
     except ValueError as error:
         raise SuiteError(_cause(error)) from None
@@ -273,7 +284,7 @@ def _derived_name(kind: str, check: Check) -> str:
     return "_".join([*check.subjects, _FILLER.sub("", kind), *([digest_of(variant)[:6]] if variant else [])])
 
 
-def _named_apart(rules: list[Rule], label: str) -> tuple[Rule, ...]:
+def named_apart(rules: list[AnyRule], label: str) -> tuple[AnyRule, ...]:
     """A name from `meta` must be unique. A derived one that is taken gets a number, in the file's order."""
     taken: dict[str, int] = {}
     for rule in rules:

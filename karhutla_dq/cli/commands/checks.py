@@ -1,0 +1,133 @@
+"""karhutla-dq checks: Koality configs, with Koality's flags."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from karhutla_dq.cli.main import Exit, project_option
+from karhutla_dq.errors import ConfigError
+
+if TYPE_CHECKING:
+    from karhutla_dq.rules.koality.config import Config
+
+VARIABLES = "DATABASE_SETUP_VARIABLES"
+
+
+def _config_options(function: Callable[..., None]) -> Callable[..., None]:
+    for option in (
+        click.option(
+            "--database_setup_variable",
+            "-dsv",
+            "variables",
+            multiple=True,
+            metavar="NAME=VALUE",
+            help=f"Fills ${{NAME}} in database_setup. It overrides {VARIABLES}, which holds A=1,B=2.",
+        ),
+        click.option(
+            "--overwrites",
+            "-o",
+            multiple=True,
+            metavar="PATH=VALUE",
+            help="Changes the config, as in partition_date=2024-01-15 or check_bundles.orders.0.table=archive.",
+        ),
+        click.option("--config_path", "--config-path", required=True, metavar="FILE", help="A Koality config."),
+    ):
+        function = option(function)
+    return project_option(function)
+
+
+@click.group(name="checks")
+@project_option
+def command() -> None:
+    """Run, print or validate a Koality config.
+
+    These need no project. In a project, the configs in config/checks/ are suites of the warehouse's tables.
+    """
+
+
+@command.command()
+@_config_options
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@click.option("--verbose", "-v", is_flag=True, help="Print each query to stderr.")
+def run(config_path: str, overwrites: tuple[str, ...], variables: tuple[str, ...], form: str, verbose: bool) -> None:
+    """Run the checks. The exit status is 1 if one fails that is not monitor_only."""
+    from karhutla_dq.cli.output import checks as output
+    from karhutla_dq.engine.koality import outputs
+    from karhutla_dq.engine.koality.database import open_database
+    from karhutla_dq.engine.koality.run import run_checks
+
+    config = _load(config_path, overwrites)
+    show = output.say if verbose or config.outputs.verbose else None
+    with open_database(_setup(config, variables), config.database_accessor, show) as database:
+        if not config.entries:
+            raise ConfigError(f"{config_path} holds no check")
+        outputs.require_safe_outputs(config, database)
+        results = run_checks(config, database)
+        (output.print_json if form == "json" else output.print_text)(results)
+        try:
+            if table := config.outputs.result_table:
+                outputs.store_results(database, table, results)
+                if not outputs.is_kept(database, table):
+                    output.say(
+                        f"Note: {table} is in memory and is not kept. Set database_accessor to an attached file."
+                    )
+        finally:
+            if config.outputs.log_path:
+                outputs.write_log(config.outputs.log_path, results)
+    click.get_current_context().exit(Exit.FAILED if any(each.blocks for each in results) else Exit.PASSED)
+
+
+@command.command(name="print")
+@_config_options
+@click.option("--format", "form", type=click.Choice(["yaml", "json", "model"]), default="yaml", show_default=True)
+@click.option("--indent", type=click.IntRange(0, 9), default=2, show_default=True)
+def print_config(
+    config_path: str, overwrites: tuple[str, ...], variables: tuple[str, ...], form: str, indent: int
+) -> None:
+    """Print the config, with defaults, overwrites and variables applied."""
+    from karhutla_dq.cli.output.checks import config_text
+
+    config = _load(config_path, overwrites)
+    click.echo(config_text(config, _setup(config, variables), form, indent))
+
+
+@command.command()
+@_config_options
+def validate(config_path: str, overwrites: tuple[str, ...], variables: tuple[str, ...]) -> None:
+    """Check the config without running database_setup or reading a table."""
+    from karhutla_dq.cli.output.findings import counted
+    from karhutla_dq.engine.koality.run import require_valid_patterns
+
+    config = _load(config_path, overwrites)
+    require_valid_patterns(config, config_path)
+    click.echo(f"{config_path} is valid: {counted(len(config.entries), 'check')}.")
+
+
+def _load(path: str, overwrites: Iterable[str]) -> "Config":
+    from karhutla_dq.project.checks import parse_checks
+    from karhutla_dq.rules.koality.config import read_config
+    from karhutla_dq.rules.koality.overwrites import overwritten
+    from karhutla_dq.rules.suite import read_suite_file
+
+    document = parse_checks(read_suite_file(Path(path), path), path)
+    return read_config(overwritten(document, _pairs(overwrites, "-o takes PATH=VALUE")), path)
+
+
+def _setup(config: "Config", given: Iterable[str]) -> str:
+    from karhutla_dq.engine.koality.database import with_variables
+
+    inherited = filter(str.strip, os.environ.get(VARIABLES, "").split(","))
+    variables = _pairs(inherited, f"{VARIABLES} holds A=1,B=2") + _pairs(given, "-dsv takes NAME=VALUE")
+    return with_variables(config.database_setup, dict(variables))
+
+
+def _pairs(written: Iterable[str], form: str) -> list[tuple[str, str]]:
+    """The message does not repeat a pair, which may be a secret."""
+    pairs = [each.partition("=") for each in written]
+    for number, (name, sign, _) in enumerate(pairs, 1):
+        if not sign or not name.strip():
+            raise ConfigError(f"{form}, and number {number} is not of that form")
+    return [(name.strip(), value.strip()) for name, _, value in pairs]
