@@ -20,7 +20,7 @@ from karhutla_dq.rules.results import Validation
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.sql import Literal, Sql
 from karhutla_dq.rules.suite import Suite, load_suite
-from karhutla_dq.sources.source import Dataset
+from karhutla_dq.sources.source import LANES, Dataset
 
 ATTEMPTS = 3
 
@@ -138,7 +138,9 @@ class Client:
         earlier = recall(self.project, name)
         since = [earlier.snapshot_id] if earlier.snapshot_id else []
         snapshot = connection.action("dq_snapshot", {"table": str(name), "since": since})
-        table, source = TableName.parse(snapshot["table"]), WarehouseSource(connection)
+        table = TableName.parse(snapshot["table"])
+        # In a resource group, a runner's queries would queue behind each other and crowd out other callers'.
+        source = WarehouseSource(connection, 1 if snapshot["limited"] else LANES)
         dataset = Dataset(source, table.sql, str(table), types=snapshot["columns"])
         measuring = _measuring(source, table, snapshot, earlier, progress)
         published = []

@@ -29,8 +29,12 @@ def _one_query() -> Iterator[None]:
 class WarehouseSource:
     is_duckdb = True
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, lanes: int = 1) -> None:
         self._connection = connection
+        self.lanes = lanes
+
+    def interrupt(self) -> None:
+        """Closing the connection cancels its queries, and that is up to its owner."""
 
     def spell(self, select: Sql) -> str:
         return select.text

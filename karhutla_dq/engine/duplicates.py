@@ -1,6 +1,6 @@
 """Finds repeated keys. Hashes only name candidates: real values decide."""
 
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from karhutla_dq.rules.metrics import Duplicates, Found
@@ -9,10 +9,10 @@ from karhutla_dq.sources.source import Source, batches, rows_of
 
 if TYPE_CHECKING:
     import numpy as np
+    import pyarrow as pa
 
-    Hashes = np.ndarray[Any, np.dtype[np.uint64]]
-
-_HASHES_AT_ONCE = 20_000_000  # 160 MB. A longer table is searched in several passes.
+_HASHES_AT_ONCE = 17_000_000  # 136 MB. A longer table is searched in several passes.
+_SHORT_HASHES = 12_000_000  # up to here, 32 bits sort twice as fast and add few candidates
 _MOST_CANDIDATES = 100_000  # with more, grouping all rows is quicker than listing them in a query
 
 
@@ -52,59 +52,40 @@ def by_grouping(source: Source, relation: Sql, metric: Duplicates, among: Sql = 
     return Found(int(found[0][0]), found[0][1], [(row[2:-1], row[-1]) for row in found]) if found else Found(0, 0)
 
 
-class Search:
-    """Sorting the keys' hashes takes a quarter of the time and memory of grouping the keys."""
-
-    def __init__(self, source: Source, relation: Sql, metric: Duplicates, rows: int) -> None:
-        self._source = source
-        self._relation = relation
-        self._metric = metric
-        self._passes = -(-rows // _HASHES_AT_ONCE)
-        self._rows = rows
-        self._hash = Sql("hash({})", joined(", ", metric.key))
-        self._candidates: list[Future[Hashes]] = []
-
-    def begin(self) -> None:
-        sorter = ThreadPoolExecutor(1)
-        candidates = []
-        for part in range(self._passes):
-            share = Sql(f"({{}} % {self._passes} = {part})", self._hash) if self._passes > 1 else TRUE
-            candidates.append(sorter.submit(_repeated, self._hashes(all_of(self._metric.where, share))))
-            if self._passes > 1:
-                candidates[-1].result()  # one part in memory at a time
-        sorter.shutdown(wait=False)
-        self._candidates = candidates
-
-    def finish(self) -> Found | None:
-        """None if the keys had better be grouped."""
-        parts = [part.result() for part in self._candidates]
-        if len(parts) != self._passes or sum(map(len, parts)) > _MOST_CANDIDATES:
+def by_sorting(source: Source, relation: Sql, metric: Duplicates, rows: int) -> Found | None:
+    """Sorting the keys' hashes takes a quarter of the time and memory of grouping. None if too many keys repeat."""
+    hashed, (type_name, width) = Sql("hash({})", joined(", ", metric.key)), ("UBIGINT", 8)
+    if rows <= _SHORT_HASHES:
+        hashed, (type_name, width) = Sql("CAST({} >> 32 AS UINTEGER)", hashed), ("UINTEGER", 4)
+    passes = -(-rows // _HASHES_AT_ONCE)
+    candidates: list[int] = []
+    for part in range(passes):
+        share = Sql(f"({{}} % {passes} = {part})", hashed) if passes > 1 else TRUE
+        select = Sql("SELECT {} FROM {} WHERE {}", hashed, relation, all_of(metric.where, share))
+        repeated = _repeated(batches(source, select), rows // passes, width)
+        if len(candidates) + len(repeated) > _MOST_CANDIDATES:
             return None
-        if not (hashes := [value for part in parts for value in part.tolist()]):
-            return Found(0, 0)
-        among = Sql("""({} IN (SELECT unnest(from_json({}, '["UBIGINT"]'))))""", self._hash, Literal(str(hashes)))
-        return by_grouping(self._source, self._relation, self._metric, among)
-
-    def _hashes(self, where: Sql) -> "Hashes":
-        import numpy as np
-
-        hashes, filled = np.empty(self._rows // self._passes + 2**16, np.uint64), 0
-        for batch in batches(self._source, Sql("SELECT {} FROM {} WHERE {}", self._hash, self._relation, where)):
-            column = batch.column(0)
-            if filled + len(column) > len(hashes):
-                hashes = np.resize(hashes, 2 * (filled + len(column)))
-            # From the buffer, since pyarrow's own conversion imports pandas.
-            hashes[filled : filled + len(column)] = np.frombuffer(
-                column.buffers()[1], np.uint64, len(column), 8 * column.offset
-            )
-            filled += len(column)
-        return hashes[:filled]
+        candidates += repeated.tolist()
+    if not candidates:
+        return Found(0, 0)
+    listed = Sql("from_json({}, {})", Literal(str(candidates)), Literal(f'["{type_name}"]'))
+    return by_grouping(source, relation, metric, Sql("({} IN (SELECT unnest({})))", hashed, listed))
 
 
-def _repeated(hashes: "Hashes") -> "Hashes":
+def _repeated(stream: Iterable["pa.RecordBatch"], expected: int, width: int) -> "np.ndarray[Any, Any]":
     import numpy as np
 
+    hashes, filled = np.empty(expected + 2**16, f"u{width}"), 0
+    for batch in stream:
+        column = batch.column(0)
+        end = filled + len(column)
+        if end > len(hashes):
+            hashes = np.resize(hashes, 2 * end)
+        # From the buffer, since pyarrow's own conversion imports pandas.
+        hashes[filled:end] = np.frombuffer(column.buffers()[1], hashes.dtype, len(column), width * column.offset)
+        filled = end
+    hashes = hashes[:filled]
     hashes.sort()
     same = hashes[1:] == hashes[:-1]
-    same[1:] &= ~same[:-1].copy()
+    same[1:] &= ~same[:-1]
     return np.asarray(hashes[1:][same])

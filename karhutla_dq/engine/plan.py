@@ -1,7 +1,8 @@
 """Measures a round of metrics in few queries. A metric that fails gets its error, and the others their values."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any
@@ -9,14 +10,17 @@ from typing import Any
 from karhutla_dq.engine import duplicates
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Ranked, Rejections
-from karhutla_dq.rules.sql import TRUE, Literal, Name, Sql, joined, when
+from karhutla_dq.rules.sql import PRESENT, TRUE, Literal, Name, Sql, joined, when
 from karhutla_dq.sources.source import QueryError, Source, batches, rows_of
 
-LARGE = 300_000
+MEDIUM = 50_000
 """From this many rows it pays to look at the data before choosing how to scan it."""
-_SAMPLE = 100_000
-_FEW_VALUES = 0.3  # of the sample
-_METRICS_PER_SCAN = 120  # DuckDB plans a query in time that grows faster than its number of aggregates
+LARGE = 300_000
+"""From this many, to sort keys outside the database, and to give a condition a scan of its own."""
+_SAMPLE = 60_000
+_FEW_VALUES = 0.5  # of the sample
+_COLUMNS_PER_GROUPING = 6
+METRICS_PER_SCAN = 120  # DuckDB plans a query in time that grows faster than its number of aggregates
 
 _TERMS = {
     "min": ["min({})"],
@@ -28,6 +32,8 @@ _TERMS = {
 Values = dict[Metric, Any]
 Progress = Callable[[int, int], None]
 Fused = Count | Aggregate | Ranked
+Job = tuple[Callable[[Any], Values], Sequence[Any]]
+"""A query, and the metrics that it measures."""
 
 
 def expressions(metric: Metric) -> tuple[Sql, ...]:
@@ -71,57 +77,57 @@ class Planner:
         wanted = list(dict.fromkeys(metrics))
         jobs = self._plan(self.rows, [metric for metric in wanted if metric not in self._known])
         total = self._done + len(jobs)
-        for job, subjects in jobs:
-            self._known |= self._isolating(job, subjects)
+        for values in self._finished(jobs):
+            self._known |= values
             self._done += 1
             if self._progress:
                 self._progress(self._done, total)
         return {metric: self._known[metric] for metric in wanted}
 
-    def _plan(self, rows: int, metrics: list[Metric]) -> list[tuple[Callable[[Any], Values], Sequence[Any]]]:
-        fused = [metric for metric in metrics if isinstance(metric, Count | Aggregate | Ranked)]
-        keys = [metric for metric in metrics if isinstance(metric, Duplicates)]
-        costly = {columns_of(m) for m in fused if isinstance(m, Count) and m.where.costly} | set(map(columns_of, keys))
-        tuned = rows >= LARGE and self.source.is_duckdb
-        repetitive = self._repetitive(columns for columns in costly if len(columns) == 1) if tuned else set()
+    def _finished(self, jobs: list[Job]) -> Iterator[Values]:
+        """Several at once, since planning a query, sorting keys and scanning a short table each use one core."""
+        lanes = min(len(jobs), self.source.lanes) if self.source.is_duckdb else 1
+        if lanes < 2:
+            yield from (self._isolating(*job) for job in jobs)
+            return
+        pool = ThreadPoolExecutor(lanes)
+        try:
+            for future in as_completed([pool.submit(self._isolating, *job) for job in jobs]):
+                yield future.result()
+        except BaseException:
+            pool.shutdown(wait=False, cancel_futures=True)
+            self.source.interrupt()
+            raise
+        pool.shutdown(wait=False)
 
-        grouped: dict[frozenset[str], list[Count]] = defaultdict(list)
+    def _plan(self, rows: int, metrics: list[Metric]) -> list[Job]:
+        large = rows >= LARGE and self.source.is_duckdb
+        # Sorted, so that a column is read by one scan.
+        fused = sorted((m for m in metrics if isinstance(m, Fused)), key=lambda metric: sorted(columns_of(metric)))
+        keys = [metric for metric in metrics if isinstance(metric, Duplicates)]
+        costly = [metric for metric in fused if isinstance(metric, Count) and metric.where.costly]
+        repetitive = self._repetitive(rows, map(columns_of, [*costly, *(keys if large else ())]))
+
+        by_value: dict[frozenset[str], list[Count]] = defaultdict(list)
         scans: dict[Sql, list[Fused]] = defaultdict(list)
-        # Rules that share a condition get a scan of their own, which can skip the other rows.
-        sharing = Counter(map(_scope, fused)) if tuned else Counter()
-        for metric in sorted(fused, key=lambda metric: sorted(columns_of(metric))):  # a column is read by one scan
+        sharing = Counter(map(_scope, fused) if large else ())
+        for metric in fused:
             if isinstance(metric, Count) and columns_of(metric) in repetitive:
-                grouped[columns_of(metric)].append(metric)
+                by_value[columns_of(metric)].append(metric)
             else:
                 scans[_scope(metric) if sharing[_scope(metric)] > 1 else TRUE].append(metric)
-        searches = {
-            metric: duplicates.Search(self.source, self.relation, metric, rows)
-            for metric in keys
-            if tuned and columns_of(metric) not in repetitive
-        }
 
-        def begin(subjects: Sequence[Duplicates]) -> Values:
-            searches[subjects[0]].begin()
-            return {}
+        def find(search: bool, subjects: Sequence[Duplicates]) -> Values:
+            found = duplicates.by_sorting(self.source, self.relation, subjects[0], rows) if search else None
+            return {subjects[0]: found or duplicates.by_grouping(self.source, self.relation, subjects[0])}
 
-        def finish(subjects: Sequence[Duplicates]) -> Values:
-            (metric,) = subjects
-            found = searches[metric].finish() if metric in searches else None
-            return {metric: found or duplicates.by_grouping(self.source, self.relation, metric)}
-
-        # Keys are sorted in other threads while the scans run.
-        return [
-            *((begin, [metric]) for metric in searches),
-            *(
-                (partial(self._scan, scope), group[at : at + _METRICS_PER_SCAN])
-                for scope, group in scans.items()
-                for at in range(0, len(group), _METRICS_PER_SCAN)
-            ),
-            *((partial(self._count_by_value, min(columns)), counts) for columns, counts in grouped.items()),
-            *((finish, [metric]) for metric in keys),
-            *((self._reject, [metric]) for metric in metrics if isinstance(metric, Rejections)),
-            *((self._query, [metric]) for metric in metrics if isinstance(metric, Query)),
-        ]
+        jobs: list[Job] = [(partial(find, large and columns_of(key) not in repetitive), [key]) for key in keys]
+        for scope, group in scans.items():
+            jobs += [(partial(self._scan, scope), chunk) for chunk in _chunks(group, METRICS_PER_SCAN)]
+        for columns in _chunks(list(by_value.values()), 1 if large else _COLUMNS_PER_GROUPING):
+            jobs.append((self._count_by_value, list(chain(*columns))))
+        jobs += [(self._reject, [metric]) for metric in metrics if isinstance(metric, Rejections)]
+        return jobs + [(self._query, [metric]) for metric in metrics if isinstance(metric, Query)]
 
     def _isolating(self, job: Callable[[Any], Values], metrics: Sequence[Metric]) -> Values:
         """Halves a refused query until only the metrics at fault are left."""
@@ -135,32 +141,40 @@ class Planner:
         middle = len(metrics) // 2
         return self._isolating(job, metrics[:middle]) | self._isolating(job, metrics[middle:])
 
-    def _repetitive(self, candidates: Iterable[frozenset[str]]) -> set[frozenset[str]]:
+    def _repetitive(self, rows: int, candidates: Iterable[frozenset[str]]) -> set[frozenset[str]]:
         """The columns whose first rows hold few distinct values. This chooses a plan, never an answer."""
-        if not (listed := list(candidates)):
+        listed = [columns for columns in set(candidates) if len(columns) == 1]
+        if not listed or rows < MEDIUM or not self.source.is_duckdb:
             return set()
+        size = min(_SAMPLE, rows // 10)
         names = [Name(*columns) for columns in listed]
         counts = joined(", ", (Sql("approx_count_distinct({})", name) for name in names))
-        sample = Sql("SELECT {} FROM {} LIMIT {}", joined(", ", names), self.relation, Literal(_SAMPLE))
+        sample = Sql("SELECT {} FROM {} LIMIT {}", joined(", ", names), self.relation, Literal(size))
         try:
             (distinct,) = self.fetch(Sql("SELECT {} FROM ({}) AS sample", counts, sample))
         except QueryError:
             return set()
-        return {columns for columns, count in zip(listed, distinct, strict=True) if count < _FEW_VALUES * _SAMPLE}
+        return {columns for columns, count in zip(listed, distinct, strict=True) if count < _FEW_VALUES * size}
 
     def _scan(self, scope: Sql, metrics: Sequence[Fused]) -> Values:
-        terms = [_terms(metric) for metric in metrics]
+        terms = [terms_of(metric, self.source.is_duckdb) for metric in metrics]
         (row,) = self.fetch(Sql("SELECT {} FROM {} WHERE {}", joined(", ", chain(*terms)), self.relation, scope))
         cells = iter(row)
-        return {
-            metric: next(cells) if len(each) == 1 else tuple(next(cells) for _ in each)
-            for metric, each in zip(metrics, terms, strict=True)
-        }
+        values: Values = {}
+        for metric, each in zip(metrics, terms, strict=True):
+            value = next(cells) if len(each) == 1 else tuple(next(cells) for _ in each)
+            values[metric] = int(value or 0) if isinstance(metric, Count) else value
+        return values
 
-    def _count_by_value(self, column: str, metrics: Sequence[Count]) -> Values:
-        weight = Sql('"karhutla rows"')
-        counted = Sql("SELECT {}, count(*) AS {} FROM {} GROUP BY 1", Name(column), weight, self.relation)
-        sums = joined(", ", (Sql("sum({})", when(metric.where, weight)) for metric in metrics))
+    def _count_by_value(self, metrics: Sequence[Count]) -> Values:
+        """Tests each distinct value once. Each metric reads one column, and each column is grouped on its own."""
+        names = {columns: Name(*columns) for columns in map(columns_of, metrics)}
+        weights = {columns: Sql(f'"karhutla rows {index}"') for index, columns in enumerate(names)}
+        template = "{0}, CASE grouping({0}) WHEN 0 THEN count(*) END AS {1}"
+        selected = joined(", ", (Sql(template, names[columns], weights[columns]) for columns in names))
+        sets = joined(", ", (Sql("({})", name) for name in names.values()))
+        counted = Sql("SELECT {} FROM {} GROUP BY GROUPING SETS ({})", selected, self.relation, sets)
+        sums = joined(", ", (Sql("sum({})", when(metric.where, weights[columns_of(metric)])) for metric in metrics))
         (row,) = self.fetch(Sql("SELECT {} FROM ({}) AS counted", sums, counted))
         return {metric: int(total or 0) for metric, total in zip(metrics, row, strict=True)}
 
@@ -191,10 +205,19 @@ def _scope(metric: Fused) -> Sql:
     return (metric.where if isinstance(metric, Count) else metric.value).scope or TRUE
 
 
-def _terms(metric: Fused) -> list[Sql]:
+def _chunks(items: Sequence[Any], size: int) -> list[Sequence[Any]]:
+    return [items[at : at + size] for at in range(0, len(items), size)]
+
+
+def terms_of(metric: Fused, duckdb: bool) -> list[Sql]:
+    """The aggregates that measure it. A Count's can be NULL for 0."""
     match metric:
-        case Count(where):
-            return [Sql("count(*)") if where == TRUE else Sql("count({})", when(where, Sql("1")))]
+        case Count(where) if where.template == PRESENT:
+            return [Sql("count({})", *where.parts)]
+        case Count(where) if duckdb and not where.scope:
+            return [Sql("count_if({})", where)]
+        case Count(where):  # slower, but it evaluates nothing on the rows outside a rule's condition
+            return [Sql("count({})", when(where, Sql("1")))]
         case Ranked(value, positions, count):
             # Half a step past each position, so that no rounding can pick its neighbour.
             shares = joined(", ", (Literal((position + 0.5) / count) for position in positions))

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from karhutla_dq.rules.check import Check, ColumnCheck, Outcome, Share
 from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.metrics import Count, Duplicates, Found, Query, Rejections, Steps
-from karhutla_dq.rules.sql import TRUE, Literal, Name, Sql, all_of, joined, untrue
+from karhutla_dq.rules.sql import PRESENT, TRUE, Literal, Name, Sql, all_of, joined, untrue
 from karhutla_dq.rules.table import Column, Table
 
 # Up to this many rows, duplicates and Python's rejections are listed in row order, as GX lists them.
@@ -55,7 +55,9 @@ class RowCheck(Check):
         examined = all_of(table.selected, self.examined(table))
         test = yield from self.test(table)
         rows, seen, found = yield Count(table.selected), Count(examined), _count(test, table, examined, detail.examples)
-        unexpected: int = found.rows if isinstance(found, Found) else found[0][0] if isinstance(found, list) else found
+        unexpected: int = (
+            seen - found if isinstance(test, Sql) else found[0][0] if isinstance(test, Across) else found.rows
+        )
         result = {
             "element_count": rows,
             "unexpected_count": unexpected,
@@ -73,6 +75,8 @@ class RowCheck(Check):
                 isinstance(found, Found) and rows > _ORDERED_EXAMPLES_ROWS and detail.examples and not detail.shows_rows
             )
             listed = _expand(found, detail) if quick or not unexpected else None
+            if isinstance(test, Sql) and test.template == PRESENT and not detail.shows_rows:
+                listed = [(None,)] * min(unexpected, detail.examples or unexpected)
             result |= yield from self._examples(table, test, detail, listed)
         return Outcome(seen == 0 or (seen - unexpected) / seen >= self.mostly, result)
 
@@ -137,6 +141,7 @@ class ValueCheck(RowCheck, ColumnCheck):
 
 
 def _count(test: Test, table: Table, examined: Sql, examples: int | None) -> Count | Duplicates | Rejections | Query:
+    """A plain predicate counts the rows that pass, which is less SQL. The others count those that fail."""
     match test:
         case Unique(key):
             return Duplicates(key, examined, examples or 0)
@@ -145,7 +150,7 @@ def _count(test: Test, table: Table, examined: Sql, examples: int | None) -> Cou
         case Across(predicate):
             judged = Sql("SELECT {} AS broken FROM {} WHERE {}", untrue(predicate), table.relation, examined)
             return Query(Sql("SELECT count(*) FROM ({}) AS judged WHERE broken", judged))
-    return Count(all_of(examined, untrue(test)))
+    return Count(all_of(examined, test))
 
 
 def _percent(part: int, whole: int) -> float | None:

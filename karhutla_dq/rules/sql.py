@@ -11,7 +11,7 @@ from karhutla_dq.names import fold, quote
 class Sql:
     """`template` is spelt for DuckDB, with `{}` for each part. `text` is the whole tree in that spelling."""
 
-    __slots__ = ("columns", "costly", "parts", "scope", "template", "text")
+    __slots__ = ("columns", "costly", "needs", "parts", "scope", "template", "text")
 
     def __init__(self, template: str, *parts: "Sql", costly: bool = False) -> None:
         self.template = template
@@ -20,6 +20,8 @@ class Sql:
         self.columns: frozenset[str] = frozenset().union(*(part.columns for part in parts))
         self.costly: bool = costly or any(part.costly for part in parts)
         """Slow enough per row that it pays to evaluate it once per distinct value."""
+        self.needs: tuple[Sql, ...] = ()
+        """Values that cannot be NULL where this is true. `all_of` drops the tests that say so again."""
         self.scope: Sql | None = None
         """A condition outside which this is false or NULL. `scoped`, `all_of` and `when` keep track of it."""
 
@@ -86,6 +88,7 @@ def _spell(value: Any) -> str:
 
 TRUE = Literal(True)
 FALSE = Literal(False)
+PRESENT = "({} IS NOT NULL)"
 
 
 def joined(separator: str, parts: Iterable[Sql], empty: Sql = FALSE) -> Sql:
@@ -94,10 +97,16 @@ def joined(separator: str, parts: Iterable[Sql], empty: Sql = FALSE) -> Sql:
 
 
 def all_of(*conditions: Sql) -> Sql:
-    needed = [condition for condition in conditions if condition != TRUE]
+    """True where all are. Elsewhere it is false or NULL, and which of the two is left open."""
+    implied = {operand for condition in conditions for operand in condition.needs}
+    needed = [
+        each for each in conditions if each != TRUE and not (each.template == PRESENT and each.parts[0] in implied)
+    ]
     if len(needed) < 2:
         return next(iter(needed), TRUE)
-    return _within(needed[0].scope, Sql("({})", joined(" AND ", needed)))
+    together = _within(needed[0].scope, Sql("({})", joined(" AND ", needed)))
+    together.needs = tuple(implied)
+    return together
 
 
 def any_of(*conditions: Sql) -> Sql:
@@ -124,4 +133,6 @@ def _within(scope: Sql | None, fresh: Sql) -> Sql:
 
 
 def compare(left: Sql, operator: str, right: Sql) -> Sql:
-    return Sql(f"({{}} {operator} {{}})", left, right)
+    compared = Sql(f"({{}} {operator} {{}})", left, right)
+    compared.needs = compared.parts if operator in ("=", "<", "<=", ">", ">=") else ()
+    return compared

@@ -71,12 +71,12 @@ def _find(tables: list[TableName], wanted: str | None, holder: str) -> TableName
 
 
 def _dataset(connection: duckdb.DuckDBPyConnection, table: TableName, file: str | None = None) -> Dataset:
-    source = DuckDBSource(connection)
+    source = DuckDBSource(connection, private=file is not None)
     try:
-        source.columns(table.sql)
+        types = source.columns(table.sql)
     except QueryError as error:
         raise DataError(f"{table.table} cannot be read: {str(error).splitlines()[0]}") from None
-    return Dataset(source, table.sql, f"{table.table} in {file}" if file else table.table)
+    return Dataset(source, table.sql, f"{table.table} in {file}" if file else table.table, types=types)
 
 
 class _Copies(DuckDBSource):

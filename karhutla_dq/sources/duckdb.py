@@ -1,14 +1,15 @@
 """A DuckDB connection in this process."""
 
+import threading
 from typing import TYPE_CHECKING, Any
 
 import duckdb
 
 from karhutla_dq.errors import DataError
-from karhutla_dq.names import fold
+from karhutla_dq.names import fold, quote
 from karhutla_dq.rules.sql import Sql
 from karhutla_dq.rules.types.queries import BATCH
-from karhutla_dq.sources.source import QueryError
+from karhutla_dq.sources.source import LANES, QueryError
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -19,21 +20,36 @@ _BATCH_ROWS = 122_880  # one of DuckDB's row groups
 class DuckDBSource:
     is_duckdb = True
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
+    def __init__(self, connection: duckdb.DuckDBPyConnection, *, private: bool = False) -> None:
+        """Only a `private` database takes several queries at once: cursors do not see a user's temporary tables."""
         self.connection = connection
+        self.lanes = LANES if private else 1
+        self._cursors = {threading.get_ident(): connection}
+        [(self._home,)] = connection.execute("SELECT current_database()").fetchall() if private else [("",)]
+
+    def _cursor(self) -> duckdb.DuckDBPyConnection:
+        thread = threading.get_ident()
+        if self.lanes > 1 and thread not in self._cursors:
+            setup = f"USE {quote(self._home)}; SET enable_progress_bar = false"
+            self._cursors[thread] = self.connection.cursor().execute(setup)
+        return self._cursors.get(thread, self.connection)
+
+    def interrupt(self) -> None:
+        for cursor in list(self._cursors.values()):
+            cursor.interrupt()
 
     def spell(self, select: Sql) -> str:
         return select.text
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         try:
-            return self.connection.execute(sql).fetchall()
+            return self._cursor().execute(sql).fetchall()
         except duckdb.Error as error:
             raise QueryError(str(error)) from None
 
     def stream(self, sql: str) -> "pa.RecordBatchReader":
         try:
-            return self.connection.sql(sql).to_arrow_reader(_BATCH_ROWS)
+            return self._cursor().sql(sql).to_arrow_reader(_BATCH_ROWS)
         except duckdb.Error as error:
             raise QueryError(str(error)) from None
 

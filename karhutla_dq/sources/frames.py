@@ -51,7 +51,7 @@ def _scannable(column: Any) -> Any:
 
 def _read_table(load: Load, table: pa.Table) -> Dataset:
     names = _names(load, table.column_names)
-    load.connection.register(LOADED, pa.table(list(map(_scannable, table.columns)), names=names))
+    load.connection.from_arrow(pa.table(list(map(_scannable, table.columns)), names=names)).create_view(LOADED)
     return load.view(f"FROM {LOADED}", typed=True)
 
 
@@ -87,7 +87,7 @@ def _read_polars(load: Load, frame: Any) -> Dataset:
             # The newest level shares Polars' own strings. Any other copies them.
             table = series.to_frame().to_arrow(compat_level=polars.CompatLevel.newest())
             columns.append(_scannable(table.column(0)))
-    load.connection.register(LOADED, pa.table(columns, names=list(wanted.values())))
+    load.connection.from_arrow(pa.table(columns, names=list(wanted.values()))).create_view(LOADED)
     return load.dataset(names, typed=typed)
 
 
@@ -98,7 +98,7 @@ def _read_pandas(load: Load, frame: Any) -> Dataset:
         if load.wants(name):
             columns[name], exact = _from_pandas(frame.iloc[:, position])
             typed &= exact
-    load.connection.register(LOADED, pa.table(columns or {_ROW: pa.nulls(len(frame), pa.bool_())}))
+    load.connection.from_arrow(pa.table(columns or {_ROW: pa.nulls(len(frame), pa.bool_())})).create_view(LOADED)
     return load.dataset(names, typed=typed)
 
 

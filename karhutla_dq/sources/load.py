@@ -96,4 +96,4 @@ class Load:
 
     def view(self, query: str, *, typed: bool) -> Dataset:
         self.run(f"CREATE VIEW karhutla_data AS {query}")
-        return Dataset(DuckDBSource(self.connection), "karhutla_data", self.label, typed)
+        return Dataset(DuckDBSource(self.connection, private=True), "karhutla_data", self.label, typed)

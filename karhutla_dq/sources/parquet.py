@@ -8,6 +8,7 @@ import duckdb
 
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
+from karhutla_dq.sources.duckdb import DuckDBSource
 from karhutla_dq.sources.load import Load, file_list
 from karhutla_dq.sources.scratch import literal
 from karhutla_dq.sources.shapes import Shape, shape_of
@@ -17,7 +18,7 @@ from karhutla_dq.sources.source import Dataset
 def read_parquet(load: Load, paths: Sequence[Path], root: Path) -> Dataset:
     """Folders named `key=value` below `root` become columns."""
     files = file_list(paths)
-    load.run("SET parquet_metadata_cache = true")
+    load.run("SET GLOBAL parquet_metadata_cache = true")
     partitions = [pair for path in paths for pair in _partitions(Path(os.path.relpath(path.parent, root)))]
     # Statistics leave NaN out, so a filter that trusted them would miss it.
     options = f"union_by_name = true, can_have_nan = true, hive_partitioning = {bool(partitions)}"
@@ -25,7 +26,7 @@ def read_parquet(load: Load, paths: Sequence[Path], root: Path) -> Dataset:
         options += ", hive_types = {" + ", ".join(f"{literal(key)}: 'VARCHAR'" for key in codes) + "}"
     scan = f"read_parquet({files}, {options})"
     try:
-        names = [row[0] for row in load.run(f"DESCRIBE FROM {scan}")]
+        types = {row[0]: row[1] for row in load.run(f"DESCRIBE FROM {scan}")}
         layouts = load.run(
             "SELECT count(DISTINCT columns), list_sort(flatten(list(DISTINCT columns))) FROM ("
             f"SELECT list_sort(list(name)) AS columns FROM parquet_schema({files}) "
@@ -41,8 +42,10 @@ def read_parquet(load: Load, paths: Sequence[Path], root: Path) -> Dataset:
         *map(fold, stored or ()),
         *(fold(k) for k, _ in partitions),
     }
-    kept = [quote(name) for name in names if fold(name) not in outer]
-    return load.view(f"SELECT {', '.join(kept)} FROM {scan}", typed=True)
+    kept = {name: kind for name, kind in types.items() if fold(name) not in outer}
+    # Not a view where that can be avoided: binding one costs time for each column, in each query.
+    relation = f"(SELECT {', '.join(map(quote, kept))} FROM {scan})" if outer else scan
+    return Dataset(DuckDBSource(load.connection, private=True), relation, load.label, types=kept)
 
 
 def _partitions(folder: Path) -> list[tuple[str, str]]:

@@ -10,12 +10,21 @@ from karhutla_dq.rules.sql import Sql
 if TYPE_CHECKING:
     import pyarrow as pa
 
+LANES = 3
+
 
 class Source(Protocol):
     """Runs SELECT statements. One that the database rejects raises `QueryError`; a lost database, `DataError`."""
 
     is_duckdb: bool
     """Whether the plans that lean on DuckDB's own functions apply, and may fetch a hash for each row."""
+
+    lanes: int
+    """How many queries it takes at once, each from a thread of its own."""
+
+    def interrupt(self) -> None:
+        """Stops the queries of those threads."""
+        ...
 
     def spell(self, select: Sql) -> str:
         """A tree in this database's dialect."""

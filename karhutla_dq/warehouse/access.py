@@ -13,13 +13,13 @@ from karhutla_dq.rules.suite import Suite
 from karhutla_dq.sources.select import parse_select
 from karhutla_dq.warehouse.caller import Caller
 
-_DEFAULT_ROLES = {"loader": "loader", "verifier": "dq_runner", "reporter": "reporter"}
+DEFAULT_ROLES = {"loader": "loader", "verifier": "dq_runner", "reporter": "reporter"}
 
 
 def local_users(project: Project) -> list[str]:
     policy = project.config("policy", Policy)
     if policy is None:
-        return list(_DEFAULT_ROLES)
+        return list(DEFAULT_ROLES)
     return list(dict.fromkeys(subject.match.user for subject in policy.subjects if subject.match.user is not None))
 
 
@@ -30,7 +30,7 @@ def _default_policy(catalogs: frozenset[str], tags: tuple[str, ...]) -> Policy:
     loader = Role(catalogs=dict.fromkeys(names, ("read", "write")), unmask=tags)
     return Policy(
         roles={"loader": loader, "dq_runner": reader, "reporter": reader},
-        subjects=tuple(Subject(match=Match(user=user), roles=(role,)) for user, role in _DEFAULT_ROLES.items()),
+        subjects=tuple(Subject(match=Match(user=user), roles=(role,)) for user, role in DEFAULT_ROLES.items()),
     )
 
 

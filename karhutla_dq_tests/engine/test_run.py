@@ -121,8 +121,9 @@ def test_the_plans_for_large_tables_give_the_same_answers(monkeypatch, seed):
         ]
 
     plain = numbers()
-    monkeypatch.setattr(plan, "LARGE", 0)
-    monkeypatch.setattr(plan, "_FEW_VALUES", seed % 2)
+    monkeypatch.setattr(plan, "MEDIUM", 0)
+    monkeypatch.setattr(plan, "LARGE", 0 if seed < 4 else 100)
+    monkeypatch.setattr(plan, "_FEW_VALUES", seed % 2 * 100)
     monkeypatch.setattr(duplicates, "_HASHES_AT_ONCE", 25)
     assert numbers() == plain
 

@@ -23,7 +23,7 @@ from karhutla_dq.project.tables import Tables
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.suite import Suite, load_suite
 from karhutla_dq.sources.select import parse_select
-from karhutla_dq.warehouse.access import _DEFAULT_ROLES
+from karhutla_dq.warehouse.access import DEFAULT_ROLES
 
 _NOTES = (".md", ".txt", ".rst")
 _SETTINGS_ENDINGS = (".yaml", ".yml", ".json", ".toml")
@@ -162,7 +162,7 @@ class ProjectFiles:
             self.tables.flag(("tables", str(error.args[1][0])), f"these tables are built from one another: {circle}")
 
     def _check_reports(self) -> None:
-        roles = self.policy.value.roles if self.policy.value else _DEFAULT_ROLES.values()
+        roles = self.policy.value.roles if self.policy.value else DEFAULT_ROLES.values()
         for name, report in (self.reports.value or Reports()).reports.items():
             tables = {*report.requires}
             for place, sql in queries_of(name, report).items():

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, field_validator
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName, split_name
@@ -97,6 +97,11 @@ class CustomSqlCheck(Check):
 
     def queries(self, table: TableName) -> tuple[str, ...]:
         return tuple(_over_batch(Sql(table.sql), "SELECT * FROM {}", each).select.text for each in self.statements())
+
+    @field_validator("unexpected_rows_query", check_fields=False)
+    @classmethod
+    def _trimmed_as_gx_does(cls, query: str) -> str:
+        return query.rstrip("; \t\r\n\v\f")
 
     def variant(self) -> str:
         return re.sub(r"\b\d[\d.]*|\s+", "", "".join(self.statements())).lower()

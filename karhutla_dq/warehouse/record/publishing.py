@@ -1,5 +1,6 @@
-"""The verifier's two actions: dq_snapshot before validating, and dq_publish after."""
+"""The verifier's actions: dq_snapshot before validating, and dq_publish or dq_publish_slices after."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
@@ -10,14 +11,17 @@ from pydantic import Field
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.project.files import Table
+from karhutla_dq.project.partitions import chosen_by, require_unmasked, slice_labelled
 from karhutla_dq.project.project import Project
+from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.access import Access
+from karhutla_dq.warehouse.record.due import basis_of
 from karhutla_dq.warehouse.record.gating import view_id
-from karhutla_dq.warehouse.record.judgement import Sight, judge
+from karhutla_dq.warehouse.record.judgement import Judge, Judgement, Sight
 from karhutla_dq.warehouse.record.ledger import Ledger
-from karhutla_dq.warehouse.record.payload import Publish, read_body
+from karhutla_dq.warehouse.record.payload import Publish, PublishSlices, read_body
 from karhutla_dq.warehouse.storage.storage import Reading
 
 RUNNER = "dq_runner"
@@ -58,13 +62,25 @@ class Publishing:
             "tagged": sorted(own.tagged),
             "access": access.digest,
             "identity": access.caller.identity,
+            "limited": access.resource_group is not None,
             "appended_since": [earlier for earlier in request.since if reading.appended_since(own.table, earlier)],
             "reads": {str(other.table): other.snapshot_id for other in others},
         }
 
     def publish(self, reading: Reading, access: Access, body: dict[str, Any]) -> dict[str, Any]:
         access.require_role(RUNNER)
-        request = read_body("dq_publish", Publish, body)
+        (receipt,) = self._publish(reading, access, [read_body("dq_publish", Publish, body)])
+        return receipt
+
+    def publish_slices(self, reading: Reading, access: Access, body: dict[str, Any]) -> dict[str, Any]:
+        """All or none, as one object in the archive. Each receipt's `results` holds only those that failed."""
+        access.require_role(RUNNER)
+        receipts = self._publish(reading, access, list(read_body("dq_publish_slices", PublishSlices, body).singly()))
+        return {"slices": [each | {"results": [e for e in each["results"] if not e["success"]]} for each in receipts]}
+
+    def _publish(self, reading: Reading, access: Access, requests: Sequence[Publish]) -> list[dict[str, Any]]:
+        """The requests differ only in their slices and their rules' results."""
+        request = requests[0]
         given = {**(request.reads or {}), request.table: request.snapshot_id}
 
         @cache
@@ -81,16 +97,39 @@ class Publishing:
             return None if tables is None else [as_validated(table) for table in tables]
 
         own = as_validated(request.table)
-        found = judge(request, own, self._project.suites.of(own.table), others_of, datetime.now(UTC))
-        row = self._ledger.append(own.table, own.snapshot_id, found, access.caller.identity)
-        return {name: row[name] for name in _REPLY} | {
-            "table": str(own.table),
-            "known_suite": found.suite is not None,
-            "covered": found.covers_suite,
-            "partial": found.partial is not None,
-            "notes": found.notes,
-            "results": found.results,
-        }
+        judge = Judge(request.result, own, self._project.suites.of(own.table), others_of, datetime.now(UTC))
+        if request.batch is None:
+            judgements = [judge.judge(request)]
+            if judge.suite and judge.has_every_rule and None not in judgements[0].reads.values():
+                judgements[0].basis = basis_of(reading, own.table, judge.suite)
+        else:
+            config = self._project.tables.get(own.table, TableConfig())
+            judgements = [_judge_slice(judge, each, own, config) for each in requests]
+        rows = self._ledger.append_all(own.table, own.snapshot_id, judgements, access.caller.identity)
+        return [_receipt(row, found) for row, found in zip(rows, judgements, strict=True)]
+
+
+def _judge_slice(judge: Judge, request: Publish, own: Sight, config: TableConfig) -> Judgement:
+    """A label that names no slice of the table is the client's own text, and is not kept."""
+    one = slice_labelled(request.batch or "", config.partition, config.batches)
+    if one:
+        require_unmasked(one, config.partition, own.masks)
+    # The minimum of the rows that a tagged column picks out tells of that column.
+    revealing = chosen_by(one, config.partition, own.tagged) if one else own.tagged
+    found = judge.judge(request, keep_observed=not revealing)
+    found.batch = one.label if one else None
+    return found
+
+
+def _receipt(row: dict[str, Any], found: Judgement) -> dict[str, Any]:
+    return {name: row[name] for name in _REPLY} | {
+        "table": row["table_name"],
+        "known_suite": found.suite is not None,
+        "covered": found.covers_suite,
+        "partial": found.partial is not None,
+        "notes": found.notes,
+        "results": found.results,
+    }
 
 
 def _sight(reading: Reading, name: TableName) -> Sight:
