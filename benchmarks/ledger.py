@@ -26,7 +26,7 @@ def fill(bank, count):
     ledger = Ledger(open_archive(project), project.state)
     found = Judgement("checks", json.loads(row["results"]), {f"{number:064}" for number in range(len(RULES))})
     for number in range(count):
-        ledger.append(TableName.qualify(f"t{number % TABLES}"), row["snapshot_id"], found, row["run_by"])
+        ledger.append_all(TableName.qualify(f"t{number % TABLES}"), row["snapshot_id"], [found], row["run_by"])
     ledger.index.close()
     bank.restart()
 

@@ -1,7 +1,7 @@
 """A table's slices: the days or months of its `partition`, and its named `batches`."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta, tzinfo
 from typing import Annotated, Any, Literal, Self
@@ -179,6 +179,15 @@ def slices_of(
     return list(found)
 
 
+def slice_labelled(label: str, partition: Partition | None, filters: Mapping[str, str]) -> Slice | None:
+    if label in filters:
+        return Filter(label, filters[label])
+    try:
+        return Period.parse(label) if partition else None
+    except ConfigError:
+        return None
+
+
 def _batch_name(name: str) -> str:
     if not is_name(name):
         raise ValueError(f"a batch's name starts with a letter, holds letters, digits, - and _, and is not {LATEST}")
@@ -186,3 +195,20 @@ def _batch_name(name: str) -> str:
 
 
 BatchName = Annotated[str, AfterValidator(_batch_name)]
+
+
+def chosen_by(one: Slice, partition: Partition | None, columns: Iterable[str]) -> list[str]:
+    """Those of some folded column names that may decide which rows are in a slice."""
+    if isinstance(one, Period):
+        return [column for column in columns if partition and column == fold(partition.column)]
+    text = fold(one.condition).replace('""', '"')
+    # COLUMNS(...), a star, a position or a subquery can reach a column without naming it.
+    unnamed = re.search(r"\b(columns|from)\b|\.\s*\*|#", text)
+    return [column for column in columns if unnamed or re.search(rf"(?<!\w){re.escape(column)}(?!\w)", text)]
+
+
+def require_unmasked(one: Slice, partition: Partition | None, masks: Mapping[str, Sequence[str]]) -> None:
+    """Through a mask, a slice would hold other rows than its label says."""
+    for column in chosen_by(one, partition, masks):
+        cause = f"The batch {one.label} depends on column {column!r}, which is masked for this runner"
+        raise ConfigError(f"{cause}: add {masks[column][0]} to its role's unmask")

@@ -31,8 +31,9 @@ def inspect_archive(project: Project) -> Inspection:
         expected |= audit.reports_in(batch.rows)
     reports = shelf.issued(archive)
     stored = {
-        (sealed.rows["validation_id"][0].as_py(), sealed.link.sha256)
+        (validation_id, sealed.link.sha256)
         for sealed in _sound(Chain(ledger.CHAIN, archive, project.state), witness, found)
+        for validation_id in sealed.rows["validation_id"].to_pylist()
     }
     found.validations, found.reports = len(stored), len(reports)
     found.problems += [f"{place} was issued, and is missing" for place in sorted(expected - reports.keys())]

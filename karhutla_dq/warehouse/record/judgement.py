@@ -13,7 +13,7 @@ from karhutla_dq.rules.failure import ErrorCode
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.suite import Suite, read_rule
 from karhutla_dq.warehouse.record import sanitize
-from karhutla_dq.warehouse.record.payload import Publish, PublishedRule, belies_a_pass
+from karhutla_dq.warehouse.record.payload import Publish, PublishedResult, PublishedRule, belies_a_pass
 
 _PARTIAL = {
     "batch": "It is of one slice of the table.",
@@ -50,54 +50,86 @@ class Judgement:
     reads: dict[TableName, str | None] = field(default_factory=dict)
     """The other tables that critical rules read, and the snapshots that the runner gave for them."""
     notes: list[str] = field(default_factory=list)
+    batch: str | None = None
+    """The slice's label, if the table has such a slice."""
+    basis: dict[str, Any] | None = None
+    """What would make it out of date. None unless it had every rule of its suite."""
 
     def failed(self, severity: str) -> int:
         return sum(not entry["success"] and entry["severity"] == severity for entry in self.results)
 
 
-def judge(
-    publish: Publish,
-    own: Sight,
-    files: Sequence[SuiteFile],
-    others_of: Callable[[Rule], list[Sight] | None],
-    now: datetime,
-) -> Judgement:
-    """`others_of` gives the other tables that a rule reads, or None if the runner cannot have read them."""
-    suite = next((file.suite for file in files if file.suite and file.suite.name == publish.result.suite_name), None)
-    found, reviewed_rules = Judgement(suite.name if suite else None), _Reviewed(suite, now)
-    columns = {fold(name): name for name in own.columns}
-    counts: set[int | None] = {publish.rows}
-    repeats: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    filtered = not own.whole
-    for entry in publish.result.results:
-        published = _parse(entry, suite)
-        reviewed = published and reviewed_rules.claim(published)
-        rule, result = reviewed or published, entry.result or {}
-        others = others_of(rule) if rule else []
-        error = _error(entry, rule, own, others)
-        untagged = sanitize.reads_nothing_tagged(rule, columns, own.tagged) and not any(o.tagged for o in others or ())
-        kept = sanitize.label(reviewed or (published and reviewed_rules.namesake(published)), published, columns) | {
-            "severity": rule.severity if rule else "warning" if entry.calls_itself_a_warning else "critical",
-            "success": bool(entry.success) and error["error"] is None,
-            **error,
-            "result": sanitize.numbers(result, keep_observed=untagged),
-        }
-        found.results.append(kept)
-        if rule is None:
-            continue
-        repeats[rule.digest].append(kept)
-        counts.add(rule.table_rows(result))
-        filtered |= not all(other.whole for other in others or ())
-        if rule.critical:
-            said = publish.reads or {}
-            found.reads |= {o.table: o.snapshot_id if o.is_view else said.get(o.table) for o in others or ()}
-        if reviewed and reviewed.critical:
-            found.covered.add(reviewed.digest)
-    _fail_contradictions(found, list(repeats.values()), publish.result.hides_a_failure())
-    found.covers_suite = suite is not None and all(rule.digest in found.covered for rule in suite.critical)
-    found.partial = _partial(publish.batch, filtered, counts - {None}, own.rows)
-    found.notes = _notes(found, suite, files)
-    return found
+@dataclass(frozen=True)
+class _Recognised:
+    """What is known of a published rule before its result is read."""
+
+    rule: Rule | None
+    reviewed: Rule | None
+    others: list[Sight]
+    words: dict[str, Any]
+    untagged: bool
+    barred: dict[str, Any] | None
+    """Its error, if the runner cannot have evaluated it."""
+
+
+class Judge:
+    """Judges results that list the same rules as `first`, as a suite's slices do. It reads those rules once."""
+
+    def __init__(
+        self,
+        first: PublishedResult,
+        own: Sight,
+        files: Sequence[SuiteFile],
+        others_of: Callable[[Rule], list[Sight] | None],
+        now: datetime,
+    ) -> None:
+        """`others_of` gives the other tables that a rule reads, or None if the runner cannot have read them."""
+        self._own, self._files = own, files
+        self.suite = next((file.suite for file in files if file.suite and file.suite.name == first.suite_name), None)
+        reviewed_rules, columns = _Reviewed(self.suite, now), {fold(name): name for name in own.columns}
+        self._rules = []
+        for entry in first.results:
+            published = _parse(entry, self.suite)
+            reviewed = published and reviewed_rules.claim(published)
+            rule = reviewed or published
+            others = others_of(rule) if rule else []
+            untagged = sanitize.reads_nothing_tagged(rule, columns, own.tagged)
+            untagged = untagged and not any(other.tagged for other in others or ())
+            words = sanitize.label(reviewed or (published and reviewed_rules.namesake(published)), published, columns)
+            words["severity"] = rule.severity if rule else "warning" if entry.calls_itself_a_warning else "critical"
+            self._rules.append(_Recognised(rule, reviewed, others or [], words, untagged, _barred(rule, own, others)))
+        self.has_every_rule = not reviewed_rules.unclaimed
+
+    def judge(self, publish: Publish, *, keep_observed: bool = True) -> Judgement:
+        suite, own = self.suite, self._own
+        found = Judgement(suite.name if suite else None)
+        counts: set[int | None] = {publish.rows}
+        repeats: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        filtered = not own.whole
+        for entry, known in zip(publish.result.results, self._rules, strict=True):
+            rule, result = known.rule, entry.result or {}
+            error = known.barred or {"error": _error(entry, rule)}
+            kept = known.words | {
+                "success": bool(entry.success) and error["error"] is None,
+                **error,
+                "result": sanitize.numbers(result, keep_observed=keep_observed and known.untagged),
+            }
+            found.results.append(kept)
+            if rule is None:
+                continue
+            repeats[rule.digest].append(kept)
+            counts.add(rule.table_rows(result))
+            filtered |= not all(other.whole for other in known.others)
+            if rule.critical:
+                said = publish.reads or {}
+                found.reads |= {o.table: o.snapshot_id if o.is_view else said.get(o.table) for o in known.others}
+            if known.reviewed and known.reviewed.critical:
+                found.covered.add(known.reviewed.digest)
+        _fail_contradictions(found, list(repeats.values()), publish.result.hides_a_failure())
+        found.covers_suite = suite is not None and all(rule.digest in found.covered for rule in suite.critical)
+        found.partial = _partial(publish.batch, filtered, counts - {None}, own.rows)
+        found.notes = _notes(found, suite, self._files)
+        return found
 
 
 class _Reviewed:
@@ -106,7 +138,7 @@ class _Reviewed:
     def __init__(self, suite: Suite | None, now: datetime) -> None:
         self._now = now
         self._by_name = {rule.name: rule for rule in suite.rules} if suite else {}
-        self._unclaimed = set(self._by_name)
+        self.unclaimed = set(self._by_name)
         self._by_subject: dict[tuple[str, ...], list[Rule]] = defaultdict(list)
         self._by_digest: dict[str, list[Rule]] = defaultdict(list)
         for rule in self._by_name.values():
@@ -121,11 +153,11 @@ class _Reviewed:
         ]
         best = max(
             matching,
-            key=lambda rule: (rule.name in self._unclaimed, rule.severity == published.severity, rule.critical),
+            key=lambda rule: (rule.name in self.unclaimed, rule.severity == published.severity, rule.critical),
             default=None,
         )
         if best:
-            self._unclaimed.discard(best.name)
+            self.unclaimed.discard(best.name)
         return best
 
     def namesake(self, published: Rule) -> Rule | None:
@@ -141,20 +173,23 @@ def _parse(entry: PublishedRule, suite: Suite | None) -> Rule | None:
         return None
 
 
-def _error(entry: PublishedRule, rule: Rule | None, own: Sight, others: list[Sight] | None) -> dict[str, Any]:
+def _barred(rule: Rule | None, own: Sight, others: list[Sight] | None) -> dict[str, Any] | None:
     if rule is None:
-        return {"error": entry.error}
+        return None
     if others is None:
         return {"error": ErrorCode.QUERY_FAILED.value}
     tags = [tag for column, (tag, mask) in own.masks.items() if not rule.survives(column, mask)]
     if rule.columns is None:  # Its SQL may read any column of those tables.
         tags += [tag for other in others for tag, _ in other.masks.values()]
-    if tags:
-        return {"error": ErrorCode.MASKED_COLUMN.value, "tag": ", ".join(sorted(set(tags)))}
+    return {"error": ErrorCode.MASKED_COLUMN.value, "tag": ", ".join(sorted(set(tags)))} if tags else None
+
+
+def _error(entry: PublishedRule, rule: Rule | None) -> str | None:
+    error = entry.error
     # A project's own type may mean anything by its numbers.
-    if entry.success and not entry.error and not rule.code and belies_a_pass(rule, entry.result or {}):
-        return {"error": ErrorCode.CONTRADICTORY.value}
-    return {"error": entry.error}
+    if rule and entry.success and not error and not rule.code and belies_a_pass(rule, entry.result or {}):
+        return ErrorCode.CONTRADICTORY.value
+    return error
 
 
 def _fail_contradictions(found: Judgement, repeats: list[list[dict[str, Any]]], hides_a_failure: bool) -> None:

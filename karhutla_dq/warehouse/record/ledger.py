@@ -1,7 +1,8 @@
-"""Every published validation, in the server's order: one object each in the archive, under dq/."""
+"""Every published validation, in the server's order: one object for each publish in the archive, under dq/."""
 
 import json
 import uuid
+from collections.abc import Sequence
 from dataclasses import astuple
 from datetime import UTC, datetime
 from pathlib import Path
@@ -35,8 +36,8 @@ _FACTS = pa.schema(
         "run_by": pa.string(),
     }
 )
-_SCOPE = pa.schema({"partial": pa.string(), "covers_suite": pa.bool_(), "reads": pa.string()})
-_STORED = pa.schema([*_FACTS, *_SCOPE, ("covered", pa.string()), ("results", pa.string())])
+_SCOPE = pa.schema({"partial": pa.string(), "covers_suite": pa.bool_(), "reads": pa.string(), "batch": pa.string()})
+_STORED = pa.schema([*_FACTS, *_SCOPE, ("covered", pa.string()), ("basis", pa.string()), ("results", pa.string())])
 # `results` is there twice, with and without observed values, so that a query picks one and copies neither.
 _INDEXED = pa.schema([*_FACTS, *_SCOPE, ("object", pa.string()), ("results", pa.list_(pa.large_string(), 2))])
 
@@ -47,28 +48,24 @@ class Ledger:
     def __init__(self, archive: Archive, state: Path) -> None:
         self.index = Index(Chain(CHAIN, archive, state), state, _INDEXED, _absorb)
 
-    def append(self, table: TableName, snapshot_id: str, found: Judgement, identity: str) -> dict[str, Any]:
-        """Returns once the archive has it."""
-        row: dict[str, Any] = {
-            "table_name": str(table),
-            "suite": found.suite,
-            "validation_id": str(uuid.uuid4()),
-            "snapshot_id": snapshot_id,
-            "success": all(entry["success"] for entry in found.results),
-            "evaluated": len(found.results),
-            "failed_critical": found.failed("critical"),
-            "failed_warning": found.failed("warning"),
-            "run_by": identity,
-            "partial": found.partial,
-            "covers_suite": found.covers_suite,
-            "reads": json.dumps({str(other): seen for other, seen in found.reads.items()}),
-            "covered": json.dumps(sorted(found.covered)),
-            "results": json.dumps(found.results),
-        }
+    def append_all(
+        self, table: TableName, snapshot_id: str, judgements: Sequence[Judgement], identity: str
+    ) -> list[dict[str, Any]]:
+        """As one object, and returns once the archive has it. Only slices share one, since a report cites its own."""
+        rows = [_row(table, snapshot_id, found, identity) for found in judgements]
         with self.index.current():  # so that times follow the order
-            row["validated_at"] = datetime.now(UTC)
-            self.index.append(pa.Table.from_pylist([row], _STORED))
-        return row
+            now = {"validated_at": datetime.now(UTC)}
+            self.index.append(pa.Table.from_pylist([row | now for row in rows], _STORED))
+        return rows
+
+    def bases(self, table: TableName) -> dict[str | None, tuple[dict[str, Any] | None, datetime]]:
+        """For each suite, what its latest validation depended on, and its time."""
+        with self.index.current():
+            saved = self.index.summary.get(fold(str(table)), {}).get("latest", {})
+            return {
+                suite: (saved[suite or ""]["basis"], verdict.validated_at)
+                for suite, (verdict, _) in self.latest(table).items()
+            }
 
     def latest(self, table: TableName) -> dict[str | None, tuple[Verdict, Link]]:
         """Nothing from before a damaged object counts, since that object may have been a later failure."""
@@ -96,6 +93,7 @@ class Ledger:
             return None
         row: dict[str, Any] = rows.to_pylist()[0]
         row |= {name: json.loads(row[name]) for name in ("reads", "covered", "results")}
+        row.pop("basis", None)  # It is for sensors, and no evidence.
         return row | {"validated_at": row["validated_at"].isoformat(), "object": link.key, "sha256": link.sha256}
 
     def history(self, access: Access) -> pa.Table:
@@ -111,6 +109,27 @@ class Ledger:
         return rows.drop_columns("results").append_column("results", results)
 
 
+def _row(table: TableName, snapshot_id: str, found: Judgement, identity: str) -> dict[str, Any]:
+    return {
+        "table_name": str(table),
+        "suite": found.suite,
+        "validation_id": str(uuid.uuid4()),
+        "snapshot_id": snapshot_id,
+        "success": all(entry["success"] for entry in found.results),
+        "evaluated": len(found.results),
+        "failed_critical": found.failed("critical"),
+        "failed_warning": found.failed("warning"),
+        "run_by": identity,
+        "partial": found.partial,
+        "covers_suite": found.covers_suite,
+        "reads": json.dumps({str(other): seen for other, seen in found.reads.items()}),
+        "covered": json.dumps(sorted(found.covered)),
+        "results": json.dumps(found.results),
+        "batch": found.batch,
+        "basis": json.dumps(found.basis),
+    }
+
+
 def sees_whole(access: Access, table_name: str) -> bool:
     """By the policy alone, since history outlives its tables."""
     table = TableName.parse(table_name)
@@ -118,7 +137,10 @@ def sees_whole(access: Access, table_name: str) -> bool:
 
 
 def _absorb(summary: Summary, sealed: Sealed) -> pa.Table:
-    row = sealed.rows.to_pylist()[0]
+    return pa.Table.from_pylist([_absorb_row(summary, row, sealed.link) for row in sealed.rows.to_pylist()], _INDEXED)
+
+
+def _absorb_row(summary: Summary, row: dict[str, Any], link: Link) -> dict[str, Any]:
     results, at = json.loads(row["results"]), row["validated_at"].isoformat()
     if row["partial"] is None:
         blank: Summary = {"table": row["table_name"], "latest": {}, "last_success": None}
@@ -128,17 +150,17 @@ def _absorb(summary: Summary, sealed: Sealed) -> pa.Table:
         # A pass of no known suite opens nothing, so it must not displace a failure.
         if row["suite"] is not None or row["failed_critical"]:
             known["latest"][row["suite"] or ""] = {
-                "link": astuple(sealed.link),
+                "link": astuple(link),
                 "suite": row["suite"],
                 "snapshots": {row["table_name"]: row["snapshot_id"], **json.loads(row["reads"])},
                 "failed_critical": [_failure(e) for e in results if not e["success"] and e["severity"] == "critical"],
                 "failed_warning": row["failed_warning"],
                 "covered": json.loads(row["covered"]),
+                "basis": json.loads(row.get("basis", "null")),
                 "validated_at": at,
                 "run_by": row["run_by"],
             }
-    row |= {"object": sealed.link.key, "results": [row["results"], json.dumps(without_observed(results))]}
-    return pa.Table.from_pylist([row], _INDEXED)
+    return row | {"object": link.key, "results": [row["results"], json.dumps(without_observed(results))]}
 
 
 def _failure(entry: dict[str, Any]) -> str:

@@ -1,12 +1,13 @@
 """Reads what clients send to the record's actions. A message names a place, and never repeats a value."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, ValidationError, model_validator
 
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.project.files import Table
+from karhutla_dq.project.partitions import MAX_SLICES
 from karhutla_dq.rules.failure import ErrorCode
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.suite import MAX_RULES
@@ -72,6 +73,36 @@ class Publish(Strict):
     rows: Count | None = None
     reads: dict[Table, str] | None = None
     batch: str | None = None
+
+
+class _SliceResult(Strict):
+    batch: str
+    results: list[dict[str, Any]]
+
+
+class PublishSlices(Strict):
+    """One suite on many slices. The rules are given once, and each slice's results leave out `expectation_config`."""
+
+    table: Table
+    snapshot_id: str
+    reads: dict[Table, str] | None = None
+    suite_name: str
+    expectations: list[dict[str, Any]] = Field(min_length=1, max_length=MAX_RULES)
+    slices: list[_SliceResult] = Field(min_length=1, max_length=MAX_SLICES)
+
+    @model_validator(mode="after")
+    def _a_result_for_each_rule(self) -> Self:
+        if any(len(each.results) != len(self.expectations) for each in self.slices):
+            raise ValueError("each slice needs one result for each of the expectations")
+        return self
+
+    def singly(self) -> Iterator[Publish]:
+        for each in self.slices:
+            pairs = zip(each.results, self.expectations, strict=True)
+            results = [entry | {"expectation_config": config} for entry, config in pairs]
+            body = {"table": self.table, "snapshot_id": self.snapshot_id, "reads": self.reads, "batch": each.batch}
+            result = {"suite_name": self.suite_name, "results": results}
+            yield read_body("dq_publish_slices", Publish, body | {"result": result})
 
 
 def belies_a_pass(rule: Rule, result: Mapping[str, Any]) -> bool:

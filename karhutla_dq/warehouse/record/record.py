@@ -17,14 +17,14 @@ from karhutla_dq.project.reports import Report
 from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.caller import Caller
-from karhutla_dq.warehouse.record import backup, gating, shelf
+from karhutla_dq.warehouse.record import backup, due, gating, shelf
 from karhutla_dq.warehouse.record.archive import open_archive
 from karhutla_dq.warehouse.record.audit import SPOOL, Audit
 from karhutla_dq.warehouse.record.disk import unavailable
 from karhutla_dq.warehouse.record.gate import Source, stray_failures
 from karhutla_dq.warehouse.record.ledger import RESULT_COLUMNS, Ledger
 from karhutla_dq.warehouse.record.payload import read_body
-from karhutla_dq.warehouse.record.publishing import Publishing
+from karhutla_dq.warehouse.record.publishing import RUNNER, Publishing
 from karhutla_dq.warehouse.record.reports import Issuer
 from karhutla_dq.warehouse.storage.storage import Reading, Storage
 
@@ -63,9 +63,14 @@ class Record:
         self._issuer = Issuer(archive, self._ledger, project.state)
         self._audit = Audit(archive, project.state)
         publishing = Publishing(project, self._ledger)
+        auto = due.AutoReports(project, archive, self._decide_report, self._issue)
         self.actions: dict[str, Callable[[Reading, Access, dict[str, Any]], dict[str, Any]]] = {
             "dq_snapshot": publishing.snapshot,
             "dq_publish": publishing.publish,
+            "dq_publish_slices": publishing.publish_slices,
+            "dq_tables_due": self._tables_due,
+            "dq_reports_due": auto.due,
+            "dq_report_once": auto.once,
             "dq_gate": self._gate,
             "dq_reports": lambda _, access, body: shelf.list_reports(archive, access, body),
             "dq_report_fetch": self._fetch,
@@ -77,10 +82,7 @@ class Record:
         }
 
     def run_report(self, reading: Reading, access: Access, name: str) -> pa.Table:
-        report = self._report(name)
-        if not set(report.roles) & set(access.roles):
-            reason = f"Report {name!r} needs one of the roles {', '.join(report.roles)}"
-            raise Refused(Status.PERMISSION_DENIED, f"{reason}, and {access.caller.identity} has none of them")
+        report = self._permitted(access, name)
         decision = self._decide(reading, access, report.queries, report.requires)
         row = self._issuer.issue(reading, access, name, report, decision)
         facts = {key: row[key] for key in ("name", "report_id", "location", "manifest_sha256")}
@@ -147,11 +149,32 @@ class Record:
             raise Refused(Status.NOT_FOUND, f"config/reports.yaml has no report {name[:100]!r}.{hint}")
         return reports[name]
 
+    def _permitted(self, access: Access, name: str) -> Report:
+        report = self._report(name)
+        if not set(report.roles) & set(access.roles):
+            reason = f"Report {name!r} needs one of the roles {', '.join(report.roles)}"
+            raise Refused(Status.PERMISSION_DENIED, f"{reason}, and {access.caller.identity} has none of them")
+        return report
+
+    def _decide_report(self, reading: Reading, access: Access, name: str) -> gating.Decision:
+        report = self._permitted(access, name)
+        return self._decide(reading, access, report.queries, report.requires)
+
+    def _issue(self, reading: Reading, access: Access, name: str) -> dict[str, Any]:
+        return dict(self.run_report(reading, access, name).to_pylist()[0])
+
+    def _tables_due(self, reading: Reading, access: Access, _: dict[str, Any]) -> dict[str, Any]:
+        access.require_role(RUNNER)
+        return {"tables": due.tables_due(self._project, self._ledger, reading, access, self._age_limit)}
+
+    @property
+    def _age_limit(self) -> timedelta:
+        return self._project.settings.dq_max_age if self._max_age is None else self._max_age
+
     def _decide(
         self, reading: Reading, access: Access, queries: Sequence[str], requires: Sequence[TableName] = ()
     ) -> gating.Decision:
-        max_age = self._project.settings.dq_max_age if self._max_age is None else self._max_age
-        return gating.decide(self._project, self._ledger, reading, access, queries, requires, max_age)
+        return gating.decide(self._project, self._ledger, reading, access, queries, requires, self._age_limit)
 
     def _gate(self, reading: Reading, access: Access, body: dict[str, Any]) -> dict[str, Any]:
         request = read_body("dq_gate", _GateRequest, body)

@@ -68,7 +68,7 @@ class Issuer:
                     "run_by": access.caller.identity,
                     "issued_at": now.isoformat(),
                     "sql_sha256": files[evidence.SQL],
-                    "snapshot_id": _one_snapshot(decision.snapshots),
+                    "snapshot_id": one_snapshot(decision.snapshots),
                     "snapshots": {str(table): seen for table, seen in decision.snapshots.items()},
                     "views": {str(view): definition for view, definition in sorted(decision.views.items())},
                     "asserts": [{"name": check.name, "sql": check.sql, "passed": True} for check in report.asserts],
@@ -98,7 +98,7 @@ class Issuer:
             yield cited | {"suite_file": file.label, "critical_rules": described}
 
 
-def _one_snapshot(snapshots: dict[TableName, str | None]) -> str:
+def one_snapshot(snapshots: dict[TableName, str | None]) -> str:
     """A lone table's own id, or a hash of them all."""
     ids = [seen or "" for seen in snapshots.values()]
     return ids[0] if len(ids) == 1 else sha256(" ".join(ids).encode())
