@@ -1,8 +1,8 @@
-"""Turns what a user hands over (a path, a connection, a frame) into a Dataset."""
+"""Turns what a user hands over (a path, a URL, a connection, a frame) into a Dataset."""
 
 import os
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import duckdb
@@ -10,6 +10,7 @@ import duckdb
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold
 from karhutla_dq.project.reading import ReadOptions
+from karhutla_dq.project.sources import is_url
 from karhutla_dq.sources.load import Load
 from karhutla_dq.sources.paths import find_files
 from karhutla_dq.sources.scratch import scratch_database
@@ -33,16 +34,21 @@ def open_dataset(
     """
     is_path = isinstance(data, str | os.PathLike)
     label = os.fspath(data) if is_path else type(data).__name__
-    with scratch_database() as (connection, folder):
+    with scratch_database() as (connection, folder), ExitStack() as stack:
         load = Load(connection, folder, label, read, columns, frozenset(map(fold, (*read.text_columns, *as_written))))
         try:
-            dataset = _read_files(load, table) if is_path else _read_object(load, data, table)
+            if is_url(data):
+                from karhutla_dq.sources.remote.open import read_url
+
+                dataset = stack.enter_context(read_url(load, data, table))
+            else:
+                dataset = _read_files(load, table) if is_path else _read_object(load, data, table)
         except duckdb.OutOfMemoryException:
-            raise DataError(f"{label} needs more memory to be read. Raise KARHUTLA_MEMORY_LIMIT.") from None
+            raise DataError(f"{load.label} needs more memory to be read. Raise KARHUTLA_MEMORY_LIMIT.") from None
         except (duckdb.Error, QueryError, UnicodeError) as error:
-            raise DataError(f"{label} cannot be read: {str(error).splitlines()[0]}") from None
+            raise DataError(f"{load.label} cannot be read: {str(error).splitlines()[0]}") from None
         except OSError as error:
-            raise DataError(f"{error.filename or label} cannot be read: {error.strerror or error}") from None
+            raise DataError(f"{error.filename or load.label} cannot be read: {error.strerror or error}") from None
         yield dataset
 
 

@@ -23,7 +23,7 @@ _FORMAT_BY_ENDING = {".json": "json", ".xml": "junit", ".html": "html", ".htm": 
 @project_option
 @click.argument("target")
 @click.option("--suite", metavar="FILE", help="A GX suite. A project table is otherwise held to all of its suites.")
-@click.option("--table", metavar="NAME", help="The table or view of a DuckDB file.")
+@click.option("--table", metavar="NAME", help="The table or view of a database.")
 @click.option(
     "--format",
     "style",
@@ -56,8 +56,9 @@ def command(
 ) -> None:
     """Check data against a suite. Exits with 1 if a critical rule fails.
 
-    TARGET is a file, a folder or a quoted pattern (CSV, TSV, Parquet, JSON, xlsx, DuckDB), which needs --suite and no
-    project. Or it is a project table, such as warehouse.main.orders, whose verdict is also published for the gate.
+    TARGET is a file, a folder, a quoted pattern (CSV, TSV, Parquet, JSON, xlsx, DuckDB) or a database's URL, which
+    needs --suite and no project. Or it is a project table, such as warehouse.main.orders, whose verdict is also
+    published for the gate.
     """
     from karhutla_dq.cli.output import findings
     from karhutla_dq.cli.output.progress import progress_line, reader_notes
@@ -78,9 +79,12 @@ def command(
         document = verified.to_json_dict
     else:
         from karhutla_dq.engine.local import validate
+        from karhutla_dq.project.sources import is_url
 
         if suite is None:
-            raise ConfigError(f"Name the suite to hold {target} to, with --suite FILE")
+            raise ConfigError(
+                f"Name the suite to hold {'the table' if is_url(target) else target} to, with --suite FILE"
+            )
         with reader_notes() as notes, progress_line() as progress:
             validation = validate(
                 target,

@@ -1,0 +1,134 @@
+"""config/sources.yaml, and the URLs of databases. A URL's secrets are never shown."""
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal, Self
+from urllib.parse import quote, unquote
+
+from pydantic import Field, field_validator
+
+from karhutla_dq.errors import ConfigError
+from karhutla_dq.names import DEFAULT_CATALOG, fold
+from karhutla_dq.project.files import expand_variables
+from karhutla_dq.strict import Strict
+
+Engine = Literal["postgres", "spark", "flight"]
+
+_ENGINES: dict[str, Engine] = {
+    **{"postgresql": "postgres", "postgres": "postgres", "sc": "spark"},
+    **{"grpc": "flight", "grpc+tcp": "flight", "grpc+tls": "flight"},
+}
+_SCHEME = re.compile(r"\s*([A-Za-z][\w+.-]+)://(.*?)\s*", re.S)
+_VARIABLE = re.compile(r"\$\{\w+\}")
+_NO_LOGIN = re.compile(r"(?:\[[^]@]*\]|[^/?;@:]*)(?::\d+)?(?:/[^?;@]*)?(?:[?;]\w+=.*)?", re.S)
+_LOGIN = re.compile(rf"(.*?)@({_NO_LOGIN.pattern})", re.S)
+_SECRET_OPTION = re.compile(
+    r"[?&;][\w.-]*(?:pass|pwd|token|secret|key|auth|credentials|_connect)[\w.-]*=([^&;]+)", re.I
+)
+
+
+def is_url(target: object) -> bool:
+    return isinstance(target, str) and bool(_SCHEME.fullmatch(target))
+
+
+@dataclass(frozen=True)
+class Url:
+    scheme: str
+    user: str
+    password: str = field(repr=False)
+    place: str
+    """Host, port and path."""
+    options: str = field(repr=False)
+
+    @classmethod
+    def parse(cls, written: str, label: str = "The URL") -> Self:
+        """Fills in `${NAME}`. A password may hold any character, escaped or not."""
+        if _VARIABLE.fullmatch(written):
+            written = expand_variables(written, label)
+        scheme, login, rest = _split(written, label)
+        # A variable's value is taken as it is, and what is written in the URL is unescaped.
+        user, password = (expand_variables(unquote(part), label) for part in login.partition(":")[::2])
+        place, options = re.split(r"(?=[?;]|\Z)", rest, maxsplit=1)
+        options = _VARIABLE.sub(lambda found: quote(expand_variables(found[0], label), safe=""), options)
+        return cls(scheme, user, password, expand_variables(place, label), options)
+
+    @property
+    def engine(self) -> Engine | None:
+        """None for a URL that is SQLAlchemy's to open."""
+        return _ENGINES.get(self.scheme)
+
+    @property
+    def whole(self) -> str:
+        """For the driver only."""
+        login = quote(self.user, safe="") + (f":{quote(self.password, safe='')}" if self.password else "")
+        return f"{self.scheme}://{login}{'@' if login else ''}{self.place}{self.options}"
+
+    def __str__(self) -> str:
+        return f"{self.scheme}://{self.place}"
+
+    def without_secrets(self, message: str) -> str:
+        secrets = [self.password, *map(unquote, _SECRET_OPTION.findall(self.options))]
+        forms = {form for secret in secrets if secret for form in (secret, quote(secret, safe=""))}
+        for form in sorted({*forms, self.options} - {""}, key=len, reverse=True):
+            message = message.replace(form, "***")
+        return message
+
+
+def _split(written: str, label: str) -> tuple[str, str, str]:
+    if not (found := _SCHEME.fullmatch(written)):
+        raise ConfigError(f"{label} must be written as in postgresql://user@host/database or sc://host:15002")
+    scheme, rest = found[1].lower(), found[2]
+    # A variable may stand for the port.
+    plain = _VARIABLE.sub(lambda variable: "0" * len(variable[0]), rest)
+    if rest.startswith("/") or _NO_LOGIN.fullmatch(plain):
+        return scheme, "", rest
+    if not (parts := _LOGIN.fullmatch(plain)):
+        raise ConfigError(f"{label} has no host that can be read: write {scheme}://user:password@host:port/database")
+    return scheme, rest[: parts.end(1)], rest[parts.start(2) :]
+
+
+class SourceConfig(Strict):
+    url: str
+    catalog: str | None = None
+    """Its name on Spark or on the Flight SQL server, if it is not the default one there."""
+
+    @field_validator("url")
+    @classmethod
+    def _has_an_engine_and_no_secret(cls, url: str) -> str:
+        if _VARIABLE.fullmatch(url):
+            return url
+        try:
+            scheme, login, rest = _split(url, "it")
+        except ConfigError as error:
+            raise ValueError(str(error)) from None
+        if scheme not in _ENGINES:
+            raise ValueError(ONLY_ENGINES)
+        secrets = [login.partition(":")[2], *_SECRET_OPTION.findall(rest)]
+        if any(secret and not _VARIABLE.fullmatch(secret) for secret in secrets):
+            raise ValueError("holds a password or a token. Put that in an environment variable, and write ${ITS_NAME}")
+        return url
+
+    @property
+    def engines(self) -> tuple[Engine, ...]:
+        """Those that it may be, as far as the file tells."""
+        found = _SCHEME.fullmatch(self.url)
+        return (_ENGINES[found[1].lower()],) if found else ("postgres", "spark", "flight")
+
+
+ONLY_ENGINES = "a source's url starts with postgresql://, sc://, grpc:// or grpc+tls://"
+
+
+class Sources(Strict):
+    sources: dict[str, SourceConfig] = Field(default_factory=dict)
+    """By the folded name of the catalog that each one is in this project."""
+
+    @field_validator("sources")
+    @classmethod
+    def _each_catalog_once(cls, sources: dict[str, SourceConfig]) -> dict[str, SourceConfig]:
+        folded = {fold(name): source for name, source in sources.items()}
+        if len(folded) < len(sources):
+            raise ValueError("two catalogs have the same name, but for its case")
+        for name in folded:
+            if name == DEFAULT_CATALOG or not re.fullmatch(r"[a-z_]\w*", name, re.A):
+                raise ValueError(f"{name!r} cannot name a source: use letters, digits and _, and not {DEFAULT_CATALOG}")
+        return folded

@@ -1,0 +1,104 @@
+"""Another Flight SQL server. The protocol names no dialect, so rules are pushed down only to one that runs DuckDB."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import TYPE_CHECKING, ClassVar
+from urllib.parse import parse_qsl
+
+import pyarrow as pa
+from adbc_driver_flightsql import dbapi
+
+from karhutla_dq.names import quote
+from karhutla_dq.rules.sql import Sql
+from karhutla_dq.sources.remote.dialect import Dialect, RemoteColumn, RemoteTable
+from karhutla_dq.sources.remote.source import RemoteSource, View
+from karhutla_dq.sources.source import QueryError
+
+if TYPE_CHECKING:
+    from karhutla_dq.sources.remote.statements import Statement
+
+
+class DuckDBDialect(Dialect):
+    name = "A Flight SQL server"
+    differences: ClassVar = {}
+
+    def spell(self, node: Sql) -> str:
+        if node.parts:
+            return node.template.format(*map(self.spell, node.parts))
+        known = self._leaf(node.template) if type(node) is Sql else None
+        return known.sql if isinstance(known, RemoteTable) else known or node.text
+
+
+class FlightSource(RemoteSource):
+    engine = "flight"
+    dialect = DuckDBDialect
+
+    def _connect(self) -> None:
+        """`grpc://:TOKEN@host` sends a bearer token, and `grpc://user:password@host` logs in."""
+        options = dict(parse_qsl(self.url.options[1:]))
+        if self.url.user:
+            options |= {"username": self.url.user, "password": self.url.password}
+        elif self.url.password:
+            options["adbc.flight.sql.authorization_header"] = f"Bearer {self.url.password}"
+        self._connection = dbapi.connect(str(self.url).rstrip("/"), db_kwargs=options, autocommit=True)
+        self._cursor = self._connection.cursor()
+        try:
+            self._recover()
+        except Exception:
+            self.close()
+            raise
+
+    @property
+    def runs_duckdb(self) -> bool:
+        with suppress(QueryError):
+            return self.fetch("SELECT typeof(hash(1)), typeof(1::HUGEINT)") == [("UBIGINT", "HUGEINT")]
+        return False
+
+    def _run(self, sql: str) -> pa.RecordBatchReader:
+        self._cursor.execute(sql)
+        return self._cursor.fetch_record_batch()
+
+    def _recover(self) -> None:
+        self._run("SELECT 1").read_all()
+
+    def _find(self, parts: tuple[str, ...]) -> RemoteTable | None:
+        try:
+            described = self.fetch(f"DESCRIBE SELECT * FROM {'.'.join(map(quote, parts))}")
+        except QueryError as error:
+            if "NOT_FOUND" in str(error) or "does not exist" in str(error):
+                return None
+            raise
+        return RemoteTable(parts, {name: RemoteColumn(kind, kind, quote(name)) for name, kind, *_ in described})
+
+    def table_names(self) -> list[str]:
+        with suppress(QueryError):
+            return [
+                ".".join(row) for row in self.fetch("SELECT table_schema, table_name FROM information_schema.tables")
+            ]
+        return []
+
+    def view(self, table: RemoteTable) -> View | None:
+        """The protocol does not give a view's SQL, so its rows stand as a table's do."""
+        return None
+
+    def _fingerprint_sql(self, table: RemoteTable) -> str:
+        # As text, since DuckDB's hashes take some different values for equal.
+        return f"SELECT count(*), sum(hash(hash(*COLUMNS(*)))) FROM (SELECT COLUMNS(*)::VARCHAR FROM {table.sql})"
+
+    def _denied(self, functions: Collection[str]) -> Collection[str]:
+        return ()
+
+    def checked(self, sql: str) -> "Statement":
+        from karhutla_dq.sources.select import parse_select
+
+        parse_select(sql)
+        return super().checked(sql)
+
+    def interrupt(self) -> None:
+        with suppress(Exception):  # it may have just ended
+            self._cursor.adbc_cancel()
+
+    def close(self) -> None:
+        for closable in (self._cursor, self._connection):
+            with suppress(dbapi.Error):  # the server may be gone
+                closable.close()

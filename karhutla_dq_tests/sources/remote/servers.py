@@ -1,0 +1,212 @@
+"""Real PostgreSQL, MariaDB and Spark on loopback, as root or not. Each is a context manager that stops its server."""
+
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from importlib.util import find_spec
+from pathlib import Path
+from urllib.parse import quote
+
+import duckdb
+import pyarrow.parquet as pq
+
+from karhutla_dq.names import quote as quoted
+from karhutla_dq_tests.projects import needs
+
+PASSWORD = "s3cr@t/w:rd"
+_START_SECONDS = 240
+
+
+def _free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def _program(name, *folders):
+    return shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
+
+
+@contextmanager
+def _folder(owner=None):
+    """Outside pytest's own, which only its user may enter. Neither database runs as root."""
+    with tempfile.TemporaryDirectory(prefix="karhutla-server-", ignore_cleanup_errors=True) as folder:
+        user = owner if os.geteuid() == 0 else None
+        if user:
+            shutil.chown(folder, user)
+        yield Path(folder), {"user": user, "cwd": folder}
+
+
+@contextmanager
+def _serving(command, log, connect, stop=signal.SIGKILL, **options):
+    """Gives what `connect` does, once it succeeds."""
+    with log.open("wb") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True, **options)
+    try:
+        give_up = time.monotonic() + _START_SECONDS
+        while True:
+            try:
+                connection = connect()
+                break
+            except Exception:
+                assert process.poll() is None and time.monotonic() < give_up, log.read_text()[-3000:]
+                time.sleep(0.1)
+        yield connection
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, stop)
+        process.wait(60)
+
+
+class Postgres:
+    name = "PostgreSQL"
+    schema = "public"
+
+    def __init__(self, port):
+        from adbc_driver_postgresql import dbapi
+
+        self.port = port
+        self.url = f"postgresql://owner:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/postgres"
+        self.connection = dbapi.connect(self.url, autocommit=True)
+
+    def run(self, *statements):
+        with self.connection.cursor() as cursor:
+            for statement in statements:
+                cursor.execute(statement)
+                rows = cursor.fetchall() if cursor.description else None
+        return rows
+
+    def load(self, name, rows):
+        with self.connection.cursor() as cursor:
+            cursor.adbc_ingest(name, rows, "replace")
+        # ADBC creates a decimal column with no scale.
+        for field in rows.schema:
+            if hasattr(field.type, "scale"):
+                self.run(
+                    f"ALTER TABLE {name} ALTER {quoted(field.name)} TYPE numeric{field.type.precision, field.type.scale}"
+                )
+
+
+@contextmanager
+def postgres_server():
+    initdb = _program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
+    needs(initdb and find_spec("adbc_driver_postgresql"), "PostgreSQL and the extra postgres: see .ci/services")
+    with _folder("postgres") as (folder, options):
+        (folder / "password").write_text(PASSWORD)
+        (folder / "password").chmod(0o644)
+        # A linguistic collation, as most databases have: under it 'a' sorts before 'B'.
+        locale = ["--locale=C", "--locale-provider=icu", "--icu-locale=en", "--encoding=UTF8"]
+        create = [initdb, "-D", "data", "-U", "owner", "--pwfile=password", "-A", "scram-sha-256", "-N", *locale]
+        subprocess.run(create, check=True, capture_output=True, **options)
+        port = _free_port()
+        command = [Path(initdb).resolve().with_name("postgres"), "-D", "data", "-F", "-h", "127.0.0.1", "-k", ""]
+        command += ["-p", str(port), "-c", "timezone=Asia/Jakarta"]
+        with _serving(command, folder / "log", lambda: Postgres(port), signal.SIGQUIT, **options) as server:
+            yield server
+            server.connection.close()
+
+
+class MariaDB:
+    def __init__(self, port):
+        import pymysql
+
+        self.port = port
+        self.url = f"mysql+pymysql://owner:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/shop"
+        self.connection = pymysql.connect(
+            host="127.0.0.1", port=port, user="owner", password=PASSWORD, database="shop", autocommit=True
+        )
+
+    def run(self, *statements):
+        with self.connection.cursor() as cursor:
+            for statement in statements:
+                cursor.execute(statement)
+            return list(cursor.fetchall())
+
+
+@contextmanager
+def mariadb_server():
+    server = _program("mariadbd", "/usr/sbin")
+    needs(server and find_spec("pymysql"), "MariaDB and PyMySQL: see .ci/services")
+    with _folder("mysql") as (folder, options):
+        settings = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=8M"]
+        subprocess.run([_program("mariadb-install-db"), *settings], check=True, capture_output=True, **options)
+        (folder / "init.sql").write_text(
+            "CREATE DATABASE shop CHARACTER SET utf8mb4;\n"
+            f"GRANT ALL ON *.* TO owner@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
+        )
+        (folder / "init.sql").chmod(0o644)
+        port = _free_port()
+        command = [server, *settings, "--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"]
+        command += [f"--init-file={folder}/init.sql", "--skip-name-resolve"]
+        with _serving(command, folder / "log", lambda: MariaDB(port), **options) as database:
+            yield database
+
+
+class Spark:
+    name = "Spark"
+    schema = "default"
+
+    def __init__(self, port, folder):
+        socket.create_connection(("127.0.0.1", port)).close()
+        from pyspark.sql.connect.session import SparkSession
+
+        self.port = port
+        self.folder = folder
+        self.url = f"sc://127.0.0.1:{port}"
+        self.session = SparkSession(self.url)
+        self.session.conf.set("spark.sql.ansi.doubleQuotedIdentifiers", "true")
+
+    def run(self, *statements):
+        return [[tuple(row) for row in self.session.sql(statement).collect()] for statement in statements][-1]
+
+    def load(self, name, rows):
+        """Spelling out the columns saves the job that would read them from the file."""
+        place = Path(tempfile.mkdtemp(dir=self.folder))
+        pq.write_table(rows, place / "rows.parquet")
+        names = {"VARCHAR": "STRING", "TIMESTAMP": "TIMESTAMP_NTZ", "TIMESTAMP WITH TIME ZONE": "TIMESTAMP"}
+        with duckdb.connect() as connection:
+            types = [names.get(str(kind), str(kind)) for kind in connection.from_arrow(rows).types]
+        columns = ", ".join(f"{quoted(column)} {kind}" for column, kind in zip(rows.column_names, types, strict=True))
+        self.session.sql(f"CREATE TABLE {name} ({columns}) USING parquet LOCATION '{place}'")
+
+
+@contextmanager
+def spark_server():
+    """A Spark Connect server with two executors, each a process of its own."""
+    package = find_spec("pyspark")
+    needs(package and shutil.which("java"), "Java and the extra spark: see .ci/services")
+    home = Path(package.origin).parent
+    with _folder() as (folder, options):
+        port = _free_port()
+        settings = {
+            "spark.connect.grpc.binding.address": "127.0.0.1",
+            "spark.connect.grpc.binding.port": port,
+            "spark.ui.enabled": "false",
+            "spark.sql.shuffle.partitions": 2,
+            "spark.sql.session.timeZone": "Asia/Jakarta",
+            "spark.log.level": "WARN",
+            "spark.scheduler.minRegisteredResourcesRatio": 1,
+        }
+        command = [home / "bin/spark-submit", "--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
+        command += [
+            "--master",
+            "local-cluster[2,1,1024]",
+            *(f"--conf={key}={value}" for key, value in settings.items()),
+        ]
+        environment = os.environ | {
+            "SPARK_HOME": str(home),
+            "SPARK_LOCAL_IP": "127.0.0.1",
+            "SPARK_SCALA_VERSION": "2.13",
+            "SPARK_LOCAL_DIRS": str(folder),
+            # A short-lived JVM spends more on its optimizing compiler than it gains.
+            "JAVA_TOOL_OPTIONS": os.environ.get("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"),
+        }
+        command.append("spark-internal")
+        with _serving(command, folder / "log", lambda: Spark(port, folder), env=environment, **options) as server:
+            yield server
+            server.session.stop()
