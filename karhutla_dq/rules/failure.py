@@ -14,6 +14,10 @@ class ErrorCode(StrEnum):
     ENGINE_FAILED = "engine_failed"
     NO_DATA = "no_data"
     CONTRADICTORY = "contradictory"
+    MEMORY_CAP = "memory_cap"
+    OPEN_FILES_CAP = "open_files_cap"
+    FILE_SIZE_CAP = "file_size_cap"
+    TIMED_OUT = "timed_out"
 
 
 class RuleError(Exception):
