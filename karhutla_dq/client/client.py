@@ -1,9 +1,9 @@
 """Validates the warehouse's tables: snapshot, validate, publish."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from karhutla_dq.client.connection import Connection, connect
 from karhutla_dq.client.recall import Recollection, context_of, recall, remember
@@ -20,9 +20,11 @@ from karhutla_dq.rules.results import Validation
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.sql import Literal, Sql
 from karhutla_dq.rules.suite import Suite, load_suite
-from karhutla_dq.sources.source import LANES, Dataset
+from karhutla_dq.sources.source import LANES, Dataset, Source
 
 ATTEMPTS = 3
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -89,16 +91,9 @@ class Client:
         If the data changes meanwhile, it starts again.
         """
         name = table if isinstance(table, TableName) else TableName.qualify(*split_name(table))
-        suites, problems = self._suites(name, suite, parameters)
+        suites, problems = self.suites(name, suite, parameters)
         connection = connection or self.connection("verifier")
-        for _ in range(ATTEMPTS):
-            try:
-                return self._verify(connection, name, suites, problems, engine, progress)
-            except Refused as refusal:
-                if refusal.status != Status.FAILED_PRECONDITION:
-                    raise
-                last = refusal
-        raise Refused(last.status, f"{last.reason} (tried {ATTEMPTS} times)")
+        return while_unchanged(lambda: self._verify(connection, name, suites, problems, engine, progress))
 
     def close(self) -> None:
         while self._connections:
@@ -110,9 +105,10 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _suites(
-        self, table: TableName, chosen: Any, parameters: Mapping[str, Any] | None
+    def suites(
+        self, table: TableName, chosen: Any = None, parameters: Mapping[str, Any] | None = None
     ) -> tuple[list[Suite], tuple[str, ...]]:
+        """Those that `validate` would run, and why some of the table's files cannot be read."""
         folder = self.project.suites
         files = folder.of(table)
         suites = [file.suite for file in files if file.suite]
@@ -138,14 +134,11 @@ class Client:
         earlier = recall(self.project, name)
         since = [earlier.snapshot_id] if earlier.snapshot_id else []
         snapshot = connection.action("dq_snapshot", {"table": str(name), "since": since})
-        table = TableName.parse(snapshot["table"])
-        # In a resource group, a runner's queries would queue behind each other and crowd out other callers'.
-        source = WarehouseSource(connection, 1 if snapshot["limited"] else LANES)
-        dataset = Dataset(source, table.sql, str(table), types=snapshot["columns"])
-        measuring = _measuring(source, table, snapshot, earlier, progress)
+        table, dataset = TableName.parse(snapshot["table"]), dataset_of(connection, snapshot)
+        measuring = _measuring(dataset.source, table, snapshot, earlier, progress)
         published = []
         for suite in suites:
-            refused = _under_masks(suite, snapshot["masks"])
+            refused = under_masks(suite, snapshot["masks"])
             validation = run_suite(
                 dataset, suite, engine=engine, result_format=COUNTS_ONLY, measure=measuring.measure, refused=refused
             )
@@ -153,14 +146,33 @@ class Client:
             request |= {"rows": validation.rows, "result": validation.to_json_dict()}
             published.append(Published(validation, connection.action("dq_publish", request)))
         # Only now is it certain that the table stood still while it was measured.
-        learnt = Recollection(snapshot["snapshot_id"], context_of(snapshot), measuring.kept)
+        learnt = Recollection(snapshot["snapshot_id"], context_of(snapshot), snapshot["rows"] or 0, measuring.kept)
         if learnt != earlier:
             remember(self.project, table, learnt)
         return Verification(table, snapshot["snapshot_id"], tuple(published), problems)
 
 
+def while_unchanged(attempt: Callable[[], Result]) -> Result:
+    """Starts again, a few times, when the data changes under it."""
+    for _ in range(ATTEMPTS):
+        try:
+            return attempt()
+        except Refused as refusal:
+            if refusal.status != Status.FAILED_PRECONDITION:
+                raise
+            last = refusal
+    raise Refused(last.status, f"{last.reason} (tried {ATTEMPTS} times)")
+
+
+def dataset_of(connection: Connection, snapshot: Mapping[str, Any]) -> Dataset:
+    table = TableName.parse(snapshot["table"])
+    # In a resource group, a runner's queries would queue behind each other and crowd out other callers'.
+    source = WarehouseSource(connection, 1 if snapshot["limited"] else LANES)
+    return Dataset(source, table.sql, str(table), types=snapshot["columns"])
+
+
 def _measuring(
-    source: WarehouseSource,
+    source: Source,
     table: TableName,
     snapshot: dict[str, Any],
     earlier: Recollection,
@@ -173,11 +185,12 @@ def _measuring(
             return Incremental(whole, earlier.metrics, None, tagged)
         if earlier.snapshot_id in snapshot["appended_since"]:
             appended = Sql("karhutla_appended({}, {})", Literal(str(table)), Literal(earlier.snapshot_id))
-            return Incremental(whole, earlier.metrics, Planner(source, appended), tagged)
+            new_rows = Planner(source, appended, progress, snapshot["rows"] - earlier.rows)
+            return Incremental(whole, earlier.metrics, new_rows, tagged)
     return Incremental(whole, {}, None, tagged)
 
 
-def _under_masks(suite: Suite, masks: Mapping[str, list[str]]) -> dict[Rule, RuleError]:
+def under_masks(suite: Suite, masks: Mapping[str, list[str]]) -> dict[Rule, RuleError]:
     """The rules known to read a masked column. The warehouse judges the rest, such as custom SQL."""
     return {
         rule: RuleError(

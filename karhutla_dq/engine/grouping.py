@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import chain
 from typing import Any
 
-from karhutla_dq.engine.plan import _TERMS, Planner
+from karhutla_dq.engine.plan import METRICS_PER_SCAN, Planner, terms_of
 from karhutla_dq.project.partitions import Period, Timeline
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Ranked, Rejections
@@ -21,7 +21,6 @@ SLICE = Name("karhutla slice")
 
 _INDEX = Name("karhutla index")
 _WANTED = Name("karhutla wanted")
-_TERMS_PER_SCAN = 120
 # A join keeps no order, so a query that may depend on the stored order is run on each slice by itself.
 _ORDERED = re.compile(
     r"\b(over|limit|offset|fetch|first|last|arbitrary|any_value|list|array|array_agg|string_agg|listagg|group_concat"
@@ -66,8 +65,8 @@ class Grouping:
                 fused.append(each)
             else:
                 answers |= self._trying(self._alone, [each])
-        for start in range(0, len(fused), _TERMS_PER_SCAN):
-            answers |= self._trying(self._scan, fused[start : start + _TERMS_PER_SCAN])
+        for start in range(0, len(fused), METRICS_PER_SCAN):
+            answers |= self._trying(self._scan, fused[start : start + METRICS_PER_SCAN])
         return answers
 
     def _trying(self, job: Callable[[Sequence[Asked]], Answers], group: Sequence[Asked]) -> Answers:
@@ -94,16 +93,18 @@ class Grouping:
             nothing = tuple(0 if term.template.startswith("count") else None for term in each)
             for index, metric in asked.items():
                 cells = found[index][0][at : at + len(each)] if index in found else nothing
-                answers[index, metric] = cells[0] if len(each) == 1 else cells
+                value = cells[0] if len(each) == 1 else cells
+                answers[index, metric] = int(cells[0] or 0) if isinstance(metric, Count) else value
             at += len(each)
         return answers
 
     def _terms(self, asked: Asked) -> list[Sql]:
         first = next(iter(asked.values()))
-        if isinstance(first, Aggregate):
-            return [Sql(template, first.value) for template in _TERMS[first.function]]
-        assert isinstance(first, Count)
-        fitted = {index: _statistics(metric) for index, metric in asked.items()} if _statistics(first) else {}
+        assert isinstance(first, Count | Aggregate)
+        if isinstance(first, Aggregate) or not _statistics(first):
+            return terms_of(first, duckdb=True)
+        # Each period's own statistics, such as its mean, are looked up by the row's index.
+        fitted = {index: _statistics(metric) for index, metric in asked.items()}
         lookups = iter(
             Sql("([{}])[{} + 1]", joined(", ", (Literal(by_index.get(index)) for index in range(self._count))), _INDEX)
             for by_index in (dict(zip(fitted, values, strict=True)) for values in zip(*fitted.values(), strict=True))

@@ -55,7 +55,7 @@ def run_suite(
     }
     try:
         rows = measure([Count()])[Count()]
-        steps = {rule: _judge(rule, table, detail) for rule, detail in formats.items() if rule not in on_gx}
+        steps = {rule: steps_of(rule, table, detail) for rule, detail in formats.items() if rule not in on_gx}
         outcomes |= drive(steps, measure)
         if on_gx:
             from karhutla_dq.engine.reference import run_on_gx
@@ -63,7 +63,7 @@ def run_suite(
             outcomes |= run_on_gx(dataset, suite, on_gx)
     except QueryError as error:
         raise DataError(f"{dataset.label} cannot be read: {str(error).partition(chr(10))[0]}") from None
-    results = tuple(_result(rule, outcomes[rule], formats.get(rule, SUMMARY)) for rule in suite.rules)
+    results = tuple(result_of(rule, outcomes[rule], formats.get(rule, SUMMARY)) for rule in suite.rules)
     return Validation(suite, results, rows, dataset.label, time.perf_counter() - started)
 
 
@@ -89,12 +89,12 @@ def drive(steps: Mapping[Key, Steps[Any]], measure: Measure) -> dict[Key, Any]:
     return ended
 
 
-def _judge(rule: Rule, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+def steps_of(rule: Rule, table: Table, detail: ResultFormat) -> Steps[Outcome]:
     judged = rule.check.judge(rule.check.select(table), detail)
     return (yield from judged) if isinstance(judged, Generator) else judged
 
 
-def _result(rule: Rule, outcome: Outcome | RuleError, detail: ResultFormat) -> RuleResult:
+def result_of(rule: Rule, outcome: Outcome | RuleError, detail: ResultFormat) -> RuleResult:
     if isinstance(outcome, RuleError):
         return RuleResult(rule, False, error=outcome)
     return RuleResult(rule, bool(outcome.success), {} if detail.result_format == "BOOLEAN_ONLY" else outcome.result)

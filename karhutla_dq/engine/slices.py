@@ -8,7 +8,7 @@ from typing import Any
 
 from karhutla_dq.engine.grouping import SLICE, Answers, Grouping, over
 from karhutla_dq.engine.plan import Planner
-from karhutla_dq.engine.run import _judge, _result, drive, run_suite, table_of
+from karhutla_dq.engine.run import drive, result_of, run_suite, steps_of, table_of
 from karhutla_dq.errors import DataError
 from karhutla_dq.project.partitions import Filter, Period, Slice, Timeline
 from karhutla_dq.rules.custom import CustomCheck
@@ -49,7 +49,7 @@ class Slices:
         steps: dict[tuple[int, Rule | None], Steps[Any]] = {(at, None): _on_slice(at, _rows()) for at in places}
         for rule in runnable:
             if rule not in in_python:
-                steps |= {(at, rule): _on_slice(at, _judge(rule, table, COUNTS_ONLY)) for at in places}
+                steps |= {(at, rule): _on_slice(at, steps_of(rule, table, COUNTS_ONLY)) for at in places}
         ended = drive(steps, self._measure)  # type: ignore[arg-type]
 
         validations = []
@@ -63,7 +63,7 @@ class Slices:
                 custom = run_suite(alone, replace(suite, rules=in_python), result_format=COUNTS_ONLY)
                 results = {result.rule: result for result in custom.results}
             ordered = tuple(
-                results.get(rule) or _result(rule, refused.get(rule) or ended[at, rule], COUNTS_ONLY)
+                results.get(rule) or result_of(rule, refused.get(rule) or ended[at, rule], COUNTS_ONLY)
                 for rule in suite.rules
             )
             validations.append(Validation(suite, ordered, rows, label, time.perf_counter() - started))

@@ -1,0 +1,165 @@
+"""A checkpoint's steps, and the running of one. Dagster's jobs and the command both go through here."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from karhutla_dq.client.client import Client, Published, while_unchanged
+from karhutla_dq.client.connection import Connection
+from karhutla_dq.client.slices import validate_slices
+from karhutla_dq.errors import ConfigError, KarhutlaError, SuiteError
+from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.project.checkpoints import Checkpoint
+from karhutla_dq.project.partitions import Slice, is_name, slices_of, split_batches
+from karhutla_dq.project.project import Project
+from karhutla_dq.project.tables import TableConfig
+from karhutla_dq.rules.suite import Suite
+
+# A Koality check chooses its own days, and would find nothing in a slice of any other.
+_CHOOSES_ITS_DAYS = "config/checks/"
+
+
+@dataclass(frozen=True)
+class Step:
+    """One validation. With no `suite` it runs all the table's, and with no `batches` on the whole table."""
+
+    table: TableName
+    suite: str | None = None
+    batches: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """One suite on one table or slice, as the warehouse recorded it. It holds no row's value."""
+
+    suite: str
+    batch: str | None
+    rows: int
+    evaluated: int
+    results: Sequence[Mapping[str, Any]]
+    """Sanitized. For a slice, only those that failed."""
+    validation_id: str
+    snapshot_id: str
+
+    @property
+    def failed(self) -> list[Mapping[str, Any]]:
+        return [entry for entry in self.results if not entry["success"]]
+
+    @property
+    def passed(self) -> bool:
+        return all(entry["severity"] != "critical" for entry in self.failed)
+
+
+@dataclass
+class StepResult:
+    step: Step
+    verdicts: list[Verdict] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    """What could not run. These may quote a row, so they are for the person at the terminal, and for no log."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return not self.problems and all(verdict.passed for verdict in self.verdicts)
+
+
+def steps_of(project: Project, checkpoint: Checkpoint, batches: Sequence[str] = ()) -> tuple[list[Step], list[str]]:
+    """The steps in order, and notes. `batches` replace the file's, and tables that have none of them are left out."""
+    if not batches:
+        steps = [
+            Step(v.table, v.suite, tuple(split_batches(v.batch) if v.batch else ())) for v in checkpoint.validations
+        ]
+        return list(dict.fromkeys(steps)), []
+    tables = project.tables
+    configs = {each.table: tables.get(each.table, TableConfig()) for each in checkpoint.validations}
+    _require_batches(batches, configs)
+    own = {table: tuple(batch for batch in batches if _has(config, batch)) for table, config in configs.items()}
+    steps = [Step(each.table, each.suite, own[each.table]) for each in checkpoint.validations if own[each.table]]
+    return list(dict.fromkeys(steps)), [
+        f"{table} has no such batch, and is left out." for table in own if not own[table]
+    ]
+
+
+def run_step(client: Client, connection: Connection, step: Step) -> StepResult:
+    """Raises if nothing of it could run."""
+    if step.batches:
+        suites, problems = _suites(client, step)
+        slices = _slices(client.project, step)
+        found = while_unchanged(lambda: validate_slices(client.project, connection, step.table, suites, slices))
+        return StepResult(step, [_verdict(each, one.label) for one, each in found], problems)
+    chosen = _suites(client, step)[0][0] if step.suite else None
+    verification = client.validate(step.table, chosen, connection=connection)
+    notes = [note for each in verification.published for note in each.receipt["notes"]]
+    return StepResult(step, list(map(_verdict, verification.published)), list(verification.problems), notes)
+
+
+def run_steps(client: Client, steps: Sequence[Step]) -> Iterator[StepResult]:
+    """As the verifier, without Dagster. A step that cannot run leaves the others their results."""
+    for step in steps:
+        try:
+            yield run_step(client, client.connection("verifier"), step)
+        except KarhutlaError as error:
+            yield StepResult(step, problems=[str(error)])
+
+
+def checkpoint_problems(project: Project, checkpoint: Checkpoint) -> Iterator[str]:
+    """What the project's other files already show that a run would trip over."""
+    client = Client(project)
+    for step in steps_of(project, checkpoint)[0]:
+        try:
+            _suites(client, step)
+            if step.batches:
+                _slices(project, step)
+        except KarhutlaError as error:
+            yield str(error)
+    for name in checkpoint.reports:
+        try:
+            project.report(name)
+        except ConfigError as error:
+            yield str(error)
+
+
+def _has(config: TableConfig, batch: str) -> bool:
+    return batch in config.batches if is_name(batch) else config.partition is not None
+
+
+def _require_batches(batches: Sequence[str], configs: Mapping[TableName, TableConfig]) -> None:
+    tables = " or ".join(map(str, list(configs)[:5]))
+    for batch in batches:
+        if not any(_has(config, batch) for config in configs.values()):
+            names = [name for config in configs.values() for name in config.batches]
+            lack = f"batch {batch!r}" if is_name(batch) else "`partition`"
+            raise ConfigError(f"config/tables.yaml gives no {lack} for {tables}.{did_you_mean(batch, names)}")
+
+
+def _slices(project: Project, step: Step) -> list[Slice]:
+    config = project.tables.get(step.table, TableConfig())
+    _require_batches(step.batches, {step.table: config})
+    return slices_of(step.batches, config.partition, config.batches, datetime.now(project.settings.timezone).date())
+
+
+def _suites(client: Client, step: Step) -> tuple[list[Suite], list[str]]:
+    suites, problems = client.suites(step.table)
+    if step.suite:
+        names = [suite.name for suite in suites]
+        if step.suite not in names:
+            hint = did_you_mean(step.suite, names) or f" It has: {', '.join(names)}."
+            raise SuiteError("\n".join([f"{step.table} has no suite named {step.suite!r}.{hint}", *problems]))
+        suites, problems = [suites[names.index(step.suite)]], ()
+    if step.batches:
+        files = client.project.suites.of(step.table)
+        dated = {file.suite.name for file in files if file.suite and file.label.startswith(_CHOOSES_ITS_DAYS)}
+        if not (suites := [suite for suite in suites if suite.name not in dated]):
+            cause = f"{step.table} has no suite to run on a batch: a Koality check chooses its own days"
+            raise SuiteError("\n".join([cause, *problems]))
+    return suites, list(problems)
+
+
+def _verdict(published: Published, batch: str | None = None) -> Verdict:
+    validation, receipt = published.validation, published.receipt
+    results = receipt["results"]
+    if batch is None:  # The warehouse names a rule as we do only if it has the same suite file.
+        results = [entry | {"name": ours.rule.name} for entry, ours in zip(results, validation.results, strict=True)]
+    ids = receipt["validation_id"], receipt["snapshot_id"]
+    return Verdict(validation.suite.name, batch, validation.rows, len(validation.results), results, *ids)
