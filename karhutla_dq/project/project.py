@@ -7,6 +7,7 @@ from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.files import Model, read_config
 from karhutla_dq.project.reports import Report, Reports
 from karhutla_dq.project.settings import Settings
+from karhutla_dq.project.sources import SourceConfig, Sources
 from karhutla_dq.project.suites import SuiteFolder
 from karhutla_dq.project.tables import TableConfig, Tables
 
@@ -29,6 +30,11 @@ class Project:
     @property
     def tables(self) -> dict[TableName, TableConfig]:
         return (self.config("tables", Tables) or Tables()).tables
+
+    @property
+    def sources(self) -> dict[str, SourceConfig]:
+        """The catalogs that lie on other engines, by their folded names."""
+        return (self.config("sources", Sources) or Sources()).sources
 
     @property
     def reports(self) -> dict[str, Report]:

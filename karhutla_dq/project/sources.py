@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from datetime import timedelta
 from typing import Literal, Self
 from urllib.parse import quote, unquote
 
@@ -9,7 +10,7 @@ from pydantic import Field, field_validator
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import DEFAULT_CATALOG, fold
-from karhutla_dq.project.files import expand_variables
+from karhutla_dq.project.files import Duration, expand_variables
 from karhutla_dq.strict import Strict
 
 Engine = Literal["postgres", "spark", "flight"]
@@ -91,6 +92,8 @@ class SourceConfig(Strict):
     url: str
     catalog: str | None = None
     """Its name on Spark or on the Flight SQL server, if it is not the default one there."""
+    poll: Duration = timedelta(minutes=15)
+    """How often a sensor may have its tables read to see whether they changed. The gate always reads them."""
 
     @field_validator("url")
     @classmethod

@@ -10,7 +10,7 @@ from karhutla_dq.names import DEFAULT_CATALOG, TableName, quote
 from karhutla_dq.project.policy import Match, Policy, ResourceGroup, Right, Role, Subject, read_access_files
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.suite import Suite
-from karhutla_dq.sources.select import parse_select
+from karhutla_dq.sources.remote.routing import read_select
 from karhutla_dq.warehouse.caller import Caller
 
 DEFAULT_ROLES = {"loader": "loader", "verifier": "dq_runner", "reporter": "reporter"}
@@ -81,6 +81,9 @@ class Access:
     def require_write(self, scope: tuple[str, ...]) -> None:
         """`scope` is the folded name of a table or a schema."""
         self.require_writer()
+        if scope[0] in self._project.sources:
+            reason = f"{scope[0]} is a catalog on another engine (config/sources.yaml). Write to it there"
+            raise Refused(Status.PERMISSION_DENIED, reason)
         if not self._granting("write", scope):
             raise self._denied(f"may not write {'.'.join(scope)}")
 
@@ -128,7 +131,7 @@ class Access:
             tables += self._project.suites.tables()
         with suppress(ConfigError):
             tables += self._project.tables
-        catalogs = frozenset({DEFAULT_CATALOG, *(table.key[0] for table in tables)})
+        catalogs = frozenset({DEFAULT_CATALOG, *(table.key[0] for table in tables), *self._project.sources})
         policy = _default_policy(catalogs, tuple(self.classification.tags))
         return [policy.roles[name] for name in self._held]
 
@@ -147,7 +150,7 @@ class Access:
         for table, suite in self._suites:
             for sql in (sql for rule in suite.rules for sql in rule.queries(table)):
                 with suppress(DataError):
-                    tables |= parse_select(sql).tables
+                    tables |= read_select(self._project.sources, sql).tables
         return tables
 
     def _suites_need(self, table: TableName, column: str, mask: str) -> bool:

@@ -13,7 +13,7 @@ from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
 from karhutla_dq.project.sources import Engine, Url
 from karhutla_dq.rules.rule import digest_of
-from karhutla_dq.rules.sql import Sql
+from karhutla_dq.rules.sql import Literal, Sql
 from karhutla_dq.rules.types.queries import BATCH
 from karhutla_dq.sources.remote.dialect import Dialect, RemoteTable
 from karhutla_dq.sources.source import Dataset, QueryError
@@ -171,6 +171,20 @@ class RemoteSource:
         names = self.table_names()
         hint = did_you_mean(".".join(parts[-2:]), names) or did_you_mean(parts[-1], [n.split(".")[-1] for n in names])
         raise DataError(f"{self.catalog or self.url} has no table {'.'.join(parts)!r}.{hint}")
+
+    def tables_in_view(self, name: TableName) -> list[TableName]:
+        """By their names in the project."""
+        sql, home = self.view(self.require(name.parts)) or View("SELECT 1", ())
+        tables = []
+        for at in self.checked(sql).mentions:
+            *catalog, schema, table = (*home[: len(home) + 1 - len(at.parts)], *at.parts)
+            if tuple(map(fold, catalog)) != tuple(map(fold, self.prefix)):
+                raise DataError(f"The view {name} reads {'.'.join(at.parts)}, which is outside {self.catalog}")
+            tables.append(TableName(name.catalog, schema, table))
+        return tables
+
+    def literal(self, value: Any) -> str:
+        return self.spell(Literal(value))
 
     def dataset(self, table: RemoteTable, label: str) -> Dataset:
         return Dataset(self, table.sql, label, types=self.columns(table.sql))

@@ -1,7 +1,7 @@
 """Reads a user's SELECT in an engine's own dialect. Nothing is translated: only its tables' names are replaced."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
@@ -33,28 +33,35 @@ _NOT_READING = (exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock, exp.QueryTran
 
 @dataclass(frozen=True)
 class Mention:
-    """One place at which a table is named."""
+    """One place at which a table or a parameter is named."""
 
     parts: tuple[str, ...]
     start: int
     end: int
-    aliased: bool
+    aliased: bool = False
 
 
 @dataclass(frozen=True)
 class Statement:
     sql: str
     mentions: tuple[Mention, ...]
-    """In order. CTEs are not among them."""
+    """Of tables. CTEs are not among them."""
+    parameters: tuple[Mention, ...]
     calls: frozenset[str]
     """Each folded word that could name a function."""
     words: frozenset[str]
     takes_all_columns: bool
 
-    def with_tables(self, place: Callable[[Mention], str]) -> str:
+    def with_tables(self, place: Callable[[Mention], str], literals: Mapping[str, str] | None = None) -> str:
+        """`literals` take the place of `$name`, by folded name."""
+        texts = {at: place(at) for at in self.mentions}
+        for at in self.parameters:
+            if fold(at.parts[0]) not in (literals := literals or {}):
+                raise DataError(f"${at.parts[0]} has no value")
+            texts[at] = literals[fold(at.parts[0])]
         sql = self.sql
-        for mention in reversed(self.mentions):
-            sql = sql[: mention.start] + place(mention) + sql[mention.end :]
+        for at in sorted(texts, key=lambda at: -at.start):
+            sql = sql[: at.start] + texts[at] + sql[at.end :]
         return sql
 
 
@@ -83,7 +90,12 @@ def read_statement(sql: str, engine: Engine) -> Statement:
     calls |= {word.text for before, word in pairwise(tokens) if before.token_type == TokenType.DOT}
     return Statement(
         sql[: tokens[-1].end + 1],
-        tuple(sorted(mentions, key=lambda mention: mention.start)),
+        tuple(mentions),
+        tuple(
+            Mention((word.text,), sign.start, word.end + 1)
+            for sign, word in pairwise(tokens)
+            if (sign.token_type, sign.text) == (TokenType.PARAMETER, "$")
+        ),
         frozenset(map(fold, calls)),
         frozenset(fold(name.name) for name in tree.find_all(exp.Identifier)),
         any(not isinstance(star.parent, exp.Count) for star in tree.find_all(exp.Star, exp.Columns))

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
 
-from karhutla_dq.errors import Refused
+from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import ReportName
@@ -44,12 +44,23 @@ def _state(reading: Reading, table: TableName) -> str | None:
     return reading.snapshot_id(table) or view_id(reading, table)
 
 
+def _polled(reading: Reading, table: TableName) -> str | None:
+    """One source that is down must not keep the other tables from being validated."""
+    try:
+        return _state(reading, table)
+    except Refused as refusal:
+        if refusal.status != Status.UNAVAILABLE:
+            raise
+        return None
+
+
 def tables_due(project: Project, ledger: Ledger, reading: Reading, access: Access, max_age: timedelta) -> list[Any]:
     """A failed validation is as current as a passed one. `key` stays the same for as long as the cause does."""
-    state, folder, due = cache(lambda table: _state(reading, table)), project.suites, []
+    reading.polling = True
+    state, folder, due = cache(lambda table: _polled(reading, table)), project.suites, []
     aged = datetime.now(UTC) - max_age + min(max_age / 2, _RENEWAL_MARGIN)
     for table in folder.tables():
-        if not access.may_read(table) or reading.snapshot_id(table) is None:
+        if not access.may_read(table) or state(table) is None or reading.snapshot_id(table) is None:
             continue
         bases, causes = ledger.bases(table), {}
         for suite in (file.suite for file in folder.of(table) if file.suite):
@@ -93,7 +104,7 @@ class AutoReports:
         self._found: dict[tuple[str, str], dict[str, Any]] = {}
 
     def due(self, reading: Reading, access: Access, _: dict[str, Any]) -> dict[str, Any]:
-        due = []
+        reading.polling, due = True, []
         for name, report in self._project.reports.items():
             if not report.auto:
                 continue

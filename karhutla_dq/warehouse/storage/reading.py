@@ -12,7 +12,7 @@ from karhutla_dq.names import TableName
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.storage.catalogs import Catalogs
 from karhutla_dq.warehouse.storage.filters import row_filter
-from karhutla_dq.warehouse.storage.governor import Governed, Governor, SystemTables
+from karhutla_dq.warehouse.storage.governor import Governed, Governor, Reach, SystemTables
 from karhutla_dq.warehouse.storage.masks import masks_of, tags_of
 from karhutla_dq.warehouse.storage.transaction import Transaction, refusing
 from karhutla_dq.warehouse.storage.writelog import Stored
@@ -42,6 +42,11 @@ class Reading(Transaction):
         super().__init__(catalogs, access)
         self._governor = partial(Governor, self, system_tables, key)
         self._found: dict[TableName, Stored | None] = {}
+        self.polling = False
+        """Set by a question that opens no gate, so that a recent snapshot id will do where a new one is costly."""
+
+    def close(self) -> None:
+        self.cursor.close()
 
     def find(self, table: TableName) -> Stored | None:
         if table not in self._found:
@@ -54,6 +59,17 @@ class Reading(Transaction):
         governed = governor.select(sql)
         reader = self._relation(governed, _one_row(governed, parameters)).to_arrow_reader(_BATCH_ROWS)
         return Rows(pa.RecordBatchReader.from_batches(reader.schema, self._batches(reader)), frozenset(governor.read))
+
+    def report_query(self, sql: str, parameters: pa.Table | None = None) -> Rows:
+        """For SQL from the project's reviewed files, which may also run on another engine."""
+        return self.query(sql, parameters)
+
+    def binding(self, table: TableName) -> str:
+        """What ties the table's snapshot id to its rows."""
+        return "write_log"
+
+    def confirm_unchanged(self) -> None:
+        """Refuses if a table has changed since this reading first met it. In one transaction, none can."""
 
     @refusing
     def describe(self, sql: str, parameters: pa.Table | None = None) -> tuple[pa.Schema, int]:
@@ -70,17 +86,17 @@ class Reading(Transaction):
     @refusing
     def tables_read(self, sql: str) -> frozenset[TableName]:
         """Base tables, through CTEs, subqueries and views. It checks no grant, and includes those that do not exist."""
-        return frozenset(self._governor().reach(sql).tables)
+        return frozenset(self._reach(sql).tables)
 
     @refusing
     def views_read(self, sql: str) -> dict[TableName, str]:
         """Each view on the way to those tables, and its definition."""
-        return self._governor().reach(sql).views
+        return self._reach(sql).views
 
     @refusing
     def system_tables_read(self, sql: str) -> frozenset[str]:
         """The `karhutla_` table functions and the listings that a query reads."""
-        return frozenset(self._governor().reach(sql).system_tables)
+        return frozenset(self._reach(sql).system_tables)
 
     @refusing
     def snapshot(self, table: TableName) -> Snapshot:
@@ -122,6 +138,9 @@ class Reading(Transaction):
     @refusing
     def list_tables(self) -> list[tuple[TableName, str]]:
         return list(self.visible_tables().items())
+
+    def _reach(self, sql: str) -> Reach:
+        return self._governor().reach(sql)
 
     def _base_table(self, table: TableName) -> Stored:
         stored = self._governor().readable(table)

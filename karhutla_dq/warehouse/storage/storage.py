@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import duckdb
 
@@ -18,6 +19,9 @@ from karhutla_dq.warehouse.storage.statements import VERBS, holds_write
 from karhutla_dq.warehouse.storage.transaction import as_refusal
 from karhutla_dq.warehouse.storage.writing import IngestMode, Writing, Written
 
+if TYPE_CHECKING:
+    from karhutla_dq.warehouse.storage.remote import Recent
+
 __all__ = ["IngestMode", "Reading", "Rows", "Snapshot", "Storage", "Writing", "Written"]
 
 
@@ -26,16 +30,24 @@ class Storage:
         self._catalogs = Catalogs(project.state)
         self._system_tables = system_tables
         self._key = read_key(project.state)
+        self._project = project
+        self._recent: Recent = {}
 
     @contextmanager
     def reading(self, access: Access) -> Iterator[Reading]:
-        reading = Reading(self._catalogs, access, self._system_tables, self._key)
+        arguments = self._catalogs, access, self._system_tables, self._key
+        if sources := self._project.sources:
+            from karhutla_dq.warehouse.storage.remote import RemoteReading
+
+            reading: Reading = RemoteReading(sources, self._recent, *arguments)
+        else:
+            reading = Reading(*arguments)
         try:
             with reading.refusals():
                 reading.run("BEGIN TRANSACTION READ ONLY")
             yield reading
         finally:
-            reading.cursor.close()
+            reading.close()
 
     @contextmanager
     def writing(self, access: Access) -> Iterator[Writing]:
