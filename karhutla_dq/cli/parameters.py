@@ -1,21 +1,27 @@
 """The --param flag."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 import click
 
 
-def _parse(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+def as_typed(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
     parameters = {}
     for pair in pairs:
         name, equals, text = pair.partition("=")
         if not name or not equals:
             raise click.BadParameter(f"write {pair!r} as NAME=VALUE")
-        try:
+        parameters[name] = text
+    return parameters
+
+
+def _parse(context: click.Context, option: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+    parameters: dict[str, Any] = as_typed(context, option, pairs)
+    for name, text in parameters.items():
+        with suppress(ValueError, RecursionError):
             parameters[name] = json.loads(text)
-        except (ValueError, RecursionError):
-            parameters[name] = text
     return parameters
 
 

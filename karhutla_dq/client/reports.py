@@ -3,13 +3,14 @@
 import base64
 import shutil
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from karhutla_dq.errors import DataError
-from karhutla_dq.names import TableName
+from karhutla_dq.names import TableName, quote
+from karhutla_dq.rules.sql import Literal
 from karhutla_dq.warehouse.record.evidence import VerifiedReport, verify_report
 from karhutla_dq.warehouse.record.keys import read_public_keys
 
@@ -68,10 +69,11 @@ def gate(connection: "Connection", report: str | Iterable[TableName]) -> GateAns
     return GateAnswer(reply["open"], tuple(Problem(**problem) for problem in reply["problems"]), reply["enabled"])
 
 
-def run_report(connection: "Connection", name: str) -> IssuedReport:
+def run_report(connection: "Connection", name: str, parameters: Mapping[str, Any] | None = None) -> IssuedReport:
     """Raises `Refused`, with FAILED_PRECONDITION, on a closed gate or a false assert."""
-    literal = name.replace("'", "''")
-    (row,) = connection.query(f"CALL karhutla_report_run('{literal}')").read_all().to_pylist()
+    values = {key: str(value) for key, value in (parameters or {}).items() if value is not None}
+    given = "".join(f", {quote(key)} := {Literal(value).text}" for key, value in values.items())
+    (row,) = connection.query(f"CALL karhutla_report_run({Literal(name).text}{given})").read_all().to_pylist()
     return IssuedReport(**row)
 
 

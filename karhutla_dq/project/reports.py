@@ -1,10 +1,15 @@
 """config/reports.yaml"""
 
-from typing import Annotated, Self
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
+from karhutla_dq.errors import ConfigError
+from karhutla_dq.names import did_you_mean, fold
 from karhutla_dq.project.files import Table
+from karhutla_dq.project.parameters import Parameter, ParameterName
 from karhutla_dq.strict import Strict
 
 # A report's name is also a folder in the archive and a Dagster asset key.
@@ -22,12 +27,46 @@ class Report(Strict):
     sql: str
     requires: tuple[Table, ...] = ()
     asserts: tuple[Assert, ...] = ()
+    parameters: dict[ParameterName, Parameter] = Field(default={})
+    copies: tuple[Literal["csv", "xlsx"], ...] = ()
+    """The same rows in these formats too, beside the Parquet file."""
     auto: bool = False
     """Issued as soon as its gate opens, once for the same snapshots."""
 
     @property
     def queries(self) -> tuple[str, ...]:
         return self.sql, *(check.sql for check in self.asserts)
+
+    def values(self, given: Mapping[str, Any], now: datetime) -> dict[str, Any]:
+        """Each parameter's value for one run. `now` is in the project's time zone."""
+        for name in given.keys() - self.parameters.keys():
+            hint = did_you_mean(name, self.parameters) or f" It takes: {', '.join(self.parameters) or 'none'}."
+            raise ConfigError(f"The report has no parameter {name[:100]!r}.{hint}")
+        values = {}
+        for name, parameter in self.parameters.items():
+            written = given.get(name, parameter.default)
+            if written is None:
+                raise ConfigError(f"The parameter {name} ({parameter.type}) has no default. Give --param {name}=VALUE")
+            try:
+                values[name] = parameter.read(written, now)
+            except ValueError as error:
+                raise ConfigError(f"The value of the parameter {name} cannot be used: {error}") from None
+        return values
+
+    def misused_parameter(self, used: Iterable[str]) -> str | None:
+        """`used` are the names in its queries. A manifest must not show a period that the query ignored."""
+        names = set(map(fold, used))
+        for name in sorted(names - self.parameters.keys()):
+            return f"${name} is not under parameters.{did_you_mean(name, self.parameters)}"
+        for name in sorted(self.parameters.keys() - names):
+            return f"no query uses the parameter {name}. Write ${name} in the SQL, or remove it"
+        return None
+
+    @model_validator(mode="after")
+    def _auto_needs_defaults(self) -> Self:
+        if self.auto and any(parameter.default is None for parameter in self.parameters.values()):
+            raise ValueError("with auto, nobody gives the parameters: give each a default")
+        return self
 
     @model_validator(mode="after")
     def _asserts_are_named_apart(self) -> Self:

@@ -1,7 +1,6 @@
 """The warehouse behind the wire: each call is identified, admitted, governed and recorded here."""
 
 import logging
-import re
 import secrets
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -21,15 +20,12 @@ from karhutla_dq.warehouse.admission import Admission
 from karhutla_dq.warehouse.calls import Call, Calls
 from karhutla_dq.warehouse.identity import Authenticator
 from karhutla_dq.warehouse.record.record import REPORT_SCHEMA, Record
+from karhutla_dq.warehouse.report_call import calls_report, read_call
 from karhutla_dq.warehouse.storage.storage import IngestMode, Reading, Storage, Writing, Written
 
 log = logging.getLogger("karhutla_dq.warehouse")
 
 WRITE_SCHEMA = pa.schema([("Count", pa.int64())])
-
-_GAP = r"(?:\s|--[^\n]*+|/\*.*?\*/)*+"
-_CALLS_REPORT = re.compile(rf'{_GAP}CALL\b{_GAP}"?karhutla_report_run\b"?{_GAP}', re.I | re.S)
-_REPORT_ARGUMENT = re.compile(rf"\({_GAP}(?:'([^']*+)'|\?|\$1){_GAP}\){_GAP};?{_GAP}", re.S)
 
 
 class Service:
@@ -84,12 +80,12 @@ class Service:
     def has_effect(self, sql: str) -> bool:
         """Whether running it twice would differ from running it once."""
         limits.require_size(len(sql.encode()), limits.SQL_BYTES, "The SQL", "Send long lists of values with an ingest")
-        return bool(_CALLS_REPORT.match(sql)) or self._storage.is_write(sql)
+        return calls_report(sql) or self._storage.is_write(sql)
 
     def describe(self, call: Call, sql: str) -> tuple[pa.Schema | None, int]:
         """The result's schema and the number of parameters, with nothing run. For a write, neither is known."""
         if self.has_effect(sql):
-            return (REPORT_SCHEMA if _CALLS_REPORT.match(sql) else None), 0
+            return (REPORT_SCHEMA if calls_report(sql) else None), 0
         with self._reading(call) as (reading, _):
             return reading.describe(sql)
 
@@ -107,16 +103,16 @@ class Service:
 
     def run(self, call: Call, sql: str, parameters: pa.Table | None) -> pa.Table:
         """A statement that has an effect, and its one row."""
-        if called := _CALLS_REPORT.match(sql):
-            name = _report_name(sql[called.end() :], parameters)
+        if calls_report(sql):
+            name, given = read_call(sql, parameters)
             with self._reading(call) as (reading, access):
-                return self.record.run_report(reading, access, name)
+                return self.record.run_report(reading, access, name, given)
         rows = self._write(call, lambda writing: writing.execute(sql, parameters))
         return pa.table([[rows]], schema=WRITE_SCHEMA)
 
     def update(self, call: Call, sql: str, parameters: pa.Table | None) -> int:
         """Any statement, for a client that wants only the number of rows written: -1 if it is not a write."""
-        if self.has_effect(sql) and not _CALLS_REPORT.match(sql):
+        if self.has_effect(sql) and not calls_report(sql):
             return self._write(call, lambda writing: writing.execute(sql, parameters))
         with self.query(call, sql, parameters) as reader:
             for _ in reader:
@@ -217,16 +213,6 @@ def _table_state(reading: Reading, access: Access, body: dict[str, Any]) -> dict
         "rows": rows,
         "columns": snapshot.columns,
     }
-
-
-def _report_name(argument: str, parameters: pa.Table | None) -> str:
-    found = _REPORT_ARGUMENT.fullmatch(argument)
-    name = found and found[1]
-    if found and name is None and parameters is not None and parameters.shape == (1, 1):
-        name = parameters[0][0].as_py()
-    if not isinstance(name, str):
-        raise Refused(Status.INVALID_ARGUMENT, "A report is run by itself, as CALL karhutla_report_run('name')")
-    return name
 
 
 def _as_refusal(error: Exception, call: Call) -> Refused:

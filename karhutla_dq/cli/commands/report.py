@@ -9,6 +9,7 @@ import click
 
 from karhutla_dq.cli.main import Exit, current_project, project_option
 from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.cli.parameters import as_typed
 from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 
 if TYPE_CHECKING:
@@ -29,9 +30,12 @@ def command() -> None:
 @command.command()
 @project_option
 @click.argument("name")
+@click.option(
+    "--param", "parameters", multiple=True, metavar="NAME=VALUE", callback=as_typed, help="A parameter. Repeatable."
+)
 @_as_option
 @_format_option
-def run(name: str, user: str, style: str) -> None:
+def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
     """Issue the report NAME. Exits with 1 on a closed gate or a false assert."""
     from karhutla_dq.client.connection import connect
     from karhutla_dq.client.reports import run_report
@@ -40,7 +44,7 @@ def run(name: str, user: str, style: str) -> None:
     project = current_project()
     with connect(project, user) as connection:
         try:
-            issued = run_report(connection, name)
+            issued = run_report(connection, name, parameters)
         except Refused as refusal:
             # A broken config file has the same status, and is no verdict on the data.
             if refusal.status != Status.FAILED_PRECONDITION or not refusal.reason.startswith(("The gate", "Report")):
@@ -140,6 +144,10 @@ def _show(report: "VerifiedReport") -> None:
     click.echo(f"{click.style('Valid', fg='green', bold=True)}: {manifest['name']}, id {manifest['report_id']}")
     click.echo(f"Rows: {manifest['rows']:,}. Issued by {manifest['run_by']} at {_when(manifest['issued_at'])}.")
     click.echo(f"Signed by key {manifest['key']['id']}.")
+    for name, value in manifest["parameters"].items():
+        shown = f"{value['first_day']} to {value['last_day']}" if isinstance(value, dict) else value
+        click.echo(printable(f"Parameter {name}: {shown}"))
+    click.echo(f"Results: {', '.join(name for name in manifest['files'] if name.startswith('result.'))}.")
     if not manifest["gate"]["enabled"]:
         click.secho("The gate was turned off (dq_max_age 0): nobody need have verified this data.", fg="yellow")
     for check in manifest["asserts"]:

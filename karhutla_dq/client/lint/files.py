@@ -165,8 +165,13 @@ class ProjectFiles:
         roles = self.policy.value.roles if self.policy.value else DEFAULT_ROLES.values()
         for name, report in (self.reports.value or Reports()).reports.items():
             tables = {*report.requires}
-            for place, sql in queries_of(name, report).items():
+            queries = queries_of(name, report)
+            for place, sql in queries.items():
                 tables |= self._parse(self.reports, place, sql)
+            if queries.keys() <= self.reads.keys():
+                used = [each for sql in report.queries for each in parse_select(sql).parameters]
+                if cause := report.misused_parameter(used):
+                    self.reports.flag(("reports", name), cause)
             # Any other name may be a view's, which only the warehouse knows.
             for table in sorted(tables & self.declared.keys()):
                 self.flag_no_suite(name, table)

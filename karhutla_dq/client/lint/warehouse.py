@@ -13,6 +13,8 @@ from karhutla_dq.names import TableName, did_you_mean, fold, split_name
 from karhutla_dq.project.classification import Classification
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Reports
+from karhutla_dq.sources.select import parse_select
+from karhutla_dq.sources.tokens import fill_parameters
 
 _CANNOT_SEE = (Status.NOT_FOUND, Status.PERMISSION_DENIED, Status.INVALID_ARGUMENT)
 
@@ -94,9 +96,13 @@ class _Checks:
         config = self.files.reports
         for name, report in (config.value or Reports()).reports.items():
             tables = {*report.requires}
-            for place, sql in queries_of(name, report).items():
+            blanks = {key: f"CAST(NULL AS {each.sql_type})" for key, each in report.parameters.items()}
+            for place, written in queries_of(name, report).items():
                 if (read := self.files.reads.get(place)) is not None:
                     tables |= read
+                    sql = fill_parameters(
+                        written, {key: blanks.get(fold(key), "NULL") for key in parse_select(written).parameters}
+                    )
                     if all(self.columns(table) is not None for table in read) and (cause := self.unbound(sql)):
                         config.flag(place, cause)
             for table in sorted(tables | self.behind_views(name)):

@@ -1,6 +1,6 @@
 """The record as the server sees it: its actions, its system tables, and running a report."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -9,7 +9,7 @@ from typing import Any, Self
 import pyarrow as pa
 from pydantic import Field, model_validator
 
-from karhutla_dq.errors import Refused, Status
+from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.files import Table
 from karhutla_dq.project.project import Project
@@ -60,7 +60,7 @@ class Record:
         self._archive = archive = open_archive(project)
         archive.clear_drafts()
         self._ledger = Ledger(archive, project.state)
-        self._issuer = Issuer(archive, self._ledger, project.state)
+        self._issuer = Issuer(archive, self._ledger, project)
         self._audit = Audit(archive, project.state)
         publishing = Publishing(project, self._ledger)
         auto = due.AutoReports(project, archive, self._decide_report, self._issue)
@@ -81,10 +81,14 @@ class Record:
             "karhutla_audit": self._audit_trail,
         }
 
-    def run_report(self, reading: Reading, access: Access, name: str) -> pa.Table:
-        report = self._permitted(access, name)
+    def run_report(self, reading: Reading, access: Access, name: str, given: Mapping[str, Any]) -> pa.Table:
+        report, now = self._permitted(access, name), datetime.now(self._project.settings.timezone)
+        try:
+            values = report.values(given, now)
+        except ConfigError as error:
+            raise Refused(Status.INVALID_ARGUMENT, str(error)) from None
         decision = self._decide(reading, access, report.queries, report.requires)
-        row = self._issuer.issue(reading, access, name, report, decision)
+        row = self._issuer.issue(reading, access, name, report, values, decision)
         facts = {key: row[key] for key in ("name", "report_id", "location", "manifest_sha256")}
         self.audit("report_run", access.caller, tables=decision.snapshots, **facts)
         return pa.Table.from_pylist([row], REPORT_SCHEMA)
@@ -161,7 +165,7 @@ class Record:
         return self._decide(reading, access, report.queries, report.requires)
 
     def _issue(self, reading: Reading, access: Access, name: str) -> dict[str, Any]:
-        return dict(self.run_report(reading, access, name).to_pylist()[0])
+        return dict(self.run_report(reading, access, name, {}).to_pylist()[0])
 
     def _tables_due(self, reading: Reading, access: Access, _: dict[str, Any]) -> dict[str, Any]:
         access.require_role(RUNNER)

@@ -6,19 +6,24 @@ import shutil
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from karhutla_dq.errors import Refused, Status
+from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.names import TableName, fold
-from karhutla_dq.project.reports import Assert, Report
+from karhutla_dq.project.project import Project
+from karhutla_dq.project.reports import Report
+from karhutla_dq.sources.remote.routing import read_select
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.record import evidence
 from karhutla_dq.warehouse.record.archive import CANNOT_WRITE, Archive
+from karhutla_dq.warehouse.record.copies import write_copy
 from karhutla_dq.warehouse.record.disk import files_under, make_folder, sha256, unavailable
 from karhutla_dq.warehouse.record.gating import Decision
 from karhutla_dq.warehouse.record.keys import Keys
@@ -31,21 +36,30 @@ _ROW_GROUP_BYTES = 32 * 2**20
 
 
 class Issuer:
-    def __init__(self, archive: Archive, ledger: Ledger, state: Path) -> None:
+    def __init__(self, archive: Archive, ledger: Ledger, project: Project) -> None:
+        self._project = project
         self._archive = archive
         self._ledger = ledger
-        self._keys = Keys(state)
-        self._drafts = state / "drafts"
+        self._keys = Keys(project.state)
+        self._drafts = project.state / "drafts"
         shutil.rmtree(self._drafts, ignore_errors=True)
 
-    def issue(self, reading: Reading, access: Access, name: str, report: Report, decision: Decision) -> dict[str, Any]:
+    def issue(
+        self, reading: Reading, access: Access, name: str, report: Report, values: dict[str, Any], decision: Decision
+    ) -> dict[str, Any]:
+        used = {sql: read_select(self._project.sources, sql).parameters for sql in report.queries}
+        if cause := report.misused_parameter(chain(*used.values())):
+            raise ConfigError(f"config/reports.yaml: {name}: {cause}")
+
+        def query(sql: str) -> pa.RecordBatchReader:
+            return reading.report_query(sql, pa.table({key: [values[fold(key)]] for key in used[sql]})).reader
+
         if decision.problems:
             reasons = "".join(f"\n  {each.table}: {each.reason}: {each.message}" for each in decision.problems)
             raise Refused(Status.FAILED_PRECONDITION, f"The gate is closed for report {name!r}:{reasons}")
         validations = list(self._validations(access, decision))
-        if untrue := [
-            f"\n  assert {check.name!r} {why}" for check in report.asserts if (why := _untrue(reading, check))
-        ]:
+        answers = {check.name: _untrue(query(check.sql)) for check in report.asserts}
+        if untrue := [f"\n  assert {check!r} {why}" for check, why in answers.items() if why]:
             raise Refused(Status.FAILED_PRECONDITION, f"Report {name!r} is not issued:{''.join(untrue)}")
         now = datetime.now(UTC)
         report_id = f"{now:%Y%m%dT%H%M%S%f}Z-{secrets.token_hex(4)}"
@@ -58,7 +72,9 @@ class Issuer:
                 for label, text in texts.items():
                     (folder / label).parent.mkdir(parents=True, exist_ok=True)
                     (folder / label).write_bytes(text.encode())
-                rows = _write_result(reading.query(report.sql).reader, folder / evidence.RESULT)
+                rows = _write_result(query(report.sql), folder / evidence.RESULT)
+                for kind in dict.fromkeys(report.copies):
+                    write_copy(folder / evidence.RESULT, kind, reading.check_interrupt)
                 files = {label: sha256(path) for label, path in files_under(folder).items()}
                 signer = self._keys.signer()
                 manifest = {
@@ -68,6 +84,7 @@ class Issuer:
                     "run_by": access.caller.identity,
                     "issued_at": now.isoformat(),
                     "sql_sha256": files[evidence.SQL],
+                    "parameters": values,
                     "snapshot_id": one_snapshot(decision.snapshots),
                     "snapshots": {str(table): seen for table, seen in decision.snapshots.items()},
                     "views": {str(view): definition for view, definition in sorted(decision.views.items())},
@@ -79,7 +96,7 @@ class Issuer:
                     "files": files,
                     "key": {"algorithm": "Ed25519", "id": signer.id},
                 }
-                content = json.dumps(manifest, indent=1).encode() + b"\n"
+                content = json.dumps(manifest, indent=1, default=_exactly).encode() + b"\n"
                 (folder / evidence.MANIFEST).write_bytes(content)
                 (folder / evidence.SIGNATURE).write_bytes(signer.sign(content))
                 self._archive.put_folder(location(name, report_id), folder, last=evidence.MANIFEST)
@@ -104,9 +121,13 @@ def one_snapshot(snapshots: dict[TableName, str | None]) -> str:
     return ids[0] if len(ids) == 1 else sha256(" ".join(ids).encode())
 
 
-def _untrue(reading: Reading, check: Assert) -> str | None:
-    """What is wrong with its answer, without the answer itself."""
-    reader, values = reading.query(check.sql).reader, []
+def _exactly(value: date | Decimal) -> str:
+    return value.isoformat() if isinstance(value, date) else f"{value:f}"
+
+
+def _untrue(reader: pa.RecordBatchReader) -> str | None:
+    """What is wrong with an assert's answer, without the answer itself."""
+    values = []
     if reader.schema.types != [pa.bool_()]:
         return "must give one BOOLEAN column. Mend it in config/reports.yaml."
     for batch in reader:

@@ -1,0 +1,75 @@
+"""Writes rows out as text, with every digit kept, and with no text that a spreadsheet would run."""
+
+import csv
+import json
+import math
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any, TextIO
+
+import pyarrow as pa
+
+from karhutla_dq.errors import DataError
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+
+
+def write_csv(reader: pa.RecordBatchReader, output: TextIO) -> None:
+    writer = csv.writer(output)
+    writer.writerow(map(inert, reader.schema.names))
+    numeric = [is_number(field.type) for field in reader.schema]
+    for row in rows_in(reader):
+        cells = (as_text(value, "") for value in row)
+        writer.writerow(cell if number else inert(cell) for cell, number in zip(cells, numeric, strict=True))
+
+
+def rows_in(reader: pa.RecordBatchReader) -> Iterator[tuple[Any, ...]]:
+    for batch in reader:
+        yield from zip(*map(_values, batch.schema.names, batch.columns), strict=True)
+
+
+def _values(name: str, column: pa.Array) -> list[Any]:
+    try:
+        # Python's own dates hold neither nanoseconds nor years past 9999.
+        dated = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type) or pa.types.is_time(column.type)
+        values: list[Any] = (column.cast(pa.string()) if dated else column).to_pylist()
+    except (pa.ArrowException, OverflowError, ValueError):
+        raise DataError(f"Column {name!r} holds a value that cannot be printed. Cast it to VARCHAR") from None
+    return values
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def as_text(value: Any, null: str) -> str:
+    match value:
+        case None:
+            return null
+        case pa.MonthDayNano(months, days, nanoseconds):
+            return f"P{months}M{days}DT{Decimal(nanoseconds).scaleb(-9).normalize():f}S"
+        case bool() | list() | tuple() | dict():
+            return as_json(value)
+        case Decimal():
+            return f"{value:f}"
+        case bytes():
+            return "\\x" + value.hex()
+    return str(value)
+
+
+def as_json(value: Any) -> str:
+    """Unlike `json.dumps`, keeps every digit of a decimal, and writes NaN in a way that parsers take."""
+    match value:
+        case dict():
+            return "{" + ", ".join(f"{as_json(key)}: {as_json(inner)}" for key, inner in value.items()) + "}"
+        case list() | tuple() if not isinstance(value, pa.MonthDayNano):
+            return "[" + ", ".join(map(as_json, value)) + "]"
+        case Decimal():
+            return f"{value:f}"
+    plain = value is None or isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return json.dumps(value if plain else as_text(value, ""), ensure_ascii=False)
+
+
+def inert(text: str) -> str:
+    """A spreadsheet would run text that starts as a formula does."""
+    return "'" + text if text.startswith(("\t", "\r")) or text.lstrip().startswith(_FORMULA_STARTS) else text
