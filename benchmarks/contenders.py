@@ -5,6 +5,7 @@ the rules that it has, in its own idiom, and answers with its counts of failing 
 """
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -37,6 +38,8 @@ class Job:
     def polars(self):
         import polars as pl
 
+        if self.form == "csv" and os.environ.get("TYPES_GIVEN"):
+            return pl.read_csv(self.path, schema=pl.read_parquet_schema(self.path.replace(".csv", ".parquet")))
         if self.form == "csv":
             return pl.read_csv(self.path, try_parse_dates=True, schema_overrides={"nik": pl.String})
         if self.form == "pandas":

@@ -74,7 +74,10 @@ def run(scale):
         ("polars", "a Polars frame"),
         ("pandas", "a pandas frame"),
     ):
-        show(f"The same, from {words}", race(field(large, form, ON_POLARS)))
+        contenders = field(large, form, ON_POLARS)
+        if form == "csv":
+            contenders["dataframely, told the types"] = contender("dataframely", form, large, {"TYPES_GIVEN": "1"})
+        show(f"The same, from {words}", race(contenders))
     show("100,000 rows, from a DuckDB file", race(from_duckdb(small, ("karhutla", "soda", "plain_sql"))))
     show("100,000 rows, the whole command", race(whole_process(small)))
     show(

@@ -1,5 +1,6 @@
 """Finds the commands, and turns a user's mistake into one message and an exit status."""
 
+import gc
 import pkgutil
 from enum import IntEnum
 from importlib import import_module
@@ -71,3 +72,5 @@ def main() -> None:
 
     Exit status: 0 passed (warnings too), 1 a critical failure or a closed gate, 2 could not run.
     """
+    # Importing makes many lasting objects and no garbage, and the default threshold has them scanned again and again.
+    gc.set_threshold(50_000)

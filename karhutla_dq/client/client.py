@@ -1,6 +1,7 @@
 """Validates the warehouse's tables: snapshot, validate, publish."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -134,17 +135,17 @@ class Client:
         earlier = recall(self.project, name)
         since = [earlier.snapshot_id] if earlier.snapshot_id else []
         snapshot = connection.action("dq_snapshot", {"table": str(name), "since": since})
-        table, dataset = TableName.parse(snapshot["table"]), dataset_of(connection, snapshot)
-        measuring = _measuring(dataset.source, table, snapshot, earlier, progress)
-        published = []
-        for suite in suites:
-            refused = under_masks(suite, snapshot["masks"])
-            validation = run_suite(
-                dataset, suite, engine=engine, result_format=COUNTS_ONLY, measure=measuring.measure, refused=refused
-            )
-            request = {key: snapshot[key] for key in ("table", "snapshot_id", "reads")}
-            request |= {"rows": validation.rows, "result": validation.to_json_dict()}
-            published.append(Published(validation, connection.action("dq_publish", request)))
+        table, published = TableName.parse(snapshot["table"]), []
+        with dataset_of(self.project, connection, snapshot) as dataset:
+            measuring = _measuring(dataset.source, table, snapshot, earlier, progress)
+            for suite in suites:
+                refused = under_masks(suite, snapshot["masks"])
+                validation = run_suite(
+                    dataset, suite, engine=engine, result_format=COUNTS_ONLY, measure=measuring.measure, refused=refused
+                )
+                request = {key: snapshot[key] for key in ("table", "snapshot_id", "reads")}
+                request |= {"rows": validation.rows, "result": validation.to_json_dict()}
+                published.append(Published(validation, connection.action("dq_publish", request)))
         # Only now is it certain that the table stood still while it was measured.
         learnt = Recollection(snapshot["snapshot_id"], context_of(snapshot), snapshot["rows"] or 0, measuring.kept)
         if learnt != earlier:
@@ -164,11 +165,18 @@ def while_unchanged(attempt: Callable[[], Result]) -> Result:
     raise Refused(last.status, f"{last.reason} (tried {ATTEMPTS} times)")
 
 
-def dataset_of(connection: Connection, snapshot: Mapping[str, Any]) -> Dataset:
+@contextmanager
+def dataset_of(project: Project, connection: Connection, snapshot: Mapping[str, Any]) -> Iterator[Dataset]:
     table = TableName.parse(snapshot["table"])
+    if config := project.sources.get(table.key[0]):
+        from karhutla_dq.client.remote import remote_dataset
+
+        with remote_dataset(config, snapshot) as dataset:
+            yield dataset
+        return
     # In a resource group, a runner's queries would queue behind each other and crowd out other callers'.
     source = WarehouseSource(connection, 1 if snapshot["limited"] else LANES)
-    return Dataset(source, table.sql, str(table), types=snapshot["columns"])
+    yield Dataset(source, table.sql, str(table), types=snapshot["columns"])
 
 
 def _measuring(

@@ -20,6 +20,7 @@ class Recollection:
     snapshot_id: str = ""
     context: str = ""
     """Nothing is reused once the identity, its access or the engine has changed."""
+    rows: int = 0
     metrics: dict[str, Any] = field(default_factory=dict)
 
 

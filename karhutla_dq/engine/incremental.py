@@ -1,7 +1,7 @@
 """Reuses the metrics of an earlier validation: as they are if nothing changed, merged if rows were only appended."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date, datetime
 from decimal import Context, Decimal
 from typing import Any
@@ -11,7 +11,6 @@ from karhutla_dq.engine.plan import Planner, Values, columns_of
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Rejections
 from karhutla_dq.rules.types.statistics import EXACT_ROWS
-from karhutla_dq.sources.source import QueryError
 
 _MOST_CELLS = 1000
 _SCALARS: dict[str, Any] = {"Decimal": Decimal, "date": date.fromisoformat, "datetime": datetime.fromisoformat}
@@ -55,20 +54,21 @@ class Incremental:
         """Whatever is left out here is computed again."""
         if not old or appended.rows > self._whole.rows // 3:
             return {}
-        summable = [metric for metric in old if isinstance(metric, Count | Aggregate | Rejections)]
-        merged: Values = {}
-        for metric, new in appended.measure(summable).items():
-            if not isinstance(new, RuleError) and (value := self._merge(metric, old[metric], new)) is not None:
-                merged[metric] = value
-        for metric, found in old.items():
-            if isinstance(metric, Duplicates):
-                try:
-                    merged[metric] = with_appended(
-                        self._whole.source, self._whole.relation, appended.relation, metric, found
-                    )
-                except QueryError:
-                    continue
-        return merged
+
+        def probe(keys: Sequence[Duplicates]) -> Values:
+            (key,) = keys
+            return {key: with_appended(appended.source, self._whole.relation, appended.relation, key, old[key])}
+
+        probes = [(probe, [metric]) for metric in old if isinstance(metric, Duplicates)]
+        measured = appended.measure(
+            (m for m in old if isinstance(m, Count | Aggregate | Rejections | Duplicates)), probes
+        )
+        merged = {
+            metric: new if isinstance(metric, Duplicates) else self._merge(metric, old[metric], new)
+            for metric, new in measured.items()
+            if not isinstance(new, RuleError)
+        }
+        return {metric: value for metric, value in merged.items() if value is not None}
 
     def _merge(self, metric: Metric, old: Any, new: Any) -> Any:
         if isinstance(metric, Rejections):

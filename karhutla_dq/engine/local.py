@@ -51,7 +51,7 @@ def validate(
     home = project if isinstance(project, Project) else Project(project or ".")
     loaded = load_suite(suite, parameters, modules=home.settings.expectation_modules, root=home.root)
     detail = None if result_format is None else _options(ResultFormat, result_format, "result_format")
-    options = _options(ReadOptions, read or {}, "read")
+    options = _options(ReadOptions, read, "read") if read else ReadOptions.model_construct()
     whole = engine == "gx" or (detail is not None and detail.shows_rows)
     with open_dataset(data, table, options, None if whole else loaded.columns, loaded.text_columns) as dataset:
         return run_suite(dataset, loaded, engine=engine, result_format=detail, progress=progress)

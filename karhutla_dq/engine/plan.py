@@ -72,10 +72,10 @@ class Planner:
     def fetch(self, select: Sql) -> list[tuple[Any, ...]]:
         return rows_of(self.source, select)
 
-    def measure(self, metrics: Iterable[Metric]) -> Values:
-        """Each metric's value, or the RuleError that stands for it."""
-        wanted = list(dict.fromkeys(metrics))
-        jobs = self._plan(self.rows, [metric for metric in wanted if metric not in self._known])
+    def measure(self, metrics: Iterable[Metric], given: Sequence[Job] = ()) -> Values:
+        """Each metric's value, or the RuleError that stands for it. `given` are jobs that the caller planned."""
+        wanted, planned = list(dict.fromkeys(metrics)), {metric for _, subjects in given for metric in subjects}
+        jobs = [*given, *self._plan(self.rows, [m for m in wanted if m not in self._known and m not in planned])]
         total = self._done + len(jobs)
         for values in self._finished(jobs):
             self._known |= values
@@ -86,7 +86,7 @@ class Planner:
 
     def _finished(self, jobs: list[Job]) -> Iterator[Values]:
         """Several at once, since planning a query, sorting keys and scanning a short table each use one core."""
-        lanes = min(len(jobs), self.source.lanes) if self.source.is_duckdb else 1
+        lanes = min(len(jobs), self.source.lanes)
         if lanes < 2:
             yield from (self._isolating(*job) for job in jobs)
             return

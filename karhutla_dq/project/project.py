@@ -25,7 +25,7 @@ class Project:
 
     @property
     def settings(self) -> Settings:
-        return self.config("project", Settings) or Settings()
+        return self.config("project", Settings) or Settings.model_construct()
 
     @property
     def tables(self) -> dict[TableName, TableConfig]:

@@ -25,7 +25,7 @@ class TableConfig(Strict):
 
     description: str | None = None
     file: _Text | None = None
-    read: ReadOptions = ReadOptions()
+    read: ReadOptions = ReadOptions.model_construct()
     sql: _Text | None = None
     duckdb: StagingTable | None = None
     partition: Partition | None = None

@@ -5,7 +5,9 @@ import logging
 import shlex
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -16,7 +18,7 @@ from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
 from karhutla_dq.project.reading import ReadOptions
 from karhutla_dq.sources.duckdb import DuckDBSource
-from karhutla_dq.sources.scratch import literal
+from karhutla_dq.sources.scratch import literal, scratch_database
 from karhutla_dq.sources.source import Dataset
 
 NOTES = logging.getLogger("karhutla_dq.sources")
@@ -40,13 +42,26 @@ def file_list(paths: Iterable[Path]) -> str:
 
 @dataclass
 class Load:
-    connection: duckdb.DuckDBPyConnection
-    folder: Path
+    stack: ExitStack
+    """Closes what the reading opened."""
     label: str
     read: ReadOptions
     columns: Collection[str] | None
     as_written: Collection[str]
     _files: "count[int]" = field(default_factory=count)
+
+    @cached_property
+    def _scratch(self) -> tuple[duckdb.DuckDBPyConnection, Path]:
+        """Made when first needed: starting a database takes longer than validating a short table elsewhere."""
+        return self.stack.enter_context(scratch_database())
+
+    @property
+    def connection(self) -> duckdb.DuckDBPyConnection:
+        return self._scratch[0]
+
+    @property
+    def folder(self) -> Path:
+        return self._scratch[1]
 
     def wants(self, name: str) -> bool:
         return self.columns is None or fold(name) in self.columns

@@ -13,10 +13,9 @@ from karhutla_dq.project.reading import ReadOptions
 from karhutla_dq.project.sources import is_url
 from karhutla_dq.sources.load import Load
 from karhutla_dq.sources.paths import find_files
-from karhutla_dq.sources.scratch import scratch_database
 from karhutla_dq.sources.source import Dataset, QueryError
 
-_DEFAULTS = ReadOptions()
+_DEFAULTS = ReadOptions.model_construct()
 
 
 @contextmanager
@@ -34,8 +33,8 @@ def open_dataset(
     """
     is_path = isinstance(data, str | os.PathLike)
     label = os.fspath(data) if is_path else type(data).__name__
-    with scratch_database() as (connection, folder), ExitStack() as stack:
-        load = Load(connection, folder, label, read, columns, frozenset(map(fold, (*read.text_columns, *as_written))))
+    with ExitStack() as stack:
+        load = Load(stack, label, read, columns, frozenset(map(fold, (*read.text_columns, *as_written))))
         try:
             if is_url(data):
                 from karhutla_dq.sources.remote.open import read_url
