@@ -25,9 +25,10 @@ def validate_slices(
         require_unmasked(one, partition, snapshot["masks"])
     by_time = partition and any(isinstance(one, Period) for one in slices)
     timeline = partition.timeline(snapshot["columns"], project.settings.timezone) if partition and by_time else None
-    sliced = Slices(dataset_of(connection, snapshot), slices, timeline)
     # All is measured before anything is published, so a write in between leaves nothing half done.
-    measured = [(suite, sliced.run(suite, under_masks(suite, snapshot["masks"]))) for suite in suites]
+    with dataset_of(project, connection, snapshot) as dataset:
+        sliced = Slices(dataset, slices, timeline)
+        measured = [(suite, sliced.run(suite, under_masks(suite, snapshot["masks"]))) for suite in suites]
 
     published = []
     for suite, validations in measured:

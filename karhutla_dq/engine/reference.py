@@ -17,6 +17,7 @@ from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.results import jsonable
 from karhutla_dq.rules.rule import Rule
+from karhutla_dq.rules.sql import Sql
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.sources.source import Dataset, query_errors
 
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 def run_on_gx(dataset: Dataset, suite: Suite, rules: Mapping[Rule, ResultFormat]) -> dict[Rule, Outcome | RuleError]:
     """Holds the whole table in memory."""
-    rows = partial(dataset.source.stream, f"SELECT * FROM {dataset.relation}")
+    rows = partial(dataset.source.stream, dataset.source.spell(Sql("SELECT * FROM {}", Sql(dataset.relation))))
     boxed, here = {}, {}
     for rule, detail in rules.items():
         module = suite.custom.modules.get(rule.type)

@@ -88,6 +88,7 @@ class Dialect:
         leaves = (leaf(node.template) for node in nodes(tree) if type(node) is Sql and not node.parts)
         self.tables = list(dict.fromkeys(table for table in leaves if isinstance(table, RemoteTable)))
         self._read: dict[RemoteTable, str] = {}
+        self._as_stored = False
 
     def statement(self) -> str:
         """Rules read each table through a CTE, which settles collation and the like in one place."""
@@ -114,7 +115,7 @@ class Dialect:
                 raise QueryError(f"two columns are named {node.name!r} but for their case, and rules ignore case")
             return node.text
         if not node.parts and (known := self._leaf(node.template)):
-            return known if isinstance(known, str) else self.relation(known)
+            return known if isinstance(known, str) else self._relation(known)
         difference = self.differences.get(node.template)
         if callable(difference):
             return difference(self, *node.parts)
@@ -125,8 +126,20 @@ class Dialect:
         template = difference or node.template
         return template.format(*map(self.spell, node.parts)) if node.parts else template
 
-    def relation(self, table: RemoteTable) -> str:
-        return self._read.setdefault(table, f"karhutla_table_{len(self._read)}")
+    def as_stored(self, relation: Sql) -> str:
+        """Custom SQL meets a table with its own types and collations."""
+        self._as_stored = True
+        spelt, self._as_stored = self.spell(relation), False
+        return spelt
+
+    def scanned(self) -> str:
+        """The rows that the statement's aggregates are of."""
+        if self._tree.template != "SELECT {} FROM {} WHERE {}":
+            raise self.cannot("a quantile of each group")
+        return self.spell(self._tree.parts[1])
+
+    def _relation(self, table: RemoteTable) -> str:
+        return table.sql if self._as_stored else self._read.setdefault(table, f"karhutla_table_{len(self._read)}")
 
     def cannot(self, what: str) -> QueryError:
         return QueryError(f"{self.name} has no exact counterpart of {what}. Write it as an unexpected_rows_expectation")
@@ -198,9 +211,8 @@ def _variance(dialect: Dialect, operand: Sql) -> str:
     return "CASE WHEN max({0}) - min({0}) = 0 THEN 0 ELSE var_pop({0}) END".format(dialect.double(operand))
 
 
-def _over_batch(dialect: Dialect, _: Sql, select: Sql) -> str:
-    # Custom SQL meets the table as it is, with its own types and collations.
-    return f"WITH {BATCH} AS {dialect.inline}(SELECT * FROM {dialect.tables[0].sql}) {dialect.spell(select)}"
+def _over_batch(dialect: Dialect, relation: Sql, select: Sql) -> str:
+    return f"WITH {BATCH} AS {dialect.inline}(SELECT * FROM {dialect.as_stored(relation)}) {dialect.spell(select)}"
 
 
 SHARED: dict[str, Difference] = {
@@ -221,5 +233,6 @@ SHARED: dict[str, Difference] = {
         "SELECT {0} FROM (SELECT *, {2} AS karhutla_broken FROM ({1}) AS numbered) AS judged"
         " WHERE karhutla_broken ORDER BY {3}"
     ),
+    "(SELECT * FROM {} WHERE {})": "(SELECT * FROM {} WHERE {}) AS karhutla_slice",
     OVER_BATCH: _over_batch,
 }

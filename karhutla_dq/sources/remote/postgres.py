@@ -69,7 +69,7 @@ class PostgresDialect(Dialect):
     inline = "NOT MATERIALIZED "
     types: ClassVar = {
         **{"DOUBLE": "double precision", "INTEGER": "integer", "HUGEINT": "numeric", "DECIMAL(38,0)": "numeric"},
-        **{"VARCHAR": "text", "TIMESTAMP": "timestamp", "TIMESTAMPTZ": "timestamptz"},
+        **{"VARCHAR": "text", "DATE": "date", "TIMESTAMP": "timestamp", "TIMESTAMPTZ": "timestamptz"},
     }
 
     @staticmethod

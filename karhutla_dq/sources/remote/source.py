@@ -21,6 +21,7 @@ from karhutla_dq.sources.source import Dataset, QueryError
 if TYPE_CHECKING:
     from karhutla_dq.sources.remote.statements import Statement
 
+_CONDITION = "SELECT 1 WHERE "
 _DOTTED = re.compile(r'"(?:[^"]|"")+"(?:\."(?:[^"]|"")+")+')
 
 
@@ -138,7 +139,9 @@ class RemoteSource:
             raise
         except DataError as error:
             raise QueryError(str(error)) from None
-        self._leaves |= {sql: placed, f"({sql}\n)": f"({placed}\n)"}
+        # A tree holds a statement bare or in brackets, and of one that stands for a condition, only that.
+        bare, placed = (text.removeprefix(_CONDITION) if sql.endswith("\n") else text for text in (sql, placed))
+        self._leaves |= dict.fromkeys([f"({bare}\n)", f"({bare})"], f"({placed}\n)") | {bare: placed}
 
     def checked(self, sql: str) -> "Statement":
         from karhutla_dq.sources.remote.statements import read_statement

@@ -51,7 +51,7 @@ class SparkDialect(Dialect):
     name = "Spark"
     types: ClassVar = {
         **{"DOUBLE": "DOUBLE", "INTEGER": "INT", "HUGEINT": "DECIMAL(38,0)", "DECIMAL(38,0)": "DECIMAL(38,0)"},
-        **{"VARCHAR": "STRING", "TIMESTAMP": "TIMESTAMP_NTZ", "TIMESTAMPTZ": "TIMESTAMP_LTZ"},
+        **{"VARCHAR": "STRING", "DATE": "DATE", "TIMESTAMP": "TIMESTAMP_NTZ", "TIMESTAMPTZ": "TIMESTAMP_LTZ"},
     }
 
     @staticmethod
@@ -73,8 +73,7 @@ class SparkDialect(Dialect):
 
     def _ranked(self, value: Sql, shares: Sql) -> str:
         """Spark's own percentiles pass through doubles, and hold every distinct value in one task's memory."""
-        relation = self.relation(self.tables[0])
-        counted = f"SELECT v, count(*) AS n FROM (SELECT {self.spell(value)} AS v FROM {relation}) GROUP BY v"
+        counted = f"SELECT v, count(*) AS n FROM (SELECT {self.spell(value)} AS v FROM {self.scanned()}) GROUP BY v"
         running = f"SELECT v, sum(n) OVER (ORDER BY v) / sum(n) OVER () AS share FROM ({counted}) WHERE v IS NOT NULL"
         picks = ", ".join(f"min(CASE WHEN share > {self.spell(share)} THEN v END)" for share in shares.parts)
         return f"first((SELECT array({picks}) FROM ({running})))"

@@ -1,0 +1,36 @@
+"""A table of a catalog on another engine. The runner reads it there, and the warehouse vouches for its snapshot."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from karhutla_dq.errors import DataError, Refused, Status
+from karhutla_dq.names import TableName
+from karhutla_dq.project.sources import SourceConfig
+from karhutla_dq.sources.remote.open import open_catalog
+from karhutla_dq.sources.remote.source import RemoteSource
+from karhutla_dq.sources.source import Dataset, QueryError
+
+
+@contextmanager
+def remote_dataset(config: SourceConfig, snapshot: Mapping[str, Any]) -> Iterator[Dataset]:
+    table = TableName.parse(snapshot["table"])
+    if snapshot["rows"] is None:
+        reason = f"{snapshot['identity']} has a row filter on {table}, and that cannot be honoured on another engine"
+        raise Refused(Status.PERMISSION_DENIED, f"{reason}. Validate as one who has none")
+    with open_catalog(table.key[0], config) as source:
+        try:
+            for name, snapshot_id in {snapshot["table"]: snapshot["snapshot_id"], **snapshot["reads"]}.items():
+                _require_same(source, TableName.parse(name), snapshot_id)
+        except QueryError as error:
+            raise DataError(f"{table} cannot be read: {error}") from None
+        yield source.dataset(source.require(table.parts), str(table))
+
+
+def _require_same(source: RemoteSource, table: TableName, snapshot_id: str) -> None:
+    """On PostgreSQL, the rules then run in the transaction that this fingerprint was taken in."""
+    if table.key[0] != source.catalog or source.view(source.require(table.parts)):
+        return
+    if source.fingerprint(table).snapshot_id != snapshot_id:
+        causes = "changed during validation, or config/sources.yaml leads this runner to other rows than the warehouse"
+        raise Refused(Status.FAILED_PRECONDITION, f"{table} {causes}")
