@@ -1,13 +1,10 @@
 """Times loading and running a large project in Dagster, beside bare Dagster with as many checks that do nothing.
 
-    python benchmarks/dagster_scale.py [--tables 200] [--rules 30] [--repeats 5]
-
 Each timing is a fresh process with an empty SQLite instance. `load` is what a code location does: the imports, the
 definitions, and the snapshot that the UI reads. `run` materializes everything with the in-process executor. On our
 side that includes starting the warehouse, loading each table from Parquet, validating it and publishing the verdict.
 """
 
-import argparse
 import json
 import os
 import statistics
@@ -17,8 +14,10 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.harness import HERE, RUNS, Timing, show
+
+OURS, BARE = "karhutla-dq", "bare Dagster"
 ROWS = 1000
-TARGET = 1.5
 
 
 def write_project(folder, tables, rules):
@@ -72,7 +71,7 @@ def time_side(side, folder, tables, rules):
     import dagster as dg
     from dagster._core.remote_representation.external_data import RepositorySnap
 
-    if side == "ours":
+    if side == OURS:
         from karhutla_dq.orchestration import build_definitions
 
         definitions = build_definitions(folder)
@@ -93,46 +92,36 @@ def time_side(side, folder, tables, rules):
     return {"load": loaded - started, "run": finished - ready}
 
 
-def measure(tables=200, rules=30, repeats=5):
-    """Median seconds, as {"load" | "run": {"ours": s, "bare": s, "ratio": ours / bare}}."""
+def measure(tables=200, rules=30, runs=RUNS):
+    """Median timings, as {"load" | "run": {side: Timing}}."""
     from karhutla_dq.client.local import stop_server
     from karhutla_dq.project.project import Project
 
     environment = {name: value for name, value in os.environ.items() if not name.startswith("KARHUTLA_")}
-    timings = {"ours": [], "bare": []}
-    for _ in range(repeats):
-        for side, taken in timings.items():
+    laps = {OURS: [], BARE: []}
+    for _ in range(runs):
+        for side, taken in laps.items():
             with tempfile.TemporaryDirectory() as folder:
                 write_project(Path(folder), tables, rules)
-                command = [sys.executable, __file__, f"--tables={tables}", f"--rules={rules}", "--side", side, folder]
+                command = [sys.executable, "-m", __spec__.name, side, folder, str(tables), str(rules)]
                 try:
-                    taken.append(json.loads(subprocess.check_output(command, env=environment).splitlines()[-1]))
+                    output = subprocess.check_output(command, env=environment, cwd=HERE.parent)
                 finally:
                     stop_server(Project(folder))
-    figures = {}
-    for phase in ("load", "run"):
-        ours, bare = (statistics.median(timing[phase] for timing in taken) for taken in timings.values())
-        figures[phase] = {"ours": ours, "bare": bare, "ratio": ours / bare}
-    return figures
+                taken.append(json.loads(output.splitlines()[-1]))
+    return {
+        phase: {side: Timing(statistics.median(lap[phase] for lap in taken)) for side, taken in laps.items()}
+        for phase in ("load", "run")
+    }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--tables", type=int, default=200)
-    parser.add_argument("--rules", type=int, default=30)
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--side", nargs=2, help=argparse.SUPPRESS)
-    options = parser.parse_args()
-    if options.side:
-        print(json.dumps(time_side(options.side[0], Path(options.side[1]), options.tables, options.rules)))
-        return
-    print(f"{options.tables} tables of {options.rules} rules, median of {options.repeats}")
-    for phase, figure in measure(options.tables, options.rules, options.repeats).items():
-        print(
-            f"{phase:<5} ours {figure['ours']:7.2f} s   bare Dagster {figure['bare']:7.2f} s   "
-            f"{figure['ratio']:.2f} times (target: at most {TARGET})"
-        )
+def run(scale):
+    tables, rules = max(round(200 * scale), 1), 30
+    for phase, timings in measure(tables, rules).items():
+        show(f"Dagster: {phase} {tables} tables of {rules} rules", timings)
+        print(f"\nOurs takes {timings[OURS].seconds / timings[BARE].seconds:.2f} times as long (target: at most 1.5).")
 
 
 if __name__ == "__main__":
-    main()
+    side, folder, *size = sys.argv[1:]
+    print(json.dumps(time_side(side, Path(folder), *map(int, size))))

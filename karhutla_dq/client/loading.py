@@ -44,9 +44,9 @@ def load_table(project: Project, connection: Connection, table: TableName, open_
         connection.execute(f"CREATE OR REPLACE TABLE {table.sql} AS\n{config.sql}")
         return table_state(connection, table)
     if config and config.file:
-        return load_data(connection, table, _locate(project, config.file, place), read=config.read)
+        return load_data(connection, table, locate(project, config.file, place), read=config.read)
     if config and config.duckdb:
-        with open_staging(_locate(project, config.duckdb.path, place)) as staging:
+        with open_staging(locate(project, config.duckdb.path, place)) as staging:
             return load_data(connection, table, staging, source_table=config.duckdb.table)
     raise ConfigError(f"config/tables.yaml gives no file, sql or duckdb for {table}, so it cannot be loaded")
 
@@ -78,7 +78,8 @@ def tables_read(sql: str, place: str) -> frozenset[TableName]:
         raise ConfigError(f"{place}: {error}") from None
 
 
-def _locate(project: Project, written: str, place: str) -> Path:
+def locate(project: Project, written: str, place: str) -> Path:
+    """The file, pattern or folder that tables.yaml names. It must exist, and lie outside the project's state."""
     path = project.root / Path(expand_variables(written, place)).expanduser()
     if path.resolve().is_relative_to(project.state):
         raise ConfigError(f"{place}: {written} is one of the warehouse's own files. To copy a table, use sql")

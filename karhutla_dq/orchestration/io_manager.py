@@ -1,10 +1,9 @@
 """Python assets that write frames to the warehouse, and read its tables."""
 
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
-import pyarrow as pa
 
 from karhutla_dq.client.loading import load_data
 from karhutla_dq.errors import ConfigError
@@ -12,6 +11,9 @@ from karhutla_dq.orchestration.assets import table_metadata
 from karhutla_dq.orchestration.failures import without_row_values
 from karhutla_dq.orchestration.keys import table_key, table_of
 from karhutla_dq.orchestration.resources import WarehouseUser
+
+if TYPE_CHECKING:
+    import pyarrow as pa
 
 _GATE = "karhutla/gate"
 
@@ -46,7 +48,7 @@ class WarehouseIOManager(WarehouseUser, dg.ConfigurableIOManager):
             return _as_annotated(rows, context.dagster_type.typing_type)
 
 
-def _as_annotated(rows: pa.Table, annotation: Any) -> Any:
+def _as_annotated(rows: "pa.Table", annotation: Any) -> Any:
     library = getattr(annotation, "__module__", "").partition(".")[0]
     if library == "pandas":
         return rows.to_pandas()

@@ -94,8 +94,13 @@ def run_assets(
         result = job.execute_in_process(_QUIET, instance, raise_on_error=False, run_id=run_id)
 
     for event in result.all_events:
+        error = event.step_failure_data.error if event.is_step_failure else None
+        if error and error.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt"):
+            raise KeyboardInterrupt
         if event.step_key in owners:
             _note(owners[event.step_key], event, errors.get(event.step_key), job)
+    if result.dagster_run.status is dg.DagsterRunStatus.CANCELED:
+        raise KeyboardInterrupt
     _explain_skips(outline, outcomes)
     if not result.success and not any(event.is_step_failure for event in result.all_events):
         raise ConfigError(f"Dagster could not finish the run: {result.get_run_failure_event().message}")

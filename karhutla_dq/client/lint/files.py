@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from karhutla_dq.client.lint.configs import ConfigFile, Place, Problem
-from karhutla_dq.client.loading import _locate
+from karhutla_dq.client.loading import locate
 from karhutla_dq.errors import ConfigError, DataError, KarhutlaError, SuiteError
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.archive import ArchiveConfig
@@ -152,7 +152,7 @@ class ProjectFiles:
             # A variable may be set only where the loader runs.
             if written and all(name in os.environ for name in re.findall(r"\$\{(\w+)\}", written)):
                 try:
-                    _locate(self.project, written, "")
+                    locate(self.project, written, "")
                 except (ConfigError, DataError) as error:
                     self.tables.flag((*place, "file" if config.file else "duckdb"), str(error).lstrip(": "))
         try:
