@@ -1,5 +1,6 @@
 """Reads a table of a DuckDB file, or of a connection that the user holds."""
 
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,8 +28,10 @@ def read_database(load: Load, path: Path, table: str | None) -> Dataset:
     # The name that DuckDB itself would give it, so that views and custom SQL which spell the catalog still work.
     name = path.name.lstrip(".").partition(".")[0]
     catalog = quote(f"{name}_db" if fold(name) in ("memory", "main", "temp", "system", "") else name)
+    # Mapping spares a copy of each block, but the mapped pages would escape a memory limit.
+    mapped = "" if os.environ.get("KARHUTLA_MEMORY_LIMIT") else ", IO_MODE 'MMAP'"
     try:
-        load.run(f"ATTACH {literal(path.absolute())} AS {catalog} (TYPE duckdb, READ_ONLY); USE {catalog}")
+        load.run(f"ATTACH {literal(path.absolute())} AS {catalog} (TYPE duckdb, READ_ONLY{mapped}); USE {catalog}")
     except duckdb.Error as error:
         cause = str(error).splitlines()[0]
         if "Unique file handle conflict" in cause:
