@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -13,7 +13,7 @@ from karhutla_dq.engine.incremental import Incremental
 from karhutla_dq.engine.plan import Planner, Progress
 from karhutla_dq.engine.run import run_suite
 from karhutla_dq.errors import Refused, Status, SuiteError
-from karhutla_dq.names import TableName, did_you_mean, split_name
+from karhutla_dq.names import TableName, did_you_mean, quote, split_name
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.formats import COUNTS_ONLY
@@ -141,7 +141,12 @@ class Client:
             for suite in suites:
                 refused = under_masks(suite, snapshot["masks"])
                 validation = run_suite(
-                    dataset, suite, engine=engine, result_format=COUNTS_ONLY, measure=measuring.measure, refused=refused
+                    _without(suite.ignored, dataset),
+                    suite,
+                    engine=engine,
+                    result_format=COUNTS_ONLY,
+                    measure=measuring.measure,
+                    refused=refused,
                 )
                 request = {key: snapshot[key] for key in ("table", "snapshot_id", "reads")}
                 request |= {"rows": validation.rows, "result": validation.to_json_dict()}
@@ -177,6 +182,12 @@ def dataset_of(project: Project, connection: Connection, snapshot: Mapping[str, 
     # In a resource group, a runner's queries would queue behind each other and crowd out other callers'.
     source = WarehouseSource(connection, 1 if snapshot["limited"] else LANES)
     yield Dataset(source, table.sql, str(table), types=snapshot["columns"])
+
+
+def _without(ignored: tuple[str, ...], dataset: Dataset) -> Dataset:
+    types = {name: kind for name, kind in (dataset.types or {}).items() if name not in ignored}
+    relation = f"(SELECT {', '.join(map(quote, types))} FROM {dataset.relation})"
+    return replace(dataset, relation=relation, types=types) if ignored else dataset
 
 
 def _measuring(

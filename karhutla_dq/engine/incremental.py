@@ -7,9 +7,10 @@ from decimal import Context, Decimal
 from typing import Any
 
 from karhutla_dq.engine.duplicates import with_appended
-from karhutla_dq.engine.plan import Planner, Values, columns_of
+from karhutla_dq.engine.plan import Planner, Values, columns_of, expressions
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Rejections
+from karhutla_dq.rules.sql import OtherTable
 from karhutla_dq.rules.types.statistics import EXACT_ROWS
 
 _MOST_CELLS = 1000
@@ -43,6 +44,8 @@ class Incremental:
     def _may_keep(self, metric: Metric) -> bool:
         if isinstance(metric, Query) and metric.written_by_user:
             return False  # it may read the clock or another table
+        if any(expression.holds(OtherTable) for expression in expressions(metric)):
+            return False
         if columns_of(metric) & self._tagged:
             # A count is safe, unless its predicate was built from the column's own statistics.
             return isinstance(metric, Duplicates | Rejections) or (

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, StringConstraints, model_v
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import did_you_mean, fold
 from karhutla_dq.rules import sql
-from karhutla_dq.rules.table import MOMENTS, Kind, kind_of
+from karhutla_dq.rules.table import MOMENTS, Column, Kind, kind_of
 from karhutla_dq.strict import Strict
 
 MAX_SLICES = 5_000
@@ -88,9 +88,7 @@ class Timeline:
     @property
     def day(self) -> sql.Sql:
         """Each row's day, as a DATE."""
-        if self.kind is Kind.INSTANT:
-            return sql.Sql("CAST(timezone({}, {}) AS DATE)", sql.Literal(str(self.zone)), self.column)
-        return sql.Sql("CAST({} AS DATE)", self.column)
+        return Column(self.column.name, "", self.kind, self.column).day(self.zone)
 
 
 def _day(written: Any) -> date:

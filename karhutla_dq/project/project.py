@@ -28,8 +28,12 @@ class Project:
         return self.config("project", Settings) or Settings.model_construct()
 
     @property
+    def declared(self) -> Tables:
+        return self.config("tables", Tables) or Tables()
+
+    @property
     def tables(self) -> dict[TableName, TableConfig]:
-        return (self.config("tables", Tables) or Tables()).tables
+        return self.declared.tables
 
     @property
     def sources(self) -> dict[str, SourceConfig]:

@@ -1,19 +1,25 @@
-"""Each table's suites, from suites/ and config/checks/. A broken file stays in view, and never counts as a pass."""
+"""Each table's suites, from suites/, config/checks/ and config/tables.yaml. A broken file never counts as a pass."""
 
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
+from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from karhutla_dq.errors import ConfigError, SuiteError
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.files import read_config
+from karhutla_dq.project.generated import generated_suites
 from karhutla_dq.project.tables import Tables
 from karhutla_dq.rules.custom import CustomTypes, find_custom_types
+from karhutla_dq.rules.quarantine import ADDED
 from karhutla_dq.rules.suite import Suite, parse_suite, read_suite_file
+
+TABLES = "config/tables.yaml"
 
 # Files that look meant as suites. Notes and editors' backups are passed over.
 _SUITE_ENDINGS = (".json", ".jsn", ".json5", ".jsonc", ".json.txt", ".yaml", ".yml")
@@ -38,12 +44,32 @@ class SuiteFolder:
         self._zone = zone
 
     def tables(self) -> list[TableName]:
-        return sorted({table for _, table in self._entries if table} | {table for table in self._checks if table})
+        tables = {table for _, table in self._entries if table} | {table for table in self._checks if table}
+        with suppress(ConfigError):
+            tables |= {table for table, config in self._declared.tables.items() if config.references}
+            tables |= set(filter(self._declared.checked_as, self._declared.split_from))
+        return sorted(tables)
 
     def misnamed(self) -> list[SuiteFile]:
         return [_misnamed(name) for name, table in self._entries if not table] + self._checks.get(None, [])
 
     def of(self, table: TableName) -> list[SuiteFile]:
+        files, generated = self._written(table), []
+        try:
+            if source := self._declared.checked_as(table):
+                files += [_inherited(file) for file in self._written(source) if file not in files]
+                generated += self._generated(source)
+            generated += self._generated(table)
+        except ConfigError as error:
+            # Its foreign keys and its quarantine are not known.
+            files.append(SuiteFile(TABLES, problem=str(error)))
+        return _told_apart(files, generated)
+
+    def _generated(self, table: TableName) -> list[SuiteFile]:
+        place = f"{TABLES}#{quote(str(table), safe='')}"
+        return [SuiteFile(f"{place}.{each.name}", each) for each in generated_suites(table, self._declared, self._zone)]
+
+    def _written(self, table: TableName) -> list[SuiteFile]:
         files: list[SuiteFile] = []
         for name, owner in self._entries:
             if owner == table:
@@ -51,13 +77,11 @@ class SuiteFolder:
             elif owner is None and fold(table.table) in fold(name).replace(" ", ".").split("."):
                 files.append(_misnamed(name))
         # A config that is too broken to name its tables may be meant for any of them.
-        files += self._checks.get(table, []) + self._checks.get(None, [])
-        first: dict[str, str] = {}
-        for index, file in enumerate(files):
-            if file.suite and first.setdefault(file.suite.name, file.label) != file.label:
-                problem = f"{file.label}: {first[file.suite.name]} is also named {file.suite.name!r}: rename one"
-                files[index] = replace(file, suite=None, problem=problem)
-        return files
+        return files + self._checks.get(table, []) + self._checks.get(None, [])
+
+    @cached_property
+    def _declared(self) -> Tables:
+        return read_config(self._root / TABLES, Tables, TABLES) or Tables()
 
     @cached_property
     def _entries(self) -> list[tuple[str, TableName | None]]:
@@ -80,8 +104,7 @@ class SuiteFolder:
 
     @cached_property
     def _catalogs(self) -> frozenset[str]:
-        label = "config/tables.yaml"
-        declared = (read_config(self._root / label, Tables, label) or Tables()).tables
+        declared = self._declared.tables
         return frozenset(table.key[0] for table in (*declared, *(table for _, table in self._entries)) if table)
 
     def _read_checks(self, label: str) -> Iterator[tuple[TableName | None, SuiteFile]]:
@@ -112,6 +135,26 @@ class SuiteFolder:
             return [SuiteFile(label, problem=str(error))]
         except OSError as error:
             return [SuiteFile(label, problem=f"{label} cannot be read: {error.strerror}")]
+
+
+def _inherited(file: SuiteFile) -> SuiteFile:
+    return replace(file, suite=file.suite and replace(file.suite, ignored=ADDED))
+
+
+def _told_apart(written: list[SuiteFile], generated: list[SuiteFile]) -> list[SuiteFile]:
+    """No two suites may share a name. Nor may a generated rule, since a row's failed rules are known by name alone."""
+    files: list[SuiteFile] = []
+    suites: dict[str, str] = {}
+    rules: dict[str, str] = {}
+    for file in (*written, *generated):
+        problem = None
+        if file.suite and suites.setdefault(file.suite.name, file.label) != file.label:
+            problem = f"{file.label}: {suites[file.suite.name]} is also named {file.suite.name!r}: rename one"
+        for rule in file.suite.rules if file.suite and generated else ():
+            if rules.setdefault(rule.name, file.label) != file.label and file in generated:
+                problem = f"{file.label}: {rules[rule.name]} also has a rule named {rule.name!r}: rename one"
+        files.append(replace(file, suite=None, problem=problem) if problem else file)
+    return files
 
 
 @lru_cache(maxsize=4096)

@@ -1,23 +1,62 @@
 """config/tables.yaml"""
 
-from typing import Annotated, Any, Self
+from collections import Counter
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, field_validator, model_validator
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.files import Table
 from karhutla_dq.project.partitions import BatchName, Partition
 from karhutla_dq.project.reading import ReadOptions
+from karhutla_dq.rules.check import ColumnName
+from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.strict import Strict
 
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+_Columns = Annotated[
+    tuple[ColumnName, ...],
+    BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
+    Field(min_length=1),
+]
 _ORIGINS = ("file", "sql", "duckdb")
 
 
 class StagingTable(Strict):
     path: _Text
     table: _Text
+
+
+class Reference(Strict):
+    """A foreign key."""
+
+    columns: _Columns
+    table: Table
+    to: _Columns | None = None
+    severity: Literal["critical", "warning"] = "critical"
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return self.to or self.columns
+
+    @model_validator(mode="after")
+    def _column_for_column(self) -> Self:
+        if len(self.targets) != len(self.columns):
+            raise ValueError(f"columns names {len(self.columns)} and to names {len(self.targets)}: they go in pairs")
+        return self
+
+
+class Quarantine(Strict):
+    max_rate: float = 0.05
+
+    @field_validator("max_rate", mode="before")
+    @classmethod
+    def _a_share(cls, rate: Any) -> Any:
+        if type(rate) not in (int, float) or not 0 <= rate <= 1:
+            raise ValueError("write a share from 0 to 1, as in 0.05 for 5%")
+        return rate
 
 
 class TableConfig(Strict):
@@ -31,6 +70,14 @@ class TableConfig(Strict):
     partition: Partition | None = None
     batches: dict[BatchName, _Text] = Field(default={})
     """Named slices: an SQL condition each."""
+    references: dict[_Text, Reference] = Field(default={})
+    quarantine: Quarantine | None = None
+
+    @field_validator("quarantine", mode="before")
+    @classmethod
+    def _switch(cls, written: Any) -> Any:
+        """The key alone, or `true`, asks for the defaults."""
+        return {} if written is None or written is True else None if written is False else written
 
     @property
     def external(self) -> bool:
@@ -50,6 +97,34 @@ class TableConfig(Strict):
 
 class Tables(Strict):
     tables: dict[Table, TableConfig] = Field(default_factory=dict)
+
+    @cached_property
+    def split_from(self) -> dict[TableName, TableName]:
+        """The source of each table that a quarantine makes."""
+        return {part: name for name, config in self.tables.items() if config.quarantine for part in parts_of(name)}
+
+    def checked_as(self, table: TableName) -> TableName | None:
+        """For a valid table, the source whose suites it is held to."""
+        source = self.split_from.get(table)
+        return source if source and table == parts_of(source).valid else None
+
+    def source_name(self, table: TableName) -> str:
+        """As the monitoring views call it: by its own name, unless another table in them has that too."""
+        return table.table if self._monitored[table.key[2]] < 2 else str(table)
+
+    @cached_property
+    def _monitored(self) -> Counter[str]:
+        return Counter(name.key[2] for name, config in self.tables.items() if config.quarantine or config.references)
+
+    @model_validator(mode="after")
+    def _splits_stand_alone(self) -> Self:
+        for name, config in self.tables.items():
+            if name in self.split_from and (config.quarantine or not config.external):
+                raise ValueError(f"{name} is made by the quarantine of {self.split_from[name]}, and by nothing else")
+            for title, key in config.references.items():
+                if self.split_from.get(key.table) == name:
+                    raise ValueError(f"{name} > references > {title}: {key.table} is made from this table. Name {name}")
+        return self
 
     @field_validator("tables", mode="before")
     @classmethod

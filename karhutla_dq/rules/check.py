@@ -9,8 +9,9 @@ from datetime import date
 from string import Formatter
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
-from pydantic import BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
 
+from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.rules.conditions import Node, condition_columns, condition_in_words, condition_sql, parse_condition
 from karhutla_dq.rules.failure import ErrorCode, RuleError
@@ -54,6 +55,14 @@ def _member(written: Any) -> Any:
     return None if written != written else written
 
 
+def _full_name(written: str) -> str:
+    try:
+        return str(TableName.parse(written))
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
+
+
+FullName = Annotated[str, AfterValidator(_full_name)]
 Number = Annotated[int | float, PlainValidator(parse_number)]
 Bound = Annotated[int | float | date, PlainValidator(_bound)]
 Member = Annotated[Any, PlainValidator(_member)]

@@ -28,7 +28,10 @@ class Sql:
     @property
     def fitted(self) -> bool:
         """Whether it holds a value that came from the data."""
-        return isinstance(self, Statistic) or any(part.fitted for part in self.parts)
+        return self.holds(Statistic)
+
+    def holds(self, kind: type["Sql"]) -> bool:
+        return isinstance(self, kind) or any(part.holds(kind) for part in self.parts)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sql) and self.text == other.text
@@ -58,6 +61,12 @@ class Literal(Sql):
 
 
 class Statistic(Literal):
+    __slots__ = ()
+
+
+class OtherTable(Sql):
+    """A subquery on another table, which can change while the one that is validated does not."""
+
     __slots__ = ()
 
 

@@ -20,6 +20,8 @@ from karhutla_dq.rules.custom import CustomCheck, CustomTypes, find_custom_types
 from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.legacy import upgrade_arguments, upgrade_keys, upgrade_type
 from karhutla_dq.rules.parameters import expression_of, resolve
+from karhutla_dq.rules.quarantine import QuarantineRate, SplitIsExact
+from karhutla_dq.rules.references import ForeignKey
 from karhutla_dq.rules.results import jsonable
 from karhutla_dq.rules.rule import Rule, digest_of
 from karhutla_dq.rules.types import TYPES
@@ -31,6 +33,13 @@ MAX_DEPTH = 64
 
 _PARSERS = (None, "pandas", "python", "great_expectations", "great_expectations__experimental__")
 _FILLER = re.compile(r"^expect_(table_|column_)?|(?<![a-z])(values?|to|be)_|_expectation$")
+
+# These come from config/tables.yaml, and no suite file can name them.
+_GENERATED: dict[str, type[Check]] = {
+    "foreign_key": ForeignKey,
+    "split_is_exact": SplitIsExact,
+    "quarantine_rate": QuarantineRate,
+}
 
 AnyRule = TypeVar("AnyRule", bound=Rule)
 
@@ -66,6 +75,8 @@ class Suite:
     path: Path | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
     custom: CustomTypes = field(default_factory=CustomTypes)
+    ignored: tuple[str, ...] = ()
+    """Columns that its rules do not see: it was written for the table that this one was split from."""
 
     @property
     def critical(self) -> tuple[Rule, ...]:
@@ -100,7 +111,8 @@ class Suite:
         if not parameters and not any(rule.uses_clock for rule in self.rules):
             return self
         given = {**self.parameters, **(parameters or {})}
-        return parse_suite(self.text.encode(), self.name, given, path=self.path, custom=self.custom, now=now)
+        fresh = parse_suite(self.text.encode(), self.name, given, path=self.path, custom=self.custom, now=now)
+        return replace(fresh, ignored=self.ignored)
 
 
 def load_suite(
@@ -183,7 +195,7 @@ def read_rule(config: Any, *, custom: Container[str] = frozenset()) -> Rule:
 
             entry = _Entry.model_validate(config)
             return read_published(entry.type, entry.kwargs, "warning" if entry.severity == "warning" else "critical")
-        return _rule(config, {}, custom, datetime.now().astimezone())
+        return _rule(config, {}, custom, datetime.now().astimezone(), TYPES | _GENERATED)
     except ValueError as error:
         raise SuiteError(_cause(error)) from None
 
@@ -227,12 +239,18 @@ def _check_nesting(written: Any) -> None:
     raise ValueError(f"a suite nests at most {MAX_DEPTH} levels deep")
 
 
-def _rule(written: Any, parameters: Mapping[str, Any], custom: Container[str], now: datetime) -> Rule:
+def _rule(
+    written: Any,
+    parameters: Mapping[str, Any],
+    custom: Container[str],
+    now: datetime,
+    types: Mapping[str, type[Check]] = TYPES,
+) -> Rule:
     if not isinstance(written, dict):
         raise ValueError('a rule is a JSON object with "type" and "kwargs"')
     entry = _Entry.model_validate(upgrade_keys(written))
     kind = upgrade_type(entry.type)
-    if kind not in TYPES and kind not in custom:
+    if kind not in types and kind not in custom:
         hint = (
             did_you_mean(kind, TYPES) or " Name the module of your own type under expectation_modules in project.yaml."
         )
@@ -240,7 +258,7 @@ def _rule(written: Any, parameters: Mapping[str, Any], custom: Container[str], n
     try:
         arguments, clock = _resolved(upgrade_arguments(kind, entry.kwargs), parameters, now)
         detail = arguments.pop("result_format", None)
-        check = _check(TYPES.get(kind, CustomCheck), arguments)
+        check = _check(types.get(kind, CustomCheck), arguments)
         result_format = None if detail is None else ResultFormat.model_validate(detail)
     except ValueError as error:
         raise ValueError(f"{kind}: {_cause(error)}") from None

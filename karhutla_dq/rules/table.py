@@ -7,7 +7,7 @@ import struct
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, tzinfo
 from decimal import Decimal
 from enum import StrEnum
 from functools import lru_cache
@@ -93,6 +93,11 @@ class Column:
         if self.kind is Kind.BOOLEAN:
             return Sql("(CASE {} WHEN TRUE THEN 'True' WHEN FALSE THEN 'False' END)", self.value)
         return self.value if self.kind is Kind.TEXT else Sql("CAST({} AS VARCHAR)", self.value)
+
+    def day(self, zone: tzinfo) -> Sql:
+        """As a DATE in that zone. A timestamp with no zone is already local."""
+        local = Sql("timezone({}, {})", Literal(str(zone)), self.value) if self.kind is Kind.INSTANT else self.value
+        return Sql("CAST({} AS DATE)", local)
 
     def wrong_type(self, wanted: str) -> RuleError:
         holds = self.type if self.kind is Kind.OTHER else self.kind

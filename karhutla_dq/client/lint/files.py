@@ -19,7 +19,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report, Reports
 from karhutla_dq.project.settings import Settings
 from karhutla_dq.project.suites import SuiteFolder
-from karhutla_dq.project.tables import Tables
+from karhutla_dq.project.tables import TableConfig, Tables
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.suite import Suite, load_suite
 from karhutla_dq.sources.select import parse_select
@@ -75,7 +75,8 @@ class ProjectFiles:
         self.classification = self._config("classification", Classification)
         self._config("identity", Identity)
         self._config("archive", ArchiveConfig)
-        self.declared = (self.tables.value or Tables()).tables
+        declared = self.tables.value or Tables()
+        self.declared = dict.fromkeys(declared.split_from, TableConfig()) | declared.tables
         self.folder = SuiteFolder(project.root, (settings.value or Settings()).expectation_modules)
         self.suites: list[tuple[TableName, str, Suite]] = []
         self.reads: dict[Place, frozenset[TableName]] = {}
@@ -97,7 +98,8 @@ class ProjectFiles:
         return len({*present, *(label for _, label, _ in self.suites), *(problem.file for problem in self.problems)})
 
     def flag_no_suite(self, report: str, table: TableName) -> None:
-        if not self.folder.of(table):
+        files = [file for file in self.folder.of(table) if file.label != self.tables.label]
+        if not files and not (self.tables.value or Tables()).checked_as(table):
             cause = f"{table} has no suite, so the gate can never open. Add suites/{table}.json."
             self.reports.flag(("reports", report), cause)
 
@@ -123,7 +125,7 @@ class ProjectFiles:
     def _check_suites(self) -> None:
         files = [(table, file) for table in self.folder.tables() for file in self.folder.of(table)]
         for table, file in [*files, *((None, file) for file in self.folder.misnamed())]:
-            if file.problem:
+            if file.problem and file.label != self.tables.label:  # whose mistakes are told one by one
                 self.found += _each_line(file.label, file.problem)
             elif file.suite and table:
                 self.suites.append((table, file.label, file.suite))

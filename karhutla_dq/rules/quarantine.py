@@ -1,0 +1,152 @@
+"""The three tables that a source is split into, and the two rules that hold a split to account."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from karhutla_dq.names import TableName, fold
+from karhutla_dq.rules.check import Check, ColumnName, FullName, Outcome, Share
+from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.rules.formats import ResultFormat
+from karhutla_dq.rules.metrics import Query, Steps
+from karhutla_dq.rules.sql import Literal, Name, Sql, joined
+from karhutla_dq.rules.table import MOMENTS, Column, Kind, Table
+
+FAILED_RULES, INGESTED_AT = ADDED = ("_dq_failed_rules", "_ingested_at")
+RATE = "quarantine_count / (quarantine_count + valid_count)"
+
+
+class Parts(NamedTuple):
+    tagged: TableName
+    valid: TableName
+    quarantine: TableName
+
+
+def parts_of(source: TableName) -> Parts:
+    return Parts(*(replace(source, table=f"{source.table}_{part}") for part in Parts._fields))
+
+
+def source_of(table: TableName) -> TableName | None:
+    """The table that one of this name would be split from."""
+    stem, _, ending = table.table.rpartition("_")
+    return replace(table, table=stem) if stem and fold(ending) in Parts._fields else None
+
+
+def likeness(types: Mapping[str, str]) -> tuple[Sql, list[Sql]]:
+    """A select list, and its labels, on which two rows agree only if they hold the same values.
+
+    SQL's own equality is looser: it follows a column's collation, and takes one month for 30 days.
+    """
+    values: list[Sql] = []
+    for name, type_name in types.items():
+        column = Column.of(name, type_name, Name(name))
+        if column.kind is not Kind.TEXT:
+            values.append(Name(name))
+        if column.kind in (Kind.TEXT, Kind.OTHER):
+            values.append(Sql("encode({})", column.text))
+    labels = [Sql(f"v{index}") for index in range(len(values))]
+    return joined(", ", (Sql("{} AS {}", *pair) for pair in zip(values, labels, strict=True))), labels
+
+
+def dated_rows(source: TableName, partition: Column | None, zone: ZoneInfo) -> Sql:
+    """The split's rows: each one's event_date, whether that is its partition's, its side, and its failed rules."""
+    if partition and partition.kind not in MOMENTS:
+        raise partition.wrong_type("dates or timestamps")
+    day = Sql("CAST(NULL AS DATE)")
+    if partition:
+        day = Sql("CASE WHEN isfinite({}) THEN {} END", partition.value, partition.day(zone))
+    ingested = Column.of(INGESTED_AT, "TIMESTAMPTZ", Name(INGESTED_AT)).day(zone)
+    side = "SELECT {} AS day, {}, {} AS failed_rules, {} AS set_aside FROM {}"
+    parts = parts_of(source)
+    sides = (
+        Sql(side, day, Name(INGESTED_AT), Name(FAILED_RULES), Literal(part == parts.quarantine), Sql(part.sql))
+        for part in (parts.valid, parts.quarantine)
+    )
+    template = "SELECT coalesce(day, {}) AS event_date, day IS NOT NULL AS dated, set_aside, failed_rules FROM ({})"
+    return Sql(template, ingested, joined(" UNION ALL ", sides))
+
+
+def daily_counts(rows: Sql) -> Sql:
+    """Of `dated_rows`. The views and the rule on the rate both read this."""
+    return Sql(
+        "SELECT event_date, bool_or(dated) AS dated, count(*) FILTER (set_aside) AS quarantine_count,"
+        " count(*) FILTER (NOT set_aside) AS valid_count FROM ({}) GROUP BY event_date",
+        rows,
+    )
+
+
+def _query(select: Sql) -> Query:
+    """It reads other tables, so it is never answered from an earlier validation."""
+    return Query(select, written_by_user=(select.text,))
+
+
+class SplitCheck(Check):
+    """A rule of the valid table."""
+
+    known_to_gx = False
+    source: FullName
+
+    @property
+    def tables(self) -> tuple[TableName, TableName, TableName]:
+        source = TableName.parse(self.source)
+        return source, parts_of(source).valid, parts_of(source).quarantine
+
+    def queries(self, table: TableName) -> tuple[str, ...]:
+        return tuple(f"FROM {each.sql}" for each in self.tables)
+
+
+class SplitIsExact(SplitCheck):
+    """Compares the values themselves, and counts each copy of a repeated row."""
+
+    says = "the valid and the quarantined rows together are exactly those of {source}"
+
+    def reads(self) -> None:
+        return None
+
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+        described = yield [_query(Sql(f"DESCRIBE SELECT * FROM {each.sql}")) for each in self.tables]
+        types, *sides = ({row[0]: row[1] for row in rows} for rows in described)
+        if any({name: kind for name, kind in side.items() if name not in ADDED} != types for side in sides):
+            raise RuleError(ErrorCode.WRONG_TYPE, f"the columns of {self.source} have changed. Split it again")
+        values, labels = likeness(types)
+        weighed = (
+            Sql("SELECT {}, {} AS weight FROM {}", values, Literal(weight), Sql(each.sql))
+            for weight, each in zip((1, -1, -1), self.tables, strict=True)
+        )
+        template = "SELECT sum(abs(balance)) FROM (SELECT sum(weight) AS balance FROM ({}) GROUP BY {})"
+        (((unmatched,),),) = yield (_query(Sql(template, joined(" UNION ALL ", weighed), joined(", ", labels))),)
+        return Outcome(not unmatched, {"unexpected_count": int(unmatched or 0)})
+
+
+class QuarantineRate(SplitCheck):
+    """Observes the higher of the two rates."""
+
+    says = "at most {percent}% of {source} is in quarantine, both overall and on its newest day"
+    max_value: Share
+    partition: ColumnName | None = None
+    timezone: ZoneInfo
+
+    @property
+    def percent(self) -> str:
+        return f"{self.max_value * 100:.10g}"
+
+    @property
+    def filter_columns(self) -> tuple[str, ...]:
+        return (INGESTED_AT, self.partition) if self.partition else (INGESTED_AT,)
+
+    def reads_elsewhere(self) -> Mapping[TableName, frozenset[str]]:
+        return {self.tables[2]: frozenset(map(fold, self.filter_columns))}
+
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+        partition = table.column(self.partition) if self.partition else None
+        days = daily_counts(dated_rows(self.tables[0], partition, self.timezone))
+        # Rows that lack their partition's date count under the day of ingestion, and do not make that the newest.
+        select = (
+            f"SELECT newest, {RATE} FROM (SELECT arg_max({RATE}, (dated, event_date)) AS newest,"
+            " sum(quarantine_count) AS quarantine_count, sum(valid_count) AS valid_count FROM ({}))"
+        )
+        (((newest, overall),),) = yield (_query(Sql(select, days)),)
+        worst = max(newest or 0.0, overall or 0.0)
+        result = {"observed_value": worst, "unexpected_percent": worst * 100}
+        return Outcome(worst <= self.max_value, result | {"details": {"overall": overall, "newest_day": newest}})
