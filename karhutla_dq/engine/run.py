@@ -2,8 +2,10 @@
 
 import time
 from collections.abc import Callable, Generator, Iterable, Mapping
+from functools import partial
 from typing import Any, Literal, TypeVar
 
+from karhutla_dq.engine.peers import measure_with_peers
 from karhutla_dq.engine.plan import Planner, Progress, Values
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.rules.check import Outcome
@@ -56,7 +58,7 @@ def run_suite(
     try:
         rows = measure([Count()])[Count()]
         steps = {rule: steps_of(rule, table, detail) for rule, detail in formats.items() if rule not in on_gx}
-        outcomes |= drive(steps, measure)
+        outcomes |= drive(steps, partial(measure_with_peers, measure, table.relation))
         if on_gx:
             from karhutla_dq.engine.reference import run_on_gx
 

@@ -61,7 +61,7 @@ def expand_variables(text: str, place: str) -> str:
     return re.sub(r"\$\{(\w+)\}", value, text)
 
 
-class _Loader(yaml.SafeLoader):
+class _NoRepeats(yaml.constructor.SafeConstructor):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         """YAML lets a repeated key replace the first, which would drop a grant, a mask or an assert in silence."""
         seen = set()
@@ -73,8 +73,19 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-class _AsTyped(_Loader):
-    """For files that hold a table's values, where YAML would read NO as false, 010 as 8 and 12:30 as 750."""
+class _Loader(_NoRepeats, yaml.SafeLoader):
+    pass
+
+
+class _AsTyped(_NoRepeats, yaml.composer.Composer, yaml.CSafeLoader):
+    """For long files that hold a table's values, where YAML would read NO as false, 010 as 8 and 12:30 as 750.
+
+    libyaml parses it and Python composes it, since libyaml's composer would overflow the stack on deep nesting.
+    """
+
+    def __init__(self, stream: bytes) -> None:
+        yaml.CSafeLoader.__init__(self, stream)
+        yaml.composer.Composer.__init__(self)
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         plain = _PLAIN_FORMS.get(node.tag.rpartition(":")[2])

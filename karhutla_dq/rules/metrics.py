@@ -4,7 +4,14 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from karhutla_dq.rules import sql
 from karhutla_dq.rules.sql import TRUE, Sql
+
+
+class Peer(sql.Literal):
+    """One shop among many. Metrics that differ only in this value are measured together, in no order of rows."""
+
+    __slots__ = ()
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from pydantic import BeforeValidator, PlainValidator, model_validator
 from karhutla_dq.rules import sql
 from karhutla_dq.rules.check import ColumnName, parse_number
 from karhutla_dq.rules.koality.columns import column_at, column_path
+from karhutla_dq.rules.metrics import Peer
 from karhutla_dq.rules.sql import Sql, all_of, any_of, compare, untrue
 from karhutla_dq.rules.table import MOMENTS, NUMBERS, Column, Kind, Table, parse_moment
 from karhutla_dq.strict import Strict
@@ -177,9 +178,15 @@ class Slice:
             return column.as_type_of(value, strict=True).compared(operator, value)
         if chosen.type == "date":
             found = any_of(*(self.between(column, day, 0, 0) for day in chosen.days(self.today)))
+        elif chosen.type == "identifier" and operator == "=" and (peer := self._peer(column, values[0])):
+            found = compare(column.value, "=", peer)
         else:
             found = self.is_in(column, values)
         return all_of(column.present, untrue(found)) if negated else found
+
+    def _peer(self, column: Column, value: Any) -> Peer | None:
+        value = self._fitted(column, value)
+        return Peer(value) if (column.kind, type(value)) in ((Kind.TEXT, str), (Kind.INTEGER, int)) else None
 
     def _fitted(self, column: Column, value: Any) -> Any:
         """Raises if the column cannot hold such a value: passing it over would change which rows are judged."""

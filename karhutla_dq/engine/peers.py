@@ -1,0 +1,119 @@
+"""Measures in one query what many rules ask of their own shop, tenant or region, where each would scan the table."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
+
+from karhutla_dq.engine.plan import METRICS_PER_SCAN, Fused, Values, terms_of
+from karhutla_dq.rules.failure import RuleError
+from karhutla_dq.rules.metrics import Aggregate, Count, Metric, Peer, Query, Ranked
+from karhutla_dq.rules.sql import TRUE, Literal, Sql, joined
+
+_ANY_PEER = Sql('"karhutla peer"')
+
+Asked = dict[Any, Metric]
+"""One question, as each peer put it."""
+
+
+class _Joint(NamedTuple):
+    query: Query
+    peers: list[Any]
+    questions: list[Asked]
+
+
+def measure_with_peers(
+    measure: Callable[[Iterable[Metric]], Values], relation: Sql, metrics: Iterable[Metric]
+) -> Values:
+    """Like `measure`. A joint query that fails is taken apart, so that each error stays with its own rule."""
+    wanted = list(dict.fromkeys(metrics))
+    joints = list(_joints(relation, wanted))
+    covered = {metric for joint in joints for asked in joint.questions for metric in asked.values()}
+    values = measure([*(joint.query for joint in joints), *(metric for metric in wanted if metric not in covered)])
+    for joint in joints:
+        if not isinstance(rows := values.pop(joint.query), RuleError):
+            values |= _answers(joint, rows)
+    left = [metric for metric in wanted if metric not in values]
+    return values | measure(left) if left else values
+
+
+def _joints(relation: Sql, metrics: Sequence[Metric]) -> Iterator[_Joint]:
+    @cache
+    def general(tree: Sql) -> tuple[Sql, frozenset[Any]]:
+        """The tree for any peer, and the peers that it named."""
+        if isinstance(tree, Peer):
+            return _ANY_PEER, frozenset([tree.value])
+        parts = [general(part) for part in tree.parts]
+        named = frozenset().union(*(peers for _, peers in parts))
+        return Sql(tree.template, *(part for part, _ in parts)) if named else tree, named
+
+    scans: dict[tuple[Sql, type], dict[Fused, Asked]] = defaultdict(lambda: defaultdict(dict))
+    queries: dict[tuple[Query, type], Asked] = defaultdict(dict)
+    for metric in metrics:
+        tree = metric.select if isinstance(metric, Query) else _scope(metric)
+        shape, named = general(tree) if tree else (TRUE, frozenset())
+        if len(named) == 1 and tree:
+            (peer,) = named
+            if isinstance(metric, Query):
+                queries[replace(metric, select=shape), type(peer)][peer] = metric
+            elif isinstance(metric, Fused):
+                scans[shape, type(peer)][_within(metric, tree)][peer] = metric
+
+    for (query, _), asked in queries.items():
+        if len(asked) > 1:
+            yield _joint(query, [asked])
+    for (scope, _), questions in scans.items():
+        everyone = {peer for asked in questions.values() for peer in asked}
+        # What few of the peers ask is not worth computing for the others.
+        groups = defaultdict(list)
+        for question, asked in questions.items():
+            groups[frozenset(everyone if len(asked) > max(len(everyone) / 2, 1) else asked)].append(question)
+        for group in groups.values():
+            for at in range(0, len(group), METRICS_PER_SCAN):
+                chunk = group[at : at + METRICS_PER_SCAN]
+                # The planner fuses one peer's counts well. A quantile it would take over the whole table's rows.
+                if len(questions[chunk[0]]) > 1 or any(isinstance(question, Ranked) for question in chunk):
+                    terms = joined(", ", (term for question in chunk for term in terms_of(question, True)))
+                    select = Sql("SELECT {} FROM {} WHERE {}", terms, relation, scope)
+                    yield _joint(Query(select), [questions[question] for question in chunk])
+
+
+def _scope(metric: Metric) -> Sql | None:
+    if isinstance(metric, Count):
+        return metric.where.scope
+    one_term = isinstance(metric, Ranked) or (isinstance(metric, Aggregate) and metric.function != "moments")
+    return metric.value.scope if one_term and isinstance(metric, Ranked | Aggregate) else None
+
+
+def _within(metric: Fused, scope: Sql) -> Fused:
+    """The metric for rows that are known to be in its scope."""
+
+    def simpler(tree: Sql) -> Sql:
+        if tree == scope:
+            return TRUE
+        return Sql(tree.template, *map(simpler, tree.parts)) if scope.text in tree.text and tree.parts else tree
+
+    return Count(simpler(metric.where)) if isinstance(metric, Count) else replace(metric, value=simpler(metric.value))
+
+
+def _joint(query: Query, questions: list[Asked]) -> _Joint:
+    """DuckDB turns the lateral join into one grouped scan. Peers come back by number, never by value."""
+    peers = list(dict.fromkeys(peer for asked in questions for peer in asked))
+    listed = joined(", ", (Sql("({}, {})", Literal(number), Literal(peer)) for number, peer in enumerate(peers)))
+    template = (
+        'SELECT "karhutla number", answer.* FROM (VALUES {}) AS peers("karhutla number", {}), LATERAL ({}) AS answer'
+    )
+    return _Joint(replace(query, select=Sql(template, listed, _ANY_PEER, query.select)), peers, questions)
+
+
+def _answers(joint: _Joint, rows: Iterable[Sequence[Any]]) -> Values:
+    by_peer = defaultdict(list)
+    for number, *cells in rows:
+        by_peer[joint.peers[number]].append(tuple(cells))
+    values: Values = {}
+    for position, asked in enumerate(joint.questions):
+        for peer, metric in asked.items():
+            value = by_peer[peer] if isinstance(metric, Query) else by_peer[peer][0][position]
+            values[metric] = int(value or 0) if isinstance(metric, Count) else value
+    return values
