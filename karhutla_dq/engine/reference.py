@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 def run_on_gx(dataset: Dataset, suite: Suite, rules: Mapping[Rule, ResultFormat]) -> dict[Rule, Outcome | RuleError]:
     """Holds the whole table in memory."""
     rows = partial(dataset.source.stream, dataset.source.spell(Sql("SELECT * FROM {}", Sql(dataset.relation))))
-    boxed, here = {}, {}
+    boxed: dict[Rule, dict[str, Any]] = {}
+    here: dict[Rule, dict[str, Any]] = {}
     for rule, detail in rules.items():
         module = suite.custom.modules.get(rule.type)
         task = {

@@ -1,0 +1,1 @@
+"""Tells people what newly failed, and what recovered."""

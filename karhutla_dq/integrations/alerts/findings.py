@@ -1,0 +1,60 @@
+"""What one run looked at, and what failed there. All of it comes from names and sanitized results."""
+
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from karhutla_dq.client.checkpoints import StepResult
+from karhutla_dq.names import TableName, fold
+from karhutla_dq.rules.results import summarize
+from karhutla_dq.warehouse.record.alerts import Finding
+
+Scope = tuple[str, ...]
+
+
+@dataclass
+class Run:
+    run_id: str | None
+    """Dagster's, if it ran there."""
+    checkpoint: str | None
+    ended: float = field(default_factory=time.time)
+    tables: set[TableName] = field(default_factory=set)
+    examined: dict[Scope, list[Finding]] = field(default_factory=dict)
+    """A failure that is no longer listed in its scope has ended. A scope that is left out says nothing."""
+
+    @classmethod
+    def of_batches(cls, checkpoint: str, results: Iterable[StepResult]) -> Self:
+        run = cls(None, checkpoint)
+        for result in results:
+            for verdict in result.verdicts:
+                run.slice(result.step.table, verdict.suite, str(verdict.batch), verdict.failed)
+            if result.problems:  # They may quote a row.
+                run.step("validation", result.step.table, "It could not run. The command printed why.")
+        return run
+
+    def step(self, subject: str, table: TableName | None = None, problem: str | None = None) -> None:
+        findings = self._scope("step", table, subject)
+        if problem and not findings:
+            findings.append(Finding(table_name=table, subject=subject, summary=problem))
+
+    def rule(self, table: TableName, check: str, failure: Finding | None) -> None:
+        self.step("validation", table)
+        self._scope("rule", table, check)[:] = [failure] if failure else []
+
+    def slice(self, table: TableName, suite: str, batch: str, failed: Iterable[Mapping[str, Any]]) -> None:
+        self.step("validation", table)
+        self._scope("slice", table, suite, batch)[:] = [
+            Finding(
+                table_name=table,
+                subject=entry["name"],
+                batch=batch,
+                severity=entry["severity"],
+                summary=summarize(False, entry["result"], entry["error"]),
+            )
+            for entry in failed
+        ]
+
+    def _scope(self, kind: str, table: TableName | None, *names: str) -> list[Finding]:
+        self.tables |= {table} if table else set()
+        return self.examined.setdefault((kind, fold(str(table or "")), *names), [])

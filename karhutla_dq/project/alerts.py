@@ -1,0 +1,79 @@
+"""config/alerts.yaml"""
+
+import re
+from collections.abc import Collection
+from datetime import timedelta
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.project.files import Duration, Table
+from karhutla_dq.rules.rule import Severity
+from karhutla_dq.strict import Strict
+
+
+def _variable(written: str) -> str:
+    if not re.fullmatch(r"\$\{\w+\}", written):
+        raise ValueError("a channel's URL is a secret: put it in an environment variable, and write ${ITS_NAME} here")
+    return written
+
+
+def _web_address(written: str) -> str:
+    if not re.fullmatch(r"https?://[^\s@?#]{1,500}", written):
+        raise ValueError("write the address of Dagster's UI, with no password, as in https://dagster.example.com")
+    return written.rstrip("/")
+
+
+def _listed(written: Any) -> Any:
+    return [written] if isinstance(written, str) else written
+
+
+# No colon or slash, so that a URL put in a name's place is not passed on.
+ChannelName = Annotated[str, Field(pattern=r"^[\w .#-]{1,100}$")]
+
+
+class AlertRule(Strict):
+    """What is left out matches everything."""
+
+    channels: Annotated[tuple[ChannelName, ...], BeforeValidator(_listed), Field(min_length=1)] | None = None
+    checkpoints: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)] | None = None
+    tables: Annotated[tuple[Table, ...], BeforeValidator(_listed), Field(min_length=1)] | None = None
+    severity: Severity = "critical"
+    """The least that matches."""
+    repeat_after: Duration | None = None
+
+    def matches(self, checkpoint: str | None, tables: Collection[TableName], severity: Severity) -> bool:
+        """With no `tables`, the failure could concern any."""
+        return (
+            severity in ("critical", self.severity)
+            and (self.checkpoints is None or checkpoint in self.checkpoints)
+            and (self.tables is None or not tables or any(table in tables for table in self.tables))
+        )
+
+
+class Alerts(Strict):
+    channels: dict[ChannelName, Annotated[str, AfterValidator(_variable)]] = Field(min_length=1, max_length=100)
+    rules: tuple[AlertRule, ...] = Field(default=(AlertRule(),), min_length=1)
+    repeat_after: Duration = timedelta(hours=24)
+    dagster_url: Annotated[str, AfterValidator(_web_address)] = "http://127.0.0.1:3000"
+
+    @model_validator(mode="after")
+    def _channels_exist(self) -> Self:
+        for name in (name for rule in self.rules for name in rule.channels or ()):
+            if name not in self.channels:
+                raise ValueError(
+                    f"a rule names {name!r}, which is not under channels.{did_you_mean(name, self.channels)}"
+                )
+        return self
+
+    def interval(
+        self, channel: str, checkpoint: str | None, tables: Collection[TableName], severity: Severity
+    ) -> timedelta | None:
+        """How soon the channel hears of such a failure again, or None if it never hears of it."""
+        intervals = [
+            self.repeat_after if rule.repeat_after is None else rule.repeat_after
+            for rule in self.rules
+            if channel in (rule.channels or self.channels) and rule.matches(checkpoint, tables, severity)
+        ]
+        return min(intervals, default=None)
