@@ -11,7 +11,9 @@ from karhutla_dq.client.lint.configs import ConfigFile, Place, Problem
 from karhutla_dq.client.loading import locate
 from karhutla_dq.errors import ConfigError, DataError, KarhutlaError, SuiteError
 from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.project.alerts import Alerts
 from karhutla_dq.project.archive import ArchiveConfig
+from karhutla_dq.project.checkpoints import read_checkpoints
 from karhutla_dq.project.classification import Classification
 from karhutla_dq.project.identity import Identity
 from karhutla_dq.project.policy import Policy
@@ -75,6 +77,7 @@ class ProjectFiles:
         self.classification = self._config("classification", Classification)
         self._config("identity", Identity)
         self._config("archive", ArchiveConfig)
+        self.alerts = self._config("alerts", Alerts)
         declared = self.tables.value or Tables()
         self.declared = dict.fromkeys(declared.split_from, TableConfig()) | declared.tables
         self.folder = SuiteFolder(project.root, (settings.value or Settings()).expectation_modules)
@@ -86,6 +89,7 @@ class ProjectFiles:
         self._check_tables()
         self._check_reports()
         self._check_policy()
+        self._check_alerts()
 
     @property
     def problems(self) -> list[Problem]:
@@ -181,6 +185,19 @@ class ProjectFiles:
                 if role not in roles:
                     hint = did_you_mean(role, roles) or f" The roles are: {', '.join(roles)}."
                     self.reports.flag(("reports", name, "roles"), f"there is no role {role!r}.{hint}")
+
+    def _check_alerts(self) -> None:
+        """A rule with a misspelt name would stay silent for ever."""
+        for index, rule in enumerate(self.alerts.value.rules if self.alerts.value else ()):
+            checkpoints, tables = read_checkpoints(self.project), {*self.declared, *self.folder.tables()}
+            unknown = [
+                ("checkpoint", name, list(checkpoints)) for name in rule.checkpoints or () if name not in checkpoints
+            ]
+            unknown += [("table", str(name), [*map(str, tables)]) for name in rule.tables or () if name not in tables]
+            for kind, name, known in unknown:
+                self.alerts.flag(
+                    ("rules", index, f"{kind}s"), f"there is no {kind} {name!r}.{did_you_mean(name, known)}"
+                )
 
     def _check_policy(self) -> None:
         tags = (self.classification.value or Classification()).tags
