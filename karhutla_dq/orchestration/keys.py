@@ -21,16 +21,21 @@ def _escape(text: str, odd: str = _ODD) -> str:
     return re.sub(odd, lambda match: "".join(f"X{byte:02X}" for byte in match[0].encode()), text)
 
 
-def table_key(table: TableName | str) -> dg.AssetKey:
-    """`warehouse.main.flights` is the asset `warehouse/main/flights`."""
+def own_key(tenant: str | None, key: dg.AssetKey) -> dg.AssetKey:
+    return key.with_prefix(tenant) if tenant else key
+
+
+def table_key(table: TableName | str, tenant: str | None = None) -> dg.AssetKey:
+    """`warehouse.main.flights` is the asset `warehouse/main/flights`, after the project's tenant if it has one."""
     catalog, schema, name = (TableName.parse(table) if isinstance(table, str) else table).key
-    return dg.AssetKey([_escape(catalog, _ODD_BEFORE_JOIN), _escape(schema, _ODD_BEFORE_JOIN), _escape(name)])
+    parts = [_escape(catalog, _ODD_BEFORE_JOIN), _escape(schema, _ODD_BEFORE_JOIN), _escape(name)]
+    return own_key(tenant, dg.AssetKey(parts))
 
 
 def table_of(key: dg.AssetKey) -> TableName:
-    if len(key.path) == 3:
-        table = TableName(*(unquote(part.replace("X", "%")) for part in key.path))
-        if table_key(table) == key:
+    if len(key.path) in (3, 4):
+        table = TableName(*(unquote(part.replace("X", "%")) for part in key.path[-3:]))
+        if table_key(table, *key.path[:-3]) == key:
             return table
     raise ConfigError(
         f"The asset {key.to_user_string()} is not a warehouse table. "
@@ -38,8 +43,8 @@ def table_of(key: dg.AssetKey) -> TableName:
     )
 
 
-def report_key(name: str) -> dg.AssetKey:
-    return dg.AssetKey(["reports", name])
+def report_key(name: str, tenant: str | None = None) -> dg.AssetKey:
+    return own_key(tenant, dg.AssetKey(["reports", name]))
 
 
 def file_key(label: str) -> dg.AssetKey:

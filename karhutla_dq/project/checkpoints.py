@@ -72,6 +72,11 @@ class CheckpointFile:
     checkpoint: Checkpoint | None = None
     problem: str | None = None
 
+    @property
+    def has_job(self) -> bool:
+        """False for a misnamed file."""
+        return bool(re.fullmatch(_NAME, self.name))
+
 
 def checkpoint_path(project: Project, name: str) -> Path:
     if not re.fullmatch(_NAME, name):
