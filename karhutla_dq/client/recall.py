@@ -25,7 +25,9 @@ class Recollection:
 
 
 def context_of(snapshot: dict[str, Any]) -> str:
-    return digest_of([snapshot["identity"], snapshot["access"], snapshot["tagged"], _engine_version()])
+    return digest_of(
+        [snapshot["identity"], snapshot["access"], snapshot["tagged"], snapshot["masks"], _engine_version()]
+    )
 
 
 def recall(project: Project, table: TableName) -> Recollection:

@@ -48,6 +48,11 @@ class Classification(Strict):
                 raise ValueError(f"columns: {name} has two tags; keep one")
         return tables
 
+    @cached_property
+    def by_column(self) -> dict[tuple[str, ...], str]:
+        """By the four folded parts of a column's name."""
+        return {(*table.key, column): tag for table, tags in self.by_table.items() for column, tag in tags.items()}
+
     @model_validator(mode="after")
     def _columns_are_sound(self) -> Self:
         _ = self.by_table

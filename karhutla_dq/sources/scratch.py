@@ -16,21 +16,28 @@ def literal(text: object) -> str:
     return "'" + str(text).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
 
+def open_database(spill: Path) -> duckdb.DuckDBPyConnection:
+    """In memory and in UTC. It stays off the network, and within KARHUTLA_MEMORY_LIMIT."""
+    settings: dict[str, str | bool | int | float | list[str]] = {
+        "temp_directory": str(spill),
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "allow_persistent_secrets": False,
+        "python_enable_replacements": False,
+    }
+    connection = duckdb.connect(config=settings)
+    connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    if limit := os.environ.get("KARHUTLA_MEMORY_LIMIT"):
+        try:
+            connection.execute(f"SET memory_limit = {literal(limit)}")
+        except duckdb.Error:
+            connection.close()
+            raise ConfigError(f"KARHUTLA_MEMORY_LIMIT is {limit!r}: write a size, as in 512MB or 4GB") from None
+    return connection
+
+
 @contextmanager
 def scratch_database() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
-    """A connection in UTC that stays off the network, and the temporary folder that it spills to."""
-    with tempfile.TemporaryDirectory(prefix="karhutla-") as folder:
-        settings: dict[str, str | bool | int | float | list[str]] = {
-            "temp_directory": str(Path(folder) / "spill"),
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "python_enable_replacements": False,
-        }
-        with duckdb.connect(config=settings) as connection:
-            connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
-            if limit := os.environ.get("KARHUTLA_MEMORY_LIMIT"):
-                try:
-                    connection.execute(f"SET memory_limit = {literal(limit)}")
-                except duckdb.Error:
-                    raise ConfigError(f"KARHUTLA_MEMORY_LIMIT is {limit!r}: write a size, as in 512MB or 4GB") from None
-            yield connection, Path(folder)
+    """A connection, and the temporary folder that it spills to."""
+    with tempfile.TemporaryDirectory(prefix="karhutla-") as folder, open_database(Path(folder) / "spill") as connection:
+        yield connection, Path(folder)

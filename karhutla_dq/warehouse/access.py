@@ -95,12 +95,13 @@ class Access:
     def row_filtered(self, table: TableName) -> bool:
         return bool(self.row_filters(table))
 
-    def unmasks(self, table: TableName, column: str, tag: str) -> bool:
-        """Whether the caller sees through this tag on that folded column."""
-        if any(tag in role.unmask for role in self._held.values()):
-            return True
-        known = self.classification.tags.get(tag)
-        return self._runs_suites_by_default and known is not None and self._suites_need(table, column, known.mask)
+    def unmasks(self, tag: str) -> bool:
+        return any(tag in role.unmask for role in self._held.values())
+
+    def suites_need(self, table: TableName, column: str, mask: str) -> bool:
+        """Whether the default policy lifts this mask from a folded column, so that its verifier can run a rule."""
+        rules = (rule for owner, suite in self._suites if owner == table for rule in suite.rules)
+        return any(not rule.survives(column, mask) for rule in rules)
 
     @cached_property
     def digest(self) -> str:
@@ -137,6 +138,8 @@ class Access:
 
     @cached_property
     def _suites(self) -> list[tuple[TableName, Suite]]:
+        if not self._runs_suites_by_default:
+            return []
         try:
             folder = self._project.suites
             return [(table, file.suite) for table in folder.tables() for file in folder.of(table) if file.suite]
@@ -144,17 +147,11 @@ class Access:
             return []
 
     @cached_property
-    def _read_by_queries(self) -> set[TableName]:
-        """The tables that custom SQL and foreign keys read, where any column may be needed."""
+    def queried_by_suites(self) -> set[TableName]:
+        """For the default policy's verifier: the tables and views that custom SQL and foreign keys name."""
         tables: set[TableName] = set()
         for table, suite in self._suites:
             for sql in (sql for rule in suite.rules for sql in rule.queries(table)):
                 with suppress(DataError):
                     tables |= read_select(self._project.sources, sql).tables
         return tables
-
-    def _suites_need(self, table: TableName, column: str, mask: str) -> bool:
-        rules = (rule for owner, suite in self._suites if owner == table for rule in suite.rules)
-        return table in self._read_by_queries or any(
-            rule.columns is None or (column in rule.columns and not rule.survives(column, mask)) for rule in rules
-        )

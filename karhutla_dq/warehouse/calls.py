@@ -108,7 +108,7 @@ class Calls:
             self._seconds[name] = self._seconds.get(name, 0) + self._last_ended - self._running.pop(call)
 
     def supersede(self, call: Call, table: TableName) -> None:
-        """When its source fails, ADBC leaves the upload open and silent, and a retry would wait behind its lock."""
+        """When its source fails, ADBC leaves the upload open and silent, and it keeps its place in a resource group."""
         for earlier in self.running():
             if (earlier.peer, earlier.caller, earlier.uploads_to) == (call.peer, call.caller, table):
                 earlier.patience = _SUPERSEDED_SECONDS

@@ -13,7 +13,7 @@ PAYLOAD_BYTES = 64 * MIB
 PAYLOAD_DEPTH = 100
 MESSAGE_BYTES = 256 * MIB
 CALLS_AT_ONCE = 256
-# An upload holds its table's write lock, so one that has gone silent must not last for ever.
+# An upload holds a thread and a place in its resource group, so one that has gone silent must not last for ever.
 UPLOAD_SILENCE_SECONDS = 600
 
 

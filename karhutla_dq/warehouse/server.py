@@ -12,6 +12,7 @@ from datetime import timedelta
 from typing import IO
 
 import grpc
+import pyarrow as pa
 
 from karhutla_dq.errors import ConfigError, Status
 from karhutla_dq.project.project import Project
@@ -64,6 +65,8 @@ def serve(
             address = Address(url, instance, os.getpid(), automatic, certificate, listening.server_name())
             published = running.enter_context(folder.publish(address))
         announce("\n".join(lines))
+        # pyarrow and DuckDB import pandas when they first meet a Python value, which would be in someone's first call.
+        threading.Thread(target=pa.array, args=([0],), name="warm-up").start()
         watch.until_stop(published, idle_timeout)
         watch.drain(server)
 

@@ -119,7 +119,9 @@ class Service:
                 call.check()
         return -1
 
-    def ingest(self, call: Call, table: TableName, reader: pa.RecordBatchReader, mode: IngestMode) -> int:
+    def ingest(
+        self, call: Call, table: TableName, reader: pa.RecordBatchReader, mode: IngestMode, *, may_stall: bool
+    ) -> int:
         broken: list[Refused] = []
 
         def batches() -> Iterator[pa.RecordBatch]:
@@ -130,8 +132,9 @@ class Service:
                 raise
 
         rows = pa.RecordBatchReader.from_batches(reader.schema, batches())
+        ingest = Writing.ingest_when_complete if may_stall else Writing.ingest
         try:
-            return self._write(call, lambda writing: writing.ingest(table, rows, mode))
+            return self._write(call, lambda writing: ingest(writing, table, rows, mode))
         except Refused as refusal:
             # DuckDB passes on only the text of its source's error.
             raise (broken[0] if broken else refusal) from None

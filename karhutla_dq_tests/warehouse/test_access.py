@@ -83,7 +83,10 @@ def test_with_no_policy_each_user_has_the_least_that_its_job_needs(tmp_path):
         CLASSIFICATION: {"tags": {"pii": {"mask": "redact"}}},
     }
     loader, verifier, reporter = (access(tmp_path, files, f"local:{user}") for user in local_users(Project(tmp_path)))
-    unmasked = [[user.unmasks(T, column, "pii") for column in ("nik", "mail")] for user in (loader, verifier, reporter)]
+    unmasked = [
+        [user.unmasks("pii") or user.suites_need(T, column, "redact") for column in ("nik", "mail")]
+        for user in (loader, verifier, reporter)
+    ]
     assert unmasked == [[True, True], [True, False], [False, False]]
     assert (verifier.roles, reporter.roles) == ({"dq_runner"}, {"reporter"})
     loader.require_write(("lab", "main", "y"))

@@ -1,7 +1,7 @@
 """Row counts, other tables and custom SQL."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, field_validator
 
@@ -88,6 +88,8 @@ class ExpectTableRowCountToEqualOtherTable(Check):
 
 class CustomSqlCheck(Check):
     row_condition: None = None
+    judges: ClassVar[str] = "*"
+    """What it takes from each statement's rows."""
 
     def statements(self) -> tuple[str, ...]:
         raise NotImplementedError
@@ -96,7 +98,8 @@ class CustomSqlCheck(Check):
         return None
 
     def queries(self, table: TableName) -> tuple[str, ...]:
-        return tuple(_over_batch(Sql(table.sql), "SELECT * FROM {}", each).select.text for each in self.statements())
+        template = f"SELECT {self.judges} FROM {{}} AS found"
+        return tuple(_over_batch(Sql(table.sql), template, each).select.text for each in self.statements())
 
     @field_validator("unexpected_rows_query", check_fields=False)
     @classmethod
@@ -111,6 +114,7 @@ class UnexpectedRowsExpectation(CustomSqlCheck):
     """One SELECT, in which `{batch}` is the table and `{{` a brace."""
 
     says = "this query finds no row: {unexpected_rows_query}"
+    judges = "count(*)"
     unexpected_rows_query: str
 
     def statements(self) -> tuple[str, ...]:

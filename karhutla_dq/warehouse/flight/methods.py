@@ -104,7 +104,7 @@ def _ingest(service: Service, call: Call, command: pb.CommandStatementIngest, fr
         frames = _until_end_mark(frames)
     else:
         service.calls.supersede(call, table)
-    return service.ingest(call, table, uploads.read_rows(frames), mode)
+    return service.ingest(call, table, uploads.read_rows(frames), mode, may_stall=END_MARK not in command.options)
 
 
 def _until_end_mark(frames: Iterator[pb.FlightData]) -> Iterator[pb.FlightData]:

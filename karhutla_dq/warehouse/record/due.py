@@ -1,7 +1,7 @@
 """What is waiting to be done: tables to validate again, and reports to issue. Each is one cheap call for a sensor."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
@@ -25,9 +25,9 @@ from karhutla_dq.warehouse.storage.storage import Reading
 _RENEWAL_MARGIN = timedelta(hours=1)
 
 
-def basis_of(reading: Reading, table: TableName, suite: Suite) -> dict[str, Any]:
+def basis_of(reading: Reading, table: TableName, suite: Suite, views: Iterable[TableName]) -> dict[str, Any]:
     """All that a suite's verdict depends on, the clock aside. Unlike the gate, it minds warnings too."""
-    tables = {table}
+    tables = {table, *(view for view in views if table in reading.tables_read(f"FROM {view.sql}"))}
     for sql in (sql for rule in suite.rules for sql in rule.queries(table)):
         try:
             tables |= {*reading.tables_read(sql), *reading.views_read(sql)}

@@ -1,7 +1,7 @@
 """May a report be built on these tables? A pure function. Whatever it cannot establish closes the gate."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 from shlex import quote
@@ -36,6 +36,8 @@ class Verdict:
     """The digests of the suite file's critical rules that it evaluated."""
     validated_at: datetime
     run_by: str
+    views: Mapping[TableName, str] = field(default_factory=dict)
+    """The id of each view that a report then read."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Source:
     files: Sequence[SuiteFile]
     latest: Mapping[str | None, Verdict]
     """By suite. Under None, the latest critical failure of no known suite."""
+    views: Mapping[TableName, str] = field(default_factory=dict)
+    """The id of each view through which the report reads it."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +80,12 @@ def problems(
     return found
 
 
+def suite_of_a_view(view: TableName) -> Problem:
+    """Or a loader could escape a table's suite, by putting a view in the table's place."""
+    message = "It has a suite, and is a view, which cannot be validated. Load it as a table, or remove the suite."
+    return Problem(str(view), Reason.NOT_VALIDATED, message)
+
+
 def stray_failures(source: Source) -> list[Verdict]:
     """Critical failures of no suite that the table has now. Only a later result of one that it has lifts them."""
     names = {file.suite.name for file in source.files if file.suite}
@@ -99,7 +109,7 @@ def _of_table(
         elif (verdict := source.latest.get(file.suite.name)) is None:
             yield Reason.NOT_VALIDATED, f"Suite {file.suite.name!r} has no validation of the whole table: {again}."
         else:
-            for reason, what, step in _of_suite(file.suite, verdict, snapshots, caller, now, max_age):
+            for reason, what, step in _of_suite(file.suite, verdict, snapshots, source.views, caller, now, max_age):
                 yield reason, f"Suite {file.suite.name!r} {what}. {step} {again}."
     for verdict in stray_failures(source):
         failed = f"Its latest validation, of a suite that is not in suites/, failed {_some(verdict.failed_critical)}"
@@ -110,6 +120,7 @@ def _of_suite(
     suite: Suite,
     verdict: Verdict,
     snapshots: Mapping[TableName, str | None],
+    views: Mapping[TableName, str],
     caller: str,
     now: datetime,
     max_age: timedelta,
@@ -119,6 +130,9 @@ def _of_suite(
             yield Reason.DATA_CHANGED, f"reads {table}, and no snapshot of it was published", "Send it in `reads`, or"
         elif snapshot_id != snapshots[table]:
             yield Reason.DATA_CHANGED, f"was validated before {table} changed", "To check the new data,"
+    for view, definition in views.items():
+        if view not in verdict.snapshots and verdict.views.get(view, definition) != definition:
+            yield Reason.DATA_CHANGED, f"was validated before the view {view} was redefined", "Review the view, then"
     if verdict.failed_critical:
         yield Reason.FAILED_CRITICAL, f"failed {_some(verdict.failed_critical)}", "Repair the data, then"
     if not -_CLOCK_SKEW <= now - verdict.validated_at <= max_age:

@@ -39,6 +39,20 @@ class Sight:
     """A view that a rule reads through. Its `snapshot_id` stands for its definition."""
 
 
+Columns = Mapping[TableName, frozenset[str]]
+"""Folded names."""
+
+
+@dataclass(frozen=True)
+class Beyond:
+    """What a rule reads besides the columns that it names."""
+
+    tables: list[Sight]
+    """Other tables, and the views on the way to them."""
+    columns: Columns
+    """Of those tables and of its own."""
+
+
 @dataclass
 class Judgement:
     suite: str | None
@@ -49,6 +63,10 @@ class Judgement:
     partial: str | None = None
     reads: dict[TableName, str | None] = field(default_factory=dict)
     """The other tables that critical rules read, and the snapshots that the runner gave for them."""
+    observed_from: dict[TableName, set[str]] = field(default_factory=dict)
+    """The folded columns behind the observed values that were kept. They may be tagged later."""
+    views: dict[TableName, str] = field(default_factory=dict)
+    """The views that reports read, each with the id of its definition at the time."""
     notes: list[str] = field(default_factory=list)
     batch: str | None = None
     """The slice's label, if the table has such a slice."""
@@ -67,7 +85,8 @@ class _Recognised:
     reviewed: Rule | None
     others: list[Sight]
     words: dict[str, Any]
-    untagged: bool
+    untagged: Columns | None
+    """All that it reads, if none of that is tagged."""
     barred: dict[str, Any] | None
     """Its error, if the runner cannot have evaluated it."""
 
@@ -80,10 +99,10 @@ class Judge:
         first: PublishedResult,
         own: Sight,
         files: Sequence[SuiteFile],
-        others_of: Callable[[Rule], list[Sight] | None],
+        beyond_of: Callable[[Rule], Beyond | None],
         now: datetime,
     ) -> None:
-        """`others_of` gives the other tables that a rule reads, or None if the runner cannot have read them."""
+        """`beyond_of` gives None if the runner cannot have run the rule's SQL."""
         self._own, self._files = own, files
         self.suite = next((file.suite for file in files if file.suite and file.suite.name == first.suite_name), None)
         reviewed_rules, columns = _Reviewed(self.suite, now), {fold(name): name for name in own.columns}
@@ -92,12 +111,11 @@ class Judge:
             published = _parse(entry, self.suite)
             reviewed = published and reviewed_rules.claim(published)
             rule = reviewed or published
-            others = others_of(rule) if rule else []
-            untagged = sanitize.reads_nothing_tagged(rule, columns, own.tagged)
-            untagged = untagged and not any(other.tagged for other in others or ())
+            beyond = beyond_of(rule) if rule else None
+            others, untagged = beyond.tables if beyond else [], _columns_read(rule, own, beyond)
             words = sanitize.label(reviewed or (published and reviewed_rules.namesake(published)), published, columns)
             words["severity"] = rule.severity if rule else "warning" if entry.calls_itself_a_warning else "critical"
-            self._rules.append(_Recognised(rule, reviewed, others or [], words, untagged, _barred(rule, own, others)))
+            self._rules.append(_Recognised(rule, reviewed, others, words, untagged, _barred(rule, own, beyond)))
         self.has_every_rule = not reviewed_rules.unclaimed
 
     def judge(self, publish: Publish, *, keep_observed: bool = True) -> Judgement:
@@ -109,12 +127,14 @@ class Judge:
         for entry, known in zip(publish.result.results, self._rules, strict=True):
             rule, result = known.rule, entry.result or {}
             error = known.barred or {"error": _error(entry, rule)}
-            kept = known.words | {
+            kept: dict[str, Any] = known.words | {
                 "success": bool(entry.success) and error["error"] is None,
                 **error,
-                "result": sanitize.numbers(result, keep_observed=keep_observed and known.untagged),
+                "result": sanitize.numbers(result, keep_observed=keep_observed and known.untagged is not None),
             }
             found.results.append(kept)
+            for table, columns in (known.untagged or {}).items() if "observed_value" in kept["result"] else ():
+                found.observed_from.setdefault(table, set()).update(columns)
             if rule is None:
                 continue
             repeats[rule.digest].append(kept)
@@ -173,15 +193,29 @@ def _parse(entry: PublishedRule, suite: Suite | None) -> Rule | None:
         return None
 
 
-def _barred(rule: Rule | None, own: Sight, others: list[Sight] | None) -> dict[str, Any] | None:
+def _barred(rule: Rule | None, own: Sight, beyond: Beyond | None) -> dict[str, Any] | None:
     if rule is None:
         return None
-    if others is None:
+    if beyond is None:
         return {"error": ErrorCode.QUERY_FAILED.value}
-    tags = [tag for column, (tag, mask) in own.masks.items() if not rule.survives(column, mask)]
-    if rule.columns is None:  # Its SQL may read any column of those tables.
-        tags += [tag for other in others for tag, _ in other.masks.values()]
-    return {"error": ErrorCode.MASKED_COLUMN.value, "tag": ", ".join(sorted(set(tags)))} if tags else None
+    named = rule.columns or ()
+    tags = {tag for column, (tag, mask) in own.masks.items() if column in named and not rule.survives(column, mask)}
+    for sight in (own, *beyond.tables):
+        tags |= {tag for column, (tag, _) in sight.masks.items() if column in beyond.columns.get(sight.table, ())}
+    return {"error": ErrorCode.MASKED_COLUMN.value, "tag": ", ".join(sorted(tags))} if tags else None
+
+
+def _columns_read(rule: Rule | None, own: Sight, beyond: Beyond | None) -> Columns | None:
+    """None unless they are known, and all exist and are untagged."""
+    if rule is None or beyond is None:
+        return None
+    read = {}
+    for sight in (own, *(other for other in beyond.tables if not other.is_view)):
+        named = rule.columns if sight is own and rule.columns else frozenset()
+        read[sight.table] = named | beyond.columns.get(sight.table, frozenset())
+        if not read[sight.table] <= set(map(fold, sight.columns)) - sight.tagged:
+            return None
+    return read
 
 
 def _error(entry: PublishedRule, rule: Rule | None) -> str | None:

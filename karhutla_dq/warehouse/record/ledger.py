@@ -11,14 +11,17 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from karhutla_dq.names import TableName, fold
+from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.record.archive import Archive
 from karhutla_dq.warehouse.record.chain import Chain, Link, Sealed
 from karhutla_dq.warehouse.record.gate import Verdict
 from karhutla_dq.warehouse.record.index import Index, Summary
 from karhutla_dq.warehouse.record.judgement import Judgement
-from karhutla_dq.warehouse.record.sanitize import without_observed
+from karhutla_dq.warehouse.record.sanitize import OBSERVED_IN_JSON, without_observed
+from karhutla_dq.warehouse.storage.governor import Screened
+from karhutla_dq.warehouse.storage.masks import may_be_tagged
+from karhutla_dq.warehouse.storage.transaction import Transaction
 
 CHAIN = "dq"
 
@@ -37,10 +40,15 @@ _FACTS = pa.schema(
     }
 )
 _SCOPE = pa.schema({"partial": pa.string(), "covers_suite": pa.bool_(), "reads": pa.string(), "batch": pa.string()})
-_STORED = pa.schema([*_FACTS, *_SCOPE, ("covered", pa.string()), ("basis", pa.string()), ("results", pa.string())])
-# `results` is there twice, with and without observed values, so that a query picks one and copies neither.
-_INDEXED = pa.schema([*_FACTS, *_SCOPE, ("object", pa.string()), ("results", pa.list_(pa.large_string(), 2))])
+_STORED = pa.schema(
+    [*_FACTS, *_SCOPE, *((name, pa.string()) for name in ("covered", "basis", "views", "observed_from", "results"))]
+)
+_INDEXED = pa.schema(
+    [*_FACTS, *_SCOPE, ("object", pa.string()), ("observed_from", pa.string()), ("results", pa.large_string())]
+)
+_SCREENED = f"CASE WHEN shown THEN results ELSE regexp_replace(results, '{OBSERVED_IN_JSON}', '', 'g') END AS results"
 
+LEDGER_COLUMNS = [*_FACTS.names, *_SCOPE.names, "object", "results"]
 RESULT_COLUMNS = [*_FACTS.names, "results"]
 
 
@@ -86,27 +94,35 @@ class Ledger:
                 for known in self.index.summary.values()
             ]
 
-    def read(self, link: Link) -> dict[str, Any] | None:
-        """From the archive itself. None if the object is missing or altered."""
+    def read(self, link: Link, transaction: Transaction) -> dict[str, Any] | None:
+        """From the archive itself, as the caller may see it. None if the object is missing or altered."""
         rows = self.index.chain.read(link)
         if rows is None:
             return None
         row: dict[str, Any] = rows.to_pylist()[0]
         row |= {name: json.loads(row[name]) for name in ("reads", "covered", "results")}
-        row.pop("basis", None)  # It is for sensors, and no evidence.
+        if not _may_observe(transaction, row.pop("observed_from", None)):
+            row["results"] = without_observed(row["results"])
+        for name in ("basis", "views"):  # They are for sensors and the gate, and no evidence.
+            row.pop(name, None)
         return row | {"validated_at": row["validated_at"].isoformat(), "object": link.key, "sha256": link.sha256}
 
-    def history(self, access: Access) -> pa.Table:
+    def history(self, columns: Sequence[str]) -> Screened:
+        """DuckDB drops the observed values that a caller may not see, and only from the rows that a query wants."""
+        return Screened(", ".join(_SCREENED if name == "results" else quote(name) for name in columns), self._flagged)
+
+    def _flagged(self, transaction: Transaction) -> pa.Table:
         rows = self.index.rows()
-        names = pc.unique(rows["table_name"]).to_pylist()
-        hidden = pa.array([name for name in names if not sees_whole(access, name)], pa.string())
-        chunks = []
-        for batch in rows.to_batches():
-            firsts = pa.arange(0, 2 * batch.num_rows, 2)
-            chosen = pc.add(firsts, pc.is_in(batch["table_name"], hidden).cast(pa.int64()))
-            chunks.append(pa.DictionaryArray.from_arrays(chosen, batch["results"].flatten(), safe=False))
-        results = pa.chunked_array(chunks, pa.dictionary(pa.int64(), pa.large_string()))
-        return rows.drop_columns("results").append_column("results", results)
+        shown = [each for each in pc.unique(rows["observed_from"]).to_pylist() if _may_observe(transaction, each)]
+        return rows.append_column("shown", pc.is_in(rows["observed_from"], pa.array(shown, pa.string())))
+
+
+def _may_observe(transaction: Transaction, observed_from: str | None) -> bool:
+    """By today's grants and tags, since the archive cannot forget."""
+    return observed_from is not None and all(
+        sees_whole(transaction.access, table) and not may_be_tagged(transaction, TableName.parse(table), columns)
+        for table, columns in json.loads(observed_from).items()
+    )
 
 
 def _row(table: TableName, snapshot_id: str, found: Judgement, identity: str) -> dict[str, Any]:
@@ -127,6 +143,10 @@ def _row(table: TableName, snapshot_id: str, found: Judgement, identity: str) ->
         "results": json.dumps(found.results),
         "batch": found.batch,
         "basis": json.dumps(found.basis),
+        "views": json.dumps({str(view): seen for view, seen in found.views.items()}),
+        "observed_from": json.dumps(
+            {str(each): sorted(found.observed_from.get(each, ())) for each in sorted({table, *found.observed_from})}
+        ),
     }
 
 
@@ -157,10 +177,11 @@ def _absorb_row(summary: Summary, row: dict[str, Any], link: Link) -> dict[str, 
                 "failed_warning": row["failed_warning"],
                 "covered": json.loads(row["covered"]),
                 "basis": json.loads(row.get("basis", "null")),
+                "views": json.loads(row.get("views", "{}")),
                 "validated_at": at,
                 "run_by": row["run_by"],
             }
-    return row | {"object": link.key, "results": [row["results"], json.dumps(without_observed(results))]}
+    return row | {"object": link.key}
 
 
 def _failure(entry: dict[str, Any]) -> str:
@@ -178,4 +199,5 @@ def _verdict(saved: dict[str, Any]) -> Verdict:
         covered=frozenset(saved["covered"]),
         validated_at=datetime.fromisoformat(saved["validated_at"]),
         run_by=saved["run_by"],
+        views={TableName.parse(view): seen for view, seen in saved["views"].items()},
     )

@@ -9,17 +9,18 @@ from typing import Any
 from pydantic import Field
 
 from karhutla_dq.errors import Refused, Status
-from karhutla_dq.names import TableName
+from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.project.files import Table
 from karhutla_dq.project.partitions import chosen_by, require_unmasked, slice_labelled
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.rules.rule import Rule
+from karhutla_dq.rules.types.queries import CustomSqlCheck
 from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.record.due import basis_of
-from karhutla_dq.warehouse.record.gating import view_id
-from karhutla_dq.warehouse.record.judgement import Judge, Judgement, Sight
+from karhutla_dq.warehouse.record.gating import view_id, views_of_reports
+from karhutla_dq.warehouse.record.judgement import Beyond, Columns, Judge, Judgement, Sight
 from karhutla_dq.warehouse.record.ledger import Ledger
 from karhutla_dq.warehouse.record.payload import Publish, PublishSlices, read_body
 from karhutla_dq.warehouse.storage.storage import Reading
@@ -92,16 +93,19 @@ class Publishing:
             before = self._narrowed.get((access.caller.identity, table), sight)
             return replace(sight, masks={**sight.masks, **before.masks}, whole=sight.whole and before.whole)
 
-        def others_of(rule: Rule) -> list[Sight] | None:
-            tables = _other_tables(reading, rule, own.table)
-            return None if tables is None else [as_validated(table) for table in tables]
+        def beyond_of(rule: Rule) -> Beyond | None:
+            if (tables := _other_tables(reading, rule, own.table)) is None:
+                return None
+            others = [as_validated(table) for table in tables]
+            return Beyond(others, _columns_beyond(reading, rule, own, others))
 
         own = as_validated(request.table)
-        judge = Judge(request.result, own, self._project.suites.of(own.table), others_of, datetime.now(UTC))
+        judge = Judge(request.result, own, self._project.suites.of(own.table), beyond_of, datetime.now(UTC))
         if request.batch is None:
             judgements = [judge.judge(request)]
+            judgements[0].views = views_of_reports(self._project, reading, own.table)
             if judge.suite and judge.has_every_rule and None not in judgements[0].reads.values():
-                judgements[0].basis = basis_of(reading, own.table, judge.suite)
+                judgements[0].basis = basis_of(reading, own.table, judge.suite, judgements[0].views)
         else:
             config = self._project.tables.get(own.table, TableConfig())
             judgements = [_judge_slice(judge, each, own, config) for each in requests]
@@ -115,8 +119,11 @@ def _judge_slice(judge: Judge, request: Publish, own: Sight, config: TableConfig
     if one:
         require_unmasked(one, config.partition, own.masks)
     # The minimum of the rows that a tagged column picks out tells of that column.
-    revealing = chosen_by(one, config.partition, own.tagged) if one else own.tagged
-    found = judge.judge(request, keep_observed=not revealing)
+    columns = [fold(name) for name in own.columns]
+    choosing = chosen_by(one, config.partition, columns) if one else columns
+    found = judge.judge(request, keep_observed=own.tagged.isdisjoint(choosing))
+    if found.observed_from:
+        found.observed_from[own.table].update(choosing)
     found.batch = one.label if one else None
     return found
 
@@ -142,6 +149,22 @@ def _sight(reading: Reading, name: TableName) -> Sight:
 def _other_sight(reading: Reading, name: TableName) -> Sight:
     definition = view_id(reading, name)
     return Sight(name, definition, 0, {}, frozenset(), {}, True, is_view=True) if definition else _sight(reading, name)
+
+
+def _columns_beyond(reading: Reading, rule: Rule, own: Sight, others: list[Sight]) -> Columns:
+    if isinstance(rule.check, CustomSqlCheck):
+        queries = list(rule.queries(own.table))
+    elif rule.columns is None:
+        return {sight.table: frozenset(map(fold, sight.columns)) for sight in (own, *others)}
+    elif not any(other.is_view for other in others):
+        return rule.check.reads_elsewhere()
+    else:  # a view may give any column any name
+        joined = rule.check.reads_elsewhere().items()
+        queries = [f"SELECT {', '.join(map(quote, columns)) or 1} FROM {table.sql}" for table, columns in joined]
+    read: dict[TableName, frozenset[str]] = {}
+    for sql in queries:
+        read |= {table: read.get(table, frozenset()) | more for table, more in reading.columns_read(sql).items()}
+    return read
 
 
 def _other_tables(reading: Reading, rule: Rule, own: TableName) -> set[TableName] | None:

@@ -17,16 +17,16 @@ from karhutla_dq.project.reports import Report
 from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.caller import Caller
-from karhutla_dq.warehouse.record import backup, due, gating, shelf
+from karhutla_dq.warehouse.record import alerts, backup, due, gating, shelf
 from karhutla_dq.warehouse.record.archive import open_archive
 from karhutla_dq.warehouse.record.audit import SPOOL, Audit
 from karhutla_dq.warehouse.record.disk import unavailable
 from karhutla_dq.warehouse.record.gate import Source, stray_failures
-from karhutla_dq.warehouse.record.ledger import RESULT_COLUMNS, Ledger
+from karhutla_dq.warehouse.record.ledger import LEDGER_COLUMNS, RESULT_COLUMNS, Ledger
 from karhutla_dq.warehouse.record.payload import read_body
 from karhutla_dq.warehouse.record.publishing import RUNNER, Publishing
 from karhutla_dq.warehouse.record.reports import Issuer
-from karhutla_dq.warehouse.storage.storage import Reading, Storage
+from karhutla_dq.warehouse.storage.storage import Reading, Screened, Storage
 
 REPORT_SCHEMA = pa.schema(
     {
@@ -74,11 +74,13 @@ class Record:
             "dq_gate": self._gate,
             "dq_reports": lambda _, access, body: shelf.list_reports(archive, access, body),
             "dq_report_fetch": self._fetch,
+            "dq_alert": self._alert,
         }
-        self.system_tables: dict[str, Callable[[Access], pa.Table]] = {
-            "karhutla_dq_results": lambda access: self._ledger.history(access).select(RESULT_COLUMNS),
-            "karhutla_dq_ledger": lambda access: self._ledger.history(access),
+        self.system_tables: dict[str, Callable[[Access], pa.Table | Screened]] = {
+            "karhutla_dq_results": lambda _: self._ledger.history(RESULT_COLUMNS),
+            "karhutla_dq_ledger": lambda _: self._ledger.history(LEDGER_COLUMNS),
             "karhutla_audit": self._audit_trail,
+            "karhutla_alerts": self._alerts,
         }
 
     def run_report(self, reading: Reading, access: Access, name: str, given: Mapping[str, Any]) -> pa.Table:
@@ -195,6 +197,15 @@ class Record:
         if "content" in reply and not body.get("offset"):
             self.audit("report_fetched", access.caller, **{key: body[key] for key in ("name", "report_id", "file")})
         return reply
+
+    def _alert(self, _: Reading, access: Access, body: dict[str, Any]) -> dict[str, Any]:
+        access.require_role(RUNNER)
+        facts = read_body("dq_alert", alerts.Alert, body).model_dump(mode="json")
+        self._audit.add(alerts.EVENT, access.caller.identity, (), None, facts, durable=True)
+        return {}
+
+    def _alerts(self, access: Access) -> pa.Table:
+        return alerts.alert_rows(self._audit.rows(self._ledger.index.rows()), access)
 
     def _audit_trail(self, access: Access) -> pa.Table:
         access.require_role(shelf.AUDITOR)

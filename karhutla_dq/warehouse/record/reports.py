@@ -27,8 +27,7 @@ from karhutla_dq.warehouse.record.copies import write_copy
 from karhutla_dq.warehouse.record.disk import files_under, make_folder, sha256, unavailable
 from karhutla_dq.warehouse.record.gating import Decision
 from karhutla_dq.warehouse.record.keys import Keys
-from karhutla_dq.warehouse.record.ledger import Ledger, sees_whole
-from karhutla_dq.warehouse.record.sanitize import without_observed
+from karhutla_dq.warehouse.record.ledger import Ledger
 from karhutla_dq.warehouse.record.shelf import location, summary
 from karhutla_dq.warehouse.storage.storage import Reading
 
@@ -57,7 +56,7 @@ class Issuer:
         if decision.problems:
             reasons = "".join(f"\n  {each.table}: {each.reason}: {each.message}" for each in decision.problems)
             raise Refused(Status.FAILED_PRECONDITION, f"The gate is closed for report {name!r}:{reasons}")
-        validations = list(self._validations(access, decision))
+        validations = list(self._validations(reading, decision))
         answers = {check.name: _untrue(query(check.sql)) for check in report.asserts}
         if untrue := [f"\n  assert {check!r} {why}" for check, why in answers.items() if why]:
             raise Refused(Status.FAILED_PRECONDITION, f"Report {name!r} is not issued:{''.join(untrue)}")
@@ -102,14 +101,12 @@ class Issuer:
                 self._archive.put_folder(location(name, report_id), folder, last=evidence.MANIFEST)
         return summary(content)
 
-    def _validations(self, access: Access, decision: Decision) -> Iterator[dict[str, Any]]:
+    def _validations(self, reading: Reading, decision: Decision) -> Iterator[dict[str, Any]]:
         for file, link in decision.grounds:
-            cited = self._ledger.read(link)
+            cited = self._ledger.read(link, reading)
             if cited is None or file.suite is None:
                 reason = f"The validation for {file.label} is missing from the archive or altered ({link.key})."
                 raise Refused(Status.FAILED_PRECONDITION, f"{reason} Run `karhutla-dq archive verify`; validate again.")
-            if not sees_whole(access, cited["table_name"]):
-                cited["results"] = without_observed(cited["results"])
             # A warning may have been edited since, and its words would then describe what was never checked.
             described = {rule.name: rule.description for rule in file.suite.critical}
             yield cited | {"suite_file": file.label, "critical_rules": described}

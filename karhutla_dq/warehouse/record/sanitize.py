@@ -1,7 +1,7 @@
 """What the ledger keeps of one rule's result. An allowlist: no text comes from the client."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from karhutla_dq.names import fold
@@ -30,15 +30,6 @@ def label(reviewed: Rule | None, published: Rule | None, columns: Mapping[str, s
     return {"name": "_".join([*named, published.type]), "type": published.type, "column": column}
 
 
-def reads_nothing_tagged(rule: Rule | None, columns: Collection[str], tagged: Collection[str]) -> bool:
-    """True only if that is certain. Both collections hold folded names."""
-    if rule is None:
-        return False
-    if rule.columns is None:
-        return not tagged
-    return all(column in columns and column not in tagged for column in rule.columns)
-
-
 def numbers(result: Mapping[str, Any], *, keep_observed: bool) -> dict[str, Any]:
     kept = {key: result[key] for key in _COUNTS if is_number(result.get(key)) and result[key] >= 0}
     kept |= {key: result[key] for key in _PERCENTS if is_number(result.get(key)) and 0 <= result[key] <= 100}
@@ -49,5 +40,9 @@ def numbers(result: Mapping[str, Any], *, keep_observed: bool) -> dict[str, Any]
 
 
 def without_observed(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """For a reader who may not read the whole table: its minimum or maximum is still a row's value."""
+    """For a reader who may not read all that they came from: a minimum or a maximum is still a row's value."""
     return [entry | {"result": numbers(entry["result"], keep_observed=False)} for entry in results]
+
+
+OBSERVED_IN_JSON = r'(, )?"observed_value": [^,}]+'
+"""Deleting it from the JSON text does the same. The key comes last, and a quote in a rule's name is escaped."""

@@ -1,19 +1,19 @@
 """The one DuckDB instance, locked down, and the catalog files attached to it."""
 
 import logging
-import os
 import re
 import shutil
 import tempfile
 import threading
 from collections import defaultdict
 from pathlib import Path
+from typing import IO
 
 import duckdb
 
-from karhutla_dq.errors import ConfigError, Refused, Status
-from karhutla_dq.names import TableName, fold, quote
-from karhutla_dq.sources.scratch import literal
+from karhutla_dq.errors import Refused, Status
+from karhutla_dq.names import DEFAULT_SCHEMA, TableName, fold, quote
+from karhutla_dq.sources.scratch import literal, open_database
 from karhutla_dq.warehouse.record.disk import sync
 from karhutla_dq.warehouse.storage import writelog
 
@@ -74,10 +74,14 @@ class Catalogs:
                 sync(self._state)
                 self._attach(name)
 
-    def create_schema(self, table: TableName) -> None:
-        """Outside any write, since two that each created the same schema would conflict."""
-        with self._lock, self.cursor() as cursor:
-            cursor.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(table.catalog)}.{quote(table.schema)}")
+    def has_schema(self, catalog: str, schema: str) -> bool:
+        query = f"SELECT schema_name FROM duckdb_schemas() WHERE database_name = {literal(catalog)}"
+        with self.cursor() as cursor:
+            return schema == DEFAULT_SCHEMA or any(fold(name) == schema for (name,) in cursor.execute(query).fetchall())
+
+    def spool(self) -> IO[bytes]:
+        """A file with no name, which is gone once it is closed."""
+        return tempfile.TemporaryFile(dir=self._scratch)
 
     def table_lock(self, table: TableName) -> threading.Lock:
         with self._lock:
@@ -127,22 +131,8 @@ class Catalogs:
 
 
 def _open_database(state: Path, scratch: Path) -> duckdb.DuckDBPyConnection:
-    database = duckdb.connect(
-        config={
-            "temp_directory": str(scratch / "duckdb"),
-            "autoinstall_known_extensions": False,
-            "autoload_known_extensions": False,
-            "allow_persistent_secrets": False,
-            "python_enable_replacements": False,
-        }
-    )
-    if limit := os.environ.get("KARHUTLA_MEMORY_LIMIT"):
-        try:
-            database.execute(f"SET memory_limit = {literal(limit)}")
-        except duckdb.Error:
-            raise ConfigError(f"KARHUTLA_MEMORY_LIMIT is {limit!r}: write a size, as in 512MB or 4GB") from None
+    database = open_database(scratch / "duckdb")
     for setting in (
-        "TimeZone = 'UTC'",
         "catalog_error_max_schemas = 0",  # or "Did you mean" would name tables that the caller may not read
         "default_transaction_invalidation_policy = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'",
         f"allowed_directories = [{literal(state)}]",  # a catalog can be created at any time

@@ -13,17 +13,25 @@ import pyarrow as pa
 
 from karhutla_dq.errors import DataError, Refused, Status
 from karhutla_dq.names import DEFAULT_CATALOG, DEFAULT_SCHEMA, TableName, did_you_mean, fold, quote
-from karhutla_dq.sources import tokens
 from karhutla_dq.sources.select import Reference, Select, parse_select
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.storage.filters import row_filter
 from karhutla_dq.warehouse.storage.listings import listing
 from karhutla_dq.warehouse.storage.masks import checked_masks, lend_key, mask_sql, masked_type
+from karhutla_dq.warehouse.storage.reach import view_parts
 from karhutla_dq.warehouse.storage.rewrite import Place, Rewrite
 from karhutla_dq.warehouse.storage.transaction import Transaction
 from karhutla_dq.warehouse.storage.writelog import Stored
 
-SystemTables = Mapping[str, Callable[[Access], pa.Table]]
+
+class Screened(NamedTuple):
+    """A system table too large to copy for each caller, who gets `columns`, a SELECT list, over its rows."""
+
+    columns: str
+    rows: Callable[[Transaction], pa.Table]
+
+
+SystemTables = Mapping[str, Callable[[Access], pa.Table | Screened]]
 Home = tuple[str, str]
 """The catalog and schema that an unqualified name means."""
 
@@ -46,14 +54,6 @@ class Governed:
                     yield values
                 else:
                     yield dict(zip(row.column_names if by_name else self.parameters, values, strict=True))
-
-
-class Reach(NamedTuple):
-    tables: set[TableName]
-    """Base tables, and names that match nothing."""
-    views: dict[TableName, str]
-    """Each with its definition."""
-    system_tables: set[str]
 
 
 class Governor:
@@ -83,24 +83,6 @@ class Governor:
         if _in_place(places) and not rewrite.select.has_open_pivot:
             return Governed(rewrite.select.sql, rewrite.select.parameters)
         return self._rewritten(rewrite, places)
-
-    def reach(self, sql: str) -> Reach:
-        """What lies behind a query, whatever the grants."""
-        reach = Reach(set(), {}, set())
-        pending = [(sql, _HOME)]
-        while pending:
-            sql, home = pending.pop()
-            for reference in parse_select(sql).references:
-                table = reference.table(*home)
-                stored = self._transaction.find(table) if table else None
-                if table is None:
-                    reach.system_tables.add(reference.path[0])
-                elif stored is None or stored.view is None:
-                    reach.tables.add(stored.table if stored else table)
-                elif table not in reach.views:
-                    reach.views[stored.table] = stored.view
-                    pending.append((_view_parts(stored)[1], stored.table.parts[:2]))
-        return reach
 
     def readable(self, table: TableName) -> Stored:
         self._transaction.access.require_read(table)
@@ -142,7 +124,7 @@ class Governor:
             raise Refused(Status.PERMISSION_DENIED, problem)
         if self._depth >= MAX_VIEW_DEPTH:
             raise DataError(f"The view {stored.table} reads itself, or lies more than {MAX_VIEW_DEPTH} views deep")
-        columns, body = _view_parts(stored)
+        columns, body = view_parts(stored)
         self._depth += 1
         governed = self.select(body, stored.table.parts[:2])
         self._depth -= 1
@@ -174,6 +156,7 @@ class Governor:
     def _place_other(self, reference: Reference) -> Place:
         name, *arguments = reference.path
         label = f"{name}({', '.join(map(repr, arguments))})"
+        rows: pa.Table | Screened
         if reference.kind == "listing":
             rows = listing(reference.path, self._transaction.visible_tables(), self._listed_columns)
         elif name == _APPENDED:
@@ -185,6 +168,10 @@ class Governor:
             raise DataError(f"{name}() takes no argument")
         else:
             rows = self._system_tables[name](self._transaction.access)
+        if isinstance(rows, Screened):
+            behind = f"{label}.unscreened"  # no statement can name it: it has a dot, and is in no catalog
+            self._transaction.cursor.register(behind, rows.rows(self._transaction))
+            return self._create_view(label, f"SELECT {rows.columns} FROM temp.main.{quote(behind)}")
         self._transaction.cursor.register(label, rows)
         return "temp", "main", label
 
@@ -217,6 +204,19 @@ class Governor:
         return "temp", "main", name
 
 
+class Unmasked(Governor):
+    """Lays a statement over the real columns, to see what it reads. Its SQL is to be planned, and never run."""
+
+    def _rewritten(self, rewrite: Rewrite, places: dict[Reference, Place]) -> Governed:
+        raise DataError("A PIVOT with no IN list cannot be planned without reading rows")
+
+    def _place_rows(self, stored: Stored, name: str, first_rowid: int | None = None) -> Place:
+        return stored.table.parts
+
+    def _create_view(self, name: str, sql: str, *, columns: str = "", secure: bool = False) -> Place:
+        return super()._create_view(f"{name}.unmasked", sql, columns=columns)
+
+
 def _in_place(places: dict[Reference, Place]) -> bool:
     """Whether the statement can run as it was written."""
     return all(
@@ -230,10 +230,3 @@ def _rewrite_select(sql: str, places: tuple[tuple[Reference, Place], ...]) -> st
     rewrite = Rewrite(sql)
     rewrite.place(dict(places))
     return rewrite.sql()
-
-
-def _view_parts(stored: Stored) -> tuple[str, str]:
-    """The column list, if it has one, and the query."""
-    words = tokens.tokenize(stored.view or "")
-    body = tokens.find(words, "as")
-    return tokens.join(words[tokens.find(words, "(") : body]), tokens.join(words[body + 1 :]).removesuffix(";")

@@ -13,13 +13,17 @@ import pyarrow as pa
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import TableName
 from karhutla_dq.sources.scratch import literal
-from karhutla_dq.sources.select import ForbiddenSQL, Node
+from karhutla_dq.sources.select import Node
 from karhutla_dq.sources.tokens import fill_parameters
 from karhutla_dq.warehouse.storage.governor import Governed
 from karhutla_dq.warehouse.storage.transaction import Transaction
+from karhutla_dq.warehouse.storage.writelog import Taint
 
-Taint = frozenset[str]
+Sources = Mapping[TableName, list[Taint]]
+"""Of each table's columns, in their order."""
+
 _CLEAN: Taint = frozenset()
+_UNCERTAIN = (LookupError, ValueError, RecursionError)
 
 _PASSING = {"DISTINCT", "FILTER", "LIMIT", "ORDER_BY", "SAMPLE", "SECURE_VIEW", "TOP_N"}
 _JOINS = {"ANY_JOIN", "ASOF_JOIN", "COMPARISON_JOIN", "CROSS_PRODUCT", "DELIM_JOIN", "POSITIONAL_JOIN"}
@@ -28,23 +32,33 @@ _SHOWS_NO_VALUE = {"OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL", "count"}
 _BESIDE_THE_VALUE = {"partitions", "orders", "order_bys", "lambda_expr"}
 
 
-def tags_written(transaction: Transaction, sql: str, sources: Mapping[TableName, list[Taint]]) -> dict[int, Taint]:
-    """By position: the tags on a query's results, or on what a write puts in its table's columns."""
+def taints_written(transaction: Transaction, sql: str, sources: Sources) -> dict[int, Taint] | None:
+    """By position: of a query's results, or of what a write puts in its table's columns. None if it is not certain."""
+    written: dict[int, Taint] = {}
     try:
-        answer = json.loads(transaction.run("SELECT json_serialize_plan(?)", [sql])[0][0])
-        if answer["error"] and answer["error_type"] in ("binder", "catalog"):
-            raise DataError(answer["error_message"].partition("\n\nLINE ")[0])
-        [plan] = answer["plans"]
-        written: dict[int, Taint] = {}
-        for place, taint in _Flow(sources).destinations(plan):
+        for place, taint in _Flow(sources).destinations(_plan(transaction, sql)):
             written[place] = written.get(place, _CLEAN) | taint
-    except (LookupError, ValueError, RecursionError):
-        tags = ", ".join(sorted(_CLEAN.union(*(taint for columns in sources.values() for taint in columns))))
-        raise ForbiddenSQL(
-            f"This statement reads values tagged {tags}, and which columns receive them is not certain. "
-            "Split it into simpler statements"
-        ) from None
+    except _UNCERTAIN:
+        return None
     return written
+
+
+def taints_read(transaction: Transaction, sql: str, sources: Sources) -> Taint | None:
+    """Of every column that can sway a query's result, by choosing or ordering rows too. None if it is not certain."""
+    flow = _Sway(sources)
+    try:
+        shown = [taint for _, taint in flow.destinations(_plan(transaction, sql))]
+    except _UNCERTAIN:
+        return None
+    return flow.deciding.union(*shown)
+
+
+def _plan(transaction: Transaction, sql: str) -> Node:
+    answer = json.loads(transaction.run("SELECT json_serialize_plan(?)", [sql])[0][0])
+    if answer["error"] and answer["error_type"] in ("binder", "catalog"):
+        raise DataError(answer["error_message"].partition("\n\nLINE ")[0])
+    [plan] = answer["plans"]
+    return dict(plan)
 
 
 def with_values(transaction: Transaction, governed: Governed, parameters: pa.Table | None) -> str:
@@ -61,17 +75,20 @@ def with_values(transaction: Transaction, governed: Governed, parameters: pa.Tab
     return fill_parameters(governed.sql, literals)
 
 
-def _taint(expression: Any, inputs: list[Taint]) -> Taint:
+def _taint(expression: Any, inputs: list[Taint], *, whole: bool = False) -> Taint:
+    """With `whole`, of all that it reads, and not only of what its value can show."""
     if isinstance(expression, dict):
         kind = expression.get("type")
         if kind == "BOUND_REF":
             return inputs[int(expression["index"])]
         if kind == "BOUND_COLUMN_REF":  # a table function's arguments name no position
             return _CLEAN.union(*inputs)
-        if not _SHOWS_NO_VALUE.isdisjoint([str(kind), *expression.get("qname", {}).get("path", ())[-1:]]):
+        if not whole and not _SHOWS_NO_VALUE.isdisjoint([str(kind), *expression.get("qname", {}).get("path", ())[-1:]]):
             return _CLEAN
-        expression = [part for key, part in expression.items() if key not in _BESIDE_THE_VALUE]
-    return _CLEAN.union(*(_taint(part, inputs) for part in expression)) if isinstance(expression, list) else _CLEAN
+        skipped = {"lambda_expr"} if whole else _BESIDE_THE_VALUE
+        expression = [part for key, part in expression.items() if key not in skipped]
+    parts = expression if isinstance(expression, list) else ()
+    return _CLEAN.union(*(_taint(part, inputs, whole=whole) for part in parts))
 
 
 def _reorders(write: Node) -> bool:
@@ -86,7 +103,9 @@ def _projected(node: Node, key: str, columns: list[Taint]) -> list[Taint]:
 class _Flow:
     """An operator that it does not know raises LookupError."""
 
-    def __init__(self, sources: Mapping[TableName, list[Taint]]) -> None:
+    _whole = False
+
+    def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._ctes: dict[int, list[Taint]] = {}
 
@@ -113,11 +132,13 @@ class _Flow:
         kind = node["type"].removeprefix("LOGICAL_")
         if kind in ("MATERIALIZED_CTE", "RECURSIVE_CTE"):
             return self._cte(node, is_recursive=kind == "RECURSIVE_CTE")
-        children = [self._outputs(child) for child in node.get("children", ())]
+        return self._operated(kind, node, [self._outputs(child) for child in node.get("children", ())])
+
+    def _operated(self, kind: str, node: Node, children: list[list[Taint]]) -> list[Taint]:
         inputs = children[0] if children else []
 
         def computed(key: str) -> list[Taint]:
-            return [_taint(expression, inputs) for expression in node.get(key, ())]
+            return [_taint(expression, inputs, whole=self._whole) for expression in node.get(key, ())]
 
         if kind in _PASSING:
             return _projected(node, "projections", _projected(node, "projection_map", inputs))
@@ -133,7 +154,9 @@ class _Flow:
             case "UNION" | "INTERSECT" | "EXCEPT":
                 return [_CLEAN.union(*column) for column in zip(*children, strict=True)]
             case "EXPRESSION_GET":
-                return [_taint(list(column), inputs) for column in zip(*node["expressions"], strict=True)]
+                return [
+                    _taint(list(each), inputs, whole=self._whole) for each in zip(*node["expressions"], strict=True)
+                ]
             case "PIVOT":
                 groups, width = node["bound_pivot"]["group_count"], len(node["bound_pivot"]["types"])
                 return inputs[:groups] + [_CLEAN.union(*inputs[groups:])] * (width - groups)
@@ -162,6 +185,41 @@ class _Flow:
         table = node["function_data"]
         columns = self._sources.get(TableName(table["catalog"], table["schema"], table["table"]), [])
         return [columns[place] if place < len(columns) else _CLEAN for place in wanted]
+
+
+class _Sway(_Flow):
+    """Also gathers what decides which rows there are, and their order."""
+
+    _whole = True
+    deciding = _CLEAN
+
+    def _operated(self, kind: str, node: Node, children: list[list[Taint]]) -> list[Taint]:
+        inputs = [taint for child in children for taint in child]
+        own = {key: part for key, part in node.items() if key not in ("children", "type")}
+        if kind in _JOINS:
+            # A comparison numbers each side's columns by themselves. Any other condition numbers them together.
+            for condition in own.pop("conditions", ()):
+                if condition.get("right"):
+                    self._decide(condition["left"], children[0])
+                    self._decide(condition["right"], children[1])
+                else:
+                    self._decide(condition, inputs)
+        if kind in ("INTERSECT", "EXCEPT", "GET", "PIVOT") or (kind == "UNION" and not node.get("setop_all")):
+            self.deciding = self.deciding.union(*inputs)
+        elif kind == "AGGREGATE_AND_GROUP_BY":
+            self._decide(own.get("groups"), inputs)
+        elif kind not in ("PROJECTION", "WINDOW"):
+            self._decide(own, inputs)
+        return super()._operated(kind, node, children)
+
+    def _cte(self, node: Node, *, is_recursive: bool) -> list[Taint]:
+        columns = super()._cte(node, is_recursive=is_recursive)
+        if is_recursive:  # its UNION or its key drops repeated rows
+            self.deciding = self.deciding.union(*columns)
+        return columns
+
+    def _decide(self, expression: Any, inputs: list[Taint]) -> None:
+        self.deciding |= _taint(expression, inputs, whole=True)
 
 
 def _joined(node: Node, left: list[Taint], right: list[Taint]) -> list[Taint]:

@@ -1,16 +1,17 @@
 """Which columns a caller sees masked, and the SQL of each mask."""
 
 import secrets
+from collections.abc import Collection
 from difflib import SequenceMatcher
 from pathlib import Path
 
 from karhutla_dq.errors import Refused, Status
-from karhutla_dq.names import did_you_mean, fold, quote
+from karhutla_dq.names import TableName, did_you_mean, fold, quote
 from karhutla_dq.project.classification import Tag
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.record.disk import write_file
 from karhutla_dq.warehouse.storage.transaction import Transaction
-from karhutla_dq.warehouse.storage.writelog import Stored, Tags
+from karhutla_dq.warehouse.storage.writelog import Origin, Stored, Tags, Taint
 
 Masks = dict[str, tuple[str, Tag]]
 """By folded column: the tag's name, and its mask."""
@@ -35,27 +36,55 @@ def lend_key(transaction: Transaction, key: bytes) -> None:
         transaction.run(f"SET VARIABLE {name} = unhex(?)", [bytes(byte ^ pad for byte in key).hex()])
 
 
+def tags_in(access: Access, taint: Taint) -> frozenset[str]:
+    """The tags that values brought along, and those that the columns they came from have now."""
+    tagged = access.classification.by_column
+    found = (mark if isinstance(mark, str) else tagged.get(mark) for mark in taint)
+    return frozenset(tag for tag in found if tag is not None)
+
+
 def tags_of(access: Access, stored: Stored) -> Tags:
-    tags = dict(stored.carried_tags)
+    if not access.classification.columns and not stored.carries_tags:
+        return {}
+    tags = {column: held for column, taint in stored.carried.items() if (held := tags_in(access, taint))}
     for column, tag in access.classification.by_table.get(stored.table, {}).items():
         tags[column] = tags.get(column, frozenset()) | {tag}
     return tags
 
 
-def masks_of(access: Access, stored: Stored) -> Masks:
-    masks = {}
+def taint_of(access: Access, stored: Stored, column: str) -> Taint:
+    """What a copy of this folded column's real values takes along."""
+    taint = stored.carried.get(column, frozenset()) | {Origin.of(stored.table, column)}
+    return taint | tags_in(access, taint)
+
+
+def may_be_tagged(transaction: Transaction, table: TableName, columns: Collection[str]) -> bool:
+    """Of folded columns that were untagged once. One that is gone may live on, tagged, under another name."""
+    classification = transaction.access.classification
+    if not columns or not classification.columns:
+        return False
+    if not transaction.catalogs.exists(table.key[0]):  # it is on another engine
+        return not classification.by_table.get(table, {}).keys().isdisjoint(columns)
+    stored = transaction.find(table)
+    untagged = set(map(fold, stored.columns)) - tags_of(transaction.access, stored).keys() if stored else set()
+    return not untagged.issuperset(columns)
+
+
+def masks_of(transaction: Transaction, stored: Stored) -> Masks:
+    access, masks = transaction.access, {}
     for column, tags in tags_of(access, stored).items():
-        if hidden := sorted(tag for tag in tags if not access.unmasks(stored.table, column, tag)):
+        if hidden := sorted(tag for tag in tags if not access.unmasks(tag)):
             # One tag's mask may show what another's hides, and a carried tag may have left the classification.
             mask = access.classification.tags.get(hidden[0], _REDACT) if len(hidden) == 1 else _REDACT
-            masks[column] = (hidden[0], mask)
+            if not access.suites_need(stored.table, column, mask.mask) and stored.table not in transaction.queried:
+                masks[column] = (hidden[0], mask)
     return masks
 
 
 def checked_masks(transaction: Transaction, stored: Stored) -> Masks:
     """Refuses the table while a tag that was meant to hide something in it hides nothing."""
     access = transaction.access
-    masks, columns = masks_of(access, stored), set(map(fold, stored.columns))
+    masks, columns = masks_of(transaction, stored), set(map(fold, stored.columns))
     for column in sorted(masks.keys() - columns):
         problem = "which is a view: tag the table that it reads." if stored.view else "which does not exist."
         raise _misplaced(masks[column][0], f"{stored.table}.{column}", problem + did_you_mean(column, stored.columns))
@@ -65,7 +94,7 @@ def checked_masks(transaction: Transaction, stored: Stored) -> Masks:
             pairs = [pair for pair in zip(other.key, stored.table.key, strict=True) if pair[0] != pair[1]]
             if (
                 all(SequenceMatcher(None, *pair).ratio() >= 0.85 for pair in pairs)
-                and not access.unmasks(stored.table, column, tags[column])
+                and not access.unmasks(tags[column])
                 and transaction.find(other) is None
             ):
                 raise _misplaced(

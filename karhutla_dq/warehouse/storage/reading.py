@@ -1,23 +1,31 @@
 """One READ ONLY transaction as the caller."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import duckdb
 import pyarrow as pa
 
 from karhutla_dq.errors import DataError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.warehouse.access import Access
+from karhutla_dq.warehouse.storage import writelog
 from karhutla_dq.warehouse.storage.catalogs import Catalogs
 from karhutla_dq.warehouse.storage.filters import row_filter
-from karhutla_dq.warehouse.storage.governor import Governed, Governor, Reach, SystemTables
+from karhutla_dq.warehouse.storage.governor import Governed, Governor, SystemTables, Unmasked
+from karhutla_dq.warehouse.storage.lineage import taints_read
 from karhutla_dq.warehouse.storage.masks import masks_of, tags_of
+from karhutla_dq.warehouse.storage.reach import Reach, reach_of
 from karhutla_dq.warehouse.storage.transaction import Transaction, refusing
-from karhutla_dq.warehouse.storage.writelog import Stored
+from karhutla_dq.warehouse.storage.writelog import Origin, Stored, Taint
 
 _BATCH_ROWS = 32_768
+# Binding answers these from a column's type, which a mask changes, and leaves no trace of the column in the plan.
+_ASKS_A_TYPE = re.compile(r"typeof|(get|replace|cast_to)_type|can_cast_implicitly|struct_keys", re.I)
 
 
 @dataclass(frozen=True)
@@ -41,6 +49,7 @@ class Reading(Transaction):
     def __init__(self, catalogs: Catalogs, access: Access, system_tables: SystemTables, key: bytes) -> None:
         super().__init__(catalogs, access)
         self._governor = partial(Governor, self, system_tables, key)
+        self._unmasked = partial(Unmasked, self, system_tables, key)
         self._found: dict[TableName, Stored | None] = {}
         self.polling = False
         """Set by a question that opens no gate, so that a recent snapshot id will do where a new one is costly."""
@@ -89,6 +98,25 @@ class Reading(Transaction):
         return frozenset(self._reach(sql).tables)
 
     @refusing
+    def columns_read(self, sql: str) -> dict[TableName, frozenset[str]]:
+        """The folded columns that can sway a query's result, masks aside. If that is not certain, all that it could."""
+        behind = {table: stored for table in self.tables_read(sql) if (stored := self.find(table))}
+        origins = {t: [Origin.of(t, name) for name in stored.columns] for t, stored in behind.items()}
+        sources: dict[TableName, list[Taint]] = {t: [frozenset({one}) for one in each] for t, each in origins.items()}
+        read = None
+        are_here = all(self.catalogs.exists(table.key[0]) for table in behind)
+        if are_here and not _ASKS_A_TYPE.search(" ".join([sql, *self.views_read(sql).values()])):
+            with suppress(DataError, Refused, duckdb.Error):  # whose text would be of the real columns
+                read = taints_read(self, self._unmasked().select(sql).sql, sources)
+        return {t: frozenset(one.column for one in each if read is None or one in read) for t, each in origins.items()}
+
+    @refusing
+    def tables_behind_filter(self, table: TableName) -> frozenset[TableName]:
+        """Those that the caller's row filter on a table reads, and which so decide what the caller sees of it."""
+        shown = row_filter(self.access, table)
+        return self.tables_read(f"SELECT {shown.sql}") if shown and shown.can_fail else frozenset()
+
+    @refusing
     def views_read(self, sql: str) -> dict[TableName, str]:
         """Each view on the way to those tables, and its definition."""
         return self._reach(sql).views
@@ -129,7 +157,7 @@ class Reading(Transaction):
     @refusing
     def masks(self, table: TableName) -> dict[str, tuple[str, str]]:
         stored = self.find(table)
-        masks = masks_of(self.access, stored) if stored else {}
+        masks = masks_of(self, stored) if stored else {}
         return {column: (name, tag.mask) for column, (name, tag) in masks.items()}
 
     def sees_whole(self, table: TableName) -> bool:
@@ -139,8 +167,16 @@ class Reading(Transaction):
     def list_tables(self) -> list[tuple[TableName, str]]:
         return list(self.visible_tables().items())
 
+    @refusing
+    def views_among(self, names: Collection[TableName]) -> set[TableName]:
+        """It checks no grant, and costs a query for each catalog of the warehouse's own, not for each name."""
+        logs = (writelog.logged(self.cursor, catalog) for catalog in self.catalogs.attached)
+        kinds = {table: kind for log in logs for table, kind in log.items()}
+        elsewhere = (stored for name in names if not self.catalogs.exists(name.key[0]) and (stored := self.find(name)))
+        return {name for name in names if kinds.get(name) == "VIEW"} | {each.table for each in elsewhere if each.view}
+
     def _reach(self, sql: str) -> Reach:
-        return self._governor().reach(sql)
+        return reach_of(sql, self.find)
 
     def _base_table(self, table: TableName) -> Stored:
         stored = self._governor().readable(table)

@@ -18,8 +18,8 @@ from karhutla_dq.sources.remote.routing import route
 from karhutla_dq.sources.remote.source import Fingerprint, RemoteSource, Unreachable
 from karhutla_dq.sources.remote.statements import Mention, Statement
 from karhutla_dq.sources.source import QueryError
-from karhutla_dq.warehouse.storage.governor import Reach
 from karhutla_dq.warehouse.storage.masks import checked_masks
+from karhutla_dq.warehouse.storage.reach import Reach
 from karhutla_dq.warehouse.storage.reading import Reading, Rows, Snapshot
 from karhutla_dq.warehouse.storage.transaction import refusing
 from karhutla_dq.warehouse.storage.writelog import Stored

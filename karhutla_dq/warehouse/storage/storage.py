@@ -12,7 +12,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.sources.select import parse_select
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.storage.catalogs import Catalogs
-from karhutla_dq.warehouse.storage.governor import SystemTables
+from karhutla_dq.warehouse.storage.governor import Screened, SystemTables
 from karhutla_dq.warehouse.storage.masks import read_key
 from karhutla_dq.warehouse.storage.reading import Reading, Rows, Snapshot
 from karhutla_dq.warehouse.storage.statements import VERBS, holds_write
@@ -22,7 +22,7 @@ from karhutla_dq.warehouse.storage.writing import IngestMode, Writing, Written
 if TYPE_CHECKING:
     from karhutla_dq.warehouse.storage.remote import Recent
 
-__all__ = ["IngestMode", "Reading", "Rows", "Snapshot", "Storage", "Writing", "Written"]
+__all__ = ["IngestMode", "Reading", "Rows", "Screened", "Snapshot", "Storage", "Writing", "Written"]
 
 
 class Storage:

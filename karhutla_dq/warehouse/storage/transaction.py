@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import duckdb
@@ -15,6 +15,7 @@ from karhutla_dq.sources.tokens import tokenize
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.storage import writelog
 from karhutla_dq.warehouse.storage.catalogs import Catalogs
+from karhutla_dq.warehouse.storage.reach import reach_of
 from karhutla_dq.warehouse.storage.writelog import Fingerprint, Stored
 
 # By the name that starts DuckDB's message: an error in mid-stream keeps its text and loses its class.
@@ -85,7 +86,19 @@ class Transaction:
 
     def find(self, table: TableName) -> Stored | None:
         """With no regard to grants."""
+        return self._find_here(table)
+
+    def _find_here(self, table: TableName) -> Stored | None:
         return self.catalogs.versions.find(self.cursor, table) if self.catalogs.exists(table.key[0]) else None
+
+    @functools.cached_property
+    def queried(self) -> set[TableName]:
+        """For the default policy's verifier: the tables behind the suites' SQL, where any column may be needed."""
+        tables = set(self.access.queried_by_suites)
+        for name in self.access.queried_by_suites:
+            with suppress(DataError):
+                tables |= reach_of(f"FROM {name.sql}", self._find_here).tables
+        return tables
 
     def require(self, table: TableName) -> Stored:
         """Call it only once a grant is checked, so that a stranger cannot tell which tables exist."""

@@ -9,12 +9,13 @@ import secrets
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import duckdb
 
 from karhutla_dq.errors import Refused, Status
-from karhutla_dq.names import TableName, quote
+from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.sources.scratch import literal
 
 FORMAT = 1
@@ -24,6 +25,25 @@ _CACHED_VERSIONS = 4
 
 Cursor = duckdb.DuckDBPyConnection
 Tags = Mapping[str, frozenset[str]]
+"""By folded column."""
+
+
+class Origin(NamedTuple):
+    """A column whose values were copied, in folded names. A tag that it is given later covers the copy too."""
+
+    catalog: str
+    schema: str
+    table: str
+    column: str
+
+    @classmethod
+    def of(cls, table: TableName, column: str) -> "Origin":
+        return cls(*map(fold, (*table.parts, column)))
+
+
+Taint = frozenset[str | Origin]
+"""What values bring along: the tags that they had, and the columns that they came from."""
+Carried = Mapping[str, Taint]
 """By folded column."""
 
 
@@ -45,8 +65,7 @@ class Stored:
 
     table: TableName
     version: str
-    carried_tags: Tags
-    """Those that came with values copied from tagged columns."""
+    carried: Carried
     appends: tuple[Append, ...]
     """The unbroken run of appends that led to this version, oldest first."""
     columns: dict[str, str]
@@ -55,6 +74,10 @@ class Stored:
     fingerprint: Fingerprint | None = None
     """In memory only, so that it is taken again after each start."""
     lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @cached_property
+    def carries_tags(self) -> bool:
+        return any(isinstance(mark, str) for taint in self.carried.values() for mark in taint)
 
     def snapshot_id(self, version: str, fingerprint: Fingerprint) -> str:
         facts = [duckdb.__version__, self.table.parts, list(self.columns.items()), fingerprint, version]
@@ -100,10 +123,10 @@ def fingerprint_sql(table: TableName, first_rowid: int | None = None) -> str:
     return f"SELECT count(*), coalesce(sum(hash(hash(*COLUMNS(*)))), 0) FROM {table.sql}{where}"
 
 
-def record(cursor: Cursor, table: TableName, kind: str, tags: Tags, appends: tuple[Append, ...] = ()) -> None:
+def record(cursor: Cursor, table: TableName, kind: str, carried: Carried, appends: tuple[Append, ...] = ()) -> None:
     """Gives the table a new version. `table` is spelled as the catalog spells it."""
     details = {
-        "tags": {column: sorted(held) for column, held in tags.items()},
+        "tags": {column: sorted(held, key=str) for column, held in carried.items()},
         "appends": appends[-REMEMBERED_APPENDS:],
     }
     values = (_key(table), table.schema, table.table, kind, secrets.token_hex(16), json.dumps(details))
@@ -170,5 +193,8 @@ def _load(cursor: Cursor, table: TableName) -> Stored:
         view = next(sql for *parts, sql in views if TableName(table.catalog, *parts) == table)
     else:
         columns = {row[0]: row[1] for row in cursor.execute(f"DESCRIBE SELECT * FROM {table.sql}").fetchall()}
-    tags = {column: frozenset(held) for column, held in details["tags"].items()}
-    return Stored(table, version, tags, tuple(Append(*step) for step in details["appends"]), columns, view)
+    carried = {
+        column: frozenset(mark if isinstance(mark, str) else Origin(*mark) for mark in held)
+        for column, held in details["tags"].items()
+    }
+    return Stored(table, version, carried, tuple(Append(*step) for step in details["appends"]), columns, view)

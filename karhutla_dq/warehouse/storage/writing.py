@@ -1,6 +1,6 @@
 """Writes as the caller. Each call is one transaction, which also gives every table that it changes a new version."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +9,7 @@ from typing import Literal
 import pyarrow as pa
 
 from karhutla_dq.errors import DataError, Refused, Status
-from karhutla_dq.names import TableName, fold
+from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.sources.select import ForbiddenSQL, parse_select
 from karhutla_dq.sources.tokens import find, join
 from karhutla_dq.warehouse.access import Access
@@ -17,12 +17,12 @@ from karhutla_dq.warehouse.storage import permits
 from karhutla_dq.warehouse.storage.catalogs import Catalogs
 from karhutla_dq.warehouse.storage.changes import Changes
 from karhutla_dq.warehouse.storage.governor import Governed, Governor, SystemTables
-from karhutla_dq.warehouse.storage.lineage import Taint, tags_written, with_values
-from karhutla_dq.warehouse.storage.masks import masks_of, tags_of
+from karhutla_dq.warehouse.storage.lineage import taints_written, with_values
+from karhutla_dq.warehouse.storage.masks import masks_of, tags_in, taint_of
 from karhutla_dq.warehouse.storage.rewrite import Rewrite
 from karhutla_dq.warehouse.storage.statements import Statement, Words, merge_parts, read_script
 from karhutla_dq.warehouse.storage.transaction import Transaction, refusing
-from karhutla_dq.warehouse.storage.writelog import Stored
+from karhutla_dq.warehouse.storage.writelog import Carried, Stored, Taint
 
 IngestMode = Literal["create", "append", "replace", "create_append"]
 
@@ -81,11 +81,8 @@ class Writing(Transaction):
         names = [fold(name) for name in reader.schema.names]
         if not names or "" in names or len(set(names)) < len(names):
             raise DataError("The rows to ingest need at least one column, and a different name for each")
-        verb = "insert" if mode == "append" else "create"
-        with self._atomically([Statement(verb, "TABLE", table, "", ())]):
-            stored = self._existing(table, "TABLE", required=mode == "append")
-            if stored and mode == "create":
-                raise _already_exists(stored)
+        with self._atomically([_ingest_statement(table, mode)]):
+            stored = self._ingest_target(table, mode)
             self.cursor.register(_INCOMING, _Stream(reader))
             if stored and mode != "replace":
                 permits.require_blind_to_constraints(self, stored)
@@ -94,25 +91,45 @@ class Writing(Transaction):
             else:
                 [(rows,)] = self.run(f"CREATE OR REPLACE TABLE {table.sql} AS {_INCOMING_ROWS}")
                 # Where the new values came from is not known, so a column keeps the tags that it had.
-                kept = {name: tags for name, tags in stored.carried_tags.items() if name in names} if stored else {}
+                kept = {name: taint for name, taint in stored.carried.items() if name in names} if stored else {}
                 self._changes.created(table, kept)
         return Written(table, rows, frozenset(), frozenset(self.changed))
+
+    @refusing
+    def ingest_when_complete(self, table: TableName, reader: pa.RecordBatchReader, mode: IngestMode) -> Written:
+        """For a client that may fall silent and never say why. Its rows wait on disk, and hold up no other writer."""
+        permits.require_target(self, _ingest_statement(table, mode))
+        self._ingest_target(table, mode)
+        with self.catalogs.spool() as spool:
+            with pa.ipc.new_stream(spool, reader.schema) as writer:
+                for batch in reader:
+                    writer.write_batch(batch)
+            spool.seek(0)
+            return self.ingest(table, pa.ipc.open_stream(spool), mode)
+
+    def _ingest_target(self, table: TableName, mode: IngestMode) -> Stored | None:
+        stored = self._existing(table, "TABLE", required=mode == "append")
+        if stored and mode == "create":
+            raise _already_exists(stored)
+        return stored
 
     @contextmanager
     def _atomically(self, statements: list[Statement]) -> Iterator[None]:
         for statement in statements:
             permits.require_target(self, statement)
-        self._make_room(statements)
+        schemas = self._new_schemas(statements)
         self.changed, self._changes = set(), Changes(self)
         with ExitStack() as held:
             # In one order for all writers, so that two scripts cannot wait for each other.
-            for table in sorted({table for s in statements for table in (s.target, s.renamed) if table}):
+            for table in sorted({*schemas, *(table for s in statements for table in (s.target, s.renamed) if table)}):
                 lock = self.catalogs.table_lock(table)
                 while not lock.acquire(timeout=0.05):
                     self.check_interrupt()
                 held.callback(lock.release)
             self.run("BEGIN")
             try:
+                for schema in schemas:
+                    self.run(f"CREATE SCHEMA IF NOT EXISTS {quote(schema.catalog)}.{quote(schema.schema)}")
                 yield
                 self._changes.finish()
                 self.check_interrupt()
@@ -123,15 +140,14 @@ class Writing(Transaction):
                 raise
             self.run("COMMIT")
 
-    def _make_room(self, statements: list[Statement]) -> None:
-        """A catalog and a schema come into being with their first table."""
-        ready = {statement.scope for statement in statements if statement.kind == "SCHEMA"}
-        for statement in statements:
-            if statement.verb == "create":
-                self.catalogs.create(statement.scope[0])
-                if statement.scope[:2] not in ready:
-                    ready.add(statement.scope[:2])
-                    self.catalogs.create_schema(statement.target)
+    def _new_schemas(self, statements: list[Statement]) -> list[TableName]:
+        """A catalog and a schema come into being with their first table. The schema does so in its transaction."""
+        named = {statement.scope for statement in statements if statement.kind == "SCHEMA"}
+        targets = [statement.target for statement in statements if statement.verb == "create"]
+        for target in targets:
+            self.catalogs.create(target.key[0])
+        schemas = {TableName(*target.parts[:2], "") for target in targets if target.key[:2] not in named}
+        return [schema for schema in schemas if not self.catalogs.has_schema(*schema.key[:2])]
 
     def _existing(self, table: TableName, kind: str, *, required: bool) -> Stored | None:
         stored = self.require(table) if required else self.find(table)
@@ -178,7 +194,7 @@ class Writing(Transaction):
             Governed(statement.sql(f"{join(statement.tail[:body])} {query.sql}"), query.parameters), parameters
         )
         names = self.cursor.sql(f"FROM {statement.target.sql}").columns
-        self._changes.created(statement.target, {fold(names[place]): tags for place, tags in taints.items()})
+        self._changes.created(statement.target, _by_name(names, taints))
         return rows
 
     def _create_view(self, statement: Statement) -> int:
@@ -212,53 +228,66 @@ class Writing(Transaction):
             if is_append and parameters is not None and (bulk := _bulk_insert(statement, parameters.num_columns)):
                 self.cursor.register(_INCOMING, _Stream(_numbered(parameters).to_reader()))
                 governed, parameters = Governed(bulk), None
-        taints = {}
+        received: Carried = {}
         if statement.verb not in ("delete", "truncate"):
-            taints = self._taints(governed, parameters, None if is_append else stored)
+            received = _by_name(stored.columns, self._taints(governed, parameters, None if is_append else stored))
         rows = self._run_each(governed, parameters)
-        names = list(stored.columns)
-        tags = {fold(names[place]): held for place, held in taints.items()}
         if is_append:
-            self._changes.appended(stored, rows, tags)
+            self._changes.appended(stored, rows, received)
         else:
-            self._changes.rewritten(stored, tags)
+            self._changes.rewritten(stored, received)
         return rows
 
     def _alter(self, statement: Statement, stored: Stored) -> None:
         permits.require_clear_sight(self, stored, "ALTER")
         if statement.renamed and self.find(statement.renamed) and statement.renamed != stored.table:
             raise _already_exists(self.require(statement.renamed))
-        tags, words = dict(stored.carried_tags), Words(statement.tail)
+        received, words = {}, Words(statement.tail)
         using = find(statement.tail, "using") + 1
         if words.take("alter column", "alter") and using < len(statement.tail):
             query = f"SELECT ({join(statement.tail[using:])}) FROM {stored.table.sql}"
             if parse_select(query).tables != {stored.table}:
                 raise ForbiddenSQL("USING can read only the table's own columns")
-            column = fold(words.path()[0])
-            tags[column] = tags.get(column, frozenset()).union(*self._taints(Governed(query), None, stored).values())
+            received[fold(words.path()[0])] = self._taints(Governed(query), None, stored)(0)
         self.run(statement.sql())
-        self._changes.altered(stored, statement.renamed, tags)
+        self._changes.altered(stored, statement.renamed, received)
 
     def _taints(
         self, governed: Governed, parameters: pa.Table | None, target: Stored | None = None
-    ) -> dict[int, Taint]:
-        """The tags that each written column receives. A value that the caller sees masked has none to give."""
+    ) -> Callable[[int], Taint]:
+        """What the column at each place receives. A value that the caller sees masked has nothing to give."""
         sources = {}
-        for stored in [*self._governor.read.values(), *filter(None, [target])]:
-            tags, masks = tags_of(self.access, stored), masks_of(self.access, stored)
-            if real := {column: held for column, held in tags.items() if column not in masks}:
-                sources[stored.table] = [real.get(fold(column), frozenset()) for column in stored.columns]
-        if not sources:
-            return {}
-        for query in self._governor.pivot_queries:
-            for tag in sorted(tags_written(self, query, sources)[0]):
+        for stored in map(self._changes.current, [*self._governor.read.values(), *filter(None, [target])]):
+            masks = masks_of(self, stored)
+            sources[stored.table] = [
+                frozenset() if name in masks else taint_of(self.access, stored, name)
+                for name in map(fold, stored.columns)
+            ]
+        everything: Taint = frozenset().union(*(taint for columns in sources.values() for taint in columns))
+        tags = ", ".join(sorted(tags_in(self.access, everything)))
+        for query in self._governor.pivot_queries if tags else ():
+            for tag in sorted(tags_in(self.access, (taints_written(self, query, sources) or [everything])[0])):
                 raise ForbiddenSQL(f"This PIVOT would turn values tagged {tag} into column names, which no mask hides")
-        written = tags_written(self, with_values(self, governed, parameters), sources)
-        return {place: tags for place, tags in written.items() if tags}
+        try:
+            written = taints_written(self, with_values(self, governed, parameters), sources) if everything else {}
+        except DataError:
+            if tags:
+                raise
+            written = None  # if the mistake is the statement's own, running it will say so
+        if written is None and tags:
+            raise ForbiddenSQL(
+                f"This statement reads values tagged {tags}, and which columns receive them is not certain. "
+                "Split it into simpler statements"
+            )
+        return lambda place: everything if written is None else written.get(place, frozenset())
 
     def _run_each(self, governed: Governed, parameters: pa.Table | None) -> int:
         runs = [None] if parameters is None else governed.values(parameters)
         return sum(count for values in runs for (count,) in self.run(governed.sql, values))
+
+
+def _by_name(columns: Iterable[str], taint_at: Callable[[int], Taint]) -> Carried:
+    return {fold(name): taint for place, name in enumerate(columns) if (taint := taint_at(place))}
 
 
 def _bulk_insert(statement: Statement, width: int) -> str | None:
@@ -269,6 +298,10 @@ def _bulk_insert(statement: Statement, width: int) -> str | None:
     if statement.head == "insert into" and written in (f"({form})" for form in plain):
         return statement.sql(f"{join(statement.tail[:values])} {_INCOMING_ROWS}")
     return None
+
+
+def _ingest_statement(table: TableName, mode: IngestMode) -> Statement:
+    return Statement("insert" if mode == "append" else "create", "TABLE", table, "", ())
 
 
 def _numbered(parameters: pa.Table) -> pa.Table:

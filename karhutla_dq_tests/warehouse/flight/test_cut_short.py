@@ -91,6 +91,14 @@ def test_when_adbcs_source_fails_and_a_retry_is_not_held_up(served):
         assert cursor.adbc_ingest("kept", BATCH.slice(0, 0), "append") == 0
 
 
+def test_when_adbcs_source_fails_and_other_writers_are_not_held_up(served):
+    with served.adbc("loader") as connection, connection.cursor() as cursor:
+        with pytest.raises((AdbcError, OSError)):
+            cursor.adbc_ingest("kept", failing_source(), "replace")
+        assert served.connect("loader").execute("UPDATE kept SET n = n") == 1
+        assert metric(served, "karhutla_calls_running") >= 1  # the abandoned upload is still open
+
+
 def test_when_a_promised_end_mark_never_comes(served):
     with raw_channel(served) as channel, pytest.raises(grpc.RpcError, match="before its end mark"):
         list(raw_call(channel, "DoPut", upload("replace", **{END_MARK: "required"}), served.token("loader")))

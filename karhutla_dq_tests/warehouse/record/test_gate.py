@@ -230,7 +230,10 @@ def test_a_verdict_lapses_when_a_view_that_its_critical_rules_read_is_redefined(
     bank.publish(result_of(HAS_ID, through_view), reads=reads)
     assert "branches" in bank.manifest(bank.run())["views"]["warehouse.main.open_branches"]
     bank.write("CREATE OR REPLACE VIEW open_branches AS FROM branches WHERE code = 'east'")
-    assert bank.reasons() == ["data_changed"]
+    assert [(each["table"], each["reason"]) for each in bank.problems()] == [
+        (ACCOUNTS, "data_changed"),
+        (BRANCHES, "data_changed"),  # the report reads it through that view
+    ]
     assert refusal(bank.publish, result_of(HAS_ID, through_view), reads=reads).status == "FAILED_PRECONDITION"
 
 

@@ -89,7 +89,7 @@ def test_a_query_that_fails_leaves_no_report(bank, sql):
     bank.report(sql=sql)
     bank.publish()
     before = sorted(bank.archive.glob("reports/*/*"))
-    assert refusal(bank.run).status in ("INVALID_ARGUMENT", "PERMISSION_DENIED")
+    assert refusal(bank.run).status in ("INVALID_ARGUMENT", "PERMISSION_DENIED", "FAILED_PRECONDITION")
     assert sorted(bank.archive.glob("reports/*/*")) == before
     assert not list(bank.root.glob(".karhutla/drafts/*"))
 
