@@ -1,6 +1,10 @@
 """The errors that users meet. Each message names the cause and, where there is one, the next step."""
 
+import re
 from enum import StrEnum
+
+# DuckDB raises the first three before it reads a row. The others are the warehouse's own words about a report.
+_BEFORE_ANY_ROW = r"(Parser|Catalog|Binder) Error: |Parameter |The \w+ copy cannot be made"
 
 
 class KarhutlaError(Exception):
@@ -46,3 +50,8 @@ class Refused(KarhutlaError):
 
     def __str__(self) -> str:
         return f"{self.status}: {self.reason}"
+
+    @property
+    def may_quote_row(self) -> bool:
+        """A cast's error quotes the value at fault. The warehouse words the other statuses from names and counts."""
+        return self.status in (Status.INVALID_ARGUMENT, Status.INTERNAL) and not re.match(_BEFORE_ANY_ROW, self.reason)

@@ -10,6 +10,7 @@ from karhutla_dq.client.connection import Connection, connect
 from karhutla_dq.client.recall import Recollection, context_of, recall, remember
 from karhutla_dq.client.source import WarehouseSource
 from karhutla_dq.engine.incremental import Incremental
+from karhutla_dq.engine.openlineage import emit_published
 from karhutla_dq.engine.plan import Planner, Progress
 from karhutla_dq.engine.run import run_suite
 from karhutla_dq.errors import Refused, Status, SuiteError
@@ -151,6 +152,7 @@ class Client:
                 request = {key: snapshot[key] for key in ("table", "snapshot_id", "reads")}
                 request |= {"rows": validation.rows, "result": validation.to_json_dict()}
                 published.append(Published(validation, connection.action("dq_publish", request)))
+                emit_published(self.project, validation, published[-1].receipt, table)
         # Only now is it certain that the table stood still while it was measured.
         learnt = Recollection(snapshot["snapshot_id"], context_of(snapshot), snapshot["rows"] or 0, measuring.kept)
         if learnt != earlier:

@@ -15,7 +15,7 @@ from karhutla_dq.errors import ConfigError, DataError, KarhutlaError, Refused, S
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse.flight import flight_pb2 as pb
-from karhutla_dq.warehouse.flight.messages import END_MARK, INGEST_MODES, SERVICE, descriptor, pack
+from karhutla_dq.warehouse.flight.messages import END_MARK, INGEST_MODES, REPLACING, SERVICE, descriptor, pack
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -61,8 +61,14 @@ class Connection:
         (result,) = self._call("DoPut", request.SerializeToString())
         return _rows_written(result)
 
-    def ingest(self, table: TableName, rows: "pa.RecordBatchReader | pa.Table", mode: "IngestMode" = "create") -> int:
-        """All of the rows or, if reading or sending them fails, none."""
+    def ingest(
+        self,
+        table: TableName,
+        rows: "pa.RecordBatchReader | pa.Table",
+        mode: "IngestMode" = "create",
+        replacing: str | None = None,
+    ) -> int:
+        """All of the rows or, if reading or sending them fails, none. An append deletes those that meet `replacing`."""
         import pyarrow as pa
 
         from karhutla_dq.warehouse.flight.frames import to_frames
@@ -74,7 +80,7 @@ class Connection:
             schema=table.schema,
             table=table.table,
             table_definition_options=INGEST_MODES[mode],
-            options={END_MARK: "required"},
+            options={END_MARK: "required"} | ({REPLACING: replacing} if replacing else {}),
         )
         frames = to_frames(rows.schema, rows.to_batches() if isinstance(rows, pa.Table) else rows)
         # Two serialized messages, joined, read as one with the fields of both.

@@ -17,7 +17,7 @@ from karhutla_dq.project.reading import ReadOptions
 from karhutla_dq.sources.open import open_dataset
 from karhutla_dq.sources.paths import matching_paths
 from karhutla_dq.sources.select import parse_select
-from karhutla_dq.sources.source import QueryError
+from karhutla_dq.sources.source import Dataset, QueryError
 
 OpenStaging = Callable[[Path], AbstractContextManager[duckdb.DuckDBPyConnection]]
 
@@ -62,12 +62,18 @@ def load_data(
     """Streams anything that `validate` can read into the table."""
     try:
         with open_dataset(data, source_table, read or ReadOptions()) as dataset:
-            # Without this, Arrow has no HUGEINT, UUID or TIMETZ, and such columns would change type on the way.
-            dataset.source.fetch("SET arrow_lossless_conversion = true")
-            connection.ingest(table, dataset.source.stream(f"SELECT * FROM {dataset.relation}"), "replace")
+            send(connection, table, dataset, dataset.relation)
     except (QueryError, OSError) as error:
         raise DataError(f"The source of {table} cannot be read: {error}") from None
     return table_state(connection, table)
+
+
+def send(connection: Connection, table: TableName, dataset: Dataset, rows: str, replacing: str | None = None) -> None:
+    """They take the place of the table's rows that meet the condition `replacing`, or else of the table."""
+    # Without this, Arrow has no HUGEINT, UUID or TIMETZ, and such columns would change type on the way.
+    dataset.source.fetch("SET arrow_lossless_conversion = true")
+    reader = dataset.source.stream(f"SELECT * FROM {rows}")
+    connection.ingest(table, reader, "create_append" if replacing else "replace", replacing)
 
 
 def tables_read(sql: str, place: str) -> frozenset[TableName]:
@@ -78,12 +84,14 @@ def tables_read(sql: str, place: str) -> frozenset[TableName]:
         raise ConfigError(f"{place}: {error}") from None
 
 
-def locate(project: Project, written: str, place: str) -> Path:
+def locate(project: Project, written: str, place: str, *, awaited: bool = False) -> Path:
     """The file, pattern or folder that tables.yaml names. It must exist, and lie outside the project's state."""
     path = project.root / Path(expand_variables(written, place)).expanduser()
     if path.resolve().is_relative_to(project.state):
         raise ConfigError(f"{place}: {written} is one of the warehouse's own files. To copy a table, use sql")
     if not matching_paths(path):
+        if awaited:
+            raise ConfigError(f"{written} has not arrived")
         neighbours = [file.name for file in path.parent.glob("*")]
         raise ConfigError(f"{place}: no file matches {written}.{did_you_mean(path.name, neighbours)}")
     return path

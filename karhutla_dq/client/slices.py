@@ -5,6 +5,7 @@ from typing import Any
 
 from karhutla_dq.client.client import Published, dataset_of, under_masks
 from karhutla_dq.client.connection import Connection
+from karhutla_dq.engine.openlineage import emit_slice
 from karhutla_dq.engine.slices import Slices
 from karhutla_dq.names import TableName
 from karhutla_dq.project.partitions import Period, Slice, require_unmasked
@@ -40,6 +41,8 @@ def validate_slices(
         ]
         receipts = _publish(connection, request, results, max(_RESULTS_PER_CALL // len(suite.rules), 1))
         published += zip(slices, map(Published, validations, receipts), strict=True)
+    for one, each in published:
+        emit_slice(project, each.validation, one.label, table)
     return published
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from karhutla_dq.engine.openlineage import emit_local
 from karhutla_dq.engine.plan import Progress
 from karhutla_dq.engine.run import run_suite
 from karhutla_dq.errors import ConfigError
@@ -54,7 +55,9 @@ def validate(
     options = _options(ReadOptions, read, "read") if read else ReadOptions.model_construct()
     whole = engine == "gx" or (detail is not None and detail.shows_rows)
     with open_dataset(data, table, options, None if whole else loaded.columns, loaded.text_columns) as dataset:
-        return run_suite(dataset, loaded, engine=engine, result_format=detail, progress=progress)
+        validation = run_suite(dataset, loaded, engine=engine, result_format=detail, progress=progress)
+    emit_local(validation, data, table)
+    return validation
 
 
 def _options(model: type[Options], given: Any, argument: str) -> Options:

@@ -1,17 +1,11 @@
 """What Dagster may store about an error. Everyone who can open its UI reads that, so no row's value may be in it."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import dagster as dg
 
-from karhutla_dq.errors import ConfigError, Refused, Status, SuiteError
-
-# The warehouse words these refusals itself, from names and counts.
-_OWN_WORDS = frozenset(Status) - {Status.INVALID_ARGUMENT, Status.INTERNAL}
-# DuckDB raises these before it reads a row.
-_BEFORE_ANY_ROW = re.compile(r"(Parser|Catalog|Binder) Error: ")
+from karhutla_dq.errors import ConfigError, Refused, SuiteError
 
 
 class StepFailure(dg.Failure):
@@ -24,7 +18,7 @@ class StepFailure(dg.Failure):
 
 def _quotes_no_row(error: Exception) -> bool:
     if isinstance(error, Refused):
-        return error.status in _OWN_WORDS or bool(_BEFORE_ANY_ROW.match(error.reason))
+        return not error.may_quote_row
     return isinstance(error, ConfigError | SuiteError)
 
 

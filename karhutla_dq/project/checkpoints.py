@@ -4,13 +4,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
-from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import did_you_mean
-from karhutla_dq.project.cron import check_cron
+from karhutla_dq.project.cron import Schedule
 from karhutla_dq.project.files import Table, read_config
 from karhutla_dq.project.partitions import split_batches
 from karhutla_dq.project.project import Project
@@ -43,12 +42,6 @@ class CheckpointValidation(Strict):
     """One of the table's suites, by its name. By default, all of them."""
     batch: Annotated[str, BeforeValidator(_batches)] | None = None
     """By default, the whole table."""
-
-
-class Schedule(Strict):
-    cron: Annotated[str, AfterValidator(check_cron)]
-    timezone: ZoneInfo | None = None
-    """By default, the project's."""
 
 
 class Checkpoint(Strict):

@@ -1,6 +1,12 @@
 """Checks a cron line without Dagster, which is slow to import. It takes no line that Dagster would refuse."""
 
 import re
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator
+
+from karhutla_dq.strict import Strict
 
 _SHORTHANDS = ("@hourly", "@daily", "@weekly", "@monthly", "@yearly")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -20,6 +26,12 @@ def check_cron(written: str) -> str:
     if all(min(days) > _LONGEST[month - 1] for month in months):
         raise ValueError("no such day ever comes")
     return " ".join(fields)
+
+
+class Schedule(Strict):
+    cron: Annotated[str, AfterValidator(check_cron)]
+    timezone: ZoneInfo | None = None
+    """By default, the project's."""
 
 
 def _values(text: str, what: str, low: int, high: int, names: tuple[str, ...]) -> set[int]:

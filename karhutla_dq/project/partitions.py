@@ -126,6 +126,13 @@ class Partition(Strict):
         ended = Period.of(today, self.by).previous
         return min(ended, Period.of(self.end, self.by)) if self.end else ended
 
+    def parts_of(self, whole: Period) -> Iterator[Period]:
+        """Its own periods in a slice: on a daily table, a month's days."""
+        period = Period.of(max(whole.first, self.start), self.by)
+        while period.first < whole.next.first and period.first <= (self.end or date.max):
+            yield period
+            period = period.next
+
     def periods(self, batch: str, today: date) -> Iterator[Period]:
         """Those of a day, a month, `latest` or a range. On a monthly table, a day stands for its month."""
         ends = [self.latest(today) if end == LATEST else Period.parse(end) for end in _ends(batch)]

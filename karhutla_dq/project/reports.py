@@ -41,16 +41,16 @@ class Report(Strict):
         """Each parameter's value for one run. `now` is in the project's time zone."""
         for name in given.keys() - self.parameters.keys():
             hint = did_you_mean(name, self.parameters) or f" It takes: {', '.join(self.parameters) or 'none'}."
-            raise ConfigError(f"The report has no parameter {name[:100]!r}.{hint}")
+            raise ConfigError(f"Parameter {name[:100]!r} is not one of the report's.{hint}")
         values = {}
         for name, parameter in self.parameters.items():
             written = given.get(name, parameter.default)
             if written is None:
-                raise ConfigError(f"The parameter {name} ({parameter.type}) has no default. Give --param {name}=VALUE")
+                raise ConfigError(f"Parameter {name} has no default. Give it, as in `report run --param {name}=VALUE`")
             try:
                 values[name] = parameter.read(written, now)
             except ValueError as error:
-                raise ConfigError(f"The value of the parameter {name} cannot be used: {error}") from None
+                raise ConfigError(f"Parameter {name} cannot have that value: {error}") from None
         return values
 
     def misused_parameter(self, used: Iterable[str]) -> str | None:

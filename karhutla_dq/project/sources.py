@@ -48,7 +48,8 @@ class Url:
             written = expand_variables(written, label)
         scheme, login, rest = _split(written, label)
         # A variable's value is taken as it is, and what is written in the URL is unescaped.
-        user, password = (expand_variables(unquote(part), label) for part in login.partition(":")[::2])
+        login = _VARIABLE.sub(lambda found: quote(expand_variables(found[0], label), safe=""), login)
+        user, password = map(unquote, login.partition(":")[::2])
         place, options = re.split(r"(?=[?;]|\Z)", rest, maxsplit=1)
         options = _VARIABLE.sub(lambda found: quote(expand_variables(found[0], label), safe=""), options)
         return cls(scheme, user, password, expand_variables(place, label), options)

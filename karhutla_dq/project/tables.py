@@ -1,5 +1,6 @@
 """config/tables.yaml"""
 
+import re
 from collections import Counter
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -8,8 +9,9 @@ from pydantic import BeforeValidator, Field, StringConstraints, field_validator,
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
+from karhutla_dq.project.cron import Schedule
 from karhutla_dq.project.files import Table
-from karhutla_dq.project.partitions import BatchName, Partition
+from karhutla_dq.project.partitions import BatchName, Partition, Period
 from karhutla_dq.project.reading import ReadOptions
 from karhutla_dq.rules.check import ColumnName
 from karhutla_dq.rules.quarantine import parts_of
@@ -21,6 +23,7 @@ _Columns = Annotated[
     BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
     Field(min_length=1),
 ]
+_DATE = re.compile(r"(?<!\$)\{date(?::([^}]+))?\}")
 _ORIGINS = ("file", "sql", "duckdb")
 
 
@@ -68,6 +71,8 @@ class TableConfig(Strict):
     sql: _Text | None = None
     duckdb: StagingTable | None = None
     partition: Partition | None = None
+    schedule: Schedule | None = None
+    """When the latest of its dated files is due."""
     batches: dict[BatchName, _Text] = Field(default={})
     """Named slices: an SQL condition each."""
     references: dict[_Text, Reference] = Field(default={})
@@ -82,6 +87,22 @@ class TableConfig(Strict):
     @property
     def external(self) -> bool:
         return self.file is None and self.sql is None and self.duckdb is None
+
+    @property
+    def dated_files(self) -> bool:
+        """Whether it has a file for each day, or for each month."""
+        return bool(_DATE.search(self.file or ""))
+
+    def file_of(self, period: Period) -> str:
+        return _DATE.sub(lambda found: period.first.strftime(found[1]) if found[1] else period.label, self.file or "")
+
+    @model_validator(mode="after")
+    def _dated_files_have_a_partition(self) -> Self:
+        if self.dated_files and not self.partition:
+            raise ValueError("file holds {date}, so the table needs a partition, to say which rows a file replaces")
+        if self.schedule and not self.dated_files:
+            raise ValueError("schedule says when a day's file is due, and so needs {date} in file")
+        return self
 
     @model_validator(mode="after")
     def _one_origin(self) -> Self:

@@ -156,7 +156,11 @@ class ProjectFiles:
                 origins[table] = self._parse(self.tables, (*place, "sql"), config.sql)
             written = config.file or (config.duckdb.path if config.duckdb else None)
             # A variable may be set only where the loader runs.
-            if written and all(name in os.environ for name in re.findall(r"\$\{(\w+)\}", written)):
+            if (
+                written
+                and not config.dated_files
+                and all(name in os.environ for name in re.findall(r"\$\{(\w+)\}", written))
+            ):
                 try:
                     locate(self.project, written, "")
                 except (ConfigError, DataError) as error:

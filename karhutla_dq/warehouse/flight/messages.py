@@ -23,6 +23,8 @@ LONG_STATUS_HEADER = "karhutla-long-status"
 LONG_STATUS_BYTES = 2**20
 # An ingest with this option commits only if its last message has this as its `app_metadata`.
 END_MARK = "karhutla.end_mark"
+# An append with this option takes the place of the rows that meet its value, an SQL condition, in one transaction.
+REPLACING = "karhutla.replace_where"
 
 _Options = pb.CommandStatementIngest.TableDefinitionOptions
 INGEST_MODES: dict["IngestMode", _Options] = {

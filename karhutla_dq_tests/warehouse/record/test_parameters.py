@@ -93,9 +93,9 @@ def test_a_stock_client_gives_literals_or_bound_values(verified, arguments, boun
 @pytest.mark.parametrize(
     ("rest", "cause"),
     [
-        (")", "Give --param branch=VALUE"),
+        (")", "--param branch=VALUE"),
         (", brunch := 'north')", "Did you mean 'branch'"),
-        (", branch := 'north', least := '1,5')", "least cannot be used: its type is decimal"),
+        (", branch := 'north', least := '1,5')", "least cannot have that value: its type is decimal"),
         (", branch := 'a', branch := 'b')", "each parameter once"),
         (", branch := (SELECT nik FROM accounts))", "as a literal"),
         (", branch := NULL)", "not as NULL"),

@@ -1,0 +1,121 @@
+"""Loads a partitioned table from one file a day, or a month. Each file takes the place of its period's rows.
+
+What is wrong with a file is told in names and counts, as a ConfigError, so that Dagster and alerts may show it.
+"""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+
+from karhutla_dq.client.connection import Connection
+from karhutla_dq.client.loading import TableState, locate, send, table_state
+from karhutla_dq.errors import ConfigError, DataError, Refused, Status
+from karhutla_dq.names import TableName, fold, quote
+from karhutla_dq.project.partitions import LATEST, Period, is_name, slices_of
+from karhutla_dq.project.project import Project
+from karhutla_dq.rules.table import Kind, kind_of
+from karhutla_dq.sources.open import open_dataset
+from karhutla_dq.sources.source import Dataset, QueryError
+
+_MOST_TOLD = 10
+_FAMILIES = ({Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL}, {Kind.DATE, Kind.TIMESTAMP})
+
+
+def load_periods(project: Project, connection: Connection, table: TableName, batches: Sequence[str] = ()) -> TableState:
+    """By default the latest that has ended. A file that is missing or wrong does not hold up the others."""
+    config, today = project.tables.get(table), datetime.now(project.settings.timezone).date()
+    if not config or not config.dated_files or any(map(is_name, batches)):
+        raise ConfigError(f"{table} is loaded by batch only if its file holds {{date}}, and only by days or months")
+    slices = slices_of(batches or [LATEST], config.partition, {}, today)
+    assert config.partition
+    # On a daily table a month is one slice, and many files.
+    periods = sorted({part for one in slices if isinstance(one, Period) for part in config.partition.parts_of(one)})
+    problems: dict[Period, ConfigError | DataError] = {}
+    for period in periods:
+        stored = _columns(connection, table)
+        try:
+            try:
+                _load(project, connection, table, period, stored)
+            except Refused as refusal:
+                if stored or refusal.status != Status.FAILED_PRECONDITION:
+                    raise
+                _load(project, connection, table, period, _columns(connection, table))  # another run made the table
+        except (ConfigError, DataError) as error:
+            problems[period] = error
+    if problems:
+        lines = [f"{table}, {period.label}: {error}" for period, error in list(problems.items())[:_MOST_TOLD]]
+        again = f"karhutla-dq run --only {shlex.quote(str(table))} --batch {','.join(one.label for one in problems)}"
+        lines.append(f"Loaded {len(periods) - len(problems):,} of {len(periods):,}. To try the rest again: {again}")
+        quotes_no_row = all(isinstance(error, ConfigError) for error in problems.values())
+        raise (ConfigError if quotes_no_row else DataError)("\n".join(lines))
+    return table_state(connection, table)
+
+
+def _columns(connection: Connection, table: TableName) -> dict[str, str]:
+    """Empty if there is no such table. Unlike a snapshot, this costs no scan after a day was replaced."""
+    try:
+        described = connection.query(f"DESCRIBE {table.sql}").read_all()
+    except Refused as refusal:
+        if refusal.status != Status.NOT_FOUND:
+            raise
+        return {}
+    return dict(zip(described[0].to_pylist(), described[1].to_pylist(), strict=True))
+
+
+def _load(
+    project: Project, connection: Connection, table: TableName, period: Period, stored: Mapping[str, str]
+) -> None:
+    config = project.tables[table]
+    assert config.partition
+    written = config.file_of(period)
+    path = locate(project, written, "config/tables.yaml", awaited=True)
+    # Today's codes may happen to be all digits.
+    texts = [name for name, kind in stored.items() if kind_of(kind) is Kind.TEXT]
+    try:
+        with open_dataset(path, None, config.read, as_written=texts) as dataset:
+            found = dataset.source.columns(dataset.relation)
+            rows = _conformed(dataset, found, stored, written) if stored else dataset.relation
+            if not stored and not dataset.source.fetch(f"SELECT 1 FROM {rows} LIMIT 1"):
+                raise ConfigError(f"{written} has no rows to take the new table's types from. Load another one first")
+            within = config.partition.timeline(stored or found, project.settings.timezone).within(period).text
+            [(outside,)] = dataset.source.fetch(f"SELECT count(*) FROM {rows} WHERE {within} IS NOT TRUE")
+            if outside:
+                raise ConfigError(
+                    f"{written} was not loaded: in {outside:,} of its rows, {config.partition.column} is empty or "
+                    f"outside {period.label} ({project.settings.timezone}). Move those rows to their own file"
+                )
+            send(connection, table, dataset, rows, replacing=within)
+    except (QueryError, OSError) as error:
+        raise DataError(f"{written} cannot be read: {error}") from None
+
+
+def _conformed(dataset: Dataset, found: Mapping[str, str], stored: Mapping[str, str], written: str) -> str:
+    """The file's rows in the table's types, if every value comes through that unchanged."""
+    types, known = {fold(name): kind for name, kind in found.items()}, set(map(fold, stored))
+    advice = "Mend the file, or change the table with ALTER TABLE"
+    # Only the table's own names are shown: in a file that has lost its header, the others are a row's values.
+    if missing := [name for name in stored if fold(name) not in types]:
+        raise ConfigError(f"{written} was not loaded: it lacks the columns {', '.join(missing)}. {advice}")
+    if extra := [name for name in found if fold(name) not in known]:
+        raise ConfigError(f"{written} was not loaded: the table has no columns {', '.join(extra)}. {advice}")
+    differing = {name: types[fold(name)] for name, kind in stored.items() if types[fold(name)] != kind}
+    if differing:
+        tests = (_lost(quote(name), kind, stored[name], typed=dataset.typed) for name, kind in differing.items())
+        counted = ", ".join(f"count(*) FILTER ({test})" for test in tests)
+        [counts] = dataset.source.fetch(f"SELECT {counted} FROM {dataset.relation}")
+        if unfit := [
+            f"{name} is {kind} in the file and {stored[name]} in the table"
+            for (name, kind), count in zip(differing.items(), counts, strict=True)
+            if count
+        ]:
+            raise ConfigError(f"{written} was not loaded, since values would change: {'; '.join(unfit)}. {advice}")
+    casts = ", ".join(f"CAST({quote(name)} AS {kind}) AS {quote(name)}" for name, kind in stored.items())
+    return f"(SELECT {casts} FROM {dataset.relation})"
+
+
+def _lost(column: str, found: str, wanted: str, *, typed: bool) -> str:
+    """True where a value has no exact equal in the table's type. A CSV's types vary with each day's values."""
+    kinds = {kind_of(found), kind_of(wanted)}
+    if len(kinds) == 1 or any(kinds <= family for family in _FAMILIES) or (not typed and found == "VARCHAR"):
+        return f"TRY_CAST(TRY_CAST({column} AS {wanted}) AS {found}) IS DISTINCT FROM {column}"
+    return f"{column} IS NOT NULL"
