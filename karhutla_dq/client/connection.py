@@ -1,7 +1,6 @@
 """One identity's connection to a warehouse."""
 
 import json
-import os
 import queue
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import grpc
 
-from karhutla_dq.client.route import Line, Route
+from karhutla_dq.client.route import Line, Route, warehouse_url
 from karhutla_dq.errors import ConfigError, DataError, KarhutlaError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
@@ -28,9 +27,11 @@ def connect(
 ) -> "Connection":
     """To `url` or KARHUTLA_URL, with `token`, KARHUTLA_<USER>_TOKEN or KARHUTLA_TOKEN.
 
+    A tenant's variables have its name in front.
+
     With no address, to the project's own server as the local `user`. The first call starts that server if need be.
     """
-    return Connection(Route(project, user, url or os.environ.get("KARHUTLA_URL"), token))
+    return Connection(Route(project, user, url or warehouse_url(project), token))
 
 
 class Connection:

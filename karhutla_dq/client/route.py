@@ -36,6 +36,22 @@ class Line:
     headers: tuple[tuple[str, str], ...]
 
 
+def warehouse_url(project: Project) -> str | None:
+    """The address that the environment gives this project, or None if it is to use its own server."""
+    if not any(name.endswith("KARHUTLA_URL") and value for name, value in os.environ.items()):
+        return None
+    own = f"{_prefix(project)}_URL"
+    if not os.environ.get(own) and os.environ.get("KARHUTLA_URL"):
+        raise ConfigError(f"KARHUTLA_URL may be another project's, and this one has a tenant: set {own} for it")
+    return os.environ.get(own) or None
+
+
+def _prefix(project: Project) -> str:
+    """A workspace's code locations share one environment, so each tenant has variables of its own."""
+    tenant = project.settings.tenant
+    return f"{tenant.upper()}_KARHUTLA" if tenant else "KARHUTLA"
+
+
 class Route:
     """To `url`, or else to the project's own server, whichever run of it is the current one."""
 
@@ -46,10 +62,11 @@ class Route:
         self._instance: str | None = None
         self._closed = False
         if url and not token:
-            own = f"KARHUTLA_{re.sub('[^A-Za-z0-9]', '_', user).upper()}_TOKEN"
-            self._token = os.environ.get(own) or os.environ.get("KARHUTLA_TOKEN")
+            prefix = _prefix(project)
+            own = f"{prefix}_{re.sub('[^A-Za-z0-9]', '_', user).upper()}_TOKEN"
+            self._token = os.environ.get(own) or os.environ.get(f"{prefix}_TOKEN")
             if not self._token:
-                raise ConfigError(f"KARHUTLA_URL is set, so {user} needs a token: set {own} or KARHUTLA_TOKEN")
+                raise ConfigError(f"{prefix}_URL is set, so {user} needs a token: set {own} or {prefix}_TOKEN")
         if self._token and not re.fullmatch(r"\s*[!-~]+\s*", self._token, re.ASCII):
             raise ConfigError(f"The token for {user} holds a space or a special character. Give the token alone")
         if url:
