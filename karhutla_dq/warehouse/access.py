@@ -13,7 +13,7 @@ from karhutla_dq.rules.suite import Suite
 from karhutla_dq.sources.remote.routing import read_select
 from karhutla_dq.warehouse.caller import Caller
 
-DEFAULT_ROLES = {"loader": "loader", "verifier": "dq_runner", "reporter": "reporter"}
+DEFAULT_ROLES = {"loader": "loader", "verifier": "dq_runner", "reporter": "reporter", "operator": "operator"}
 
 
 def local_users(project: Project) -> list[str]:
@@ -28,9 +28,11 @@ def _default_policy(catalogs: frozenset[str], tags: tuple[str, ...]) -> Policy:
     names = [quote(catalog) for catalog in sorted(catalogs)]
     reader = Role(catalogs=dict.fromkeys(names, ("read",)), select_only=True)
     loader = Role(catalogs=dict.fromkeys(names, ("read", "write")), unmask=tags)
+    # The console shows issued reports. Under this policy they hold nothing that the operator could not read.
+    held = [*DEFAULT_ROLES.items(), ("operator", "auditor")]
     return Policy(
-        roles={"loader": loader, "dq_runner": reader, "reporter": reader},
-        subjects=tuple(Subject(match=Match(user=user), roles=(role,)) for user, role in DEFAULT_ROLES.items()),
+        roles={"loader": loader, "dq_runner": reader, "reporter": reader, "operator": reader, "auditor": Role()},
+        subjects=tuple(Subject(match=Match(user=user), roles=(role,)) for user, role in held),
     )
 
 

@@ -94,6 +94,26 @@ class Ledger:
                 for known in self.index.summary.values()
             ]
 
+    def failing(self, table: TableName) -> list[dict[str, Any]]:
+        """For each suite's latest validation: its time, and its failed rules, each with the time since when."""
+        with self.index.current():
+            found = self.index.summary.get(fold(str(table)), {}).get("latest", {}).values()
+            return [{key: each[key] for key in ("suite", "validated_at", "failing")} for each in found]
+
+    def recent(self, table: TableName, suite: str, transaction: Transaction, most: int) -> list[dict[str, Any]]:
+        """The suite's last whole-table validations, oldest first, as the caller may see them. It reads no others."""
+        rows = self.index.rows()
+        ours = pc.and_(pc.equal(pc.ascii_lower(rows["table_name"]), fold(str(table))), pc.equal(rows["suite"], suite))
+        places = pc.indices_nonzero(pc.and_(ours, pc.is_null(rows["partial"])).combine_chunks())[-most:].to_pylist()
+        rows = rows.select(["validation_id", "validated_at", "run_by", "observed_from", "results"])
+        found = pa.concat_tables([rows[:0], *(rows.slice(place, 1) for place in places)]).to_pylist()
+        shown = {origin: _may_observe(transaction, origin) for origin in {row["observed_from"] for row in found}}
+        for row in found:
+            results = json.loads(row["results"])
+            row["results"] = results if shown[row.pop("observed_from")] else without_observed(results)
+            row["validated_at"] = row["validated_at"].isoformat()
+        return found
+
     def read(self, link: Link, transaction: Transaction) -> dict[str, Any] | None:
         """From the archive itself, as the caller may see it. None if the object is missing or altered."""
         rows = self.index.chain.read(link)
@@ -169,7 +189,11 @@ def _absorb_row(summary: Summary, row: dict[str, Any], link: Link) -> dict[str, 
             known["last_success"] = at
         # A pass of no known suite opens nothing, so it must not displace a failure.
         if row["suite"] is not None or row["failed_critical"]:
+            before = known["latest"].get(row["suite"] or "", {}).get("failing", ())
+            since = {entry["name"]: entry["since"] for entry in before}
+            failed = without_observed([entry for entry in results if not entry["success"]])
             known["latest"][row["suite"] or ""] = {
+                "failing": [entry | {"since": since.get(entry["name"], at)} for entry in failed],
                 "link": astuple(link),
                 "suite": row["suite"],
                 "snapshots": {row["table_name"]: row["snapshot_id"], **json.loads(row["reads"])},

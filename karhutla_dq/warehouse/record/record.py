@@ -17,7 +17,7 @@ from karhutla_dq.project.reports import Report
 from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.caller import Caller
-from karhutla_dq.warehouse.record import alerts, backup, due, gating, shelf
+from karhutla_dq.warehouse.record import alerts, backup, due, gating, operations, shelf
 from karhutla_dq.warehouse.record.archive import open_archive
 from karhutla_dq.warehouse.record.audit import SPOOL, Audit
 from karhutla_dq.warehouse.record.disk import unavailable
@@ -26,6 +26,7 @@ from karhutla_dq.warehouse.record.ledger import LEDGER_COLUMNS, RESULT_COLUMNS, 
 from karhutla_dq.warehouse.record.payload import read_body
 from karhutla_dq.warehouse.record.publishing import RUNNER, Publishing
 from karhutla_dq.warehouse.record.reports import Issuer
+from karhutla_dq.warehouse.record.standing import Standing
 from karhutla_dq.warehouse.storage.storage import Reading, Screened, Storage
 
 REPORT_SCHEMA = pa.schema(
@@ -64,6 +65,7 @@ class Record:
         self._audit = Audit(archive, project.state)
         publishing = Publishing(project, self._ledger)
         auto = due.AutoReports(project, archive, self._decide_report, self._issue)
+        standing = Standing(project, self._ledger, self._decide)
         self.actions: dict[str, Callable[[Reading, Access, dict[str, Any]], dict[str, Any]]] = {
             "dq_snapshot": publishing.snapshot,
             "dq_publish": publishing.publish,
@@ -72,6 +74,9 @@ class Record:
             "dq_reports_due": auto.due,
             "dq_report_once": auto.once,
             "dq_gate": self._gate,
+            "dq_overview": standing.overview,
+            "dq_history": standing.history,
+            "dq_operate": lambda _, access, body: operations.operate(self._audit, access, body),
             "dq_reports": lambda _, access, body: shelf.list_reports(archive, access, body),
             "dq_report_fetch": self._fetch,
             "dq_alert": self._alert,
