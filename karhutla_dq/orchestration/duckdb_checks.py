@@ -19,7 +19,7 @@ from karhutla_dq.rules.results import RuleResult
 from karhutla_dq.rules.suite import load_suite
 from karhutla_dq.sources.open import open_dataset
 from karhutla_dq.sources.source import Dataset
-from karhutla_dq.warehouse.record.sanitize import numbers, reads_nothing_tagged
+from karhutla_dq.warehouse.record.sanitize import numbers
 
 
 def build_duckdb_checks(
@@ -112,10 +112,12 @@ def _open_table(connection: duckdb.DuckDBPyConnection, table: str) -> Iterator[D
 
 def _sanitized(result: RuleResult, columns: Collection[str], tagged: Collection[str]) -> dict[str, Any]:
     reported = result.to_json_dict()["result"]
+    read = result.rule.columns
+    untagged = not tagged if read is None else all(column in columns and column not in tagged for column in read)
     return {
         "type": result.rule.type,
         "success": result.success,
         "severity": result.rule.severity,
         "error": result.error.code.value if result.error else None,
-        "result": numbers(reported, keep_observed=reads_nothing_tagged(result.rule, columns, tagged)),
+        "result": numbers(reported, keep_observed=untagged),
     }
