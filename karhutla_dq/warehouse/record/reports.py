@@ -72,6 +72,7 @@ class Issuer:
                     (folder / label).parent.mkdir(parents=True, exist_ok=True)
                     (folder / label).write_bytes(text.encode())
                 rows = _write_result(query(report.sql), folder / evidence.RESULT)
+                reading.confirm_unchanged()
                 for kind in dict.fromkeys(report.copies):
                     write_copy(folder / evidence.RESULT, kind, reading.check_interrupt)
                 files = {label: sha256(path) for label, path in files_under(folder).items()}
@@ -86,6 +87,7 @@ class Issuer:
                     "parameters": values,
                     "snapshot_id": one_snapshot(decision.snapshots),
                     "snapshots": {str(table): seen for table, seen in decision.snapshots.items()},
+                    "bindings": {str(table): reading.binding(table) for table in decision.snapshots},
                     "views": {str(view): definition for view, definition in sorted(decision.views.items())},
                     "asserts": [{"name": check.name, "sql": check.sql, "passed": True} for check in report.asserts],
                     "dq_validation_ids": [each["validation_id"] for each in validations],
