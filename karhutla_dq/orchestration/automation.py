@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 import dagster as dg
 
+from karhutla_dq.orchestration.alerts import alert_sensor
 from karhutla_dq.orchestration.checkpoints import checkpoint_job, checkpoint_schedule
 from karhutla_dq.orchestration.outline import Outline
 from karhutla_dq.orchestration.sensors import files_sensor, report_sensor, revalidation_sensor
@@ -18,7 +19,7 @@ def automation(outline: Outline, roles: Collection[str]) -> dg.Definitions:
         files = [file for file in outline.checkpoints.values() if file.has_job]
         jobs = {file.name: checkpoint_job(project, file, reports="reporter" in roles) for file in files}
         schedules = [schedule for file in files if (schedule := checkpoint_schedule(project, file, jobs[file.name]))]
-        sensors += [revalidation_sensor(project), files_sensor(project, jobs)]
+        sensors += [revalidation_sensor(project), files_sensor(project, jobs), alert_sensor(project)]
     if "reporter" in roles:
         sensors.append(report_sensor(project))
     return dg.Definitions(jobs=list(jobs.values()), schedules=schedules, sensors=sensors)

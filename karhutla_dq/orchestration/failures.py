@@ -1,11 +1,15 @@
 """What Dagster may store about an error. Everyone who can open its UI reads that, so no row's value may be in it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Self
 
 import dagster as dg
 
 from karhutla_dq.errors import ConfigError, Refused, SuiteError
+from karhutla_dq.names import TableName
+
+PROBLEMS = "problems"
 
 
 class StepFailure(dg.Failure):
@@ -14,6 +18,14 @@ class StepFailure(dg.Failure):
     def __init__(self, description: str, error: Exception | None = None) -> None:
         super().__init__(description)
         self.error = error
+
+    @classmethod
+    def of(cls, problems: Sequence[tuple[str, TableName | None, str]]) -> Self:
+        """For a step that does many things: what could not run, on which table, and why. Alerts tell them apart."""
+        failure = cls("\n".join(dict.fromkeys(problem for _, _, problem in problems)))
+        listed = [[subject, table and str(table), problem] for subject, table, problem in problems]
+        failure.metadata = {PROBLEMS: dg.MetadataValue.json(listed)}
+        return failure
 
 
 def _quotes_no_row(error: Exception) -> bool:

@@ -40,7 +40,7 @@ def revalidation_sensor(project: Project) -> dg.SensorDefinition:
 
     job = _job(project, "revalidate", validate, "Validates the tables that changed, or will soon be too old.")
 
-    @dg.sensor(**_always_on(project, "revalidate_when_due"), job=job, description=job.description)
+    @dg.sensor(**always_on(project, "revalidate_when_due"), job=job, description=job.description)
     def sensor(context: dg.SensorEvaluationContext, verifier: Verifier) -> dg.RunRequest | dg.SkipReason:
         require_sole_tenant(context)
         return _request(context, job, _tables_due(verifier))
@@ -55,7 +55,7 @@ def report_sensor(project: Project) -> dg.SensorDefinition:
 
     job = _job(project, "issue_reports", issue, "Issues each `auto` report when its gate opens on new snapshots.")
 
-    @dg.sensor(**_always_on(project, "issue_when_open"), job=job, description=job.description)
+    @dg.sensor(**always_on(project, "issue_when_open"), job=job, description=job.description)
     def sensor(context: dg.SensorEvaluationContext, reporter: Reporter) -> dg.RunRequest | dg.SkipReason:
         return _request(context, job, _reports_due(reporter))
 
@@ -66,7 +66,7 @@ def files_sensor(project: Project, jobs: Mapping[str, dg.JobDefinition]) -> dg.S
     """`jobs` are the checkpoints', by their names."""
 
     @dg.sensor(
-        **_always_on(project, "watch_checkpoint_files"),
+        **always_on(project, "watch_checkpoint_files"),
         jobs=list(jobs.values()) or None,
         description="Cancels a deleted checkpoint's queued runs. Fails one run for a file that cannot be read.",
     )
@@ -82,7 +82,7 @@ def files_sensor(project: Project, jobs: Mapping[str, dg.JobDefinition]) -> dg.S
     return sensor
 
 
-def _always_on(project: Project, name: str) -> dict[str, Any]:
+def always_on(project: Project, name: str) -> dict[str, Any]:
     return {
         "name": tenant_name(project, name),
         "minimum_interval_seconds": max(round(project.settings.sensor_interval.total_seconds()), 1),

@@ -42,11 +42,11 @@ def validate_all(
             with without_row_values(f"Validating {step.table}", command):
                 result = run_step(client, verifier.connection, step)
         except StepFailure as failure:
-            problems.append(str(failure.description))
+            problems.append(("validation", step.table, str(failure.description)))
             observe(StepResult(step, problems=[str(failure.error or failure.description)]))
             continue
         observe(result)
-        problems += result.problems
+        problems += [("validation", step.table, problem) for problem in result.problems]
         for note in result.notes:
             context.log.warning(note)
         failed += [f"{step.table} {each.batch or ''}".strip() for each in result.verdicts if not each.passed]
@@ -55,7 +55,7 @@ def validate_all(
         else:
             yield from _check_events(context.instance, client, result)
     if problems:
-        raise StepFailure("\n".join(dict.fromkeys(problems)))
+        raise StepFailure.of(problems)
     if failed := list(dict.fromkeys(failed)):
         more = f" and {len(failed) - _MOST_NAMED:,} more" if len(failed) > _MOST_NAMED else ""
         raise DagsterAssetCheckFailedError(f"Critical rules failed on {', '.join(failed[:_MOST_NAMED])}{more}")
@@ -71,7 +71,7 @@ def issue_all(
             with without_row_values(f"The report {name}", f"report run {name}"):
                 new, issued = _issue(reporter, name)
         except StepFailure as failure:
-            problems.append(str(failure.description))
+            problems.append((f"report {name}", None, str(failure.description)))
             observe((name, failure.error or KarhutlaError(failure.description)))
             continue
         observe((name, issued))
@@ -83,7 +83,7 @@ def issue_all(
         else:
             context.log.info(f"{name} was issued on these snapshots already, as {issued.report_id}.")
     if problems:
-        raise StepFailure("\n".join(problems))
+        raise StepFailure.of(problems)
 
 
 def _issue(reporter: Reporter, name: str) -> tuple[bool, IssuedReport]:

@@ -64,7 +64,7 @@ def _line(finding: Finding) -> str:
     names = ", ".join(_text(str(name)) for name in (finding.table_name, finding.batch, finding.subject) if name)
     if finding.state == "recovered":
         return f"• {names}"
-    return f"• {names} ({finding.severity}): {_text(finding.summary)}"
+    return f"• {names} ({finding.severity}): {_text(finding.observed or finding.summary)}"
 
 
 def _text(written: str) -> str:

@@ -28,7 +28,7 @@ class Run:
         run = cls(None, checkpoint)
         for result in results:
             for verdict in result.verdicts:
-                run.slice(result.step.table, verdict.suite, str(verdict.batch), verdict.failed)
+                run.rules(result.step.table, verdict.suite, verdict.batch, verdict.failed)
             if result.problems:  # They may quote a row.
                 run.step("validation", result.step.table, "It could not run. The command printed why.")
         return run
@@ -38,23 +38,17 @@ class Run:
         if problem and not findings:
             findings.append(Finding(table_name=table, subject=subject, summary=problem))
 
-    def rule(self, table: TableName, check: str, failure: Finding | None) -> None:
+    def rules(self, table: TableName, name: str, batch: str | None, failed: Iterable[Mapping[str, Any]]) -> None:
+        """`name` is one check's, or with a `batch` a suite's. `failed` are sanitized results."""
         self.step("validation", table)
-        self._scope("rule", table, check)[:] = [failure] if failure else []
-
-    def slice(self, table: TableName, suite: str, batch: str, failed: Iterable[Mapping[str, Any]]) -> None:
-        self.step("validation", table)
-        self._scope("slice", table, suite, batch)[:] = [
-            Finding(
-                table_name=table,
-                subject=entry["name"],
-                batch=batch,
-                severity=entry["severity"],
-                summary=summarize(False, entry["result"], entry["error"]),
-            )
-            for entry in failed
-        ]
+        self._scope("rules", table, name, batch or "")[:] = [_finding(table, batch, entry) for entry in failed]
 
     def _scope(self, kind: str, table: TableName | None, *names: str) -> list[Finding]:
         self.tables |= {table} if table else set()
         return self.examined.setdefault((kind, fold(str(table or "")), *names), [])
+
+
+def _finding(table: TableName, batch: str | None, entry: Mapping[str, Any]) -> Finding:
+    said = entry.get("summary") or summarize(False, entry["result"], entry["error"])
+    words = {"summary": "Failed.", "observed": said} if "observed_value" in entry["result"] else {"summary": said}
+    return Finding(table_name=table, subject=entry["name"], batch=batch, severity=entry["severity"], **words)

@@ -143,7 +143,7 @@ class Outbox:
         """Hands on each alert that is new or newly delivered. One that is both delivered and recorded leaves."""
         unrecorded = "SELECT position, alert FROM queue WHERE NOT recorded ORDER BY position"
         for position, alert in self._database.execute(unrecorded).fetchall():
-            store(json.loads(alert))
+            store(Alert.model_validate_json(alert).on_record())
             with self._database:
                 self._database.execute("UPDATE queue SET recorded = 1 WHERE position = ?", [position])
                 self._database.execute("DELETE FROM queue WHERE position = ? AND sent", [position])
@@ -174,4 +174,4 @@ class Outbox:
             self._database.execute(
                 "DELETE FROM told WHERE channel = ? AND scope = ? AND subject = ?", (*place, subject)
             )
-            yield earlier.model_copy(update={"state": "recovered", "summary": ""})
+            yield earlier.model_copy(update={"state": "recovered", "summary": "", "observed": None})

@@ -39,6 +39,8 @@ class Finding(Strict):
     batch: str | None = None
     severity: Severity = "critical"
     summary: str = ""
+    observed: str | None = None
+    """The summary with an observed value, for the message alone: who may see one changes, and the record cannot."""
 
 
 class Alert(Strict):
@@ -54,6 +56,9 @@ class Alert(Strict):
     delivered_at: AwareDatetime | None = None
     attempts: Count = 0
 
+    def on_record(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"findings": {"__all__": {"observed"}}})
+
 
 def alert_rows(events: pa.Table, access: Access) -> pa.Table:
     """A row for each finding, as its alert was last recorded."""
@@ -68,7 +73,7 @@ def alert_rows(events: pa.Table, access: Access) -> pa.Table:
             table = str(finding.table_name) if finding.table_name else None
             if table not in seen:
                 seen[table] = sees_whole(access, table) if table else bool({"dq_runner", "auditor"} & {*access.roles})
-            # A summary can hold a minimum or a maximum, or name tables that the caller may not know of.
+            # An error's text can name files, columns and other tables.
             hidden = {} if seen[table] else {"summary": None}
             rows.append({**dict(alert), **dict(finding), "table_name": table, "recorded_by": identity, **hidden})
     return pa.Table.from_pylist(rows, _SCHEMA)
