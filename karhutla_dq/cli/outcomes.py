@@ -17,7 +17,7 @@ from karhutla_dq.orchestration.runs import Outcome, State
 from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse.record.archive import local_folder
 
-_COLOURS = {"passed": "green", "signed": "green", "loaded": None, "blocked": "red"}
+_COLOURS = {"passed": "green", "signed": "green", "loaded": None, "flawed": "yellow", "blocked": "red"}
 _MOST_FAILURES = 10
 _INDENT = " " * 9
 
@@ -87,6 +87,8 @@ def _label(outcome: Outcome) -> str:
         return {State.FAILED: refused, State.ERROR: "ERROR", State.SKIPPED: "blocked"}[outcome.state]
     if outcome.kind == "report":
         return "signed"
+    if any(check.critical and not check.passed for check in outcome.checks):
+        return "flawed"  # and no step failed, since its quarantine takes those rows
     return "loaded" if not outcome.checks else "passed"
 
 

@@ -8,14 +8,20 @@ from typing import Any
 import dagster as dg
 
 from karhutla_dq.client.loading import TableState
+from karhutla_dq.client.reports import IssuedReport
 from karhutla_dq.orchestration.failures import StepFailure
-from karhutla_dq.orchestration.keys import file_key, op_name, report_key, table_key
+from karhutla_dq.orchestration.keys import file_key, op_name, report_key, table_key, table_of
 from karhutla_dq.orchestration.markdown import as_code, as_text
 from karhutla_dq.orchestration.outline import ReportOutline, TableOutline
 from karhutla_dq.orchestration.resources import Loader, Reporter, Verifier
 
 # With several groups, the lineage page opens with each folded into one box.
 _GROUP = "karhutla_dq"
+_PARTS = (
+    "Every row of {}, with the rules that it breaks and when it arrived.",
+    "The rows of {} that break no critical rule. Reports read these.",
+    "The rows of {} that were set aside.",
+)
 
 
 def table_metadata(state: TableState) -> dict[str, Any]:
@@ -60,6 +66,39 @@ def loaded_table(table: TableOutline, blockers: Sequence[dg.AssetKey]) -> dg.Ass
     return load
 
 
+def split_tables(
+    source: TableOutline, parts: Sequence[TableOutline], blockers: Sequence[dg.AssetKey]
+) -> dg.AssetsDefinition:
+    """One step rebuilds all three, whichever are selected."""
+    problem = next((part.problem for part in parts if part.problem), None)
+    parents = frozenset.intersection(*(part.parents for part in parts))  # less those that lead round in a circle
+    specs = [
+        dg.AssetSpec(
+            table_key(part.name),
+            deps=[*map(table_key, sorted(parents)), *blockers],
+            description=as_text(problem or part.config.description or words.format(source.name.table)),
+            metadata={"dagster/table_name": str(part.name)},
+            group_name=_GROUP,
+            kinds={"duckdb"},
+            skippable=True,
+        )
+        for part, words in zip(parts, _PARTS, strict=True)
+    ]
+
+    @dg.multi_asset(name=op_name("split", table_key(source.name)), specs=specs, can_subset=True)
+    def split(context: dg.AssetExecutionContext, loader: Loader) -> Iterator[dg.MaterializeResult[None]]:
+        if problem:
+            raise StepFailure(problem)
+        for rule, why in loader.split(source.name)["skipped"].items():
+            context.log.warning(f"No row is tagged with the warning {rule}. {why}")
+        for key in sorted(context.selected_asset_keys):
+            state = loader.state(table_of(key))
+            version = dg.DataVersion(state.snapshot_id)
+            yield dg.MaterializeResult(asset_key=key, metadata=table_metadata(state), data_version=version)
+
+    return split
+
+
 def external_table(table: TableOutline) -> dg.AssetsDefinition:
     key = table_key(table.name)
     spec = dg.AssetSpec(
@@ -96,19 +135,22 @@ def report_asset(report: ReportOutline, blockers: Sequence[dg.AssetKey]) -> dg.A
     def issue(reporter: Reporter) -> dg.MaterializeResult[None]:
         if report.problem:
             raise StepFailure(report.problem)
-        issued = reporter.issue(report.name)
-        return dg.MaterializeResult(
-            metadata={
-                "dagster/row_count": issued.rows,
-                "report_id": issued.report_id,
-                "location": issued.location,
-                "snapshot_id": issued.snapshot_id,
-                "manifest_sha256": issued.manifest_sha256,
-            },
-            data_version=dg.DataVersion(issued.report_id),
-        )
+        return report_result(reporter.issue(report.name))
 
     return issue
+
+
+def report_result(issued: IssuedReport) -> dg.MaterializeResult[None]:
+    return dg.MaterializeResult(
+        metadata={
+            "dagster/row_count": issued.rows,
+            "report_id": issued.report_id,
+            "location": issued.location,
+            "snapshot_id": issued.snapshot_id,
+            "manifest_sha256": issued.manifest_sha256,
+        },
+        data_version=dg.DataVersion(issued.report_id),
+    )
 
 
 def broken_file(label: str, problem: str) -> dg.AssetsDefinition:

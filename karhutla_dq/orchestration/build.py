@@ -7,12 +7,16 @@ import dagster as dg
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName, did_you_mean
-from karhutla_dq.orchestration.assets import broken_file, external_table, loaded_table, report_asset
+from karhutla_dq.orchestration.assets import broken_file, external_table, loaded_table, report_asset, split_tables
+from karhutla_dq.orchestration.automation import automation
 from karhutla_dq.orchestration.checks import table_checks
 from karhutla_dq.orchestration.keys import file_key
 from karhutla_dq.orchestration.outline import Outline
 from karhutla_dq.orchestration.resources import Loader, Reporter, Verifier, WarehouseUser
+from karhutla_dq.orchestration.tenants import under_tenant
+from karhutla_dq.project.checkpoints import tenant_name
 from karhutla_dq.project.project import Project
+from karhutla_dq.rules.quarantine import parts_of
 
 ROLES: Mapping[str, type[Loader | Verifier | Reporter]] = {"loader": Loader, "verifier": Verifier, "reporter": Reporter}
 
@@ -57,21 +61,28 @@ def definitions_of(
     checks, jobs = [], []
     if "loader" in roles:
         assets += [loaded_table(table, blockers) for table in tables if not table.config.external]
+        assets += [
+            split_tables(table, [outline.tables[part] for part in parts_of(table.name)], blockers)
+            for table in outline.tables.values()
+            if table.config.quarantine
+        ]
     if "verifier" in roles:
-        assets += [external_table(table) for table in tables if table.config.external]
+        assets += [external_table(table) for table in tables if table.external]
         checks = [table_checks(table, outline) for table in outline.tables.values() if table.suites]
     if "reporter" in roles:
         assets += [report_asset(report, blockers) for report in outline.reports.values()]
-    if "verifier" in roles and any(table.config.external and table.suites for table in tables):
+    assets, checks = under_tenant(outline.tenant, assets), under_tenant(outline.tenant, checks)
+    if "verifier" in roles and any(table.external and table.suites for table in tables):
         jobs.append(
             dg.define_asset_job(
-                "run_project",
+                tenant_name(outline.project, "run_project") if outline.tenant else "run_project",
                 dg.AssetSelection.assets(*assets) | dg.AssetSelection.checks(*checks),
                 description="Loads, checks and reports. Unlike Materialize all, it checks the external tables too.",
             )
         )
 
     identities = {role: ROLES[role](project_dir=str(outline.project.root)) for role in roles}
-    return dg.Definitions(
+    definitions = dg.Definitions(
         assets=assets, asset_checks=checks, jobs=jobs, resources={**identities, **(resources or {})}, executor=executor
     )
+    return dg.Definitions.merge(definitions, automation(outline, roles))

@@ -1,7 +1,7 @@
 """One asset check for each rule, and one op for each table. All that they record comes from a sanitized result."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -14,7 +14,9 @@ from karhutla_dq.orchestration.keys import check_names, op_name, table_key
 from karhutla_dq.orchestration.markdown import as_text
 from karhutla_dq.orchestration.outline import Outline, TableOutline
 from karhutla_dq.orchestration.resources import Verifier
+from karhutla_dq.project.suites import SuiteFile
 from karhutla_dq.rules.results import summarize
+from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import Rule
 
 # The client has already tried again at once. These give a writer time to finish.
@@ -24,8 +26,10 @@ RETRY_SECONDS = 5.0
 _PLOTTED = ("unexpected_count", "unexpected_percent", "observed_value", "element_count")
 
 
-def check_spec(name: str, asset: dg.AssetKey, rule: Rule) -> dg.AssetCheckSpec:
-    return dg.AssetCheckSpec(name, asset=asset, description=as_text(rule.description), blocking=rule.critical)
+def check_spec(name: str, asset: dg.AssetKey, rule: Rule, *, quarantined: bool = False) -> dg.AssetCheckSpec:
+    """With a quarantine, the rows that break a rule are set aside, so its check must let the split run."""
+    blocking = rule.critical and not (quarantined and isinstance(rule.check, RowCheck))
+    return dg.AssetCheckSpec(name, asset=asset, description=as_text(rule.description), blocking=blocking)
 
 
 def check_result(name: str, sanitized: Mapping[str, Any], evidence: Mapping[str, str]) -> dg.AssetCheckResult:
@@ -51,21 +55,29 @@ def unread_spec(name: str, asset: dg.AssetKey, problem: str) -> dg.AssetCheckSpe
     return dg.AssetCheckSpec(name, asset=asset, description=as_text(problem), blocking=True)
 
 
-def table_checks(table: TableOutline, outline: Outline) -> dg.AssetChecksDefinition:
-    key = table_key(table.name)
-    rules: dict[tuple[str, str], Rule] = {}
+def named_checks(files: Sequence[SuiteFile]) -> tuple[dict[str, tuple[str, str]], dict[str, SuiteFile]]:
+    """By the names of a table's checks: each (suite, rule), and each file that cannot be read."""
+    rules: list[tuple[str, str]] = []
     titles: list[tuple[str, ...]] = []
-    for file in table.suites:
+    for file in files:
         if file.suite and not file.problem:
             in_folder = file.label.count("/") > 1
-            rules |= {(file.suite.name, rule.name): rule for rule in file.suite.rules}
+            rules += [(file.suite.name, rule.name) for rule in file.suite.rules]
             titles += [(file.suite.name, rule.name) if in_folder else (rule.name,) for rule in file.suite.rules]
-    unread = [file for file in table.suites if file.problem]
+    unread = [file for file in files if file.problem]
     names = check_names(titles + [("can_be_read", file.label.removeprefix("suites/")) for file in unread])
-    rule_of = dict(zip(names, rules, strict=False))
-    file_of = dict(zip(names[len(rules) :], unread, strict=True))
+    return dict(zip(names, rules, strict=False)), dict(zip(names[len(rules) :], unread, strict=True))
 
-    specs = [check_spec(name, key, rules[rule]) for name, rule in rule_of.items()]
+
+def table_checks(table: TableOutline, outline: Outline) -> dg.AssetChecksDefinition:
+    key = table_key(table.name)
+    suites = [file.suite for file in table.suites if file.suite and not file.problem]
+    rules = {(suite.name, rule.name): rule for suite in suites for rule in suite.rules}
+    rule_of, file_of = named_checks(table.suites)
+
+    specs = [
+        check_spec(name, key, rules[rule], quarantined=bool(table.config.quarantine)) for name, rule in rule_of.items()
+    ]
     specs += [unread_spec(name, key, str(file.problem)) for name, file in file_of.items()]
     # A table that the rules read must be loaded first. As a dependency it would also bring its own blocking checks,
     # which would hide this table's results and stop reports that do not read it. So the order comes from priorities.
@@ -76,7 +88,7 @@ def table_checks(table: TableOutline, outline: Outline) -> dg.AssetChecksDefinit
     )
     def check(context: dg.AssetCheckExecutionContext, verifier: Verifier) -> Iterator[dg.AssetCheckResult]:
         selected = {check_key.name for check_key in context.selected_asset_check_keys}
-        problems = [str(file.problem) for file in unread]
+        problems = [str(file.problem) for file in file_of.values()]
         verdicts = {}
         if rules:
             verification = _verify(verifier, table.name)

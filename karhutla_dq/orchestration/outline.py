@@ -9,10 +9,12 @@ from typing import TypeVar
 from karhutla_dq.client.loading import tables_read
 from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.names import TableName
+from karhutla_dq.project.checkpoints import FOLDER, read_checkpoints
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
 from karhutla_dq.project.suites import SuiteFile
 from karhutla_dq.project.tables import TableConfig
+from karhutla_dq.rules.quarantine import parts_of
 
 Content = TypeVar("Content")
 
@@ -23,12 +25,17 @@ class TableOutline:
     config: TableConfig = field(default_factory=TableConfig)
     suites: list[SuiteFile] = field(default_factory=list)
     parents: frozenset[TableName] = frozenset()
-    """The tables that its SQL reads."""
+    """The tables that its SQL or its split reads."""
+    split_from: TableName | None = None
     consulted: frozenset[TableName] = frozenset()
     """The other tables that its rules read."""
     depth: int = 0
     """The longest chain of derived tables that ends in it."""
     problem: str | None = None
+
+    @property
+    def external(self) -> bool:
+        return self.config.external and not self.split_from
 
 
 @dataclass
@@ -55,6 +62,9 @@ class Outline:
             self._add_report(title, report)
         self._add_suites()
         self._measure_depths()
+        self.tenant = self._read("config/project.yaml", lambda: project.settings.tenant)
+        self.checkpoints = self._read(FOLDER, lambda: read_checkpoints(project)) or {}
+        self.broken |= {file.label: file.problem for file in self.checkpoints.values() if file.problem}
 
     @property
     def blockers(self) -> list[str]:
@@ -69,6 +79,7 @@ class Outline:
             if (name := waiting.pop()) not in needed:
                 needed.add(name)
                 waiting += self.tables[name].parents | self.tables[name].consulted
+                waiting += parts_of(source) if (source := self.tables[name].split_from) else ()
         return needed
 
     def _read(self, label: str, read: Callable[[], Content]) -> Content | None:
@@ -85,6 +96,10 @@ class Outline:
         return frozenset(names)
 
     def _trace(self, table: TableOutline) -> None:
+        if table.config.quarantine:
+            read = self._include([table.name, *(key.table for key in table.config.references.values())])
+            for part in self._include(parts_of(table.name)):
+                self.tables[part].parents, self.tables[part].split_from = read, table.name
         try:
             if table.config.sql:
                 table.parents = self._include(tables_read(table.config.sql, f"config/tables.yaml: {table.name}"))

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 import duckdb
@@ -89,6 +90,10 @@ class Loader(WarehouseUser):
     def load(self, table: TableName) -> TableState:
         with without_row_values(f"Loading {table}", f"run --only {shlex.quote(str(table))}"):
             return load_table(self.project, self.connection, table, _open_staging)
+
+    def split(self, table: TableName) -> dict[str, Any]:
+        with without_row_values(f"Splitting {table}", f"run --only {shlex.quote(f'{table.table}_valid')}"):
+            return self.connection.action("dq_split", {"table": str(table)})
 
 
 class Verifier(WarehouseUser):

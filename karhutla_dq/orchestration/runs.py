@@ -81,12 +81,13 @@ def run_assets(
     selection = dg.AssetSelection.assets(*keys) | dg.AssetSelection.checks(*checks)
     jobs = dg.Definitions(jobs=[dg.define_asset_job(_JOB, selection, hooks={keep_error})])
     job = dg.Definitions.merge(definitions, jobs).resolve_job_def(_JOB)
-    owners = {graph.get(key).assets_def.op.name: outcomes[key] for key in keys}
-    owners |= {graph.assets_def_for_key(check).op.name: outcomes[check.asset_key] for check in checks}
+    owners: dict[str, list[dg.AssetKey]] = {graph.assets_def_for_key(each).op.name: [each.asset_key] for each in checks}
+    for key in keys:
+        owners.setdefault(graph.get(key).assets_def.op.name, []).append(key)
 
     def announce(entry: dg.EventLogEntry) -> None:
         if entry.dagster_event_type == dg.DagsterEventType.STEP_START:
-            progress(owners[str(entry.step_key)].name)
+            progress(outcomes[owners[str(entry.step_key)][0]].name)
 
     run_id = str(uuid.uuid4())
     with _instance(project) as instance:
@@ -97,8 +98,9 @@ def run_assets(
         error = event.step_failure_data.error if event.is_step_failure else None
         if error and error.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt"):
             raise KeyboardInterrupt
-        if event.step_key in owners:
-            _note(owners[event.step_key], event, errors.get(event.step_key), job)
+        for key in owners.get(step := str(event.step_key), ()):
+            if not event.is_step_materialization or event.asset_key == key:
+                _note(outcomes[key], event, errors.get(step), job)
     if result.dagster_run.status is dg.DagsterRunStatus.CANCELED:
         raise KeyboardInterrupt
     _explain_skips(outline, outcomes)
