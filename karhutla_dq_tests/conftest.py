@@ -11,6 +11,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# A developer's own warehouse must never be the one under test.
-for name in [name for name in os.environ if name.startswith("KARHUTLA_")]:
+# A developer's own warehouse must never be the one under test, nor their lineage collector hear of it.
+for name in [name for name in os.environ if name.startswith(("KARHUTLA_", "OPENLINEAGE_"))]:
     del os.environ[name]
+os.environ["OPENLINEAGE_DISABLED"] = "true"
