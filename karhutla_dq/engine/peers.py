@@ -114,6 +114,6 @@ def _answers(joint: _Joint, rows: Iterable[Sequence[Any]]) -> Values:
     values: Values = {}
     for position, asked in enumerate(joint.questions):
         for peer, metric in asked.items():
-            value = by_peer[peer] if isinstance(metric, Query) else by_peer[peer][0][position]
+            value: Any = by_peer[peer] if isinstance(metric, Query) else by_peer[peer][0][position]
             values[metric] = int(value or 0) if isinstance(metric, Count) else value
     return values

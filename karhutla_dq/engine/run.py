@@ -58,7 +58,8 @@ def run_suite(
     try:
         rows = measure([Count()])[Count()]
         steps = {rule: steps_of(rule, table, detail) for rule, detail in formats.items() if rule not in on_gx}
-        outcomes |= drive(steps, partial(measure_with_peers, measure, table.relation))
+        together = partial(measure_with_peers, measure, table.relation) if dataset.source.is_duckdb else measure
+        outcomes |= drive(steps, together)
         if on_gx:
             from karhutla_dq.engine.reference import run_on_gx
 

@@ -101,7 +101,9 @@ def parse_yaml(content: bytes, label: str, *, as_typed: bool = False) -> Any:
         return yaml.load(content, _AsTyped if as_typed else _Loader)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{label}{line}: {error.problem}") from None
+        hint = ". Indent with spaces, not tabs, and quote a value that starts with %, @ or `"
+        hint = hint if "cannot start any token" in str(error.problem) else ""
+        raise ConfigError(f"{label}{line}: {error.problem}{hint}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise ConfigError(f"{label} is not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
     except RecursionError:

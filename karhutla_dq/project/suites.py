@@ -14,6 +14,7 @@ from karhutla_dq.errors import ConfigError, SuiteError
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.files import read_config
 from karhutla_dq.project.generated import generated_suites
+from karhutla_dq.project.sources import Sources
 from karhutla_dq.project.tables import Tables
 from karhutla_dq.rules.custom import CustomTypes, find_custom_types
 from karhutla_dq.rules.quarantine import ADDED
@@ -104,8 +105,9 @@ class SuiteFolder:
 
     @cached_property
     def _catalogs(self) -> frozenset[str]:
-        declared = self._declared.tables
-        return frozenset(table.key[0] for table in (*declared, *(table for _, table in self._entries)) if table)
+        tables, label = (*self._declared.tables, *(table for _, table in self._entries)), "config/sources.yaml"
+        remote = (read_config(self._root / label, Sources, label) or Sources()).sources
+        return frozenset([*remote, *(table.key[0] for table in tables if table)])
 
     def _read_checks(self, label: str) -> Iterator[tuple[TableName | None, SuiteFile]]:
         path = self._root / label

@@ -28,6 +28,7 @@ from karhutla_dq.sources.select import parse_select
 from karhutla_dq.warehouse.access import DEFAULT_ROLES
 
 _NOTES = (".md", ".txt", ".rst")
+_FOLDERS = ("checks", "checkpoints")
 _SETTINGS_ENDINGS = (".yaml", ".yml", ".json", ".toml")
 
 
@@ -118,8 +119,10 @@ class ProjectFiles:
             meant = path.is_dir() or any(ending in path.name.lower() for ending in _SETTINGS_ENDINGS)
             # Reading the file of the right name has already said so of a .yml.
             told = path.suffix == ".yml" and f"{path.stem}.yaml" in known and not path.with_suffix(".yaml").exists()
-            near = did_you_mean(path.name, known) or did_you_mean(f"{path.name}.yaml", known)
-            if path.name not in known and not told and (meant or (near and not path.suffix)):
+            near = did_you_mean(path.stem, (f"{name}/" for name in _FOLDERS)) if path.name not in known else ""
+            near = near or did_you_mean(path.name, known) or did_you_mean(f"{path.name}.yaml", known)
+            read = path.name in known or (path.name in _FOLDERS and path.is_dir())
+            if not read and not told and (meant or (near and not path.suffix)):
                 hint = near or f" The config files are: {', '.join(known)}."
                 self.found.append(Problem(f"config/{path.name}", f"nothing reads this file.{hint}"))
         for name in known:

@@ -81,9 +81,11 @@ class _Checks:
         for table, label, suite in self.files.suites:
             if cause := self.unknown(table):
                 self.files.found.append(Problem(label, cause))
-            for number, rule in enumerate(suite.rules, 1):
-                causes = filter(None, (self.lacks(table, column) for column in rule.named_columns))
-                self.files.found += [Problem(label, f"rule {number}: {cause}") for cause in causes]
+            for index, rule in enumerate(suite.rules):
+                causes = [self.lacks(table, column) for column in rule.named_columns]
+                for other, columns in rule.check.reads_elsewhere().items():
+                    causes += [self.unknown(other), *(self.lacks(other, column) for column in sorted(columns))]
+                self.files.found += [Problem(label, f"{suite.place_of(index)}: {cause}") for cause in causes if cause]
 
     def tags(self) -> None:
         classification = self.files.classification

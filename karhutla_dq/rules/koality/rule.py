@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
+from functools import cached_property
 from typing import Any, Self
 
 from karhutla_dq.names import did_you_mean
@@ -50,11 +51,19 @@ class KoalityRule(Rule):
     def today_at(self, moment: datetime) -> date:
         return moment.astimezone(self.check.timezone).date()
 
-    def _at(self, argument: str, moment: datetime) -> str:
-        return str(self.today_at(moment.replace(tzinfo=moment.tzinfo or UTC)))
+    @cached_property
+    def _on_any_day(self) -> str:
+        return digest_of([self.type, self.demand | {"today": None}])
 
-    def _recently(self, argument: str, value: Any, now: datetime) -> bool:
-        return value in (self.today_at(now - CLOCK_WINDOW), self.today_at(now + CLOCK_SKEW))
+    @cached_property
+    def digest(self) -> str:
+        return self._on_any_day if self.uses_clock else digest_of([self.type, self.demand, "fixed"])
+
+    def matches(self, published: Rule, now: datetime) -> bool:
+        if not isinstance(published, KoalityRule) or published._on_any_day != self._on_any_day:
+            return False
+        recent = self.today_at(now - CLOCK_WINDOW), self.today_at(now + CLOCK_SKEW)
+        return not self.uses_clock or published.check.today in recent
 
 
 @dataclass(frozen=True, eq=False)
