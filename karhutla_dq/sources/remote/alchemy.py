@@ -104,11 +104,22 @@ class Database:
     def _batches(self, select: Any, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         rows = max(_BATCH_CELLS // max(len(schema), 4), 100)
         with self._connection.execute(select, execution_options={"yield_per": rows}) as result:
-            for part in result.partitions(rows):
+            for part in _partitions(result, rows):
                 columns = list(map(_as_type, zip(*part, strict=True), schema.types))
                 if misfits := [name for name, column in zip(schema.names, columns, strict=True) if column is None]:
                     raise _Misfit(*misfits)
                 yield pa.record_batch(columns, schema=schema)
+
+
+def _partitions(result: "sa.CursorResult[Any]", rows: int) -> Iterator[Sequence[Any]]:
+    pending = getattr(result.cursor, "_result", None)
+    try:
+        yield from result.partitions(rows)
+    except sa.exc.DBAPIError:
+        # PyMySQL would go on reading from the lost connection when it is collected, and print a traceback.
+        if hasattr(pending, "unbuffered_active"):
+            setattr(pending, "unbuffered_active", False)  # noqa: B010
+        raise
 
 
 def _choices(declared: Any) -> list[pa.DataType]:

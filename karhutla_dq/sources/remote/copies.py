@@ -18,8 +18,8 @@ from karhutla_dq.rules.types.queries import BATCH
 from karhutla_dq.sources.duckdb import DuckDBSource
 from karhutla_dq.sources.load import LOADED, Load, file_list
 from karhutla_dq.sources.remote.dialect import require_no_order
-from karhutla_dq.sources.remote.source import Unreachable
-from karhutla_dq.sources.source import Dataset, QueryError
+from karhutla_dq.sources.remote.source import of_one_rule
+from karhutla_dq.sources.source import Dataset
 
 _MEMORY = "1GB"  # DuckDB spills what is over it to disk
 
@@ -68,15 +68,11 @@ class _Copies(DuckDBSource):
     def admit(self, sql: str) -> None:
         from karhutla_dq.sources.select import parse_select
 
-        try:
+        with of_one_rule():
             for table in parse_select(sql).tables:
                 if table.table != BATCH and table.key not in self._copied:
                     self._copy(table.catalog, table.schema, table.table)
                     self._copied.add(table.key)
-        except Unreachable:
-            raise
-        except DataError as error:
-            raise QueryError(str(error)) from None
         super().admit(sql)
 
     def _copy(self, catalog: str, schema: str, table: str) -> None:

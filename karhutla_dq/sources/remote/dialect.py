@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
@@ -57,6 +57,11 @@ class RemoteTable:
     def sql(self) -> str:
         return ".".join(map(quote, self.parts))
 
+    def select(self, names: Iterable[str]) -> str:
+        """These columns, as rules compare them."""
+        values = ", ".join(f"{self.columns[name].value} AS {quote(name)}" for name in names)
+        return f"(SELECT {values or 1} FROM {self.sql})"
+
 
 def nodes(tree: Sql) -> list[Sql]:
     found = [tree]
@@ -101,8 +106,7 @@ class Dialect:
         views = []
         for table, alias in self._read.items():
             wanted = [name for name in table.columns if whole or fold(name) in self._tree.columns]
-            values = ", ".join(f"{table.columns[name].value} AS {quote(name)}" for name in wanted)
-            views.append(f"{alias} AS {self.inline}(SELECT {values or 1} FROM {table.sql})")
+            views.append(f"{alias} AS {self.inline}{table.select(wanted)}")
         return f"WITH {', '.join(views)}" + (f", {body[5:]}" if body.startswith("WITH ") else f" {body}")
 
     def spell(self, node: Sql) -> str:
@@ -199,7 +203,8 @@ def _unportable(template: str) -> str | None:
 
 
 def _like(dialect: Dialect, value: Sql, pattern: Literal, escape: Literal | None = None) -> str:
-    return f"({dialect.spell(value)} LIKE {dialect.text(respell_like(pattern.value, escape and escape.value))})"
+    respelt = respell_like(pattern.value, escape.value if escape else None)
+    return f"({dialect.spell(value)} LIKE {dialect.text(respelt)})"
 
 
 def _long_set(dialect: Dialect, value: Sql, members: Literal, _: Literal) -> str:

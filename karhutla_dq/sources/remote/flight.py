@@ -9,7 +9,7 @@ import pyarrow as pa
 from adbc_driver_flightsql import dbapi
 
 from karhutla_dq.names import quote
-from karhutla_dq.rules.sql import Sql
+from karhutla_dq.rules.sql import Literal, Name, Sql
 from karhutla_dq.sources.remote.dialect import Dialect, RemoteColumn, RemoteTable
 from karhutla_dq.sources.remote.source import RemoteSource, View
 from karhutla_dq.sources.source import QueryError
@@ -25,7 +25,7 @@ class DuckDBDialect(Dialect):
     def spell(self, node: Sql) -> str:
         if node.parts:
             return node.template.format(*map(self.spell, node.parts))
-        known = self._leaf(node.template) if type(node) is Sql else None
+        known = self._leaf(node.template) if not isinstance(node, Name | Literal) else None
         return known.sql if isinstance(known, RemoteTable) else known or node.text
 
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import fold, quote
-from karhutla_dq.rules.sql import Literal, Sql
+from karhutla_dq.rules.sql import Literal, OtherTable, Sql
 from karhutla_dq.rules.table import Kind, kind_of
 from karhutla_dq.sources.remote import dialect as sql
 from karhutla_dq.sources.remote.dialect import Dialect, RemoteColumn, RemoteTable
@@ -96,12 +96,19 @@ class PostgresDialect(Dialect):
         whole = sql.REMAINDER.format(*(f"CAST({self.spell(side)} AS bigint)" for side in sides))
         return f"CAST({whole} AS double precision)"
 
+    def _found_in(self, key: Sql, keys: Sql) -> str:
+        """If its keys do not fit in memory, IN reads the other table anew for each row. EXISTS can use its index."""
+        labels = ", ".join(f"karhutla_key_{index}" for index in range(len(key.parts)))
+        parent = f"({self.spell(keys)}) AS karhutla_keys ({labels})"
+        return f"(EXISTS (SELECT 1 FROM {parent} WHERE ({labels}) = ({self.spell(key)})))"
+
     differences: ClassVar = sql.SHARED | {
         sql.NOT_NAN: "nullif({}, 'NaN')",
         sql.NUMBERED: sql.NUMBERED,
         sql.REMAINDER: _remainder,
         sql.RANKED: "percentile_disc(ARRAY[{1}]) WITHIN GROUP (ORDER BY {0})",
         sql.FOUND_ROWS: sql.FOUND_ROWS.replace("SELECT found", "SELECT to_json(found.*)"),
+        "(({}) IN ({}))": _found_in,
         "sum({})": _sum,
         "min({})": lambda dialect, value: dialect._extreme(value, "min", "bool_and"),
         "max({})": lambda dialect, value: dialect._extreme(value, "max", "bool_or"),
@@ -126,6 +133,12 @@ class PostgresSource(RemoteSource):
                 f"{self.url} is encoded in {encoding}, where text has other lengths and another order than in UTF8."
                 " Start the URL with postgresql+psycopg:// to validate a copy of its columns instead."
             )
+
+    def spell(self, select: Sql) -> str:
+        if select.holds(OtherTable):  # No index serves text keys in our collation, so they must fit in a hash table.
+            with self.asking():
+                self._command("SET LOCAL hash_mem_multiplier = 256")
+        return super().spell(select)
 
     def _command(self, commands: str) -> None:
         self._renew()

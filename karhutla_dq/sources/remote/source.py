@@ -1,7 +1,7 @@
 """What all engines that rules are pushed down to have in common."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
@@ -13,9 +13,9 @@ from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
 from karhutla_dq.project.sources import Engine, Url
 from karhutla_dq.rules.rule import digest_of
-from karhutla_dq.rules.sql import Literal, Sql
+from karhutla_dq.rules.sql import Literal, OtherTable, Sql
 from karhutla_dq.rules.types.queries import BATCH
-from karhutla_dq.sources.remote.dialect import Dialect, RemoteTable
+from karhutla_dq.sources.remote.dialect import Dialect, RemoteTable, nodes
 from karhutla_dq.sources.source import Dataset, QueryError
 
 if TYPE_CHECKING:
@@ -38,6 +38,17 @@ class View(NamedTuple):
 
 class Unreachable(DataError):
     """The database did not answer, or has stopped answering."""
+
+
+@contextmanager
+def of_one_rule() -> Iterator[None]:
+    """A mistake in a rule's SQL leaves the other rules their results. A lost database does not."""
+    try:
+        yield
+    except Unreachable:
+        raise
+    except DataError as error:
+        raise QueryError(str(error)) from None
 
 
 def driver(module: str, extra: str, url: Url) -> ModuleType:
@@ -111,6 +122,8 @@ class RemoteSource:
         self.close()
 
     def spell(self, select: Sql) -> str:
+        for other in (node.text for node in nodes(select) if isinstance(node, OtherTable)):
+            self._leaves[other] = self._placed(other, lambda table: table.select(table.columns))
         return self.dialect(select, self._leaf).statement()
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
@@ -132,16 +145,15 @@ class RemoteSource:
         return {name: column.type for name, column in table.columns.items()}
 
     def admit(self, sql: str) -> None:
-        try:
-            statement = self.checked(sql)
-            placed = statement.with_tables(lambda at: BATCH if at.parts == (BATCH,) else self.require(at.parts).sql)
-        except Unreachable:
-            raise
-        except DataError as error:
-            raise QueryError(str(error)) from None
+        placed = self._placed(sql, lambda table: table.sql)
         # A tree holds a statement bare or in brackets, and of one that stands for a condition, only that.
         bare, placed = (text.removeprefix(_CONDITION) if sql.endswith("\n") else text for text in (sql, placed))
         self._leaves |= dict.fromkeys([f"({bare}\n)", f"({bare})"], f"({placed}\n)") | {bare: placed}
+
+    def _placed(self, sql: str, spell: Callable[[RemoteTable], str]) -> str:
+        with of_one_rule():
+            statement = self.checked(sql)
+            return statement.with_tables(lambda at: BATCH if at.parts == (BATCH,) else spell(self.require(at.parts)))
 
     def checked(self, sql: str) -> "Statement":
         from karhutla_dq.sources.remote.statements import read_statement
@@ -225,12 +237,8 @@ class RemoteSource:
 
     def _leaf(self, text: str) -> RemoteTable | str | None:
         if text not in self._leaves and _DOTTED.fullmatch(text):
-            try:
+            with of_one_rule():
                 self._leaves[text] = self.require(split_name(text))
-            except Unreachable:
-                raise
-            except DataError as error:
-                raise QueryError(str(error)) from None
         return self._leaves.get(text)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import warnings
 from collections.abc import Collection
 from contextlib import suppress
 from importlib import import_module
@@ -96,15 +97,18 @@ class SparkSource(RemoteSource):
     def _connect(self) -> None:
         if self.url.user or self.url.password:
             raise ConfigError(f"{self.url}: Spark takes no password. Write sc://host:port/;token=${{TOKEN}}")
-        self._session = driver("pyspark.sql.connect.session", "spark", self.url).SparkSession(self.url.whole)
-        # By default a dead server is called for ten minutes.
-        self._session.client.set_retry_policies([import_module("pyspark.sql.connect.client.retries").DefaultPolicy(3)])
-        try:
-            for name, value in _SETTINGS.items():
-                self._session.conf.set(name, value)
-        except Exception:
-            self._session.client.close()
-            raise
+        # Its warnings are of pandas, which is not used here, and of an old setting that must still be off.
+        with warnings.catch_warnings(action="ignore"):
+            self._session = driver("pyspark.sql.connect.session", "spark", self.url).SparkSession(self.url.whole)
+            # By default a dead server is called for ten minutes.
+            retries = import_module("pyspark.sql.connect.client.retries").DefaultPolicy(max_retries=3)
+            self._session.client.set_retry_policies([retries])
+            try:
+                for name, value in _SETTINGS.items():
+                    self._session.conf.set(name, value)
+            except Exception:
+                self._session.client.close()
+                raise
 
     def _run(self, sql: str) -> pa.RecordBatchReader:
         """`session.sql` would have the query analysed twice, and DataFrames cannot stream Arrow."""

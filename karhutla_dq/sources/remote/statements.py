@@ -8,9 +8,8 @@ from itertools import pairwise
 from typing import ClassVar
 
 import sqlglot
-from sqlglot import exp
+from sqlglot import TokenType, exp
 from sqlglot.dialects.spark import Spark
-from sqlglot.tokens import TokenType
 
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold

@@ -7,6 +7,7 @@ import socket
 import subprocess
 import tempfile
 import time
+import warnings
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
@@ -67,11 +68,11 @@ class Postgres:
     name = "PostgreSQL"
     schema = "public"
 
-    def __init__(self, port):
+    def __init__(self, port, database="postgres"):
         from adbc_driver_postgresql import dbapi
 
         self.port = port
-        self.url = f"postgresql://owner:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/postgres"
+        self.url = f"postgresql://owner:{quote(PASSWORD, safe='')}@127.0.0.1:{port}/{database}"
         self.connection = dbapi.connect(self.url, autocommit=True)
 
     def run(self, *statements):
@@ -87,9 +88,18 @@ class Postgres:
         # ADBC creates a decimal column with no scale.
         for field in rows.schema:
             if hasattr(field.type, "scale"):
-                self.run(
-                    f"ALTER TABLE {name} ALTER {quoted(field.name)} TYPE numeric{field.type.precision, field.type.scale}"
-                )
+                size = field.type.precision, field.type.scale
+                self.run(f"ALTER TABLE {name} ALTER {quoted(field.name)} TYPE numeric{size}")
+
+    @contextmanager
+    def holding(self, name, rows):
+        """The table has these rows until the block ends."""
+        self.load("staged", rows)
+        self.run(f"CREATE TABLE kept AS TABLE {name}", f"DELETE FROM {name}", f"INSERT INTO {name} TABLE staged")
+        try:
+            yield
+        finally:
+            self.run(f"DELETE FROM {name}", f"INSERT INTO {name} TABLE kept", "DROP TABLE kept")
 
 
 @contextmanager
@@ -153,20 +163,22 @@ class Spark:
 
     def __init__(self, port, folder):
         socket.create_connection(("127.0.0.1", port)).close()
-        from pyspark.sql.connect.session import SparkSession
+        with warnings.catch_warnings(action="ignore"):
+            from pyspark.sql.connect.session import SparkSession
 
         self.port = port
         self.folder = folder
         self.url = f"sc://127.0.0.1:{port}"
         self.session = SparkSession(self.url)
         self.session.conf.set("spark.sql.ansi.doubleQuotedIdentifiers", "true")
+        self.session.conf.set("spark.sql.variable.substitute", "false")
 
     def run(self, *statements):
         return [[tuple(row) for row in self.session.sql(statement).collect()] for statement in statements][-1]
 
     def load(self, name, rows):
         """Spelling out the columns saves the job that would read them from the file."""
-        place = Path(tempfile.mkdtemp(dir=self.folder))
+        (place := self.folder / name).mkdir()
         pq.write_table(rows, place / "rows.parquet")
         names = {"VARCHAR": "STRING", "TIMESTAMP": "TIMESTAMP_NTZ", "TIMESTAMP WITH TIME ZONE": "TIMESTAMP"}
         with duckdb.connect() as connection:
@@ -174,9 +186,27 @@ class Spark:
         columns = ", ".join(f"{quoted(column)} {kind}" for column, kind in zip(rows.column_names, types, strict=True))
         self.session.sql(f"CREATE TABLE {name} ({columns}) USING parquet LOCATION '{place}'")
 
+    @contextmanager
+    def growing(self, name, rows):
+        """The table also has these rows until the block ends. Its files change behind Spark's back."""
+        pq.write_table(rows, other := self.folder / name / "other.parquet")
+        try:
+            yield
+        finally:
+            other.unlink()
+
+    @contextmanager
+    def holding(self, name, rows):
+        kept = (self.folder / name / "rows.parquet").rename(self.folder / "kept.parquet")
+        try:
+            with self.growing(name, rows):
+                yield
+        finally:
+            kept.rename(self.folder / name / "rows.parquet")
+
 
 @contextmanager
-def spark_server():
+def spark_server(for_small_tables=True):
     """A Spark Connect server with two executors, each a process of its own."""
     package = find_spec("pyspark")
     needs(package and shutil.which("java"), "Java and the extra spark: see .ci/services")
@@ -187,11 +217,15 @@ def spark_server():
             "spark.connect.grpc.binding.address": "127.0.0.1",
             "spark.connect.grpc.binding.port": port,
             "spark.ui.enabled": "false",
-            "spark.sql.shuffle.partitions": 2,
+            "spark.sql.shuffle.partitions": 4,
             "spark.sql.session.timeZone": "Asia/Jakarta",
             "spark.log.level": "WARN",
             "spark.scheduler.minRegisteredResourcesRatio": 1,
         }
+        # On a few rows, compiling a query or the JVM's own code costs more than it saves.
+        quick = {"spark.sql.codegen.wholeStage": "false", "spark.sql.adaptive.enabled": "false"}
+        quick |= {"spark.sql.codegen.factoryMode": "NO_CODEGEN", "spark.sql.shuffle.partitions": 1}
+        settings |= quick if for_small_tables else {}
         command = [home / "bin/spark-submit", "--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
         command += [
             "--master",
@@ -203,8 +237,7 @@ def spark_server():
             "SPARK_LOCAL_IP": "127.0.0.1",
             "SPARK_SCALA_VERSION": "2.13",
             "SPARK_LOCAL_DIRS": str(folder),
-            # A short-lived JVM spends more on its optimizing compiler than it gains.
-            "JAVA_TOOL_OPTIONS": os.environ.get("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"),
+            "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC" if for_small_tables else "",
         }
         command.append("spark-internal")
         with _serving(command, folder / "log", lambda: Spark(port, folder), env=environment, **options) as server:
