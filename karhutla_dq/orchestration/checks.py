@@ -38,6 +38,7 @@ def check_result(name: str, sanitized: Mapping[str, Any], evidence: Mapping[str,
     if "unexpected_percent" in numbers:  # The UI would show all seventeen digits.
         numbers["unexpected_percent"] = round(float(numbers["unexpected_percent"]), 6)
     error = {field: sanitized[field] for field in ("error", "tag") if sanitized.get(field)}
+    renamed = {} if sanitized.get("name", name) == name else {"rule": sanitized["name"]}
     # What custom SQL observes is its number of rows.
     counted = sanitized["type"] == "unexpected_rows_expectation" and result.get("observed_value")
     in_words = f"Its query finds {counted:,} unexpected row{'s' * (counted != 1)}." if counted else None
@@ -46,7 +47,7 @@ def check_result(name: str, sanitized: Mapping[str, Any], evidence: Mapping[str,
         passed=sanitized["success"],
         severity=dg.AssetCheckSeverity.WARN if sanitized["severity"] == "warning" else dg.AssetCheckSeverity.ERROR,
         description=in_words or summarize(sanitized["success"], result, sanitized["error"]),
-        metadata={**numbers, **error, **evidence},
+        metadata={**numbers, **error, **renamed, **evidence},
     )
 
 

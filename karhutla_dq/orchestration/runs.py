@@ -1,7 +1,8 @@
 """Runs a project's assets and checks through Dagster, in this process, and says what became of each."""
 
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Literal
@@ -11,6 +12,7 @@ from dagster._core.instance import InstanceRef
 
 from karhutla_dq.errors import ConfigError, Refused
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
+from karhutla_dq.orchestration.alerts import alert_now
 from karhutla_dq.orchestration.build import definitions_of
 from karhutla_dq.orchestration.failures import StepFailure
 from karhutla_dq.orchestration.home import dagster_home
@@ -109,12 +111,17 @@ def run_assets(
     return list(outcomes.values())
 
 
-def _instance(project: Project) -> dg.DagsterInstance:
+@contextmanager
+def _instance(project: Project) -> Iterator[dg.DagsterInstance]:
+    """For a command's run, whose alerts go out at the end."""
     home = str(dagster_home(project))
     try:
-        return dg.DagsterInstance.from_ref(InstanceRef.from_dir(home, overrides={"compute_logs": _NO_CAPTURE}))
+        instance = dg.DagsterInstance.from_ref(InstanceRef.from_dir(home, overrides={"compute_logs": _NO_CAPTURE}))
     except dg.DagsterError as error:
         raise ConfigError(f"Dagster's home {home} cannot be used: {error}") from None
+    with instance:
+        yield instance
+        alert_now(project, instance)
 
 
 def _choose(outline: Outline, names: Sequence[str], only: bool) -> dict[dg.AssetKey, Outcome]:

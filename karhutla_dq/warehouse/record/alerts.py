@@ -1,11 +1,11 @@
 """Alerts on the record. Each is an event of the audit trail, so it is signed, archived and backed up with the rest."""
 
 import json
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import AwareDatetime, Field
+from pydantic import AwareDatetime, BeforeValidator, Field
 
 from karhutla_dq.project.files import Table
 from karhutla_dq.rules.rule import Severity
@@ -27,6 +27,8 @@ _SCHEMA = pa.schema(
         "recorded_by": pa.string(),
     }
 )
+# A file's name need not be Unicode, and one line that cannot be stored would hold up every later alert.
+_Text = Annotated[str, BeforeValidator(lambda text: str(text)[:2000].encode(errors="replace").decode())]
 
 
 class Finding(Strict):
@@ -34,11 +36,11 @@ class Finding(Strict):
 
     state: Literal["failed", "still_failing", "recovered"] = "failed"
     table_name: Table | None = None
-    subject: str
+    subject: _Text
     """A rule's name, or what could not run."""
     batch: str | None = None
     severity: Severity = "critical"
-    summary: str = ""
+    summary: _Text = ""
     observed: str | None = None
     """The summary with an observed value, for the message alone: who may see one changes, and the record cannot."""
 
