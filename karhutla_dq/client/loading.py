@@ -1,6 +1,6 @@
 """Fills a warehouse table from its file, its SQL, a staging database or a frame. Each load replaces it whole."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,9 +14,10 @@ from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.files import expand_variables
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reading import ReadOptions
+from karhutla_dq.project.sources import SourceConfig
 from karhutla_dq.sources.open import open_dataset
 from karhutla_dq.sources.paths import matching_paths
-from karhutla_dq.sources.select import parse_select
+from karhutla_dq.sources.remote.routing import read_select
 from karhutla_dq.sources.source import Dataset, QueryError
 
 OpenStaging = Callable[[Path], AbstractContextManager[duckdb.DuckDBPyConnection]]
@@ -76,10 +77,10 @@ def send(connection: Connection, table: TableName, dataset: Dataset, rows: str, 
     connection.ingest(table, reader, "create_append" if replacing else "replace", replacing)
 
 
-def tables_read(sql: str, place: str) -> frozenset[TableName]:
+def tables_read(sql: str, place: str, sources: Mapping[str, SourceConfig] | None = None) -> frozenset[TableName]:
     """The tables behind a query in a config file, which must be one plain SELECT."""
     try:
-        return parse_select(sql).tables
+        return read_select(sources or {}, sql).tables
     except DataError as error:
         raise ConfigError(f"{place}: {error}") from None
 

@@ -20,11 +20,12 @@ from karhutla_dq.project.policy import Policy
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report, Reports
 from karhutla_dq.project.settings import Settings
+from karhutla_dq.project.sources import SourceConfig, Sources
 from karhutla_dq.project.suites import SuiteFolder
 from karhutla_dq.project.tables import TableConfig, Tables
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.suite import Suite, load_suite
-from karhutla_dq.sources.select import parse_select
+from karhutla_dq.sources.remote.routing import read_select
 from karhutla_dq.warehouse.access import DEFAULT_ROLES
 
 _NOTES = (".md", ".txt", ".rst")
@@ -37,18 +38,18 @@ def lint_suite_file(project: Project, path: str, parameters: Mapping[str, Any]) 
         suite = load_suite(path, parameters, modules=project.settings.expectation_modules, root=project.root)
     except SuiteError as error:
         return _each_line(path, str(error))
-    return list(_rule_queries(path, suite, TableName.qualify("batch")))
+    return list(_rule_queries(path, suite, TableName.qualify("batch"), {}))
 
 
 def _each_line(file: str, text: str) -> list[Problem]:
     return [Problem.from_error(file, line) for line in text.split("\n")]
 
 
-def _rule_queries(file: str, suite: Suite, table: TableName) -> Iterator[Problem]:
+def _rule_queries(file: str, suite: Suite, table: TableName, sources: Mapping[str, SourceConfig]) -> Iterator[Problem]:
     for number, rule in enumerate(suite.rules, 1):
         try:
             for sql in rule.queries(table):
-                parse_select(sql)
+                read_select(sources, sql)
         except (KarhutlaError, RuleError) as error:
             yield Problem(file, f"rule {number}: {_first_line(error)}")
 
@@ -76,6 +77,7 @@ class ProjectFiles:
         self.reports = self._config("reports", Reports)
         self.policy = self._config("policy", Policy)
         self.classification = self._config("classification", Classification)
+        self.sources = (self._config("sources", Sources).value or Sources()).sources
         self._config("identity", Identity)
         self._config("archive", ArchiveConfig)
         self.alerts = self._config("alerts", Alerts)
@@ -136,7 +138,7 @@ class ProjectFiles:
                 self.found += _each_line(file.label, file.problem)
             elif file.suite and table:
                 self.suites.append((table, file.label, file.suite))
-                self.found += _rule_queries(file.label, file.suite, table)
+                self.found += _rule_queries(file.label, file.suite, table, self.sources)
         seen = {file.label for _, file in files} | {problem.file for problem in self.found}
         for entry in _entries(self.project.root / "suites"):
             for path in _entries(entry) if entry.is_dir() else [entry]:
@@ -146,7 +148,7 @@ class ProjectFiles:
 
     def _parse(self, config: ConfigFile[Any], place: Place, sql: str) -> frozenset[TableName]:
         try:
-            self.reads[place] = parse_select(sql).tables
+            self.reads[place] = read_select(self.sources, sql).tables
         except DataError as error:
             config.flag(place, _first_line(error))
         return self.reads.get(place, frozenset())
@@ -182,7 +184,7 @@ class ProjectFiles:
             for place, sql in queries.items():
                 tables |= self._parse(self.reports, place, sql)
             if queries.keys() <= self.reads.keys():
-                used = [each for sql in report.queries for each in parse_select(sql).parameters]
+                used = [each for sql in report.queries for each in read_select(self.sources, sql).parameters]
                 if cause := report.misused_parameter(used):
                     self.reports.flag(("reports", name), cause)
             # Any other name may be a view's, which only the warehouse knows.

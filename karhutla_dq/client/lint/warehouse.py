@@ -43,6 +43,9 @@ class _Checks:
 
     def _columns(self, table: TableName) -> dict[str, str] | None:
         """Each column's name by its folded name. None for a view, or a table that is absent or hidden."""
+        if table.key[0] in self.files.sources:  # asking would have the whole table read
+            self.unchecked[table] = f"{table} is on another engine, so its columns were not checked."
+            return None
         try:
             return {fold(name): name for name in table_state(self.connection, table).columns}
         except Refused as refusal:
@@ -102,6 +105,8 @@ class _Checks:
             for place, written in queries_of(name, report).items():
                 if (read := self.files.reads.get(place)) is not None:
                     tables |= read
+                    if any(table.key[0] in self.files.sources for table in read):
+                        continue  # the warehouse runs nothing but the report itself on another engine
                     sql = fill_parameters(
                         written, {key: blanks.get(fold(key), "NULL") for key in parse_select(written).parameters}
                     )
