@@ -12,6 +12,7 @@ from karhutla_dq.names import TableName, did_you_mean, fold, split_name
 from karhutla_dq.project.classification import Classification
 from karhutla_dq.project.files import Duration, Table
 from karhutla_dq.project.project import Project
+from karhutla_dq.rules.quarantine import parts_of, source_of
 from karhutla_dq.strict import Strict
 
 Right = Literal["read", "write"]
@@ -50,6 +51,11 @@ class Role(Strict):
     def may(self, right: Right, scope: tuple[str, ...]) -> bool:
         """`scope` is the folded name of a table or a schema."""
         return any((right, scope[:length]) in self.grants for length in range(1, len(scope) + 1))
+
+    def filter_on(self, table: TableName) -> str:
+        """A source's filter holds on what is split from it. That goes by name, so no edit of tables.yaml lifts it."""
+        held = [self.row_filters[name] for name in (source_of(table), table) if name and name in self.row_filters]
+        return " AND ".join(f"({condition}\n)" for condition in held) if len(held) > 1 else "".join(held)
 
     @field_validator("row_filters", mode="before")
     @classmethod
@@ -108,7 +114,8 @@ class Policy(Strict):
 
     @cached_property
     def filtered_tables(self) -> frozenset[TableName]:
-        return frozenset(table for role in self.roles.values() for table in role.row_filters)
+        named = {table for role in self.roles.values() for table in role.row_filters}
+        return frozenset(named.union(*map(parts_of, named)))
 
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:

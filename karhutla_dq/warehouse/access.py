@@ -12,6 +12,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.sources.remote.routing import read_select
 from karhutla_dq.warehouse.caller import Caller
+from karhutla_dq.warehouse.monitoring import VIEWS
 
 DEFAULT_ROLES = {"loader": "loader", "verifier": "dq_runner", "reporter": "reporter", "operator": "operator"}
 
@@ -66,7 +67,7 @@ class Access:
             raise self._denied(f"does not have the role {role}")
 
     def may_read(self, table: TableName) -> bool:
-        return bool(self._granting("read", table.key))
+        return table in VIEWS or bool(self._granting("read", table.key))
 
     def require_read(self, table: TableName) -> None:
         if not self.may_read(table):
@@ -91,7 +92,7 @@ class Access:
 
     def row_filters(self, table: TableName) -> tuple[str, ...]:
         """A row shows if it passes any of these. There are none if some role reads the whole table."""
-        filters = [role.row_filters.get(table, "") for role in self._granting("read", table.key)]
+        filters = [role.filter_on(table) for role in self._granting("read", table.key)]
         return tuple(filters) if all(filters) else ()
 
     def row_filtered(self, table: TableName) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
@@ -21,9 +21,12 @@ from karhutla_dq.warehouse.calls import Call, Calls
 from karhutla_dq.warehouse.identity import Authenticator
 from karhutla_dq.warehouse.record.record import REPORT_SCHEMA, Record
 from karhutla_dq.warehouse.report_call import calls_report, read_call
+from karhutla_dq.warehouse.storage.split import split
 from karhutla_dq.warehouse.storage.storage import IngestMode, Reading, Storage, Writing, Written
 
 log = logging.getLogger("karhutla_dq.warehouse")
+
+AnyWritten = TypeVar("AnyWritten", bound=Written)
 
 WRITE_SCHEMA = pa.schema([("Count", pa.int64())])
 
@@ -37,7 +40,7 @@ class Service:
         self.record = Record(project, max_age)
         self._storage = Storage(project, self.record.system_tables)
         self._reading_actions = {**self.record.actions, "dq_table": _table_state}
-        self.actions = {*self._reading_actions, "dq_backup", "dq_whoami"}
+        self.actions = {*self._reading_actions, "dq_backup", "dq_split", "dq_whoami"}
 
     def close(self) -> None:
         self._storage.close()
@@ -107,13 +110,13 @@ class Service:
             name, given = read_call(sql, parameters)
             with self._reading(call) as (reading, access):
                 return self.record.run_report(reading, access, name, given)
-        rows = self._write(call, lambda writing: writing.execute(sql, parameters))
+        rows = self._write(call, lambda writing: writing.execute(sql, parameters)).rows
         return pa.table([[rows]], schema=WRITE_SCHEMA)
 
     def update(self, call: Call, sql: str, parameters: pa.Table | None) -> int:
         """Any statement, for a client that wants only the number of rows written: -1 if it is not a write."""
         if self.has_effect(sql) and not calls_report(sql):
-            return self._write(call, lambda writing: writing.execute(sql, parameters))
+            return self._write(call, lambda writing: writing.execute(sql, parameters)).rows
         with self.query(call, sql, parameters) as reader:
             for _ in reader:
                 call.check()
@@ -134,7 +137,7 @@ class Service:
         rows = pa.RecordBatchReader.from_batches(reader.schema, batches())
         ingest = Writing.ingest_when_complete if may_stall else Writing.ingest
         try:
-            return self._write(call, lambda writing: ingest(writing, table, rows, mode))
+            return self._write(call, lambda writing: ingest(writing, table, rows, mode)).rows
         except Refused as refusal:
             # DuckDB passes on only the text of its source's error.
             raise (broken[0] if broken else refusal) from None
@@ -150,6 +153,9 @@ class Service:
         if name == "dq_backup":
             with self._admitted(call) as access:
                 return self.record.backup_requested(self._storage, access, body())
+        if name == "dq_split":
+            done = self._write(call, lambda writing: split(self._project, writing, _named_table(name, body())))
+            return {"rows": done.rows, "quarantined": done.quarantined, "skipped": done.skipped}
         with self._reading(call) as (reading, access):
             return self._reading_actions[name](reading, access, body())
 
@@ -167,7 +173,7 @@ class Service:
                     schemas[table], _ = reading.describe(f"SELECT * FROM {table.sql}")
         return schemas
 
-    def _write(self, call: Call, write: Callable[[Writing], Written]) -> int:
+    def _write(self, call: Call, write: Callable[[Writing], AnyWritten]) -> AnyWritten:
         with (
             self._admitted(call) as access,
             self._storage.writing(access) as writing,
@@ -178,7 +184,7 @@ class Service:
         if written.read:
             with suppress(Refused):  # the write is on the record, and must not look as if it had failed
                 self.record.audit("read", call.caller, tables=written.read)
-        return written.rows
+        return written
 
     def _access(self, call: Call) -> Access:
         assert call.caller is not None  # `serving` has refused the call otherwise
@@ -201,20 +207,25 @@ class Service:
             yield reading, access
 
 
-def _table_state(reading: Reading, access: Access, body: dict[str, Any]) -> dict[str, Any]:
+def _named_table(action: str, body: dict[str, Any]) -> TableName:
     if not isinstance(body.get("table"), str):
-        raise Refused(Status.INVALID_ARGUMENT, 'dq_table takes {"table": "catalog.schema.table"}')
+        raise Refused(Status.INVALID_ARGUMENT, f'{action} takes {{"table": "catalog.schema.table"}}')
     try:
-        name = TableName.parse(body["table"])
+        return TableName.parse(body["table"])
     except ConfigError as error:
         raise Refused(Status.INVALID_ARGUMENT, str(error)) from None
-    snapshot = reading.snapshot(name)
+
+
+def _table_state(reading: Reading, access: Access, body: dict[str, Any]) -> dict[str, Any]:
+    snapshot = reading.snapshot(_named_table("dq_table", body))
     rows = None if access.row_filtered(snapshot.table) else snapshot.rows
     return {
         "table": str(snapshot.table),
         "snapshot_id": snapshot.snapshot_id,
         "rows": rows,
         "columns": snapshot.columns,
+        "tagged": sorted(reading.tags(snapshot.table)),
+        "masks": reading.masks(snapshot.table),
     }
 
 

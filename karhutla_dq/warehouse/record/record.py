@@ -27,6 +27,8 @@ from karhutla_dq.warehouse.record.payload import read_body
 from karhutla_dq.warehouse.record.publishing import RUNNER, Publishing
 from karhutla_dq.warehouse.record.reports import Issuer
 from karhutla_dq.warehouse.record.standing import Standing
+from karhutla_dq.warehouse.record.tallies import Tallies
+from karhutla_dq.warehouse.storage.days import SplitDays
 from karhutla_dq.warehouse.storage.storage import Reading, Screened, Storage
 
 REPORT_SCHEMA = pa.schema(
@@ -63,6 +65,7 @@ class Record:
         self._ledger = Ledger(archive, project.state)
         self._issuer = Issuer(archive, self._ledger, project)
         self._audit = Audit(archive, project.state)
+        split_days, tallies = SplitDays(project), Tallies(project, self._ledger.index)
         publishing = Publishing(project, self._ledger)
         auto = due.AutoReports(project, archive, self._decide_report, self._issue)
         standing = Standing(project, self._ledger, self._decide)
@@ -84,6 +87,8 @@ class Record:
         self.system_tables: dict[str, Callable[[Access], pa.Table | Screened]] = {
             "karhutla_dq_results": lambda _: self._ledger.history(RESULT_COLUMNS),
             "karhutla_dq_ledger": lambda _: self._ledger.history(LEDGER_COLUMNS),
+            "karhutla_split_days": lambda _: Screened("*", split_days.rows),
+            "karhutla_validated_days": lambda _: Screened("* EXCLUDE (position)", tallies.rows),
             "karhutla_audit": self._audit_trail,
             "karhutla_alerts": self._alerts,
         }

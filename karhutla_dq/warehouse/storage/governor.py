@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from karhutla_dq.errors import DataError, Refused, Status
+from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 from karhutla_dq.names import DEFAULT_CATALOG, DEFAULT_SCHEMA, TableName, did_you_mean, fold, quote
+from karhutla_dq.rules.quarantine import source_of
 from karhutla_dq.sources.select import Reference, Select, parse_select
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.storage.filters import row_filter
@@ -147,7 +148,11 @@ class Governor:
         if shown:
             conditions.append(f"({shown.sql})")
             self._transaction.withhold_errors |= shown.can_fail
-        sql = f"SELECT * FROM {stored.table.sql} WHERE {' AND '.join(conditions) or 'true'}"
+        source = source_of(stored.table)  # whose filter may put its own name before a column
+        alias = (
+            f"AS {quote(source.table)}" if source and source in self._transaction.access.policy.filtered_tables else ""
+        )
+        sql = f"SELECT * FROM {stored.table.sql} {alias} WHERE {' AND '.join(conditions) or 'true'}"
         if replaced:
             sql = f"SELECT * REPLACE ({', '.join(replaced)}) FROM ({sql})"
         # SECURE keeps the caller's expressions from running, and failing, on rows that the filter drops.
@@ -170,7 +175,10 @@ class Governor:
             rows = self._system_tables[name](self._transaction.access)
         if isinstance(rows, Screened):
             behind = f"{label}.unscreened"  # no statement can name it: it has a dot, and is in no catalog
-            self._transaction.cursor.register(behind, rows.rows(self._transaction))
+            try:
+                self._transaction.cursor.register(behind, rows.rows(self._transaction))
+            except ConfigError as error:  # as a refusal, which a listing passes over
+                raise Refused(Status.FAILED_PRECONDITION, str(error)) from None
             return self._create_view(label, f"SELECT {rows.columns} FROM temp.main.{quote(behind)}")
         self._transaction.cursor.register(label, rows)
         return "temp", "main", label

@@ -8,6 +8,7 @@ from pathlib import Path
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName, did_you_mean, fold, quote
 from karhutla_dq.project.classification import Tag
+from karhutla_dq.rules.quarantine import FAILED_RULES, source_of
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.record.disk import write_file
 from karhutla_dq.warehouse.storage.transaction import Transaction
@@ -88,6 +89,10 @@ def checked_masks(transaction: Transaction, stored: Stored) -> Masks:
     for column in sorted(masks.keys() - columns):
         problem = "which is a view: tag the table that it reads." if stored.view else "which does not exist."
         raise _misplaced(masks[column][0], f"{stored.table}.{column}", problem + did_you_mean(column, stored.columns))
+    if FAILED_RULES in columns and (name := source_of(stored.table)) and (source := transaction.find(name)):
+        # It may hold the values of a tagged column under the name that the column had when it was split.
+        for column in sorted(checked_masks(transaction, source).keys() - columns):
+            raise Refused(Status.PERMISSION_DENIED, f"{name}.{column} is tagged, and is new. Split {name} again")
     untagged = columns - tags_of(access, stored).keys()
     for other, tags in access.classification.by_table.items():
         for column in sorted(tags.keys() & untagged):

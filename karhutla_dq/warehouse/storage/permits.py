@@ -5,6 +5,7 @@ A write meets its target's real rows, so it is accepted only where those can tel
 
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import fold
+from karhutla_dq.warehouse.monitoring import VIEWS
 from karhutla_dq.warehouse.storage import writelog
 from karhutla_dq.warehouse.storage.masks import checked_masks
 from karhutla_dq.warehouse.storage.rewrite import Rewrite
@@ -25,6 +26,8 @@ def require_target(transaction: Transaction, statement: Statement) -> None:
     catalog, schema = statement.scope[:2]
     if schema in _RESERVED_SCHEMAS or (statement.verb == "create" and schema == catalog):
         raise _denied(f"The schema name {target.schema} is reserved")
+    if target in VIEWS or statement.renamed in VIEWS:
+        raise _denied(f"{statement.renamed or target} is one of the warehouse's own views")
     if "" in statement.scope or any("\0" in part for part in statement.scope):
         raise Refused(Status.INVALID_ARGUMENT, "A name cannot be empty or hold a NUL character")
     if access.row_filtered(target):

@@ -13,6 +13,7 @@ from karhutla_dq.names import TableName, did_you_mean, fold
 from karhutla_dq.sources.select import ForbiddenSQL
 from karhutla_dq.sources.tokens import tokenize
 from karhutla_dq.warehouse.access import Access
+from karhutla_dq.warehouse.monitoring import VIEWS
 from karhutla_dq.warehouse.storage import writelog
 from karhutla_dq.warehouse.storage.catalogs import Catalogs
 from karhutla_dq.warehouse.storage.reach import reach_of
@@ -89,6 +90,8 @@ class Transaction:
         return self._find_here(table)
 
     def _find_here(self, table: TableName) -> Stored | None:
+        if table in VIEWS:
+            return Stored(TableName(*table.key), "", {}, (), {}, VIEWS[table])
         return self.catalogs.versions.find(self.cursor, table) if self.catalogs.exists(table.key[0]) else None
 
     @functools.cached_property
@@ -108,7 +111,8 @@ class Transaction:
         raise Refused(Status.NOT_FOUND, f"There is no table {table}.{did_you_mean(table.table, names)}")
 
     def visible_tables(self) -> dict[TableName, str]:
-        found = (writelog.logged(self.cursor, catalog).items() for catalog in self.catalogs.attached)
+        found = [writelog.logged(self.cursor, catalog).items() for catalog in self.catalogs.attached]
+        found.append(dict.fromkeys(VIEWS, "VIEW").items())
         return dict(sorted((table, kind) for tables in found for table, kind in tables if self.access.may_read(table)))
 
     def refuse_stored_code(self, sql: str, *, defines_columns: bool = False) -> None:

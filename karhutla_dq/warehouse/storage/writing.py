@@ -13,12 +13,14 @@ from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.sources.select import ForbiddenSQL, parse_select
 from karhutla_dq.sources.tokens import find, join
 from karhutla_dq.warehouse.access import Access
+from karhutla_dq.warehouse.monitoring import VIEWS
 from karhutla_dq.warehouse.storage import permits
 from karhutla_dq.warehouse.storage.catalogs import Catalogs
 from karhutla_dq.warehouse.storage.changes import Changes
 from karhutla_dq.warehouse.storage.governor import Governed, Governor, SystemTables
 from karhutla_dq.warehouse.storage.lineage import taints_written, with_values
 from karhutla_dq.warehouse.storage.masks import masks_of, tags_in, taint_of
+from karhutla_dq.warehouse.storage.reach import reach_of
 from karhutla_dq.warehouse.storage.rewrite import Rewrite
 from karhutla_dq.warehouse.storage.statements import Statement, Words, merge_parts, read_script
 from karhutla_dq.warehouse.storage.transaction import Transaction, refusing
@@ -114,6 +116,12 @@ class Writing(Transaction):
         return stored
 
     @contextmanager
+    def rebuilding(self, tables: Iterable[TableName]) -> Iterator[tuple[Callable[[], Governor], Changes]]:
+        """One transaction, for the warehouse's own SQL that replaces these tables."""
+        with self._atomically([_ingest_statement(table, "replace") for table in tables]):
+            yield self._new_governor, self._changes
+
+    @contextmanager
     def _atomically(self, statements: list[Statement]) -> Iterator[None]:
         for statement in statements:
             permits.require_target(self, statement)
@@ -206,7 +214,9 @@ class Writing(Transaction):
         # Bound as the caller first, so that no error speaks of what the caller may not read.
         self.run(f"DESCRIBE {self._new_governor().select(select.sql).sql}")
         rewrite.place({source: table.parts for source in select.references if (table := source.table())})
-        self.run(statement.sql(f"{join(statement.tail[:body])} {rewrite.sql()}"))
+        # DuckDB knows nothing of the monitoring views. The query has just been bound, so it need not do so again.
+        unbound = "WITH (defer_binding)" * any(name in VIEWS for name in reach_of(select.sql, self.find).views)
+        self.run(statement.sql(f"{join(statement.tail[: body - 1])} {unbound} AS {rewrite.sql()}"))
         self._changes.created(statement.target, {})
         self._new_governor().select(f"FROM {statement.target.sql}")  # refuses one that now reads itself
         return 0

@@ -1,0 +1,28 @@
+"""The four monitoring views. Every warehouse has them, and each reader finds in them what they may read whole."""
+
+from karhutla_dq.names import TableName
+from karhutla_dq.rules.quarantine import RATE
+
+_RULE_DAYS = """(
+    SELECT table_name, source, event_date, rule.name AS rule, rule.is_reference, rule.failed,
+           quarantine_count + valid_count - rule.failed AS passed
+    FROM (SELECT *, unnest(rules) AS rule FROM karhutla_split_days())
+    UNION ALL BY NAME
+    FROM karhutla_validated_days() WHERE table_name NOT IN (SELECT table_name FROM karhutla_split_days()))"""
+
+_QUERIES = {
+    "dq_expectations_summary": f"""
+        SELECT event_date, table_name, rule AS expectation_name, passed AS passed_records, failed AS failed_records
+        FROM {_RULE_DAYS}""",
+    "dq_quarantine_summary": """
+        SELECT source, event_date, quarantine_count FROM karhutla_split_days() WHERE quarantine_count > 0""",
+    "dq_referential_orphans": f"""
+        SELECT source, rule AS check_name, event_date, failed AS orphan_count
+        FROM {_RULE_DAYS} WHERE is_reference AND failed > 0""",
+    "dq_quarantine_rate": f"""
+        SELECT source, event_date, quarantine_count, valid_count, {RATE} AS quarantine_rate
+        FROM karhutla_split_days()""",
+}
+
+VIEWS = {TableName.qualify(name): f"CREATE VIEW {name} AS {query}" for name, query in _QUERIES.items()}
+"""No catalog stores them, so nobody can redefine one."""

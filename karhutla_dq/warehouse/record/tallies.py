@@ -1,0 +1,112 @@
+"""What the ledger knows of each row-level rule, by day. Each validation is read once, and a repeat replaces it."""
+
+import json
+import threading
+from dataclasses import dataclass, field
+from datetime import date, tzinfo
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from karhutla_dq.names import TableName
+from karhutla_dq.project.partitions import Period, is_name
+from karhutla_dq.project.project import Project
+from karhutla_dq.project.tables import Tables
+from karhutla_dq.warehouse.record.index import Index
+from karhutla_dq.warehouse.record.ledger import sees_whole
+from karhutla_dq.warehouse.storage.transaction import Transaction
+
+_SCHEMA = pa.schema(
+    {
+        "position": pa.int64(),
+        "table_name": pa.string(),
+        "source": pa.string(),
+        "event_date": pa.date32(),
+        "rule": pa.string(),
+        "is_reference": pa.bool_(),
+        "passed": pa.int64(),
+        "failed": pa.int64(),
+    }
+)
+_FACTS = ["table_name", "suite", "snapshot_id", "validated_at", "partial", "batch"]
+
+
+@dataclass
+class _Tally:
+    """One table's."""
+
+    rows: pa.Table = field(default_factory=_SCHEMA.empty_table)
+    standing: dict[tuple[str, date], int] = field(default_factory=dict)
+    """For each suite and day, the place in the ledger of the validation that counts."""
+    arrivals: dict[str, date] = field(default_factory=dict)
+    """The day on which each snapshot was first validated. It stands for the day of ingestion."""
+    whole: dict[tuple[str, str], int] = field(default_factory=dict)
+    sliced: set[tuple[str, str]] = field(default_factory=set)
+    """By suite and snapshot. Slices take the place of the whole, so that no row counts twice."""
+
+    def note(self, position: int, row: dict[str, Any], grain: str | None, zone: tzinfo) -> None:
+        suite, snapshot, batch = row["suite"], row["snapshot_id"], row["batch"]
+        arrival = self.arrivals.setdefault(snapshot, row["validated_at"].astimezone(zone).date())
+        if row["partial"] is None and (suite, snapshot) not in self.sliced:
+            self.standing[suite, arrival] = self.whole[suite, snapshot] = position
+        elif row["partial"] == "batch" and batch and not is_name(batch) and (period := Period.parse(batch)).by == grain:
+            self.sliced.add((suite, snapshot))
+            if self.standing.get((suite, arrival)) == self.whole.pop((suite, snapshot), -1):
+                del self.standing[suite, arrival]
+            self.standing[suite, period.first] = position
+
+
+class Tallies:
+    def __init__(self, project: Project, index: Index) -> None:
+        self._project = project
+        self._index = index
+        self._lock = threading.Lock()
+        self._tables: dict[TableName, _Tally] = {}
+        self._read = 0
+        self._basis: tuple[Any, ...] = ()
+
+    def rows(self, transaction: Transaction) -> pa.Table:
+        declared, zone = self._project.declared, self._project.settings.timezone
+        with self._lock:
+            ledger = self._index.rows()
+            if self._basis != (declared, zone, ledger["validation_id"][: self._read][-1:].to_pylist()):
+                self._tables, self._read = {}, 0
+            self._basis = ()  # until the whole of it is taken in
+            self._take_in(ledger, declared, zone)
+            self._basis, self._read = (declared, zone, ledger["validation_id"][-1:].to_pylist()), ledger.num_rows
+            seen = [tally.rows for table, tally in self._tables.items() if sees_whole(transaction.access, str(table))]
+        return pa.concat_tables([_SCHEMA.empty_table(), *seen])
+
+    def _take_in(self, ledger: pa.Table, declared: Tables, zone: tzinfo) -> None:
+        touched: dict[str, TableName] = {}
+        for position, row in enumerate(ledger.select(_FACTS)[self._read :].to_pylist(), self._read):
+            if row["suite"] is not None:
+                table = touched.get(row["table_name"]) or touched.setdefault(
+                    row["table_name"], TableName.parse(row["table_name"])
+                )
+                partition = declared.tables[table].partition if table in declared.tables else None
+                if table not in self._tables:
+                    self._tables[table] = _Tally()
+                self._tables[table].note(position, row, partition.by if partition else None, zone)
+        for table in set(touched.values()):
+            tally, names = self._tables[table], {"table_name": str(table), "source": declared.source_name(table)}
+            # The orphans in a valid table are its source's, and are counted there.
+            is_source = table not in declared.split_from
+            fresh = [
+                names | {"position": position, "event_date": day} | counts
+                for (_, day), position in tally.standing.items()
+                if position >= self._read
+                for entry in json.loads(ledger["results"][position].as_py())
+                if (counts := _counts(entry, is_source))
+            ]
+            kept = tally.rows.filter(pc.is_in(tally.rows["position"], pa.array(tally.standing.values(), pa.int64())))
+            tally.rows = pa.concat_tables([kept, pa.Table.from_pylist(fresh, _SCHEMA)]).combine_chunks()
+
+
+def _counts(entry: dict[str, Any], is_source: bool) -> dict[str, Any] | None:
+    rows, failed = entry["result"].get("element_count"), entry["result"].get("unexpected_count")
+    if entry["error"] or rows is None or failed is None or not failed <= rows < 2**63:
+        return None
+    is_reference = is_source and entry["type"] == "foreign_key"
+    return {"rule": entry["name"], "is_reference": is_reference, "passed": int(rows - failed), "failed": int(failed)}

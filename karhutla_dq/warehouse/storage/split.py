@@ -1,0 +1,213 @@
+"""Splits a table by its row-level rules. The three tables that come of it change in one transaction."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from karhutla_dq.engine.plan import Planner
+from karhutla_dq.engine.run import drive
+from karhutla_dq.errors import ConfigError, Refused, Status
+from karhutla_dq.names import TableName, fold
+from karhutla_dq.project.project import Project
+from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.rules.metrics import Steps
+from karhutla_dq.rules.quarantine import ADDED, FAILED_RULES, INGESTED_AT, likeness, parts_of
+from karhutla_dq.rules.references import ForeignKey
+from karhutla_dq.rules.results import summarize
+from karhutla_dq.rules.rows import RowCheck, Unique
+from karhutla_dq.rules.rule import Rule
+from karhutla_dq.rules.sql import Literal, Sql, all_of, joined
+from karhutla_dq.rules.table import Table
+from karhutla_dq.sources.duckdb import DuckDBSource
+from karhutla_dq.sources.source import QueryError
+from karhutla_dq.warehouse.storage.governor import Governor
+from karhutla_dq.warehouse.storage.masks import checked_masks, taint_of
+from karhutla_dq.warehouse.storage.writelog import Stored
+from karhutla_dq.warehouse.storage.writing import Writing, Written
+
+_ROW = '"karhutla row"'
+_MAY_QUOTE_A_ROW = (ErrorCode.QUERY_FAILED, ErrorCode.ENGINE_FAILED)
+
+
+@dataclass(frozen=True)
+class Split(Written):
+    quarantined: int
+    skipped: Mapping[str, str]
+    """The warnings that could not be evaluated, and why. No row is tagged with them."""
+
+
+class _Aborted(Exception):
+    """A warning's query failed, and took the transaction with it."""
+
+
+def split(project: Project, writing: Writing, table: TableName) -> Split:
+    rules = _row_rules(project, table)
+    skipped: dict[Rule, str] = {}
+    while True:
+        try:
+            with writing.refusals():
+                return _split(writing, table, rules, skipped)
+        except _Aborted:
+            continue
+
+
+def _row_rules(project: Project, table: TableName) -> list[Rule]:
+    config = project.tables.get(table)
+    if not (config and config.quarantine):
+        raise ConfigError(f"config/tables.yaml gives {table} no `quarantine`, so it cannot be split")
+    files = project.suites.of(table)
+    if problems := [file.problem for file in files if file.problem]:
+        raise ConfigError(f"{table} cannot be split until this is mended: {'; '.join(problems)}")
+    return [rule for file in files if file.suite for rule in file.suite.at().rules if isinstance(rule.check, RowCheck)]
+
+
+def _split(writing: Writing, name: TableName, rules: list[Rule], skipped: dict[Rule, str]) -> Split:
+    writing.access.require_read(name)
+    with writing.rebuilding(parts_of(name)) as (new_governor, changes):
+        source = _whole(writing, writing.require(name), None)
+        parts = parts_of(source.table)
+        earlier = _check_names(writing, source)
+        read = {source.table: source}
+        writing.run("CREATE TEMP TABLE flaws (position BIGINT, rule INTEGER)")
+        planner = Planner(DuckDBSource(writing.cursor), Sql(source.table.sql))
+        # Warnings first, so that little work is lost if one of them aborts the transaction.
+        for number, rule in sorted(enumerate(rules), key=lambda entry: entry[1].critical):
+            if rule not in skipped and (
+                error := _find_flaws(writing, planner, source, rule, number, new_governor, read)
+            ):
+                writing.check_interrupt()
+                _give_up(source, rule, error, skipped)
+        _date_rows(writing, source, earlier)
+
+        names = f"CAST([{joined(', ', (Literal(rule.name) for rule in rules), Sql('')).text}] AS VARCHAR[])"
+        critical = [number for number, rule in enumerate(rules) if rule.critical]
+        writing.run(
+            f"CREATE TEMP TABLE verdicts AS SELECT position, list_sort(list(DISTINCT {names}[rule + 1])) AS names,"
+            f" bool_or(list_contains({critical}, rule)) AS set_aside FROM temp.flaws GROUP BY position"
+        )
+        rows = f"""
+            SELECT source.* EXCLUDE ({_ROW}), coalesce(verdicts.names, []) AS {FAILED_RULES},
+                   coalesce(unchanged.since, now()) AS {INGESTED_AT}
+            FROM {_numbered(source)} AS source
+            LEFT JOIN temp.verdicts ON source.{_ROW} = verdicts.position
+            LEFT JOIN temp.unchanged ON source.{_ROW} = unchanged.position"""
+        counts = []
+        for part, kept in zip(parts, ("true", "verdicts.set_aside IS NOT TRUE", "verdicts.set_aside"), strict=True):
+            # In the source's order, which the rules on increasing and decreasing values judge.
+            select = f"{rows} WHERE {kept} ORDER BY source.{_ROW}"
+            counts += writing.run(f"CREATE OR REPLACE TABLE {part.sql} AS {select}")[0]
+            changes.created(part, {column: taint_of(writing.access, source, column) for column in _columns(source)})
+        # A rule that tagged no row has passed only if it was run. The views read this list.
+        applied = {rule.name: isinstance(rule.check, ForeignKey) for rule in rules if rule not in skipped}
+        writing.run(f"COMMENT ON TABLE {parts.tagged.sql} IS {Literal(json.dumps(applied)).text}")
+    notes = {rule.name: why for rule, why in skipped.items()}
+    return Split(parts.tagged, counts[0], frozenset(read), frozenset(parts), counts[2], notes)
+
+
+def _columns(stored: Stored) -> set[str]:
+    return set(map(fold, stored.columns))
+
+
+def _numbered(stored: Stored) -> str:
+    return f"(SELECT *, row_number() OVER () AS {_ROW} FROM {stored.table.sql})"
+
+
+def _whole(writing: Writing, stored: Stored, needed: frozenset[str] | None) -> Stored:
+    """A split runs on real values, so its caller must see every row, and the `needed` columns or else all."""
+    who, masks = writing.access.caller.identity, checked_masks(writing, stored)
+    if stored.view:
+        raise Refused(Status.INVALID_ARGUMENT, f"{stored.table} is a view, and only a table can be split")
+    if writing.access.row_filtered(stored.table):
+        raise Refused(Status.PERMISSION_DENIED, f"The split reads all of {stored.table}, and {who} has a row filter")
+    for column in sorted(masks.keys() if needed is None else masks.keys() & needed):
+        problem = f"The split reads {stored.table}.{column}, so a role of {who} must unmask {masks[column][0]}"
+        raise Refused(Status.PERMISSION_DENIED, problem)
+    return stored
+
+
+def _check_names(writing: Writing, source: Stored) -> Stored | None:
+    """Gives the earlier tagged table, if there is one."""
+    for column in sorted(_columns(source) & {*ADDED, _ROW.strip('"')}):
+        raise ConfigError(f"{source.table} has a column {column}, which the split adds itself. Rename it")
+    found = [writing.find(part) for part in parts_of(source.table)]
+    for stored in found:
+        if stored and not _columns(stored).issuperset(ADDED):
+            raise ConfigError(f"The split would replace {stored.table}, which no split made. Rename it, or drop it")
+    return found[0]
+
+
+def _find_flaws(
+    writing: Writing,
+    planner: Planner,
+    source: Stored,
+    rule: Rule,
+    number: int,
+    new_governor: Callable[[], Governor],
+    read: dict[TableName, Stored],
+) -> RuleError | None:
+    try:
+        for query in rule.queries(source.table):
+            (governor := new_governor()).select(query)
+            needed = rule.check.reads_elsewhere()
+            read |= {table: _whole(writing, stored, needed.get(table)) for table, stored in governor.read.items()}
+        failing = drive({rule: _failing(rule.check, Table(Sql(_numbered(source)), source.columns))}, planner.measure)
+        if isinstance(select := failing[rule], RuleError):
+            return select
+        planner.fetch(Sql(f"INSERT INTO temp.flaws SELECT *, {number} FROM ({{}})", select))
+    except Refused as refusal:
+        if refusal.status is not Status.NOT_FOUND:
+            raise
+        return RuleError(ErrorCode.BAD_ARGUMENT, refusal.reason)
+    except QueryError as error:
+        return RuleError(ErrorCode.QUERY_FAILED, str(error).partition("\n")[0][:500])
+    return None
+
+
+def _failing(check: Any, whole: Table) -> Steps[Sql]:
+    table = check.select(whole)
+    test = yield from check.test(table)
+    if isinstance(test, Unique):
+        # Hashes only name candidates, which is far quicker than a window over every row. The rule's test decides.
+        hashed, examined = Sql("hash({})", joined(", ", test.key)), all_of(table.selected, check.examined(table))
+        template = "({0} IN (SELECT {0} FROM {1} WHERE {2} GROUP BY 1 HAVING count(*) > 1))"
+        among = all_of(table.selected, Sql(template, hashed, table.relation, examined))
+        table = table.narrowed(among, dates_in_text=table.dates_in_text)
+    select: Sql = yield from check.failing(table, Sql(_ROW), test)
+    return select
+
+
+def _give_up(source: Stored, rule: Rule, error: RuleError, skipped: dict[Rule, str]) -> None:
+    why = summarize(False, {}, error.code if error.code in _MAY_QUOTE_A_ROW else error.message.rstrip("."))
+    if rule.critical:
+        problem = f"{source.table} was not split, and its earlier split stands. The critical rule {rule.name}: {why}"
+        raise Refused(Status.FAILED_PRECONDITION, f"{problem} To see more, validate {source.table}")
+    skipped[rule] = why
+    if error.code is ErrorCode.QUERY_FAILED:
+        raise _Aborted
+
+
+def _date_rows(writing: Writing, source: Stored, earlier: Stored | None) -> None:
+    """Fills `unchanged`. Each earlier row passes its time to one identical row, so a further copy counts as new."""
+    writing.run("CREATE TEMP TABLE unchanged (position BIGINT, since TIMESTAMPTZ)")
+    if not earlier or {name: kind for name, kind in earlier.columns.items() if name not in ADDED} != source.columns:
+        return
+    values, labels = likeness(source.columns)
+    new = f"(SELECT {values.text}, {_ROW} AS position FROM {_numbered(source)})"
+    old = f"(SELECT {values.text}, {_ROW} AS position, {INGESTED_AT} AS since FROM {_numbered(earlier)})"
+    # Most rows stand where they stood, and one pass over both tables pairs those.
+    same = " AND ".join(f"new.{label.text} IS NOT DISTINCT FROM old.{label.text}" for label in labels)
+    [(paired,)] = writing.run(
+        f"INSERT INTO temp.unchanged SELECT new.position, old.since FROM {new} AS new POSITIONAL JOIN {old} AS old"
+        f" WHERE new.position = old.position AND {same}"
+    )
+    if any(writing.run(f"SELECT count(*) FROM {stored.table.sql}") == [(paired,)] for stored in (source, earlier)):
+        return
+    writing.run(f"""
+        INSERT INTO temp.unchanged FROM (
+            SELECT unnest(list_sort(list(position) FILTER (since IS NULL))) AS position,
+                   unnest(list_sort(list(since) FILTER (since IS NOT NULL))) AS since
+            FROM (FROM (SELECT *, NULL AS since FROM {new} UNION ALL FROM {old} WHERE since IS NOT NULL)
+                  WHERE position NOT IN (SELECT position FROM temp.unchanged))
+            GROUP BY {joined(", ", labels).text}
+        ) WHERE position IS NOT NULL AND since IS NOT NULL""")

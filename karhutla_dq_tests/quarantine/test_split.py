@@ -1,0 +1,194 @@
+import random
+import threading
+from collections import Counter
+
+import pytest
+
+from karhutla_dq.errors import Refused
+from karhutla_dq_tests.projects import rule
+
+POSITIVE = rule("column_values_to_be_between", {"name": "positive"}, column="amount", min_value=0, mostly=0.1)
+
+
+def named(name, kind, severity="critical", **arguments):
+    return rule(kind, {"name": name, "severity": severity}, **arguments)
+
+
+def three_tables(shop):
+    return [shop.rows(f"FROM @orders_{part}") for part in ("tagged", "valid", "quarantine")]
+
+
+def test_critical_rules_set_rows_aside_whatever_their_mostly_and_warnings_only_tag(shop):
+    shop.configure(
+        POSITIVE,
+        named("one id", "column_values_to_be_unique", column="id"),
+        named("it's {noted}", "column_values_to_not_be_null", "warning", column="note"),
+        named("few", "table_row_count_to_equal", value=1),
+    )
+    shop.load("FROM (VALUES (1, 5, 'a'), (2, -1, NULL), (3, 5, 'a'), (3, 5, 'a'), (4, NULL, NULL)) t(id, amount, note)")
+    assert shop.split() == {"rows": 5, "quarantined": 3, "skipped": {}}
+    tagged = [(1, []), (2, ["it's {noted}", "positive"]), (3, ["one id"]), (3, ["one id"]), (4, ["it's {noted}"])]
+    assert shop.rows("SELECT id, _dq_failed_rules FROM @orders_tagged") == tagged
+    assert shop.rows("SELECT id, _dq_failed_rules FROM @orders_valid") == [tagged[0], tagged[4]]
+    assert shop.rows("SELECT id, _dq_failed_rules FROM @orders_quarantine") == tagged[1:4]
+
+
+def test_every_kind_of_row_rule_tags_as_many_rows_as_validation_counts(shop):
+    rules = [
+        named("range", "column_values_to_be_between", column="x", max_value=90),
+        named("present", "column_values_to_not_be_null", column="x"),
+        named("unique", "column_values_to_be_unique", column="k"),
+        named("unique_where", "column_values_to_be_unique", column="k", row_condition="i > 70000"),
+        named("compound", "compound_columns_to_be_unique", column_list=["k", "x"]),
+        named("rising", "column_values_to_be_increasing", column="i"),
+        named("z", "column_value_z_scores_to_be_less_than", column="x", threshold=1.5, double_sided=True),
+        named("outlier", "column_values_to_not_be_outliers", column="x", multiplier=0.3),
+        named("lookahead", "column_values_to_match_regex", column="day", regex="^(?!2013)"),
+        named("date", "column_values_to_match_strftime_format", column="day", strftime_format="%Y-%m-%d"),
+        named("pair", "column_pair_values_a_to_be_greater_than_b", column_A="i", column_B="k"),
+    ]
+    shop.configure(*rules, references={"known": {"columns": ["k"], "table": "@orders", "to": ["i"]}})
+    shop.load("""
+        SELECT if(n % 997 = 0, n - 5, n) AS i, (hash(n) % 200000)::INT AS k,
+               CASE n % 101 WHEN 0 THEN NULL WHEN 1 THEN 'NaN'::DOUBLE ELSE hash(n, 1) % 100 END AS x,
+               (2012 + n % 3) || '-' || (1 + n % 13) || '-' || (1 + n % 31) AS day
+        FROM range(130000) t(n)""")
+    shop.write("DELETE FROM @orders WHERE i % 11 = 0")
+    shop.split()
+    counted = {name: entry["result"]["unexpected_count"] for name, entry in shop.validate("@orders").items()}
+    assert len(counted) == 12 and all(counted.values())
+    tags = "SELECT rule, count(*) FROM (SELECT unnest(_dq_failed_rules) AS rule FROM @orders_quarantine) GROUP BY 1"
+    assert dict(shop.rows(tags)) == counted
+    wrong = "list_contains(_dq_failed_rules, 'present') <> coalesce(isnan(x), true)"
+    assert shop.rows(f"SELECT count(*) FROM @orders_tagged WHERE {wrong}") == [(0,)]
+    assert shop.rows("SELECT i FROM @orders_tagged") == shop.rows("SELECT i FROM @orders")
+
+
+def test_a_repaired_row_moves_to_valid_and_a_rerun_changes_nothing(shop):
+    shop.configure(POSITIVE)
+    shop.load("FROM (VALUES (1, 5), (2, -1)) t(rowid, amount)")
+    shop.split()
+    before = three_tables(shop)
+    shop.split()
+    assert three_tables(shop) == before
+    shop.write("UPDATE @orders SET amount = 1 WHERE amount < 0")
+    shop.split()
+    _, (kept, repaired), aside = three_tables(shop)
+    assert (kept, repaired[:3], aside) == (before[1][0], (2, 1, []), [])
+    assert repaired[3] > kept[3]
+
+
+def test_each_unchanged_row_keeps_its_time_through_any_reload(shop):
+    shop.configure(POSITIVE)
+    draw = random.Random(8)
+    choices = [
+        ("1", "-1", "NULL", "'NaN'"),
+        ("'a'", "'A'"),
+        ("[]", "NULL"),
+        ("'1 month'", "'30 days'"),
+        ("0.00", "-0.01"),
+    ]
+    shop.write(
+        "CREATE TABLE @orders (amount DOUBLE, code TEXT COLLATE nocase, list INT[], span INTERVAL, cents DECIMAL(38,2))"
+    )
+    rows, before = [], Counter()
+    for step in range(8):
+        rows = [row for row in rows if step % 3 == 0 or draw.random() < 0.8]
+        rows += [tuple(map(draw.choice, choices)) for _ in range(25)]
+        if step % 2:
+            draw.shuffle(rows)
+        shop.write(f"TRUNCATE @orders; INSERT INTO @orders VALUES {', '.join('(' + ', '.join(r) + ')' for r in rows)}")
+        shop.split()
+        after = Counter(zip(rows, shop.rows("SELECT _ingested_at FROM @orders_tagged"), strict=True))
+        could_keep = Counter(rows) & Counter(row for row, _ in before.elements())
+        assert Counter(row for row, _ in (after & before).elements()) == could_keep
+        assert len({time for _, time in after - before} - {time for _, time in before}) == 1
+        assert not {time for _, time in after - before} & {time for _, time in before}
+        before = after
+    assert "split_is_exact" not in shop.failed()
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "cause"),
+    [
+        ("column_values_to_not_be_null", {"column": "amuont"}, "Did you mean 'amount'"),
+        (
+            "column_values_to_be_between",
+            {"column": "note", "min_value": "2020-01-01", "parse_strings_as_datetimes": True},
+            "refused its query",
+        ),
+    ],
+)
+def test_a_rule_that_cannot_be_evaluated_stops_the_split_only_if_it_is_critical(shop, kind, arguments, cause):
+    shop.configure(POSITIVE)
+    shop.load("SELECT 1 AS amount, 'secret' AS note")
+    shop.split()
+    before = three_tables(shop)
+    shop.write("INSERT INTO @orders VALUES (-1, 'secret')")
+    shop.configure(POSITIVE, named("odd", kind, **arguments))
+    with pytest.raises(Refused, match=f"FAILED_PRECONDITION.*critical rule odd.*{cause}") as refusal:
+        shop.split()
+    assert "secret" not in str(refusal.value)
+    assert three_tables(shop) == before
+
+    shop.configure(POSITIVE, named("odd", kind, "warning", **arguments))
+    reply = shop.split()
+    assert reply["quarantined"] == 1 and cause in reply["skipped"]["odd"]
+    listed = "SELECT expectation_name FROM dq_expectations_summary WHERE table_name = '@orders'"
+    assert shop.rows(listed) == [("positive",)]
+
+
+def test_a_view_in_the_way_of_one_table_leaves_the_other_two_as_they_were(shop):
+    shop.configure(POSITIVE)
+    shop.load("SELECT 1 AS amount")
+    shop.split()
+    shop.write("DROP TABLE @orders_quarantine; CREATE VIEW @orders_quarantine AS FROM @orders_valid LIMIT 0")
+    before = three_tables(shop)
+    shop.write("INSERT INTO @orders VALUES (2)")
+    with pytest.raises(Refused, match="orders_quarantine, which no split made"):
+        shop.split()
+    assert three_tables(shop) == before
+
+
+def test_a_reader_never_meets_half_a_split(shop):
+    shop.configure(POSITIVE)
+    shop.load("SELECT 1 AS amount")
+    shop.split()
+
+    def grow():
+        for _ in range(5):
+            shop.write("INSERT INTO @orders VALUES (1), (-1)")
+            shop.split()
+
+    (writer := threading.Thread(target=grow)).start()
+    count = "(SELECT count(*) FROM @orders_{})".format
+    while writer.is_alive():
+        assert shop.rows(f"SELECT {count('tagged')} - {count('valid')} - {count('quarantine')}") == [(0,)]
+    assert shop.rows(f"SELECT {count('tagged')}") == [(11,)]
+
+
+def test_what_cannot_be_split_is_refused_with_its_cause(shop):
+    shop.configure(POSITIVE, quarantine=False)
+    shop.load("SELECT 1 AS amount, now() AS _INGESTED_AT")
+    with pytest.raises(Refused, match="no `quarantine`"):
+        shop.split()
+    shop.configure(POSITIVE)
+    with pytest.raises(Refused, match="has a column _ingested_at"):
+        shop.split()
+    shop.load("SELECT 1 AS amount")
+    with pytest.raises(Refused, match="PERMISSION_DENIED"):
+        shop.split("verifier")
+    shop.load("SELECT 'mine' AS own", "@orders_valid")
+    with pytest.raises(Refused, match="orders_valid, which no split made"):
+        shop.split()
+    shop.warehouse.write_files({shop.name("suites/@orders.json"): "{"})
+    with pytest.raises(Refused, match="not valid JSON"):
+        shop.split()
+    assert shop.rows("FROM @orders_valid") == [("mine",)]
+
+
+def test_an_empty_table_with_no_rule_splits_and_verifies(shop):
+    shop.configure()
+    shop.load("SELECT 1 AS amount LIMIT 0")
+    assert shop.split()["rows"] == 0
+    assert (shop.failed(), shop.gate()) == (set(), set())
