@@ -3,6 +3,10 @@ tables:
   warehouse.main.flights:
     description: Every flight scheduled to leave New York in February 2013. Delays are in minutes.
     file: data/flights.parquet
+    # Slices that a checkpoint can validate by themselves.
+    partition: { column: time_hour, by: day, start: 2013-02-01, end: 2013-02-28 }
+    batches:
+      jfk: origin = 'JFK'
 
   warehouse.main.weather:
     description: Hourly readings at the three New York airports, in °F, mph, inches and miles.

@@ -1,25 +1,24 @@
 """All that runs by itself: the checkpoints' jobs and schedules, and the sensors."""
 
-from collections.abc import Collection
-
 import dagster as dg
 
 from karhutla_dq.orchestration.alerts import alert_sensor
 from karhutla_dq.orchestration.checkpoints import checkpoint_job, checkpoint_schedule
 from karhutla_dq.orchestration.outline import Outline
 from karhutla_dq.orchestration.sensors import files_sensor, report_sensor, revalidation_sensor
+from karhutla_dq.orchestration.steps import Users
 
 
-def automation(outline: Outline, roles: Collection[str]) -> dg.Definitions:
+def automation(outline: Outline, users: Users) -> dg.Definitions:
     """The sensors are there even with nothing to do yet, since they read the project's files at each tick."""
     project, jobs, schedules, sensors = outline.project, {}, [], []
     if "config/project.yaml" in outline.broken:
         return dg.Definitions()  # Not even the tenant is known.
-    if "verifier" in roles:
+    if "verifier" in users:
         files = [file for file in outline.checkpoints.values() if file.has_job]
-        jobs = {file.name: checkpoint_job(project, file, reports="reporter" in roles) for file in files}
+        jobs = {file.name: checkpoint_job(project, file, users) for file in files}
         schedules = [schedule for file in files if (schedule := checkpoint_schedule(project, file, jobs[file.name]))]
-        sensors += [revalidation_sensor(project), files_sensor(project, jobs), alert_sensor(project)]
-    if "reporter" in roles:
-        sensors.append(report_sensor(project))
+        sensors += [revalidation_sensor(project, users), files_sensor(project, jobs), alert_sensor(project)]
+    if "reporter" in users:
+        sensors.append(report_sensor(project, users))
     return dg.Definitions(jobs=list(jobs.values()), schedules=schedules, sensors=sensors)

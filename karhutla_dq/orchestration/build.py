@@ -82,7 +82,6 @@ def definitions_of(
         )
 
     identities = {role: ROLES[role](project_dir=str(outline.project.root)) for role in roles}
-    definitions = dg.Definitions(
-        assets=assets, asset_checks=checks, jobs=jobs, resources={**identities, **(resources or {})}, executor=executor
-    )
-    return dg.Definitions.merge(definitions, automation(outline, roles))
+    users = {**identities, **(resources or {})}
+    definitions = dg.Definitions(assets=assets, asset_checks=checks, jobs=jobs, resources=users, executor=executor)
+    return dg.Definitions.merge(definitions, automation(outline, {role: users[role] for role in roles}))

@@ -11,7 +11,7 @@ from karhutla_dq.errors import ConfigError
 from karhutla_dq.orchestration.failures import StepFailure, without_row_values
 from karhutla_dq.orchestration.markdown import as_text
 from karhutla_dq.orchestration.resources import Reporter, Verifier
-from karhutla_dq.orchestration.steps import Observer, issue_all, unobserved, validate_all
+from karhutla_dq.orchestration.steps import Observer, Users, issue_all, unobserved, validate_all
 from karhutla_dq.orchestration.tenants import project_tags
 from karhutla_dq.project.checkpoints import (
     BATCHES_TAG,
@@ -27,12 +27,12 @@ from karhutla_dq.project.project import Project
 
 
 def checkpoint_job(
-    project: Project, file: CheckpointFile, *, reports: bool = True, observe: Observer = unobserved
+    project: Project, file: CheckpointFile, users: Users, observe: Observer = unobserved
 ) -> dg.JobDefinition:
-    """A file that cannot be read still has its job, which fails and says why. `reports` needs the reporter."""
-    name = job_name(project, file.name)
+    """A file that cannot be read still has its job, which fails and says why."""
+    name, reports = job_name(project, file.name), "reporter" in users
 
-    @dg.op(name=f"validate__{name}", out=dg.Out(list[str]), description="Runs the validations, in order.")
+    @dg.op(name=f"validate__{name}", out=dg.Out(dg.Nothing, is_required=False), description="Validates, in order.")
     def validate(context: dg.OpExecutionContext, verifier: Verifier) -> Iterator[Any]:
         with without_row_values(f"Reading {file.label}"):
             checkpoint = read_checkpoint(verifier.project, file.name)
@@ -42,30 +42,32 @@ def checkpoint_job(
             context.log.info(note)
         yield from validate_all(context, verifier, steps, observe)
         # Slices never open the gate, so a backfill issues nothing.
-        yield dg.Output([] if asked else list(checkpoint.reports))
+        if checkpoint.reports and not asked:
+            yield dg.Output(None)
 
     @dg.op(
         name=f"report__{name}",
+        ins={"passed": dg.In(dg.Nothing)},
         out={},
         required_resource_keys={"reporter"} if reports else set(),
         description="Issues the reports, if every validation passed.",
     )
-    def report(context: dg.OpExecutionContext, names: list[str]) -> Iterator[Any]:
-        if names and not reports:
+    def report(context: dg.OpExecutionContext) -> Iterator[Any]:
+        if not reports:
             raise StepFailure(
                 f"This code location has no reporter. Take `reports` out of {file.label}, and use `auto`."
             )
-        if names:
-            reporter: Reporter = context.resources.reporter
-            yield from issue_all(context, reporter, names, observe)
+        reporter: Reporter = context.resources.reporter
+        with without_row_values(f"Reading {file.label}"):
+            names = read_checkpoint(reporter.project, file.name).reports
+        yield from issue_all(context, reporter, names, observe)
 
     @dg.job(
         name=name,
         description=as_text(file.problem or (file.checkpoint and file.checkpoint.description) or file.label),
         run_tags={CHECKPOINT_TAG: file.name} | project_tags(project, project.settings.tenant),
         partitions_def=file.checkpoint and _calendar(project, file.checkpoint),
-        # The ops pass on only a few names, and need no storage for them.
-        resource_defs={"io_manager": dg.mem_io_manager},
+        resource_defs=users,
         executor_def=dg.in_process_executor,
     )
     def job() -> None:
@@ -100,7 +102,7 @@ def checkpoint_schedule(project: Project, file: CheckpointFile, job: dg.JobDefin
     if not file.checkpoint or not (schedule := file.checkpoint.schedule):
         return None
 
-    def launch() -> dg.RunRequest | dg.SkipReason:
+    def launch(_: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         # Dagster goes by what it loaded until its code location is reloaded.
         if not checkpoint_path(project, file.name).exists():
             return dg.SkipReason(f"{file.label} was deleted.")

@@ -13,18 +13,22 @@ from dagster._core.instance import InstanceRef
 from karhutla_dq.errors import ConfigError, Refused
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
 from karhutla_dq.orchestration.alerts import alert_now
-from karhutla_dq.orchestration.build import definitions_of
+from karhutla_dq.orchestration.build import ROLES, definitions_of
+from karhutla_dq.orchestration.checkpoints import checkpoint_job
 from karhutla_dq.orchestration.failures import StepFailure
 from karhutla_dq.orchestration.home import dagster_home
-from karhutla_dq.orchestration.keys import file_key, report_key, table_key
+from karhutla_dq.orchestration.keys import file_key, own_key, report_key, table_key
 from karhutla_dq.orchestration.markdown import plain
 from karhutla_dq.orchestration.outline import Outline
+from karhutla_dq.orchestration.steps import Observer
+from karhutla_dq.project.checkpoints import read_checkpoints, tenant_name
 from karhutla_dq.project.project import Project
 
 # Dagster would capture this process's output through two helper processes, and keep a copy of it.
 _NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 _JOB = "karhutla_dq_run"
+_TOLD = ("StepFailure", "DagsterAssetCheckFailedError")
 
 
 class State(Enum):
@@ -72,8 +76,9 @@ def run_assets(
     definitions = definitions_of(outline)
     graph = definitions.resolve_asset_graph()
     # Without `load`, a table is only checked, as it stands.
-    keys = [key for key, outcome in outcomes.items() if load or outcome.kind != "table"]
-    checks = [check for check in graph.asset_check_keys if check.asset_key in outcomes]
+    chosen = {own_key(outline.tenant, key): outcome for key, outcome in outcomes.items()}
+    keys = [key for key, outcome in chosen.items() if load or outcome.kind != "table"]
+    checks = [check for check in graph.asset_check_keys if check.asset_key in chosen]
     errors: dict[str, BaseException | None] = {}
 
     @dg.failure_hook
@@ -81,30 +86,27 @@ def run_assets(
         errors[context.step_key] = context.op_exception
 
     selection = dg.AssetSelection.assets(*keys) | dg.AssetSelection.checks(*checks)
-    jobs = dg.Definitions(jobs=[dg.define_asset_job(_JOB, selection, hooks={keep_error})])
-    job = dg.Definitions.merge(definitions, jobs).resolve_job_def(_JOB)
+    name = tenant_name(project, _JOB) if outline.tenant else _JOB
+    jobs = dg.Definitions(jobs=[dg.define_asset_job(name, selection, hooks={keep_error})])
+    job = dg.Definitions.merge(definitions, jobs).resolve_job_def(name)
     owners: dict[str, list[dg.AssetKey]] = {graph.assets_def_for_key(each).op.name: [each.asset_key] for each in checks}
     for key in keys:
         owners.setdefault(graph.get(key).assets_def.op.name, []).append(key)
 
     def announce(entry: dg.EventLogEntry) -> None:
         if entry.dagster_event_type == dg.DagsterEventType.STEP_START:
-            progress(outcomes[owners[str(entry.step_key)][0]].name)
+            progress(chosen[owners[str(entry.step_key)][0]].name)
 
     run_id = str(uuid.uuid4())
     with _instance(project) as instance:
         instance.add_event_listener(run_id, announce)
         result = job.execute_in_process(_QUIET, instance, raise_on_error=False, run_id=run_id)
 
+    _raise_interruption(result)
     for event in result.all_events:
-        error = event.step_failure_data.error if event.is_step_failure else None
-        if error and error.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt"):
-            raise KeyboardInterrupt
         for key in owners.get(step := str(event.step_key), ()):
             if not event.is_step_materialization or event.asset_key == key:
-                _note(outcomes[key], event, errors.get(step), job)
-    if result.dagster_run.status is dg.DagsterRunStatus.CANCELED:
-        raise KeyboardInterrupt
+                _note(chosen[key], event, errors.get(step), job)
     _explain_skips(outline, outcomes)
     if not result.success and not any(event.is_step_failure for event in result.all_events):
         raise ConfigError(f"Dagster could not finish the run: {result.get_run_failure_event().message}")
@@ -112,6 +114,33 @@ def run_assets(
 
 
 @contextmanager
+def run_checkpoint(project: Project, name: str, observe: Observer) -> None:
+    """Runs a checkpoint's job, and tells `observe` of each validation and report."""
+    told: list[Any] = []
+
+    def tell(outcome: Any) -> None:
+        told.append(outcome)
+        observe(outcome)
+
+    users = {role: ROLES[role](project_dir=str(project.root)) for role in ("verifier", "reporter")}
+    job = checkpoint_job(project, read_checkpoints(project)[name], users, tell)
+    with _instance(project) as instance:
+        result = job.execute_in_process(_QUIET, instance, raise_on_error=False)
+    _raise_interruption(result)
+    errors = [event.step_failure_data.error for event in result.all_events if event.is_step_failure]
+    # `observe` has heard of the ops' own failures, unless they came before the first validation.
+    if not result.success and not (told and errors and all(e and e.cls_name in _TOLD for e in errors)):
+        cause = next((error.message for error in errors if error), result.get_run_failure_event().message)
+        raise ConfigError(f"Dagster could not finish the run: {cause}")
+
+
+def _raise_interruption(result: dg.ExecuteInProcessResult) -> None:
+    errors = [event.step_failure_data.error for event in result.all_events if event.is_step_failure]
+    interrupted = any(e and e.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt") for e in errors)
+    if interrupted or result.dagster_run.status is dg.DagsterRunStatus.CANCELED:
+        raise KeyboardInterrupt
+
+
 def _instance(project: Project) -> Iterator[dg.DagsterInstance]:
     """For a command's run, whose alerts go out at the end."""
     home = str(dagster_home(project))

@@ -12,7 +12,7 @@ from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.checkpoints import cancel_deleted
 from karhutla_dq.orchestration.failures import without_row_values
 from karhutla_dq.orchestration.resources import Reporter, Verifier
-from karhutla_dq.orchestration.steps import issue_all, validate_all
+from karhutla_dq.orchestration.steps import Users, issue_all, validate_all
 from karhutla_dq.orchestration.tenants import project_tags, require_sole_tenant
 from karhutla_dq.project.checkpoints import read_checkpoints, tenant_name
 from karhutla_dq.project.project import Project
@@ -31,14 +31,14 @@ class Chosen(dg.Config):
     """By default, all that are due."""
 
 
-def revalidation_sensor(project: Project) -> dg.SensorDefinition:
+def revalidation_sensor(project: Project, users: Users) -> dg.SensorDefinition:
     @dg.op(name="validate_due", out={})
     def validate(context: dg.OpExecutionContext, config: Chosen, verifier: Verifier) -> Iterator[Any]:
         # Asked again, since the run that loaded a table may have checked it meanwhile.
         due = _still(config, _tables_due(verifier))
         yield from validate_all(context, verifier, [Step(TableName.parse(name)) for name in due])
 
-    job = _job(project, "revalidate", validate, "Validates the tables that changed, or will soon be too old.")
+    job = _job(project, users, "revalidate", validate, "Validates the tables that changed, or will soon be too old.")
 
     @dg.sensor(**always_on(project, "revalidate_when_due"), job=job, description=job.description)
     def sensor(context: dg.SensorEvaluationContext, verifier: Verifier) -> dg.RunRequest | dg.SkipReason:
@@ -48,12 +48,14 @@ def revalidation_sensor(project: Project) -> dg.SensorDefinition:
     return sensor
 
 
-def report_sensor(project: Project) -> dg.SensorDefinition:
+def report_sensor(project: Project, users: Users) -> dg.SensorDefinition:
     @dg.op(name="issue_due", out={})
     def issue(context: dg.OpExecutionContext, config: Chosen, reporter: Reporter) -> Iterator[Any]:
         yield from issue_all(context, reporter, _still(config, _reports_due(reporter)))
 
-    job = _job(project, "issue_reports", issue, "Issues each `auto` report when its gate opens on new snapshots.")
+    job = _job(
+        project, users, "issue_reports", issue, "Issues each `auto` report when its gate opens on new snapshots."
+    )
 
     @dg.sensor(**always_on(project, "issue_when_open"), job=job, description=job.description)
     def sensor(context: dg.SensorEvaluationContext, reporter: Reporter) -> dg.RunRequest | dg.SkipReason:
@@ -90,11 +92,12 @@ def always_on(project: Project, name: str) -> dict[str, Any]:
     }
 
 
-def _job(project: Project, name: str, op: dg.OpDefinition, description: str) -> dg.JobDefinition:
+def _job(project: Project, users: Users, name: str, op: dg.OpDefinition, description: str) -> dg.JobDefinition:
     @dg.job(
         name=tenant_name(project, name),
         description=description,
         run_tags=project_tags(project, project.settings.tenant),
+        resource_defs=users,
         executor_def=dg.in_process_executor,
     )
     def job() -> None:

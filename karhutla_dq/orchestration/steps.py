@@ -1,7 +1,8 @@
 """What the ops of checkpoints and sensors do, as Dagster events. All that they record comes from sanitized results."""
 
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
@@ -19,10 +20,13 @@ from karhutla_dq.orchestration.checks import check_result, named_checks
 from karhutla_dq.orchestration.failures import StepFailure, without_row_values
 from karhutla_dq.orchestration.keys import report_key, table_key
 from karhutla_dq.orchestration.markdown import as_text
-from karhutla_dq.orchestration.resources import Reporter, Verifier
+from karhutla_dq.orchestration.resources import Reporter, Verifier, WarehouseUser
 
 Observer = Callable[[StepResult | tuple[str, IssuedReport | Exception]], None]
 """Told the whole story of each validation and report, for whoever started the run in this process."""
+
+Users = Mapping[str, WarehouseUser]
+"""The resources, by role. Jobs are given theirs at once: binding them later makes Dagster warn of its own beta parts."""
 
 _MOST_NAMED = 20
 
@@ -119,9 +123,7 @@ def _slice_event(step: Step, verdict: Verdict) -> dg.ExpectationResult:
     failed: list[Any] = verdict.failed
     facts = {"table": str(step.table), "suite": verdict.suite, "batch": verdict.batch, "rows": verdict.rows}
     names = f" Failed: {', '.join(entry['name'] for entry in failed[:_MOST_NAMED])}." if failed else ""
-    return dg.ExpectationResult(
-        verdict.passed,
-        verdict.batch,
-        as_text(f"{step.table} {verdict.batch}: {verdict.evaluated - len(failed)} of {verdict.evaluated} pass.{names}"),
-        facts | {"validation_id": verdict.validation_id, "failed": dg.MetadataValue.json(failed)},
-    )
+    words = f"{step.table} {verdict.batch}: {verdict.evaluated - len(failed)} of {verdict.evaluated} pass.{names}"
+    evidence = {"validation_id": verdict.validation_id, "failed": dg.MetadataValue.json(failed)}
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return dg.ExpectationResult(verdict.passed, verdict.batch, as_text(words), facts | evidence)

@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
+from karhutla_dq.client.lint.checkpoints import lint_checkpoints
 from karhutla_dq.client.lint.configs import ConfigFile, Place, Problem
 from karhutla_dq.client.loading import locate
 from karhutla_dq.errors import ConfigError, DataError, KarhutlaError, SuiteError
@@ -93,6 +94,7 @@ class ProjectFiles:
         self._check_reports()
         self._check_policy()
         self._check_alerts()
+        self.found += lint_checkpoints(project, others_are_sound=not self.problems)
 
     @property
     def problems(self) -> list[Problem]:

@@ -76,7 +76,8 @@ def tables_due(project: Project, ledger: Ledger, reading: Reading, access: Acces
                 reason = "too_old"
             else:
                 continue
-            causes[suite.name] = [reason, _rules(suite), *map(state, sorted(seen))]
+            since = str(validated_at) if reason == "too_old" else None
+            causes[suite.name] = [reason, since, _rules(suite), *map(state, sorted(seen))]
         if causes:
             due.append({"table": str(table), "reason": next(iter(causes.values()))[0], "key": digest_of(causes)[:16]})
     return due

@@ -1,0 +1,78 @@
+import click
+
+from karhutla_dq.cli.main import Exit, current_project, project_option
+
+
+@click.group("checkpoint")
+def command() -> None:
+    """Run and list the checkpoints in config/checkpoints/."""
+
+
+@command.command("run")
+@click.argument("name")
+@click.option(
+    "--batch",
+    "batches",
+    multiple=True,
+    metavar="FROM..TO",
+    help="Validate these slices instead: days, months, ranges, `latest` or named batches, with commas between them.",
+)
+@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="json: a line a result.")
+@project_option
+def run(name: str, batches: tuple[str, ...], form: str) -> None:
+    """Run a checkpoint now, or over past partitions.
+
+    Every validation runs, whatever the others find. The reports follow if all passed. With --batch there is one result
+    for each slice, and no report.
+
+    \b
+    Examples:
+      karhutla-dq checkpoint run flights-daily
+      karhutla-dq checkpoint run flights-daily --batch 2013-02-01..2013-02-28
+      karhutla-dq checkpoint run flights-daily --batch 2013-02-08,2013-02-09,jfk
+    """
+    from karhutla_dq.cli.output.checkpoint import CheckpointPrinter
+    from karhutla_dq.client.checkpoints import run_steps, steps_of
+    from karhutla_dq.client.client import Client
+    from karhutla_dq.project.checkpoints import read_checkpoint
+    from karhutla_dq.project.partitions import split_batches
+
+    project, name = current_project(), name.removesuffix(".yaml")
+    checkpoint, printer = read_checkpoint(project, name), CheckpointPrinter(as_json=form == "json")
+    if batches:
+        # Without Dagster, whose start would take longer than a year of slices. The ledger has their history.
+        steps, notes = steps_of(project, checkpoint, split_batches(",".join(batches)))
+        printer.notes(notes)
+        with Client(project) as client:
+            for result in run_steps(client, steps):
+                printer.show(result)
+    else:
+        from karhutla_dq.orchestration.runs import run_checkpoint
+
+        run_checkpoint(project, name, printer.show)
+    printer.finish(() if batches else checkpoint.reports)
+    if printer.errors or printer.failures:
+        raise SystemExit(Exit.COULD_NOT_RUN if printer.errors else Exit.FAILED)
+
+
+@command.command("list")
+@project_option
+def list_checkpoints() -> None:
+    """Each checkpoint, its schedule and what it runs."""
+    from karhutla_dq.cli.output.findings import counted
+    from karhutla_dq.cli.output.printable import printable
+    from karhutla_dq.project.checkpoints import FOLDER, read_checkpoints
+
+    project = current_project()
+    files = read_checkpoints(project)
+    if not files:
+        click.echo(f"There is no checkpoint yet. Write one as {FOLDER}/NAME.yaml.", err=True)
+    for name, file in files.items():
+        facts = f"ERROR {file.problem}"
+        if each := file.checkpoint:
+            when = each.schedule and f"{each.schedule.cron} ({each.schedule.timezone or project.settings.timezone})"
+            facts = f"{counted(len(each.validations), 'validation')}, {counted(len(each.reports), 'report')}"
+            facts += f", at {when}" if when else ", no schedule"
+        click.echo(printable(f"{name:{max(map(len, files))}}  {facts}"))
+    if any(file.problem for file in files.values()):
+        raise SystemExit(Exit.COULD_NOT_RUN)
