@@ -22,6 +22,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.sources.source import query_errors
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -99,14 +100,14 @@ def _attempt(supervisor: "_Supervisor", limits: Mapping[ErrorCode, int], rows: R
             with suppress(BrokenPipeError, ConnectionResetError):  # The worker has ended, and may have said why.
                 _send_job(channel, {"limits": limits, "path": _path(), "tasks": tasks}, rows)
             while len(replies) <= len(tasks):
-                said, reply = json.loads(lines.readline())
-                if said in _CAPS:
-                    code = ErrorCode(said)
+                reply = _reply(lines.readline())
+                if isinstance(reply, RuleError) and reply.code in _CAPS:
+                    code = reply.code
                     break
-                replies.append(RuleError(ErrorCode(said), str(reply)) if said else reply)
+                replies.append(reply)
         except TimeoutError:
             code = ErrorCode.TIMED_OUT
-        except (ConnectionError, ValueError, TypeError):
+        except (ConnectionError, EOFError):
             pass
     status = supervisor.end_worker()
     if len(replies) > len(tasks):
@@ -127,14 +128,28 @@ def _attempt(supervisor: "_Supervisor", limits: Mapping[ErrorCode, int], rows: R
     return [*replies[1:], RuleError(code, cause)]
 
 
-def _send_job(channel: socket.socket, job: Mapping[str, Any], rows: Rows) -> None:
-    channel.sendall(json.dumps(job).encode() + b"\n")
-    with closing(rows()) as reader:
-        import pyarrow as pa
+def _reply(line: bytes) -> Any:
+    try:
+        code, reply = json.loads(line)
+        return RuleError(ErrorCode(code), str(reply)) if code else reply
+    except (ValueError, TypeError):
+        raise EOFError from None
 
-        with channel.makefile("wb") as sink, pa.ipc.new_stream(sink, reader.schema) as writer:
-            for batch in reader:
-                writer.write_batch(batch)
+
+def _send_job(channel: socket.socket, job: Mapping[str, Any], rows: Rows) -> None:
+    import pyarrow as pa
+
+    # A source's lost connection must not pass for the worker's, or half a table would be judged.
+    def batches() -> Iterator[pa.RecordBatch]:
+        with query_errors():
+            yield from reader
+
+    channel.sendall(json.dumps(job).encode() + b"\n")
+    with query_errors():
+        reader = rows()
+    with closing(reader), channel.makefile("wb") as sink, pa.ipc.new_stream(sink, reader.schema) as writer:
+        for batch in batches():
+            writer.write_batch(batch)
 
 
 def _path() -> list[str]:

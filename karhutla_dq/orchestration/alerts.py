@@ -103,8 +103,8 @@ def _read(outline: Outline, instance: dg.DagsterInstance, source: dg.DagsterRun,
         elif event.is_step_materialization and event.asset_key in making:
             run.step(*making[event.asset_key])
         elif event.is_step_success:
-            for subject in steps.get(str(event.step_key), ()):
-                run.step(*subject)
+            for subject, table in steps.get(str(event.step_key), ()):
+                run.step(subject, table)
         elif event.is_step_failure and not cancelled:
             for subject, table, problem in _problems(data, steps.get(str(event.step_key), [(job, None)])):
                 run.step(subject, table, problem)

@@ -11,6 +11,8 @@ import pyarrow as pa
 import pytest
 
 import karhutla_dq
+from karhutla_dq.engine.sandbox import run_sandboxed
+from karhutla_dq.sources.source import QueryError
 from karhutla_dq_tests.projects import rule, suite, write_files
 from karhutla_dq_tests.warehouses import wait_until
 
@@ -120,6 +122,18 @@ def test_a_crash_costs_only_its_own_rule(run):
     assert "Segmentation fault" in results[0].summary
     assert "exited with status 0" in results[2].summary
     assert results[1].result["unexpected_count"] == results[5].result["unexpected_count"] == 1
+
+
+def test_rows_that_stop_half_way_get_no_verdict():
+    def cut_short():
+        yield from ROWS.to_batches()
+        raise ConnectionResetError("the database is gone")
+
+    task = {"type": "expect_table_row_count_to_equal", "kwargs": {"value": 3}, "result_format": "BASIC", "module": None}
+    with pytest.raises(QueryError, match="the database is gone"):
+        run_sandboxed(
+            "karhutla_dq.engine.reference", lambda: pa.RecordBatchReader.from_batches(ROWS.schema, cut_short()), [task]
+        )
 
 
 def test_a_time_out_leaves_no_process(run, monkeypatch, tmp_path):

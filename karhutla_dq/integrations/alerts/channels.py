@@ -44,7 +44,7 @@ def send(alert: Alert, variable: str, project: str) -> str | None:
 
 
 def _title(alert: Alert, project: str) -> str:
-    counts = Counter(finding.state for finding in alert.findings)
+    counts = Counter[str](finding.state for finding in alert.findings)
     told = ", ".join(f"{counts[state]:,} {heading.lower()}" for state, heading in _HEADINGS.items() if counts[state])
     return _text(f"{project}{f', {alert.checkpoint}' if alert.checkpoint else ''}: {told}")
 
