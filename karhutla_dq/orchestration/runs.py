@@ -113,7 +113,6 @@ def run_assets(
     return list(outcomes.values())
 
 
-@contextmanager
 def run_checkpoint(project: Project, name: str, observe: Observer) -> None:
     """Runs a checkpoint's job, and tells `observe` of each validation and report."""
     told: list[Any] = []
@@ -141,6 +140,7 @@ def _raise_interruption(result: dg.ExecuteInProcessResult) -> None:
         raise KeyboardInterrupt
 
 
+@contextmanager
 def _instance(project: Project) -> Iterator[dg.DagsterInstance]:
     """For a command's run, whose alerts go out at the end."""
     home = str(dagster_home(project))

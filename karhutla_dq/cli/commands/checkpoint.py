@@ -34,6 +34,8 @@ def run(name: str, batches: tuple[str, ...], form: str) -> None:
     from karhutla_dq.cli.output.checkpoint import CheckpointPrinter
     from karhutla_dq.client.checkpoints import run_steps, steps_of
     from karhutla_dq.client.client import Client
+    from karhutla_dq.integrations.alerts.findings import Run
+    from karhutla_dq.integrations.alerts.outbox import alert_from_command
     from karhutla_dq.project.checkpoints import read_checkpoint
     from karhutla_dq.project.partitions import split_batches
 
@@ -43,9 +45,12 @@ def run(name: str, batches: tuple[str, ...], form: str) -> None:
         # Without Dagster, whose start would take longer than a year of slices. The ledger has their history.
         steps, notes = steps_of(project, checkpoint, split_batches(",".join(batches)))
         printer.notes(notes)
+        results = []
         with Client(project) as client:
             for result in run_steps(client, steps):
                 printer.show(result)
+                results.append(result)
+        alert_from_command(project, lambda _: [Run.of_batches(name, results)])
     else:
         from karhutla_dq.orchestration.runs import run_checkpoint
 
