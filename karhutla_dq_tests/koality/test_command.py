@@ -129,6 +129,19 @@ def test_tables_are_found_through_the_accessor_and_never_written(use):
     assert sql("SELECT count(*), count(shop) FROM orders") == [(100, 100)]
 
 
+@pytest.mark.parametrize(
+    "setup", [f"{ATTACH} USE warehouse.sales", f"{ATTACH} USE warehouse; CREATE TEMP VIEW orders AS FROM sales.orders"]
+)
+def test_every_query_sees_the_session_that_the_setup_left(setup):
+    done = checks(
+        "run",
+        on_orders(check("Max", "id"), check("Occurrence", "shop", max_or_min="max"), setup=setup, accessor=""),
+        "--format",
+        "json",
+    )
+    assert [row["VALUE"] for row in rows(done)] == [6, 4]
+
+
 def test_results_are_appended_and_failures_logged(folder):
     listed = [check("NullRatio", "id", upper_threshold=0, extra_info="Ask the shop's team.", date_info="a Sunday")]
     listed += [check("Count", filters=shop(each)) for each in ("S9", "S8")]

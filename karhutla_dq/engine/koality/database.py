@@ -17,6 +17,7 @@ from karhutla_dq.sources.source import Dataset
 
 _VARIABLE = r"\$\{([A-Za-z_]\w*)\}"
 _PIECES = re.compile(rf"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|{_VARIABLE}""", re.DOTALL)
+_ATTACHING = re.compile(r"\s*(ATTACH|INSTALL|LOAD|USE)\b", re.IGNORECASE)
 
 
 class MissingTable(DataError):
@@ -46,9 +47,9 @@ def first_line(error: Exception) -> str:
 
 class Database(DuckDBSource):
     def __init__(
-        self, connection: duckdb.DuckDBPyConnection, accessor: str, show: Callable[[str], None] | None
+        self, connection: duckdb.DuckDBPyConnection, accessor: str, show: Callable[[str], None] | None, *, private: bool
     ) -> None:
-        super().__init__(connection)
+        super().__init__(connection, private=private)
         self._show = show
         self._accessor = accessor
         listed = connection.execute("SELECT database_name, type, path FROM duckdb_databases() WHERE NOT internal")
@@ -103,11 +104,12 @@ class Database(DuckDBSource):
 @contextmanager
 def open_database(setup: str, accessor: str, show: Callable[[str], None] | None = None) -> Iterator[Database]:
     with scratch_database() as (connection, _):
-        connection.execute("SET autoload_known_extensions = true")
-        statement = None
+        connection.execute("SET autoload_known_extensions = true; SET allow_persistent_secrets = true")
+        statement, only_attaches = None, True
         try:
             for statement in connection.extract_statements(setup):
                 connection.execute(statement)
+                only_attaches &= bool(_ATTACHING.match(statement.query))
         except duckdb.Error as error:
             cause = first_line(error)
             if (statement and statement.type == duckdb.StatementType.LOAD) or "extension" in cause.lower():
@@ -116,4 +118,6 @@ def open_database(setup: str, accessor: str, show: Callable[[str], None] | None 
                     f"Install it on this machine, or export the tables to DuckDB or Parquet. DuckDB says: {cause}"
                 ) from None
             raise DataError(f"database_setup failed: {cause}") from None
-        yield Database(connection, accessor, show)
+        # Parallel queries need further sessions, which would lack this one's settings and temporary tables.
+        only_attaches &= connection.execute("SELECT current_schema()").fetchall() == [("main",)]
+        yield Database(connection, accessor, show, private=only_attaches)

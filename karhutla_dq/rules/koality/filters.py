@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time, timedelta
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
@@ -136,7 +137,8 @@ class Slice:
         return column_at(table, column_path(str(name), self.table))
 
     def condition(self, table: Table) -> Sql:
-        return all_of(*(self._condition(each, self.column(table, each.column)) for each in self.active))
+        named = [(each, self.column(table, each.column)) for each in self.active]
+        return all_of(*(_inherited(each, repr(each.value), column, self.today, self.zone) for each, column in named))
 
     def is_in(self, column: Column, values: tuple[Any, ...]) -> Sql:
         return column.is_in(self._fitted(column, value) for value in values)
@@ -162,7 +164,7 @@ class Slice:
             start = Sql("timezone({}, {})", sql.Literal(self.zone.key), start)
         return compare(column.value, operator, start)
 
-    def _condition(self, chosen: Filter, column: Column) -> Sql:
+    def meeting(self, chosen: Filter, column: Column) -> Sql:
         operator, negated = chosen.operator, chosen.operator in ("!=", "NOT IN")
         if chosen.value is None:
             return column.present if negated else column.missing
@@ -201,3 +203,9 @@ class Slice:
                 value = moment.replace(tzinfo=moment.tzinfo or self.zone)
         column.bound(value)
         return value
+
+
+@lru_cache(maxsize=1024)
+def _inherited(chosen: Filter, spelt: str, column: Column, today: date | None, zone: ZoneInfo) -> Sql:
+    """Built once for all the checks that share it. `spelt` tells 1 from true, which Python finds equal."""
+    return Slice("", {}, today, zone).meeting(chosen, column)

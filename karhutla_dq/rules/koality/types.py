@@ -57,8 +57,9 @@ class ValuesInSetCheck(Share):
 class Grouped(KoalityCheck):
     def groups(self, table: Table) -> Steps[tuple[int, int, int, int]]:
         """Rows, distinct values, and the sizes of the smallest and largest group. NULL is a group, but no value."""
-        template = "SELECT count(v), min(n), max(n) FROM (SELECT {} AS v, count(*) AS n FROM {} WHERE {} GROUP BY 1)"
-        select = Sql(template, self.checked(table).value, table.relation, table.selected)
+        template = "SELECT {} AS v, count(*) AS n FROM {} WHERE {} GROUP BY 1"
+        sizes = Sql(template, self.checked(table).value, table.relation, table.selected)
+        select = Sql("SELECT count(v), min(n), max(n) FROM ({}) AS sizes", sizes)
         rows, (found,) = yield from self.over_rows(table, Query(select))
         return (rows, *found)
 

@@ -12,7 +12,7 @@ from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.koality.check import EmptySlice, KoalityCheck, NoBaseline, plain
 from karhutla_dq.rules.koality.types import ValuesInSetCheck
 from karhutla_dq.rules.metrics import Aggregate, Query, Steps
-from karhutla_dq.rules.sql import Sql, all_of, when
+from karhutla_dq.rules.sql import Sql, all_of, compare, when
 from karhutla_dq.rules.table import Column, Table
 from karhutla_dq.rules.types.statistics import count_present, quantiles
 
@@ -76,14 +76,15 @@ class RelCountChangeCheck(Windowed):
         count = Sql("count(DISTINCT {})", self.checked(table).value) if self.subjects else Sql("count(*)")
         day, selected = self.slice.day_of(self.dates(table)), self.window(table, -self.rolling_days, 0).selected
         daily = Sql("SELECT {} AS d, {} AS n FROM {} WHERE {} GROUP BY 1", day, count, table.relation, selected)
-        template = "SELECT max(n) FILTER (d = {0}), sum(n) FILTER (d < {0}), count(*) FILTER (d < {0}) FROM ({1})"
-        (((current, total, days),),) = yield (Query(Sql(template, sql.Literal(self.day), daily)),)
+        today, before = (when(compare(Sql("d"), sign, sql.Literal(self.day)), Sql("n")) for sign in "=<")
+        select = Sql("SELECT max({}), sum({}), count({}) FROM ({}) AS daily", today, before, before, daily)
+        (((current, total, days),),) = yield (Query(select),)
         if current is None:
             raise EmptySlice
         if not days:
             raise NoBaseline(f"the {self.rolling_days} days before")
         # One division of integers, so that a change of exactly a fifth is exactly 0.2.
-        return float((current * days - total) / total) if total else 0.0
+        return float((current * days - int(total)) / int(total)) if total else 0.0
 
 
 class IqrOutlierCheck(Windowed):
