@@ -53,6 +53,7 @@ class Outline:
         """The problem with each config file that cannot be read, and each suite file that belongs to no table."""
         self.tables: dict[TableName, TableOutline] = {}
         self.reports: dict[str, ReportOutline] = {}
+        self.sources = self._read("config/sources.yaml", lambda: project.sources) or {}
 
         for name, config in (self._read("config/tables.yaml", lambda: project.tables) or {}).items():
             self.tables[name] = TableOutline(name, config)
@@ -69,7 +70,8 @@ class Outline:
     @property
     def blockers(self) -> list[str]:
         """The broken files that leave loads or checks unknown, so that nothing else may pass for complete."""
-        return [label for label in ("config/project.yaml", "config/tables.yaml", "suites") if label in self.broken]
+        labels = "config/project.yaml", "config/sources.yaml", "config/tables.yaml", "suites"
+        return [label for label in labels if label in self.broken]
 
     def needed_for(self, tables: Iterable[TableName]) -> set[TableName]:
         """These tables, and all that loading and checking them reads."""
@@ -110,7 +112,7 @@ class Outline:
         tables, problem = set(report.requires), None
         for step, sql in [("sql", report.sql), *((f"assert {each.name}", each.sql) for each in report.asserts)]:
             try:
-                tables |= tables_read(sql, f"config/reports.yaml: {name} > {step}")
+                tables |= tables_read(sql, f"config/reports.yaml: {name} > {step}", self.sources)
             except ConfigError as error:
                 problem = problem or str(error)
         self.reports[name] = ReportOutline(name, report, self._include(tables), problem)
@@ -128,7 +130,7 @@ class Outline:
             for rule in (rule for file in table.suites if file.suite for rule in file.suite.rules):
                 for query in rule.queries(table.name):
                     with suppress(ConfigError):  # The rule's own check will fail, and say why.
-                        consulted |= tables_read(query, rule.name)
+                        consulted |= tables_read(query, rule.name, self.sources)
             table.consulted = self._include(consulted - {table.name})
         shown = {file.label for table in self.tables.values() for file in table.suites}
         self.broken |= {file.label: str(file.problem) for file in folder.misnamed() if file.label not in shown}
