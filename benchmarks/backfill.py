@@ -37,7 +37,7 @@ def backfill(rows):
         finally:
             warehouse.stop()
     print(
-        f"\n### 365 days of {rows:,} rows and 24 rules\n\n| Seconds | Whole table | 365 days | Times |\n|---|--:|--:|--:|"
+        f"\n### {rows:,} rows and 24 rules, by day\n\n| Seconds | Whole table | 365 days | Times |\n|---|--:|--:|--:|"
     )
     for way in ("the command", "in one process"):
         whole, days = timings[way, "whole"].seconds, timings[way, "days"].seconds

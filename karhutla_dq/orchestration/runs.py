@@ -21,7 +21,8 @@ from karhutla_dq.orchestration.keys import file_key, own_key, report_key, table_
 from karhutla_dq.orchestration.markdown import plain
 from karhutla_dq.orchestration.outline import Outline
 from karhutla_dq.orchestration.steps import Observer
-from karhutla_dq.project.checkpoints import read_checkpoints, tenant_name
+from karhutla_dq.project.checkpoints import BATCHES_TAG, read_checkpoints, tenant_name
+from karhutla_dq.project.partitions import split_batches
 from karhutla_dq.project.project import Project
 
 # Dagster would capture this process's output through two helper processes, and keep a copy of it.
@@ -68,11 +69,16 @@ def run_assets(
     *,
     only: bool = False,
     load: bool = True,
+    batches: Sequence[str] = (),
     progress: Callable[[str], None] = lambda step: None,
 ) -> list[Outcome]:
     """Runs the named tables and reports, or else all. Unless `only`, whatever they need is loaded and checked first."""
     outline = Outline(project)
     outcomes = _choose(outline, names, only)
+    tags = {BATCHES_TAG: ",".join(split_batches(",".join(batches)))} if batches else {}
+    dated = {str(table.name) for table in outline.tables.values() if table.config.dated_files}
+    if batches and not outline.blockers and dated.isdisjoint(each.name for each in outcomes.values()):
+        raise ConfigError("--batch picks the days to load, and no table of this run has {date} in its file")
     definitions = definitions_of(outline)
     graph = definitions.resolve_asset_graph()
     # Without `load`, a table is only checked, as it stands.
@@ -100,7 +106,7 @@ def run_assets(
     run_id = str(uuid.uuid4())
     with _instance(project) as instance:
         instance.add_event_listener(run_id, announce)
-        result = job.execute_in_process(_QUIET, instance, raise_on_error=False, run_id=run_id)
+        result = job.execute_in_process(_QUIET, instance, raise_on_error=False, run_id=run_id, tags=tags)
 
     _raise_interruption(result)
     for event in result.all_events:

@@ -26,7 +26,7 @@ Observer = Callable[[StepResult | tuple[str, IssuedReport | Exception]], None]
 """Told the whole story of each validation and report, for whoever started the run in this process."""
 
 Users = Mapping[str, WarehouseUser]
-"""The resources, by role. Jobs are given theirs at once: binding them later makes Dagster warn of its own beta parts."""
+"""The resources, by role. Jobs get theirs at once: binding them later makes Dagster warn of its own beta parts."""
 
 _MOST_NAMED = 20
 

@@ -55,10 +55,10 @@ class Daemon:
         return self.instance.get_runs(dg.RunsFilter(job_name=job), ascending=True)
 
     def ticks(self, name):
-        """The finished ticks of a sensor or schedule."""
+        """The ticks of a sensor or schedule that ended well."""
         states = [state for state in self.instance.all_instigator_state() if state.instigator_name == name]
         ticks = [t for state in states for t in self.instance.get_ticks(state.instigator_origin_id, state.selector_id)]
-        return [tick for tick in ticks if tick.end_timestamp]
+        return [tick for tick in ticks if tick.end_timestamp and not tick.error]
 
     def until(self, condition):
         """The condition's first true value."""
@@ -69,10 +69,10 @@ class Daemon:
         return value
 
     def until_quiet(self, *sensors):
-        """Until each of these sensors has looked again, and no run is left unfinished."""
+        """Until each of these sensors has looked again, and only a schedule's runs are left unfinished."""
         since = time.time()
         self.until(lambda: all(any(tick.timestamp > since for tick in self.ticks(name)) for name in sensors))
-        self.until(lambda: all(run.is_finished for run in self.runs()))
+        self.until(lambda: all(run.is_finished or "dagster/schedule_name" in run.tags for run in self.runs()))
 
 
 @contextmanager

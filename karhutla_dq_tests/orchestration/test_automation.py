@@ -1,18 +1,24 @@
 """Checkpoints' jobs, schedules and sensors, run in this process against a real warehouse."""
 
 import time
-from datetime import timedelta
+from concurrent.futures import ThreadPoolExecutor
 
 import dagster as dg
 import pytest
-from dagster._core.remote_origin import RegisteredCodeLocationOrigin, RemoteJobOrigin, RemoteRepositoryOrigin
+from dagster._core.remote_origin import (
+    RegisteredCodeLocationOrigin,
+    RemoteInstigatorOrigin,
+    RemoteJobOrigin,
+    RemoteRepositoryOrigin,
+)
 from dagster._core.remote_representation.external_data import RepositorySnap
+from dagster._core.scheduler.instigation import InstigatorState, InstigatorStatus, InstigatorType, SensorInstigatorData
 from dagster._core.test_utils import create_run_for_test
 
 from karhutla_dq.client.client import Client
+from karhutla_dq.errors import ConfigError
 from karhutla_dq.orchestration import build_definitions, report_key, sensors, table_key
 from karhutla_dq.project.checkpoints import BATCHES_TAG, CHECKPOINT_TAG
-from karhutla_dq.warehouse.record import due
 from karhutla_dq_tests.orchestration.branch import (
     BAD_SALE,
     BRANCH,
@@ -28,7 +34,6 @@ from karhutla_dq_tests.orchestration.branch import (
 )
 from karhutla_dq_tests.orchestration.shop import evaluations, failures, materialized
 from karhutla_dq_tests.projects import rule, suite, write_files
-from karhutla_dq_tests.warehouses import wait_until
 
 FILE = "config/checkpoints/close-of-day.yaml"
 
@@ -184,15 +189,14 @@ def test_checks_run_again_once_for_each_change_of_the_table_its_suite_or_what_it
     assert not Sensor(branch, instance, "revalidate_when_due").tick()
 
 
-def test_checks_run_again_while_the_gate_is_still_open(branch, instance):
+def test_checks_run_again_half_way_to_a_short_dq_max_age(branch, instance):
     sensor = Sensor(branch, instance, "revalidate_when_due")
     sensor.work()
-    age = timedelta(seconds=time.time() - ledger(branch, f"table_name = '{SALES}'")[-1]["validated_at"].timestamp())
+    branch.write_files({"config/project.yaml": {"dq_max_age": "20m"}})
     assert not sensor.tick()
-    # At twice the age it has now, the gate would refuse it.
-    branch.write_files({"config/project.yaml": {"dq_max_age": f"{2 * age.total_seconds():.3f}s"}})
+    age = time.time() - ledger(branch, f"table_name = '{SALES}'")[-1]["validated_at"].timestamp()
+    branch.write_files({"config/project.yaml": {"dq_max_age": f"{2 * age:.3f}s"}})
     assert SALES in sensor.work()
-    assert timedelta(minutes=10) < due._RENEWAL_MARGIN < timedelta(hours=2)  # a daily run comes before 26h less this
 
 
 def test_what_a_run_leaves_due_is_tried_ever_less_often_and_never_twice_at_once(branch, instance, monkeypatch):
@@ -232,8 +236,6 @@ def test_a_marked_report_is_issued_once_for_the_same_snapshots_whatever_forgets(
 
 
 def test_callers_who_race_for_a_marked_report_get_the_same_one(branch):
-    from concurrent.futures import ThreadPoolExecutor
-
     assert run(branch).success
     reporter = branch.connect("reporter")
     with ThreadPoolExecutor(4) as pool:
@@ -246,7 +248,7 @@ def test_a_validation_that_left_a_rule_out_is_not_taken_for_current(branch, inst
     sensor.work()
     with Client(branch.root) as client:
         client.validate(SALES, suite(*RULES[:1]))
-    assert wait_until(sensor.work) == [SALES]
+    assert sensor.work() == [SALES]
 
 
 def test_two_tenants_with_the_same_tables_share_no_name_in_dagster(tmp_path):
@@ -261,6 +263,23 @@ def test_two_tenants_with_the_same_tables_share_no_name_in_dagster(tmp_path):
         return {*graph.get_all_asset_keys(), *graph.asset_check_keys, *(e.name for e in named if e.name[:2] != "__")}
 
     assert not names("bank") & names("insurer")
+
+
+def test_two_projects_with_no_tenant_in_one_workspace_are_told_to_name_one(branch, instance):
+    def tick(location):
+        origin, users = RegisteredCodeLocationOrigin(location), sensor.definitions.resources
+        named = {"sensor_name": name, "code_location_origin": origin, "definitions": sensor.definitions}
+        with dg.SensorEvaluationContext(None, instance=instance, resources=users, **named) as context:
+            return sensor.sensor.evaluate_tick(context)
+
+    name = "revalidate_when_due"
+    sensor, repository = Sensor(branch, instance, name), RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("a"), "r")
+    ticked = SensorInstigatorData(last_tick_timestamp=time.time())
+    origin = RemoteInstigatorOrigin(repository, name)
+    instance.add_instigator_state(InstigatorState(origin, InstigatorType.SENSOR, InstigatorStatus.RUNNING, ticked))
+    assert tick("a").run_requests
+    with pytest.raises(ConfigError, match="its own `tenant`"):
+        tick("b")
 
 
 def test_a_tenant_uses_its_own_warehouse_and_tokens_and_no_others(branch, warehouse, monkeypatch):

@@ -10,7 +10,7 @@ from karhutla_dq.project.project import Project
 
 
 def lint_checkpoints(project: Project, *, others_are_sound: bool) -> Iterator[Problem]:
-    """A mistake in another file would show again in every checkpoint, so the names are checked once those are mended."""
+    """A mistake in another file would show again in every checkpoint, so names are checked once it is mended."""
     try:
         files = read_checkpoints(project).values()
     except ConfigError as error:
