@@ -50,6 +50,7 @@ def run_demo(folder: Path | None) -> None:
             _bad_data_blocks_a_report(client, outcomes[_WEATHER])
             _an_edit_closes_the_gate(client)
             _nobody_signs_their_own_work(client)
+            _bad_rows_are_set_aside(client)
     finally:
         stop_server(project)
     _next_steps(project, report)
@@ -81,14 +82,10 @@ def _load_and_check(project: Project) -> dict[str, Outcome]:
 
 def _a_report_is_signed(project: Project, outcome: Outcome) -> Path:
     _act("2. The report on verified tables comes out signed")
-    folder = local_folder(project, outcome.location) if outcome.location else None
-    report = folder and verify_report(folder, Keys(project.state).trusted())
-    if not (folder and report and report.validations):
-        raise _unexpected(f"{_PUNCTUALITY} to be signed on validations, and its signature to hold")
+    folder, tables = _signed(project, outcome)
     for row in pq.read_table(folder / RESULT).slice(0, 3).to_pylist():
         _say(f"  {row['airline']:26}{row['flights']:,} flights   {row['on_time_percent']}% on time")
-    tables = " and ".join(validation["table_name"].rpartition(".")[2] for validation in report.validations)
-    _say(f"Its signature holds. It names the exact contents of {tables}, and who verified them.")
+    _say(f"Its signature holds. It names the exact contents of {' and '.join(tables)}, and who verified them.")
     return folder
 
 
@@ -121,6 +118,33 @@ def _nobody_signs_their_own_work(client: Client) -> None:
         _refused(client, "verifier", _PUNCTUALITY, "same_identity")
 
 
+def _bad_rows_are_set_aside(client: Client) -> None:
+    _act("6. With a quarantine, the wind reading is set aside, and the weather report is signed")
+    project, origin = client.project, "file: data/weather.parquet"
+    _say("The weather table gets `quarantine: { max_rate: 0.05 }`, and its report reads weather_valid.")
+    _edit(project.root / "config" / "tables.yaml", origin, f"{origin}\n    quarantine: {{ max_rate: 0.05 }}")
+    reports = project.root / "config" / "reports.yaml"
+    _edit(reports, "warehouse.main.weather", "warehouse.main.weather_valid")
+    _edit(reports, "blocks this one.", "is set aside in weather_quarantine.")
+    outcomes = _through_dagster(project, "weather", "weather_tagged", "weather_valid", "weather_quarantine", _WEATHER)
+    aside = "SELECT wind_speed, _dq_failed_rules[1] AS rule FROM weather_quarantine ORDER BY 1 DESC NULLS LAST LIMIT 1"
+    folder, _ = _signed(project, outcomes[_WEATHER])
+    (worst,) = client.connection("reporter").query(aside).read_all().to_pylist()
+    top = max(pq.read_table(folder / RESULT)["top_wind_mph"].to_pylist())
+    _expect(top < worst["wind_speed"], "the report to leave out the impossible reading")
+    _say(f"The {worst['wind_speed']:,.0f} mph reading is in weather_quarantine, tagged {worst['rule']}.")
+    _say(f"The verifier proved that no row was lost. The report's strongest wind is {top:.0f} mph.")
+
+
+def _signed(project: Project, outcome: Outcome) -> tuple[Path, list[str]]:
+    """The report's folder, and the tables on whose validations it was signed."""
+    folder = local_folder(project, outcome.location) if outcome.location else None
+    report = folder and verify_report(folder, Keys(project.state).trusted())
+    if not (folder and report and report.validations):
+        raise _unexpected(f"{outcome.name} to be signed on validations, and its signature to hold")
+    return folder, [validation["table_name"].rpartition(".")[2] for validation in report.validations]
+
+
 def _next_steps(project: Project, report: Path) -> None:
     _act("The signed report")
     click.echo(f"   {report}")
@@ -132,16 +156,16 @@ def _next_steps(project: Project, report: Path) -> None:
     click.echo(f"   cd {shlex.quote(str(project.root))}")
     for arguments, purpose in [
         ("dev", "see these runs and checks in Dagster's UI"),
-        (f"gate {_WEATHER}", "why it is closed, and what to do"),
+        ("sql 'FROM weather_quarantine'", "the rows that were set aside"),
         ("run", "again, after you edit a rule in suites/"),
     ]:
-        click.echo(f"   karhutla-dq {arguments:22}{click.style(f'# {purpose}', dim=True)}")
+        click.echo(f"   karhutla-dq {arguments:31}{click.style(f'# {purpose}', dim=True)}")
     click.echo(f"   karhutla-dq report verify {report.relative_to(project.root)}")
 
 
-def _through_dagster(project: Project) -> dict[str, Outcome]:
+def _through_dagster(project: Project, *only: str) -> dict[str, Outcome]:
     with step_line() as progress:
-        outcomes = run_assets(project, progress=progress)
+        outcomes = run_assets(project, only, only=bool(only), progress=progress)
     for line in outcome_lines(outcomes):
         click.echo(f"     {line}")
     return {outcome.name: outcome for outcome in outcomes}
@@ -160,10 +184,14 @@ def _refused(client: Client, user: str, report: str, reason: str) -> None:
     _say(f"          {problem.message.partition('. ')[0]}.")
 
 
+def _edit(file: Path, old: str, new: str) -> None:
+    file.write_bytes(file.read_bytes().replace(old.encode(), new.encode()))
+
+
 @contextmanager
 def _edited(file: Path, old: str, new: str) -> Iterator[None]:
     original = file.read_bytes()
-    file.write_bytes(original.replace(old.encode(), new.encode()))
+    _edit(file, old, new)
     try:
         yield
     finally:

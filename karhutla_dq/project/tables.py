@@ -130,8 +130,8 @@ class Tables(Strict):
         return source if source and table == parts_of(source).valid else None
 
     def source_name(self, table: TableName) -> str:
-        """As the monitoring views call it: by its own name, unless another table in them has that too."""
-        return table.table if self._monitored[table.key[2]] < 2 else str(table)
+        """As the monitoring views call it: by its own name, if that can mean no other table in them."""
+        return table.table if table in self.tables and self._monitored[table.key[2]] == 1 else str(table)
 
     @cached_property
     def _monitored(self) -> Counter[str]:

@@ -67,7 +67,9 @@ class Access:
             raise self._denied(f"does not have the role {role}")
 
     def may_read(self, table: TableName) -> bool:
-        return table in VIEWS or bool(self._granting("read", table.key))
+        if table in VIEWS:  # each shows only what its reader may read elsewhere
+            return any(right == "read" for role in self._held.values() for right, _ in role.grants)
+        return bool(self._granting("read", table.key))
 
     def require_read(self, table: TableName) -> None:
         if not self.may_read(table):

@@ -22,7 +22,9 @@ def test_the_demo_tells_its_story_leaves_a_report_that_verifies_and_touches_noth
     assert run_command("report", "verify", report, cwd=folder).returncode == 0
     assert RunFolder(Project(folder)).find() is None
     assert not list(home.iterdir())
-    assert (folder / "config/reports.yaml").read_text() == (ROOT / "config/reports.yaml").read_text()
+    assert "dq_runner" not in (folder / "config/reports.yaml").read_text()
+    assert "1,048 mph reading is in weather_quarantine, tagged wind_speed_plausible" in done.stdout
+    assert len(list(folder.glob(".karhutla/archive/reports/weather_delays/*/manifest.json.sig"))) == 1
 
 
 @pytest.mark.parametrize(

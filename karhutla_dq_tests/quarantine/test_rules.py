@@ -85,7 +85,7 @@ def test_the_valid_table_is_held_to_its_sources_suites_which_do_not_see_the_adde
         "UPDATE @orders_valid SET cents = -0.01 WHERE rowid = 0",
         "UPDATE @orders_valid SET list = NULL WHERE rowid = 0",
         "UPDATE @orders_valid SET code = 'A' WHERE rowid = 0",
-        "UPDATE @orders_valid SET span = '30 days' WHERE rowid = 0",
+        "UPDATE @orders_valid SET span = '30 days', list = [] WHERE rowid = 0",
         "ALTER TABLE @orders_valid ALTER cents TYPE DOUBLE",
         "ALTER TABLE @orders_valid ADD COLUMN extra INT",
     ],

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pytest
 
 from karhutla_dq.errors import ConfigError, Refused
+from karhutla_dq.warehouse.monitoring import VIEWS
 from karhutla_dq_tests.projects import write_files
 from karhutla_dq_tests.warehouse.storage.conftest import name, policy
 
@@ -130,7 +131,7 @@ def test_a_view_is_governed_as_its_reader_and_shows_its_tables(tables):
 
 
 def test_listings_hold_only_what_the_caller_may_read(tables):
-    names = [("m",), ("t",), ("v",), ("vv",), ("window_on_private",)]
+    names = [(view.table,) for view in sorted(VIEWS)] + [("m",), ("t",), ("v",), ("vv",), ("window_on_private",)]
     assert tables.sql("SHOW TABLES", "reader") == names
     assert tables.sql("SELECT table_name FROM information_schema.tables", "reader") == names
     assert tables.sql("SHOW TABLES FROM warehouse.private") == [("acl",)]

@@ -119,7 +119,8 @@ def test_a_write_does_what_it_does_in_duckdb(tables, sql):
 )
 def test_a_refused_write_says_why_and_changes_nothing(tables, sql, cause):
     def state():
-        return [(table, tables.snapshot(table), tables.sql(f"FROM {table}")) for (table,) in tables.sql("SHOW TABLES")]
+        stored = [table for (table,) in tables.sql("SHOW TABLES") if not table.startswith("dq_")]
+        return [(table, tables.snapshot(table), tables.sql(f"FROM {table}")) for table in stored]
 
     before = state()
     assert cause in tables.refusal(sql)

@@ -1,0 +1,62 @@
+"""A split beside its budget: twice a validation and a plain copy of the table. All three run in the warehouse."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+from benchmarks import workloads
+from benchmarks.harness import Timing, here, race, show
+from karhutla_dq.client.client import Client
+from karhutla_dq.client.local import stop_server
+from karhutla_dq.project.project import Project
+
+TABLE = "warehouse.main.orders"
+OURS = "first split"
+
+
+def run(scale):
+    workload = workloads.orders(5_000_000 * scale)
+    with tempfile.TemporaryDirectory(dir=workload) as folder:
+        project = Project(folder)
+        for name in ("config", "suites", ".karhutla"):
+            Path(folder, name).mkdir()
+        Path(folder, "config/tables.yaml").write_text(json.dumps({"tables": {TABLE: {"quarantine": {}}}}))
+        shutil.copy(workload / "suite.json", Path(folder, "suites", f"{TABLE}.json"))
+        shutil.copy(workload / "data.duckdb", project.state / "warehouse.duckdb")
+        try:
+            with Client(project) as client:
+                timings = race(contenders(client))
+        finally:
+            stop_server(project)
+    budget = Timing(2 * (timings["validation"].seconds + timings["plain copy"].seconds))
+    reply = timings[OURS].answer
+    title = f"Splitting {reply['rows']:,} rows by 19 rules, which set {reply['quarantined']:,} aside"
+    show(title, timings | {"budget: 2 x (validation + plain copy)": budget}, ours=OURS)
+
+
+def contenders(client):
+    loader = client.connection("loader")
+
+    def split():
+        return loader.action("dq_split", {"table": TABLE})
+
+    def write(*statements):
+        return lambda: loader.execute("; ".join(statements))
+
+    def afresh(table):
+        """With nothing remembered of the last validation."""
+        return here(lambda: client.validate(table), lambda: shutil.rmtree(client.project.state / "metrics", True))
+
+    drop = write(*(f"DROP TABLE IF EXISTS orders_{part}" for part in ("tagged", "valid", "quarantine")))
+    return {
+        "validation": afresh(TABLE),
+        "plain copy": here(write("CREATE TABLE twin AS FROM orders"), write("DROP TABLE IF EXISTS twin")),
+        OURS: here(split, drop),
+        "split after an append": here(split, write("INSERT INTO orders FROM orders LIMIT 100")),
+        # Each row must then be looked up by its values, to keep its _ingested_at.
+        "split after every row has moved": here(
+            split, write("CREATE OR REPLACE TABLE orders AS FROM orders OFFSET 100")
+        ),
+        "validation of orders_valid": afresh(f"{TABLE}_valid"),
+    }
