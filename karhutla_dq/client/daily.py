@@ -11,7 +11,7 @@ from karhutla_dq.client.connection import Connection
 from karhutla_dq.client.loading import TableState, locate, send, table_state
 from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 from karhutla_dq.names import TableName, fold, quote
-from karhutla_dq.project.partitions import LATEST, Period, is_name, slices_of
+from karhutla_dq.project.partitions import Period, is_name, slices_of
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.table import Kind, kind_of
 from karhutla_dq.sources.open import open_dataset
@@ -21,12 +21,12 @@ _MOST_TOLD = 10
 _FAMILIES = ({Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL}, {Kind.DATE, Kind.TIMESTAMP})
 
 
-def load_periods(project: Project, connection: Connection, table: TableName, batches: Sequence[str] = ()) -> TableState:
-    """By default the latest that has ended. A file that is missing or wrong does not hold up the others."""
-    config, today = project.tables.get(table), datetime.now(project.settings.timezone).date()
-    if not config or not config.dated_files or any(map(is_name, batches)):
-        raise ConfigError(f"{table} is loaded by batch only if its file holds {{date}}, and only by days or months")
-    slices = slices_of(batches or [LATEST], config.partition, {}, today)
+def load_periods(project: Project, connection: Connection, table: TableName, batches: Sequence[str]) -> TableState:
+    """A file that is missing or wrong does not hold up the others."""
+    config, today = project.tables[table], datetime.now(project.settings.timezone).date()
+    for name in filter(is_name, batches):
+        raise ConfigError(f"{table} has a file for each day or month, and none for the batch {name!r}")
+    slices = slices_of(batches, config.partition, {}, today)
     assert config.partition
     # On a daily table a month is one slice, and many files.
     periods = sorted({part for one in slices if isinstance(one, Period) for part in config.partition.parts_of(one)})

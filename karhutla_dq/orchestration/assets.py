@@ -14,6 +14,7 @@ from karhutla_dq.orchestration.keys import file_key, op_name, report_key, table_
 from karhutla_dq.orchestration.markdown import as_code, as_text
 from karhutla_dq.orchestration.outline import ReportOutline, TableOutline
 from karhutla_dq.orchestration.resources import Loader, Reporter, Verifier
+from karhutla_dq.project.checkpoints import BATCHES_TAG
 
 # With several groups, the lineage page opens with each folded into one box.
 _GROUP = "karhutla_dq"
@@ -28,6 +29,11 @@ def table_metadata(state: TableState) -> dict[str, Any]:
     columns = [dg.TableColumn(name, kind) for name, kind in state.columns.items()]
     rows = {} if state.rows is None else {"dagster/row_count": state.rows}
     return rows | {"dagster/column_schema": dg.TableSchema(columns), "snapshot_id": state.snapshot_id}
+
+
+def batches_asked(context: dg.OpExecutionContext) -> str | None:
+    """By the run's tag, or else by its partition."""
+    return context.run.tags.get(BATCHES_TAG) or (context.partition_key if context.has_partition_key else None)
 
 
 def _with_sql(description: str | None, sql: str) -> str:
@@ -57,10 +63,10 @@ def loaded_table(table: TableOutline, blockers: Sequence[dg.AssetKey]) -> dg.Ass
     )
 
     @dg.multi_asset(name=op_name("load", key), specs=[spec])
-    def load(loader: Loader) -> dg.MaterializeResult[None]:
+    def load(context: dg.AssetExecutionContext, loader: Loader) -> dg.MaterializeResult[None]:
         if table.problem:
             raise StepFailure(table.problem)
-        state = loader.load(table.name)
+        state = loader.load(table.name, batches_asked(context.op_execution_context))
         return dg.MaterializeResult(metadata=table_metadata(state), data_version=dg.DataVersion(state.snapshot_id))
 
     return load
@@ -131,11 +137,21 @@ def report_asset(report: ReportOutline, blockers: Sequence[dg.AssetKey]) -> dg.A
         code_version=_digest(report.config.model_dump_json(exclude={"description"})),
     )
 
-    @dg.multi_asset(name=op_name("issue", key), specs=[spec])
-    def issue(reporter: Reporter) -> dg.MaterializeResult[None]:
+    # The warehouse reads the values and fills in the defaults, as it does for every other caller.
+    fields = {
+        name: dg.Field(
+            str if each.type == "text" else Any,
+            is_required=False,
+            description=as_text(f"{each.description or ''} Type: {each.type}. Default: {each.default}.".strip()),
+        )
+        for name, each in report.config.parameters.items()
+    }
+
+    @dg.multi_asset(name=op_name("issue", key), specs=[spec], config_schema=fields)
+    def issue(context: dg.AssetExecutionContext, reporter: Reporter) -> dg.MaterializeResult[None]:
         if report.problem:
             raise StepFailure(report.problem)
-        return report_result(reporter.issue(report.name))
+        return report_result(reporter.issue(report.name, context.op_execution_context.op_config))
 
     return issue
 

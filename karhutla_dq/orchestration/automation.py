@@ -1,9 +1,10 @@
-"""All that runs by itself: the checkpoints' jobs and schedules, and the sensors."""
+"""All that runs by itself: the jobs and schedules of checkpoints and daily loads, and the sensors."""
 
 import dagster as dg
 
 from karhutla_dq.orchestration.alerts import alert_sensor
 from karhutla_dq.orchestration.checkpoints import checkpoint_job, checkpoint_schedule
+from karhutla_dq.orchestration.loads import load_job, load_schedule
 from karhutla_dq.orchestration.outline import Outline
 from karhutla_dq.orchestration.sensors import files_sensor, report_sensor, revalidation_sensor
 from karhutla_dq.orchestration.steps import Users
@@ -19,6 +20,9 @@ def automation(outline: Outline, users: Users) -> dg.Definitions:
         jobs = {file.name: checkpoint_job(project, file, users) for file in files}
         schedules = [schedule for file in files if (schedule := checkpoint_schedule(project, file, jobs[file.name]))]
         sensors += [revalidation_sensor(project, users), files_sensor(project, jobs), alert_sensor(project)]
+    dated = [table for table in outline.tables.values() if table.config.dated_files and "loader" in users]
+    loads = [load_job(project, table, users) for table in dated]
+    schedules += filter(None, (load_schedule(project, table, job) for table, job in zip(dated, loads, strict=True)))
     if "reporter" in users:
         sensors.append(report_sensor(project, users))
-    return dg.Definitions(jobs=list(jobs.values()), schedules=schedules, sensors=sensors)
+    return dg.Definitions(jobs=[*jobs.values(), *loads], schedules=schedules, sensors=sensors)

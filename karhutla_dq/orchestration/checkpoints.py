@@ -1,6 +1,6 @@
 """A job for each checkpoint, and its schedule. A run reads the checkpoint's file as it is then."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,13 +8,13 @@ import dagster as dg
 
 from karhutla_dq.client.checkpoints import steps_of
 from karhutla_dq.errors import ConfigError
+from karhutla_dq.orchestration.assets import batches_asked
 from karhutla_dq.orchestration.failures import StepFailure, without_row_values
 from karhutla_dq.orchestration.markdown import as_text
 from karhutla_dq.orchestration.resources import Reporter, Verifier
 from karhutla_dq.orchestration.steps import Observer, Users, issue_all, unobserved, validate_all
 from karhutla_dq.orchestration.tenants import project_tags
 from karhutla_dq.project.checkpoints import (
-    BATCHES_TAG,
     CHECKPOINT_TAG,
     Checkpoint,
     CheckpointFile,
@@ -22,7 +22,7 @@ from karhutla_dq.project.checkpoints import (
     job_name,
     read_checkpoint,
 )
-from karhutla_dq.project.partitions import Period, split_batches
+from karhutla_dq.project.partitions import Partition, Period, split_batches
 from karhutla_dq.project.project import Project
 
 
@@ -36,7 +36,7 @@ def checkpoint_job(
     def validate(context: dg.OpExecutionContext, verifier: Verifier) -> Iterator[Any]:
         with without_row_values(f"Reading {file.label}"):
             checkpoint = read_checkpoint(verifier.project, file.name)
-            asked = context.run.tags.get(BATCHES_TAG) or (context.partition_key if context.has_partition_key else None)
+            asked = batches_asked(context)
             steps, notes = steps_of(verifier.project, checkpoint, split_batches(asked) if asked else ())
         for note in notes:
             context.log.info(note)
@@ -66,7 +66,7 @@ def checkpoint_job(
         name=name,
         description=as_text(file.problem or (file.checkpoint and file.checkpoint.description) or file.label),
         run_tags={CHECKPOINT_TAG: file.name} | project_tags(project, project.settings.tenant),
-        partitions_def=file.checkpoint and _calendar(project, file.checkpoint),
+        partitions_def=_calendar(project, file.checkpoint) if file.checkpoint else None,
         resource_defs=users,
         executor_def=dg.in_process_executor,
     )
@@ -82,8 +82,10 @@ def _calendar(project: Project, checkpoint: Checkpoint) -> dg.PartitionsDefiniti
     with suppress(ConfigError):  # The file shows as broken, and a run says so too.
         tables = project.tables
         partitions = [p for v in checkpoint.validations if v.table in tables and (p := tables[v.table].partition)]
-    if not partitions:
-        return None
+    return calendar_of(project, partitions) if partitions else None
+
+
+def calendar_of(project: Project, partitions: Sequence[Partition]) -> dg.PartitionsDefinition | None:
     by_day = any(each.by == "day" for each in partitions)
     first = Period.of(max(each.start for each in partitions), "day" if by_day else "month")
     last = min((Period.of(each.end, first.by) for each in partitions if each.end), default=None)
@@ -91,7 +93,7 @@ def _calendar(project: Project, checkpoint: Checkpoint) -> dg.PartitionsDefiniti
         return None
     return dg.TimeWindowPartitionsDefinition(
         start=first.label,
-        end=last and last.next.label,
+        end=last.next.label if last else None,
         fmt="%Y-%m-%d" if by_day else "%Y-%m",
         cron_schedule="0 0 * * *" if by_day else "0 0 1 * *",
         timezone=str(project.settings.timezone),

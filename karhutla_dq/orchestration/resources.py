@@ -1,7 +1,7 @@
 """The three identities that Dagster uses at the warehouse. Each has its own token, and can do only its own job."""
 
 import shlex
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,12 +13,14 @@ from pydantic import Field, PrivateAttr
 
 from karhutla_dq.client.client import Client, Verification
 from karhutla_dq.client.connection import Connection, connect
+from karhutla_dq.client.daily import load_periods
 from karhutla_dq.client.loading import TableState, load_table, table_state
 from karhutla_dq.client.reports import IssuedReport, gate, run_report
 from karhutla_dq.errors import ConfigError, KarhutlaError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.failures import StepFailure, without_row_values
 from karhutla_dq.orchestration.keys import table_of
+from karhutla_dq.project.partitions import LATEST, split_batches
 from karhutla_dq.project.project import Project
 
 
@@ -87,8 +89,12 @@ class Loader(WarehouseUser):
 
     user: str = "loader"
 
-    def load(self, table: TableName) -> TableState:
-        with without_row_values(f"Loading {table}", f"run --only {shlex.quote(str(table))}"):
+    def load(self, table: TableName, batches: str | None = None) -> TableState:
+        """`batches` are the days to load, if the table has a file for each."""
+        again = ["run", "--only", str(table), *(["--batch", batches] if batches else [])]
+        with without_row_values(f"Loading {table}", shlex.join(again)):
+            if (config := self.project.tables.get(table)) and config.dated_files:
+                return load_periods(self.project, self.connection, table, split_batches(batches or LATEST))
             return load_table(self.project, self.connection, table, _open_staging)
 
     def split(self, table: TableName) -> dict[str, Any]:
@@ -111,9 +117,9 @@ class Reporter(WarehouseUser):
 
     user: str = "reporter"
 
-    def issue(self, report: str) -> IssuedReport:
+    def issue(self, report: str, parameters: Mapping[str, Any] | None = None) -> IssuedReport:
         with without_row_values(f"The report {report}", f"report run {report}"):
-            return run_report(self.connection, report)
+            return run_report(self.connection, report, parameters)
 
 
 @contextmanager

@@ -123,7 +123,14 @@ class Service:
         return -1
 
     def ingest(
-        self, call: Call, table: TableName, reader: pa.RecordBatchReader, mode: IngestMode, *, may_stall: bool
+        self,
+        call: Call,
+        table: TableName,
+        reader: pa.RecordBatchReader,
+        mode: IngestMode,
+        replacing: str | None,
+        *,
+        may_stall: bool,
     ) -> int:
         broken: list[Refused] = []
 
@@ -137,7 +144,7 @@ class Service:
         rows = pa.RecordBatchReader.from_batches(reader.schema, batches())
         ingest = Writing.ingest_when_complete if may_stall else Writing.ingest
         try:
-            return self._write(call, lambda writing: ingest(writing, table, rows, mode)).rows
+            return self._write(call, lambda writing: ingest(writing, table, rows, mode, replacing)).rows
         except Refused as refusal:
             # DuckDB passes on only the text of its source's error.
             raise (broken[0] if broken else refusal) from None

@@ -6,8 +6,15 @@ from karhutla_dq.cli.main import Exit, current_project, project_option
 @click.command("run")
 @click.argument("assets", nargs=-1, metavar="[ASSET]...")
 @click.option("--only", is_flag=True, help="Run just these assets, and not the tables that they need.")
+@click.option(
+    "--batch",
+    "batches",
+    multiple=True,
+    metavar="FROM..TO",
+    help="Which daily files to load: a day, a month, a range or a list. By default, the latest.",
+)
 @project_option
-def command(assets: tuple[str, ...], only: bool) -> None:
+def command(assets: tuple[str, ...], only: bool, batches: tuple[str, ...]) -> None:
     """Load, check and report, through Dagster.
 
     An ASSET is a table or a report. The tables that it needs are loaded and checked first. With none, everything runs.
@@ -17,6 +24,7 @@ def command(assets: tuple[str, ...], only: bool) -> None:
       karhutla-dq run
       karhutla-dq run carrier_punctuality
       karhutla-dq run --only warehouse.main.flights
+      karhutla-dq run payments --batch 2024-01-01..2024-01-31
     """
     from karhutla_dq.cli.outcomes import print_outcomes, step_line
     from karhutla_dq.cli.output.progress import reader_notes
@@ -24,7 +32,7 @@ def command(assets: tuple[str, ...], only: bool) -> None:
 
     project = current_project()
     with reader_notes(), step_line() as progress:
-        outcomes = run_assets(project, assets, only=only, progress=progress)
+        outcomes = run_assets(project, assets, only=only, batches=batches, progress=progress)
     print_outcomes(outcomes, project)
     states = {outcome.state for outcome in outcomes}
     if states != {State.DONE}:

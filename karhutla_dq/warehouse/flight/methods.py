@@ -14,7 +14,7 @@ from karhutla_dq.warehouse.calls import Call
 from karhutla_dq.warehouse.flight import catalog, uploads
 from karhutla_dq.warehouse.flight import flight_pb2 as pb
 from karhutla_dq.warehouse.flight.frames import gathered, to_bytes, to_frames
-from karhutla_dq.warehouse.flight.messages import END_MARK, INGEST_MODES, pack, parse, unpack
+from karhutla_dq.warehouse.flight.messages import END_MARK, INGEST_MODES, REPLACING, pack, parse, unpack
 from karhutla_dq.warehouse.service import Service
 
 Replies = Generator[bytes, None, None]
@@ -104,7 +104,8 @@ def _ingest(service: Service, call: Call, command: pb.CommandStatementIngest, fr
         frames = _until_end_mark(frames)
     else:
         service.calls.supersede(call, table)
-    return service.ingest(call, table, uploads.read_rows(frames), mode, may_stall=END_MARK not in command.options)
+    rows, replacing = uploads.read_rows(frames), command.options.get(REPLACING)
+    return service.ingest(call, table, rows, mode, replacing, may_stall=END_MARK not in command.options)
 
 
 def _until_end_mark(frames: Iterator[pb.FlightData]) -> Iterator[pb.FlightData]:

@@ -78,13 +78,17 @@ class Writing(Transaction):
         return Written(target, rows, frozenset(read), frozenset(self.changed))
 
     @refusing
-    def ingest(self, table: TableName, reader: pa.RecordBatchReader, mode: IngestMode) -> Written:
-        """Appended columns are matched by name."""
+    def ingest(
+        self, table: TableName, reader: pa.RecordBatchReader, mode: IngestMode, replacing: str | None = None
+    ) -> Written:
+        """Appended columns are matched by name. Rows that meet the condition `replacing` make way for them."""
         names = [fold(name) for name in reader.schema.names]
         if not names or "" in names or len(set(names)) < len(names):
             raise DataError("The rows to ingest need at least one column, and a different name for each")
         with self._atomically([_ingest_statement(table, mode)]):
             stored = self._ingest_target(table, mode)
+            if stored and mode != "replace" and replacing is not None:
+                self._make_way(stored, reader.schema, replacing)
             self.cursor.register(_INCOMING, _Stream(reader))
             if stored and mode != "replace":
                 permits.require_blind_to_constraints(self, stored)
@@ -95,10 +99,12 @@ class Writing(Transaction):
                 # Where the new values came from is not known, so a column keeps the tags that it had.
                 kept = {name: taint for name, taint in stored.carried.items() if name in names} if stored else {}
                 self._changes.created(table, kept)
-        return Written(table, rows, frozenset(), frozenset(self.changed))
+        return Written(table, rows, frozenset(self._governor.read), frozenset(self.changed))
 
     @refusing
-    def ingest_when_complete(self, table: TableName, reader: pa.RecordBatchReader, mode: IngestMode) -> Written:
+    def ingest_when_complete(
+        self, table: TableName, reader: pa.RecordBatchReader, mode: IngestMode, replacing: str | None = None
+    ) -> Written:
         """For a client that may fall silent and never say why. Its rows wait on disk, and hold up no other writer."""
         permits.require_target(self, _ingest_statement(table, mode))
         self._ingest_target(table, mode)
@@ -107,7 +113,21 @@ class Writing(Transaction):
                 for batch in reader:
                     writer.write_batch(batch)
             spool.seek(0)
-            return self.ingest(table, pa.ipc.open_stream(spool), mode)
+            return self.ingest(table, pa.ipc.open_stream(spool), mode, replacing)
+
+    def _make_way(self, stored: Stored, incoming: pa.Schema, condition: str) -> None:
+        """For rows of the table's own types only: an INSERT would round 1.5 to fit, and fill a gap with NULL."""
+        self.access.require_read(stored.table)
+        self.cursor.register(_INCOMING, _Stream(pa.RecordBatchReader.from_batches(incoming, [])))
+        offered = {fold(name): kind for name, kind, *_ in self.run(f"DESCRIBE {_INCOMING_ROWS}")}
+        for name, kind in stored.columns.items():
+            if offered.get(fold(name)) != ("VARCHAR" if kind.startswith("ENUM(") else kind):
+                reason = f"The new rows of {stored.table} lack {name}, or have it in another type"
+                raise Refused(Status.FAILED_PRECONDITION, f"{reason}. If it is masked, let the writer unmask it")
+        delete, *others = read_script(f"DELETE FROM {stored.table.sql} WHERE ({condition}\n)")
+        if others:
+            raise ForbiddenSQL("The rows to replace are chosen by one condition")
+        self._change_rows(delete, stored, None, only_if_any=True)
 
     def _ingest_target(self, table: TableName, mode: IngestMode) -> Stored | None:
         stored = self._existing(table, "TABLE", required=mode == "append")
@@ -221,7 +241,9 @@ class Writing(Transaction):
         self._new_governor().select(f"FROM {statement.target.sql}")  # refuses one that now reads itself
         return 0
 
-    def _change_rows(self, statement: Statement, stored: Stored, parameters: pa.Table | None) -> int:
+    def _change_rows(
+        self, statement: Statement, stored: Stored, parameters: pa.Table | None, *, only_if_any: bool = False
+    ) -> int:
         is_append = False
         if statement.verb == "merge":
             permits.require_clear_sight(self, stored, "MERGE into")
@@ -244,7 +266,7 @@ class Writing(Transaction):
         rows = self._run_each(governed, parameters)
         if is_append:
             self._changes.appended(stored, rows, received)
-        else:
+        elif rows or not only_if_any:  # so that a new day, which replaces nothing, stays a pure append
             self._changes.rewritten(stored, received)
         return rows
 

@@ -1,0 +1,71 @@
+"""The job and the schedule of a table that has a file for each day.
+
+The table's asset has no partitions: its checks and its reports are about all of it, and one run may hold tables whose
+calendars differ. So the days are on this job, where Dagster's backfill page finds them.
+"""
+
+from collections.abc import Iterator
+
+import dagster as dg
+
+from karhutla_dq.orchestration.assets import batches_asked, table_metadata
+from karhutla_dq.orchestration.checkpoints import calendar_of
+from karhutla_dq.orchestration.failures import StepFailure
+from karhutla_dq.orchestration.keys import op_name, table_key
+from karhutla_dq.orchestration.markdown import as_text
+from karhutla_dq.orchestration.outline import TableOutline
+from karhutla_dq.orchestration.resources import Loader
+from karhutla_dq.orchestration.steps import Users
+from karhutla_dq.orchestration.tenants import project_tags
+from karhutla_dq.project.checkpoints import tenant_name
+from karhutla_dq.project.partitions import Period
+from karhutla_dq.project.project import Project
+
+
+def load_job(project: Project, table: TableOutline, users: Users) -> dg.JobDefinition:
+    assert table.config.partition
+    name, tenant = tenant_name(project, op_name("files", table_key(table.name))), project.settings.tenant
+
+    @dg.op(name=f"load__{name}", out={})
+    def load(context: dg.OpExecutionContext, loader: Loader) -> Iterator[dg.AssetMaterialization]:
+        try:
+            state = loader.load(table.name, batches_asked(context))
+        except StepFailure as failure:
+            raise StepFailure.of([("load", table.name, str(failure.description))]) from None
+        version = {"dagster/data_version": state.snapshot_id}
+        yield dg.AssetMaterialization(table_key(table.name, tenant), metadata=table_metadata(state), tags=version)
+
+    @dg.job(
+        name=name,
+        description=as_text(f"Loads {table.config.file} into {table.name}."),
+        run_tags=project_tags(project, tenant),
+        partitions_def=calendar_of(project, [table.config.partition]),
+        resource_defs={"loader": users["loader"]},
+        executor_def=dg.in_process_executor,
+    )
+    def job() -> None:
+        load()
+
+    return job
+
+
+def load_schedule(project: Project, table: TableOutline, job: dg.JobDefinition) -> dg.ScheduleDefinition | None:
+    schedule, partition, zone = table.config.schedule, table.config.partition, project.settings.timezone
+    if not schedule or not partition:
+        return None
+
+    def launch(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        # By the tick's own time, so that a run that waits in the queue past midnight still loads its day.
+        due = Period.of(context.scheduled_execution_time.astimezone(zone).date(), partition.by).previous
+        if not any(partition.parts_of(due)):
+            return dg.SkipReason(f"{due.label} is outside the partition of {table.name}.")
+        return dg.RunRequest(partition_key=due.label)
+
+    return dg.ScheduleDefinition(
+        name=f"{job.name}_schedule",
+        job=job,
+        cron_schedule=schedule.cron,
+        execution_timezone=str(schedule.timezone or zone),
+        execution_fn=launch,
+        default_status=dg.DefaultScheduleStatus.RUNNING,
+    )
