@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from karhutla_dq.names import TableName
+from karhutla_dq.names import TableName, split_name
 from karhutla_dq.project.sources import Url, is_url
 from karhutla_dq.rules.results import Validation
 
@@ -70,7 +70,7 @@ def emit_local(validation: Validation, data: Any, table: str | None) -> None:
         url = Url.parse(data)
         host, _, database = url.place.partition("/")
         namespace = f"{url.engine or url.scheme.partition('+')[0]}://{host}"
-        name = ".".join(filter(None, [database, table]))
+        name = ".".join(filter(None, [database, *(split_name(table) if table else ())]))
     elif isinstance(data, str | os.PathLike):
         namespace, name = "file", str(Path(data).expanduser().absolute()) + (f"/{table}" if table else "")
     else:

@@ -1,0 +1,105 @@
+import json
+import os
+import socket
+from importlib.util import find_spec
+from unittest import mock
+
+import pytest
+
+import karhutla_dq
+from karhutla_dq.client.checkpoints import Step, run_steps
+from karhutla_dq.engine import openlineage
+from karhutla_dq.names import TableName
+from karhutla_dq_tests.integrations.receivers import webhook
+from karhutla_dq_tests.projects import needs, rule, run_command, suite, write_files
+
+CSV = "id,salary,age\n1,918273,30\n2,,41\n3,5,52\n"
+SUITE = suite(
+    rule("column_values_to_not_be_null", {"name": "paid", "severity": "warning"}, column="salary"),
+    rule("column_max_to_be_between", column="salary", min_value=1),
+    rule("column_max_to_be_between", column="age", min_value=1),
+    rule("column_max_to_be_between", column="age", min_value=1, row_condition="id == 1", condition_parser="pandas"),
+)
+
+
+@pytest.fixture
+def staff(tmp_path):
+    return write_files(tmp_path, {"staff.csv": CSV, "suite.json": SUITE}) / "staff.csv"
+
+
+@pytest.fixture
+def collector(monkeypatch):
+    needs(find_spec("openlineage"), "the extra openlineage")
+    # The client copies its settings into variables of its own.
+    with webhook() as server, mock.patch.dict(os.environ, OPENLINEAGE_DISABLED="false"):
+        os.environ["OPENLINEAGE_URL"] = f"http://{server.address}"
+        monkeypatch.setattr(openlineage, "_resting_until", 0.0)
+        monkeypatch.setattr(openlineage, "WAIT_SECONDS", 60.0)
+        yield server
+
+
+def facets(event):
+    return event["inputs"][0]["inputFacets"]
+
+
+def test_the_command_sends_a_files_verdicts_and_counts_and_no_value(collector, staff):
+    assert run_command("validate", staff, "--suite", "suite.json", cwd=staff.parent).returncode == 0
+    (event,) = collector.received
+    assert (event["eventType"], event["inputs"][0]["namespace"]) == ("COMPLETE", "file")
+    assert event["inputs"][0]["name"] == str(staff)
+    first = facets(event)["dataQualityAssertions"]["assertions"][0]
+    assert [first[key] for key in ("name", "column", "success", "severity")] == ["paid", "salary", False, "warn"]
+    metrics = facets(event)["dataQualityMetrics"]
+    assert (metrics["rowCount"], metrics["columnMetrics"]["salary"]["nullCount"]) == (3, 1)
+    assert "918273" not in json.dumps(metrics)
+
+
+def test_a_rule_that_cannot_run_is_an_error_and_fails_the_event(collector, staff):
+    karhutla_dq.validate(staff, suite(rule("column_values_to_not_be_null", column="absent")))
+    (event,) = collector.received
+    assert (event["eventType"], facets(event)["dataQualityAssertions"]["assertions"][0]["status"]) == ("FAIL", "error")
+
+
+def test_a_table_sends_what_the_warehouse_lets_through_and_a_slice_says_which_it_is(collector, warehouse):
+    table = "warehouse.main.staff"
+    served = warehouse(
+        {
+            f"suites/{table}.json": SUITE,
+            "config/project.yaml": {"tenant": "hr"},
+            "config/tables.yaml": {"tables": {table: {"batches": {"young": "age < 45"}}}},
+            "config/classification.yaml": {"tags": {"pay": {"mask": "null"}}, "columns": {f"{table}.salary": "pay"}},
+        }
+    )
+    served.connect("loader").execute(
+        "CREATE TABLE staff AS FROM (VALUES (1, 918273, 30), (2, 5, 52)) t(id, salary, age)"
+    )
+    with karhutla_dq.Client(served.root) as client:
+        list(run_steps(client, [Step(TableName.parse(table), None, batches) for batches in ((), ("young",))]))
+    whole, young = collector.received
+    assert (whole["inputs"][0]["namespace"], whole["inputs"][0]["name"]) == ("karhutla://hr", table)
+    columns = facets(whole)["dataQualityMetrics"]["columnMetrics"]
+    assert columns["age"]["max"] == 52 and "max" not in columns.get("salary", {})
+    assert facets(young)["subset"]["inputCondition"]["partitions"][0]["identifier"] == "young"
+    assert facets(young)["dataQualityMetrics"]["rowCount"] == 1
+
+
+def test_it_can_be_turned_off(collector, staff):
+    os.environ["OPENLINEAGE_DISABLED"] = "true"
+    assert karhutla_dq.validate(staff, SUITE).passed
+    assert collector.received == []
+
+
+@pytest.mark.parametrize("trouble", ["refuses", "is silent", "is misconfigured"])
+def test_a_collector_in_trouble_fails_nothing_and_is_waited_for_once(collector, staff, monkeypatch, caplog, trouble):
+    monkeypatch.setattr(openlineage, "WAIT_SECONDS", 0.5)
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        if trouble == "is silent":
+            listener.listen()
+        scheme = "" if trouble == "is misconfigured" else "http://"
+        monkeypatch.setenv("OPENLINEAGE_CONFIG", str(staff.with_name("lineage.yml")))
+        transport = {"type": "http", "url": f"{scheme}127.0.0.1:{listener.getsockname()[1]}/k3y", "retry": {"total": 0}}
+        write_files(staff.parent, {"lineage.yml": {"transport": transport}})
+        del os.environ["OPENLINEAGE_URL"]
+        assert all(karhutla_dq.validate(staff, SUITE).passed for _ in range(3))
+    assert caplog.text.count("OpenLineage was not told") == 1 and "k3y" not in caplog.text

@@ -1,0 +1,169 @@
+"""The operators in real Airflow, on PostgreSQL, SQLite, a frame and a warehouse. All tests share one run."""
+
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import quote
+
+import pytest
+
+from karhutla_dq.client.loading import load_table
+from karhutla_dq_tests.integrations.receivers import webhook
+from karhutla_dq_tests.projects import ROOT, needs, rule, suite, write_files
+from karhutla_dq_tests.sources.remote.servers import PASSWORD, postgres_server
+from karhutla_dq_tests.warehouse.record.bank import ACCOUNTS, FILES, NIK, Bank
+
+pytestmark = pytest.mark.timeout(900)
+
+WRONG = "n0t/the${PASS}word"
+PRIVATE, LARGEST = "Order of Siti Rahayu", 918273645
+ROWS = [(PRIVATE, 10), ("Second", LARGEST)]
+SUITES = {
+    # As GX 0.15 wrote it.
+    "strawberry_suite.json": {
+        "expectation_suite_name": "strawberry_suite",
+        "expectations": [{"expectation_type": "expect_table_row_count_to_be_between", "kwargs": {"min_value": 2}}],
+    },
+    "fruit/strict.json": suite(
+        rule("column_values_to_be_in_set", {"name": "known_name"}, column="name", value_set=["Second"]),
+        rule("column_max_to_be_between", {"severity": "warning"}, column="amount", max_value=10),
+    ),
+}
+REPORTS = {
+    "totals": {"sql": "SELECT $day AS day, count(*) AS n FROM accounts", "parameters": {"day": {"type": "date"}}},
+    "cast": {"sql": "SELECT CAST(branch || '-' || 1234 * balance AS INTEGER) AS n FROM accounts"},
+}
+
+
+@pytest.fixture(scope="module")
+def example(module_warehouse):
+    files = [path for folder in ("config", "suites", "data") for path in (ROOT / folder).rglob("*") if path.is_file()]
+    served = module_warehouse({path.relative_to(ROOT): path.read_bytes() for path in files})
+    for table in (table for table, config in served.project.tables.items() if config.file):
+        load_table(served.project, served.connect("loader"), table, None)
+    return served
+
+
+@pytest.fixture(scope="module")
+def airflow(request, tmp_path_factory, module_warehouse):
+    needs(find_spec("airflow"), "the extra airflow")
+    folder = tmp_path_factory.mktemp("airflow")
+    home = write_files(folder / "home/great_expectations/expectations", SUITES).parents[1]
+    (home / "dags").mkdir()
+    shutil.copy(Path(__file__).with_name("airflow_dags.py"), home / "dags/cases.py")
+    shutil.copy(ROOT / "examples/airflow_dag.py", home / "dags/example.py")
+    write_files(folder, {"strawberries.csv": "name,amount\n" + "".join(f"{name},{n}\n" for name, n in ROWS)})
+    with closing(sqlite3.connect(folder / "shop.db")) as shop, shop:
+        shop.execute("CREATE TABLE strawberries (name TEXT, amount INT)")
+        shop.executemany("INSERT INTO strawberries VALUES (?, ?)", ROWS)
+    more = {"config/reports.yaml": {"reports": REPORTS}}
+    more["config/checkpoints/daily.yaml"] = {"validations": [{"table": ACCOUNTS}]}
+    bank = Bank(module_warehouse(FILES | more)).load()
+
+    with postgres_server() as postgres, webhook() as collector, (folder / "log").open("w+") as log:
+        table = f"CREATE TABLE sweet_treats.strawberries (name, amount) AS VALUES {', '.join(map(str, ROWS))}"
+        postgres.run("CREATE SCHEMA sweet_treats", table)
+        login = {"conn_type": "postgres", "host": "127.0.0.1", "port": postgres.port, "login": "owner"}
+        login |= {"schema": "postgres", "password": PASSWORD}
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")} | {
+            "AIRFLOW_HOME": str(home),
+            "AIRFLOW__USAGE_DATA_COLLECTION__ENABLED": "false",
+            "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+            "AIRFLOW__CORE__DAGBAG_IMPORT_TIMEOUT": "300",
+            "AIRFLOW__OPENLINEAGE__TRANSPORT": json.dumps({"type": "http", "url": f"http://{collector.address}"}),
+            "AIRFLOW__OPENLINEAGE__NAMESPACE": "scheduler",
+            "AIRFLOW_CONN_POSTGRES_DEFAULT": json.dumps(login),
+            "AIRFLOW_CONN_WRONG": json.dumps(login | {"password": WRONG}),
+            "AIRFLOW_CONN_TLS": json.dumps(login | {"extra": {"sslmode": "require"}}),
+            "AIRFLOW_CONN_SHOP": json.dumps({"conn_type": "sqlite", "host": str(folder / "shop.db")}),
+            "AIRFLOW_VAR_KARHUTLA_PROJECT": str(request.getfixturevalue("example").root),
+            "OPENLINEAGE_DISABLED": "false",
+            "BANK": str(bank.root),
+        }
+        for command in (["-m", "airflow", "db", "migrate"], [home / "dags/cases.py", folder / "outcome.json"]):
+            ran = subprocess.run([sys.executable, *command], env=environment, cwd=folder, stdout=log, stderr=log)
+            assert ran.returncode == 0, (folder / "log").read_text()[-5000:]
+    outcome = json.loads((folder / "outcome.json").read_text())
+    log = (folder / "log").read_text()
+    return SimpleNamespace(**outcome, log=log, home=home, bank=bank, events=collector.received, port=postgres.port)
+
+
+def test_each_task_ends_as_its_data_deserves(airflow):
+    succeeding = "tutorial templated lenient sqlite frame checkpoint report"
+    failing = "failing wrong_password needs_tls no_suite early_report bad_cast"
+    assert {task: state for task, state in airflow.states.items() if task.startswith("cases.")} == {
+        f"cases.{task}": state
+        for state, tasks in {"success": succeeding, "failed": failing}.items()
+        for task in tasks.split()
+    }
+
+
+def test_the_example_dag_issues_its_report(airflow):
+    assert airflow.states["carrier_punctuality.report"] == "success"
+    assert airflow.xcom["carrier_punctuality.report"]["rows"] > 1
+
+
+@pytest.mark.parametrize("task", ["tutorial", "templated", "sqlite", "frame"])
+def test_the_tutorials_suite_runs_unchanged(airflow, task):
+    result = airflow.xcom[f"cases.{task}"]
+    assert (result["success"], result["validations"][0]["results"][0]["result"]) == (True, {"observed_value": 2})
+
+
+def test_a_failure_is_in_xcom_whether_or_not_it_fails_the_task(airflow):
+    result = airflow.xcom["cases.failing"]
+    assert result == airflow.xcom["cases.lenient"]
+    first = result["validations"][0]["results"][0]
+    assert (result["passed"], first["name"], first["result"]["unexpected_count"]) == (False, "known_name", 1)
+
+
+@pytest.mark.parametrize(
+    "cause",
+    [
+        "Critical rules failed: known_name",
+        "password authentication failed",
+        "server does not support SSL",
+        "Did you mean 'strawberry_suite'",
+        "The gate is closed for report 'totals'",
+        "kept out of Airflow",
+    ],
+)
+def test_the_log_says_why_a_task_failed(airflow, cause):
+    assert cause in airflow.log
+
+
+def test_a_checkpoint_opens_the_gate_for_a_report_with_templated_parameters(airflow):
+    manifest = airflow.bank.manifest(airflow.xcom["cases.report"])
+    assert manifest["parameters"] == {"day": "2024-01-31"}
+    assert manifest["dq_validation_ids"] == [airflow.xcom["cases.checkpoint"]["validations"][0]["validation_id"]]
+
+
+def test_no_password_and_no_rows_value_reaches_airflow_or_the_collector(airflow):
+    stored = b"".join(path.read_bytes() for path in airflow.home.rglob("*") if path.is_file())
+    seen = stored + airflow.log.encode() + json.dumps(airflow.events).encode()
+    assert b"known_name" in stored
+    for secret in (PASSWORD, WRONG, PRIVATE, str(LARGEST), NIK, "north-12340"):
+        assert secret.encode() not in seen and quote(secret, safe="").encode() not in seen, secret
+
+
+def test_lineage_follows_airflows_settings_unless_the_task_turns_it_off(airflow):
+    events = {event["job"]["name"].split(".")[1]: event for event in airflow.events}
+    assert "lenient" not in events
+    event = events["tutorial"]
+    assert (event["job"]["namespace"], event["inputs"][0]["namespace"], event["inputs"][0]["name"]) == (
+        "scheduler",
+        f"postgres://127.0.0.1:{airflow.port}",
+        "postgres.sweet_treats.strawberries",
+    )
+
+
+def test_what_is_not_supported_is_refused_by_name_when_the_dag_is_read(airflow):
+    names = ["checkpoint_config", "SparkDFExecutionEngine", "With checkpoint_name", "expectation_suite_name is needed"]
+    for name, refusal in zip([*names, "nothing to validate"], airflow.refusals, strict=True):
+        assert name in refusal
