@@ -51,8 +51,8 @@ def validate(
 
     home = project if isinstance(project, Project) else Project(project or ".")
     loaded = load_suite(suite, parameters, modules=home.settings.expectation_modules, root=home.root)
-    detail = None if result_format is None else _options(ResultFormat, result_format, "result_format")
-    options = _options(ReadOptions, read, "read") if read else ReadOptions.model_construct()
+    detail = None if result_format is None else parse_options(ResultFormat, result_format, "result_format")
+    options = parse_options(ReadOptions, read, "read") if read else ReadOptions.model_construct()
     whole = engine == "gx" or (detail is not None and detail.shows_rows)
     with open_dataset(data, table, options, None if whole else loaded.columns, loaded.text_columns) as dataset:
         validation = run_suite(dataset, loaded, engine=engine, result_format=detail, progress=progress)
@@ -60,7 +60,7 @@ def validate(
     return validation
 
 
-def _options(model: type[Options], given: Any, argument: str) -> Options:
+def parse_options(model: type[Options], given: Any, argument: str) -> Options:
     try:
         return model.model_validate(dict(given) if isinstance(given, Mapping) else given)
     except ValidationError as error:

@@ -162,7 +162,7 @@ class Planner:
         cells = iter(row)
         values: Values = {}
         for metric, each in zip(metrics, terms, strict=True):
-            value = next(cells) if len(each) == 1 else tuple(next(cells) for _ in each)
+            value: Any = next(cells) if len(each) == 1 else tuple(next(cells) for _ in each)
             values[metric] = int(value or 0) if isinstance(metric, Count) else value
         return values
 

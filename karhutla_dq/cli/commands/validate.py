@@ -1,5 +1,4 @@
 import json
-import os
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,12 +8,11 @@ import click
 from karhutla_dq.cli.main import Exit, current_project, project_option
 from karhutla_dq.cli.parameters import parameters_option
 from karhutla_dq.cli.read_options import given_read_options, read_options
+from karhutla_dq.cli.targets import check_output, project_table, write_output
 from karhutla_dq.errors import ConfigError
 
 if TYPE_CHECKING:
     from karhutla_dq.cli.output.findings import Outcome
-    from karhutla_dq.names import TableName
-    from karhutla_dq.project.project import Project
 
 _FORMAT_BY_ENDING = {".json": "json", ".xml": "junit", ".html": "html", ".htm": "html"}
 
@@ -64,16 +62,16 @@ def command(
     from karhutla_dq.cli.output.progress import progress_line, reader_notes
 
     project, read = current_project(), given_read_options()
-    project_table = _project_table(project, target)
+    stored = project_table(project, target)
     if output:
-        _check_output(output, target, suite)
-    if project_table:
+        check_output(output, target, suite)
+    if stored:
         from karhutla_dq.client.client import Client
 
         if flags := [name for name, value in {"table": table, "result_format": result_format, **read}.items() if value]:
             raise ConfigError(f"--{flags[0].replace('_', '-')} is for a file, and {target} is a project table")
         with progress_line() as progress, Client(project.root) as client:
-            verified = client.validate(project_table, suite, parameters=parameters, engine=engine, progress=progress)
+            verified = client.validate(stored, suite, parameters=parameters, engine=engine, progress=progress)
         suites = tuple(findings.of_published(str(verified.table), published) for published in verified.published)
         outcome = findings.Outcome(str(verified.table), suites, tuple(verified.problems))
         document = verified.to_json_dict
@@ -103,7 +101,7 @@ def command(
     style = style or _FORMAT_BY_ENDING.get(output.suffix.lower() if output else "", "text")
     results = json.dumps(document(), indent=2) + "\n" if style == "json" else _render(outcome, style)
     if output:
-        _write(output, click.unstyle(results))
+        write_output(output, click.unstyle(results))
         click.echo(_render(outcome, "text"), nl=False)
     else:
         # XML and HTML declare UTF-8, whatever the terminal's own encoding is.
@@ -114,41 +112,3 @@ def command(
 def _render(outcome: "Outcome", style: str) -> str:
     text: str = import_module(f"karhutla_dq.cli.output.{style}").render(outcome)
     return text
-
-
-def _project_table(project: "Project", target: str) -> "TableName | None":
-    """A file of that name comes first. A short name counts only if the project has such a table."""
-    from karhutla_dq.names import TableName, did_you_mean, split_name
-    from karhutla_dq.sources.paths import type_by_ending
-
-    if any(mark in target for mark in "/\\*?[~") or os.path.lexists(target):
-        return None
-    parts = split_name(target)
-    known = {*project.suites.tables(), *project.tables}
-    name = TableName.qualify(*parts) if len(parts) <= 3 else None
-    if name in known:
-        return name
-    if name is None or type_by_ending(Path(target)):
-        return None
-    if len(parts) == 3 and (known or project.state.is_dir() or "KARHUTLA_URL" in os.environ):
-        return name
-    near = did_you_mean(str(name), map(str, known)) if known else ""
-    raise ConfigError(f"{target} is neither a file nor a table of the project in {project.root}.{near}")
-
-
-def _check_output(output: Path, *inputs: str | None) -> None:
-    """Before the run, so that a long one is not wasted."""
-    from karhutla_dq.sources.paths import matching_paths
-
-    if not output.parent.is_dir():
-        raise ConfigError(f"--output: the folder {output.parent} does not exist")
-    read = (path for given in inputs if given for path in matching_paths(Path(given).expanduser()))
-    if output.exists() and any(path.exists() and output.samefile(path) for path in read):
-        raise ConfigError(f"--output would overwrite {output}, which is an input. Choose another name")
-
-
-def _write(output: Path, text: str) -> None:
-    try:
-        output.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise ConfigError(f"{output} cannot be written: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Help with suites: drafting one, explaining its failures, comparing two, and a first project round them."""

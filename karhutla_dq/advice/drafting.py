@@ -1,0 +1,295 @@
+"""Drafts a suite from data, and questions the data: what looks like a fault is flagged, and not written into a rule.
+
+One sample cannot show all that is normal. So a rule is critical only where other samples should agree, and a
+stricter reading of the same evidence is a warning.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from difflib import SequenceMatcher
+from itertools import groupby
+from string import ascii_lowercase, ascii_uppercase, digits
+from typing import Any
+
+from karhutla_dq.advice.personal import personal_tag, words_of
+from karhutla_dq.engine.plan import Planner
+from karhutla_dq.engine.run import drive, table_of
+from karhutla_dq.errors import DataError
+from karhutla_dq.names import fold
+from karhutla_dq.rules.failure import RuleError
+from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Query, Steps
+from karhutla_dq.rules.sql import TRUE, Literal, Sql, when
+from karhutla_dq.rules.table import MOMENTS, NUMBERS, Column, Kind, Table
+from karhutla_dq.rules.types.distinct import value_counts
+from karhutla_dq.rules.types.statistics import quantiles
+from karhutla_dq.sources.source import Dataset
+
+_MOST_CATEGORIES = 60
+_MOST_SHAPES = 5000
+_RARE = 0.01
+_KEY = re.compile(r"\b(id|uuid|guid|key|pk|code|no|number|ref|reference|nik|email)$")
+_NEVER_NEGATIVE = re.compile(
+    r"\b(amount|price|cost|fee|qty|quantity|count|age|distance|duration|speed|weight|mass|size|length|salary|jumlah|harga)\b"
+)
+_CLASSES = {"9": "[0-9]", "A": "[A-Z]", "a": "[a-z]"}
+_EMAIL = r"^[^@ ]+@[^@ ]+\.[^@ .]+$"
+
+
+@dataclass
+class Draft:
+    expectations: list[dict[str, Any]] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """For the person drafting. They quote the values of columns that are not personal."""
+    tags: dict[str, str] = field(default_factory=dict)
+    """The columns that look personal."""
+
+    def suite(self, name: str) -> dict[str, Any]:
+        return {"name": name, "expectations": self.expectations}
+
+    def add(self, kind: str, name: str, critical: bool = True, **arguments: Any) -> None:
+        severity = "critical" if critical else "warning"
+        self.expectations.append(
+            {"type": f"expect_{kind}", "kwargs": arguments, "meta": {"name": name}, "severity": severity}
+        )
+
+
+def draft_suite(dataset: Dataset, tagged: Collection[str] = (), masked: Collection[str] = ()) -> Draft:
+    """No value of a `tagged` column is written down, and a `masked` one is not read. Both hold folded names."""
+    table = table_of(dataset)
+    planner = Planner(dataset.source, table.relation)
+    if not planner.rows:
+        raise DataError(f"{dataset.label} has no rows to draft a suite from")
+    draft = Draft()
+    draft.add("table_row_count_to_be_between", "has_rows", min_value=1)
+    draft.add("table_columns_to_match_set", "has_its_columns", column_set=list(table.types), exact_match=False)
+    drafters = [
+        _Drafter(table, table.column(name), planner.rows, fold(name) in tagged)
+        for name in table.types
+        if fold(name) not in masked
+    ]
+    for drafter, ended in drive({drafter: drafter.steps() for drafter in drafters}, planner.measure).items():
+        draft.expectations += drafter.draft.expectations
+        draft.doubts += drafter.draft.doubts
+        draft.tags |= drafter.draft.tags
+        if isinstance(ended, RuleError):
+            draft.doubts.append(f"{drafter.column.name}: it could not be profiled in full ({ended.code})")
+    if drafters and not any(drafter.is_key for drafter in drafters):
+        _draft_whole_rows(draft, planner, [drafter.column for drafter in drafters])
+    return draft
+
+
+def _draft_whole_rows(draft: Draft, planner: Planner, columns: list[Column]) -> None:
+    """With no key, a row that was loaded twice shows only as a whole."""
+    repeats = Duplicates(tuple(column.value for column in columns), TRUE)
+    found = planner.measure([repeats])[repeats]
+    if len(columns) > 2 and not isinstance(found, RuleError) and found.rows <= max(2, _RARE * planner.rows):
+        if found.rows:
+            draft.doubts.append(f"{found.rows:,} rows are exact copies of one another")
+        names = [column.name for column in columns]
+        draft.add("compound_columns_to_be_unique", "no_row_twice", len(columns) > 5, column_list=names)
+
+
+class _Drafter:
+    def __init__(self, table: Table, column: Column, rows: int, tagged: bool) -> None:
+        self.table = table
+        self.column = column
+        self.rows = rows
+        self.personal = tagged
+        self.is_key = False
+        self.draft = Draft()
+        self._words = words_of(column.name)
+
+    def steps(self) -> Steps[None]:
+        column = self.column
+        present, repeated = yield Count(column.present), Duplicates((column.value,), column.present)
+        distinct = present - repeated.rows + repeated.distinct
+        shapes = (yield from self._shapes()) if column.kind in (Kind.TEXT, Kind.INTEGER) else Counter[str]()
+        if tag := personal_tag(column.name, shapes):
+            self.personal, self.draft.tags[column.name] = True, tag
+        self._presence(present)
+        if not present:
+            return
+        if column.kind in (Kind.TEXT, Kind.INTEGER):
+            self._uniqueness(present, repeated.rows)
+        if column.kind is Kind.TEXT:
+            if not self.personal and distinct <= _MOST_CATEGORIES and present >= 4 * distinct:
+                yield from self._categories(present)
+            else:
+                self._format(shapes, present, tag)
+        elif column.kind in MOMENTS | NUMBERS - {Kind.BOOLEAN}:
+            if 2 * present > self.rows:  # a column of a file that holds no value has no type
+                names = ["date", "timestamp"] if column.kind in MOMENTS else ["int", "float", "decimal"]
+                self._rule("values_to_be_in_type_list", "type", type_list=names)
+            if (
+                column.kind in NUMBERS
+                and distinct > 1
+                and not (self.personal or self.is_key or _KEY.search(self._words))
+            ):
+                yield from self._numbers(present)
+
+    def _rule(self, kind: str, title: str, critical: bool = True, **arguments: Any) -> None:
+        self.draft.add(f"column_{kind}", f"{self.column.name}_{title}", critical, column=self.column.name, **arguments)
+
+    def _tiers(self, kind: str, title: str, certain: bool, **arguments: Any) -> None:
+        """If it is not certain, one exception is a warning, and only many are critical."""
+        self._rule(kind, title, certain, **arguments)
+        if not certain and self.rows >= 100:
+            self._rule(kind, f"mostly_{title}", mostly=0.98, **arguments)
+
+    def _doubt(self, count: int, what: str) -> None:
+        self.draft.doubts.append(f"{self.column.name}: {count:,} row{'s' * (count > 1)} {what}")
+
+    def _presence(self, present: int) -> None:
+        missing = 1 - present / self.rows
+        if not missing:
+            # An instrument misses a reading now and then. A record seldom lacks its code or its date.
+            self._tiers("values_to_not_be_null", "present", self.column.kind is not Kind.FLOAT and self.rows >= 20)
+        elif missing < 0.2:
+            for title, critical, allowed in (
+                ("usually", False, 2 * missing + 0.01),
+                ("mostly", True, 3 * missing + 0.2),
+            ):
+                self._rule("values_to_not_be_null", f"{title}_present", critical, mostly=round(1 - allowed, 2))
+
+    def _uniqueness(self, present: int, repeated: int) -> None:
+        named = bool(_KEY.search(self._words))
+        first = self.column.name == next(iter(self.table.types))
+        if (named and repeated <= max(2 * (present >= 20), 2 * _RARE * present)) or (
+            first and not repeated and present >= 20
+        ):
+            self.is_key = True
+            self._rule("values_to_be_unique", "unique", first or not repeated)
+            if repeated:
+                self._doubt(repeated, "sharing a value, in what looks like a key")
+
+    def _shapes(self) -> Steps[Counter[str]]:
+        alphabet = Literal(digits + ascii_uppercase + ascii_lowercase), Literal("9" * 10 + "A" * 26 + "a" * 26)
+        shape = Sql("translate(left(CAST(v AS VARCHAR), 100), {}, {})", *alphabet)
+        template = "SELECT {}, sum(n) FROM {} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {}"
+        (rows,) = yield (Query(Sql(template, shape, value_counts(self.table, self.column), Literal(_MOST_SHAPES))),)
+        return Counter({shape: int(count) for shape, count in rows})
+
+    def _categories(self, present: int) -> Steps[None]:
+        (rows,) = yield (Query(Sql("SELECT v, n FROM {} ORDER BY n DESC, v", value_counts(self.table, self.column))),)
+        allowed: dict[str, int] = {}
+        for value, count in rows:
+            meant = next(
+                (other for other, often in allowed.items() if often >= 4 * count and _slip(value, other)), None
+            )
+            if meant is None:
+                allowed[value] = count
+            else:
+                self._doubt(count, f"with {value!r}, which looks like {meant!r} misspelt")
+        # Where some values are rare, others may be rarer still, and absent from this sample.
+        closed = 1 < len(allowed) <= 12 and min(allowed.values()) >= max(3, _RARE * present)
+        if len(allowed) > 1:
+            self._tiers("values_to_be_in_set", "known", closed, value_set=sorted(allowed))
+        else:
+            self._rule("values_to_be_in_set", "known", False, value_set=sorted(allowed))
+
+    def _format(self, shapes: Counter[str], present: int, tag: str | None) -> None:
+        if tag == "pii.email" and 2 * sum(count for shape, count in shapes.items() if "@" in shape) > present:
+            regex, certain = _EMAIL, True
+        else:
+            # Shapes that differ only in the lengths of their runs are one family.
+            families: dict[str, Counter[str]] = {}
+            for shape, count in shapes.items():
+                families.setdefault(re.sub(r"([9Aa])\1+", r"\1", shape), Counter())[shape] = count
+            usual = [family for family in families.values() if family.total() > max(1, _RARE * present)]
+            sample = "".join(shape for family in usual for shape in family)
+            covered = sum(family.total() for family in usual) >= min(0.98 * present, present - 1)
+            # Words and sentences have no format, and a letter outside ASCII is a value's own.
+            coded = sample.isascii() and ("9" in sample or "a" not in sample) and "a a" not in sample
+            if not (covered and coded and 0 < len(usual) <= 4 and all(len(s) <= 60 for f in usual for s in f)):
+                return
+            regex = "^(" + "|".join(map(_pattern, usual)) + ")$" if len(usual) > 1 else f"^{_pattern(usual[0])}$"
+            certain = len(usual) == 1 and present >= 20
+        if odd := sum(count for shape, count in shapes.items() if not re.search(regex, shape)):
+            self._doubt(odd, f"out of the usual format, {regex}")
+        self._tiers("values_to_match_regex", "format", certain, regex=regex)
+
+    def _numbers(self, present: int) -> Steps[None]:
+        column, edge = self.column, min(0.25, max(_RARE, 2 / present))
+        ranked = yield from quantiles(self.table, column, (edge, 0.25, 0.5, 0.75, 1 - edge), "nearest")
+        low, first, median, third, high = map(float, ranked)
+        if not math.isfinite(high - low):
+            return
+        # Skewed columns have long tails, so the fences stand far from the bulk.
+        reach = 12 * (high - low)
+        tails = {"min": column.compared("<", low - reach), "max": column.compared(">", high + reach)}
+        negative, zero, *beyond = yield (
+            *(Count(test) for test in (column.compared("<", 0), column.is_in([0]), *tails.values())),
+            *(Aggregate(end, when(test, column.value)) for end, test in tails.items()),  # type: ignore[arg-type]
+        )
+        floor, ceiling = _rounded(low - reach, math.floor), _rounded(high + reach, math.ceil)
+        if negative <= max(1, present // 200) and low >= 0:
+            floor = 0
+            if negative:
+                self._doubt(negative, "below 0, in a column that is otherwise never negative")
+            # A temperature may be positive all summer. A column that piles up at 0 cannot go below it.
+            walled = bool(_NEVER_NEGATIVE.search(self._words)) or zero > 4 * _RARE * present
+            self._rule("values_to_be_between", "not_negative", walled, min_value=0)
+        # In a column that is mostly one value, or in a short one, the bulk says little about the tails.
+        certain = third > first and present >= 100
+        for count, extreme in zip(beyond[:2], beyond[2:], strict=True):
+            if count and third > first and (extreme > 0 or floor):
+                self._doubt(
+                    count, f"far from the rest, as far as {extreme:,.6g}, where most lie from {low:,.6g} to {high:,.6g}"
+                )
+        if reach:
+            certain &= sum(beyond[:2]) <= max(2, present // 2000)  # more would be a long tail, not a slip
+            self._rule(
+                "values_to_be_between",
+                "plausible",
+                certain,
+                max_value=ceiling,
+                **({"min_value": floor} if floor else {}),
+            )
+        if median > 0 and first > median / 4 and present >= 100 and high > 31:
+            for title, critical, factor in (("usual_level", False, 1.5), ("same_unit", True, 5)):
+                bounds = {
+                    "min_value": _rounded(median / factor, math.floor),
+                    "max_value": _rounded(median * factor, math.ceil),
+                }
+                self._rule("median_to_be_between", title, critical, **bounds)
+
+
+def _slip(value: str, other: str) -> bool:
+    """Short codes differ by a letter on purpose, and so do labels that differ in a number."""
+    plain, meant = (re.sub(r"[\W_]", "", text).casefold() for text in (value, other))
+    if plain == meant:
+        return bool(plain)
+    if min(len(plain), len(meant)) < 3 or re.sub(r"\D", "", plain) != re.sub(r"\D", "", meant):
+        return False
+    if len(meant) < 4 or re.fullmatch(
+        f"(un|in|non|dis|re|de|fe)?{re.escape(min(plain, meant, key=len))}", max(plain, meant, key=len)
+    ):
+        return False  # unpaid is no slip for paid
+    return sorted(plain) == sorted(meant) or SequenceMatcher(None, plain, meant).ratio() >= 0.8
+
+
+def _pattern(family: Counter[str]) -> str:
+    """A run has a fixed length where nearly all values agree on it."""
+    ((commonest, count),) = family.most_common(1)
+    runs = [[(mark, len(list(run))) for mark, run in groupby(shape)] for shape in family]
+    fixed = count >= min(0.98 * family.total(), family.total() - 1) and count > 2
+    pieces = []
+    for position, (mark, run) in enumerate(groupby(commonest)):
+        length = len(list(run))
+        # A counter with no leading zeros grows a digit in time, unless it is long.
+        exact = (fixed or all(each[position][1] == length for each in runs)) and (
+            len(runs[0]) > 1 or mark != "9" or length > 4
+        )
+        repeat = "+" if not exact else f"{{{length}}}" if length > 1 else ""
+        pieces.append(_CLASSES[mark] + repeat if mark in _CLASSES else re.escape(mark * length))
+    return "".join(pieces)
+
+
+def _rounded(value: float, toward: Any) -> float:
+    """To two significant digits."""
+    step = 10.0 ** (math.floor(math.log10(abs(value))) - 1) if value else 1
+    rounded = float(f"{toward(value / step) * step:.2g}")
+    return int(rounded) if rounded.is_integer() and abs(rounded) < 1e15 else rounded

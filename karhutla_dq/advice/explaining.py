@@ -1,0 +1,159 @@
+"""Why rules fail: the commonest offending values, what was probably meant, and where the failures gather."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from typing import Any
+
+from karhutla_dq.engine.plan import Planner
+from karhutla_dq.engine.run import drive, table_of
+from karhutla_dq.errors import DataError
+from karhutla_dq.names import fold
+from karhutla_dq.rules.check import Bounded, holds
+from karhutla_dq.rules.failure import RuleError
+from karhutla_dq.rules.metrics import Query, Steps
+from karhutla_dq.rules.results import RuleResult
+from karhutla_dq.rules.rows import RowCheck
+from karhutla_dq.rules.sql import Literal, Name, Sql, joined
+from karhutla_dq.rules.table import MOMENTS, Column, Kind, Table
+from karhutla_dq.sources.source import Dataset, rows_of
+
+FAILED_RULES = "_dq_failed_rules"
+_SHOWN = 5
+_MOST_SEGMENTS = 100
+_MOST_DIMENSIONS = 40
+_ROW = Sql('"karhutla row number"')
+
+
+@dataclass(frozen=True)
+class Offender:
+    value: Any
+    rows: int
+    nearest: Any = None
+
+
+@dataclass(frozen=True)
+class Gathering:
+    column: str
+    value: str
+    failures: int
+    rows: int
+    """All the rows with that value."""
+
+
+@dataclass(frozen=True)
+class Explanation:
+    result: RuleResult
+    offenders: Sequence[Offender] = field(default=())
+    gatherings: Sequence[Gathering] = field(default=())
+
+
+def explain(dataset: Dataset, failures: Sequence[RuleResult]) -> list[Explanation]:
+    table = table_of(dataset)
+    planner = Planner(dataset.source, table.relation)
+    by_row = [failure for failure in failures if _has_rows(failure)]
+    dimensions = _dimensions(dataset, table) if by_row and dataset.source.is_duckdb else {}
+    found = drive(
+        {i: _explain(failure, table, dimensions, planner.rows) for i, failure in enumerate(failures)}, planner.measure
+    )
+    return [Explanation(failure) if isinstance(found[i], RuleError) else found[i] for i, failure in enumerate(failures)]
+
+
+def failing_rows(dataset: Dataset, results: Sequence[RuleResult]) -> Sql:
+    """A SELECT of each row that breaks a row-level rule, once, with the names of the rules that it breaks."""
+    plain = table_of(dataset)
+    numbered = Sql("(SELECT *, row_number() OVER () AS {} FROM {})", _ROW, plain.relation)
+    table = Table(numbered, plain.types, inferred=plain.inferred)
+    checks = {each.rule.name: each.rule.check for each in results if _has_rows(each)}
+    steps = {
+        name: check.failing(check.select(table), _ROW) for name, check in checks.items() if isinstance(check, RowCheck)
+    }
+    marked = [Sql("SELECT NULL::BIGINT AS {}, '' AS rule WHERE false", _ROW)]
+    for name, select in drive(steps, Planner(dataset.source, plain.relation).measure).items():
+        if isinstance(select, RuleError):
+            raise DataError(f"The rows that break {name} cannot be listed: {select.message}")
+        marked.append(Sql("SELECT {}, {} FROM ({})", _ROW, Literal(name), select))
+    template = "SELECT {0}, string_agg(rule, ', ' ORDER BY rule) AS {1} FROM ({2}) GROUP BY {0}"
+    broken = Sql(template, _ROW, Name(FAILED_RULES), joined(" UNION ALL ", marked))
+    own = joined(", ", (Sql("stored.{}", Name(name)) for name in plain.types if fold(name) != FAILED_RULES))
+    template = "SELECT {0}, broken.{1} FROM {2} AS stored JOIN ({3}) AS broken USING ({4}) ORDER BY {4}"
+    return Sql(template, own, Name(FAILED_RULES), numbered, broken, _ROW)
+
+
+def _has_rows(result: RuleResult) -> bool:
+    return isinstance(result.rule.check, RowCheck) and bool(result.result.get("unexpected_count"))
+
+
+def _segment(column: Column) -> Sql:
+    day = Sql("CAST({} AS DATE)", column.value) if column.kind in MOMENTS else column.value
+    return Sql("CAST({} AS VARCHAR)", day)
+
+
+def _histograms(columns: Sequence[Column], relation: Sql) -> Sql:
+    return Sql("SELECT {} FROM {}", joined(", ", (Sql("histogram({})", _segment(each)) for each in columns)), relation)
+
+
+def _dimensions(dataset: Dataset, table: Table) -> dict[Column, dict[str, int]]:
+    """Each column of days or of few values, and the number of rows that each value has."""
+    columns = [column for column in map(table.column, table.types) if column.kind not in (Kind.FLOAT, Kind.OTHER)]
+    if not columns:
+        return {}
+    sizes = joined(", ", (Sql("approx_count_distinct({})", _segment(column)) for column in columns))
+    (distinct,) = rows_of(dataset.source, Sql("SELECT {} FROM {}", sizes, table.relation))
+    most = {column: 50 * _MOST_SEGMENTS if column.kind in MOMENTS else _MOST_SEGMENTS for column in columns}
+    chosen = [column for column, count in zip(columns, distinct, strict=True) if 1 < count <= most[column]][
+        :_MOST_DIMENSIONS
+    ]
+    (totals,) = rows_of(dataset.source, _histograms(chosen, table.relation)) if chosen else [()]
+    return dict(zip(chosen, map(dict, totals), strict=True))
+
+
+def _explain(
+    failure: RuleResult, whole: Table, dimensions: dict[Column, dict[str, int]], rows: int
+) -> Steps[Explanation]:
+    check = failure.rule.check
+    if not isinstance(check, RowCheck) or not _has_rows(failure):
+        return Explanation(failure)
+    table = check.select(whole)
+    failing = Sql("({}) AS failing", (yield from check.failing(table, Sql("*"))))
+    subjects = joined(", ", (Name(table.column(name).name) for name in check.subjects))
+    template = "SELECT {0}, count(*) FROM {1} GROUP BY {0} ORDER BY count(*) DESC, {0} LIMIT {2}"
+    others = [column for column in dimensions if fold(column.name) not in (failure.rule.columns or ())]
+    commonest, *spread = yield (
+        Query(Sql(template, subjects, failing, Literal(_SHOWN))),
+        *([Query(_histograms(others, failing))] if others else ()),
+    )
+    offenders = [
+        Offender(values[0], count, _nearest(failure, table, values[0]))
+        if len(values) == 1
+        else Offender(tuple(values), count)
+        for *values, count in commonest
+    ]
+    failed, gatherings = failure.result["unexpected_count"], []
+    for column, counts in zip(others, spread[0][0] if spread else (), strict=True):
+        for value, count in sorted(dict(counts or ()).items(), key=lambda entry: -entry[1])[:2]:
+            # A fair part of the failures, in a segment that fails at least twice as often as the table.
+            if count >= 0.25 * failed and count / dimensions[column][value] >= 2 * failed / rows:
+                gatherings.append(Gathering(column.name, value, count, dimensions[column][value]))
+    gatherings.sort(key=lambda each: -each.failures * each.failures / each.rows)
+    # Several columns can name the same rows, as a day and its timestamp do. One or two failures show no pattern.
+    distinct = list({(each.failures, each.rows): each for each in gatherings}.values())
+    return Explanation(failure, offenders, distinct[: 3 if failed > 2 else 1])
+
+
+def _nearest(failure: RuleResult, table: Table, value: Any) -> Any:
+    """The allowed value closest to an offending one."""
+    check, kind = failure.rule.check, failure.rule.type
+    try:
+        if kind == "expect_column_values_to_be_in_set":
+            allowed = [member for member in getattr(check, "value_set", ()) if member is not None]
+            if not isinstance(value, str):
+                return min(table.column(check.subjects[0]).members(allowed), key=lambda member: abs(member - value))
+            spellings = {str(member).casefold(): member for member in allowed}
+            return next((spellings[near] for near in get_close_matches(value.strip().casefold(), spellings, 1)), None)
+        if kind == "expect_column_values_to_be_between" and isinstance(check, Bounded):
+            column = table.column(check.subjects[0])
+            return next(bound for sign, bound in check.limits() if not holds(value, sign, column.coerce(bound)))
+    except (TypeError, ValueError, StopIteration):  # values with no distance between them
+        pass
+    return None

@@ -1,0 +1,144 @@
+"""A first project, from data files. It never overwrites a file."""
+
+import json
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import yaml
+
+from karhutla_dq.advice.drafting import Draft, draft_suite
+from karhutla_dq.advice.personal import MASKS
+from karhutla_dq.errors import ConfigError, DataError
+from karhutla_dq.names import TableName, quote
+from karhutla_dq.project.reading import ReadOptions
+from karhutla_dq.sources.open import open_dataset
+from karhutla_dq.sources.paths import matching_paths, type_by_ending
+
+_WORKSPACE = (
+    "load_from:\n  - python_module:\n      module_name: karhutla_dq.definitions\n      location_name: karhutla-dq\n"
+)
+_BESIDE = {
+    "workspace.yaml": _WORKSPACE,
+    "dagster.yaml": "telemetry:\n  enabled: false\n",
+    ".gitignore": "# The warehouse, the archive and the keys.\n.karhutla/\n.tmp_dagster_home*/\n",
+    ".github/CODEOWNERS": (
+        "# The gate is as strict as these files. Name your reviewers, and require two approvals on the main branch.\n"
+        "/suites/ @your-org/data-reviewers\n/config/ @your-org/data-reviewers\n/.github/ @your-org/data-reviewers\n"
+    ),
+}
+_EMPTY = {
+    "config/tables.yaml": "tables:\n  # warehouse.main.orders:\n  #   file: data/orders.csv\n",
+    "config/reports.yaml": "# reports:\n#   order_count:\n#     sql: SELECT count(*) AS orders FROM orders\n",
+    "suites/README.md": "Draft a suite with `karhutla-dq suggest FILE -o suites/warehouse.main.T.json`\n",
+}
+
+
+@dataclass(frozen=True)
+class Started:
+    written: list[str]
+    kept: list[str]
+    """Files that were there already."""
+    drafts: dict[TableName, Draft]
+
+
+def start_project(root: Path, files: Sequence[Path], read: ReadOptions) -> Started:
+    """All the data is read before anything is written."""
+    tables: dict[TableName, dict[str, Any]] = {}
+    drafts = {}
+    for path, inner in (table for file in files for table in _tables_in(file)):
+        name = _table_name(inner or path.name.partition(".")[0], tables)
+        with open_dataset(path, inner, read) as dataset:
+            drafts[name] = draft_suite(dataset)
+        where = Path(os.path.relpath(path.resolve(), root.resolve())).as_posix()
+        options = {"read": given} if (given := read.model_dump(mode="json", exclude_unset=True)) else {}
+        tables[name] = {"duckdb": {"path": where, "table": inner}} if inner else {"file": where, **options}
+    own = _project_files(tables, drafts) if tables else _EMPTY
+    if taken := [name for name in own if os.path.lexists(root / name)]:
+        raise ConfigError(
+            f"{root / taken[0]} exists already, so nothing was written. Give a new folder, or use `suggest`"
+        )
+    kept = [name for name in _BESIDE if os.path.lexists(root / name)]
+    new = {name: text for name, text in (own | _BESIDE).items() if name not in kept}
+    try:
+        for label, text in new.items():
+            (root / label).parent.mkdir(parents=True, exist_ok=True)
+            with (root / label).open("x", encoding="utf-8") as file:
+                file.write(text)
+    except OSError as error:
+        raise ConfigError(f"{error.filename} cannot be written: {error.strerror}") from None
+    return Started(list(new), kept, drafts)
+
+
+def suite_text(draft: Draft, name: str) -> str:
+    """One rule a line, so that a change reads well in a review."""
+    rules = ",\n".join(f"    {json.dumps(rule, ensure_ascii=False)}" for rule in draft.expectations)
+    return f'{{\n  "name": {json.dumps(name, ensure_ascii=False)},\n  "expectations": [\n{rules}\n  ]\n}}\n'
+
+
+def _tables_in(given: Path) -> Iterator[tuple[Path, str | None]]:
+    """A folder holds a table a file, and a DuckDB file its own tables."""
+    if given.is_dir():
+        paths = sorted(path for path in given.iterdir() if path.is_file() and type_by_ending(path))
+    else:
+        paths = [path for path in matching_paths(given) if path.exists()]
+    if not paths:
+        raise DataError(f"{given} is not a data file, or a folder that holds some")
+    for path in paths:
+        if type_by_ending(path) != "duckdb":
+            yield path, None
+            continue
+        try:
+            with duckdb.connect(path, read_only=True) as connection:
+                found = connection.execute(
+                    "SELECT schema_name, table_name FROM duckdb_tables() ORDER BY ALL"
+                ).fetchall()
+        except duckdb.Error as error:
+            raise DataError(f"{path} cannot be opened: {str(error).splitlines()[0]}") from None
+        yield from ((path, table if schema == "main" else f"{quote(schema)}.{quote(table)}") for schema, table in found)
+
+
+def _table_name(written: str, taken: dict[TableName, Any]) -> TableName:
+    plain = unicodedata.normalize("NFKD", written).encode("ascii", "ignore").decode().lower()
+    stem = "_".join(re.findall("[a-z0-9]+", plain)) or "data"
+    stem = f"t_{stem}" if stem[0].isdigit() else stem
+    names = (TableName.qualify(f"{stem}_{number}" if number > 1 else stem) for number in range(1, len(taken) + 2))
+    return next(name for name in names if name not in taken)
+
+
+def _project_files(tables: dict[TableName, dict[str, Any]], drafts: dict[TableName, Draft]) -> dict[str, str]:
+    counts = "\nUNION ALL ".join(
+        f"SELECT '{name.table}' AS source, count(*) AS row_count FROM {quote(name.table)}" for name in tables
+    )
+    files = {f"suites/{name}.json": suite_text(draft, name.table) for name, draft in drafts.items()}
+    files["config/tables.yaml"] = _yaml(
+        "Where each table comes from.", {"tables": {str(n): t for n, t in tables.items()}}
+    )
+    files["config/reports.yaml"] = (
+        "# A report is signed only when someone else has verified every table that it reads.\n"
+        "reports:\n  overview:\n    description: The number of rows in each table.\n    sql: |\n"
+        + "".join(f"      {line}\n" for line in [*counts.splitlines(), "ORDER BY source"])
+    )
+    validations = [{"table": str(name)} for name in tables]
+    daily = {"validations": validations, "schedule": {"cron": "0 6 * * *"}, "reports": ["overview"]}
+    files["config/checkpoints/daily.yaml"] = _yaml("Runs each morning while `karhutla-dq dev` or Dagster is up.", daily)
+    if tagged := {
+        f"{name}.{_part(column)}": tag for name, draft in drafts.items() for column, tag in draft.tags.items()
+    }:
+        tags = {tag: {"mask": MASKS.get(tag, "redact")} for tag in sorted(set(tagged.values()))}
+        comment = "Columns that look personal. Reports see them masked. Check this list: it is a guess."
+        files["config/classification.yaml"] = _yaml(comment, {"tags": tags, "columns": tagged})
+    return files
+
+
+def _part(column: str) -> str:
+    return quote(column) if "." in column or '"' in column else column
+
+
+def _yaml(comment: str, content: Any) -> str:
+    return f"# {comment}\n" + yaml.safe_dump(content, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,51 @@
+"""Why rules fail, for a person at a terminal."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+from click import style
+
+from karhutla_dq.advice.explaining import Explanation
+from karhutla_dq.cli.output.findings import counted
+from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.rules.results import Validation
+
+
+def render(validation: Validation, explanations: Sequence[Explanation], passes: Mapping[str, datetime] | None) -> str:
+    failed = (
+        f"{len(explanations)} of {counted(len(validation.results), 'rule')} fail" if explanations else "no rule fails"
+    )
+    lines = [printable(f"{validation.target}, suite {validation.suite.name}: {failed}")]
+    for explanation in explanations:
+        rule = explanation.result.rule
+        lines += [
+            "",
+            style(printable(f"{rule.name} ({rule.severity})"), fg="red" if rule.critical else "yellow", bold=True),
+        ]
+        lines += [f"  {title:<12}{printable(text)}" for title, text in _facts(explanation, passes)]
+    return "\n".join(lines) + "\n"
+
+
+def _facts(explanation: Explanation, passes: Mapping[str, datetime] | None) -> Iterator[tuple[str, str]]:
+    result = explanation.result
+    yield "Expected", " ".join(result.rule.description.split())
+    yield "Found", result.summary
+    for index, offender in enumerate(explanation.offenders):
+        nearest = "" if offender.nearest is None else f"; the nearest allowed is {_shown(offender.nearest)}"
+        yield "" if index else "Commonest", f"{_shown(offender.value)} in {counted(offender.rows, 'row')}{nearest}"
+    for title, key in (("Unexpected", "partial_unexpected_list"), ("Missing", "partial_missing_list")):
+        if not explanation.offenders and result.result.get(key):
+            yield title, ", ".join(map(_shown, result.result[key]))
+    for index, place in enumerate(explanation.gatherings):
+        share = f"{place.failures:,} of the failures, in {counted(place.rows, 'row')}"
+        yield "" if index else "Gathered at", f"{place.column} = {place.value}: {share}"
+    if passes is not None:
+        last = passes.get(result.rule.name)
+        yield "Last passed", f"{last:%Y-%m-%d %H:%M} UTC" if last else "not in its recent history"
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"({', '.join(map(_shown, value))})"
+    return "NULL" if value is None else repr(value[:200]) if isinstance(value, str) else str(value)

@@ -1,0 +1,49 @@
+"""What the commands that take a TARGET share: telling a file from a project table, and writing beside the inputs."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from karhutla_dq.errors import ConfigError
+
+if TYPE_CHECKING:
+    from karhutla_dq.names import TableName
+    from karhutla_dq.project.project import Project
+
+
+def project_table(project: "Project", target: str) -> "TableName | None":
+    """A file of that name comes first. A short name counts only if the project has such a table."""
+    from karhutla_dq.names import TableName, did_you_mean, split_name
+    from karhutla_dq.sources.paths import type_by_ending
+
+    if any(mark in target for mark in "/\\*?[~") or os.path.lexists(target):
+        return None
+    parts = split_name(target)
+    known = {*project.suites.tables(), *project.tables}
+    name = TableName.qualify(*parts) if len(parts) <= 3 else None
+    if name in known:
+        return name
+    if name is None or type_by_ending(Path(target)):
+        return None
+    if len(parts) == 3 and (known or project.state.is_dir() or "KARHUTLA_URL" in os.environ):
+        return name
+    near = did_you_mean(str(name), map(str, known)) if known else ""
+    raise ConfigError(f"{target} is neither a file nor a table of the project in {project.root}.{near}")
+
+
+def check_output(output: Path, *inputs: str | None) -> None:
+    """Before the run, so that a long one is not wasted."""
+    from karhutla_dq.sources.paths import matching_paths
+
+    if not output.parent.is_dir():
+        raise ConfigError(f"The folder {output.parent} does not exist")
+    read = (path for given in inputs if given for path in matching_paths(Path(given).expanduser()))
+    if output.exists() and any(path.exists() and output.samefile(path) for path in read):
+        raise ConfigError(f"Writing {output} would overwrite an input. Choose another name")
+
+
+def write_output(output: Path, text: str) -> None:
+    try:
+        output.write_text(text, encoding="utf-8")
+    except OSError as error:
+        raise ConfigError(f"{output} cannot be written: {error.strerror}") from None

@@ -1,0 +1,74 @@
+import json
+
+import duckdb
+import pytest
+
+import karhutla_dq
+from karhutla_dq.advice.drafting import draft_suite
+from karhutla_dq.sources.open import open_dataset
+from karhutla_dq_tests.advice.shop import orders_csv
+from karhutla_dq_tests.projects import ROOT, SHARED, run_command, write_files
+
+
+def drafted(data, table=None):
+    with open_dataset(data, table) as dataset:
+        return draft_suite(dataset)
+
+
+def failed(data, suite, table=None):
+    return {
+        each.rule.name
+        for each in karhutla_dq.validate(data, suite, table).results
+        if not each.success and each.rule.critical
+    }
+
+
+def test_faults_in_the_sample_are_flagged_and_not_written_into_the_rules(tmp_path):
+    write_files(tmp_path, {"orders.csv": orders_csv(faults=True)})
+    done = run_command("suggest", "orders.csv", cwd=tmp_path)
+    assert "shiped" not in done.stdout and '"unpaid"' in done.stdout
+    for doubt in ("'shiped', which looks like 'shipped'", "amount: 1 row below 0", "as far as 125,000", "sku: 1 row"):
+        assert doubt in done.stderr
+    names = failed(tmp_path / "orders.csv", json.loads(done.stdout))
+    assert names == {"status_known", "amount_not_negative", "amount_plausible", "sku_format"}
+
+
+def test_a_draft_passes_other_clean_samples_and_holds_no_personal_value(tmp_path):
+    write_files(tmp_path, {f"{seed}.csv": orders_csv(seed=seed) for seed in range(6)})
+    draft = drafted(tmp_path / "0.csv")
+    assert (draft.doubts, draft.tags) == ([], {"contact": "pii.email", "nik": "pii.national_id"})
+    assert "buyer" not in json.dumps(draft.expectations) and "3201" not in json.dumps(draft.expectations)
+    assert not any(failed(tmp_path / f"{seed}.csv", draft.suite("s")) for seed in range(6))
+
+
+def test_a_draft_is_a_suite_that_real_gx_loads():
+    import great_expectations as gx
+
+    draft = drafted(ROOT / "data/weather.parquet")
+    assert len(gx.ExpectationSuite(**draft.suite("weather")).expectations) == len(draft.expectations)
+    assert failed(ROOT / "data/weather.parquet", draft.suite("weather")) == {"wind_speed_plausible"}
+
+
+@pytest.mark.parametrize(
+    ("fault", "caught_by"),
+    [
+        ("UPDATE t SET carrier = NULL WHERE rowid = 5", "carrier_present"),
+        ("INSERT INTO t FROM t LIMIT 1", "no_row_twice"),
+        ("UPDATE t SET air_time = air_time * 60", "air_time_same_unit"),
+        ("UPDATE t SET origin = 'BOS' WHERE rowid = 5", "origin_known"),
+        ("UPDATE t SET dest = lower(dest) WHERE rowid = 5", "dest_format"),
+    ],
+)
+def test_a_draft_catches_a_planted_fault(fault, caught_by):
+    connection = duckdb.connect().execute(f"CREATE TABLE t AS FROM '{ROOT / 'data/flights.parquet'}'")
+    suite = drafted(connection, "t").suite("flights")
+    assert caught_by in failed(connection.execute(fault), suite, "t")
+
+
+@pytest.mark.skipif(
+    not (SHARED / "data/flights").is_dir(), reason="the whole year of flights is not beside this checkout"
+)
+def test_a_draft_of_february_raises_no_critical_alarm_in_any_other_month():
+    suite = drafted(ROOT / "data/flights.parquet").suite("flights")
+    year = duckdb.read_parquet(str(SHARED / "data/flights/flights.parquet"))
+    assert not any(failed(year.filter(f"month = {month}").to_arrow_table(), suite) for month in range(1, 13))
