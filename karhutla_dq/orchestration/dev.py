@@ -46,15 +46,21 @@ class DagsterUI:
             raise KarhutlaError(f"Dagster stopped by itself:\n{ending}\nIts log is {self.log}")
 
 
-def free_port(port: int) -> int:
+def stop_on_signals() -> None:
+    """Each is taken as Ctrl-C. SIGINT too: a shell's background job ignores it, and would hand that on to Dagster."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+
+
+def free_port(port: int, option: str = "--port") -> int:
     """The port, if nothing listens on it. For 0, any such port."""
     try:
         with socket.create_server((HOST, port)) as trial:
             return int(trial.getsockname()[1])
     except PermissionError:
-        raise ConfigError(f"This account may not listen on port {port}. Choose another with --port") from None
+        raise ConfigError(f"This account may not listen on port {port}. Choose another with {option}") from None
     except OSError:
-        raise ConfigError(f"Port {port} is in use. Stop what listens there, or choose another with --port") from None
+        raise ConfigError(f"Port {port} is in use. Stop what listens there, or choose another with {option}") from None
 
 
 @contextmanager

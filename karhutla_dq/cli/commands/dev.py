@@ -5,23 +5,36 @@ from karhutla_dq.cli.main import current_project, project_option
 
 @click.command("dev")
 @click.option("--port", type=click.IntRange(0, 65535), default=3000, show_default=True, help="0 takes any free port.")
+@click.option("--console-port", type=click.IntRange(0, 65535), help="By default 3001, or any free port with --port 0.")
 @project_option
-def command(port: int) -> None:
-    """Run the warehouse and Dagster's UI, until Ctrl-C."""
-    import signal
+def command(port: int, console_port: int | None) -> None:
+    """Run the warehouse, Dagster's UI and the console, until Ctrl-C."""
     import time
     from contextlib import suppress
 
-    from karhutla_dq.orchestration.dev import dagster_ui, free_port, warehouse_kept_up
+    from karhutla_dq.console.serving import serving, sign_in_link
+    from karhutla_dq.orchestration.dev import dagster_ui, free_port, stop_on_signals, warehouse_kept_up
 
-    # SIGINT too: a shell's background job ignores it, and would hand that on to Dagster.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, signal.default_int_handler)
+    stop_on_signals()
+    if console_port is None:
+        console_port = 0 if port == 0 else 3002 if port == 3001 else 3001
+    if port and port == console_port:
+        raise click.UsageError("Give Dagster and the console a port each.")
     project, port = current_project(), free_port(port)
-    click.echo("Starting the warehouse and Dagster...", err=True)
-    with suppress(KeyboardInterrupt), warehouse_kept_up(project) as warehouse, dagster_ui(project, port) as ui:
-        click.echo(f"Dagster    {ui.url}\nWarehouse  {warehouse}\nLog        {ui.log}")
-        click.echo("In Dagster, choose Lineage, then Materialize all. Ctrl-C stops both.", err=True)
+    if console_port:
+        free_port(console_port, "--console-port")
+    click.echo("Starting the warehouse, Dagster and the console...", err=True)
+    with (
+        suppress(KeyboardInterrupt),
+        warehouse_kept_up(project) as warehouse,
+        dagster_ui(project, port) as ui,
+        serving(project, console_port, ui.url) as console,
+        sign_in_link(project, console) as link,
+    ):
+        click.echo(f"Dagster    {ui.url}\nConsole    {link}\nWarehouse  {warehouse}\nLog        {ui.log}")
+        click.echo(
+            "In Dagster, choose Lineage, then Materialize all. Then open the console. Ctrl-C stops all.", err=True
+        )
         try:
             while True:
                 ui.check()

@@ -35,12 +35,15 @@ def make_folder(path: Path) -> None:
         sync(path.parent)
 
 
-def write_file(path: Path, content: bytes | memoryview, *, replace: bool, staging: Path | None = None) -> None:
-    """Readable by its owner only. Without `replace`, raises FileExistsError if the name is taken."""
+def write_file(
+    path: Path, content: bytes | memoryview, *, replace: bool, staging: Path | None = None, mode: int = 0o600
+) -> None:
+    """By default readable by its owner only. Without `replace`, raises FileExistsError if the name is taken."""
     make_folder(path.parent)
     descriptor, draft = tempfile.mkstemp(dir=staging or path.parent, prefix=".draft-")
     try:
         with os.fdopen(descriptor, "wb") as file:
+            os.fchmod(descriptor, mode)
             file.write(content)
             file.flush()
             os.fsync(descriptor)

@@ -1,0 +1,34 @@
+import click
+
+from karhutla_dq.cli.main import current_project, project_option
+
+
+@click.command("console")
+@click.option("--port", type=click.IntRange(0, 65535), default=3001, show_default=True, help="0 takes any free port.")
+@click.option("--dagster-url", metavar="URL", help="Dagster's UI, for links and to run checkpoints.")
+@click.option("--allow-host", metavar="NAME", multiple=True, help="The name of an HTTPS proxy in front of it.")
+@project_option
+def command(port: int, dagster_url: str | None, allow_host: tuple[str, ...]) -> None:
+    """Serve the console, until Ctrl-C. `dev` serves it together with Dagster."""
+    import re
+    import signal
+    from contextlib import suppress
+
+    from karhutla_dq.console.serving import serving, sign_in_link
+    from karhutla_dq.orchestration.dev import free_port, stop_on_signals, warehouse_kept_up
+
+    if dagster_url is not None and not re.fullmatch(r"https?://[\w.:-]+(/[\w./-]*)?", dagster_url, re.ASCII):
+        raise click.BadParameter("write it as in http://127.0.0.1:3000, with no password", param_hint="--dagster-url")
+    stop_on_signals()
+    project, port = current_project(), free_port(port)
+    with (
+        suppress(KeyboardInterrupt),
+        warehouse_kept_up(project),
+        serving(project, port, dagster_url, allow_host) as url,
+        sign_in_link(project, url) as link,
+    ):
+        click.echo(f"Console    {link}")
+        if not dagster_url:
+            click.echo("With no Dagster, checkpoints cannot be run. Give --dagster-url, or use `dev`.", err=True)
+        while True:
+            signal.pause()

@@ -1,0 +1,92 @@
+"""The application. One guard stands before every route, so none can be added without it."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse, PlainTextResponse
+from starlette.exceptions import HTTPException
+
+from karhutla_dq.console import api, pages
+from karhutla_dq.console.dagster import Dagster
+from karhutla_dq.console.rendering import HEADERS, page
+from karhutla_dq.console.visitor import Door
+from karhutla_dq.errors import DataError, KarhutlaError, Refused, Status
+from karhutla_dq.project.project import Project
+from karhutla_dq.warehouse.service import log_fault
+
+_BODY_BYTES = 2**20
+_CODES = {
+    Status.UNAUTHENTICATED: 401,
+    Status.PERMISSION_DENIED: 403,
+    Status.NOT_FOUND: 404,
+    Status.FAILED_PRECONDITION: 409,
+    Status.INVALID_ARGUMENT: 422,
+    Status.RESOURCE_EXHAUSTED: 429,
+}
+
+
+def create_app(project: Project, dagster_url: str | None, more_hosts: Sequence[str] = ()) -> FastAPI:
+    # FastAPI's own reference pages load their scripts from a CDN.
+    app = FastAPI(
+        title="karhutla-dq",
+        version=version("karhutla-dq"),
+        docs_url=None,
+        redoc_url=None,
+        separate_input_output_schemas=False,
+    )
+    door = Door(project, Dagster(project, dagster_url))
+    hosts = {"127.0.0.1", "localhost", *map(str.lower, more_hosts)}
+
+    async def guarded(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+        # Or a site could point its own name at this address, and so count as the console's origin.
+        if request.headers.get("host", "").lower().partition(":")[0] not in hosts:
+            return PlainTextResponse("The console does not answer to this host's name. See --allow-host.", 400)
+        request.state.visit = visit = await run_in_threadpool(door.admit, request)
+        with visit.warehouse:
+            if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > _BODY_BYTES:
+                raise HTTPException(413, "Send at most 1 MiB, with a Content-Length")
+            return await proceed(request)
+
+    @app.middleware("http")
+    async def guard(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
+        try:
+            response = await guarded(request, proceed)
+        except Exception as error:
+            response = _refusal(request, error)
+        response.headers.update(HEADERS)
+        return response
+
+    app.add_exception_handler(HTTPException, _refusal)
+    app.add_exception_handler(RequestValidationError, _refusal)
+    app.post("/api/session", include_in_schema=False)(door.sign_in)
+    app.delete("/api/session", include_in_schema=False, status_code=204)(door.sign_out)
+    app.include_router(api.router)
+    app.include_router(pages.router)
+    return app
+
+
+def _refusal(request: Request, error: Exception) -> Response:
+    match error:
+        case Refused():
+            code, message = _CODES.get(error.status, 503), error.reason
+        case KarhutlaError():
+            code, message = 503 if isinstance(error, DataError) else 422, str(error)
+        case HTTPException():
+            code, message = error.status_code, error.detail
+        case RequestValidationError():
+            places = [(" > ".join(map(str, each["loc"][1:])) or each["loc"][0], each["msg"]) for each in error.errors()]
+            code, message = 422, "; ".join(f"{at}: {cause.removeprefix('Value error, ')}" for at, cause in places[:3])
+        case _:
+            log_fault("the console failed", error)
+            code, message = 500, "The console failed. Its terminal shows the place."
+    message = message.encode(errors="replace").decode()
+    if request.scope["path"].startswith(("/api/", "/openapi.json")):
+        response: Response = JSONResponse({"detail": message}, code)
+    else:
+        response = page(request, "sign_in" if code == 401 else "refusal", code, code=code, message=message)
+    if code == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    return response

@@ -1,0 +1,74 @@
+"""The geometry of the charts. The templates draw it as SVG, so a page needs no script to show one."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+from karhutla_dq.warehouse.record.standing import HISTORY
+
+LEFT, RIGHT, TOP, BOTTOM = 54, 530, 10, 150
+_STRIP_HEIGHT, _STRIP_STEP = 26, 4
+
+
+@dataclass(frozen=True)
+class Chart:
+    marks: list[tuple[float, float, date, float]]
+    """x, y, the day and its value."""
+    levels: list[tuple[float, float]]
+    days: list[tuple[float, date]]
+    limit: float | None
+    """The threshold's y."""
+    bar: float
+    """The width of one day."""
+
+
+def by_day(values: Mapping[date, float], limit: float | None = None) -> Chart:
+    """Days lie on a true time axis, so a gap in the data shows as one."""
+    first, span = min(values), (max(values) - min(values)).days
+    highest = max(*values.values(), (limit or 0) * 1.15) or 1
+    power = 10 ** math.floor(math.log10(highest))
+    top = next(power * round_ for round_ in (1, 2, 4, 6, 8, 10) if power * round_ >= highest)
+    top = top if limit is not None else max(top, 2)  # counts have no halves
+    width = (RIGHT - LEFT) / (span + 1)
+
+    def x(day: date) -> float:
+        return round(LEFT + ((day - first).days + 0.5) * width, 1)
+
+    def y(value: float) -> float:
+        return round(float(BOTTOM - value / top * (BOTTOM - TOP)), 1)
+
+    labelled = sorted({date.fromordinal(first.toordinal() + span * part // 3) for part in range(4)})
+    return Chart(
+        marks=[(x(day), y(value), day, value) for day, value in sorted(values.items())],
+        levels=[(y(top * part / 2), top * part / 2) for part in range(3)],
+        days=[(x(day), day) for day in labelled],
+        limit=None if limit is None else y(limit),
+        bar=round(min(max(width * 0.75, 0.8), 24), 1),
+    )
+
+
+def strip(entries: Sequence[Mapping[str, Any] | None]) -> dict[bool, str]:
+    """A rule's results, the newest on the right, as a path of the passes and one of the failures.
+
+    A bar's height follows the share of failing rows, or else the observed value.
+    """
+    found = [(place, entry, _measure(entry)) for place, entry in enumerate(entries, HISTORY - len(entries)) if entry]
+    known = [value for _, _, value in found if value is not None]
+    low = min([0, *known])
+    span = max([0, *known]) - low or 1
+    paths = {True: "", False: ""}
+    for place, entry, value in found:
+        least = 3 if entry["success"] else 8
+        share = (not entry["success"]) if value is None else (value - low) / span
+        paths[entry["success"]] += (
+            f"M{place * _STRIP_STEP + 2} {_STRIP_HEIGHT}v-{least + share * (_STRIP_HEIGHT - least):.0f}"
+        )
+    return paths
+
+
+def _measure(entry: Mapping[str, Any]) -> float | None:
+    result = entry["result"]
+    value = result.get("unexpected_percent", result.get("unexpected_count", result.get("observed_value")))
+    return None if value is None else value / 2  # halved, so that the span of any two floats is finite

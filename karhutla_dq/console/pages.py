@@ -1,0 +1,193 @@
+"""The pages, and what they offer for download. None changes anything."""
+
+import io
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import IO, Annotated, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.responses import StreamingResponse
+
+from karhutla_dq.client.reports import VerifiedReport, fetch_report, list_reports, verify_report
+from karhutla_dq.console import editing
+from karhutla_dq.console.monitoring import VIEWS, Scope
+from karhutla_dq.console.rendering import page
+from karhutla_dq.console.visitor import Visit, Visitor
+from karhutla_dq.errors import ConfigError, DataError
+from karhutla_dq.names import TableName
+from karhutla_dq.project.checkpoints import job_name, read_checkpoints
+from karhutla_dq.sources.export import write_csv
+from karhutla_dq.warehouse.record.disk import files_under
+from karhutla_dq.warehouse.record.evidence import RESULT
+from karhutla_dq.warehouse.record.keys import Keys
+
+# Checking a report reads all of it, so a larger one is checked only when asked.
+_CHECKED_UNASKED_ROWS = 100_000
+
+router = APIRouter(include_in_schema=False)
+
+
+@router.get("/")
+def overview(request: Request, visit: Visitor) -> Response:
+    return page(request, "overview", **visit.warehouse.action("dq_overview", {}))
+
+
+@router.get("/tables/{name:path}")
+def table(request: Request, visit: Visitor, name: str) -> Response:
+    which = TableName.parse(name)
+    history = visit.warehouse.action("dq_history", {"table": name})
+    for suite in history["suites"]:
+        results = [{entry["name"]: entry for entry in each["results"]} for each in suite["validations"]]
+        since = {entry["name"]: entry["since"] for entry in history["failing"] if entry["suite"] == suite["name"]}
+        for rule in suite["rules"]:
+            rule |= {"trend": [each.get(rule["name"]) for each in results], "since": since.get(rule["name"])}
+        suite["rules"].sort(key=lambda rule: (not rule["since"], rule["since"] and rule["severity"] != "critical"))
+    files = read_checkpoints(visit.project).values()
+    covering = [f.name for f in files if f.checkpoint and any(v.table == which for v in f.checkpoint.validations)]
+    config = None
+    with suppress(ConfigError):  # It is among the table's problems.
+        config = visit.project.tables.get(which)
+    return page(request, "table", table=history, config=config, checkpoints=covering, link=visit.dagster.link(which))
+
+
+@router.get("/reports/{name}")
+def report(request: Request, visit: Visitor, name: str, run: str | None = None) -> Response:
+    standing = visit.warehouse.action("dq_overview", {"report": name})
+    runs = list_reports(visit.warehouse, name, limit=20)
+    if not standing["reports"] and not runs:
+        raise HTTPException(404, "\n".join(standing["broken"]) or f"config/reports.yaml has no report {name!r}")
+    if not run and runs and runs[0]["rows"] <= _CHECKED_UNASKED_ROWS:
+        run = runs[0]["report_id"]
+    evidence = None
+    if run:
+        with _fetched(visit, name, run) as (_, evidence):
+            pass
+    link = visit.dagster.link(name)
+    return page(request, "report", name=name, runs=runs, run=run, evidence=evidence, link=link, **standing)
+
+
+@router.get("/reports/{name}/{run}.zip")
+def report_with_evidence(visit: Visitor, name: str, run: str) -> Response:
+    def write(output: IO[bytes]) -> None:
+        with zipfile.ZipFile(output, "w") as archive:
+            for label, path in files_under(folder).items():
+                archive.write(path, label)
+
+    with _intact(visit, name, run) as folder:
+        return _download(f"{name}-{run}.zip", "application/zip", write)
+
+
+@router.get("/reports/{name}/{run}.csv")
+def report_rows(visit: Visitor, name: str, run: str) -> Response:
+    with _intact(visit, name, run) as folder, pq.ParquetFile(folder / RESULT) as rows:
+        return _csv(f"{name}-{run}.csv", pa.RecordBatchReader.from_batches(rows.schema_arrow, rows.iter_batches()))
+
+
+def _scope(visit: Visitor, table: str = "", days: Annotated[int, Query(ge=0, le=36_500)] = 0) -> Scope:
+    since = datetime.now(visit.project.settings.timezone).date() - timedelta(days - 1) if days else None
+    return Scope(visit, TableName.parse(table) if table else None, since)
+
+
+@router.get("/monitoring")
+def monitoring(request: Request, scope: Annotated[Scope, Depends(_scope)], days: int = 0) -> Response:
+    return page(request, "monitoring", table=str(scope.table or ""), days=days, **scope.figures())
+
+
+@router.get("/monitoring/{view}.csv")
+def monitoring_rows(scope: Annotated[Scope, Depends(_scope)], view: str) -> Response:
+    if view not in VIEWS:
+        raise HTTPException(404, f"The views are {', '.join(VIEWS)}")
+    return _csv(f"{view}.csv", scope.visit.warehouse.query(f"SELECT * {scope.rows_of(view)} ORDER BY ALL"))
+
+
+@router.get("/alerts")
+def alerts(request: Request, visit: Visitor) -> Response:
+    lines = visit.rows("FROM karhutla_alerts() ORDER BY raised_at DESC, alert_id, state, table_name, subject LIMIT 200")
+    return page(request, "alerts", lines=lines, set_up=(visit.project.root / "config/alerts.yaml").exists())
+
+
+@router.get("/checkpoints")
+def checkpoints(request: Request, visit: Visitor) -> Response:
+    files = {job_name(visit.project, name): file for name, file in read_checkpoints(visit.project).items()}
+    (last, schedules), trouble = _from_dagster(lambda: (visit.dagster.last_runs(), visit.dagster.schedules()), ({}, {}))
+    return page(request, "checkpoints", files=files, last=last, schedules=schedules, trouble=trouble)
+
+
+@router.get("/new-checkpoint")
+def new_checkpoint(request: Request, visit: Visitor, table: str = "") -> Response:
+    return page(request, "checkpoint", name=None, file=None, version="", first_table=table, **_choices(visit))
+
+
+@router.get("/checkpoints/{name}")
+def checkpoint(request: Request, visit: Visitor, name: str) -> Response:
+    runs, trouble = _from_dagster(lambda: visit.dagster.runs(name, 20), [])
+    # The version is read first: if the file changes in between, saving is refused.
+    deleted = runs and name not in read_checkpoints(visit.project)
+    version = "" if deleted else editing.version_of(editing.content_of(visit.project, name))
+    values = {"file": read_checkpoints(visit.project).get(name), "runs": runs, "trouble": trouble, "first_table": ""}
+    return page(request, "checkpoint", name=name, version=version, **values, **_choices(visit))
+
+
+@router.get("/docs")
+def api_reference(request: Request) -> Response:
+    return page(request, "api", api=request.app.openapi())
+
+
+def _choices(visit: Visit) -> dict[str, Any]:
+    if not visit.operates:
+        return {"table_names": [], "report_names": []}
+    return {"table_names": visit.project.suites.tables(), "report_names": list(visit.project.reports)}
+
+
+def _from_dagster(ask: Callable[[], Any], otherwise: Any) -> tuple[Any, str | None]:
+    """A page still shows the files when Dagster is away, and says what is missing."""
+    try:
+        return ask(), None
+    except DataError as error:
+        return otherwise, str(error)
+
+
+@contextmanager
+def _fetched(visit: Visit, name: str, run: str) -> Iterator[tuple[Path, VerifiedReport]]:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = fetch_report(visit.warehouse, name, run, Path(scratch, "report"))
+        keys = Keys(visit.project.state).trusted()
+        no_key = "The console has no public key to check it with: put the warehouse's in .karhutla/keys/public/"
+        yield folder, verify_report(folder, keys) if keys else VerifiedReport([no_key])
+
+
+@contextmanager
+def _intact(visit: Visit, name: str, run: str) -> Iterator[Path]:
+    with _fetched(visit, name, run) as (folder, found):
+        if not found.valid:
+            raise HTTPException(409, f"This report is not handed out: {'; '.join(found.problems)}")
+        yield folder
+
+
+def _csv(name: str, rows: pa.RecordBatchReader) -> Response:
+    def write(output: IO[bytes]) -> None:
+        text = io.TextIOWrapper(output, "utf-8-sig", newline="")
+        write_csv(rows, text)
+        text.detach()
+
+    return _download(name, "text/csv; charset=utf-8", write)
+
+
+def _download(name: str, kind: str, write: Callable[[IO[bytes]], None]) -> Response:
+    """Written whole before it is sent, so that a failure cannot pass for a short file."""
+    file = tempfile.TemporaryFile()  # noqa: SIM115  (closed once it is sent)
+    write(file)
+    headers = {"Content-Disposition": f'attachment; filename="{name}"', "Content-Length": str(file.tell())}
+
+    def pieces() -> Iterator[bytes]:
+        with file:
+            file.seek(0)
+            yield from iter(lambda: file.read(2**20), b"")
+
+    return StreamingResponse(pieces(), media_type=kind, headers=headers)
