@@ -1,0 +1,4 @@
+reports:
+  balances:
+    sql: SELECT branch, sum(balance) AS total FROM accounts GROUP BY ALL
+    auto: true
