@@ -1,16 +1,11 @@
 """What the wire costs: the time of one small call, and the speed of a stream each way."""
 
-import argparse
 import statistics
-import sys
 import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-
-sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from karhutla_dq.names import TableName
 from karhutla_dq_tests.warehouses import start_warehouse
@@ -25,15 +20,14 @@ def median_seconds(work, repeats):
     return statistics.median(times)
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=20_000_000)
-    rows = parser.parse_args().rows
+def run(scale):
+    rows = round(20_000_000 * scale)
+    print("\n### The wire\n\n| What | Median |\n|---|---|")
     table = pa.table({"hash": np.random.default_rng(0).integers(0, 2**64, rows, dtype=np.uint64)})
     with tempfile.TemporaryDirectory() as folder:
         started = time.perf_counter()
         served = start_warehouse(folder, {})
-        print(f"start                {time.perf_counter() - started:6.2f} s")
+        print(f"| one start | {time.perf_counter() - started:.2f} s |")
         try:
             loader = served.connect("loader")
             calls = {
@@ -41,16 +35,12 @@ def main():
                 "SELECT 1": lambda: loader.query("SELECT 1").read_all(),
             }
             for name, work in calls.items():
-                print(f"{name:20} {median_seconds(work, 300) * 1000:6.2f} ms")
+                print(f"| {name} | {median_seconds(work, 300) * 1000:.2f} ms |")
             streams = {
                 "ingest, with commit": lambda: loader.ingest(TableName.qualify("hashes"), table, "replace"),
                 "query": lambda: sum(batch.num_rows for batch in loader.query("FROM hashes")),
             }
             for name, work in streams.items():
-                print(f"{name:20} {table.nbytes / median_seconds(work, 5) / 1e9:6.2f} GB/s")
+                print(f"| {name} | {table.nbytes / median_seconds(work, 5) / 1e9:.2f} GB/s |")
         finally:
             served.stop()
-
-
-if __name__ == "__main__":
-    main()
