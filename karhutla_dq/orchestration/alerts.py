@@ -20,7 +20,7 @@ from karhutla_dq.orchestration.sensors import always_on
 from karhutla_dq.orchestration.tenants import PROJECT_TAG, project_tags
 from karhutla_dq.project.checkpoints import CHECKPOINT_TAG, TENANT_TAG
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.record.alerts import Finding
+from karhutla_dq.warehouse.alert import Finding
 
 _FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
 _Event = dg.DagsterEventType
@@ -108,7 +108,7 @@ def _read(outline: Outline, instance: dg.DagsterInstance, source: dg.DagsterRun,
         elif event.is_step_failure and not cancelled:
             for subject, table, problem in _problems(data, steps.get(str(event.step_key), [(job, None)])):
                 run.step(subject, table, problem)
-        elif event.is_job_failure and not (data.failure_reason and data.failure_reason.value == "STEP_FAILURE"):
+        elif event.is_job_failure and source.tags.get("dagster/failure_reason") != "STEP_FAILURE":
             run.step(job, None, "The run crashed, or could not start.")
     return run
 

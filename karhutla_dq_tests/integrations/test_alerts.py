@@ -15,7 +15,7 @@ from karhutla_dq.integrations.alerts.outbox import open_outbox
 from karhutla_dq.names import TableName
 from karhutla_dq.project.alerts import Alerts
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.record.alerts import Finding
+from karhutla_dq.warehouse.alert import Finding
 from karhutla_dq_tests.integrations.receivers import SECRET, mailbox, webhook
 from karhutla_dq_tests.projects import write_files
 

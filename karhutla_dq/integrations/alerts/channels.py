@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.files import expand_variables
-from karhutla_dq.warehouse.record.alerts import Alert, Finding
+from karhutla_dq.warehouse.alert import Alert, Finding
 
 MAX_LINES = 20
 _HEADINGS = {"failed": "Failed", "still_failing": "Still failing", "recovered": "Recovered"}

@@ -8,7 +8,7 @@ from typing import Any, Self
 from karhutla_dq.client.checkpoints import StepResult
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.rules.results import summarize
-from karhutla_dq.warehouse.record.alerts import Finding
+from karhutla_dq.warehouse.alert import Finding
 
 Scope = tuple[str, ...]
 

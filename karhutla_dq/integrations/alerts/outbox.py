@@ -24,7 +24,7 @@ from karhutla_dq.integrations.alerts.findings import Run, Scope
 from karhutla_dq.project.alerts import Alerts
 from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse.address import private_folder
-from karhutla_dq.warehouse.record.alerts import Alert, Finding
+from karhutla_dq.warehouse.alert import Alert, Finding
 
 # Dagster gives a sensor a minute.
 _SENDING_SECONDS = 20

@@ -1,18 +1,14 @@
 """Alerts on the record. Each is an event of the audit trail, so it is signed, archived and backed up with the rest."""
 
 import json
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from pydantic import AwareDatetime, BeforeValidator, Field
 
-from karhutla_dq.project.files import Table
-from karhutla_dq.rules.rule import Severity
-from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.access import Access
+from karhutla_dq.warehouse.alert import Alert
 from karhutla_dq.warehouse.record.ledger import sees_whole
-from karhutla_dq.warehouse.record.payload import Count
 
 EVENT = "alert"
 _MOMENT = pa.timestamp("us", "UTC")
@@ -27,39 +23,6 @@ _SCHEMA = pa.schema(
         "recorded_by": pa.string(),
     }
 )
-# A file's name need not be Unicode, and one line that cannot be stored would hold up every later alert.
-_Text = Annotated[str, BeforeValidator(lambda text: str(text)[:2000].encode(errors="replace").decode())]
-
-
-class Finding(Strict):
-    """One line of an alert."""
-
-    state: Literal["failed", "still_failing", "recovered"] = "failed"
-    table_name: Table | None = None
-    subject: _Text
-    """A rule's name, or what could not run."""
-    batch: str | None = None
-    severity: Severity = "critical"
-    summary: _Text = ""
-    observed: str | None = None
-    """The summary with an observed value, for the message alone: who may see one changes, and the record cannot."""
-
-
-class Alert(Strict):
-    """One message to one channel."""
-
-    alert_id: str
-    raised_at: AwareDatetime
-    channel: str
-    checkpoint: str | None
-    run_id: str | None
-    link: str | None
-    findings: tuple[Finding, ...] = Field(min_length=1)
-    delivered_at: AwareDatetime | None = None
-    attempts: Count = 0
-
-    def on_record(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"findings": {"__all__": {"observed"}}})
 
 
 def alert_rows(events: pa.Table, access: Access) -> pa.Table:
