@@ -37,6 +37,15 @@ def _default_policy(catalogs: frozenset[str], tags: tuple[str, ...]) -> Policy:
     )
 
 
+class Denied(Refused):
+    """The policy does not grant it."""
+
+    def __init__(self, reason: str, table: TableName | None) -> None:
+        super().__init__(Status.PERMISSION_DENIED, reason)
+        self.table = table
+        """As the caller wrote it."""
+
+
 class Access:
     def __init__(self, project: Project, caller: Caller) -> None:
         try:
@@ -73,7 +82,7 @@ class Access:
 
     def require_read(self, table: TableName) -> None:
         if not self.may_read(table):
-            raise self._denied(f"may not read {table}")
+            raise self._denied(f"may not read {table}", table)
 
     def require_writer(self) -> None:
         """One select_only role is enough to bar writing, so a verifier who is also given `loader` still cannot."""
@@ -90,7 +99,7 @@ class Access:
             reason = f"{scope[0]} is a catalog on another engine (config/sources.yaml). Write to it there"
             raise Refused(Status.PERMISSION_DENIED, reason)
         if not self._granting("write", scope):
-            raise self._denied(f"may not write {'.'.join(scope)}")
+            raise self._denied(f"may not write {'.'.join(scope)}", TableName(*scope) if len(scope) == 3 else None)
 
     def row_filters(self, table: TableName) -> tuple[str, ...]:
         """A row shows if it passes any of these. There are none if some role reads the whole table."""
@@ -121,9 +130,9 @@ class Access:
             facts.append(repr([(str(table), suite.text) for table, suite in self._suites]))
         return hashlib.sha256(json.dumps([facts, claims], sort_keys=True, default=str).encode()).hexdigest()
 
-    def _denied(self, what: str) -> Refused:
+    def _denied(self, what: str, table: TableName | None = None) -> Denied:
         source = "The project has no config/policy.yaml to grant it" if self._is_default else "See config/policy.yaml"
-        return Refused(Status.PERMISSION_DENIED, f"{self.caller.identity} {what}. {source}")
+        return Denied(f"{self.caller.identity} {what}. {source}", table)
 
     def _granting(self, right: Right, scope: tuple[str, ...]) -> list[Role]:
         # Finding a project's other catalogs means listing its files, which most requests can do without.

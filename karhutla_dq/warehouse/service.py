@@ -15,7 +15,7 @@ from karhutla_dq.errors import ConfigError, KarhutlaError, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse import limits
-from karhutla_dq.warehouse.access import Access, local_users
+from karhutla_dq.warehouse.access import Access, Denied, local_users
 from karhutla_dq.warehouse.admission import Admission
 from karhutla_dq.warehouse.calls import Call, Calls
 from karhutla_dq.warehouse.identity import Authenticator
@@ -75,7 +75,10 @@ class Service:
             refusal = call.stopped if call.stopped and not took_effect_perhaps else _as_refusal(error, call)
             status = refusal.status
             if status != Status.CANCELLED:
-                self.record.audit("refused", call.caller, status=str(status), call=call.action or call.method)
+                # A name that matches no table is the client's own text, which the trail must not hold.
+                table = self._storage.existing(error.table) if isinstance(error, Denied) and error.table else None
+                facts = {"status": str(status), "call": call.action or call.method}
+                self.record.audit("refused", call.caller, tables=[table] if table else (), **facts)
             raise Refused(refusal.status, refusal.reason) from None
         finally:
             self.calls.end(call, str(status))

@@ -3,9 +3,11 @@
 import logging
 import signal
 import socket
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 from urllib.error import HTTPError
 
 import pytest
@@ -125,3 +127,9 @@ def test_an_internal_error_shows_its_place_and_never_its_message(tmp_path, caplo
     assert raised.value.status == Status.INTERNAL
     assert f"{raised.value.reason.split()[-1]} in DoGet: KeyError at test_server.py:" in caplog.text
     assert "planted-value" not in caplog.text + raised.value.reason
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux, to list a process's libraries")
+def test_the_first_call_does_not_wait_for_pandas_to_be_imported(warehouse):
+    libraries = Path(f"/proc/{warehouse().process.pid}/maps")
+    wait_until(lambda: "/pandas/" in libraries.read_text())

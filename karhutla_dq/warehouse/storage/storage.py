@@ -1,13 +1,14 @@
 """The warehouse's tables, reached only as some caller."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import duckdb
 
-from karhutla_dq.errors import DataError
+from karhutla_dq.errors import DataError, Refused
+from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq.sources.select import parse_select
 from karhutla_dq.warehouse.access import Access
@@ -56,6 +57,14 @@ class Storage:
             yield writing
         finally:
             writing.cursor.close()
+
+    def existing(self, table: TableName) -> TableName | None:
+        """The name as its catalog spells it, whatever the grants. None if that cannot be found."""
+        with suppress(Refused, duckdb.Error), self._catalogs.cursor() as cursor:
+            cursor.execute("BEGIN TRANSACTION READ ONLY")
+            stored = self._catalogs.versions.find(cursor, table) if self._catalogs.exists(table.key[0]) else None
+            return stored.table if stored else None
+        return None
 
     def is_write(self, sql: str) -> bool:
         """Which of the two to give it to. Each refuses what is not for it, so a wrong guess is harmless."""

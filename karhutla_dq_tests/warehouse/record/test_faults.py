@@ -140,6 +140,14 @@ def test_a_disk_that_fills_in_mid_write_leaves_nothing_half_stored(new_bank):
     assert bank.reasons() == problems(bank) == []
 
 
+def test_a_refusal_names_the_table_that_was_denied_unless_the_name_is_made_up(new_bank):
+    bank = new_bank()
+    for sql in ("FROM ACCOUNTS", "FROM a_secret_literal"):
+        assert refusal(bank.rows, sql, "auditor").status == "PERMISSION_DENIED"
+    trail = bank.rows("SELECT table_name FROM karhutla_audit() WHERE event = 'refused' ORDER BY occurred_at", "auditor")
+    assert [row["table_name"] for row in trail] == [ACCOUNTS, None]
+
+
 def test_the_audit_trail_tells_who_did_what_to_an_auditor_alone(new_bank):
     bank = new_bank()
     bank.rows("FROM accounts WHERE branch = 'a-secret-literal'")
