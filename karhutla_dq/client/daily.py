@@ -43,7 +43,7 @@ def load_periods(project: Project, connection: Connection, table: TableName, bat
         except (ConfigError, DataError) as error:
             problems[period] = error
     if problems:
-        lines = [f"{table}, {period.label}: {error}" for period, error in list(problems.items())[:_MOST_TOLD]]
+        lines = [f"{period.label}: {str(error).rstrip('.')}." for period, error in list(problems.items())[:_MOST_TOLD]]
         again = f"karhutla-dq run --only {shlex.quote(str(table))} --batch {','.join(one.label for one in problems)}"
         lines.append(f"Loaded {len(periods) - len(problems):,} of {len(periods):,}. To try the rest again: {again}")
         quotes_no_row = all(isinstance(error, ConfigError) for error in problems.values())
