@@ -31,7 +31,7 @@ def validate_slices(
         sliced = Slices(dataset, slices, timeline)
         measured = [(suite, sliced.run(suite, under_masks(suite, snapshot["masks"]))) for suite in suites]
 
-    published = []
+    published: list[tuple[Slice, Published]] = []
     for suite, validations in measured:
         request = {key: snapshot[key] for key in ("table", "snapshot_id", "reads")}
         request |= {"suite_name": suite.name, "expectations": [jsonable(rule.config) for rule in suite.rules]}

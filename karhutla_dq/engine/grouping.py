@@ -121,7 +121,8 @@ class Grouping:
             found = self._repeated(first) if isinstance(first, Duplicates) else self._rejected(first)
             if found is None or first.examples != 0:
                 return {}
-            return {(i, first): Found(*map(int, found[i][0])) if i in found else Found(0, 0) for i in asked}
+            counts = {index: Found(int(rows), distinct) for index, ((rows, distinct),) in found.items()}
+            return {(index, first): counts.get(index, Found(0, 0)) for index in asked}
         assert isinstance(first, Query)
         rows = self._query(first, list(asked))
         return {} if rows is None else {(index, first): rows.get(index, []) for index in asked}

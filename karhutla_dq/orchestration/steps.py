@@ -121,9 +121,14 @@ def _check_events(
 def _slice_event(step: Step, verdict: Verdict) -> dg.ExpectationResult:
     """Not an asset check's evaluation, which would show as the state of the whole table."""
     failed: list[Any] = verdict.failed
-    facts = {"table": str(step.table), "suite": verdict.suite, "batch": verdict.batch, "rows": verdict.rows}
+    facts: dict[str, Any] = {
+        "table": str(step.table),
+        "suite": verdict.suite,
+        "batch": verdict.batch,
+        "rows": verdict.rows,
+    }
     names = f" Failed: {', '.join(entry['name'] for entry in failed[:_MOST_NAMED])}." if failed else ""
     words = f"{step.table} {verdict.batch}: {verdict.evaluated - len(failed)} of {verdict.evaluated} pass.{names}"
-    evidence = {"validation_id": verdict.validation_id, "failed": dg.MetadataValue.json(failed)}
+    evidence: dict[str, Any] = {"validation_id": verdict.validation_id, "failed": dg.MetadataValue.json(failed)}
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         return dg.ExpectationResult(verdict.passed, verdict.batch, as_text(words), facts | evidence)

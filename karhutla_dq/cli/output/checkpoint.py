@@ -66,7 +66,7 @@ class CheckpointPrinter:
         for verdict in result.verdicts:
             if verdict.batch and not verdict.passed:
                 self._failed_batches[verdict.batch] = None
-            subject = "  ".join(filter(None, [table, several and verdict.suite, verdict.batch]))
+            subject = "  ".join(filter(None, [table, verdict.suite if several else None, verdict.batch]))
             facts = {name: value for name, value in vars(verdict).items() if name != "results"}
             facts = {"table": table, **facts, "failed": verdict.failed}
             self._line("passed" if verdict.passed else "FAILED", f"{subject}  {_tally(verdict)}", facts)
