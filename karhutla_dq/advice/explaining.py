@@ -1,6 +1,6 @@
 """Why rules fail: the commonest offending values, what was probably meant, and where the failures gather."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any
@@ -48,11 +48,12 @@ class Explanation:
     gatherings: Sequence[Gathering] = field(default=())
 
 
-def explain(dataset: Dataset, failures: Sequence[RuleResult]) -> list[Explanation]:
+def explain(dataset: Dataset, failures: Sequence[RuleResult], tagged: Collection[str] = ()) -> list[Explanation]:
+    """A `tagged` column shows only where a rule on it fails, never as a segment."""
     table = table_of(dataset)
     planner = Planner(dataset.source, table.relation)
     by_row = [failure for failure in failures if _has_rows(failure)]
-    dimensions = _dimensions(dataset, table) if by_row and dataset.source.is_duckdb else {}
+    dimensions = _dimensions(dataset, table, tagged) if by_row and dataset.source.is_duckdb else {}
     found = drive(
         {i: _explain(failure, table, dimensions, planner.rows) for i, failure in enumerate(failures)}, planner.measure
     )
@@ -93,9 +94,10 @@ def _histograms(columns: Sequence[Column], relation: Sql) -> Sql:
     return Sql("SELECT {} FROM {}", joined(", ", (Sql("histogram({})", _segment(each)) for each in columns)), relation)
 
 
-def _dimensions(dataset: Dataset, table: Table) -> dict[Column, dict[str, int]]:
+def _dimensions(dataset: Dataset, table: Table, tagged: Collection[str]) -> dict[Column, dict[str, int]]:
     """Each column of days or of few values, and the number of rows that each value has."""
-    columns = [column for column in map(table.column, table.types) if column.kind not in (Kind.FLOAT, Kind.OTHER)]
+    untagged = [table.column(name) for name in table.types if fold(name) not in tagged]
+    columns = [column for column in untagged if column.kind not in (Kind.FLOAT, Kind.OTHER)]
     if not columns:
         return {}
     sizes = joined(", ", (Sql("approx_count_distinct({})", _segment(column)) for column in columns))
@@ -133,7 +135,7 @@ def _explain(
     for column, counts in zip(others, spread[0][0] if spread else (), strict=True):
         for value, count in sorted(dict(counts or ()).items(), key=lambda entry: -entry[1])[:2]:
             # A fair part of the failures, in a segment that fails at least twice as often as the table.
-            if count >= 0.25 * failed and count / dimensions[column][value] >= 2 * failed / rows:
+            if count >= max(0.25 * failed, min(failed, 3)) and count / dimensions[column][value] >= 2 * failed / rows:
                 gatherings.append(Gathering(column.name, value, count, dimensions[column][value]))
     gatherings.sort(key=lambda each: -each.failures * each.failures / each.rows)
     # Several columns can name the same rows, as a day and its timestamp do. One or two failures show no pattern.

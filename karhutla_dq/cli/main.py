@@ -70,6 +70,11 @@ class _Commands(click.Group):
 def main() -> None:
     """No report leaves on data that nobody verified.
 
+    \b
+    karhutla-dq demo                                  the whole story, on real data
+    karhutla-dq validate orders.csv --suite s.json    check a file
+    karhutla-dq init quality --from orders.csv        start a project, then: karhutla-dq run
+
     Exit status: 0 passed (warnings too), 1 a critical failure or a closed gate, 2 could not run.
     """
     # Importing makes many lasting objects and no garbage, and the default threshold has them scanned again and again.

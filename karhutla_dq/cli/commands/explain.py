@@ -56,11 +56,12 @@ def command(
             raise ConfigError(f"--export writes a .parquet or a .csv file, not {export.name}")
     with ExitStack() as stack:
         problems: tuple[str, ...] = ()
+        tagged: list[str] = []
         masks: dict[str, list[str]] = {}
         if stored:
             client = stack.enter_context(Client(project))
             suites, problems = client.suites(stored, suite, parameters)
-            dataset, _, masks = seen_by(client.connection(user), stored)
+            dataset, tagged, masks = seen_by(client.connection(user), stored)
         elif suite:
             suites = [load_suite(suite, parameters, modules=project.settings.expectation_modules, root=project.root)]
             read = parse_options(ReadOptions, given_read_options(), "The read options")
@@ -73,7 +74,7 @@ def command(
             validation = run_suite(dataset, each, result_format=SUMMARY, refused=under_masks(each, masks))
             failures = sorted((r for r in validation.results if not r.success), key=lambda r: not r.rule.critical)
             history = last_passes(dataset, each.name) if stored else None
-            click.echo(render(validation, explain(dataset, failures), history))
+            click.echo(render(validation, explain(dataset, failures, tagged), history))
             results += validation.results
         for problem in problems:
             click.echo(problem, err=True)
