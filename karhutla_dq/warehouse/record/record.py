@@ -16,6 +16,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
 from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.access import Access
+from karhutla_dq.warehouse.alert import Alert
 from karhutla_dq.warehouse.caller import Caller
 from karhutla_dq.warehouse.record import alerts, backup, due, gating, operations, shelf
 from karhutla_dq.warehouse.record.archive import open_archive
@@ -210,7 +211,7 @@ class Record:
 
     def _alert(self, _: Reading, access: Access, body: dict[str, Any]) -> dict[str, Any]:
         access.require_role(RUNNER)
-        facts = read_body("dq_alert", alerts.Alert, body).model_dump(mode="json")
+        facts = read_body("dq_alert", Alert, body).model_dump(mode="json")
         self._audit.add(alerts.EVENT, access.caller.identity, (), None, facts, durable=True)
         return {}
 
