@@ -112,11 +112,18 @@ def external_table(table: TableOutline) -> dg.AssetsDefinition:
         description=table.config.description or "Loaded by someone else.",
         metadata={"dagster/table_name": str(table.name)},
         group_name=_GROUP,
-        kinds={"duckdb"},
+        kinds={table.engine},
     )
 
     def observe(verifier: Verifier) -> Iterator[dg.ObserveResult]:
-        state = verifier.state(table.name)
+        try:
+            state = verifier.state(table.name)
+        except StepFailure as failure:
+            # A report or a rule may read a view, which has no snapshot. The gate goes by the tables behind it.
+            if " is a view. " not in str(failure.error):
+                raise
+            yield dg.ObserveResult(metadata={"view": True})
+            return
         yield dg.ObserveResult(metadata=table_metadata(state), data_version=dg.DataVersion(state.snapshot_id))
 
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):

@@ -31,6 +31,7 @@ class TableOutline:
     """The other tables that its rules read."""
     depth: int = 0
     """The longest chain of derived tables that ends in it."""
+    engine: str = "duckdb"
     problem: str | None = None
 
     @property
@@ -63,6 +64,9 @@ class Outline:
             self._add_report(title, report)
         self._add_suites()
         self._measure_depths()
+        for table in self.tables.values():
+            if source := self.sources.get(table.name.key[0]):
+                table.engine = source.engines[0] if len(source.engines) == 1 else "sql"
         self.tenant = self._read("config/project.yaml", lambda: project.settings.tenant)
         self.checkpoints = self._read(FOLDER, lambda: read_checkpoints(project)) or {}
         self.broken |= {file.label: file.problem for file in self.checkpoints.values() if file.problem}
