@@ -5,7 +5,7 @@ from uuid import UUID
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
 from fastapi.security import HTTPBearer
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from karhutla_dq.client.checkpoints import checkpoint_problems, steps_of
 from karhutla_dq.console import editing
@@ -47,11 +47,19 @@ Operator = Annotated[Visit, Depends(_operator)]
 Seen = Annotated[str | None, Header(alias="If-Match", description="The ETag that you read. 412 if the file is newer.")]
 
 
-class NamedCheckpoint(Checkpoint):
+class _Body(Strict):
+    model_config = ConfigDict(defer_build=False)  # FastAPI warns of a deferred one
+
+
+class NewSchedule(Schedule, _Body):
+    pass
+
+
+class NamedCheckpoint(Checkpoint, _Body):
     name: str
 
 
-class EditedCheckpoint(Checkpoint):
+class EditedCheckpoint(Checkpoint, _Body):
     name: str | None = Field(default=None, description="If given, it must be the name in the path.")
 
 
@@ -60,7 +68,7 @@ class BrokenCheckpoint(Strict):
     problem: str
 
 
-class Subset(Strict):
+class Subset(_Body):
     batch_definition_ids: list[Annotated[str, Field(max_length=200)]] = Field(
         min_length=1,
         max_length=5000,
@@ -112,9 +120,9 @@ def delete_checkpoint(visit: Operator, name: str, seen: Seen = None) -> None:
 
 
 @router.put("/{name}/schedule")
-def set_schedule(visit: Operator, name: str, schedule: Schedule, seen: Seen = None) -> Schedule:
+def set_schedule(visit: Operator, name: str, schedule: NewSchedule, seen: Seen = None) -> NewSchedule:
     """Runs it on a cron line, in the given time zone or else the project's."""
-    _reschedule(visit, name, schedule, seen)
+    _reschedule(visit, name, Schedule(**dict(schedule)), seen)
     return schedule
 
 
@@ -145,7 +153,7 @@ def list_runs(visit: Visitor, name: str, limit: Annotated[int, Query(ge=1, le=10
 
 @router.get("/{name}/runs/{run_id}")
 def get_run(visit: Visitor, name: str, run_id: UUID) -> Run:
-    """`pending` in the queue, `claimed` while it runs, then `success`, or `failed` on a critical failure or an error."""
+    """`pending` in the queue, `claimed` as it runs, then `success`, or `failed` on a critical failure or an error."""
     if not (found := visit.dagster.runs(name, run_id=str(run_id))):
         raise HTTPException(404, f"{name[:120]!r} has no run {run_id}")
     return found[0]

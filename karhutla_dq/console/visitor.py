@@ -68,7 +68,7 @@ class Door:
         return Visit(self._project, self._dagster, warehouse, who["identity"], who["roles"])
 
     def sign_in(self, request: Request, response: Response) -> dict[str, str]:
-        sealed = Fernet(self._key).encrypt(self._token(request).encode()).decode().rstrip("=")
+        sealed = Fernet(self._key).encrypt(self._token(request).encode()).decode()
         if len(sealed) > _COOKIE_BYTES:
             raise HTTPException(400, "This token is too long for a cookie. Ask its issuer for one with fewer claims")
         secure = not is_loopback(request.url.hostname or "")
@@ -84,7 +84,7 @@ class Door:
             return token.strip() if scheme.lower() == "bearer" else ""
         sealed = request.cookies.get(_cookie(request), "")
         try:
-            token = Fernet(self._key).decrypt(sealed.encode() + b"==", _SESSION_SECONDS).decode()
+            token = Fernet(self._key).decrypt(sealed.encode(), _SESSION_SECONDS).decode()
         except InvalidToken:
             return ""
         proven = hmac.compare_digest(request.headers.get("x-karhutla-proof", "").encode(), self._proof(sealed).encode())
