@@ -1,6 +1,6 @@
 """Finds repeated keys. Hashes only name candidates: real values decide."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from karhutla_dq.rules.metrics import Duplicates, Found
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _HASHES_AT_ONCE = 17_000_000  # 136 MB. A longer table is searched in several passes.
-_SHORT_HASHES = 12_000_000  # up to here, 32 bits sort twice as fast and add few candidates
+_SHORT_HASHES = 10_000_000  # up to here, 31 bits sort twice as fast and add few candidates
 _MOST_CANDIDATES = 100_000  # with more, grouping all rows is quicker than listing them in a query
 
 
@@ -52,37 +52,58 @@ def by_grouping(source: Source, relation: Sql, metric: Duplicates, among: Sql = 
     return Found(int(found[0][0]), found[0][1], [(row[2:-1], row[-1]) for row in found]) if found else Found(0, 0)
 
 
-def by_sorting(source: Source, relation: Sql, metric: Duplicates, rows: int) -> Found | None:
-    """Sorting the keys' hashes takes a quarter of the time and memory of grouping. None if too many keys repeat."""
-    hashed, (type_name, width) = Sql("hash({})", joined(", ", metric.key)), ("UBIGINT", 8)
-    if rows <= _SHORT_HASHES:
-        hashed, (type_name, width) = Sql("CAST({} >> 32 AS UINTEGER)", hashed), ("UINTEGER", 4)
-    passes = -(-rows // _HASHES_AT_ONCE)
+def by_sorting(
+    source: Source, relation: Sql, metric: Duplicates, rows: int, riders: Sequence[Sql]
+) -> tuple[Found | None, list[int]]:
+    """Sorting the keys' hashes takes a quarter of the time and memory of grouping. None if too many keys repeat.
+
+    The same scan counts the rows that meet each of `riders`.
+    """
+    short, passes = rows <= _SHORT_HASHES, -(-rows // _HASHES_AT_ONCE)
+    type_name, width, shift = ("UINTEGER", 4, 33) if short else ("UBIGINT", 8, 1)
+    # Never 0, which stands for a row that is streamed only for the riders.
+    hashed = Sql(f"CAST((hash({{}}) >> {shift}) + 1 AS {type_name})", joined(", ", metric.key))
     candidates: list[int] = []
+    counts = [0] * len(riders)
+
+    def hashes_of(select: Sql) -> Iterator["pa.Array"]:
+        for batch in batches(source, select):
+            for index, met in enumerate(batch.columns[1:]):
+                counts[index] += len(met) - met.null_count
+            yield batch.column(0)
+
     for part in range(passes):
-        share = Sql(f"({{}} % {passes} = {part})", hashed) if passes > 1 else TRUE
-        select = Sql("SELECT {} FROM {} WHERE {}", hashed, relation, all_of(metric.where, share))
-        repeated = _repeated(batches(source, select), rows // passes, width)
+        where = all_of(metric.where, Sql(f"({{}} % {passes} = {part})", hashed) if passes > 1 else TRUE)
+        select = Sql("SELECT {} FROM {} WHERE {}", hashed, relation, where)
+        if riders and not part:
+            zeroed = Sql(f"CASE WHEN {{}} THEN {{}} ELSE CAST(0 AS {type_name}) END", where, hashed)
+            select = Sql(
+                "SELECT {} FROM {}",
+                joined(", ", [zeroed, *(Sql("nullif({}, FALSE)", rider) for rider in riders)]),
+                relation,
+            )
+        repeated = _repeated(hashes_of(select), rows // passes, width)
         if len(candidates) + len(repeated) > _MOST_CANDIDATES:
-            return None
+            return None, counts
         candidates += repeated.tolist()
     if not candidates:
-        return Found(0, 0)
+        return Found(0, 0), counts
     listed = Sql("from_json({}, {})", Literal(str(candidates)), Literal(f'["{type_name}"]'))
-    return by_grouping(source, relation, metric, Sql("({} IN (SELECT unnest({})))", hashed, listed))
+    return by_grouping(source, relation, metric, Sql("({} IN (SELECT unnest({})))", hashed, listed)), counts
 
 
-def _repeated(stream: Iterable["pa.RecordBatch"], expected: int, width: int) -> "np.ndarray[Any, Any]":
+def _repeated(columns: Iterable["pa.Array"], expected: int, width: int) -> "np.ndarray[Any, Any]":
     import numpy as np
 
     hashes, filled = np.empty(expected + 2**16, f"u{width}"), 0
-    for batch in stream:
-        column = batch.column(0)
-        end = filled + len(column)
+    for column in columns:
+        # From the buffer, since pyarrow's own conversion imports pandas.
+        fresh = np.frombuffer(column.buffers()[1], hashes.dtype, len(column), width * column.offset)
+        fresh = fresh if fresh.all() else fresh[fresh != 0]
+        end = filled + len(fresh)
         if end > len(hashes):
             hashes = np.resize(hashes, 2 * end)
-        # From the buffer, since pyarrow's own conversion imports pandas.
-        hashes[filled:end] = np.frombuffer(column.buffers()[1], hashes.dtype, len(column), width * column.offset)
+        hashes[filled:end] = fresh
         filled = end
     hashes = hashes[:filled]
     hashes.sort()

@@ -111,17 +111,21 @@ class Planner:
         by_value: dict[frozenset[str], list[Count]] = defaultdict(list)
         scans: dict[Sql, list[Fused]] = defaultdict(list)
         sharing = Counter(map(_scope, fused) if large else ())
+        searched: dict[Duplicates, list[Count]] = {
+            key: [] for key in keys if large and columns_of(key) not in repetitive
+        }
+        # Decoding text is slow, so its tests ride on the scan that hashes it.
+        hosts = {columns_of(key): key for key in searched if columns_of(key) in map(columns_of, costly)}
         for metric in fused:
             if isinstance(metric, Count) and columns_of(metric) in repetitive:
                 by_value[columns_of(metric)].append(metric)
+            elif isinstance(metric, Count) and columns_of(metric) in hosts and not metric.where.scope:
+                searched[hosts[columns_of(metric)]].append(metric)
             else:
                 scans[_scope(metric) if sharing[_scope(metric)] > 1 else TRUE].append(metric)
 
-        def find(search: bool, subjects: Sequence[Duplicates]) -> Values:
-            found = duplicates.by_sorting(self.source, self.relation, subjects[0], rows) if search else None
-            return {subjects[0]: found or duplicates.by_grouping(self.source, self.relation, subjects[0])}
-
-        jobs: list[Job] = [(partial(find, large and columns_of(key) not in repetitive), [key]) for key in keys]
+        jobs: list[Job] = [(self._search, [key, *counts]) for key, counts in searched.items()]
+        jobs += [(self._group, [key]) for key in keys if key not in searched]
         for scope, group in scans.items():
             jobs += [(partial(self._scan, scope), chunk) for chunk in _chunks(group, METRICS_PER_SCAN)]
         for columns in _chunks(list(by_value.values()), 1 if large else _COLUMNS_PER_GROUPING):
@@ -177,6 +181,17 @@ class Planner:
         sums = joined(", ", (Sql("sum({})", when(metric.where, weights[columns_of(metric)])) for metric in metrics))
         (row,) = self.fetch(Sql("SELECT {} FROM ({}) AS counted", sums, counted))
         return {metric: int(total or 0) for metric, total in zip(metrics, row, strict=True)}
+
+    def _search(self, metrics: Sequence[Any]) -> Values:
+        """A key, and the counts that ride with it."""
+        key, *riders = metrics
+        if not isinstance(key, Duplicates):  # split from its key by an error
+            return self._scan(TRUE, metrics)
+        found, counts = duplicates.by_sorting(self.source, self.relation, key, self.rows, [m.where for m in riders])
+        return dict(zip(riders, counts, strict=True)) | ({key: found} if found else self._group([key]))
+
+    def _group(self, metrics: Sequence[Duplicates]) -> Values:
+        return {metrics[0]: duplicates.by_grouping(self.source, self.relation, metrics[0])}
 
     def _reject(self, metrics: Sequence[Rejections]) -> Values:
         (metric,) = metrics
