@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 import dagster as dg
+from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 
 from karhutla_dq.client.checkpoints import steps_of
 from karhutla_dq.errors import ConfigError
@@ -65,7 +66,8 @@ def checkpoint_job(
     @dg.job(
         name=name,
         description=as_text(file.problem or (file.checkpoint and file.checkpoint.description) or file.label),
-        run_tags={CHECKPOINT_TAG: file.name} | project_tags(project, project.settings.tenant),
+        # Not run_tags, which a backfill's runs do not get.
+        tags={CHECKPOINT_TAG: file.name} | project_tags(project, project.settings.tenant),
         partitions_def=_calendar(project, file.checkpoint) if file.checkpoint else None,
         resource_defs=users,
         executor_def=dg.in_process_executor,
@@ -125,7 +127,6 @@ def checkpoint_schedule(project: Project, file: CheckpointFile, job: dg.JobDefin
 
 def cancel_deleted(instance: dg.DagsterInstance, project: Project) -> int:
     """Cancels the queued runs and the backfills of checkpoints that are gone. Their history stays."""
-    from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 
     def deleted(run: dg.DagsterRun) -> bool:
         return CHECKPOINT_TAG in run.tags and not checkpoint_path(project, run.tags[CHECKPOINT_TAG]).exists()
@@ -135,7 +136,7 @@ def cancel_deleted(instance: dg.DagsterInstance, project: Project) -> int:
     backfills = {run.tags.get("dagster/backfill") for run in runs} - {None}
     for backfill in instance.get_backfills(BulkActionsFilter(statuses=[BulkActionStatus.REQUESTED])):
         if backfill.backfill_id in backfills:
-            instance.update_backfill(backfill.with_status(BulkActionStatus.CANCELING))
+            instance.update_backfill(backfill.with_status(BulkActionStatus.CANCELING))  # type: ignore[no-untyped-call]
     for run in runs:
         instance.report_run_canceled(run, "Its checkpoint was deleted.")
     return len(runs)

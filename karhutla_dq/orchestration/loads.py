@@ -38,7 +38,7 @@ def load_job(project: Project, table: TableOutline, users: Users) -> dg.JobDefin
     @dg.job(
         name=name,
         description=as_text(f"Loads {table.config.file} into {table.name}."),
-        run_tags=project_tags(project, tenant),
+        tags=project_tags(project, tenant),
         partitions_def=calendar_of(project, [table.config.partition]),
         resource_defs={"loader": users["loader"]},
         executor_def=dg.in_process_executor,

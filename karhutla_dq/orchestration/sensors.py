@@ -96,7 +96,8 @@ def _job(project: Project, users: Users, name: str, op: dg.OpDefinition, descrip
     @dg.job(
         name=tenant_name(project, name),
         description=description,
-        run_tags=project_tags(project, project.settings.tenant),
+        # Ahead of a backfill's many runs, behind which a verdict could grow too old.
+        tags=project_tags(project, project.settings.tenant) | {"dagster/priority": "1"},
         resource_defs=users,
         executor_def=dg.in_process_executor,
     )
@@ -146,7 +147,7 @@ def _request(
 
 
 def _in_progress(instance: dg.DagsterInstance, job: dg.JobDefinition, now: float) -> Iterator[Any]:
-    for record in instance.get_run_records(dg.RunsFilter(job_name=job.name, statuses=_UNFINISHED, tags=job.run_tags)):
+    for record in instance.get_run_records(dg.RunsFilter(job_name=job.name, statuses=_UNFINISHED, tags=job.tags)):
         age = now - (record.start_time or record.create_timestamp.timestamp())
         if record.dagster_run.status is dg.DagsterRunStatus.QUEUED or age < PATIENCE_SECONDS:
             yield record.dagster_run

@@ -5,10 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import dagster as dg
 import pytest
+from dagster._core.execution.backfill import BulkActionStatus, PartitionBackfill
 from dagster._core.remote_origin import (
     RegisteredCodeLocationOrigin,
     RemoteInstigatorOrigin,
     RemoteJobOrigin,
+    RemotePartitionSetOrigin,
     RemoteRepositoryOrigin,
 )
 from dagster._core.remote_representation.external_data import RepositorySnap
@@ -93,9 +95,10 @@ class Sensor:
         return names
 
 
-def queue(instance, job, **options):
+def queue(instance, job, more_tags=(), **options):
+    """With the tags that a backfill would give it."""
     origin = RemoteJobOrigin(RemoteRepositoryOrigin(RegisteredCodeLocationOrigin("here"), "repository"), job.name)
-    status, tags = dg.DagsterRunStatus.QUEUED, dict(job.run_tags)
+    status, tags = dg.DagsterRunStatus.QUEUED, dict(job.tags) | dict(more_tags)
     return create_run_for_test(instance, job.name, status=status, tags=tags, remote_job_origin=origin, **options)
 
 
@@ -153,12 +156,17 @@ def test_a_schedule_is_on_in_its_own_zone_until_its_checkpoint_is_deleted(branch
     context = dg.build_schedule_context(instance, repository_def=definitions.get_repository_def())
     assert len(schedule.evaluate_tick(context).run_requests) == 1
     past = run(branch, instance, "checkpoint_other")
-    kept, gone = (queue(instance, definitions.resolve_job_def(name)) for name in (JOB, "checkpoint_other"))
+    kept = queue(instance, definitions.resolve_job_def(JOB))
+    gone = queue(instance, definitions.resolve_job_def("checkpoint_other"), {"dagster/backfill": "march"})
+    days = RemotePartitionSetOrigin(gone.remote_job_origin.repository_origin, "days")
+    about = {"from_failure": False, "tags": {}, "backfill_timestamp": time.time(), "partition_names": ["2024-03-01"]}
+    instance.add_backfill(PartitionBackfill("march", BulkActionStatus.REQUESTED, partition_set_origin=days, **about))
     history = len(ledger(branch))
     (branch.root / "config/checkpoints/other.yaml").unlink()
     assert not schedule.evaluate_tick(context).run_requests and not files.tick()
     statuses = [instance.get_run_by_id(each.run_id).status.value for each in (past, kept, gone)]
     assert statuses == ["SUCCESS", "QUEUED", "CANCELED"]
+    assert instance.get_backfill("march").status is BulkActionStatus.CANCELING
     assert len(build_definitions(branch.root).schedules) == 1 and len(ledger(branch)) == history
 
 
@@ -253,7 +261,8 @@ def test_a_validation_that_left_a_rule_out_is_not_taken_for_current(branch, inst
 
 def test_two_tenants_with_the_same_tables_share_no_name_in_dagster(tmp_path):
     def names(tenant):
-        scheduled = {FILE: CHECKPOINT | {"schedule": {"cron": "@daily"}}, "suites/odd.json": "{"}
+        daily = CHECKPOINT | {"schedule": {"cron": "@daily"}}
+        scheduled = {f"config/checkpoints/{'x-' * 50}.yaml": daily, "suites/odd.json": "{"}
         folder = write_files(tmp_path / tenant, BRANCH | scheduled | {"config/project.yaml": {"tenant": tenant}})
         repository = build_definitions(folder).get_repository_def()
         RepositorySnap.from_def(repository)
