@@ -1,6 +1,6 @@
 import pytest
 
-from karhutla_dq.errors import ConfigError, SuiteError
+from karhutla_dq.errors import ConfigError, Refused, SuiteError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.suite import load_suite
@@ -53,7 +53,7 @@ def test_a_key_that_cannot_be_looked_up_fails(shop, parent):
     if parent:
         shop.load(parent, "@customers")
     assert shop.validate("@orders")["unknown_customer"]["error"] == "query_failed"
-    with pytest.raises(Exception, match="critical rule unknown_customer"):
+    with pytest.raises(Refused, match="critical rule unknown_customer"):
         shop.split()
 
 

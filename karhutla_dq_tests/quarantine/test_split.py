@@ -1,3 +1,4 @@
+import errno
 import random
 import threading
 from collections import Counter
@@ -5,7 +6,14 @@ from collections import Counter
 import pytest
 
 from karhutla_dq.errors import Refused
-from karhutla_dq_tests.projects import rule
+from karhutla_dq.names import TableName
+from karhutla_dq.project.project import Project
+from karhutla_dq.warehouse.access import Access
+from karhutla_dq.warehouse.caller import Caller
+from karhutla_dq.warehouse.storage.split import split
+from karhutla_dq.warehouse.storage.storage import Storage, Writing
+from karhutla_dq.warehouse.storage.transaction import Transaction
+from karhutla_dq_tests.projects import rule, suite, write_files
 
 POSITIVE = rule("column_values_to_be_between", {"name": "positive"}, column="amount", min_value=0, mostly=0.1)
 
@@ -62,6 +70,41 @@ def test_every_kind_of_row_rule_tags_as_many_rows_as_validation_counts(shop):
     wrong = "list_contains(_dq_failed_rules, 'present') <> coalesce(isnan(x), true)"
     assert shop.rows(f"SELECT count(*) FROM @orders_tagged WHERE {wrong}") == [(0,)]
     assert shop.rows("SELECT i FROM @orders_tagged") == shop.rows("SELECT i FROM @orders")
+
+
+def test_two_suites_that_give_one_name_to_different_rules_are_told_apart(shop):
+    shop.configure()
+    mild = named("positive", "column_values_to_be_between", "warning", column="amount", min_value=5)
+    for name, entry in {"hard": POSITIVE, "soft": mild}.items():
+        shop.warehouse.write_files({shop.name(f"suites/@orders/{name}.json"): suite(entry, name=name)})
+    shop.load("SELECT unnest([-1, 1]) AS amount")
+    shop.split()
+    assert shop.rows("SELECT amount, _dq_failed_rules FROM @orders_valid") == [(1, ["soft.positive"])]
+
+
+def test_a_failure_while_writing_the_last_table_undoes_the_first_two(tmp_path, monkeypatch):
+    files = {"config/tables.yaml": "tables: {warehouse.main.t: {quarantine: }}"}
+    project, table = Project(write_files(tmp_path, files)), TableName.qualify("t")
+    storage, loader = Storage(project, {}), Access(project, Caller("local:loader"))
+
+    def load_and_split(amount):
+        with storage.writing(loader) as writing:
+            writing.execute(f"CREATE OR REPLACE TABLE t AS SELECT {amount} AS amount")
+            split(project, writing, table)
+
+    def full_disk(self, sql, values=None):
+        if sql.startswith("CREATE") and "t_quarantine" in sql:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return Transaction.run(self, sql, values)
+
+    load_and_split(1)
+    monkeypatch.setattr(Writing, "run", full_disk)
+    with pytest.raises(Refused, match="No space left"):
+        load_and_split(2)
+    with storage.reading(loader) as reading:
+        kept = reading.query("SELECT amount FROM (FROM t_tagged UNION ALL FROM t_valid)").reader.read_all()
+    storage.close()
+    assert kept["amount"].to_pylist() == [1, 1]
 
 
 def test_a_repaired_row_moves_to_valid_and_a_rerun_changes_nothing(shop):
@@ -136,18 +179,6 @@ def test_a_rule_that_cannot_be_evaluated_stops_the_split_only_if_it_is_critical(
     assert reply["quarantined"] == 1 and cause in reply["skipped"]["odd"]
     listed = "SELECT expectation_name FROM dq_expectations_summary WHERE table_name = '@orders'"
     assert shop.rows(listed) == [("positive",)]
-
-
-def test_a_view_in_the_way_of_one_table_leaves_the_other_two_as_they_were(shop):
-    shop.configure(POSITIVE)
-    shop.load("SELECT 1 AS amount")
-    shop.split()
-    shop.write("DROP TABLE @orders_quarantine; CREATE VIEW @orders_quarantine AS FROM @orders_valid LIMIT 0")
-    before = three_tables(shop)
-    shop.write("INSERT INTO @orders VALUES (2)")
-    with pytest.raises(Refused, match="orders_quarantine, which no split made"):
-        shop.split()
-    assert three_tables(shop) == before
 
 
 def test_a_reader_never_meets_half_a_split(shop):

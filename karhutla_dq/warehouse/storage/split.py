@@ -1,32 +1,34 @@
 """Splits a table by its row-level rules. The three tables that come of it change in one transaction."""
 
 import json
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from karhutla_dq.engine.plan import Planner
 from karhutla_dq.engine.run import drive
 from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.project import Project
+from karhutla_dq.rules.check import Check
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.metrics import Steps
+from karhutla_dq.rules.metrics import Duplicates, Steps
 from karhutla_dq.rules.quarantine import ADDED, FAILED_RULES, INGESTED_AT, likeness, parts_of
 from karhutla_dq.rules.references import ForeignKey
 from karhutla_dq.rules.results import summarize
 from karhutla_dq.rules.rows import RowCheck, Unique
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.sql import Literal, Sql, all_of, joined
-from karhutla_dq.rules.table import Table
+from karhutla_dq.rules.table import Column, Table
 from karhutla_dq.sources.duckdb import DuckDBSource
 from karhutla_dq.sources.source import QueryError
 from karhutla_dq.warehouse.storage.governor import Governor
 from karhutla_dq.warehouse.storage.masks import checked_masks, taint_of
-from karhutla_dq.warehouse.storage.writelog import Stored
+from karhutla_dq.warehouse.storage.writelog import Fingerprint, Stored
 from karhutla_dq.warehouse.storage.writing import Writing, Written
 
 _ROW = '"karhutla row"'
+_MOST_CANDIDATES = 100_000
 _MAY_QUOTE_A_ROW = (ErrorCode.QUERY_FAILED, ErrorCode.ENGINE_FAILED)
 
 
@@ -53,51 +55,59 @@ def split(project: Project, writing: Writing, table: TableName) -> Split:
 
 
 def _row_rules(project: Project, table: TableName) -> list[Rule]:
+    """Each name means one rule. Where suites use a name for different rules, each gets its suite's before it."""
     config = project.tables.get(table)
     if not (config and config.quarantine):
         raise ConfigError(f"config/tables.yaml gives {table} no `quarantine`, so it cannot be split")
     files = project.suites.of(table)
     if problems := [file.problem for file in files if file.problem]:
         raise ConfigError(f"{table} cannot be split until this is mended: {'; '.join(problems)}")
-    return [rule for file in files if file.suite for rule in file.suite.at().rules if isinstance(rule.check, RowCheck)]
+    found = {
+        (rule.name, rule.severity, rule.digest): (file.suite.name, rule)
+        for file in files
+        if file.suite
+        for rule in file.suite.at().rules
+        if isinstance(rule.check, RowCheck)
+    }
+    uses = Counter(name for name, _, _ in found)
+    return [
+        replace(rule, name=f"{suite}.{rule.name}") if uses[rule.name] > 1 else rule for suite, rule in found.values()
+    ]
 
 
 def _split(writing: Writing, name: TableName, rules: list[Rule], skipped: dict[Rule, str]) -> Split:
     writing.access.require_read(name)
     with writing.rebuilding(parts_of(name)) as (new_governor, changes):
         source = _whole(writing, writing.require(name), None)
-        parts = parts_of(source.table)
-        earlier = _check_names(writing, source)
-        read = {source.table: source}
-        writing.run("CREATE TEMP TABLE flaws (position BIGINT, rule INTEGER)")
+        parts, earlier, read = parts_of(source.table), _check_names(writing, source), {source.table}
+        writing.run("CREATE TEMP TABLE flaws (position BIGINT, rule VARCHAR)")
         planner = Planner(DuckDBSource(writing.cursor), Sql(source.table.sql))
         # Warnings first, so that little work is lost if one of them aborts the transaction.
-        for number, rule in sorted(enumerate(rules), key=lambda entry: entry[1].critical):
-            if rule not in skipped and (
-                error := _find_flaws(writing, planner, source, rule, number, new_governor, read)
-            ):
+        for rule in sorted((rule for rule in rules if rule not in skipped), key=lambda rule: rule.critical):
+            try:
+                read |= _other_tables(writing, new_governor(), rule, source)
+                _find_flaws(planner, rule, source)
+            except RuleError as error:
                 writing.check_interrupt()
                 _give_up(source, rule, error, skipped)
-        _date_rows(writing, source, earlier)
-
-        names = f"CAST([{joined(', ', (Literal(rule.name) for rule in rules), Sql('')).text}] AS VARCHAR[])"
-        critical = [number for number, rule in enumerate(rules) if rule.critical]
-        writing.run(
-            f"CREATE TEMP TABLE verdicts AS SELECT position, list_sort(list(DISTINCT {names}[rule + 1])) AS names,"
-            f" bool_or(list_contains({critical}, rule)) AS set_aside FROM temp.flaws GROUP BY position"
-        )
-        rows = f"""
+        _find_unchanged(writing, source, earlier)
+        # In the source's order, which the rules on increasing and decreasing values judge.
+        tagged = f"""
             SELECT source.* EXCLUDE ({_ROW}), coalesce(verdicts.names, []) AS {FAILED_RULES},
                    coalesce(unchanged.since, now()) AS {INGESTED_AT}
             FROM {_numbered(source)} AS source
-            LEFT JOIN temp.verdicts ON source.{_ROW} = verdicts.position
-            LEFT JOIN temp.unchanged ON source.{_ROW} = unchanged.position"""
-        counts = []
-        for part, kept in zip(parts, ("true", "verdicts.set_aside IS NOT TRUE", "verdicts.set_aside"), strict=True):
-            # In the source's order, which the rules on increasing and decreasing values judge.
-            select = f"{rows} WHERE {kept} ORDER BY source.{_ROW}"
+            LEFT JOIN (SELECT position, list_sort(list(rule)) AS names FROM temp.flaws GROUP BY position) AS verdicts
+                ON source.{_ROW} = verdicts.position
+            LEFT JOIN temp.unchanged ON source.{_ROW} = unchanged.position
+            ORDER BY source.{_ROW}"""
+        critical = ", ".join(Literal(rule.name).text for rule in rules if rule.critical)
+        aside = f"FROM {parts.tagged.sql} WHERE list_has_any({FAILED_RULES}, [{critical}])"
+        counts: list[int] = []
+        for part, select in zip(parts, (tagged, f"{aside} IS FALSE", aside), strict=True):
             counts += writing.run(f"CREATE OR REPLACE TABLE {part.sql} AS {select}")[0]
             changes.created(part, {column: taint_of(writing.access, source, column) for column in _columns(source)})
+        sides = [writing.fingerprint(writing.require(part)) for part in parts[1:]]
+        writing.require(parts.tagged).fingerprint = Fingerprint(*map(sum, zip(*sides, strict=True)))  # saves a scan
         # A rule that tagged no row has passed only if it was run. The views read this list.
         applied = {rule.name: isinstance(rule.check, ForeignKey) for rule in rules if rule not in skipped}
         writing.run(f"COMMENT ON TABLE {parts.tagged.sql} IS {Literal(json.dumps(applied)).text}")
@@ -137,44 +147,41 @@ def _check_names(writing: Writing, source: Stored) -> Stored | None:
     return found[0]
 
 
-def _find_flaws(
-    writing: Writing,
-    planner: Planner,
-    source: Stored,
-    rule: Rule,
-    number: int,
-    new_governor: Callable[[], Governor],
-    read: dict[TableName, Stored],
-) -> RuleError | None:
+def _other_tables(writing: Writing, governor: Governor, rule: Rule, source: Stored) -> set[TableName]:
+    """Those that the rule reads, once it is certain that the caller may."""
     try:
         for query in rule.queries(source.table):
-            (governor := new_governor()).select(query)
-            needed = rule.check.reads_elsewhere()
-            read |= {table: _whole(writing, stored, needed.get(table)) for table, stored in governor.read.items()}
-        failing = drive({rule: _failing(rule.check, Table(Sql(_numbered(source)), source.columns))}, planner.measure)
-        if isinstance(select := failing[rule], RuleError):
-            return select
-        planner.fetch(Sql(f"INSERT INTO temp.flaws SELECT *, {number} FROM ({{}})", select))
+            governor.select(query)
     except Refused as refusal:
-        if refusal.status is not Status.NOT_FOUND:
-            raise
-        return RuleError(ErrorCode.BAD_ARGUMENT, refusal.reason)
+        raise (
+            RuleError(ErrorCode.BAD_ARGUMENT, refusal.reason) if refusal.status is Status.NOT_FOUND else refusal
+        ) from None
+    needed = rule.check.reads_elsewhere()
+    return {_whole(writing, stored, needed.get(table)).table for table, stored in governor.read.items()}
+
+
+def _find_flaws(planner: Planner, rule: Rule, source: Stored) -> None:
+    steps = _failing(rule.check, Table(Sql(_numbered(source)), source.columns))
+    try:
+        if isinstance(select := drive({rule: steps}, planner.measure)[rule], RuleError):
+            raise select
+        planner.fetch(Sql("INSERT INTO temp.flaws SELECT *, {} FROM ({})", Literal(rule.name), select))
     except QueryError as error:
-        return RuleError(ErrorCode.QUERY_FAILED, str(error).partition("\n")[0][:500])
-    return None
+        raise RuleError(ErrorCode.QUERY_FAILED, str(error)) from None
 
 
-def _failing(check: Any, whole: Table) -> Steps[Sql]:
+def _failing(check: Check, whole: Table) -> Steps[Sql]:
+    assert isinstance(check, RowCheck)
     table = check.select(whole)
     test = yield from check.test(table)
     if isinstance(test, Unique):
         # Hashes only name candidates, which is far quicker than a window over every row. The rule's test decides.
         hashed, examined = Sql("hash({})", joined(", ", test.key)), all_of(table.selected, check.examined(table))
-        template = "({0} IN (SELECT {0} FROM {1} WHERE {2} GROUP BY 1 HAVING count(*) > 1))"
-        among = all_of(table.selected, Sql(template, hashed, table.relation, examined))
-        table = table.narrowed(among, dates_in_text=table.dates_in_text)
-    select: Sql = yield from check.failing(table, Sql(_ROW), test)
-    return select
+        (found,) = yield (Duplicates((hashed,), examined, _MOST_CANDIDATES),)
+        if found.distinct <= _MOST_CANDIDATES:
+            among = Column.of("", "UBIGINT", hashed).is_in(value for (value,), _ in found.examples)
+            table = table.narrowed(all_of(table.selected, among), dates_in_text=table.dates_in_text)
+    return (yield from check.failing(table, Sql(_ROW), test))
 
 
 def _give_up(source: Stored, rule: Rule, error: RuleError, skipped: dict[Rule, str]) -> None:
@@ -187,7 +194,7 @@ def _give_up(source: Stored, rule: Rule, error: RuleError, skipped: dict[Rule, s
         raise _Aborted
 
 
-def _date_rows(writing: Writing, source: Stored, earlier: Stored | None) -> None:
+def _find_unchanged(writing: Writing, source: Stored, earlier: Stored | None) -> None:
     """Fills `unchanged`. Each earlier row passes its time to one identical row, so a further copy counts as new."""
     writing.run("CREATE TEMP TABLE unchanged (position BIGINT, since TIMESTAMPTZ)")
     if not earlier or {name: kind for name, kind in earlier.columns.items() if name not in ADDED} != source.columns:
