@@ -69,7 +69,14 @@ class WarehouseSource:
 
 
 def _values(column: "pa.ChunkedArray") -> list[Any]:
-    values: list[Any] = column.to_pylist()
+    try:
+        values: list[Any] = column.to_pylist()
+    except (OverflowError, ValueError):  # a date that Python cannot hold, such as infinity
+        import duckdb
+        import pyarrow as pa
+
+        with duckdb.connect() as connection:
+            return [value for (value,) in connection.from_arrow(pa.table({"value": column})).fetchall()]
     # Arrow has no 128-bit integer, so DuckDB sends a sum of integers as a decimal.
     if str(column.type) == "decimal128(38, 0)":
         return [None if value is None else int(value) for value in values]

@@ -1,6 +1,9 @@
 """Validates a file, a connection or a frame. It needs no project and no server."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -12,8 +15,9 @@ from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.reading import ReadOptions
 from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.results import Validation
-from karhutla_dq.rules.suite import load_suite
+from karhutla_dq.rules.suite import Suite, load_suite
 from karhutla_dq.sources.open import open_dataset
+from karhutla_dq.sources.source import Dataset
 from karhutla_dq.strict import explain
 
 if TYPE_CHECKING:
@@ -54,10 +58,36 @@ def validate(
     detail = None if result_format is None else parse_options(ResultFormat, result_format, "result_format")
     options = parse_options(ReadOptions, read, "read") if read else ReadOptions.model_construct()
     whole = engine == "gx" or (detail is not None and detail.shows_rows)
-    with open_dataset(data, table, options, None if whole else loaded.columns, loaded.text_columns) as dataset:
-        validation = run_suite(dataset, loaded, engine=engine, result_format=detail, progress=progress)
+    with open_for(loaded, data, table, options, whole=whole) as parts:
+        runs = [run_suite(*part, engine=engine, result_format=detail, progress=progress) for part in parts]
+    validation = together(loaded, runs)
     emit_local(validation, data, table)
     return validation
+
+
+@contextmanager
+def open_for(
+    suite: Suite, data: Any, table: str | None, read: ReadOptions, *, whole: bool
+) -> Iterator[list[tuple[Dataset, Suite]]]:
+    """Each reading of the data, with the rules that run on it. `whole` reads the columns that no rule names too.
+
+    A file is read twice if some rules need a column parsed and others as it is written: on either reading alone,
+    adding a regex would change what a bound means.
+    """
+    with open_dataset(data, table, read, None if whole else suite.columns, suite.text_columns) as dataset:
+        if dataset.typed or not isinstance(data, str | os.PathLike) or not (apart := suite.read_apart):
+            yield [(dataset, suite)]
+            return
+        others = replace(suite, rules=tuple(rule for rule in suite.rules if rule not in apart))
+        textual, columns = replace(suite, rules=apart), [name for rule in apart for name in rule.check.subjects]
+        with open_dataset(data, table, read, None if whole else textual.columns, columns, quiet=True) as written:
+            yield [(dataset, others), (written, textual)]
+
+
+def together(suite: Suite, runs: Sequence[Validation]) -> Validation:
+    results = {result.rule: result for run in runs for result in run.results}
+    in_order = tuple(results[rule] for rule in suite.rules)
+    return replace(runs[0], suite=suite, results=in_order, seconds=sum(run.seconds for run in runs))
 
 
 def parse_options(model: type[Options], given: Any, argument: str) -> Options:

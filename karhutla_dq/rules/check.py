@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import date
 from string import Formatter
@@ -70,6 +70,18 @@ Share = Annotated[float, Field(ge=0, le=1)]
 ColumnName = Annotated[str, Field(min_length=1), BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 
 
+Sight = Literal["value", "text", "either"]
+
+
+def sight_of(members: Sequence[Any]) -> Sight:
+    """A member such as "01/01/1900" or "1,5" can only equal a value as it is written."""
+    try:
+        read = [_bound(member) for member in members if isinstance(member, str) and re.search(r"\d", member)]
+    except ValueError:
+        return "text"
+    return "either" if not read and all(isinstance(member, str | None) for member in members) else "value"
+
+
 class Outcome(NamedTuple):
     success: bool
     result: dict[str, Any]
@@ -78,8 +90,6 @@ class Outcome(NamedTuple):
 class Check(Strict):
     says: ClassVar[str]
     """What the rule demands, in words, with its arguments in braces."""
-    sees: ClassVar[Literal["value", "text", "type"]] = "value"
-    """What it judges of its columns."""
     known_to_gx: ClassVar[bool] = True
     """If not, it is compiled to SQL whichever engine is asked for."""
     unordered: ClassVar[tuple[str, ...]] = ("value_set", "column_set", "value_pairs_set")
@@ -104,6 +114,11 @@ class Check(Strict):
     def subjects(self) -> tuple[str, ...]:
         """The columns that the rule is about."""
         return ()
+
+    @property
+    def sees(self) -> Sight:
+        """Whether it needs its subjects parsed or as they are written, in a file that has no types of its own."""
+        return sight_of(members) if (members := getattr(self, "value_set", None)) else "value"
 
     @property
     def filter_columns(self) -> tuple[str, ...]:

@@ -22,6 +22,7 @@ MAX_CONDITION_DEPTH = 50
 Node = tuple[Any, ...]
 
 _ORDER = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_PREDICATES = {"and", "or", "not", "null", "in", "search", "==", *_ORDER}
 _OPERATORS: dict[type, str] = {
     **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
     **{ast.In: "IN", ast.NotIn: "NOT_IN", ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Mod: "%"},
@@ -79,6 +80,8 @@ def _comparison(left: Node, operator: str, right: Node) -> Node:
         return _comparison(right, _ORDER.get(operator, operator), left)
     if operator in ("!=", "NOT_IN"):
         return ("not", _comparison(left, "==" if operator == "!=" else "IN", right))
+    if left[0] in _PREDICATES and operator == "==" and right[0] == "value" and isinstance(right[1], bool):
+        return left if right[1] else ("not", left)
     if left[0] not in ("value", "values"):
         if right[0] == "values" and operator in ("==", "IN"):
             return ("in", left, right)
@@ -123,6 +126,10 @@ def _from_syntax(node: ast.expr, depth: int) -> Node:
             return ("and" if isinstance(op, ast.And) else "or", *map(inner, values))
         case ast.UnaryOp(op=ast.Not() | ast.Invert(), operand=operand):
             return ("not", inner(operand))
+        case ast.UnaryOp(op=ast.USub(), operand=operand):
+            return ("-", ("value", 0), inner(operand))
+        case ast.Call(func=ast.Name(id="abs"), args=[operand], keywords=[]):
+            return ("abs", inner(operand))
         case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
             return (_OPERATORS[type(op)], inner(left), inner(right))
         case ast.Compare(left=left, ops=ops, comparators=rest) if all(type(op) in _OPERATORS for op in ops):
@@ -149,6 +156,8 @@ def _method(owner: Node, method: str, arguments: list[Node]) -> Node | None:
             return _comparison(owner, "IN", values)
         case "between", [low, high]:
             return ("and", _comparison(owner, ">=", low), _comparison(owner, "<=", high))
+        case "abs", []:
+            return ("abs", owner)
         case "str.len", []:
             return ("length", owner)
         case (("str.contains" | "str.match" | "str.startswith" | "str.endswith"), [("value", str(text))]):
@@ -179,7 +188,7 @@ def condition_in_words(node: Node) -> str:
             return f"{condition_in_words(operand)} is not null"
         case ("not", ("==" | "in" as operator, left, right)):
             return condition_in_words(("!=" if operator == "==" else "not in", left, right))
-        case ("not" | "length" | "search" as function, *operands):
+        case ("not" | "abs" | "length" | "search" as function, *operands):
             return f"{function}({', '.join(map(condition_in_words, operands))})"
     grouped = ("and", "or", "+", "-")
     return f" {node[0]} ".join(
@@ -226,6 +235,11 @@ def _operand(node: Node, table: Table, like: Any = None) -> Column:
             return table.column(name).as_type_of(like, strict=True)
         case ("value", int() | float() as number):
             return Column(str(number), "DOUBLE", Kind.FLOAT, Literal(float(number)))
+        case ("abs", operand):
+            column = _operand(operand, table).as_numbers()
+            return Column.of(
+                condition_in_words(node), "DOUBLE", Sql("abs({})", Sql("CAST({} AS DOUBLE)", column.value))
+            )
         case ("length", operand):
             column = _operand(operand, table)
             return replace(column, type="BIGINT", kind=Kind.INTEGER, value=Sql("length({})", column.text))

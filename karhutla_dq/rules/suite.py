@@ -14,8 +14,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field, ValidationError
 
 from karhutla_dq.errors import SuiteError
-from karhutla_dq.names import did_you_mean
-from karhutla_dq.rules.check import Check
+from karhutla_dq.names import did_you_mean, fold
+from karhutla_dq.rules.check import Check, Sight
 from karhutla_dq.rules.custom import CustomCheck, CustomTypes, find_custom_types
 from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.legacy import upgrade_arguments, upgrade_keys, upgrade_type
@@ -95,12 +95,22 @@ class Suite:
 
     @property
     def text_columns(self) -> tuple[str, ...]:
-        """The columns that its rules read as they are written, so that a file's reader must not parse them."""
-        uses: dict[str, set[str]] = {}
-        for rule in self.rules:
-            for column in rule.check.subjects:
-                uses.setdefault(column, set()).add(rule.check.sees)
-        return tuple(column for column, seen in uses.items() if "text" in seen and "type" not in seen)
+        """The columns that its rules read only as they are written, so that a file's reader must not parse them."""
+        return tuple(self._seen_as("text") - self._seen_as("value"))
+
+    @property
+    def read_apart(self) -> tuple[Rule, ...]:
+        """The rules that need a column as it is written, where others need it parsed."""
+        parsed = self._seen_as("value")
+        return tuple(
+            rule for rule in self.rules if rule.check.sees == "text" and parsed & set(map(fold, rule.check.subjects))
+        )
+
+    def _seen_as(self, sight: Sight) -> set[str]:
+        seen = {column for rule in self.rules if rule.check.sees == sight for column in rule.check.subjects}
+        if sight == "value":
+            seen.update(column for rule in self.rules for column in rule.check.filter_columns)
+        return set(map(fold, seen))
 
     def place_of(self, index: int) -> str:
         """Where a rule stands in the file."""
@@ -294,6 +304,9 @@ def _check(declared: type[Check], arguments: dict[str, Any]) -> Check:
     # GX writes null for an argument that was left out.
     unset = {name for name, value in arguments.items() if value is None and name in fields and name != "exact_match"}
     unset = {name for name in unset if not fields[name].is_required()} | {"condition_parser"}
+    # GX 0.x's profilers wrote `mostly: 1.0` on statistics too. It asks for nothing there.
+    if arguments.get("mostly", 0) in (1, None) and "mostly" not in fields:
+        unset.add("mostly")
     return declared.model_validate({name: value for name, value in arguments.items() if name not in unset})
 
 

@@ -123,7 +123,9 @@ class Column:
         if isinstance(value, int | float) and (self.kind is Kind.BOOLEAN or self.inferred):
             return self.as_numbers(strict=strict)
         if isinstance(value, date) and self.kind is Kind.TEXT and self.inferred:
-            return self.cast(Kind.TIMESTAMP, strict=strict)
+            # As in the column without its bad value, an offset counts, and a time with no zone is UTC.
+            in_utc = not strict and not (isinstance(value, datetime) and value.utcoffset())
+            return self.cast(Kind.INSTANT if in_utc else Kind.TIMESTAMP, strict=strict)
         return self
 
     def coerce(self, value: Any) -> Any:

@@ -12,7 +12,7 @@ from karhutla_dq.names import TableName, did_you_mean, fold, quote, split_name
 from karhutla_dq.sources.duckdb import DuckDBSource
 from karhutla_dq.sources.load import Load
 from karhutla_dq.sources.scratch import literal
-from karhutla_dq.sources.source import Dataset, QueryError
+from karhutla_dq.sources.source import Dataset, QueryError, uncollated
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,6 +21,11 @@ if TYPE_CHECKING:
 _TABLES = """
 SELECT table_catalog, table_schema, table_name FROM information_schema.tables
 ORDER BY table_catalog <> 'temp', table_catalog <> current_database(), table_schema <> current_schema(), 1, 2, 3
+"""
+# DuckDB shows a collation nowhere but in the statement that made the table or view.
+_COLLATIONS = """
+SELECT 1 FROM (SELECT sql FROM duckdb_tables() UNION ALL SELECT sql FROM duckdb_views() WHERE NOT internal)
+WHERE sql ILIKE '%collate%' UNION ALL SELECT 1 WHERE current_setting('default_collation') <> ''
 """
 
 
@@ -79,7 +84,8 @@ def _dataset(connection: duckdb.DuckDBPyConnection, table: TableName, file: str 
         types = source.columns(table.sql)
     except QueryError as error:
         raise DataError(f"{table.table} cannot be read: {str(error).splitlines()[0]}") from None
-    return Dataset(source, table.sql, f"{table.table} in {file}" if file else table.table, types=types)
+    relation = uncollated(table.sql, types) if connection.execute(_COLLATIONS).fetchall() else table.sql
+    return Dataset(source, relation, f"{table.table} in {file}" if file else table.table, types=types)
 
 
 class _Copies(DuckDBSource):

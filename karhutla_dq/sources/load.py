@@ -48,6 +48,7 @@ class Load:
     read: ReadOptions
     columns: Collection[str] | None
     as_written: Collection[str]
+    quiet: bool = False
     _files: "count[int]" = field(default_factory=count)
 
     @cached_property
@@ -73,7 +74,8 @@ class Load:
         return self.connection.execute(sql).fetchall()
 
     def note(self, message: str) -> None:
-        NOTES.warning("%s: %s", self.label, message)
+        if not self.quiet:
+            NOTES.warning("%s: %s", self.label, message)
 
     def temporary_file(self) -> Path:
         return self.folder / f"copy{next(self._files)}"

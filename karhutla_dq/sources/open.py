@@ -25,16 +25,19 @@ def open_dataset(
     read: ReadOptions = _DEFAULTS,
     columns: Collection[str] | None = None,
     as_written: Collection[str] = (),
+    *,
+    quiet: bool = False,
 ) -> Iterator[Dataset]:
     """The data, unchanged, as rows that SQL can read until the block ends.
 
     `columns` holds the folded names of the only columns whose values or types matter. The others are still listed.
     In a file with no types of its own, the columns in `as_written` stay text, as those in `read.text_columns` do.
+    `quiet` is for a second reading, whose notes have been given.
     """
     is_path = isinstance(data, str | os.PathLike)
     label = os.fspath(data) if is_path else type(data).__name__
     with ExitStack() as stack:
-        load = Load(stack, label, read, columns, frozenset(map(fold, (*read.text_columns, *as_written))))
+        load = Load(stack, label, read, columns, frozenset(map(fold, (*read.text_columns, *as_written))), quiet)
         try:
             if is_url(data):
                 from karhutla_dq.sources.remote.open import read_url

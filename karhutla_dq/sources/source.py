@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from karhutla_dq.names import quote
 from karhutla_dq.rules.sql import Sql
 
 if TYPE_CHECKING:
@@ -78,3 +79,12 @@ class Dataset:
     """False when the types were inferred from text or cells, where one bad value turns a number column into text."""
     types: Mapping[str, str] | None = None
     """Its columns, if they are known without asking the source."""
+
+
+def uncollated(relation: str, types: Mapping[str, str]) -> str:
+    """Its text compared as it is stored. Under NOCASE, a set or a regex would let "A" pass for "a"."""
+    columns = [
+        f'{quote(name)} COLLATE "binary" AS {quote(name)}' if kind == "VARCHAR" else quote(name)
+        for name, kind in types.items()
+    ]
+    return f"(SELECT {', '.join(columns)} FROM {relation})"

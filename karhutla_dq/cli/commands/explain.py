@@ -12,6 +12,7 @@ from karhutla_dq.errors import ConfigError
 
 if TYPE_CHECKING:
     from karhutla_dq.rules.results import RuleResult
+    from karhutla_dq.rules.suite import Suite
     from karhutla_dq.sources.source import Dataset
 
 
@@ -41,12 +42,11 @@ def command(
     from karhutla_dq.cli.output.explanation import render
     from karhutla_dq.client.client import Client, under_masks
     from karhutla_dq.client.reading import last_passes, seen_by
-    from karhutla_dq.engine.local import parse_options
+    from karhutla_dq.engine.local import open_for, parse_options, together
     from karhutla_dq.engine.run import run_suite
     from karhutla_dq.project.reading import ReadOptions
     from karhutla_dq.rules.formats import SUMMARY
     from karhutla_dq.rules.suite import load_suite
-    from karhutla_dq.sources.open import open_dataset
 
     project = current_project()
     stored = project_table(project, target)
@@ -62,26 +62,44 @@ def command(
             client = stack.enter_context(Client(project))
             suites, problems = client.suites(stored, suite, parameters)
             dataset, tagged, masks = seen_by(client.connection(user), stored)
+            readings = [[(dataset, each)] for each in suites]
         elif suite:
             suites = [load_suite(suite, parameters, modules=project.settings.expectation_modules, root=project.root)]
             read = parse_options(ReadOptions, given_read_options(), "The read options")
-            dataset = stack.enter_context(open_dataset(target, table, read, None, suites[0].text_columns))
+            readings = [stack.enter_context(open_for(suites[0], target, table, read, whole=True))]
         else:
             raise ConfigError("Name the suite whose failures to explain, with --suite FILE")
 
         results: list[RuleResult] = []
-        for each in suites:
-            validation = run_suite(dataset, each, result_format=SUMMARY, refused=under_masks(each, masks))
-            failures = sorted((r for r in validation.results if not r.success), key=lambda r: not r.rule.critical)
-            history = last_passes(dataset, each.name) if stored else None
-            click.echo(render(validation, explain(dataset, failures, tagged), history))
+        for each, parts in zip(suites, readings, strict=True):
+            runs, explanations = [], []
+            for dataset, part in parts:
+                runs.append(run_suite(dataset, part, result_format=SUMMARY, refused=under_masks(part, masks)))
+                explanations += explain(dataset, [r for r in runs[-1].results if not r.success], tagged)
+            validation = together(each, runs)
+            explanations.sort(key=lambda explanation: not explanation.result.rule.critical)
+            click.echo(render(validation, explanations, last_passes(dataset, each.name) if stored else None))
             results += validation.results
         for problem in problems:
             click.echo(problem, err=True)
         if export:
+            dataset = _reading_of(readings[0], results)
             click.echo(f"Wrote {_export(dataset, results, export):,} rows to {export}", err=True)
     passed = not problems and all(result.success or not result.rule.critical for result in results)
     click.get_current_context().exit(Exit.PASSED if passed else Exit.FAILED)
+
+
+def _reading_of(parts: "list[tuple[Dataset, Suite]]", results: "list[RuleResult]") -> "Dataset":
+    """The one on which the rows that fail can be found."""
+    failing = {result.rule for result in results if result.result.get("unexpected_count") or not result.success}
+    needed = [dataset for dataset, part in parts if failing & set(part.rules)] or [parts[0][0]]
+    if len(needed) > 1:
+        names = ", ".join(rule.name for rule in parts[1][1].rules if rule in failing)
+        raise ConfigError(
+            f"Nothing was exported: {names} judged the file as written, and other rules that fail judged it parsed."
+            " Export each kind from a suite of its own."
+        )
+    return needed[0]
 
 
 def _export(dataset: "Dataset", results: "list[RuleResult]", path: Path) -> int:

@@ -103,6 +103,7 @@ def _divergence(terms: Terms) -> float:
     weight = sum(expected * alike for _, expected, alike in terms)
     if not rows or any(count and expected <= 0 for count, expected, _ in terms):
         return math.inf
-    return sum(
+    divergence: float = sum(
         alike * count / rows * math.log(count / rows / (expected / weight)) for count, expected, alike in terms if count
     )
+    return max(divergence, 0.0)  # rounding can take it just below

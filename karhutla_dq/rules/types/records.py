@@ -5,10 +5,13 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from karhutla_dq.rules.check import ColumnName, Member, Number
+from karhutla_dq.rules.check import ColumnName, Member, Number, Sight
 from karhutla_dq.rules.rows import RowCheck, Test, Unique
 from karhutla_dq.rules.sql import FALSE, TRUE, Sql, all_of, any_of, compare, joined, untrue
 from karhutla_dq.rules.table import Column, Kind, Table, comparable
+
+# Past this many pairs, each row's pair is looked up as one key instead of being tested against them in turn.
+_FEW_PAIRS = 50
 
 
 class RecordCheck(RowCheck):
@@ -101,15 +104,35 @@ class ExpectColumnPairValuesToBeInSet(PairCheck):
             return any_of(column.is_in(values), column.missing) if None in values else column.is_in(values)
 
         partners: dict[Any, list[Any]] = {}
+        keys = []
         for first, second in self.value_pairs_set:
-            partners.setdefault(first, []).append(second)
-        return any_of(*(all_of(among(columns[0], [one]), among(columns[1], many)) for one, many in partners.items()))
+            if len(self.value_pairs_set) > _FEW_PAIRS and _spells(columns[0], first) and _spells(columns[1], second):
+                keys.append(f"{len(str(first))}:{first}{second}")
+            else:
+                partners.setdefault(first, []).append(second)
+        tests = [all_of(among(columns[0], [one]), among(columns[1], many)) for one, many in partners.items()]
+        if keys:
+            left, right = (column.text for column in columns)
+            size = Sql("CAST({} AS VARCHAR)", Sql("length({})", left))
+            tests.append(
+                Column.of("the pair", "VARCHAR", Sql("({} || ':' || {} || {})", size, left, right)).is_in(keys)
+            )
+        return any_of(*tests)
+
+
+def _spells(column: Column, member: Any) -> bool:
+    """Whether a value of the column equals `member` exactly when their texts are equal."""
+    return (column.kind, type(member)) in ((Kind.TEXT, str), (Kind.INTEGER, int))
 
 
 class ExpectCompoundColumnsToBeUnique(ListCheck):
     """NULLs are equal, and every copy of a repeated key is unexpected."""
 
     says = "({column_list}) is unique"
+
+    @property
+    def sees(self) -> Sight:
+        return "either"
 
     def accepts(self, *columns: Column) -> Test:
         return Unique(tuple(column.value for column in columns))

@@ -4,9 +4,10 @@ import re
 from itertools import zip_longest
 from typing import Any
 
-from karhutla_dq.rules.check import Bounded, Check, ColumnCheck, ColumnName, Number, Outcome, Share
+from karhutla_dq.rules.check import Bounded, Check, ColumnCheck, ColumnName, Number, Outcome, Share, Sight
 from karhutla_dq.rules.formats import ResultFormat
-from karhutla_dq.rules.table import Column, Kind, Table
+from karhutla_dq.rules.sql import Name
+from karhutla_dq.rules.table import MOMENTS, Column, Kind, Table
 
 # The usual names from SQL, pandas, Python and Spark: for every type of a kind, then for one width.
 _KIND_NAMES = {
@@ -54,26 +55,39 @@ def _goes_by(column: Column, name: str) -> bool:
     names = [column.type, *types, *_KIND_NAMES[column.kind].split()]
     names += [other for each in types for other in _TYPE_NAMES.get(each, "").split()]
     unsized = name if column.kind is Kind.DECIMAL else re.sub(r"[(\[][\w, /]+[)\]]$", "", name)
+    if column.inferred and column.kind in MOMENTS:  # to pandas, the dates in a file of text are text
+        names += _KIND_NAMES[Kind.TEXT].split()
     return _plain(re.sub(r"(?i)^numeric\(", "decimal(", unsized)) in map(_plain, names)
 
 
 class TypeCheck(ColumnCheck):
     """Judges the column's real type, under its usual names from SQL, pandas, Python and Spark."""
 
-    sees = "type"
     mostly: Share = 1
 
-    def is_one_of(self, table: Table, names: tuple[str, ...] | None) -> Outcome:
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        raise NotImplementedError
+
+    @property
+    def sees(self) -> Sight:
+        return "either" if self._allows(Column.of(self.column, "VARCHAR", Name(self.column))) else "value"
+
+    def _allows(self, column: Column) -> bool:
+        return self.names is None or any(_goes_by(column, name) for name in self.names)
+
+    def judge(self, table: Table, detail: ResultFormat) -> Outcome:
         column = table.column(self.column)
-        return Outcome(names is None or any(_goes_by(column, name) for name in names), {"observed_value": column.type})
+        return Outcome(self._allows(column), {"observed_value": column.type})
 
 
 class ExpectColumnValuesToBeOfType(TypeCheck):
     says = "{column} is of type {type_}"
     type_: str
 
-    def judge(self, table: Table, detail: ResultFormat) -> Outcome:
-        return self.is_one_of(table, (self.type_,))
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.type_,)
 
 
 class ExpectColumnTypeToBe(ExpectColumnValuesToBeOfType):
@@ -84,8 +98,9 @@ class ExpectColumnValuesToBeInTypeList(TypeCheck):
     says = "the type of {column} is one of {type_list}"
     type_list: tuple[str, ...] | None = None
 
-    def judge(self, table: Table, detail: ResultFormat) -> Outcome:
-        return self.is_one_of(table, self.type_list)
+    @property
+    def names(self) -> tuple[str, ...] | None:
+        return self.type_list
 
 
 class ExpectColumnToExist(ColumnCheck):
@@ -93,6 +108,10 @@ class ExpectColumnToExist(ColumnCheck):
 
     says = "the column {column} exists"
     column_index: int | None = None
+
+    @property
+    def sees(self) -> Sight:
+        return "either"
 
     def reads(self) -> frozenset[str]:
         return frozenset()

@@ -42,10 +42,12 @@ def as_numpy_does(table: Table, column: Column) -> Steps[dict[str, float] | None
 
 
 def mean_and_deviation(table: Table, column: Column) -> Steps[tuple[Any, Any]]:
-    """The sample's deviation, which is None under two values."""
+    """The sample's deviation, which is None under two values and NaN beside an infinity."""
     ((count, mean, variance),) = yield (Aggregate("moments", when(table.selected, column.value)),)
     if count < 2:
         return mean, None
+    if not math.isfinite(mean) or not math.isfinite(variance):
+        return mean, math.nan
     # In a short column a value can stand exactly on a fence, as 1 and 3 do in 1, 2, 3.
     if variance and count <= 1000 and (exact := (yield from as_numpy_does(table, column))):
         return exact["mean"], exact["stdev"]

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from karhutla_dq.rules import sql
-from karhutla_dq.rules.check import Number
+from karhutla_dq.rules.check import Number, Sight
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Rejections
 from karhutla_dq.rules.regex import portable
@@ -23,11 +23,14 @@ MatchOn = Literal["any", "all", "none"]
 
 
 class TextCheck(ValueCheck):
-    sees = "text"
+    @property
+    def sees(self) -> Sight:
+        return "text"
 
 
 def _lengths(column: Column) -> Column:
-    return Column.of(f"the length of {column.name}", "BIGINT", Sql("length({})", column.text))
+    length = Sql("octet_length({})", column.value) if column.type == "BLOB" else Sql("length({})", column.text)
+    return Column.of(f"the length of {column.name}", "BIGINT", length)
 
 
 class ExpectColumnValueLengthsToBeBetween(RangeCheck, TextCheck):

@@ -1,10 +1,10 @@
 """Each value of one column."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 from karhutla_dq.rules import sql
-from karhutla_dq.rules.check import Bounded, Member, Number, holds
+from karhutla_dq.rules.check import Bounded, Member, Number, Sight, holds
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Steps
 from karhutla_dq.rules.rows import Across, Test, Unique, ValueCheck
@@ -15,6 +15,10 @@ from karhutla_dq.rules.types.statistics import mean_and_deviation, quantiles
 
 class NullCheck(ValueCheck):
     counts_missing = False
+
+    @property
+    def sees(self) -> Sight:
+        return "either"
 
     def examined(self, table: Table) -> Sql:
         return TRUE
@@ -77,6 +81,10 @@ class ExpectColumnValuesToBeUnique(ValueCheck):
 
     says = "{column} is unique"
 
+    @property
+    def sees(self) -> Sight:
+        return "either"
+
     def accepts(self, column: Column) -> Test:
         return Unique((column.value,))
 
@@ -112,6 +120,13 @@ class ExpectColumnValuesToBeDecreasing(OrderCheck):
         return self.follows(column, ">")
 
 
+def _spread(table: Table, column: Column) -> Steps[tuple[Any, Any]]:
+    mean, deviation = yield from mean_and_deviation(table, column)
+    if deviation != deviation:  # in SQL, every number is below NaN
+        raise RuleError(ErrorCode.WRONG_TYPE, f"column {column.name!r} holds an infinite value, so it has no deviation")
+    return mean, deviation
+
+
 class ExpectColumnValueZScoresToBeLessThan(ValueCheck):
     """A column with no spread passes."""
 
@@ -121,7 +136,7 @@ class ExpectColumnValueZScoresToBeLessThan(ValueCheck):
 
     def test(self, table: Table) -> Steps[Test]:
         column = table.column(self.column).as_numbers()
-        mean, deviation = yield from mean_and_deviation(table, column)
+        mean, deviation = yield from _spread(table, column)
         if not deviation:
             return TRUE
         score = Sql("((CAST({} AS DOUBLE) - {}) / {})", column.value, Statistic(mean), Statistic(deviation))
@@ -149,7 +164,7 @@ class ExpectColumnValuesToNotBeOutliers(ValueCheck):
             if not math.isfinite(reach := self.multiplier * (high - low)):
                 raise column.wrong_type("finite quartiles")
             return Sql("({} BETWEEN {} AND {})", value, Statistic(low - reach), Statistic(high + reach))
-        mean, deviation = yield from mean_and_deviation(table, column)
+        mean, deviation = yield from _spread(table, column)
         if not deviation:
             return TRUE
         distance = Sql("abs({} - {})", value, Statistic(mean))
