@@ -160,7 +160,8 @@ def test_a_schedule_is_on_in_its_own_zone_until_its_checkpoint_is_deleted(branch
     gone = queue(instance, definitions.resolve_job_def("checkpoint_other"), {"dagster/backfill": "march"})
     days = RemotePartitionSetOrigin(gone.remote_job_origin.repository_origin, "days")
     about = {"from_failure": False, "tags": {}, "backfill_timestamp": time.time(), "partition_names": ["2024-03-01"]}
-    instance.add_backfill(PartitionBackfill("march", BulkActionStatus.REQUESTED, partition_set_origin=days, **about))
+    about["partition_set_origin"] = days
+    instance.add_backfill(PartitionBackfill(backfill_id="march", status=BulkActionStatus.REQUESTED, **about))
     history = len(ledger(branch))
     (branch.root / "config/checkpoints/other.yaml").unlink()
     assert not schedule.evaluate_tick(context).run_requests and not files.tick()
