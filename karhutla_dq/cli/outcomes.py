@@ -1,6 +1,5 @@
 """Prints what a run did: a line for each table and report, and under it whatever failed."""
 
-import os
 import shutil
 import sys
 import textwrap
@@ -13,6 +12,7 @@ import click
 
 from karhutla_dq.cli.output.findings import counted
 from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.orchestration.runs import Outcome, State
 from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse.record.archive import local_folder
@@ -93,7 +93,7 @@ def _label(outcome: Outcome) -> str:
 
 
 def _whereabouts(project: Project, location: str) -> str:
-    folder = None if os.environ.get("KARHUTLA_URL") else local_folder(project, location)
+    folder = None if warehouse_url(project) else local_folder(project, location)
     if folder is None:
         return f"in the archive at {location}"
     return str(folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder)

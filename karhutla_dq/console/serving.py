@@ -1,6 +1,5 @@
 """The console as a server, for as long as a block lasts."""
 
-import os
 import socket
 import threading
 from collections.abc import Iterator, Sequence
@@ -8,6 +7,7 @@ from contextlib import contextmanager, suppress
 
 import uvicorn
 
+from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.console.app import create_app
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.orchestration.dev import HOST
@@ -44,7 +44,7 @@ def sign_in_link(project: Project, url: str) -> Iterator[str]:
     """
     tokens, token = Tokens(project), None
     with suppress(ConfigError):  # The first page says what is wrong with the policy.
-        if OPERATOR in local_users(project) and not os.environ.get("KARHUTLA_URL"):
+        if OPERATOR in local_users(project) and not warehouse_url(project):
             token = tokens.issue(OPERATOR)
     try:
         yield f"{url}/#token={token}" if token else f"{url}/  (sign in with a token: `karhutla-dq token USER`)"

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from karhutla_dq.client.connection import connect
 from karhutla_dq.client.local import ensure_server, stop_server
+from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.orchestration.home import dagster_home
 from karhutla_dq.project.project import Project
@@ -66,7 +67,7 @@ def free_port(port: int, option: str = "--port") -> int:
 @contextmanager
 def warehouse_kept_up(project: Project) -> Iterator[str]:
     """The warehouse's URL. One that was running already is left running."""
-    if url := os.environ.get("KARHUTLA_URL"):
+    if url := warehouse_url(project):
         yield url
         return
     theirs = RunFolder(project).find()

@@ -158,7 +158,7 @@ def test_a_schedule_is_on_in_its_own_zone_until_its_checkpoint_is_deleted(branch
     past = run(branch, instance, "checkpoint_other")
     kept = queue(instance, definitions.resolve_job_def(JOB))
     gone = queue(instance, definitions.resolve_job_def("checkpoint_other"), {"dagster/backfill": "march"})
-    days = RemotePartitionSetOrigin(gone.remote_job_origin.repository_origin, "days")
+    days = RemotePartitionSetOrigin(repository_origin=gone.remote_job_origin.repository_origin, partition_set_name="d")
     about = {"from_failure": False, "tags": {}, "backfill_timestamp": time.time(), "partition_names": ["2024-03-01"]}
     about["partition_set_origin"] = days
     instance.add_backfill(PartitionBackfill(backfill_id="march", status=BulkActionStatus.REQUESTED, **about))

@@ -1,5 +1,4 @@
 import json
-import os
 import shlex
 from dataclasses import asdict
 from pathlib import Path
@@ -39,6 +38,7 @@ def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
     """Issue the report NAME. Exits with 1 on a closed gate or a false assert."""
     from karhutla_dq.client.connection import connect
     from karhutla_dq.client.reports import run_report
+    from karhutla_dq.client.route import warehouse_url
     from karhutla_dq.warehouse.record.archive import local_folder
 
     project = current_project()
@@ -51,7 +51,7 @@ def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
                 raise
             click.echo(json.dumps({"refused": refusal.reason}, indent=2) if style == "json" else refusal.reason)
             click.get_current_context().exit(Exit.FAILED)
-    folder = None if os.environ.get("KARHUTLA_URL") else local_folder(project, issued.location)
+    folder = None if warehouse_url(project) else local_folder(project, issued.location)
     if style == "json":
         click.echo(json.dumps(asdict(issued) | {"path": folder and str(folder)}, indent=2))
         return

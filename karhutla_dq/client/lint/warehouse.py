@@ -1,6 +1,5 @@
 """The checks that compare a project's files with the tables in its warehouse. No row is read."""
 
-import os
 from contextlib import suppress
 from functools import cache
 
@@ -8,6 +7,7 @@ from karhutla_dq.client.connection import Connection, connect
 from karhutla_dq.client.lint.configs import Problem
 from karhutla_dq.client.lint.files import ProjectFiles, queries_of
 from karhutla_dq.client.loading import table_state
+from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
 from karhutla_dq.project.classification import Classification
@@ -20,7 +20,7 @@ _CANNOT_SEE = (Status.NOT_FOUND, Status.PERMISSION_DENIED, Status.INVALID_ARGUME
 
 
 def has_warehouse(project: Project) -> bool:
-    return bool(os.environ.get("KARHUTLA_URL")) or any(project.state.glob("*.duckdb"))
+    return bool(warehouse_url(project)) or any(project.state.glob("*.duckdb"))
 
 
 def check_against_warehouse(files: ProjectFiles) -> list[str]:
