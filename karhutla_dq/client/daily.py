@@ -4,7 +4,7 @@ What is wrong with a file is told in names and counts, as a ConfigError, so that
 """
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 
 from karhutla_dq.client.connection import Connection
@@ -21,15 +21,26 @@ _MOST_TOLD = 10
 _FAMILIES = ({Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL}, {Kind.DATE, Kind.TIMESTAMP})
 
 
-def load_periods(project: Project, connection: Connection, table: TableName, batches: Sequence[str]) -> TableState:
-    """A file that is missing or wrong does not hold up the others."""
+def periods_of(project: Project, table: TableName, batches: Sequence[str]) -> list[Period]:
+    """One for each file, in order."""
     config, today = project.tables[table], datetime.now(project.settings.timezone).date()
     for name in filter(is_name, batches):
         raise ConfigError(f"{table} has a file for each day or month, and none for the batch {name!r}")
     slices = slices_of(batches, config.partition, {}, today)
     assert config.partition
     # On a daily table a month is one slice, and many files.
-    periods = sorted({part for one in slices if isinstance(one, Period) for part in config.partition.parts_of(one)})
+    return sorted({part for one in slices if isinstance(one, Period) for part in config.partition.parts_of(one)})
+
+
+def load_periods(
+    project: Project,
+    connection: Connection,
+    table: TableName,
+    batches: Sequence[str],
+    tried: Callable[[Period, Exception | None], object] = lambda *_: None,
+) -> TableState:
+    """A file that is missing or wrong does not hold up the others. `tried` is told of each, with its error if any."""
+    periods = periods_of(project, table, batches)
     problems: dict[Period, ConfigError | DataError] = {}
     for period in periods:
         stored = _columns(connection, table)
@@ -42,6 +53,7 @@ def load_periods(project: Project, connection: Connection, table: TableName, bat
                 _load(project, connection, table, period, _columns(connection, table))  # another run made the table
         except (ConfigError, DataError) as error:
             problems[period] = error
+        tried(period, problems.get(period))
     if problems:
         lines = [f"{period.label}: {str(error).rstrip('.')}." for period, error in list(problems.items())[:_MOST_TOLD]]
         again = f"karhutla-dq run --only {shlex.quote(str(table))} --batch {','.join(one.label for one in problems)}"

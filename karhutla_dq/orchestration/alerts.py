@@ -89,6 +89,7 @@ def _read(outline: Outline, instance: dg.DagsterInstance, source: dg.DagsterRun,
     if not cancelled:
         run.step(job)
 
+    told_by_day = set()
     for record in instance.get_records_for_run(source.run_id, of_type=_READ).records:
         event = record.event_log_entry.get_dagster_event()
         data: Any = event.event_specific_data
@@ -100,12 +101,15 @@ def _read(outline: Outline, instance: dg.DagsterInstance, source: dg.DagsterRun,
             facts = _values(data.expectation_result.metadata)
             if {"table", "suite", "batch", "failed"} <= facts.keys():
                 run.rules(TableName.parse(facts["table"]), facts["suite"], facts["batch"], facts["failed"])
+            elif {"table", "days"} <= facts.keys():
+                run.days(TableName.parse(facts["table"]), facts["days"])
+                told_by_day |= set() if data.expectation_result.success else {event.step_key}
         elif event.is_step_materialization and event.asset_key in making:
             run.step(*making[event.asset_key])
         elif event.is_step_success:
             for subject, table in steps.get(str(event.step_key), ()):
                 run.step(subject, table)
-        elif event.is_step_failure and not cancelled:
+        elif event.is_step_failure and not cancelled and event.step_key not in told_by_day:
             for subject, table, problem in _problems(data, steps.get(str(event.step_key), [(job, None)])):
                 run.step(subject, table, problem)
         elif event.is_job_failure and source.tags.get("dagster/failure_reason") != "STEP_FAILURE":

@@ -66,7 +66,7 @@ def loaded_table(table: TableOutline, blockers: Sequence[dg.AssetKey]) -> dg.Ass
     def load(context: dg.AssetExecutionContext, loader: Loader) -> dg.MaterializeResult[None]:
         if table.problem:
             raise StepFailure(table.problem)
-        state = loader.load(table.name, batches_asked(context.op_execution_context))
+        state = loader.load(table.name, batches_asked(context.op_execution_context), context.log_event)
         return dg.MaterializeResult(metadata=table_metadata(state), data_version=dg.DataVersion(state.snapshot_id))
 
     return load

@@ -42,9 +42,12 @@ def without_row_values(what: str, command: str | None = None) -> Iterator[None]:
     except (dg.Failure, dg.RetryRequested):
         raise
     except Exception as error:
-        if _quotes_no_row(error):
-            raise StepFailure(str(error), error) from None
-        kind = error.status if isinstance(error, Refused) else type(error).__name__
-        hint = f" To see it, run: karhutla-dq {command}" if command else ""
-        withheld = f"{what} failed with {kind}. The message may quote a row, so it is kept out of Dagster.{hint}"
-        raise StepFailure(withheld, error) from None
+        raise StepFailure(storable(error, what, command), error) from None
+
+
+def storable(error: Exception, what: str, command: str | None = None) -> str:
+    if _quotes_no_row(error):
+        return str(error)
+    kind = error.status if isinstance(error, Refused) else type(error).__name__
+    hint = f" To see it, run: karhutla-dq {command}" if command else ""
+    return f"{what} failed with {kind}. The message may quote a row, so it is kept out of Dagster.{hint}"

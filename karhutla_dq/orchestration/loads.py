@@ -29,7 +29,7 @@ def load_job(project: Project, table: TableOutline, users: Users) -> dg.JobDefin
     @dg.op(name=f"load__{name}", out={})
     def load(context: dg.OpExecutionContext, loader: Loader) -> Iterator[dg.AssetMaterialization]:
         try:
-            state = loader.load(table.name, batches_asked(context))
+            state = loader.load(table.name, batches_asked(context), context.log_event)
         except StepFailure as failure:
             raise StepFailure.of([("load", table.name, str(failure.description))]) from None
         version = {"dagster/data_version": state.snapshot_id}

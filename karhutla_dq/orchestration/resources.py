@@ -1,7 +1,8 @@
 """The three identities that Dagster uses at the warehouse. Each has its own token, and can do only its own job."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,14 +14,14 @@ from pydantic import Field, PrivateAttr
 
 from karhutla_dq.client.client import Client, Verification
 from karhutla_dq.client.connection import Connection, connect
-from karhutla_dq.client.daily import load_periods
+from karhutla_dq.client.daily import load_periods, periods_of
 from karhutla_dq.client.loading import TableState, load_table, table_state
 from karhutla_dq.client.reports import IssuedReport, gate, run_report
 from karhutla_dq.errors import ConfigError, KarhutlaError, Refused, Status
 from karhutla_dq.names import TableName
-from karhutla_dq.orchestration.failures import StepFailure, without_row_values
+from karhutla_dq.orchestration.failures import StepFailure, storable, without_row_values
 from karhutla_dq.orchestration.keys import table_of
-from karhutla_dq.project.partitions import LATEST, split_batches
+from karhutla_dq.project.partitions import LATEST, Period, split_batches
 from karhutla_dq.project.project import Project
 
 
@@ -89,13 +90,31 @@ class Loader(WarehouseUser):
 
     user: str = "loader"
 
-    def load(self, table: TableName, batches: str | None = None) -> TableState:
-        """`batches` are the days to load, if the table has a file for each."""
-        again = ["run", "--only", str(table), *(["--batch", batches] if batches else [])]
-        with without_row_values(f"Loading {table}", shlex.join(again)):
+    def load(
+        self, table: TableName, batches: str | None = None, log: Callable[[dg.ExpectationResult], None] = lambda _: None
+    ) -> TableState:
+        """`batches` are the days to load, if the table has a file for each. `log` is then told how each one went."""
+        with without_row_values(f"Loading {table}", _load_command(table, batches)):
             if (config := self.project.tables.get(table)) and config.dated_files:
-                return load_periods(self.project, self.connection, table, split_batches(batches or LATEST))
+                return self._load_days(table, split_batches(batches or LATEST), log)
             return load_table(self.project, self.connection, table, _open_staging)
+
+    def _load_days(
+        self, table: TableName, batches: list[str], log: Callable[[dg.ExpectationResult], None]
+    ) -> TableState:
+        """A day that failed stays failed, for the alerts, until that very day is loaded."""
+        periods = periods_of(self.project, table, batches)
+        errors: dict[Period, Exception | None] = {}
+        try:
+            return load_periods(self.project, self.connection, table, batches, errors.__setitem__)
+        except Exception as error:
+            errors = dict.fromkeys(periods, error) | errors
+            raise
+        finally:
+            days = {one.label: error and _unloaded(table, one, error) for one, error in errors.items()}
+            facts: dict[str, Any] = {"table": str(table), "days": dg.MetadataValue.json(days)}
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                log(dg.ExpectationResult(not any(days.values()), "files_loaded", metadata=facts))
 
     def split(self, table: TableName) -> dict[str, Any]:
         with without_row_values(f"Splitting {table}", f"run --only {shlex.quote(f'{table.table}_valid')}"):
@@ -120,6 +139,15 @@ class Reporter(WarehouseUser):
     def issue(self, report: str, parameters: Mapping[str, Any] | None = None) -> IssuedReport:
         with without_row_values(f"The report {report}", f"report run {report}"):
             return run_report(self.connection, report, parameters)
+
+
+def _load_command(table: TableName, batches: str | None) -> str:
+    return shlex.join(["run", "--only", str(table), *(["--batch", batches] if batches else [])])
+
+
+def _unloaded(table: TableName, period: Period, error: Exception) -> str:
+    cause = error.description if isinstance(error, StepFailure) else storable(error, "Loading it")
+    return f"{str(cause).rstrip('.')}. To try again: karhutla-dq {_load_command(table, period.label)}"
 
 
 @contextmanager

@@ -7,6 +7,7 @@ import dagster as dg
 import pytest
 
 from karhutla_dq.orchestration import build_definitions, report_key, table_key
+from karhutla_dq.orchestration.alerts import alert_now
 from karhutla_dq_tests.integrations.receivers import webhook
 from karhutla_dq_tests.orchestration.shop import failures, materialized
 from karhutla_dq_tests.projects import rule, run_command, suite
@@ -86,3 +87,26 @@ def test_run_backfills_a_range_and_a_missing_file_fails_it_and_alerts(served):
     ran = run_command("run", "--batch", "2024-01-02,2024-01-03", cwd=served.root)
     assert (ran.returncode, amounts(served)) == (0, [1, 2, 3, 4]), ran.stdout + ran.stderr
     assert run_command("lint", cwd=served.root).returncode == 0
+
+
+def test_a_missing_day_recovers_only_when_that_day_is_loaded(served, monkeypatch):
+    definitions = build_definitions(served.root)
+    with webhook() as hook, dg.instance_for_test(set_dagster_home=False) as instance:
+        monkeypatch.setenv("HOOK", hook.url)
+        served.write_files({"config/alerts.yaml": {"channels": {"team": "${HOOK}"}}})
+
+        def told(day):
+            hook.received.clear()
+            job = definitions.resolve_job_def(JOB)
+            job.execute_in_process(partition_key=day, instance=instance, raise_on_error=False)
+            alert_now(served.project, instance)
+            return [line for each in hook.received for line in each["message"].splitlines()[2:]]
+
+        heading, line = told("2024-01-03")
+        assert heading == "Failed:" and "20240103.csv has not arrived" in line and line.endswith("--batch 2024-01-03")
+        assert told("2024-01-04") == []
+        served.write_files({"drop/20240102.csv": "day,amount\n2024-01-02,1,s3cret,2\n"})
+        heading, line = told("2024-01-02")
+        assert heading == "Failed:" and "2024-01-02, load" in line and "s3cret" not in line
+        served.write_files({"drop/20240103.csv": "day,amount\n2024-01-03,3\n"})
+        assert told("2024-01-03") == ["Recovered:", f"• {TABLE}, 2024-01-03, load"]

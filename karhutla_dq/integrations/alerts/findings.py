@@ -38,6 +38,12 @@ class Run:
         if problem and not findings:
             findings.append(Finding(table_name=table, subject=subject, summary=problem))
 
+    def days(self, table: TableName, problems: Mapping[str, str | None]) -> None:
+        """The days whose files it tried to load. One day's arrival says nothing of another's."""
+        for day, problem in problems.items():
+            failed = [Finding(table_name=table, subject="load", batch=day, summary=problem)] if problem else []
+            self._scope("day", table, day)[:] = failed
+
     def rules(self, table: TableName, name: str, batch: str | None, failed: Iterable[Mapping[str, Any]]) -> None:
         """`name` is one check's, or with a `batch` a suite's. `failed` are sanitized results."""
         self.step("validation", table)
