@@ -1,6 +1,7 @@
 """A checkpoint's steps, and the running of one. Dagster's jobs and the command both go through here."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -75,10 +76,15 @@ def steps_of(project: Project, checkpoint: Checkpoint, batches: Sequence[str] = 
     configs = {each.table: tables.get(each.table, TableConfig()) for each in checkpoint.validations}
     _require_batches(batches, configs)
     own = {table: tuple(batch for batch in batches if _has(config, batch)) for table, config in configs.items()}
-    steps = [Step(each.table, each.suite, own[each.table]) for each in checkpoint.validations if own[each.table]]
-    return list(dict.fromkeys(steps)), [
-        f"{table} has no such batch, and is left out." for table in own if not own[table]
-    ]
+    asked = (Step(each.table, each.suite, own[each.table]) for each in checkpoint.validations if own[each.table])
+    steps = list(dict.fromkeys(asked))
+    notes = [f"{table} has no such batch, and is left out." for table in own if not own[table]]
+    dated = [step for step in steps if _only_dated(project, step)]
+    notes += [_left_out(step.table, step.suite or "every suite") for step in dated]
+    if not (steps := [step for step in steps if step not in dated]):
+        raise ConfigError("\n".join(["Nothing in this checkpoint can run on a batch.", *notes]))
+    _require_slices(project, steps)
+    return steps, notes
 
 
 def run_step(client: Client, connection: Connection, step: Step) -> StepResult:
@@ -87,7 +93,8 @@ def run_step(client: Client, connection: Connection, step: Step) -> StepResult:
         suites, problems = _suites(client, step)
         slices = _slices(client.project, step)
         found = while_unchanged(lambda: validate_slices(client.project, connection, step.table, suites, slices))
-        return StepResult(step, [_verdict(each, one.label) for one, each in found], problems)
+        notes = [] if step.suite else [_left_out(step.table, name) for name in _dated(client.project, step.table)]
+        return StepResult(step, [_verdict(each, one.label) for one, each in found], problems, notes)
     chosen = _suites(client, step)[0][0] if step.suite else None
     verification = client.validate(step.table, chosen, connection=connection)
     notes = [note for each in verification.published for note in each.receipt["notes"]]
@@ -115,9 +122,26 @@ def checkpoint_problems(project: Project, checkpoint: Checkpoint) -> Iterator[st
             yield str(error)
     for name in checkpoint.reports:
         try:
-            project.report(name)
+            parameters = project.report(name).parameters
         except ConfigError as error:
             yield str(error)
+            continue
+        for key in (key for key, each in parameters.items() if each.default is None):
+            yield f"A checkpoint gives no parameters: give {key} of the report {name} a default in config/reports.yaml"
+
+
+def _dated(project: Project, table: TableName) -> list[str]:
+    files = project.suites.of(table)
+    return [file.suite.name for file in files if file.suite and file.label.startswith(_CHOOSES_ITS_DAYS)]
+
+
+def _only_dated(project: Project, step: Step) -> bool:
+    dated = _dated(project, step.table)
+    return step.suite in dated if step.suite else 0 < len(dated) == len(project.suites.of(step.table))
+
+
+def _left_out(table: TableName, suite: str) -> str:
+    return f"{table}: {suite} is left out of the batches, since a Koality check chooses its own days."
 
 
 def _has(config: TableConfig, batch: str) -> bool:
@@ -131,6 +155,15 @@ def _require_batches(batches: Sequence[str], configs: Mapping[TableName, TableCo
             names = [name for config in configs.values() for name in config.batches]
             lack = f"batch {batch!r}" if is_name(batch) else "`partition`"
             raise ConfigError(f"config/tables.yaml gives no {lack} for {tables}.{did_you_mean(batch, names)}")
+
+
+def _require_slices(project: Project, steps: Sequence[Step]) -> None:
+    """Batches that no table has are a mistake in typing, which is no run and alerts nobody."""
+    for step in steps[1:]:
+        with suppress(ConfigError):
+            _slices(project, step)
+            return
+    _slices(project, steps[0])
 
 
 def _slices(project: Project, step: Step) -> list[Slice]:
@@ -148,8 +181,7 @@ def _suites(client: Client, step: Step) -> tuple[list[Suite], list[str]]:
             raise SuiteError("\n".join([f"{step.table} has no suite named {step.suite!r}.{hint}", *problems]))
         suites, problems = [suites[names.index(step.suite)]], ()
     if step.batches:
-        files = client.project.suites.of(step.table)
-        dated = {file.suite.name for file in files if file.suite and file.label.startswith(_CHOOSES_ITS_DAYS)}
+        dated = _dated(client.project, step.table)
         if not (suites := [suite for suite in suites if suite.name not in dated]):
             cause = f"{step.table} has no suite to run on a batch: a Koality check chooses its own days"
             raise SuiteError("\n".join([cause, *problems]))

@@ -1,5 +1,6 @@
 """What is waiting to be done: tables to validate again, and reports to issue. Each is one cheap call for a sensor."""
 
+import json
 import threading
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
@@ -16,10 +17,11 @@ from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.record import shelf
 from karhutla_dq.warehouse.record.archive import Archive
+from karhutla_dq.warehouse.record.evidence import MANIFEST
 from karhutla_dq.warehouse.record.gating import Decision, view_id
 from karhutla_dq.warehouse.record.ledger import Ledger
 from karhutla_dq.warehouse.record.payload import read_body
-from karhutla_dq.warehouse.record.reports import one_snapshot
+from karhutla_dq.warehouse.record.reports import as_recorded, one_snapshot
 from karhutla_dq.warehouse.storage.storage import Reading
 
 _RENEWAL_MARGIN = timedelta(hours=1)
@@ -133,5 +135,14 @@ class AutoReports:
             # A snapshot never comes back, so only the newest reports can be of this one.
             newest = shelf.list_reports(self._archive, access, {"name": name})["reports"]
             same = (each for each in newest if (each["run_by"], each["snapshot_id"]) == (identity, snapshot_id))
-            self._found[name, identity] = next(same, {})
+            self._found[name, identity] = next(filter(self._has_defaults, same), {})
         return self._found[name, identity] or None
+
+    def _has_defaults(self, issued: dict[str, Any]) -> bool:
+        """One that somebody asked for with other values, such as an earlier period, is another report."""
+        then = datetime.fromisoformat(issued["issued_at"]).astimezone(self._project.settings.timezone)
+        report = self._project.report(issued["name"])
+        if any(each.default is None for each in report.parameters.values()):
+            return False
+        manifest = json.loads(self._archive.read(issued["location"] + MANIFEST) or b"{}")
+        return bool(manifest.get("parameters") == as_recorded(report.values({}, then)))

@@ -84,7 +84,7 @@ class Issuer:
                     "run_by": access.caller.identity,
                     "issued_at": now.isoformat(),
                     "sql_sha256": files[evidence.SQL],
-                    "parameters": values,
+                    "parameters": as_recorded(values),
                     "snapshot_id": one_snapshot(decision.snapshots),
                     "snapshots": {str(table): seen for table, seen in decision.snapshots.items()},
                     "bindings": {str(table): reading.binding(table) for table in decision.snapshots},
@@ -97,7 +97,7 @@ class Issuer:
                     "files": files,
                     "key": {"algorithm": "Ed25519", "id": signer.id},
                 }
-                content = json.dumps(manifest, indent=1, default=_exactly).encode() + b"\n"
+                content = json.dumps(manifest, indent=1).encode() + b"\n"
                 (folder / evidence.MANIFEST).write_bytes(content)
                 (folder / evidence.SIGNATURE).write_bytes(signer.sign(content))
                 self._archive.put_folder(location(name, report_id), folder, last=evidence.MANIFEST)
@@ -118,6 +118,11 @@ def one_snapshot(snapshots: dict[TableName, str | None]) -> str:
     """A lone table's own id, or a hash of them all."""
     ids = [seen or "" for seen in snapshots.values()]
     return ids[0] if len(ids) == 1 else sha256(" ".join(ids).encode())
+
+
+def as_recorded(values: dict[str, Any]) -> Any:
+    """Parameters' values, as a manifest holds them."""
+    return json.loads(json.dumps(values, default=_exactly))
 
 
 def _exactly(value: date | Decimal) -> str:
