@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 from karhutla_dq.client.connection import Connection, connect
 from karhutla_dq.client.recall import Recollection, context_of, recall, remember
-from karhutla_dq.client.source import WarehouseSource
+from karhutla_dq.client.source import WarehouseSource, as_stored
 from karhutla_dq.engine.incremental import Incremental
 from karhutla_dq.engine.openlineage import emit_published
 from karhutla_dq.engine.plan import Planner, Progress
@@ -183,7 +183,7 @@ def dataset_of(project: Project, connection: Connection, snapshot: Mapping[str, 
         return
     # In a resource group, a runner's queries would queue behind each other and crowd out other callers'.
     source = WarehouseSource(connection, 1 if snapshot["limited"] else LANES)
-    yield Dataset(source, table.sql, str(table), types=snapshot["columns"])
+    yield Dataset(source, as_stored(table.sql, snapshot), str(table), types=snapshot["columns"])
 
 
 def _without(ignored: tuple[str, ...], dataset: Dataset) -> Dataset:
@@ -199,14 +199,17 @@ def _measuring(
     earlier: Recollection,
     progress: Progress | None,
 ) -> Incremental:
-    whole, tagged = Planner(source, Sql(table.sql), progress, snapshot["rows"]), frozenset(snapshot["tagged"])
+    whole = Planner(source, Sql(as_stored(table.sql, snapshot)), progress, snapshot["rows"])
+    tagged = frozenset(snapshot["tagged"])
     # A row filter can read the clock or another table, so what it shows may change while this table does not.
     if earlier.context == context_of(snapshot) and snapshot["rows"] is not None:
         if earlier.snapshot_id == snapshot["snapshot_id"]:
             return Incremental(whole, earlier.metrics, None, tagged)
         if earlier.snapshot_id in snapshot["appended_since"]:
             appended = Sql("karhutla_appended({}, {})", Literal(str(table)), Literal(earlier.snapshot_id))
-            new_rows = Planner(source, appended, progress, snapshot["rows"] - earlier.rows)
+            new_rows = Planner(
+                source, Sql(as_stored(appended.text, snapshot)), progress, snapshot["rows"] - earlier.rows
+            )
             return Incremental(whole, earlier.metrics, new_rows, tagged)
     return Incremental(whole, {}, None, tagged)
 

@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 
 from karhutla_dq.client.connection import Connection
-from karhutla_dq.client.source import WarehouseSource
+from karhutla_dq.client.source import WarehouseSource, as_stored
 from karhutla_dq.names import TableName
 from karhutla_dq.rules.sql import Literal, Sql
 from karhutla_dq.sources.source import Dataset, rows_of
@@ -15,7 +15,7 @@ _RECENT = 2000
 def seen_by(connection: Connection, table: TableName) -> tuple[Dataset, list[str], dict[str, list[str]]]:
     """Its rows, its tagged columns, and the tag and mask of those that are masked for this caller."""
     state = connection.action("dq_table", {"table": str(table)})
-    dataset = Dataset(WarehouseSource(connection), table.sql, state["table"], types=state["columns"])
+    dataset = Dataset(WarehouseSource(connection), as_stored(table.sql, state), state["table"], types=state["columns"])
     return dataset, state["tagged"], state["masks"]
 
 

@@ -1,13 +1,13 @@
 """The warehouse as a source for the engine."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.errors import DataError, Refused, Status
 from karhutla_dq.rules.sql import Sql
-from karhutla_dq.sources.source import QueryError
+from karhutla_dq.sources.source import QueryError, uncollated
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -66,6 +66,11 @@ class WarehouseSource:
             parse_select(sql)
         except DataError as error:
             raise QueryError(str(error)) from None
+
+
+def as_stored(relation: str, state: Mapping[str, Any]) -> str:
+    """Rows of the table that the warehouse described in `state`, with no collation."""
+    return uncollated(relation, state["columns"]) if state["collated"] else relation
 
 
 def _values(column: "pa.ChunkedArray") -> list[Any]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from karhutla_dq.engine.duplicates import with_appended
 from karhutla_dq.engine.plan import Planner, Values, columns_of, expressions
+from karhutla_dq.rules.check import holds
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Rejections
 from karhutla_dq.rules.sql import OtherTable
@@ -80,7 +81,7 @@ class Incremental:
         if new is None or old is None:
             return old if new is None else new
         if function in ("min", "max"):
-            return min(old, new) if function == "min" else max(old, new)
+            return new if holds(new, "<" if function == "min" else ">", old) else old
         # A short table's sum of doubles is the same on every run, to the last bit. Merging would move that bit.
         if isinstance(old, float | tuple) and self._whole.rows <= EXACT_ROWS:
             return None

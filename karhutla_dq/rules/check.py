@@ -5,7 +5,7 @@ import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import date
+from datetime import UTC, date, datetime
 from string import Formatter
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -199,6 +199,9 @@ class Bounded(Check):
 def holds(left: Any, sign: str, right: Any) -> bool:
     if isinstance(left, date) and isinstance(right, date) and type(left) is not type(right):
         left, right = (parse_moment(f"{side}T00:00") if type(side) is date else side for side in (left, right))
+    if isinstance(left, datetime) and isinstance(right, datetime) and bool(left.tzinfo) != bool(right.tzinfo):
+        # DuckDB gives an infinite TIMESTAMPTZ no zone.
+        left, right = (side if side.tzinfo else side.replace(tzinfo=UTC) for side in (left, right))
     return bool(_COMPARISONS[sign](left, right))
 
 

@@ -24,8 +24,9 @@ ORDER BY table_catalog <> 'temp', table_catalog <> current_database(), table_sch
 """
 # DuckDB shows a collation nowhere but in the statement that made the table or view.
 _COLLATIONS = """
-SELECT 1 FROM (SELECT sql FROM duckdb_tables() UNION ALL SELECT sql FROM duckdb_views() WHERE NOT internal)
-WHERE sql ILIKE '%collate%' UNION ALL SELECT 1 WHERE current_setting('default_collation') <> ''
+SELECT count(*) > 0, current_setting('default_collation') <> ''
+FROM (SELECT sql FROM duckdb_tables() UNION ALL SELECT sql FROM duckdb_views() WHERE NOT internal)
+WHERE sql ILIKE '%collate%'
 """
 
 
@@ -84,7 +85,8 @@ def _dataset(connection: duckdb.DuckDBPyConnection, table: TableName, file: str 
         types = source.columns(table.sql)
     except QueryError as error:
         raise DataError(f"{table.table} cannot be read: {str(error).splitlines()[0]}") from None
-    relation = uncollated(table.sql, types) if connection.execute(_COLLATIONS).fetchall() else table.sql
+    [(named, has_default)] = connection.execute(_COLLATIONS).fetchall()
+    relation = uncollated(table.sql, types, has_default=has_default) if named or has_default else table.sql
     return Dataset(source, relation, f"{table.table} in {file}" if file else table.table, types=types)
 
 

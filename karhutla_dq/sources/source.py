@@ -81,10 +81,9 @@ class Dataset:
     """Its columns, if they are known without asking the source."""
 
 
-def uncollated(relation: str, types: Mapping[str, str]) -> str:
+def uncollated(relation: str, types: Mapping[str, str], *, has_default: bool = False) -> str:
     """Its text compared as it is stored. Under NOCASE, a set or a regex would let "A" pass for "a"."""
-    columns = [
-        f'{quote(name)} COLLATE "binary" AS {quote(name)}' if kind == "VARCHAR" else quote(name)
-        for name, kind in types.items()
-    ]
+    # Only a named collation overrides a connection's default, but it cannot be joined with a column that has another.
+    plain = '{0} COLLATE "binary" AS {0}' if has_default else "decode(encode({0})) AS {0}"
+    columns = [plain.format(quote(name)) if kind == "VARCHAR" else quote(name) for name, kind in types.items()]
     return f"(SELECT {', '.join(columns)} FROM {relation})"

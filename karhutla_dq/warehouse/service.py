@@ -234,6 +234,7 @@ def _table_state(reading: Reading, access: Access, body: dict[str, Any]) -> dict
         "snapshot_id": snapshot.snapshot_id,
         "rows": rows,
         "columns": snapshot.columns,
+        "collated": reading.is_collated(snapshot.table),
         "tagged": sorted(reading.tags(snapshot.table)),
         "masks": reading.masks(snapshot.table),
     }

@@ -9,7 +9,7 @@ import pytest
 
 import karhutla_dq
 from karhutla_dq.engine import plan
-from karhutla_dq_tests.projects import rule, suite
+from karhutla_dq_tests.projects import rule, run_command, suite, write_files
 
 
 def results(data, *rules, **options):
@@ -129,3 +129,12 @@ def test_mostly_on_a_statistic_loads_only_where_it_asks_for_nothing():
     assert results(table, rule("column_max_to_be_between", column="n", max_value=1, mostly=1.0))[0].success
     with pytest.raises(karhutla_dq.SuiteError, match="mostly"):
         results(table, rule("column_max_to_be_between", column="n", max_value=1, mostly=0.9))
+
+
+def test_explain_reads_a_file_as_validate_does(tmp_path):
+    written = rule("column_values_to_match_regex", column="day", regex="^31/")
+    parsed = rule("column_values_to_be_between", column="day", min_value="2024-01-01")
+    write_files(tmp_path, {"t.csv": "day,n\n31/01/2024,1\n25/01/2024,2\n", "s.json": suite(written, parsed)})
+    done = run_command("explain", "t.csv", "--suite", "s.json", "--export", "out.csv", cwd=tmp_path)
+    assert (done.returncode, "1 of 2 rules fail" in done.stdout) == (1, True), done.stderr
+    assert "25/01/2024" in (tmp_path / "out.csv").read_text()

@@ -30,6 +30,7 @@ FOUND_ROWS = "SELECT found FROM {} AS found LIMIT 200"
 _BEFORE_BRACKET = frozenset(
     {"count", "min", "max", "sum", "abs", "length", "coalesce", "nullif", "select", "from", "join", "on", "where"}
     | {"by", "over", "in", "exists", "and", "or", "not", "when", "then", "else", "all", "as", "filter", "having"}
+    | {"octet_length"}
 )
 _UNPORTABLE = re.compile(r"[\[%/\\]|::|\b(?:qualify|i?like|similar|glob|using sample|interval)\b", re.I)
 _CAST = re.compile(r"CAST\((\{\}|0) AS ([\w(), ]+)\)")
@@ -174,7 +175,7 @@ class Dialect:
             return self.type_of(node.parts[_SAME_TYPE[node.template]])
         if cast := _CAST.fullmatch(node.template):
             return cast[2]
-        return "BIGINT" if node.template == "length({})" else ""
+        return "BIGINT" if node.template in ("length({})", "octet_length({})") else ""
 
     def cast(self, operand: Sql, target: str) -> str:
         value, origin = self.spell(operand), self.type_of(operand)

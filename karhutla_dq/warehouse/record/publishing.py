@@ -58,6 +58,7 @@ class Publishing:
             "table": str(own.table),
             "snapshot_id": own.snapshot_id,
             "columns": own.columns,
+            "collated": reading.is_collated(own.table),
             "rows": own.rows if own.whole else None,
             "masks": own.masks,
             "tagged": sorted(own.tagged),

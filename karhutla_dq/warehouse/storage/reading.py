@@ -148,6 +148,11 @@ class Reading(Transaction):
         return not reads_other_tables and self.first_appended_row(stored, snapshot_id) is not None
 
     @refusing
+    def is_collated(self, table: TableName) -> bool:
+        stored = self.find(table)
+        return stored is not None and self.collated(stored)
+
+    @refusing
     def tags(self, table: TableName) -> dict[str, str]:
         stored = self.find(table)
         if stored is None:

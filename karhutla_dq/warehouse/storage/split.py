@@ -21,7 +21,7 @@ from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.sql import Literal, Sql, all_of, joined
 from karhutla_dq.rules.table import Column, Table
 from karhutla_dq.sources.duckdb import DuckDBSource
-from karhutla_dq.sources.source import QueryError
+from karhutla_dq.sources.source import QueryError, uncollated
 from karhutla_dq.warehouse.storage.governor import Governor
 from karhutla_dq.warehouse.storage.masks import checked_masks, taint_of
 from karhutla_dq.warehouse.storage.writelog import Fingerprint, Stored
@@ -81,7 +81,8 @@ def _split(writing: Writing, name: TableName, rules: list[Rule], skipped: dict[R
         source = _whole(writing, writing.require(name), None)
         parts, earlier, read = parts_of(source.table), _check_names(writing, source), {source.table}
         writing.run("CREATE TEMP TABLE flaws (position BIGINT, rule VARCHAR)")
-        planner = Planner(DuckDBSource(writing.cursor), Sql(source.table.sql))
+        judged = uncollated(source.table.sql, source.columns) if writing.collated(source) else source.table.sql
+        planner = Planner(DuckDBSource(writing.cursor), Sql(judged))
         # Warnings first, so that little work is lost if one of them aborts the transaction.
         for rule in sorted((rule for rule in rules if rule not in skipped), key=lambda rule: rule.critical):
             try:
@@ -95,7 +96,7 @@ def _split(writing: Writing, name: TableName, rules: list[Rule], skipped: dict[R
         tagged = f"""
             SELECT source.* EXCLUDE ({_ROW}), coalesce(verdicts.names, []) AS {FAILED_RULES},
                    coalesce(unchanged.since, now()) AS {INGESTED_AT}
-            FROM {_numbered(source)} AS source
+            FROM {_numbered(source.table.sql)} AS source
             LEFT JOIN (SELECT position, list_sort(list(rule)) AS names FROM temp.flaws GROUP BY position) AS verdicts
                 ON source.{_ROW} = verdicts.position
             LEFT JOIN temp.unchanged ON source.{_ROW} = unchanged.position
@@ -119,8 +120,8 @@ def _columns(stored: Stored) -> set[str]:
     return set(map(fold, stored.columns))
 
 
-def _numbered(stored: Stored) -> str:
-    return f"(SELECT *, row_number() OVER () AS {_ROW} FROM {stored.table.sql})"
+def _numbered(relation: str) -> str:
+    return f"(SELECT *, row_number() OVER () AS {_ROW} FROM {relation})"
 
 
 def _whole(writing: Writing, stored: Stored, needed: frozenset[str] | None) -> Stored:
@@ -161,7 +162,7 @@ def _other_tables(writing: Writing, governor: Governor, rule: Rule, source: Stor
 
 
 def _find_flaws(planner: Planner, rule: Rule, source: Stored) -> None:
-    steps = _failing(rule.check, Table(Sql(_numbered(source)), source.columns))
+    steps = _failing(rule.check, Table(Sql(_numbered(planner.relation.text)), source.columns))
     try:
         if isinstance(select := drive({rule: steps}, planner.measure)[rule], RuleError):
             raise select
@@ -200,8 +201,8 @@ def _find_unchanged(writing: Writing, source: Stored, earlier: Stored | None) ->
     if not earlier or {name: kind for name, kind in earlier.columns.items() if name not in ADDED} != source.columns:
         return
     values, labels = likeness(source.columns)
-    new = f"(SELECT {values.text}, {_ROW} AS position FROM {_numbered(source)})"
-    old = f"(SELECT {values.text}, {_ROW} AS position, {INGESTED_AT} AS since FROM {_numbered(earlier)})"
+    new = f"(SELECT {values.text}, {_ROW} AS position FROM {_numbered(source.table.sql)})"
+    old = f"(SELECT {values.text}, {_ROW} AS position, {INGESTED_AT} AS since FROM {_numbered(earlier.table.sql)})"
     # Most rows stand where they stood, and one pass over both tables pairs those.
     same = " AND ".join(f"new.{label.text} IS NOT DISTINCT FROM old.{label.text}" for label in labels)
     [(paired,)] = writing.run(

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from karhutla_dq.errors import DataError, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean, fold
+from karhutla_dq.rules.sql import Literal, Sql
 from karhutla_dq.sources.select import ForbiddenSQL
 from karhutla_dq.sources.tokens import tokenize
 from karhutla_dq.warehouse.access import Access
@@ -127,6 +128,14 @@ class Transaction:
                 is_macro = is_call and name in self.catalogs.macros and (defines_columns or before.word == ".")
                 if is_macro or (defines_columns and name in self.catalogs.types and before.word not in ("(", ",")):
                     raise ForbiddenSQL(f"{token.text} is stored in a catalog's file. Use built-in types and functions")
+
+    def collated(self, stored: Stored) -> bool:
+        """Whether a column may have a collation, which DuckDB shows nowhere but in the table's definition."""
+        if stored.collated is None:
+            listing = "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = {} AND sql ILIKE {}"
+            found = self.run(Sql(listing, Literal(stored.table.catalog), Literal("% collate %")).text)
+            stored.collated = any(TableName(stored.table.catalog, *parts) == stored.table for parts in found)
+        return stored.collated
 
     def fingerprint(self, stored: Stored) -> Fingerprint:
         with stored.lock:  # callers who arrive together share one scan

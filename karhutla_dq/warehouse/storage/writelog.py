@@ -73,6 +73,8 @@ class Stored:
     """A view's CREATE statement."""
     fingerprint: Fingerprint | None = None
     """In memory only, so that it is taken again after each start."""
+    collated: bool | None = None
+    """None until it is first asked."""
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     @cached_property
