@@ -17,7 +17,6 @@ from karhutla_dq.errors import DataError, KarhutlaError, Refused, Status
 from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse.service import log_fault
 
-_BODY_BYTES = 2**20
 _CODES = {
     Status.UNAUTHENTICATED: 401,
     Status.PERMISSION_DENIED: 403,
@@ -32,6 +31,8 @@ def create_app(project: Project, dagster_url: str | None, more_hosts: Sequence[s
     # FastAPI's own reference pages load their scripts from a CDN.
     app = FastAPI(
         title="karhutla-dq",
+        max_body_size=2**20,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         version=version("karhutla-dq"),
         docs_url=None,
         redoc_url=None,
@@ -46,8 +47,6 @@ def create_app(project: Project, dagster_url: str | None, more_hosts: Sequence[s
             return PlainTextResponse("The console does not answer to this host's name. See --allow-host.", 400)
         request.state.visit = visit = await run_in_threadpool(door.admit, request)
         with visit.warehouse:
-            if "transfer-encoding" in request.headers or int(request.headers.get("content-length", 0)) > _BODY_BYTES:
-                raise HTTPException(413, "Send at most 1 MiB, with a Content-Length")
             return await proceed(request)
 
     @app.middleware("http")

@@ -11,7 +11,7 @@ from karhutla_dq.cli.main import current_project, project_option
 def command(port: int, dagster_url: str | None, allow_host: tuple[str, ...]) -> None:
     """Serve the console, until Ctrl-C. `dev` serves it together with Dagster."""
     import re
-    import signal
+    import time
     from contextlib import suppress
 
     from karhutla_dq.console.serving import serving, sign_in_link
@@ -31,4 +31,4 @@ def command(port: int, dagster_url: str | None, allow_host: tuple[str, ...]) -> 
         if not dagster_url:
             click.echo("With no Dagster, checkpoints cannot be run. Give --dagster-url, or use `dev`.", err=True)
         while True:
-            signal.pause()
+            time.sleep(0.5)

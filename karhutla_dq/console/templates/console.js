@@ -106,7 +106,7 @@ addEventListener("submit", (event) => {
 addEventListener("input", ({ target }) => {
   if (target.id !== "find") return;
   for (const row of all("[data-table]")) row.hidden = !row.dataset.table.includes(target.value.trim().toLowerCase());
-  for (const group of all("details")) group.open = all("[data-table]:not([hidden])", group).length > 0;
+  for (const group of all("details.tables")) group.open = all("[data-table]:not([hidden])", group).length > 0;
 });
 addEventListener("hashchange", takeToken);
 takeToken();

@@ -69,7 +69,7 @@ class Record:
         split_days, tallies = SplitDays(project), Tallies(project, self._ledger.index)
         publishing = Publishing(project, self._ledger)
         auto = due.AutoReports(project, archive, self._decide_report, self._issue)
-        standing = Standing(project, self._ledger, self._decide)
+        standing = Standing(project, self._ledger, lambda: self._age_limit)
         self.actions: dict[str, Callable[[Reading, Access, dict[str, Any]], dict[str, Any]]] = {
             "dq_snapshot": publishing.snapshot,
             "dq_publish": publishing.publish,

@@ -1,7 +1,10 @@
 """Where the reports and tables stand, for people. It is the gate's own decision, and costs the same on any ledger."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
+from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from karhutla_dq.errors import ConfigError, Refused, Status
@@ -10,17 +13,16 @@ from karhutla_dq.project.files import Table
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
 from karhutla_dq.project.suites import SuiteFile
+from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.record.gate import Reason
-from karhutla_dq.warehouse.record.gating import Decision
+from karhutla_dq.warehouse.record.gating import decide
 from karhutla_dq.warehouse.record.ledger import Ledger
 from karhutla_dq.warehouse.record.payload import read_body
 from karhutla_dq.warehouse.storage.storage import Reading
 
 HISTORY = 60
-
-Decide = Callable[[Reading, Access, Sequence[str], Sequence[TableName]], Decision]
 
 
 class _Overview(Strict):
@@ -32,10 +34,11 @@ class _History(Strict):
 
 
 class Standing:
-    def __init__(self, project: Project, ledger: Ledger, decide: Decide) -> None:
+    def __init__(self, project: Project, ledger: Ledger, max_age: Callable[[], timedelta]) -> None:
         self._project = project
         self._ledger = ledger
-        self._decide = decide
+        self._max_age = max_age
+        self._decide = partial(decide, project, ledger)
 
     def overview(self, reading: Reading, access: Access, body: dict[str, Any]) -> dict[str, Any]:
         """Each report's gate, and each table that the caller may read. With `report`, that one and its tables."""
@@ -57,8 +60,7 @@ class Standing:
             except ConfigError as error:
                 broken.append(str(error))
         tables = self._tables(reading, access, sorted(filter(access.may_read, known)))
-        enabled = bool(self._decide(reading, access, (), ()).max_age)
-        return {"reports": gates, "tables": tables, "broken": broken, "enabled": enabled}
+        return {"reports": gates, "tables": tables, "broken": broken, "enabled": bool(self._max_age())}
 
     def history(self, reading: Reading, access: Access, body: dict[str, Any]) -> dict[str, Any]:
         """One table: its suites' rules as the files have them now, and each suite's latest whole-table validations."""
@@ -80,7 +82,7 @@ class Standing:
     def _gate(self, reading: Reading, access: Access, report: Report) -> dict[str, Any]:
         about = {"description": report.description, "roles": report.roles, "tables": [], "problems": []}
         try:
-            decision = self._decide(reading, access, report.queries, report.requires)
+            decision = self._decide(reading, access, report.queries, report.requires, self._max_age())
         except Refused as refusal:
             return about | {"refusal": {"status": refusal.status, "reason": refusal.reason}}
         # Having validated a table matters only to someone who could issue the report.
@@ -90,7 +92,8 @@ class Standing:
 
     def _tables(self, reading: Reading, access: Access, tables: list[TableName]) -> list[dict[str, Any]]:
         try:
-            found = self._decide(reading, access, (), tables).problems
+            # With the gate off, a table that failed must still not look verified.
+            found = self._decide(reading, access, (), tables, self._max_age() or timedelta.max).problems
             problems = [asdict(each) for each in found if each.reason != Reason.SAME_IDENTITY]
         except Refused as refusal:
             if len(tables) > 1:  # One source that is down must not hide the other tables.
@@ -99,13 +102,16 @@ class Standing:
         by_table: dict[str, list[dict[str, Any]]] = {}
         for problem in problems:
             by_table.setdefault(problem["table"].lower(), []).append(problem)
-        suites, standings = self._project.suites, []
+        suites, standings, split = self._project.suites, [], set()
+        with suppress(ConfigError):  # It is among each table's problems.
+            split = set(self._project.declared.split_from.values())
         for table in tables:
             names = {file.suite.name for file in suites.of(table) if file.suite}
             latest = [each for each in self._ledger.failing(table) if each["suite"] in names]
             standings.append(
                 {
                     "table": str(table),
+                    "valid": str(parts_of(table).valid) if table in split else None,
                     "problems": by_table.get(str(table).lower(), []),
                     "validated_at": min((each["validated_at"] for each in latest), default=None),
                     "failing": [rule | {"suite": each["suite"]} for each in latest for rule in each["failing"]],
