@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 import dagster as dg
 
+from karhutla_dq.client.loading import TableState
+from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.assets import batches_asked, table_metadata
 from karhutla_dq.orchestration.checkpoints import calendar_of
 from karhutla_dq.orchestration.failures import StepFailure
@@ -20,6 +22,7 @@ from karhutla_dq.orchestration.tenants import project_tags
 from karhutla_dq.project.checkpoints import tenant_name
 from karhutla_dq.project.partitions import Period
 from karhutla_dq.project.project import Project
+from karhutla_dq.rules.quarantine import parts_of
 
 
 def load_job(project: Project, table: TableOutline, users: Users) -> dg.JobDefinition:
@@ -28,12 +31,17 @@ def load_job(project: Project, table: TableOutline, users: Users) -> dg.JobDefin
 
     @dg.op(name=f"load__{name}", out={})
     def load(context: dg.OpExecutionContext, loader: Loader) -> Iterator[dg.AssetMaterialization]:
+        def materialized(written: TableName, state: TableState) -> dg.AssetMaterialization:
+            version = {"dagster/data_version": state.snapshot_id}
+            return dg.AssetMaterialization(table_key(written, tenant), metadata=table_metadata(state), tags=version)
+
         try:
-            state = loader.load(table.name, batches_asked(context), context.log_event)
+            yield materialized(table.name, loader.load(table.name, batches_asked(context), context.log_event))
+            if table.config.quarantine:  # Nobody attends this job, and a stale split keeps the gate closed.
+                loader.split(table.name)
+                yield from (materialized(part, loader.state(part)) for part in parts_of(table.name))
         except StepFailure as failure:
             raise StepFailure.of([("load", table.name, str(failure.description))]) from None
-        version = {"dagster/data_version": state.snapshot_id}
-        yield dg.AssetMaterialization(table_key(table.name, tenant), metadata=table_metadata(state), tags=version)
 
     @dg.job(
         name=name,

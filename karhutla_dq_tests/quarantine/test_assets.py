@@ -50,6 +50,18 @@ def test_a_rule_on_the_whole_table_still_blocks_the_split(tmp_path):
     assert {outcomes[name].state for name in ("orders_tagged", "orders_valid", "total")} == {State.SKIPPED}
 
 
+def test_the_job_that_loads_a_day_also_splits(tmp_path):
+    config = {"file": "{date}.csv", "partition": {"column": "day", "start": "2024-01-01"}, "quarantine": {}}
+    files = {
+        "config/tables.yaml": {"tables": {ORDERS: config}},
+        f"suites/{ORDERS}.json": suite(rule("column_values_to_be_between", column="amount", min_value=0)),
+        "2024-01-01.csv": "day,amount\n2024-01-01,1\n2024-01-01,-1\n2024-01-01,2\n",
+    }
+    job = build_definitions(write_files(tmp_path, files)).resolve_job_def("files__warehouse__main__orders")
+    events = job.execute_in_process(partition_key="2024-01-01").get_asset_materialization_events()
+    assert [event.materialization.metadata["dagster/row_count"].value for event in events] == [3, 3, 2, 1]
+
+
 def test_a_split_that_needs_its_own_result_says_so_and_the_rest_loads(tmp_path):
     graph = build_definitions(project(tmp_path, parent="warehouse.main.buyers").root).resolve_asset_graph()
     assert "derived from itself" in graph.get(table_key(f"{ORDERS}_valid")).description
