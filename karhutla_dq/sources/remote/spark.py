@@ -109,6 +109,13 @@ class SparkSource(RemoteSource):
             except Exception:
                 self._session.client.close()
                 raise
+        # PySpark logs each failed query's message, which can quote a row, and warns before it raises.
+        self._log = import_module("pyspark.logger").PySparkLogger.getLogger("SQLQueryContextLogger")
+        self._log.addFilter(self._unlogged)
+        warnings.filterwarnings("ignore", r"\[RETRIES_EXCEEDED")
+
+    def _unlogged(self, _: object) -> bool:
+        return False
 
     def _run(self, sql: str) -> pa.RecordBatchReader:
         """`session.sql` would have the query analysed twice, and DataFrames cannot stream Arrow."""
@@ -172,6 +179,7 @@ class SparkSource(RemoteSource):
         with suppress(Exception):  # the server may be gone
             self._session.client.release_session()
         self._session.client.close()
+        self._log.removeFilter(self._unlogged)
 
 
 def _backquoted(parts: tuple[str, ...]) -> str:

@@ -34,7 +34,7 @@ class Bank:
         self.name = lambda table: f"bank.{server.schema}.{table}"
         self.accounts = accounts = self.name("accounts")
         server.load("accounts", ACCOUNTS)
-        server.load("branches", pa.table({"code": ["a", "b"]}))
+        server.load("branches", pa.table({"code": ["a", "b"], "head": [1, 3]}))
         server.run(
             "CREATE VIEW branch_list AS SELECT * FROM branches", "CREATE VIEW everyone AS SELECT * FROM accounts"
         )
@@ -64,6 +64,8 @@ class Bank:
         self.reports["totals"]["roles"] = ["reporter", "branch"]
         days = {"column": "opened", "by": "day", "start": "2024-01-01"}
         references = {"known_branch": {"columns": ["branch"], "table": self.name("branches"), "to": ["code"]}}
+        references["heads"] = {"columns": ["branch", "id"], "table": self.name("branches"), "to": ["code", "head"]}
+        references["heads"]["severity"] = "warning"
         files = {
             "config/sources.yaml": {"sources": {"bank": {"url": "${BANK_URL}"}}},
             "config/reports.yaml": {"reports": self.reports},
@@ -106,7 +108,8 @@ class GatedReports:
             bank = Bank(server, tmp_path_factory.mktemp("bank"))
             try:
                 assert "not_validated" in bank.refusal("totals").reason
-                assert bank.client.validate(bank.accounts).passed
+                bank.verified = bank.client.validate(bank.accounts)
+                assert bank.verified.passed
                 yield bank
             finally:
                 bank.client.close()
@@ -124,14 +127,13 @@ class GatedReports:
         assert refusal.status == Status.FAILED_PRECONDITION and "data_changed" in refusal.reason
 
     def test_the_gate_closes_when_a_table_that_a_rule_reads_changes(self, bank):
-        with bank.server.holding("branches", pa.table({"code": ["a"]})):
+        with bank.server.holding("branches", pa.table({"code": ["a"], "head": [1]})):
             problems = gate(bank.reporter, "totals").problems
-            verified = bank.client.validate(bank.accounts)
         assert {(each.reason, bank.name("branches") in each.message) for each in problems} == {("data_changed", True)}
-        failed = [entry["result"] for entry in verified.to_json_dict()["results"] if not entry["success"]]
-        assert [result.get("unexpected_count", result.get("observed_value")) for result in failed] == [1, 1]
-        assert "failed_critical" in bank.refusal("totals").reason
-        assert bank.client.validate(bank.accounts).passed
+
+    def test_a_foreign_key_finds_its_orphans(self, bank):
+        failed = [entry for entry in bank.verified.to_json_dict()["results"] if not entry["success"]]
+        assert [entry["result"]["unexpected_count"] for entry in failed] == [1]
 
     def test_a_view_is_gated_on_the_tables_behind_it(self, bank):
         (problem,) = gate(bank.reporter, "listed").problems

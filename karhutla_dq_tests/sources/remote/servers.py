@@ -210,8 +210,11 @@ def spark_server(for_small_tables=True):
     """A Spark Connect server with two executors, each a process of its own."""
     package = find_spec("pyspark")
     needs(package and shutil.which("java"), "Java and the extra spark: see .ci/services")
-    home = Path(package.origin).parent
     with _folder() as (folder, options):
+        # A home of its own, since executors keep their logs there.
+        (home := folder / "spark").mkdir()
+        for part in ("bin", "jars"):
+            (home / part).symlink_to(Path(package.origin).with_name(part))
         port = _free_port()
         settings = {
             "spark.connect.grpc.binding.address": "127.0.0.1",
