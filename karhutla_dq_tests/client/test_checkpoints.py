@@ -6,6 +6,7 @@ import pytest
 
 from karhutla_dq.client.checkpoints import Step, run_steps
 from karhutla_dq.client.client import Client
+from karhutla_dq.client.connection import Connection
 from karhutla_dq.client.reports import gate
 from karhutla_dq.errors import Refused
 from karhutla_dq.names import TableName
@@ -96,6 +97,15 @@ def test_a_slice_that_a_tagged_column_picks_out_keeps_no_observed_value(branch):
     assert run(branch, "2024-03-01", "north").passed
     largest = {row["batch"]: json.loads(row["results"])[1]["result"] for row in ledger(branch)[-2:]}
     assert largest == {"2024-03-01": {"observed_value": 10}, "north": {}}
+
+
+def test_a_month_of_days_takes_the_warehouse_no_more_queries_than_two_days(branch, monkeypatch):
+    queries, query = [], Connection.query
+    monkeypatch.setattr(Connection, "query", lambda self, sql: queries.append(sql) or query(self, sql))
+    assert run(branch, "2024-03-01..2024-03-02").passed
+    for_two = len(queries)
+    assert len(run(branch, "2024-03-01..2024-03-31").verdicts) == 31
+    assert 0 < for_two == len(queries) - for_two
 
 
 def test_a_misspelt_suite_or_batch_is_an_error_and_no_pass(branch):
