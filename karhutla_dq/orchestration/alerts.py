@@ -26,7 +26,7 @@ _FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.Dagste
 _Event = dg.DagsterEventType
 _READ = {
     *(_Event.ASSET_CHECK_EVALUATION, _Event.STEP_EXPECTATION_RESULT, _Event.ASSET_MATERIALIZATION),
-    *(_Event.STEP_SUCCESS, _Event.STEP_FAILURE, _Event.RUN_FAILURE),
+    *(_Event.ASSET_OBSERVATION, _Event.STEP_SUCCESS, _Event.STEP_FAILURE, _Event.RUN_FAILURE),
 }
 
 
@@ -104,7 +104,7 @@ def _read(outline: Outline, instance: dg.DagsterInstance, source: dg.DagsterRun,
             elif {"table", "days"} <= facts.keys():
                 run.days(TableName.parse(facts["table"]), facts["days"])
                 told_by_day |= set() if data.expectation_result.success else {event.step_key}
-        elif event.is_step_materialization and event.asset_key in making:
+        elif (event.is_step_materialization or event.is_asset_observation) and event.asset_key in making:
             run.step(*making[event.asset_key])
         elif event.is_step_success:
             for subject, table in steps.get(str(event.step_key), ()):

@@ -67,7 +67,7 @@ def validate_all(
 
 def issue_all(
     context: dg.OpExecutionContext, reporter: Reporter, names: Sequence[str], observe: Observer = unobserved
-) -> Iterator[dg.AssetMaterialization]:
+) -> Iterator[dg.AssetMaterialization | dg.AssetObservation]:
     """Tries every report, and only then fails if any was refused."""
     problems, project = [], reporter.project
     for name in names:
@@ -79,13 +79,14 @@ def issue_all(
             observe((name, failure.error or KarhutlaError(failure.description)))
             continue
         observe((name, issued))
+        key, result = report_key(name, project.settings.tenant), report_result(issued)
         if new:
-            key, result = report_key(name, project.settings.tenant), report_result(issued)
             yield dg.AssetMaterialization(
                 key, metadata=result.metadata, tags={"dagster/data_version": issued.report_id}
             )
         else:
             context.log.info(f"{name} was issued on these snapshots already, as {issued.report_id}.")
+            yield dg.AssetObservation(key, metadata=result.metadata)  # It ends the alert of an earlier refusal.
     if problems:
         raise StepFailure.of(problems)
 

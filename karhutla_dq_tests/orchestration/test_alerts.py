@@ -11,6 +11,7 @@ from karhutla_dq.orchestration.alerts import alert_now
 from karhutla_dq.orchestration.runs import run_assets, run_checkpoint
 from karhutla_dq.project.project import Project
 from karhutla_dq_tests.integrations.receivers import SECRET, webhook
+from karhutla_dq_tests.orchestration.branch import BRANCH, CHECKPOINT, load
 from karhutla_dq_tests.orchestration.shop import NEGATIVE_AMOUNT, ORDERS, SHOP, TABLES, files_holding, run
 from karhutla_dq_tests.projects import run_command, write_files
 
@@ -177,3 +178,12 @@ def test_lint_finds_a_rule_that_can_never_match(project):
     assert done.returncode
     assert "Did you mean 'daily'" in done.stdout
     assert "Did you mean 'warehouse.main.orders'" in done.stdout
+
+
+def test_a_refused_report_recovers_even_if_it_needs_no_new_issue(warehouse, hook):
+    served = warehouse(BRANCH | ALERTS | {"config/checkpoints/live.yaml": CHECKPOINT | {"reports": ["live"]}})
+    load(served)
+    for max_age, heading in [("26h", None), ("0.001s", "Failed:"), ("26h", "Recovered:")]:
+        served.write_files({"config/project.yaml": {"dq_max_age": max_age}})
+        run_checkpoint(served.project, "live", lambda _: None)
+        assert [(lines[0], lines[1][:13]) for lines in news(hook)] == ([(heading, "• report live")] if heading else [])

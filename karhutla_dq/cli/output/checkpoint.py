@@ -54,7 +54,10 @@ class CheckpointPrinter:
             if name not in self._reports:
                 self._line("blocked", name, {"report": name})
         if not self._as_json:
-            totals = ", ".join(f"{count:,} {label.lower()}" for label, count in self._counts.items())
+            totals = ", ".join(
+                counted(count, "error") if label == "ERROR" else f"{count:,} {label.lower()}"
+                for label, count in self._counts.items()
+            )
             failed = list(self._failed_batches)
             more = f" and {len(failed) - 20:,} more" if len(failed) > 20 else ""
             click.echo(f"\n{totals}." + (f" Failed: {', '.join(failed[:20])}{more}." if failed else ""))
