@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -14,6 +14,7 @@ from karhutla_dq.engine.run import run_suite
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.reading import ReadOptions
 from karhutla_dq.rules.formats import ResultFormat
+from karhutla_dq.rules.readings import readings_for
 from karhutla_dq.rules.results import Validation
 from karhutla_dq.rules.suite import Suite, load_suite
 from karhutla_dq.sources.open import open_dataset
@@ -74,14 +75,18 @@ def open_for(
     A file is read twice if some rules need a column parsed and others as it is written: on either reading alone,
     adding a regex would change what a bound means.
     """
-    with open_dataset(data, table, read, None if whole else suite.columns, suite.text_columns) as dataset:
-        if dataset.typed or not isinstance(data, str | os.PathLike) or not (apart := suite.read_apart):
+    first, *others = readings = readings_for(suite.rules)
+    with ExitStack() as stack:
+        dataset = stack.enter_context(open_dataset(data, table, read, None if whole else suite.columns, first.written))
+        if dataset.typed or not isinstance(data, str | os.PathLike) or not others:
             yield [(dataset, suite)]
             return
-        others = replace(suite, rules=tuple(rule for rule in suite.rules if rule not in apart))
-        textual, columns = replace(suite, rules=apart), [name for rule in apart for name in rule.check.subjects]
-        with open_dataset(data, table, read, None if whole else textual.columns, columns, quiet=True) as written:
-            yield [(dataset, others), (written, textual)]
+        parts = [replace(suite, rules=tuple(reading.rules)) for reading in readings]
+        again = (
+            open_dataset(data, table, read, None if whole else part.columns, reading.written, quiet=True)
+            for part, reading in zip(parts[1:], others, strict=True)
+        )
+        yield list(zip([dataset, *map(stack.enter_context, again)], parts, strict=True))
 
 
 def together(suite: Suite, runs: Sequence[Validation]) -> Validation:

@@ -166,12 +166,13 @@ def _method(owner: Node, method: str, arguments: list[Node]) -> Node | None:
     return None
 
 
-def condition_columns(node: Node | None) -> Iterator[str]:
+def condition_columns(node: Node | None, *, as_text: bool = False) -> Iterator[str]:
+    """With `as_text`, only those that a `str` method reads."""
     if node and node[0] == "column":
-        yield node[1]
+        yield from () if as_text else node[1:]
     elif node and node[0] not in ("value", "values"):
         for child in node[1:]:
-            yield from condition_columns(child)
+            yield from condition_columns(child, as_text=as_text and node[0] not in ("search", "length"))
 
 
 def condition_in_words(node: Node) -> str:

@@ -14,8 +14,8 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field, ValidationError
 
 from karhutla_dq.errors import SuiteError
-from karhutla_dq.names import did_you_mean, fold
-from karhutla_dq.rules.check import Check, Sight
+from karhutla_dq.names import did_you_mean
+from karhutla_dq.rules.check import Check
 from karhutla_dq.rules.custom import CustomCheck, CustomTypes, find_custom_types
 from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.legacy import upgrade_arguments, upgrade_keys, upgrade_type
@@ -92,25 +92,6 @@ class Suite:
         if any(rule.columns is None or (rule.result_format and rule.result_format.shows_rows) for rule in self.rules):
             return None
         return frozenset(column for rule in self.rules for column in rule.columns or ())
-
-    @property
-    def text_columns(self) -> tuple[str, ...]:
-        """The columns that its rules read only as they are written, so that a file's reader must not parse them."""
-        return tuple(self._seen_as("text") - self._seen_as("value"))
-
-    @property
-    def read_apart(self) -> tuple[Rule, ...]:
-        """The rules that need a column as it is written, where others need it parsed."""
-        parsed = self._seen_as("value")
-        return tuple(
-            rule for rule in self.rules if rule.check.sees == "text" and parsed & set(map(fold, rule.check.subjects))
-        )
-
-    def _seen_as(self, sight: Sight) -> set[str]:
-        seen = {column for rule in self.rules if rule.check.sees == sight for column in rule.check.subjects}
-        if sight == "value":
-            seen.update(column for rule in self.rules for column in rule.check.filter_columns)
-        return set(map(fold, seen))
 
     def place_of(self, index: int) -> str:
         """Where a rule stands in the file."""

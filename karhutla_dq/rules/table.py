@@ -143,7 +143,14 @@ class Column:
 
     def _parse(self, text: str) -> Any:
         if self.kind in MOMENTS:
-            return parse_moment(text)
+            try:
+                return parse_moment(text)
+            except ValueError:
+                if not re.search(r"\d", text):
+                    raise
+                # Matching nothing, it would leave a condition no row to fail.
+                problem = f"column {self.name!r} holds {self.kind}: write {text!r} in ISO form, as in 2024-12-31"
+                raise RuleError(ErrorCode.BAD_ARGUMENT, problem) from None
         if self.kind is Kind.TIME:
             return time.fromisoformat(text)
         if self.inferred and self.kind is Kind.BOOLEAN:

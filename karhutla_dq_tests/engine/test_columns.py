@@ -2,6 +2,7 @@
 
 import logging
 import math
+from datetime import date
 
 import duckdb
 import pyarrow as pa
@@ -138,3 +139,24 @@ def test_explain_reads_a_file_as_validate_does(tmp_path):
     done = run_command("explain", "t.csv", "--suite", "s.json", "--export", "out.csv", cwd=tmp_path)
     assert (done.returncode, "1 of 2 rules fail" in done.stdout) == (1, True), done.stderr
     assert "25/01/2024" in (tmp_path / "out.csv").read_text()
+
+
+def test_conditions_and_custom_sql_each_see_a_file_as_they_need_it(csv):
+    by_text, by_day, by_sql = results(
+        csv("day,n\n31/01/2024,\n25/02/2024,\n"),
+        rule("column_values_to_not_be_null", column="n", row_condition="day.str.startswith('31/')"),
+        rule("column_values_to_not_be_null", column="n", row_condition="day > '2024-02-01'"),
+        rule("unexpected_rows_expectation", unexpected_rows_query="FROM {batch} WHERE day < '2024-02-01'"),
+    )
+    assert (
+        by_text.result["unexpected_count"] == by_day.result["unexpected_count"] == by_sql.result["observed_value"] == 1
+    )
+
+
+def test_a_date_that_is_not_in_iso_form_is_an_error_rather_than_no_match():
+    for result in results(
+        pa.table({"day": [date(2020, 1, 4)]}),
+        rule("column_values_to_be_null", column="day", row_condition="day == '1/4/2020'"),
+        rule("column_values_to_not_be_in_set", column="day", value_set=["2020/01/04"]),
+    ):
+        assert "ISO form" in result.error.message

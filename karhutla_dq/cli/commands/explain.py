@@ -94,9 +94,8 @@ def _reading_of(parts: "list[tuple[Dataset, Suite]]", results: "list[RuleResult]
     failing = {result.rule for result in results if result.result.get("unexpected_count") or not result.success}
     needed = [dataset for dataset, part in parts if failing & set(part.rules)] or [parts[0][0]]
     if len(needed) > 1:
-        names = ", ".join(rule.name for rule in parts[1][1].rules if rule in failing)
         raise ConfigError(
-            f"Nothing was exported: {names} judged the file as written, and other rules that fail judged it parsed."
+            "Nothing was exported: some rules that fail read a column as it is written, and others read it parsed."
             " Export each kind from a suite of its own."
         )
     return needed[0]
