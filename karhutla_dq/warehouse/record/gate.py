@@ -134,7 +134,7 @@ def _of_suite(
         if view not in verdict.snapshots and verdict.views.get(view, definition) != definition:
             yield Reason.DATA_CHANGED, f"was validated before the view {view} was redefined", "Review the view, then"
     if verdict.failed_critical:
-        yield Reason.FAILED_CRITICAL, f"failed {_some(verdict.failed_critical)}", "Repair the data, then"
+        yield Reason.FAILED_CRITICAL, f"failed {_some(verdict.failed_critical)}", "`explain` tells why. Mend that, then"
     if not -_CLOCK_SKEW <= now - verdict.validated_at <= max_age:
         when = f"was validated at {verdict.validated_at:%Y-%m-%d %H:%M:%S} UTC"
         yield Reason.TOO_OLD, f"{when}, not within the last {max_age} (dq_max_age)", "To renew it,"
