@@ -8,7 +8,7 @@ from typing import Any
 
 from karhutla_dq.warehouse.record.standing import HISTORY
 
-LEFT, RIGHT, TOP, BOTTOM = 54, 530, 10, 150
+LEFT, RIGHT, TOP, BOTTOM = 54, 524, 10, 150
 _STRIP_HEIGHT, _STRIP_STEP = 26, 4
 
 
@@ -29,8 +29,8 @@ def by_day(values: Mapping[date, float], limit: float | None = None) -> Chart:
     first, span = min(values), (max(values) - min(values)).days
     highest = max(*values.values(), (limit or 0) * 1.15) or 1
     power = 10 ** math.floor(math.log10(highest))
-    top = next(power * round_ for round_ in (1, 2, 4, 6, 8, 10) if power * round_ >= highest)
-    top = top if limit is not None else max(top, 2)  # counts have no halves
+    top = next(power * round_ for round_ in (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10) if power * round_ >= highest)
+    top = top if limit is not None else 2 * math.ceil(top / 2)  # counts have no halves
     width = (RIGHT - LEFT) / (span + 1)
 
     def x(day: date) -> float:

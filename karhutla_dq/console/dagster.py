@@ -30,7 +30,7 @@ _STATUSES: dict[str, RunStatus] = {
 _RUN = "runId status creationTime tags { key value }"
 _FAULT = "__typename ... on Error { message }"
 _ASK_SECONDS, _WORK_SECONDS = 20, 300
-_ADVICE = "Start both with `karhutla-dq dev`, or give `console` the address of Dagster's UI with --dagster-url."
+_ADVICE = "Start both with `karhutla-dq dev`, or give `console` the address of Dagster's UI with `--dagster-url`."
 
 log = logging.getLogger("karhutla_dq.console")
 
@@ -50,6 +50,7 @@ class Dagster:
         self._project = project
         self.url = url and url.rstrip("/")
         self._reloading = threading.Lock()
+        self._stale = False
 
     def link(self, asset: TableName | str) -> str:
         """To a table, or to a report by its name."""
@@ -79,11 +80,10 @@ class Dagster:
     def locate(self, checkpoint: str) -> dict[str, str]:
         """Where its job is. Dagster is reloaded if the file is newer than what it knows."""
         job = job_name(self._project, checkpoint)
-        if not (found := self._holding(job)):
-            with self._reloading:
-                if not (found := self._holding(job)):
-                    self._reload()
-                    found = self._holding(job)
+        with self._reloading:
+            if self._stale or not (found := self._holding(job)):
+                self._reload()
+                found = self._holding(job)
         if not found:
             raise DataError(f"The Dagster at {self.url} has no job {job}. Check that it loads this project's folder.")
         return found[0]
@@ -104,17 +104,20 @@ class Dagster:
         def reload() -> None:
             try:
                 with self._reloading:
-                    self._reload()
+                    if self._stale:  # One reload serves all the edits before it.
+                        self._reload()
             except DataError as error:
                 log.warning("A checkpoint was saved, but Dagster has not loaded it. %s", error)
 
         if self.url:
+            self._stale = True
             threading.Thread(target=reload, daemon=True).start()
 
     def _reload(self) -> None:
         """Other teams' code locations are left alone, unless ours failed to load and cannot be told from them."""
         query = f"mutation($name: String!) {{ reloadRepositoryLocation(repositoryLocationName: $name) {{ {_FAULT} }} }}"
         locations = {ours["location"]["name"] for ours in self._repositories("")}
+        self._stale = False
         for name in locations:
             self._ask(query, _WORK_SECONDS, name=name)
         if not locations:

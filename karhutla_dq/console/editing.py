@@ -6,7 +6,8 @@ from typing import Any
 
 import yaml
 from fastapi import HTTPException
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from karhutla_dq.client.checkpoints import checkpoint_problems
 from karhutla_dq.console.visitor import Visit
@@ -71,7 +72,8 @@ def _unchanged(project: Project, name: str, seen: str | None) -> bytes:
 def _as_yaml(checkpoint: Checkpoint, before: bytes) -> bytes:
     """Only the keys that changed are written anew, so the rest keep their comments."""
     wanted = _fields(checkpoint)
-    plain = yaml.safe_dump(wanted, sort_keys=False, allow_unicode=True).encode()
+    # PyYAML would write this one character bare, and read it back as a space.
+    plain = yaml.safe_dump(wanted, sort_keys=False, allow_unicode="\\x85" not in ascii(wanted)).encode()
     editor, edited = YAML(), io.BytesIO()
     editor.preserve_quotes, editor.width = True, 120
     editor.indent(sequence=4, offset=2)

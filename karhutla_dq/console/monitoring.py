@@ -34,12 +34,17 @@ class Scope:
         tables = {declared.source_name(name): name for name in watched}
         limits = {key: each.max_rate for key, name in tables.items() if (each := declared.tables[name].quarantine)}
         aside = f"SELECT event_date, sum(quarantine_count)::BIGINT AS n {self.rows_of('dq_quarantine_summary')}"
+        # A valid table's rows are its source's too, and would count twice.
+        parts = [] if self.table else [Literal(str(name)).text for name in declared.split_from]
+        failed = self.rows_of("dq_expectations_summary") + (
+            f" AND table_name NOT IN ({', '.join(parts)})" if parts else ""
+        )
         return {
             "tables_by_source": tables,
             "sources": self._rates(limits),
             "aside": _chart(self.visit.rows(f"{aside} GROUP BY ALL")),
-            "orphans": self._by_rule("dq_referential_orphans", "source", "check_name", "orphan_count"),
-            "failed": self._by_rule("dq_expectations_summary", "table_name", "expectation_name", "failed_records"),
+            "orphans": self._by_rule(self.rows_of("dq_referential_orphans"), "source", "check_name", "orphan_count"),
+            "failed": self._by_rule(failed, "table_name", "expectation_name", "failed_records"),
         }
 
     def _rates(self, limits: dict[str, float]) -> list[dict[str, Any]]:
@@ -59,12 +64,12 @@ class Scope:
             row["chart"] = charts.by_day(dict(zip(days, rates, strict=True)), row["limit"])
         return sources
 
-    def _by_rule(self, view: str, table: str, rule: str, count: str) -> dict[str, Any]:
+    def _by_rule(self, among: str, table: str, rule: str, count: str) -> dict[str, Any]:
         """The worst rules, and the total of each day, in one reading of the view."""
         rows = self.visit.rows(f"""
             SELECT {table} AS table, {rule} AS rule, event_date, sum({count})::BIGINT AS n, max(event_date) AS last_day,
                    count(*) OVER (PARTITION BY {rule} IS NULL) AS among
-            {self.rows_of(view)} AND {count} > 0 GROUP BY GROUPING SETS (({table}, {rule}), (event_date))
+            {among} AND {count} > 0 GROUP BY GROUPING SETS (({table}, {rule}), (event_date))
             QUALIFY {rule} IS NULL
                  OR row_number() OVER (PARTITION BY {rule} IS NULL ORDER BY n DESC, {table}, {rule}) <= {_LISTED_RULES}
             ORDER BY n DESC, 1, 2""")

@@ -159,7 +159,10 @@ def _fetched(visit: Visit, name: str, run: str) -> Iterator[tuple[Path, Verified
         folder = fetch_report(visit.warehouse, name, run, Path(scratch, "report"))
         keys = Keys(visit.project.state).trusted()
         no_key = "The console has no public key to check it with: put the warehouse's in .karhutla/keys/public/"
-        yield folder, verify_report(folder, keys) if keys else VerifiedReport([no_key])
+        found = verify_report(folder, keys) if keys else VerifiedReport([no_key])
+        if found.valid and (found.manifest["name"], found.manifest["report_id"]) != (name, run):
+            found = VerifiedReport(["Its folder holds another report"])
+        yield folder, found
 
 
 @contextmanager

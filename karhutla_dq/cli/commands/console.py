@@ -1,3 +1,5 @@
+import re
+
 import click
 
 from karhutla_dq.cli.main import current_project, project_option
@@ -10,15 +12,15 @@ from karhutla_dq.cli.main import current_project, project_option
 @project_option
 def command(port: int, dagster_url: str | None, allow_host: tuple[str, ...]) -> None:
     """Serve the console, until Ctrl-C. `dev` serves it together with Dagster."""
-    import re
+    if dagster_url is not None and not re.fullmatch(r"https?://[\w.:-]+(/[\w./-]*)?", dagster_url, re.ASCII):
+        raise click.BadParameter("write it as in http://127.0.0.1:3000, with no password", param_hint="--dagster-url")
+
     import time
     from contextlib import suppress
 
     from karhutla_dq.console.serving import serving, sign_in_link
     from karhutla_dq.orchestration.dev import free_port, stop_on_signals, warehouse_kept_up
 
-    if dagster_url is not None and not re.fullmatch(r"https?://[\w.:-]+(/[\w./-]*)?", dagster_url, re.ASCII):
-        raise click.BadParameter("write it as in http://127.0.0.1:3000, with no password", param_hint="--dagster-url")
     stop_on_signals()
     project, port = current_project(), free_port(port)
     with (

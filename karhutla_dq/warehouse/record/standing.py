@@ -80,7 +80,7 @@ class Standing:
         return {"name": file.suite.name, "file": file.label, "rules": rules, "validations": validations}
 
     def _gate(self, reading: Reading, access: Access, report: Report) -> dict[str, Any]:
-        about = {"description": report.description, "roles": report.roles, "tables": [], "problems": []}
+        about: dict[str, Any] = {"description": report.description, "roles": report.roles, "tables": [], "problems": []}
         try:
             decision = self._decide(reading, access, report.queries, report.requires, self._max_age())
         except Refused as refusal:

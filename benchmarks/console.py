@@ -1,0 +1,93 @@
+"""Each page of the console, over 200 tables, with 1,000 and with 100,000 validations in the ledger."""
+
+import json
+import random
+import tempfile
+from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from urllib.request import ProxyHandler, Request, build_opener
+
+import pyarrow as pa
+
+from benchmarks.harness import here, race
+from benchmarks.ledger import RULES, TABLES
+from karhutla_dq.client.client import Client
+from karhutla_dq.console.serving import serving
+from karhutla_dq.names import TableName
+from karhutla_dq.warehouse.record import ledger
+from karhutla_dq.warehouse.record.archive import open_archive
+from karhutla_dq.warehouse.record.judgement import Judgement
+from karhutla_dq_tests.projects import suite
+from karhutla_dq_tests.warehouses import start_warehouse
+
+NAMES = [f"warehouse.main.ledger_{number:03}" for number in range(TABLES)]
+OVERDRAWN = NAMES[7::50]
+REPORTS = {
+    f"branch_{number:02}": {"sql": " UNION ALL ".join(f"FROM {name}" for name in NAMES[number * 10 :][:10])}
+    for number in range(TABLES // 10)
+}
+FILES = {
+    **{f"suites/{name}.json": suite(*RULES) for name in NAMES},
+    "config/reports.yaml": {"reports": REPORTS},
+    "config/checkpoints/nightly.yaml": {"validations": [{"table": name} for name in NAMES]},
+}
+PAGES = [
+    "/",
+    f"/tables/{OVERDRAWN[0]}",
+    "/reports/branch_00",
+    "/monitoring",
+    f"/monitoring?table={OVERDRAWN[0]}",
+    "/alerts",
+    "/checkpoints",
+]
+
+
+def fill(warehouse, days):
+    """One validation a table a day. Today's are real, and the others copies, through the server's own code."""
+    for name in NAMES:
+        rows = f"SELECT range - {2 * (name in OVERDRAWN)} AS balance FROM range(1000)"
+        warehouse.connect("loader").execute(f"CREATE TABLE {name} AS {rows}")
+    with Client(warehouse.root) as client:
+        passed = client.validate(NAMES[0]).published[0].receipt["results"]
+        warehouse.stop()
+        history, chance = ledger.Ledger(open_archive(warehouse.project), warehouse.project.state), random.Random(0)
+        for age in range(days - 1, 0, -1):
+            then, rows = {"validated_at": datetime.now(UTC) - timedelta(days=age)}, []
+            for name in NAMES:
+                results = json.loads(json.dumps(passed))
+                if chance.random() < 0.05 or (name in OVERDRAWN and age < 12):
+                    count = chance.randint(1, 20)
+                    results[0]["success"] = False
+                    results[0]["result"] |= {"unexpected_count": count, "unexpected_percent": count / 10}
+                found = Judgement("checks", results)
+                rows.append(ledger._row(TableName.parse(name), f"{age:064}", found, "local:verifier") | then)
+            history.index.append(pa.Table.from_pylist(rows, ledger._STORED))
+        history.index.close()
+        warehouse.start()
+        for name in NAMES:
+            client.validate(name)
+
+
+def run(scale):
+    sizes, contenders = (1_000, max(int(100_000 * scale), 1_000)), {}
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        for number, size in enumerate(sizes):
+            warehouse = start_warehouse(Path(folder, str(number)), FILES)
+            stack.callback(warehouse.stop)
+            fill(warehouse, size // TABLES)
+            url = stack.enter_context(serving(warehouse.project, 0, None))
+            for path in PAGES:
+                request = Request(url + path, headers={"Authorization": f"Bearer {warehouse.token('operator')}"})
+
+                def load(request=request):
+                    with build_opener(ProxyHandler({})).open(request) as reply:
+                        return len(reply.read())
+
+                contenders[path, number] = here(load, before=load)
+        timings = race(contenders)
+    print(f"\n### The console, over {TABLES} tables\n")
+    print(f"| Seconds | {sizes[0]:,} validations | {sizes[1]:,} validations | Times |\n|---|--:|--:|--:|")
+    for path in PAGES:
+        few, many = timings[path, 0].seconds, timings[path, 1].seconds
+        print(f"| `{path}` | {few:.3f} | {many:.3f} | {many / few:.2f} |")
