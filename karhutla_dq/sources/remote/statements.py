@@ -27,6 +27,7 @@ class _AnsiSpark(Spark):
 
 _DIALECTS = {"postgres": sqlglot.Dialect.get_or_raise("postgres"), "spark": _AnsiSpark()}
 _DIALECTS["flight"] = sqlglot.Dialect.get_or_raise("duckdb")
+_PARAMETER = re.compile(r"\$(\w+(?:\.\w+)?)")
 _NOT_READING = (exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock, exp.QueryTransform, exp.Describe, exp.Summarize)
 
 
@@ -52,12 +53,12 @@ class Statement:
     takes_all_columns: bool
 
     def with_tables(self, place: Callable[[Mention], str], literals: Mapping[str, str] | None = None) -> str:
-        """`literals` take the place of `$name`, by folded name."""
+        """`literals` take the place of `$name` and `$name.field`, by folded name."""
         texts = {at: place(at) for at in self.mentions}
         for at in self.parameters:
-            if fold(at.parts[0]) not in (literals := literals or {}):
-                raise DataError(f"${at.parts[0]} has no value")
-            texts[at] = literals[fold(at.parts[0])]
+            if (name := fold(".".join(at.parts))) not in (literals := literals or {}):
+                raise DataError(f"${name} has no value. A period is used by its fields, as in $period.first_day")
+            texts[at] = literals[name]
         sql = self.sql
         for at in sorted(texts, key=lambda at: -at.start):
             sql = sql[: at.start] + texts[at] + sql[at.end :]
@@ -91,9 +92,9 @@ def read_statement(sql: str, engine: Engine) -> Statement:
         sql[: tokens[-1].end + 1],
         tuple(mentions),
         tuple(
-            Mention((word.text,), sign.start, word.end + 1)
-            for sign, word in pairwise(tokens)
-            if (sign.token_type, sign.text) == (TokenType.PARAMETER, "$")
+            Mention(tuple(found[1].split(".")), *found.span())
+            for sign in tokens
+            if sign.token_type == TokenType.PARAMETER and (found := _PARAMETER.match(sql, sign.start))
         ),
         frozenset(map(fold, calls)),
         frozenset(fold(name.name) for name in tree.find_all(exp.Identifier)),

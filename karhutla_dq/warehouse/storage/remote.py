@@ -111,7 +111,7 @@ class RemoteReading(Reading):
             for name in (view, *self._reach(f"FROM {view.sql}").tables):
                 if hidden[name]:
                     raise self._unhonoured(f"masks on {name}, which the report reads through the view {view}")
-        values = parameters.to_pylist()[0] if parameters else {}
+        values = parameters.flatten().to_pylist()[0] if parameters else {}
         placed = statement.with_tables(
             lambda at: self._place(source, statement, at, hidden[TableName(*at.parts)]),
             {fold(name): source.literal(value) for name, value in values.items()},

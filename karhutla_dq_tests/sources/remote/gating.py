@@ -51,8 +51,12 @@ class Bank:
         self.reports = {name: {"sql": sql} for name, sql in reports.items()}
         self.reports["totals"]["asserts"] = [{"name": "filled", "sql": f"SELECT count(*) > 0 FROM {accounts}"}]
         self.reports["day"] = {
-            "sql": f"SELECT id FROM {accounts} WHERE opened = $day AND branch <> $other",
-            "parameters": {"day": {"type": "date", "default": "2024-01-02"}, "other": {"type": "text", "default": "'"}},
+            "sql": f"SELECT id FROM {accounts} WHERE opened = $day.first_day AND branch <> $other"
+            " AND $day.start < $day.end",
+            "parameters": {
+                "day": {"type": "period", "default": "2024-01-02"},
+                "other": {"type": "text", "default": "'"},
+            },
         }
         roles = {
             "loader": {"catalogs": {"bank": ["read", "write"], "warehouse": ["read", "write"]}},

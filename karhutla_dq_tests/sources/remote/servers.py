@@ -244,5 +244,7 @@ def spark_server(for_small_tables=True):
         }
         command.append("spark-internal")
         with _serving(command, folder / "log", lambda: Spark(port, folder), env=environment, **options) as server:
-            yield server
-            server.session.stop()
+            try:
+                yield server
+            finally:
+                server.session.stop()  # or PySpark would call the dead server for ten minutes as Python exits
