@@ -82,7 +82,8 @@ def run(scale, with_gx=True):
                 timings[kind] |= race({"gx": here(lambda f=frame, s=suite: _gx_runs(f, s))}, 1)
         columns.append(timings)
     print(
-        f"\n### Each rule type, in milliseconds\n\n| Type | {sizes[0]:,} rows | GX | {sizes[1]:,} rows | GX |\n|---|--:|--:|--:|--:|"
+        f"\n### Each rule type, in milliseconds\n\n"
+        f"| Type | {sizes[0]:,} rows | GX | {sizes[1]:,} rows | GX |\n|---|--:|--:|--:|--:|"
     )
     for kind in columns[0]:
         cells = [timings[kind].get(name) for timings in columns for name in ("ours", "gx")]

@@ -25,7 +25,7 @@ class DuckDBSource:
         self.connection = connection
         self.lanes = LANES if private else 1
         self._cursors = {threading.get_ident(): connection}
-        [(self._home,)] = connection.execute("SELECT current_database()").fetchall() if private else [("",)]
+        self._home = str(connection.execute("SELECT current_database()").fetchall()[0][0]) if private else ""
 
     def _cursor(self) -> duckdb.DuckDBPyConnection:
         thread = threading.get_ident()
