@@ -43,9 +43,13 @@ _SCOPE = pa.schema({"partial": pa.string(), "covers_suite": pa.bool_(), "reads":
 _STORED = pa.schema(
     [*_FACTS, *_SCOPE, *((name, pa.string()) for name in ("covered", "basis", "views", "observed_from", "results"))]
 )
+# For the monitoring views, which would otherwise parse every result again after each start.
+_COUNTS = pa.large_list(
+    pa.struct({"rule": pa.large_string(), "is_key": pa.bool_(), "passed": pa.int64(), "failed": pa.int64()})
+)
 _INDEXED = pa.schema(
     [*_FACTS, *_SCOPE, ("object", pa.string()), ("observed_from", pa.string()), ("results", pa.large_string())]
-)
+).append(pa.field("counts", _COUNTS))
 _SCREENED = f"CASE WHEN shown THEN results ELSE regexp_replace(results, '{OBSERVED_IN_JSON}', '', 'g') END AS results"
 
 LEDGER_COLUMNS = [*_FACTS.names, *_SCOPE.names, "object", "results"]
@@ -205,7 +209,15 @@ def _absorb_row(summary: Summary, row: dict[str, Any], link: Link) -> dict[str, 
                 "validated_at": at,
                 "run_by": row["run_by"],
             }
-    return row | {"object": link.key}
+    return row | {"object": link.key, "counts": list(filter(None, map(_counts, results)))}
+
+
+def _counts(entry: dict[str, Any]) -> dict[str, Any] | None:
+    rows, failed = entry["result"].get("element_count"), entry["result"].get("unexpected_count")
+    if entry["error"] or rows is None or failed is None or not failed <= rows < 2**63:
+        return None
+    is_key = entry["type"] == "foreign_key"
+    return {"rule": entry["name"], "is_key": is_key, "passed": int(rows - failed), "failed": int(failed)}
 
 
 def _failure(entry: dict[str, Any]) -> str:

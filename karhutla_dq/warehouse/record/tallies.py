@@ -1,6 +1,5 @@
 """What the ledger knows of each row-level rule, by day. Each validation is read once, and a repeat replaces it."""
 
-import json
 import threading
 from dataclasses import dataclass, field
 from datetime import date, tzinfo
@@ -89,24 +88,20 @@ class Tallies:
                 if table not in self._tables:
                     self._tables[table] = _Tally()
                 self._tables[table].note(position, row, partition.by if partition else None, zone)
+        counts = ledger["counts"][self._read :].combine_chunks()
         for table in set(touched.values()):
-            tally, names = self._tables[table], {"table_name": str(table), "source": declared.source_name(table)}
-            # The orphans in a valid table are its source's, and are counted there.
-            is_source = table not in declared.split_from
-            fresh = [
-                names | {"position": position, "event_date": day} | counts
-                for (_, day), position in tally.standing.items()
-                if position >= self._read
-                for entry in json.loads(ledger["results"][position].as_py())
-                if (counts := _counts(entry, is_source))
-            ]
+            tally = self._tables[table]
+            days = {position: day for (_, day), position in tally.standing.items() if position >= self._read}
+            positions = pa.array(list(days), pa.int64())
+            lists = counts.take(pc.subtract(positions, self._read))
+            owners, fresh = pc.list_parent_indices(lists), pa.Table.from_struct_array(lists.flatten())
+            columns = {
+                "position": positions.take(owners),
+                "table_name": pa.repeat(str(table), len(owners)),
+                "source": pa.repeat(declared.source_name(table), len(owners)),
+                "event_date": pa.array(days.values(), pa.date32()).take(owners),
+                # The orphans in a valid table are its source's, and are counted there.
+                "is_reference": pc.and_(fresh["is_key"], table not in declared.split_from),
+            } | {name: fresh[name] for name in ("rule", "passed", "failed")}
             kept = tally.rows.filter(pc.is_in(tally.rows["position"], pa.array(tally.standing.values(), pa.int64())))
-            tally.rows = pa.concat_tables([kept, pa.Table.from_pylist(fresh, _SCHEMA)]).combine_chunks()
-
-
-def _counts(entry: dict[str, Any], is_source: bool) -> dict[str, Any] | None:
-    rows, failed = entry["result"].get("element_count"), entry["result"].get("unexpected_count")
-    if entry["error"] or rows is None or failed is None or not failed <= rows < 2**63:
-        return None
-    is_reference = is_source and entry["type"] == "foreign_key"
-    return {"rule": entry["name"], "is_reference": is_reference, "passed": int(rows - failed), "failed": int(failed)}
+            tally.rows = pa.concat_tables([kept, pa.table(columns, schema=_SCHEMA)]).combine_chunks()
