@@ -6,7 +6,7 @@ from karhutla_dq.orchestration.alerts import alert_sensor
 from karhutla_dq.orchestration.checkpoints import checkpoint_job, checkpoint_schedule
 from karhutla_dq.orchestration.loads import load_job, load_schedule
 from karhutla_dq.orchestration.outline import Outline
-from karhutla_dq.orchestration.sensors import files_sensor, report_sensor, revalidation_sensor
+from karhutla_dq.orchestration.sensors import files_sensor, report_sensor, revalidation_sensor, split_sensor
 from karhutla_dq.orchestration.steps import Users
 
 
@@ -23,6 +23,8 @@ def automation(outline: Outline, users: Users) -> dg.Definitions:
     dated = [table for table in outline.tables.values() if table.config.dated_files and "loader" in users]
     loads = [load_job(project, table, users) for table in dated]
     schedules += filter(None, (load_schedule(project, table, job) for table, job in zip(dated, loads, strict=True)))
+    if "loader" in users:
+        sensors.append(split_sensor(project, users))
     if "reporter" in users:
         sensors.append(report_sensor(project, users))
     return dg.Definitions(jobs=[*jobs.values(), *loads], schedules=schedules, sensors=sensors)

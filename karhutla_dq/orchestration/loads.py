@@ -25,21 +25,31 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.rules.quarantine import parts_of
 
 
+def split_if_due(
+    context: dg.OpExecutionContext, loader: Loader, source: TableName
+) -> Iterator[dg.AssetMaterialization]:
+    done = loader.split(source, if_due=True)
+    for rule, why in done["skipped"].items():
+        context.log.warning(f"No row of {source} is tagged with the warning {rule}. {why}")
+    if done["new"]:
+        yield from (_materialized(loader, part, loader.state(part)) for part in parts_of(source))
+
+
+def _materialized(loader: Loader, table: TableName, state: TableState) -> dg.AssetMaterialization:
+    key, version = table_key(table, loader.project.settings.tenant), {"dagster/data_version": state.snapshot_id}
+    return dg.AssetMaterialization(key, metadata=table_metadata(state), tags=version)
+
+
 def load_job(project: Project, table: TableOutline, users: Users) -> dg.JobDefinition:
     assert table.config.partition
     name, tenant = tenant_name(project, op_name("files", table_key(table.name))), project.settings.tenant
 
     @dg.op(name=f"load__{name}", out={})
     def load(context: dg.OpExecutionContext, loader: Loader) -> Iterator[dg.AssetMaterialization]:
-        def materialized(written: TableName, state: TableState) -> dg.AssetMaterialization:
-            version = {"dagster/data_version": state.snapshot_id}
-            return dg.AssetMaterialization(table_key(written, tenant), metadata=table_metadata(state), tags=version)
-
         try:
-            yield materialized(table.name, loader.load(table.name, batches_asked(context), context.log_event))
+            yield _materialized(loader, table.name, loader.load(table.name, batches_asked(context), context.log_event))
             if table.config.quarantine:  # Nobody attends this job, and a stale split keeps the gate closed.
-                loader.split(table.name)
-                yield from (materialized(part, loader.state(part)) for part in parts_of(table.name))
+                yield from split_if_due(context, loader, table.name)
         except StepFailure as failure:
             raise StepFailure.of([("load", table.name, str(failure.description))]) from None
 

@@ -116,9 +116,9 @@ class Loader(WarehouseUser):
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 log(dg.ExpectationResult(not any(days.values()), "files_loaded", metadata=facts))
 
-    def split(self, table: TableName) -> dict[str, Any]:
+    def split(self, table: TableName, *, if_due: bool = False) -> dict[str, Any]:
         with without_row_values(f"Splitting {table}", f"run --only {shlex.quote(f'{table.table}_valid')}"):
-            return self.connection.action("dq_split", {"table": str(table)})
+            return self.connection.action("dq_split", {"table": str(table), "if_due": if_due})
 
 
 class Verifier(WarehouseUser):

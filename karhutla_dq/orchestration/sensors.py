@@ -10,12 +10,14 @@ import dagster as dg
 from karhutla_dq.client.checkpoints import Step
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.checkpoints import cancel_deleted
-from karhutla_dq.orchestration.failures import without_row_values
-from karhutla_dq.orchestration.resources import Reporter, Verifier
+from karhutla_dq.orchestration.failures import StepFailure, without_row_values
+from karhutla_dq.orchestration.loads import split_if_due
+from karhutla_dq.orchestration.resources import Loader, Reporter, Verifier
 from karhutla_dq.orchestration.steps import Users, issue_all, validate_all
 from karhutla_dq.orchestration.tenants import project_tags, require_sole_tenant
 from karhutla_dq.project.checkpoints import read_checkpoints, tenant_name
 from karhutla_dq.project.project import Project
+from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.rules.rule import digest_of
 
 FIRST_RETRY_SECONDS = 300
@@ -29,6 +31,27 @@ _UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "
 class Chosen(dg.Config):
     names: list[str] | None = None
     """By default, all that are due."""
+
+
+def split_sensor(project: Project, users: Users) -> dg.SensorDefinition:
+    @dg.op(name="split_due", out={})
+    def split(context: dg.OpExecutionContext, config: Chosen, loader: Loader) -> Iterator[Any]:
+        problems = []
+        for source in map(TableName.parse, _still(config, _splits_due(loader))):
+            try:
+                yield from split_if_due(context, loader, source)
+            except StepFailure as failure:
+                problems.append(("load", parts_of(source).valid, str(failure.description)))
+        if problems:
+            raise StepFailure.of(problems)
+
+    job = _job(project, users, "split_sources", split, "Splits each quarantined table whose rows or rules changed.")
+
+    @dg.sensor(**always_on(project, "split_when_changed"), job=job, description=job.description)
+    def sensor(context: dg.SensorEvaluationContext, loader: Loader) -> dg.RunRequest | dg.SkipReason:
+        return _request(context, job, _splits_due(loader))
+
+    return sensor
 
 
 def revalidation_sensor(project: Project, users: Users) -> dg.SensorDefinition:
@@ -105,6 +128,13 @@ def _job(project: Project, users: Users, name: str, op: dg.OpDefinition, descrip
         op()
 
     return job
+
+
+def _splits_due(loader: Loader) -> dict[str, str]:
+    with without_row_values("Asking which splits are due"):
+        if not loader.project.declared.split_from:  # Such a project may have no token for a loader.
+            return {}
+        return {each["table"]: each["key"] for each in loader.connection.action("dq_splits_due", {})["tables"]}
 
 
 def _tables_due(verifier: Verifier) -> dict[str, str]:

@@ -21,7 +21,7 @@ from karhutla_dq.warehouse.calls import Call, Calls
 from karhutla_dq.warehouse.identity import Authenticator
 from karhutla_dq.warehouse.record.record import REPORT_SCHEMA, Record
 from karhutla_dq.warehouse.report_call import calls_report, read_call
-from karhutla_dq.warehouse.storage.split import split
+from karhutla_dq.warehouse.storage.split import Split, split
 from karhutla_dq.warehouse.storage.storage import IngestMode, Reading, Storage, Writing, Written
 
 log = logging.getLogger("karhutla_dq.warehouse")
@@ -164,8 +164,13 @@ class Service:
             with self._admitted(call) as access:
                 return self.record.backup_requested(self._storage, access, body())
         if name == "dq_split":
-            done = self._write(call, lambda writing: split(self._project, writing, _named_table(name, body())))
-            return {"rows": done.rows, "quarantined": done.quarantined, "skipped": done.skipped}
+            done = self._write(call, lambda writing: self._split(writing, body()))
+            return {
+                "new": bool(done.tables),
+                "rows": done.rows,
+                "quarantined": done.quarantined,
+                "skipped": done.skipped,
+            }
         with self._reading(call) as (reading, access):
             return self._reading_actions[name](reading, access, body())
 
@@ -182,6 +187,10 @@ class Service:
                 with suppress(Refused):
                     schemas[table], _ = reading.describe(f"SELECT * FROM {table.sql}")
         return schemas
+
+    def _split(self, writing: Writing, body: dict[str, Any]) -> Split:
+        if_due = body.pop("if_due", False) is True
+        return split(self._project, writing, _named_table("dq_split", body), if_due=if_due)
 
     def _write(self, call: Call, write: Callable[[Writing], AnyWritten]) -> AnyWritten:
         with (

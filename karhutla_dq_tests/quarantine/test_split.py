@@ -34,7 +34,7 @@ def test_critical_rules_set_rows_aside_whatever_their_mostly_and_warnings_only_t
         named("few", "table_row_count_to_equal", value=1),
     )
     shop.load("FROM (VALUES (1, 5, 'a'), (2, -1, NULL), (3, 5, 'a'), (3, 5, 'a'), (4, NULL, NULL)) t(id, amount, note)")
-    assert shop.split() == {"rows": 5, "quarantined": 3, "skipped": {}}
+    assert shop.split() == {"new": True, "rows": 5, "quarantined": 3, "skipped": {}}
     tagged = [(1, []), (2, ["it's {noted}", "positive"]), (3, ["one id"]), (3, ["one id"]), (4, ["it's {noted}"])]
     assert shop.rows("SELECT id, _dq_failed_rules FROM @orders_tagged") == tagged
     assert shop.rows("SELECT id, _dq_failed_rules FROM @orders_valid") == [tagged[0], tagged[4]]

@@ -1,4 +1,4 @@
-"""What is waiting to be done: tables to validate again, and reports to issue. Each is one cheap call for a sensor."""
+"""What is waiting to be done: tables to split or validate, and reports to issue. Each is one cheap call."""
 
 import json
 import threading
@@ -11,6 +11,7 @@ from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import ReportName
+from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.rules.rule import digest_of
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.strict import Strict
@@ -22,6 +23,7 @@ from karhutla_dq.warehouse.record.gating import Decision, view_id
 from karhutla_dq.warehouse.record.ledger import Ledger
 from karhutla_dq.warehouse.record.payload import read_body
 from karhutla_dq.warehouse.record.reports import as_recorded, one_snapshot
+from karhutla_dq.warehouse.storage.splitnotes import splits_due
 from karhutla_dq.warehouse.storage.storage import Reading
 
 _RENEWAL_MARGIN = timedelta(hours=1)
@@ -56,15 +58,23 @@ def _polled(reading: Reading, table: TableName) -> str | None:
         return None
 
 
+def sources_due(project: Project, reading: Reading) -> list[Any]:
+    return [{"table": str(source), "key": basis[:16]} for source, basis in splits_due(project, reading).items()]
+
+
 def tables_due(project: Project, ledger: Ledger, reading: Reading, access: Access, max_age: timedelta) -> list[Any]:
     """A failed validation is as current as a passed one. `key` stays the same for as long as the cause does."""
     reading.polling = True
     state, folder, due = cache(lambda table: _polled(reading, table)), project.suites, []
     aged = datetime.now(UTC) - max_age + min(max_age / 2, _RENEWAL_MARGIN)
+    stale = {parts_of(source).valid for source in splits_due(project, reading)}
     for table in folder.tables():
         if not access.may_read(table) or state(table) is None or reading.snapshot_id(table) is None:
             continue
         bases, causes = ledger.bases(table), {}
+        # A stale split would raise a false alarm, or pass without rows that are now good. But its loader may not come.
+        if table in stale and not (max_age and bases and max(at for _, at in bases.values()) < aged):
+            continue
         for suite in (file.suite for file in folder.of(table) if file.suite):
             basis, validated_at = bases.get(suite.name, (None, None))
             seen = {table: None} | {TableName.parse(name): was for name, was in (basis or {}).get("tables", {}).items()}

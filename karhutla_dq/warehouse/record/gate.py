@@ -8,6 +8,7 @@ from shlex import quote
 
 from karhutla_dq.names import TableName
 from karhutla_dq.project.suites import SuiteFile
+from karhutla_dq.rules.quarantine import SplitIsExact
 from karhutla_dq.rules.suite import Suite
 
 _CLOCK_SKEW = timedelta(minutes=5)
@@ -125,16 +126,24 @@ def _of_suite(
     now: datetime,
     max_age: timedelta,
 ) -> Iterator[tuple[Reason, str, str]]:
+    # Validating a stale split again would only fail.
+    exact = next((rule.check for rule in suite.rules if isinstance(rule.check, SplitIsExact)), None)
     for table, snapshot_id in verdict.snapshots.items():
         if snapshot_id is None:
             yield Reason.DATA_CHANGED, f"reads {table}, and no snapshot of it was published", "Send it in `reads`, or"
         elif snapshot_id != snapshots[table]:
-            yield Reason.DATA_CHANGED, f"was validated before {table} changed", "To check the new data,"
+            step = _split_again(exact) if exact and table == exact.tables[0] else "To check the new data,"
+            yield Reason.DATA_CHANGED, f"was validated before {table} changed", step
     for view, definition in views.items():
         if view not in verdict.snapshots and verdict.views.get(view, definition) != definition:
             yield Reason.DATA_CHANGED, f"was validated before the view {view} was redefined", "Review the view, then"
     if verdict.failed_critical:
-        yield Reason.FAILED_CRITICAL, f"failed {_some(verdict.failed_critical)}", "`explain` tells why. Mend that, then"
+        step = (
+            _split_again(exact)
+            if exact and "split_is_exact" in verdict.failed_critical
+            else "`explain` tells why. Mend that, then"
+        )
+        yield Reason.FAILED_CRITICAL, f"failed {_some(verdict.failed_critical)}", step
     if not -_CLOCK_SKEW <= now - verdict.validated_at <= max_age:
         when = f"was validated at {verdict.validated_at:%Y-%m-%d %H:%M:%S} UTC"
         yield Reason.TOO_OLD, f"{when}, not within the last {max_age} (dq_max_age)", "To renew it,"
@@ -142,6 +151,10 @@ def _of_suite(
         yield Reason.SAME_IDENTITY, f"was validated by you ({caller})", "Someone else must issue the report, or"
     if missed := [rule.name for rule in suite.critical if rule.digest not in verdict.covered]:
         yield Reason.SUITE_CHANGED, f"has {_some(missed)}, which its validation did not cover", "To cover the file,"
+
+
+def _split_again(check: SplitIsExact) -> str:
+    return f"Split the source again with `karhutla-dq run --only {quote(str(check.tables[1]))}`, or send dq_split and"
 
 
 def _some(names: Sequence[str]) -> str:

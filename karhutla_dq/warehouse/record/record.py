@@ -75,6 +75,7 @@ class Record:
             "dq_publish": publishing.publish,
             "dq_publish_slices": publishing.publish_slices,
             "dq_tables_due": self._tables_due,
+            "dq_splits_due": lambda reading, *_: {"tables": due.sources_due(project, reading)},
             "dq_reports_due": auto.due,
             "dq_report_once": auto.once,
             "dq_gate": self._gate,

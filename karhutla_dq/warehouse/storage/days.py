@@ -1,6 +1,5 @@
 """What each split holds, by day. It is counted once for each version of its tables."""
 
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -15,6 +14,7 @@ from karhutla_dq.rules.quarantine import ADDED, daily_counts, dated_rows, parts_
 from karhutla_dq.rules.sql import Sql
 from karhutla_dq.rules.table import MOMENTS, Column, Table
 from karhutla_dq.warehouse.storage.masks import masks_of
+from karhutla_dq.warehouse.storage.splitnotes import read_notes
 from karhutla_dq.warehouse.storage.transaction import Transaction
 from karhutla_dq.warehouse.storage.writelog import Stored
 
@@ -68,9 +68,7 @@ def _partition(sides: list[Stored], name: str) -> Column | None:
 
 
 def _count(transaction: Transaction, tagged: TableName, rows: Sql) -> list[dict[str, Any]]:
-    listing = "SELECT comment FROM duckdb_tables() WHERE database_name = ? AND schema_name = ? AND table_name = ?"
-    [(comment,)] = transaction.run(listing, tagged.parts)
-    applied: dict[str, bool] = json.loads(comment or "{}")
+    applied = read_notes(transaction, tagged).applied
     # Days travel as numbers, since Python's calendar is shorter than SQL's.
     day = "event_date - DATE '1970-01-01'"
     broken = f"SELECT {day} AS day, unnest(failed_rules) AS rule FROM ({rows.text}) WHERE len(failed_rules) > 0"

@@ -1,8 +1,7 @@
 """Splits a table by its row-level rules. The three tables that come of it change in one transaction."""
 
-import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from karhutla_dq.engine.plan import Planner
@@ -10,6 +9,7 @@ from karhutla_dq.engine.run import drive
 from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.project import Project
+from karhutla_dq.project.suites import SuiteFile
 from karhutla_dq.rules.check import Check
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Duplicates, Steps
@@ -24,6 +24,7 @@ from karhutla_dq.sources.duckdb import DuckDBSource
 from karhutla_dq.sources.source import QueryError, uncollated
 from karhutla_dq.warehouse.storage.governor import Governor
 from karhutla_dq.warehouse.storage.masks import checked_masks, taint_of
+from karhutla_dq.warehouse.storage.splitnotes import SplitNotes, is_current, split_basis, write_notes
 from karhutla_dq.warehouse.storage.writelog import Fingerprint, Stored
 from karhutla_dq.warehouse.storage.writing import Writing, Written
 
@@ -43,25 +44,31 @@ class _Aborted(Exception):
     """A warning's query failed, and took the transaction with it."""
 
 
-def split(project: Project, writing: Writing, table: TableName) -> Split:
-    rules = _row_rules(project, table)
+def split(project: Project, writing: Writing, table: TableName, *, if_due: bool = False) -> Split:
+    """With `if_due`, a split that is current stands, and so do its verdicts."""
+    files = _suite_files(project, table)
+    rules = _row_rules(files)
     skipped: dict[Rule, str] = {}
     while True:
         try:
             with writing.refusals():
-                return _split(writing, table, rules, skipped)
+                return _split(writing, table, files, rules, skipped, if_due)
         except _Aborted:
             continue
 
 
-def _row_rules(project: Project, table: TableName) -> list[Rule]:
-    """Each name means one rule. Where suites use a name for different rules, each gets its suite's before it."""
+def _suite_files(project: Project, table: TableName) -> list[SuiteFile]:
     config = project.tables.get(table)
     if not (config and config.quarantine):
         raise ConfigError(f"config/tables.yaml gives {table} no `quarantine`, so it cannot be split")
     files = project.suites.of(table)
     if problems := [file.problem for file in files if file.problem]:
         raise ConfigError(f"{table} cannot be split until this is mended: {'; '.join(problems)}")
+    return files
+
+
+def _row_rules(files: Sequence[SuiteFile]) -> list[Rule]:
+    """Each name means one rule. Where suites use a name for different rules, each gets its suite's before it."""
     found = {
         (rule.name, rule.severity, rule.digest): (file.suite.name, rule)
         for file in files
@@ -75,11 +82,21 @@ def _row_rules(project: Project, table: TableName) -> list[Rule]:
     ]
 
 
-def _split(writing: Writing, name: TableName, rules: list[Rule], skipped: dict[Rule, str]) -> Split:
+def _split(
+    writing: Writing,
+    name: TableName,
+    files: Sequence[SuiteFile],
+    rules: list[Rule],
+    skipped: dict[Rule, str],
+    if_due: bool,
+) -> Split:
     writing.access.require_read(name)
     with writing.rebuilding(parts_of(name)) as (new_governor, changes):
         source = _whole(writing, writing.require(name), None)
         parts, earlier, read = parts_of(source.table), _check_names(writing, source), {source.table}
+        basis, _ = split_basis(writing, name, files)
+        if if_due and is_current(writing, name, basis):  # under the lock, since another split may just have ended
+            return Split(parts.tagged, 0, frozenset(), frozenset(), 0, {})
         writing.run("CREATE TEMP TABLE flaws (position BIGINT, rule VARCHAR)")
         judged = uncollated(source.table.sql, source.columns) if writing.collated(source) else source.table.sql
         planner = Planner(DuckDBSource(writing.cursor), Sql(judged))
@@ -109,9 +126,8 @@ def _split(writing: Writing, name: TableName, rules: list[Rule], skipped: dict[R
             changes.created(part, {column: taint_of(writing.access, source, column) for column in _columns(source)})
         sides = [writing.fingerprint(writing.require(part)) for part in parts[1:]]
         writing.require(parts.tagged).fingerprint = Fingerprint(*map(sum, zip(*sides, strict=True)))  # saves a scan
-        # A rule that tagged no row has passed only if it was run. The views read this list.
         applied = {rule.name: isinstance(rule.check, ForeignKey) for rule in rules if rule not in skipped}
-        writing.run(f"COMMENT ON TABLE {parts.tagged.sql} IS {Literal(json.dumps(applied)).text}")
+        write_notes(writing, parts.tagged, SplitNotes(basis, applied))
     notes = {rule.name: why for rule, why in skipped.items()}
     return Split(parts.tagged, counts[0], frozenset(read), frozenset(parts), counts[2], notes)
 
