@@ -15,7 +15,7 @@ from typing import Any
 
 from karhutla_dq.names import did_you_mean, fold
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.sql import FALSE, PRESENT, TRUE, Literal, Name, Sql, any_of, compare, joined, scoped
+from karhutla_dq.rules.sql import FALSE, PRESENT, TRUE, Literal, Name, Sql, all_of, any_of, compare, joined, scoped
 
 # Past this many members, a set travels as one JSON literal: DuckDB parses a long IN list slowly.
 _LONG_SET = 200
@@ -106,7 +106,12 @@ class Column:
     def cast(self, kind: Kind, *, strict: bool) -> "Column":
         """Text read as numbers or timestamps. What is neither becomes NULL or, if `strict`, fails the query."""
         type_name = "DOUBLE" if kind in NUMBERS else "TIMESTAMPTZ" if kind is Kind.INSTANT else "TIMESTAMP"
-        value = Sql(f"{'CAST' if strict else 'TRY_CAST'}({{}} AS {type_name})", self.value, costly=True)
+        text = self.value
+        if self.inferred:
+            # DuckDB would also take 1_000 for a number, and words such as epoch and infinity for dates.
+            odd = "contains({0}, '_')" if kind in NUMBERS else "ltrim({0}) >= 'A' OR ltrim({0}) ILIKE '-inf%'"
+            text = Sql(f"(CASE WHEN {odd} THEN '? ' || {{0}} ELSE {{0}} END)", text)
+        value = Sql(f"{'CAST' if strict else 'TRY_CAST'}({{}} AS {type_name})", text, costly=True)
         return Column.of(self.name, type_name, value, self.inferred)
 
     def as_numbers(self, *, strict: bool = True) -> "Column":
@@ -185,7 +190,12 @@ class Column:
         bound = column.bound(value)
         if column.kind is Kind.INTEGER and isinstance(bound, Decimal):
             operator, bound = (">=", math.ceil(bound)) if ">" in operator else ("<=", math.floor(bound))
-        return compare(column.value, operator, Literal(bound))
+        test = compare(column.value, operator, Literal(bound))
+        if self.kind is Kind.TEXT and type(value) is int and 2**53 <= abs(value) < 10**38:
+            # As doubles, long IDs kept as text would be rounded.
+            exact = compare(Sql("TRY_CAST({} AS HUGEINT)", self.value), operator, Literal(value))
+            return all_of(column.present, Sql("coalesce({}, {})", exact, test))
+        return test
 
     def members(self, values: Iterable[Any]) -> list[Any]:
         """Those of `values` that this column could hold, once each."""

@@ -135,3 +135,24 @@ def test_keys_whose_hashes_collide_are_not_duplicates():
     assert connection.execute("SELECT count(DISTINCT hash(k)) FROM t WHERE k <= 0").fetchall() == [(1,)]
     result = only(connection, rule("column_values_to_be_unique", column="k"), table="t").result
     assert (result["unexpected_count"], result["partial_unexpected_list"]) == (3, [77, 77, 77])
+
+
+@pytest.mark.parametrize(
+    ("cells", "bounds", "unexpected"),
+    [
+        (["5", "7", "6", "8", "1_0", "oops"], {"min_value": 0}, 2),
+        (["2024-01-01"] * 5 + ["infinity", "Epoch", "oops"], {"min_value": "1960-01-01"}, 3),
+        (["9999999999999999"] * 3 + ["10000000000000000", "oops"], {"max_value": 9999999999999999}, 2),
+    ],
+)
+def test_beside_a_bad_value_in_a_file_nothing_odd_slips_through(tmp_path, cells, bounds, unexpected):
+    (tmp_path / "t.csv").write_text("\n".join(["x", *cells]))
+    result = only(tmp_path / "t.csv", rule("column_values_to_be_between", column="x", **bounds))
+    assert result.result["unexpected_count"] == unexpected
+
+
+def test_an_extreme_is_judged_to_the_nanosecond():
+    table = pa.table({"at": pa.array([0, 1], pa.timestamp("ns"))})
+    bounds = {"column": "at", "min_value": "1970-01-01T00:00:00", "max_value": "1970-01-01T00:00:00"}
+    assert not only(table, rule("column_max_to_be_between", **bounds)).success
+    assert only(table, rule("column_min_to_be_between", **bounds)).success

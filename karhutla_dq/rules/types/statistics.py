@@ -102,7 +102,14 @@ class ExtremeCheck(StatisticCheck):
         (observed,) = yield (Aggregate(function, when(table.selected, column.value)),)
         if column.kind is Kind.TEXT and observed is not None and any(self.limits()):
             raise column.wrong_type("numbers or dates")
-        return self.within(observed, column.bound)
+        outcome = self.within(observed, column.bound)
+        if not column.type.endswith("_NS") or observed is None:
+            return outcome
+        # Python's datetime drops the nanoseconds, so the database compares. A maximum is under a bound if all are.
+        tests = [Count(all_of(table.selected, column.compared(sign, bound))) for sign, bound in self.limits()]
+        present, *met = yield count_present(table, column), *tests
+        needed = [present if ("<" in sign) == (function == "max") else 1 for sign, _ in self.limits()]
+        return outcome._replace(success=all(count >= least for count, least in zip(met, needed, strict=True)))
 
 
 class ExpectColumnMinToBeBetween(ExtremeCheck):
