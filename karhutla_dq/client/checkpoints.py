@@ -15,6 +15,7 @@ from karhutla_dq.project.checkpoints import Checkpoint
 from karhutla_dq.project.partitions import Slice, is_name, slices_of, split_batches
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.tables import TableConfig
+from karhutla_dq.rules.quarantine import SplitCheck
 from karhutla_dq.rules.suite import Suite
 
 # A Koality check chooses its own days, and would find nothing in a slice of any other.
@@ -72,8 +73,8 @@ def steps_of(project: Project, checkpoint: Checkpoint, batches: Sequence[str] = 
             Step(v.table, v.suite, tuple(split_batches(v.batch) if v.batch else ())) for v in checkpoint.validations
         ]
         return list(dict.fromkeys(steps)), []
-    tables = project.tables
-    configs = {each.table: tables.get(each.table, TableConfig()) for each in checkpoint.validations}
+    declared = project.declared
+    configs = {each.table: declared.config_of(each.table) for each in checkpoint.validations}
     _require_batches(batches, configs)
     own = {table: tuple(batch for batch in batches if _has(config, batch)) for table, config in configs.items()}
     asked = (Step(each.table, each.suite, own[each.table]) for each in checkpoint.validations if own[each.table])
@@ -167,7 +168,7 @@ def _require_slices(project: Project, steps: Sequence[Step]) -> None:
 
 
 def _slices(project: Project, step: Step) -> list[Slice]:
-    config = project.tables.get(step.table, TableConfig())
+    config = project.declared.config_of(step.table)
     _require_batches(step.batches, {step.table: config})
     return slices_of(step.batches, config.partition, config.batches, datetime.now(project.settings.timezone).date())
 
@@ -181,6 +182,12 @@ def _suites(client: Client, step: Step) -> tuple[list[Suite], list[str]]:
             raise SuiteError("\n".join([f"{step.table} has no suite named {step.suite!r}.{hint}", *problems]))
         suites, problems = [suites[names.index(step.suite)]], ()
     if step.batches:
+        # The rules on a split read all of it, and would give each slice the whole table's verdict.
+        suites = [suite for suite in suites if not any(isinstance(rule.check, SplitCheck) for rule in suite.rules)]
+        if not suites and client.project.declared.checked_as(step.table):
+            raise SuiteError(
+                "\n".join([f"{step.table} has no suite to run on a batch: `quarantine` judges it whole", *problems])
+            )
         dated = _dated(client.project, step.table)
         if not (suites := [suite for suite in suites if suite.name not in dated]):
             cause = f"{step.table} has no suite to run on a batch: a Koality check chooses its own days"

@@ -142,7 +142,7 @@ class Client:
             for suite in suites:
                 refused = under_masks(suite, snapshot["masks"])
                 validation = run_suite(
-                    _without(suite.ignored, dataset),
+                    without_columns(suite.ignored, dataset),
                     suite,
                     engine=engine,
                     result_format=COUNTS_ONLY,
@@ -186,7 +186,7 @@ def dataset_of(project: Project, connection: Connection, snapshot: Mapping[str, 
     yield Dataset(source, as_stored(table.sql, snapshot), str(table), types=snapshot["columns"])
 
 
-def _without(ignored: tuple[str, ...], dataset: Dataset) -> Dataset:
+def without_columns(ignored: tuple[str, ...], dataset: Dataset) -> Dataset:
     types = {name: kind for name, kind in (dataset.types or {}).items() if name not in ignored}
     relation = f"(SELECT {', '.join(map(quote, types))} FROM {dataset.relation})"
     return replace(dataset, relation=relation, types=types) if ignored else dataset

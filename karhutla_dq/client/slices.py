@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from karhutla_dq.client.client import Published, dataset_of, under_masks
+from karhutla_dq.client.client import Published, dataset_of, under_masks, without_columns
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.engine.openlineage import emit_slice
 from karhutla_dq.engine.slices import Slices
@@ -21,15 +21,18 @@ def validate_slices(
 ) -> list[tuple[Slice, Published]]:
     """Each suite on each slice. A receipt's `results` holds the failed rules only."""
     snapshot = connection.action("dq_snapshot", {"table": str(table)})
-    partition = project.tables[table].partition
+    partition = project.declared.config_of(table).partition
     for one in slices:
         require_unmasked(one, partition, snapshot["masks"])
     by_time = partition and any(isinstance(one, Period) for one in slices)
     timeline = partition.timeline(snapshot["columns"], project.settings.timezone) if partition and by_time else None
     # All is measured before anything is published, so a write in between leaves nothing half done.
     with dataset_of(project, connection, snapshot) as dataset:
-        sliced = Slices(dataset, slices, timeline)
-        measured = [(suite, sliced.run(suite, under_masks(suite, snapshot["masks"]))) for suite in suites]
+        ignoring = {suite.ignored for suite in suites}
+        sliced = {ignored: Slices(without_columns(ignored, dataset), slices, timeline) for ignored in ignoring}
+        measured = [
+            (suite, sliced[suite.ignored].run(suite, under_masks(suite, snapshot["masks"]))) for suite in suites
+        ]
 
     published: list[tuple[Slice, Published]] = []
     for suite, validations in measured:

@@ -82,8 +82,8 @@ def _calendar(project: Project, checkpoint: Checkpoint) -> dg.PartitionsDefiniti
     """What the backfill page offers: the days, or else the months, that all its partitioned tables have."""
     partitions = []
     with suppress(ConfigError):  # The file shows as broken, and a run says so too.
-        tables = project.tables
-        partitions = [p for v in checkpoint.validations if v.table in tables and (p := tables[v.table].partition)]
+        declared = project.declared
+        partitions = [p for v in checkpoint.validations if (p := declared.config_of(v.table).partition)]
     return calendar_of(project, partitions) if partitions else None
 
 

@@ -124,6 +124,15 @@ class Tables(Strict):
         """The source of each table that a quarantine makes."""
         return {part: name for name, config in self.tables.items() if config.quarantine for part in parts_of(name)}
 
+    def config_of(self, table: TableName) -> TableConfig:
+        """The tables of a split can be sliced as their source is."""
+        own = self.tables.get(table) or TableConfig()
+        if table not in self.split_from:
+            return own
+        source = self.tables[self.split_from[table]]
+        slicing = {"partition": own.partition or source.partition, "batches": source.batches | own.batches}
+        return own.model_copy(update=slicing)
+
     def checked_as(self, table: TableName) -> TableName | None:
         """For a valid table, the source whose suites it is held to."""
         source = self.split_from.get(table)

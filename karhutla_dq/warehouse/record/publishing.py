@@ -108,7 +108,7 @@ class Publishing:
             if judge.suite and judge.has_every_rule and None not in judgements[0].reads.values():
                 judgements[0].basis = basis_of(reading, own.table, judge.suite, judgements[0].views)
         else:
-            config = self._project.tables.get(own.table, TableConfig())
+            config = self._project.declared.config_of(own.table)
             judgements = [_judge_slice(judge, each, own, config) for each in requests]
         rows = self._ledger.append_all(own.table, own.snapshot_id, judgements, access.caller.identity)
         return [_receipt(row, found) for row, found in zip(rows, judgements, strict=True)]

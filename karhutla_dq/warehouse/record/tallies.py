@@ -84,7 +84,7 @@ class Tallies:
                 table = touched.get(row["table_name"]) or touched.setdefault(
                     row["table_name"], TableName.parse(row["table_name"])
                 )
-                partition = declared.tables[table].partition if table in declared.tables else None
+                partition = declared.config_of(table).partition if row["batch"] else None
                 if table not in self._tables:
                     self._tables[table] = _Tally()
                 self._tables[table].note(position, row, partition.by if partition else None, zone)
