@@ -50,7 +50,10 @@ def likeness(types: Mapping[str, str]) -> tuple[Sql, list[Sql]]:
 
 
 def dated_rows(source: TableName, partition: Column | None, zone: ZoneInfo) -> Sql:
-    """The split's rows: each one's event_date, whether that is its partition's, its side, and its failed rules."""
+    """The split's rows: each one's event_date, whether that is its partition's, its side, and its failed rules.
+
+    `begun` is whether the partition's day had begun when the row arrived.
+    """
     if partition and partition.kind not in MOMENTS:
         raise partition.wrong_type("dates or timestamps")
     day = Sql("CAST(NULL AS DATE)")
@@ -63,15 +66,19 @@ def dated_rows(source: TableName, partition: Column | None, zone: ZoneInfo) -> S
         Sql(side, day, Name(INGESTED_AT), Name(FAILED_RULES), Literal(part == parts.quarantine), Sql(part.sql))
         for part in (parts.valid, parts.quarantine)
     )
-    template = "SELECT coalesce(day, {}) AS event_date, day IS NOT NULL AS dated, set_aside, failed_rules FROM ({})"
-    return Sql(template, ingested, joined(" UNION ALL ", sides))
+    template = (
+        "SELECT coalesce(day, {}) AS event_date, day IS NOT NULL AS dated, coalesce(day <= {}, false) AS begun,"
+        " set_aside, failed_rules FROM ({})"
+    )
+    return Sql(template, ingested, ingested, joined(" UNION ALL ", sides))
 
 
 def daily_counts(rows: Sql) -> Sql:
     """Of `dated_rows`. The views and the rule on the rate both read this."""
     return Sql(
-        "SELECT event_date, bool_or(dated) AS dated, count(*) FILTER (set_aside) AS quarantine_count,"
-        " count(*) FILTER (NOT set_aside) AS valid_count FROM ({}) GROUP BY event_date",
+        "SELECT event_date, bool_or(dated) AS dated, bool_or(begun) AS begun,"
+        " count(*) FILTER (set_aside) AS quarantine_count, count(*) FILTER (NOT set_aside) AS valid_count"
+        " FROM ({}) GROUP BY event_date",
         rows,
     )
 
@@ -142,8 +149,10 @@ class QuarantineRate(SplitCheck):
         partition = table.column(self.partition) if self.partition else None
         days = daily_counts(dated_rows(self.tables[0], partition, self.timezone))
         # Rows that lack their partition's date count under the day of ingestion, and do not make that the newest.
+        # One mistyped year must not hide the day that was just loaded, so the last day that had begun counts too.
         select = (
-            f"SELECT newest, {RATE} FROM (SELECT arg_max({RATE}, (dated, event_date)) AS newest,"
+            f"SELECT greatest(latest, current), {RATE} FROM (SELECT arg_max({RATE}, (dated, event_date)) AS latest,"
+            f" arg_max({RATE}, event_date) FILTER (begun) AS current,"
             " sum(quarantine_count) AS quarantine_count, sum(valid_count) AS valid_count FROM ({}))"
         )
         (((newest, overall),),) = yield (_query(Sql(select, days)),)

@@ -158,3 +158,14 @@ def test_a_foreign_key_cannot_share_a_rules_name_nor_be_written_in_a_suite(tmp_p
     assert "also has a rule named 'positive'" in project.suites.of(TableName.parse("a.b.t"))[1].problem
     with pytest.raises(SuiteError, match="unknown type"):
         load_suite(suite({"type": "foreign_key", "kwargs": {"column_list": ["x"], "table": "a.b.p", "to": ["x"]}}))
+
+
+def test_a_row_dated_in_the_future_does_not_hide_a_bad_newest_day(shop):
+    shop.configure(
+        rule("column_values_to_be_between", column="amount", min_value=0),
+        partition={"column": "sold", "start": "2024-03-01"},
+    )
+    shop.load("SELECT 1 AS amount, DATE '2024-03-01' AS sold FROM range(100)")
+    shop.write("INSERT INTO @orders VALUES (-1, '2024-03-02'), (1, '2024-03-02'), (1, '2204-03-02')")
+    shop.split()
+    assert shop.failed() == {"quarantine_rate"}
