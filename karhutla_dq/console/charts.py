@@ -4,12 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
 
 from karhutla_dq.warehouse.record.standing import HISTORY
 
 LEFT, RIGHT, TOP, BOTTOM = 54, 524, 10, 150
-_STRIP_HEIGHT, _STRIP_STEP = 26, 4
+_STRIP_HEIGHT, _STRIP_STEP = 26, 6
 
 
 @dataclass(frozen=True)
@@ -49,26 +48,14 @@ def by_day(values: Mapping[date, float], limit: float | None = None) -> Chart:
     )
 
 
-def strip(entries: Sequence[Mapping[str, Any] | None]) -> dict[bool, str]:
-    """A rule's results, the newest on the right, as a path of the passes and one of the failures.
-
-    A bar's height follows the share of failing rows, or else the observed value.
-    """
-    found = [(place, entry, _measure(entry)) for place, entry in enumerate(entries, HISTORY - len(entries)) if entry]
-    known = [value for _, _, value in found if value is not None]
-    low = min([0, *known])
-    span = max([0, *known]) - low or 1
+def strip(trend: Sequence[tuple[bool, float | None] | None]) -> dict[bool, str]:
+    """A rule's results, the newest on the right, as a path of the passes and one of the failures."""
+    points = [(place, *point) for place, point in enumerate(trend, HISTORY - len(trend)) if point]
+    known = [0, *(value / 2 for _, _, value in points if value is not None)]  # halved, so that any span is finite
+    low, span = min(known), max(known) - min(known) or 1
     paths = {True: "", False: ""}
-    for place, entry, value in found:
-        least = 3 if entry["success"] else 8
-        share = (not entry["success"]) if value is None else (value - low) / span
-        paths[entry["success"]] += (
-            f"M{place * _STRIP_STEP + 2} {_STRIP_HEIGHT}v-{least + share * (_STRIP_HEIGHT - least):.0f}"
-        )
+    for place, passed, value in points:
+        least = 3 if passed else 8
+        share = (not passed) if value is None else (value / 2 - low) / span
+        paths[passed] += f"M{place * _STRIP_STEP + 3} {_STRIP_HEIGHT}v-{least + share * (_STRIP_HEIGHT - least):.0f}"
     return paths
-
-
-def _measure(entry: Mapping[str, Any]) -> float | None:
-    result = entry["result"]
-    value = result.get("unexpected_percent", result.get("unexpected_count", result.get("observed_value")))
-    return None if value is None else value / 2  # halved, so that the span of any two floats is finite

@@ -43,10 +43,9 @@ def table(request: Request, visit: Visitor, name: str) -> Response:
     which = TableName.parse(name)
     history = visit.warehouse.action("dq_history", {"table": name})
     for suite in history["suites"]:
-        results = [{entry["name"]: entry for entry in each["results"]} for each in suite["validations"]]
         since = {entry["name"]: entry["since"] for entry in history["failing"] if entry["suite"] == suite["name"]}
         for rule in suite["rules"]:
-            rule |= {"trend": [each.get(rule["name"]) for each in results], "since": since.get(rule["name"])}
+            rule["since"] = since.get(rule["name"])
         suite["rules"].sort(key=lambda rule: (not rule["since"], rule["since"] and rule["severity"] != "critical"))
     files = read_checkpoints(visit.project).values()
     covering = [f.name for f in files if f.checkpoint and any(v.table == which for v in f.checkpoint.validations)]

@@ -103,6 +103,7 @@ def test_an_operator_creates_runs_and_deletes_a_checkpoint(warehouse, monkeypatc
 
                 subset = http.post(f"{API}/month-end/run-subset", json={"batch_definition_ids": ["north"]})
                 assert subset.status_code == 202 and subset.json()["status"] in ("pending", "claimed")
+                page.reload()  # It stops looking once the runs that it knows of have ended.
                 expect(page.locator("#runs .good")).to_have_count(2, timeout=PATIENCE)
                 page.screenshot(path=tmp_path / "checkpoint.png", full_page=True)
                 polled = http.get(subset.headers["Location"]).json()

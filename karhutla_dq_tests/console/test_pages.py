@@ -148,6 +148,7 @@ def test_the_charts_show_the_views(governed):
     validate(governed.warehouse, f"{PAYMENTS}_valid")
     assert "payments_valid" not in governed.text("/monitoring")  # its orphans are its source's
     assert "Split by a quarantine" in governed.text("/")
+    assert "reports should read" in governed.text(f"/tables/{PAYMENTS}")
     assert "Jan 2024" not in governed.text("/monitoring?days=30")
     rows = governed.ask("GET", f"/monitoring/dq_referential_orphans.csv?table={PAYMENTS}").text.split()
     assert rows[1:] == ["payments,unknown_branch,2024-01-01,3"]

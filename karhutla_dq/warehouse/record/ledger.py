@@ -110,6 +110,7 @@ class Ledger:
         ours = pc.and_(pc.equal(pc.ascii_lower(rows["table_name"]), fold(str(table))), pc.equal(rows["suite"], suite))
         places = pc.indices_nonzero(pc.and_(ours, pc.is_null(rows["partial"])).combine_chunks())[-most:].to_pylist()
         rows = rows.select(["validation_id", "validated_at", "run_by", "observed_from", "results"])
+        found: list[dict[str, Any]]
         found = pa.concat_tables([rows[:0], *(rows.slice(place, 1) for place in places)]).to_pylist()
         shown = {origin: _may_observe(transaction, origin) for origin in {row["observed_from"] for row in found}}
         for row in found:

@@ -22,7 +22,7 @@ from karhutla_dq.warehouse.record.ledger import Ledger
 from karhutla_dq.warehouse.record.payload import read_body
 from karhutla_dq.warehouse.storage.storage import Reading
 
-HISTORY = 60
+HISTORY = 40
 
 
 class _Overview(Strict):
@@ -75,8 +75,14 @@ class Standing:
 
     def _suite(self, reading: Reading, table: TableName, file: SuiteFile) -> dict[str, Any]:
         assert file.suite
-        rules = [{key: getattr(rule, key) for key in ("name", "severity", "description")} for rule in file.suite.rules]
         validations = self._ledger.recent(table, file.suite.name, reading, HISTORY)
+        results = [{entry["name"]: entry for entry in each.pop("results")} for each in validations]
+        rules = [
+            {key: getattr(rule, key) for key in ("name", "severity", "description")}
+            | {"latest": results[-1].get(rule.name) if results else None}
+            | {"trend": [_point(each.get(rule.name)) for each in results]}
+            for rule in file.suite.rules
+        ]
         return {"name": file.suite.name, "file": file.label, "rules": rules, "validations": validations}
 
     def _gate(self, reading: Reading, access: Access, report: Report) -> dict[str, Any]:
@@ -118,3 +124,13 @@ class Standing:
                 }
             )
         return standings
+
+
+def _point(entry: dict[str, Any] | None) -> tuple[bool, float | None] | None:
+    """Whether a rule passed, and its share of failing rows or else its observed value."""
+    if entry is None:
+        return None
+    result = entry["result"]
+    return entry["success"], result.get(
+        "unexpected_percent", result.get("unexpected_count", result.get("observed_value"))
+    )

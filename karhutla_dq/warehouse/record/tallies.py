@@ -16,13 +16,15 @@ from karhutla_dq.warehouse.record.index import Index
 from karhutla_dq.warehouse.record.ledger import sees_whole
 from karhutla_dq.warehouse.storage.transaction import Transaction
 
+# DuckDB would spend most of a scan on converting the same few names.
+_NAME = pa.dictionary(pa.int32(), pa.string())
 _SCHEMA = pa.schema(
     {
         "position": pa.int64(),
-        "table_name": pa.string(),
-        "source": pa.string(),
+        "table_name": _NAME,
+        "source": _NAME,
         "event_date": pa.date32(),
-        "rule": pa.string(),
+        "rule": _NAME,
         "is_reference": pa.bool_(),
         "passed": pa.int64(),
         "failed": pa.int64(),
@@ -102,6 +104,7 @@ class Tallies:
                 "event_date": pa.array(days.values(), pa.date32()).take(owners),
                 # The orphans in a valid table are its source's, and are counted there.
                 "is_reference": pc.and_(fresh["is_key"], table not in declared.split_from),
-            } | {name: fresh[name] for name in ("rule", "passed", "failed")}
+                "rule": fresh["rule"].cast(pa.string()),
+            } | {name: fresh[name] for name in ("passed", "failed")}
             kept = tally.rows.filter(pc.is_in(tally.rows["position"], pa.array(tally.standing.values(), pa.int64())))
             tally.rows = pa.concat_tables([kept, pa.table(columns, schema=_SCHEMA)]).combine_chunks()
