@@ -14,7 +14,7 @@ from itertools import groupby
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any
 
-from karhutla_dq.advice.personal import personal_tag, words_of
+from karhutla_dq.advice.personal import holds_personal, personal_tag, words_of
 from karhutla_dq.engine.plan import Planner
 from karhutla_dq.engine.run import drive, table_of
 from karhutla_dq.errors import DataError
@@ -34,6 +34,8 @@ _KEY = re.compile(r"\b(id|uuid|guid|key|pk|code|no|number|ref|reference|nik|emai
 _NEVER_NEGATIVE = re.compile(
     r"\b(amount|price|cost|fee|qty|quantity|count|age|distance|duration|speed|weight|mass|size|length|salary|jumlah|harga)\b"
 )
+_NO_VALUE = re.compile(r"[?._-]+|#?n/a|null|nan|undefined|#[a-z/0]+[!?]", re.IGNORECASE)
+_NO_READING = re.compile(r"-99+(\.9+|\.0)|999+(\.9+|\.0)")
 _CLASSES = {"9": "[0-9]", "A": "[A-Z]", "a": "[a-z]"}
 _EMAIL = r"^[^@ ]+@[^@ ]+\.[^@ .]+$"
 
@@ -61,7 +63,7 @@ def draft_suite(dataset: Dataset, tagged: Collection[str] = (), masked: Collecti
     table = table_of(dataset)
     planner = Planner(dataset.source, table.relation)
     if not planner.rows:
-        raise DataError(f"{dataset.label} has no rows to draft a suite from")
+        raise DataError(f"{dataset.label} has no rows to draft a suite from. Give a sample that has some")
     draft = Draft()
     draft.add("table_row_count_to_be_between", "has_rows", min_value=1)
     draft.add("table_columns_to_match_set", "has_its_columns", column_set=list(table.types), exact_match=False)
@@ -115,9 +117,10 @@ class _Drafter:
         if column.kind in (Kind.TEXT, Kind.INTEGER):
             self._uniqueness(present, repeated.rows)
         if column.kind is Kind.TEXT:
-            if not self.personal and distinct <= _MOST_CATEGORIES and present >= 4 * distinct:
+            few = distinct <= _MOST_CATEGORIES and present >= 4 * distinct
+            if few and not (self.personal or holds_personal(shapes)):
                 yield from self._categories(present)
-            else:
+            elif tag not in ("pii.name", "pii.address"):  # what these share in one sample is chance
                 self._format(shapes, present, tag)
         elif column.kind in MOMENTS | NUMBERS - {Kind.BOOLEAN}:
             if 2 * present > self.rows:  # a column of a file that holds no value has no type
@@ -179,7 +182,9 @@ class _Drafter:
             meant = next(
                 (other for other, often in allowed.items() if often >= 4 * count and _slip(value, other)), None
             )
-            if meant is None:
+            if allowed and (not value.strip() or (count <= max(1, _RARE * present) and _NO_VALUE.fullmatch(value))):
+                self._doubt(count, f"with {value!r}, which looks like a missing value")
+            elif meant is None:
                 allowed[value] = count
             else:
                 self._doubt(count, f"with {value!r}, which looks like {meant!r} misspelt")
@@ -217,6 +222,12 @@ class _Drafter:
         low, first, median, third, high = map(float, ranked)
         if not math.isfinite(high - low):
             return
+        # A code for "no reading", such as -999, can be common enough to pass for the edge of the bulk.
+        spread = third - first
+        if _NO_READING.fullmatch(str(low)) and 0 < 12 * spread < first - low:
+            low = first - spread
+        if _NO_READING.fullmatch(str(high)) and 0 < 50 * spread < high - third:
+            high = third + spread
         # Skewed columns have long tails, so the fences stand far from the bulk.
         reach = 12 * (high - low)
         tails = {"min": column.compared("<", low - reach), "max": column.compared(">", high + reach)}

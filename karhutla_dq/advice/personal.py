@@ -19,6 +19,14 @@ _SIGNS = {
     "pii.address": (r"address|street|alamat", r"(?!)"),
     "pii.birth_date": (r"dob|birth ?(date|day)?|lahir", r"(?!)"),
 }
+# Under these headings, words are people's names and long numbers their phones. Codes, such as C-104, are neither.
+_PEOPLE = re.compile(
+    r"^name$|\b(employee|customer|client|patient|student|member|user|username|person|contact|payer|payee|buyer|sender"
+    r"|recipient|beneficiary|holder|cardholder|owner|manager|author|assignee|driver|doctor|by)( name)?$"
+)
+_OF_PEOPLE = {"pii.name": r"(?=.*(a|[^ -~]))[^9]+|A+( A+)+", "pii.phone": r"\+?(9[ ()-]*){9,15}"}
+# An email address, or enough digits for a phone, an ID or an account, anywhere in a value.
+_WITHIN = re.compile(r"[^@ ]@[^@ ]+\.[aA]{2}|(9[ ()-]{0,2}){9}")
 MASKS = {"pii.email": "hash_hmac", "pii.phone": "partial", "pii.national_id": "partial", "pii.account": "partial"}
 
 
@@ -28,9 +36,19 @@ def words_of(name: str) -> str:
 
 
 def personal_tag(name: str, shapes: Mapping[str, int]) -> str | None:
-    words, rows = words_of(name), sum(shapes.values())
+    words = words_of(name)
     for tag, (names, shape) in _SIGNS.items():
-        alike = sum(count for each, count in shapes.items() if re.fullmatch(shape, each))
-        if re.search(rf"\b({names})\b", words) or 2 * alike > rows:
+        if re.search(rf"\b({names})(no|nr|num|number)?\b", words) or _mostly(shape, shapes):
             return tag
+    if _PEOPLE.search(words):
+        return next((tag for tag, shape in _OF_PEOPLE.items() if _mostly(shape, shapes)), None)
     return None
+
+
+def holds_personal(shapes: Mapping[str, int]) -> bool:
+    """Whether even one value looks personal, as a phone number in a column of notes does."""
+    return any(map(_WITHIN.search, shapes))
+
+
+def _mostly(shape: str, shapes: Mapping[str, int]) -> bool:
+    return 2 * sum(count for each, count in shapes.items() if re.fullmatch(shape, each)) > sum(shapes.values())

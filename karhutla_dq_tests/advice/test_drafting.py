@@ -41,6 +41,36 @@ def test_a_draft_passes_other_clean_samples_and_holds_no_personal_value(tmp_path
     assert not any(failed(tmp_path / f"{seed}.csv", draft.suite("s")) for seed in range(6))
 
 
+@pytest.mark.parametrize(
+    ("column", "values", "tag"),
+    [
+        ("Name", ["Ann Lee", "Budi Santoso"], "pii.name"),
+        ("payer", ["王伟", "李娜"], "pii.name"),
+        ("approved_by", ["ANN LEE", "JO WONG"], "pii.name"),
+        ("contact", ["0812-3333-4444", "0812-5555-6666"], "pii.phone"),
+        ("mobileno", ["628123334444", "628125556666"], "pii.phone"),
+        ("source", ["ann@example.org", "batch", "batch"], None),
+        ("note", ["call 0812-3333-4444", "urgent", "urgent"], None),
+    ],
+)
+def test_personal_values_that_repeat_are_not_listed_as_categories(tmp_path, column, values, tag):
+    write_files(tmp_path, {"t.csv": "\n".join([column, *values * 60])})
+    draft = drafted(tmp_path / "t.csv")
+    assert draft.tags.get(column) == tag
+    assert values[0] not in json.dumps(draft.expectations, ensure_ascii=False)
+
+
+def test_placeholders_for_no_value_are_flagged_and_not_allowed(tmp_path):
+    cities = [" ", "???", *["Oslo", "Rome"] * 199]
+    rows = (f"{i},{city},{-999 if i % 40 == 0 else 15 + i % 97 / 10}" for i, city in enumerate(cities))
+    write_files(tmp_path, {"t.csv": "\n".join(["id,city,temp", *rows])})
+    draft = drafted(tmp_path / "t.csv")
+    arguments = {each["meta"]["name"]: each["kwargs"] for each in draft.expectations}
+    assert arguments["city_known"]["value_set"] == ["Oslo", "Rome"]
+    assert arguments["temp_plausible"]["min_value"] > -999
+    assert len(draft.doubts) == 3
+
+
 def test_a_draft_is_a_suite_that_real_gx_loads():
     import great_expectations as gx
 

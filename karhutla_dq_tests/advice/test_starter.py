@@ -32,6 +32,12 @@ def test_it_never_overwrites_a_file(tmp_path):
     ]
 
 
+def test_a_data_file_given_as_the_folder_points_to_from(tmp_path):
+    write_files(tmp_path, {"orders.csv": orders_csv()})
+    done = run_command("init", "orders.csv", cwd=tmp_path)
+    assert (done.returncode, "--from orders.csv" in done.stderr) == (2, True)
+
+
 def test_with_no_data_it_writes_an_outline_that_lints(tmp_path):
     assert run_command("init", cwd=tmp_path).returncode == 0
     assert run_command("lint", cwd=tmp_path).returncode == 0

@@ -37,6 +37,8 @@ def command(paths: tuple[Path, ...], files: tuple[Path, ...]) -> None:
         raise click.UsageError(
             f"{root} and {others[0]} cannot both be the project's folder. Put --from before each source."
         )
+    if root.is_file():
+        raise click.UsageError(f"{root} is a file. To start from its data, give --from {shlex.quote(str(root))}")
     started = start_project(root, [*files, *more], parse_options(ReadOptions, given_read_options(), "The read options"))
 
     lines = [f"Wrote {root / name}" for name in started.written]
