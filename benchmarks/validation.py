@@ -84,4 +84,4 @@ def run(scale):
         "500 columns, 1,500 rules and 100,000 rows, from Parquet",
         race(field(workloads.wide(100_000), "parquet", ON_POLARS)),
     )
-    show("The example's flights, from Parquet", race(field(workloads.flights(KINDS), "parquet", ON_POLARS)))
+    show("Flights, from Parquet", race(field(workloads.flights(KINDS), "parquet", ON_POLARS)))

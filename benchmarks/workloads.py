@@ -1,6 +1,7 @@
 """The tables and suites that are timed. A workload is a folder: data.duckdb, data.parquet, data.csv and suite.json."""
 
 import json
+import os
 import shutil
 
 import duckdb
@@ -54,10 +55,11 @@ def wide(rows, columns=500):
 
 
 def flights(kinds):
-    """The example's flights, with those rules of their suite that the peers can express."""
+    """The example's flights, or the whole year from $NYCFLIGHTS13, with those of its rules that peers can express."""
     suite = json.loads((HERE.parent / "suites/warehouse.main.flights.json").read_text())
     suite["expectations"] = [
         rule for rule in suite["expectations"] if rule["type"] in kinds and "row_condition" not in rule["kwargs"]
     ]
-    setup = f"CREATE TABLE orders AS FROM '{HERE.parent / 'data/flights.parquet'}'"
-    return _workload("flights", setup, suite, ("parquet",))
+    year = os.environ.get("NYCFLIGHTS13")
+    setup = f"CREATE TABLE orders AS FROM '{year or HERE.parent / 'data'}/flights.parquet'"
+    return _workload("flights-2013" if year else "flights", setup, suite, ("parquet",))

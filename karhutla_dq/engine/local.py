@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 from karhutla_dq.engine.openlineage import emit_local
 from karhutla_dq.engine.plan import Progress
 from karhutla_dq.engine.run import run_suite
-from karhutla_dq.errors import ConfigError
+from karhutla_dq.errors import ConfigError, SuiteError
 from karhutla_dq.project.reading import ReadOptions
 from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.readings import readings_for
@@ -52,10 +52,7 @@ def validate(
         project: The project whose `expectation_modules` hold the suite's own types. By default, the current folder.
         progress: Called with the numbers of queries done and planned.
     """
-    from karhutla_dq.project.project import Project
-
-    home = project if isinstance(project, Project) else Project(project or ".")
-    loaded = load_suite(suite, parameters, modules=home.settings.expectation_modules, root=home.root)
+    loaded = _load(suite, parameters, project)
     detail = None if result_format is None else parse_options(ResultFormat, result_format, "result_format")
     options = parse_options(ReadOptions, read, "read") if read else ReadOptions.model_construct()
     whole = engine == "gx" or (detail is not None and detail.shows_rows)
@@ -64,6 +61,19 @@ def validate(
     validation = together(loaded, runs)
     emit_local(validation, data, table)
     return validation
+
+
+def _load(suite: Any, parameters: Mapping[str, Any] | None, project: "Project | str | None") -> Suite:
+    """The project is read only for a suite that cannot do without its types."""
+    try:
+        return load_suite(suite, parameters)
+    except SuiteError:
+        from karhutla_dq.project.project import Project
+
+        home = project if isinstance(project, Project) else Project(project or ".")
+        if not (modules := home.settings.expectation_modules):
+            raise
+    return load_suite(suite, parameters, modules=modules, root=home.root)
 
 
 @contextmanager

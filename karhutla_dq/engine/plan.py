@@ -127,7 +127,9 @@ class Planner:
         jobs: list[Job] = [(self._search, [key, *counts]) for key, counts in searched.items()]
         jobs += [(self._group, [key]) for key in keys if key not in searched]
         for scope, group in scans.items():
-            jobs += [(partial(self._scan, scope), chunk) for chunk in _chunks(group, METRICS_PER_SCAN)]
+            # DuckDB gives a table of this size one thread, so its columns are shared among the lanes.
+            share = -(-len(group) // self.source.lanes) if MEDIUM <= rows < LARGE and costly else len(group)
+            jobs += [(partial(self._scan, scope), chunk) for chunk in _chunks(group, min(share, METRICS_PER_SCAN))]
         for columns in _chunks(list(by_value.values()), 1 if large else _COLUMNS_PER_GROUPING):
             jobs.append((self._count_by_value, list(chain(*columns))))
         jobs += [(self._reject, [metric]) for metric in metrics if isinstance(metric, Rejections)]

@@ -1,5 +1,6 @@
 """What the engine needs from a database."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from karhutla_dq.rules.sql import Sql
 if TYPE_CHECKING:
     import pyarrow as pa
 
-LANES = 3
+LANES = max(2, min(os.cpu_count() or 1, 4))
 
 
 class Source(Protocol):
