@@ -66,7 +66,7 @@ def bare_definitions(tables, rules):
     return dg.Definitions(assets=assets, asset_checks=checks, executor=dg.in_process_executor)
 
 
-def time_side(side, folder, tables, rules):
+def time_side(side, phase, folder, tables, rules):
     started = time.perf_counter()
     import dagster as dg
     from dagster._core.remote_representation.external_data import RepositorySnap
@@ -78,7 +78,8 @@ def time_side(side, folder, tables, rules):
     else:
         definitions = bare_definitions(tables, rules)
     RepositorySnap.from_def(definitions.get_repository_def())
-    loaded = time.perf_counter()
+    if phase == "load":
+        return time.perf_counter() - started
 
     (folder / "home").mkdir()
     with dg.DagsterInstance.local_temp(str(folder / "home"), overrides={"telemetry": {"enabled": False}}) as instance:
@@ -89,11 +90,11 @@ def time_side(side, folder, tables, rules):
     passed = sum(check.passed for check in result.get_asset_check_evaluations())
     if passed != tables * rules:
         raise SystemExit(f"{side}: {passed} of {tables * rules} checks passed")
-    return {"load": loaded - started, "run": finished - ready}
+    return finished - ready
 
 
-def measure(tables=200, rules=30, runs=RUNS):
-    """Median timings, as {"load" | "run": {side: Timing}}."""
+def measure(phase, tables=200, rules=30, runs=RUNS):
+    """Each side's median time to "load" or to "run"."""
     from karhutla_dq.client.local import stop_server
     from karhutla_dq.project.project import Project
 
@@ -103,25 +104,23 @@ def measure(tables=200, rules=30, runs=RUNS):
         for side, taken in laps.items():
             with tempfile.TemporaryDirectory() as folder:
                 write_project(Path(folder), tables, rules)
-                command = [sys.executable, "-m", __spec__.name, side, folder, str(tables), str(rules)]
+                command = [sys.executable, "-m", __spec__.name, side, phase, folder, str(tables), str(rules)]
                 try:
                     output = subprocess.check_output(command, env=environment, cwd=HERE.parent)
                 finally:
                     stop_server(Project(folder))
                 taken.append(json.loads(output.splitlines()[-1]))
-    return {
-        phase: {side: Timing(statistics.median(lap[phase] for lap in taken)) for side, taken in laps.items()}
-        for phase in ("load", "run")
-    }
+    return {side: Timing(statistics.median(taken)) for side, taken in laps.items()}
 
 
 def run(scale):
     tables, rules = max(round(200 * scale), 1), 30
-    for phase, timings in measure(tables, rules).items():
+    for phase in ("load", "run"):
+        timings = measure(phase, tables, rules)
         show(f"Dagster: {phase} {tables} tables of {rules} rules", timings)
         print(f"\nOurs takes {timings[OURS].seconds / timings[BARE].seconds:.2f} times as long (target: at most 1.5).")
 
 
 if __name__ == "__main__":
-    side, folder, *size = sys.argv[1:]
-    print(json.dumps(time_side(side, Path(folder), *map(int, size))))
+    side, phase, folder, *size = sys.argv[1:]
+    print(json.dumps(time_side(side, phase, Path(folder), *map(int, size))))

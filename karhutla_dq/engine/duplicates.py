@@ -1,7 +1,9 @@
 """Finds repeated keys. Hashes only name candidates: real values decide."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack
+from tempfile import TemporaryFile
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from karhutla_dq.rules.metrics import Duplicates, Found
 from karhutla_dq.rules.sql import TRUE, Literal, Sql, all_of, joined
@@ -9,10 +11,11 @@ from karhutla_dq.sources.source import Source, batches, rows_of
 
 if TYPE_CHECKING:
     import numpy as np
-    import pyarrow as pa
 
-_HASHES_AT_ONCE = 17_000_000  # 136 MB. A longer table is searched in several passes.
-_SHORT_HASHES = 10_000_000  # up to here, 31 bits sort twice as fast and add few candidates
+Hashes: TypeAlias = "np.ndarray[Any, Any]"
+
+_HASHES_AT_ONCE = 10_000_000  # up to here, 31 bits of a hash sort twice as fast as 63, and add few candidates
+_MOST_PART_BITS = 6  # 64 open files
 _MOST_CANDIDATES = 100_000  # with more, grouping all rows is quicker than listing them in a query
 
 
@@ -59,54 +62,55 @@ def by_sorting(
 
     The same scan counts the rows that meet each of `riders`.
     """
-    short, passes = rows <= _SHORT_HASHES, -(-rows // _HASHES_AT_ONCE)
-    type_name, width, shift = ("UINTEGER", 4, 33) if short else ("UBIGINT", 8, 1)
-    # Never 0, which stands for a row that is streamed only for the riders.
+    import numpy as np
+
+    type_name, width, shift = ("UINTEGER", 4, 33) if rows <= _HASHES_AT_ONCE else ("UBIGINT", 8, 1)
+    # Never 0, which stands for a row that is not examined.
     hashed = Sql(f"CAST((hash({{}}) >> {shift}) + 1 AS {type_name})", joined(", ", metric.key))
-    candidates: list[int] = []
+    zeroed = Sql(f"CASE WHEN {{}} THEN {{}} ELSE CAST(0 AS {type_name}) END", metric.where, hashed)
+    selected = joined(", ", [zeroed, *(Sql("nullif({}, FALSE)", rider) for rider in riders)])
     counts = [0] * len(riders)
 
-    def hashes_of(select: Sql) -> Iterator["pa.Array"]:
-        for batch in batches(source, select):
-            for index, met in enumerate(batch.columns[1:]):
+    def hashes() -> Iterator[Hashes]:
+        for batch in batches(
+            source, Sql("SELECT {} FROM {} WHERE {}", selected, relation, TRUE if riders else metric.where)
+        ):
+            column, *ridden = batch.columns
+            for index, met in enumerate(ridden):
                 counts[index] += len(met) - met.null_count
-            yield batch.column(0)
+            # From the buffer, since pyarrow's own conversion imports pandas.
+            fresh = np.frombuffer(column.buffers()[1], f"u{width}", len(column), width * column.offset)
+            yield fresh if fresh.all() else fresh[fresh != 0]
 
-    for part in range(passes):
-        where = all_of(metric.where, Sql(f"({{}} % {passes} = {part})", hashed) if passes > 1 else TRUE)
-        select = Sql("SELECT {} FROM {} WHERE {}", hashed, relation, where)
-        if riders and not part:
-            zeroed = Sql(f"CASE WHEN {{}} THEN {{}} ELSE CAST(0 AS {type_name}) END", where, hashed)
-            select = Sql(
-                "SELECT {} FROM {}",
-                joined(", ", [zeroed, *(Sql("nullif({}, FALSE)", rider) for rider in riders)]),
-                relation,
-            )
-        repeated = _repeated(hashes_of(select), rows // passes, width)
-        if len(candidates) + len(repeated) > _MOST_CANDIDATES:
+    candidates: list[int] = []
+    for part in _in_parts(hashes(), -(-rows // _HASHES_AT_ONCE), f"u{width}"):
+        part.sort()
+        same = part[1:] == part[:-1]
+        same[1:] &= ~same[:-1]
+        if len(candidates) + np.count_nonzero(same) > _MOST_CANDIDATES:
             return None, counts
-        candidates += repeated.tolist()
+        candidates += part[1:][same].tolist()
     if not candidates:
         return Found(0, 0), counts
     listed = Sql("from_json({}, {})", Literal(str(candidates)), Literal(f'["{type_name}"]'))
     return by_grouping(source, relation, metric, Sql("({} IN (SELECT unnest({})))", hashed, listed)), counts
 
 
-def _repeated(columns: Iterable["pa.Array"], expected: int, width: int) -> "np.ndarray[Any, Any]":
+def _in_parts(chunks: Iterable[Hashes], parts: int, dtype: str) -> Iterator[Hashes]:
+    """All the hashes, with equal ones in the same part. Several parts wait in temporary files, to bound memory."""
     import numpy as np
 
-    hashes, filled = np.empty(expected + 2**16, f"u{width}"), 0
-    for column in columns:
-        # From the buffer, since pyarrow's own conversion imports pandas.
-        fresh = np.frombuffer(column.buffers()[1], hashes.dtype, len(column), width * column.offset)
-        fresh = fresh if fresh.all() else fresh[fresh != 0]
-        end = filled + len(fresh)
-        if end > len(hashes):
-            hashes = np.resize(hashes, 2 * end)
-        hashes[filled:end] = fresh
-        filled = end
-    hashes = hashes[:filled]
-    hashes.sort()
-    same = hashes[1:] == hashes[:-1]
-    same[1:] &= ~same[:-1]
-    return np.asarray(hashes[1:][same])
+    if parts < 2:
+        yield np.concatenate([np.empty(0, dtype), *chunks])
+        return
+    bits = min((parts - 1).bit_length(), _MOST_PART_BITS)
+    with ExitStack() as stack:
+        files = [stack.enter_context(TemporaryFile()) for _ in range(2**bits)]
+        for chunk in chunks:
+            owners = chunk.astype(np.uint8) & (2**bits - 1)
+            ends = np.bincount(owners, minlength=len(files)).cumsum()
+            for file, piece in zip(files, np.split(chunk[owners.argsort(kind="stable")], ends[:-1]), strict=True):
+                file.write(piece.data)
+        for file in files:
+            file.seek(0)
+            yield np.fromfile(file, dtype)

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 from karhutla_dq.engine import duplicates
+from karhutla_dq.errors import DataError
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Ranked, Rejections
 from karhutla_dq.rules.sql import PRESENT, TRUE, Literal, Name, Sql, joined, when
@@ -189,7 +190,12 @@ class Planner:
         key, *riders = metrics
         if not isinstance(key, Duplicates):  # split from its key by an error
             return self._scan(TRUE, metrics)
-        found, counts = duplicates.by_sorting(self.source, self.relation, key, self.rows, [m.where for m in riders])
+        try:
+            found, counts = duplicates.by_sorting(self.source, self.relation, key, self.rows, [m.where for m in riders])
+        except OSError as error:
+            raise DataError(
+                f"Temporary files cannot be written: {error.strerror}. Set TMPDIR to a roomy folder"
+            ) from None
         return dict(zip(riders, counts, strict=True)) | ({key: found} if found else self._group([key]))
 
     def _group(self, metrics: Sequence[Duplicates]) -> Values:

@@ -1,5 +1,6 @@
 """Turns a project's folder into Dagster definitions."""
 
+import gc
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
@@ -39,7 +40,14 @@ def build_definitions(
         defined_elsewhere: Tables that are assets of your own. They get their checks, and no second asset.
         executor: In-process, since a process for each step costs seconds. None leaves the choice to your project.
     """
-    return definitions_of(Outline(Project(project_dir)), roles, resources, defined_elsewhere, executor)
+    # Thousands of checks make many lasting objects, which the collector would scan again and again as they grow.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return definitions_of(Outline(Project(project_dir)), roles, resources, defined_elsewhere, executor)
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def definitions_of(

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
-from string import Formatter
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
@@ -150,7 +149,7 @@ class Check(Strict):
         return condition_in_words(self.row_condition) if self.row_condition else ""
 
     def describe(self) -> str:
-        named = {field for _, field, _, _ in Formatter().parse(self.says) if field}
+        named = re.findall(r"\{(\w+)\}", self.says)
         words = self.says.format_map({field: _in_words(getattr(self, field)) for field in named})
         if (mostly := getattr(self, "mostly", 1)) < 1:
             words += f", in at least {mostly * 100:.10g}% of rows"

@@ -38,6 +38,9 @@ def command(
     listening = Listening(host, port, tls_cert, tls_key, metrics_port)
 
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    from karhutla_dq.warehouse.allocators import share_among_threads
+
+    share_among_threads()
     from karhutla_dq.warehouse.server import serve
 
     serve(current_project(), listening, max_age, automatic=automatic, announce=click.echo)

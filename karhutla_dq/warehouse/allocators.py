@@ -1,0 +1,14 @@
+"""Keeps the server's memory level. Left alone, each of its many threads holds on to the most that it ever used."""
+
+import ctypes
+import os
+import platform
+
+_M_ARENA_MAX = -8
+
+
+def share_among_threads() -> None:
+    """Call it before pyarrow is imported. A user's own settings win."""
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, max(2, os.cpu_count() or 1))
