@@ -1,9 +1,9 @@
-"""Starts `karhutla-dq dev` on a project, opens its two sites as a browser would, and stops it with Ctrl-C."""
+"""Starts `karhutla-dq dev` on a project, opens its two sites, and stops it with Ctrl-C."""
 
 import signal
 import subprocess
 import sys
-from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 with subprocess.Popen(
     ["karhutla-dq", "dev", "--port", "0", "--project", sys.argv[1]], stdout=subprocess.PIPE, text=True
@@ -11,7 +11,9 @@ with subprocess.Popen(
     try:
         for expected in ("dagster", "overview"):
             name, address = dev.stdout.readline().split()
-            with build_opener(ProxyHandler({}), HTTPCookieProcessor()).open(address, timeout=60) as page:
+            address, _, token = address.partition("#token=")
+            request = Request(address, headers={"Authorization": f"Bearer {token}"} if token else {})
+            with build_opener(ProxyHandler({})).open(request, timeout=60) as page:
                 assert expected in page.read().decode().lower(), name
             print(f"{name} answers")
     finally:
