@@ -1,7 +1,11 @@
 """Finds the commands, and turns a user's mistake into one message and an exit status."""
 
+import atexit
 import gc
+import os
 import pkgutil
+import sys
+from contextlib import suppress
 from enum import IntEnum
 from importlib import import_module
 from pathlib import Path
@@ -37,14 +41,41 @@ project_option = click.option(
 )
 
 
+def project_folder() -> str:
+    """The one that `--project` names, before or after the command's name."""
+    return str(click.get_current_context().meta.get("karhutla.project", "."))
+
+
 def current_project() -> "Project":
-    """The project that `--project` names, before or after the command's name."""
     from karhutla_dq.project.project import Project
 
-    return Project(click.get_current_context().meta.get("karhutla.project", "."))
+    return Project(project_folder())
 
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """The command as a process of its own, whose start and end would outlast a short validation."""
+        # Importing makes many lasting objects and no garbage, which the default threshold has scanned again and again.
+        gc.set_threshold(250_000)
+        # Looking for plugins reads the metadata of every installed package.
+        os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
+        status = None
+
+        # Registered first, so it runs last: after every other handler, and before each object is freed one by one.
+        @atexit.register
+        def leave() -> None:
+            if isinstance(status, int):
+                with suppress(OSError, ValueError, AttributeError):  # Python's own exit then reports it.
+                    sys.stdout.flush()
+                    sys.stderr.flush()
+                    os._exit(status)
+
+        try:
+            return self.main(*args, **kwargs)
+        except SystemExit as ending:
+            status = ending.code
+            raise
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [module.name for module in pkgutil.iter_modules(commands.__path__)]
 
@@ -77,5 +108,3 @@ def main() -> None:
 
     Exit status: 0 passed (warnings too), 1 a critical failure or a closed gate, 2 could not run.
     """
-    # Importing makes many lasting objects and no garbage, and the default threshold has them scanned again and again.
-    gc.set_threshold(50_000)

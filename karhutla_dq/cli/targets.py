@@ -4,21 +4,21 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from karhutla_dq.cli.main import current_project
 from karhutla_dq.errors import ConfigError
 
 if TYPE_CHECKING:
     from karhutla_dq.names import TableName
-    from karhutla_dq.project.project import Project
 
 
-def project_table(project: "Project", target: str) -> "TableName | None":
+def project_table(target: str) -> "TableName | None":
     """A file of that name comes first. A short name counts only if the project has such a table."""
     from karhutla_dq.names import TableName, did_you_mean, split_name
     from karhutla_dq.sources.paths import type_by_ending
 
     if any(mark in target for mark in "/\\*?[~") or os.path.lexists(target):
         return None
-    parts = split_name(target)
+    project, parts = current_project(), split_name(target)
     known = {*project.suites.tables(), *project.tables}
     name = TableName.qualify(*parts) if len(parts) <= 3 else None
     if name in known:

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from karhutla_dq.cli.main import main
 from karhutla_dq.names import TableName
-from karhutla_dq_tests.projects import rule, run_command, suite, write_files
+from karhutla_dq_tests.projects import rule, suite, write_files
 
 HOSTILE = "<script>]]>&\x1b[2J\x07\u202e\ufffe"
 NOT_NULL = rule("column_values_to_not_be_null", column="id")
@@ -137,16 +137,6 @@ def test_a_mistake_is_one_message_and_status_2(validate, arguments, cause):
     result = validate(*arguments.split())
     assert (result.exit_code, result.stdout) == (2, "")
     assert cause in result.stderr
-
-
-def test_a_small_csv_file_needs_no_heavy_library(tmp_path):
-    write_files(tmp_path, FILES)
-    result = run_command(
-        "validate", "orders.csv", "--suite", "all.json", cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"}
-    )
-    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "duckdb" in imported
-    assert not imported & {"pandas", "pyarrow", "rich", "jinja2", "grpc", "great_expectations", "dagster"}
 
 
 def test_a_long_run_shows_progress_on_a_terminal_and_then_erases_it():

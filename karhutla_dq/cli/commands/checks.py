@@ -1,6 +1,5 @@
 """karhutla-dq checks: Koality configs, with Koality's flags."""
 
-import gc
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -47,10 +46,6 @@ def command() -> None:
 
     These need no project. In a project, the configs in config/checks/ are suites of the warehouse's tables.
     """
-    # A run is short and makes little garbage. Looking for it, and again at exit, would take an eighth of its time.
-    gc.disable()
-    click.get_current_context().call_on_close(gc.enable)
-    click.get_current_context().call_on_close(gc.freeze)
 
 
 @command.command()

@@ -49,7 +49,7 @@ def command(
     from karhutla_dq.rules.suite import load_suite
 
     project = current_project()
-    stored = project_table(project, target)
+    stored = project_table(target)
     if export:
         check_output(export, target, suite)
         if export.suffix.lower() not in (".parquet", ".csv"):

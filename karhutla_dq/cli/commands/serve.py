@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -37,6 +38,7 @@ def command(
         raise click.BadParameter(str(error), param_hint="--dq-max-age") from None
     listening = Listening(host, port, tls_cert, tls_key, metrics_port)
 
+    gc.set_threshold(50_000)  # Lower than a short command's, since garbage here can hold rows.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     from karhutla_dq.warehouse.allocators import share_among_threads
 

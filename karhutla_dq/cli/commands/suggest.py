@@ -34,7 +34,7 @@ def command(target: str, table: str | None, output: Path | None, user: str) -> N
         raise ConfigError(f"{output} exists already. Choose another name, then compare them with `suite diff`")
     project = current_project()
     with ExitStack() as stack:
-        if stored := project_table(project, target):
+        if stored := project_table(target):
             from karhutla_dq.client.connection import connect
             from karhutla_dq.client.reading import seen_by
 

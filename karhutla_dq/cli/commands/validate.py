@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from karhutla_dq.cli.main import Exit, current_project, project_option
+from karhutla_dq.cli.main import Exit, project_folder, project_option
 from karhutla_dq.cli.parameters import parameters_option
 from karhutla_dq.cli.read_options import given_read_options, read_options
 from karhutla_dq.cli.targets import check_output, project_table, write_output
@@ -61,8 +61,7 @@ def command(
     from karhutla_dq.cli.output import findings
     from karhutla_dq.cli.output.progress import progress_line, reader_notes
 
-    project, read = current_project(), given_read_options()
-    stored = project_table(project, target)
+    stored, read = project_table(target), given_read_options()
     if output:
         check_output(output, target, suite)
     if stored:
@@ -70,19 +69,16 @@ def command(
 
         if flags := [name for name, value in {"table": table, "result_format": result_format, **read}.items() if value]:
             raise ConfigError(f"--{flags[0].replace('_', '-')} is for a file, and {target} is a project table")
-        with progress_line() as progress, Client(project.root) as client:
+        with progress_line() as progress, Client(project_folder()) as client:
             verified = client.validate(stored, suite, parameters=parameters, engine=engine, progress=progress)
         suites = tuple(findings.of_published(str(verified.table), published) for published in verified.published)
         outcome = findings.Outcome(str(verified.table), suites, tuple(verified.problems))
         document = verified.to_json_dict
     else:
         from karhutla_dq.engine.local import validate
-        from karhutla_dq.project.sources import is_url
 
         if suite is None:
-            raise ConfigError(
-                f"Name the suite to hold {'the table' if is_url(target) else target} to, with --suite FILE"
-            )
+            raise ConfigError("Name the suite to hold the data to, with --suite FILE. `karhutla-dq suggest` drafts one")
         with reader_notes() as notes, progress_line() as progress:
             validation = validate(
                 target,
@@ -92,7 +88,7 @@ def command(
                 engine,
                 read=read,
                 result_format=result_format,
-                project=project,
+                project=project_folder(),
                 progress=progress,
             )
         outcome = findings.Outcome(validation.target, (findings.of_validation(validation, notes),))
