@@ -15,6 +15,8 @@ WORK = HERE / ".work"
 RUNS = int(os.environ.get("BENCHMARK_RUNS", 5))
 
 os.environ.update(GX_ANALYTICS_ENABLED="false", SODA_CORE_TELEMETRY_ENABLED="false", DO_NOT_TRACK="1")
+# Every contender keeps its compiled bytecode, as an installed package does.
+os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=str(WORK / "bytecode"))
 
 
 class Timing(NamedTuple):

@@ -5,7 +5,6 @@ Koality needs Python 3.12: it is looked for under pyenv, then on the PATH.
 
 import json
 import math
-import os
 import shutil
 import subprocess
 import sys
@@ -126,9 +125,7 @@ def workload(rows, order):
 
 
 def output(folder, *words):
-    # Both keep their compiled bytecode, as an installed package does.
-    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(WORK / "bytecode")}
-    done = subprocess.run(words, cwd=folder, capture_output=True, text=True, env=env)
+    done = subprocess.run(words, cwd=folder, capture_output=True, text=True)
     assert done.returncode in (0, 1) and "Traceback" not in done.stderr, done.stderr[-3000:]
     return done.stdout
 

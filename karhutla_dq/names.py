@@ -11,9 +11,14 @@ from karhutla_dq.errors import ConfigError
 
 DEFAULT_CATALOG = "warehouse"
 DEFAULT_SCHEMA = "main"
+URL = re.compile(r"\s*([A-Za-z][\w+.-]+)://(.*?)\s*", re.S)
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _PART = r'"(?:[^"\0]|"")+"|[^."\0]+'
+
+
+def is_url(target: object) -> bool:
+    return isinstance(target, str) and bool(URL.fullmatch(target))
 
 
 def fold(name: str) -> str:

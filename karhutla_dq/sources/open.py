@@ -8,9 +8,8 @@ from typing import Any
 import duckdb
 
 from karhutla_dq.errors import DataError
-from karhutla_dq.names import fold
+from karhutla_dq.names import fold, is_url
 from karhutla_dq.project.reading import ReadOptions
-from karhutla_dq.project.sources import is_url
 from karhutla_dq.sources.load import Load
 from karhutla_dq.sources.paths import find_files
 from karhutla_dq.sources.source import Dataset, QueryError
