@@ -40,6 +40,11 @@ class Connection:
     def __init__(self, route: Route) -> None:
         self._route = route
 
+    @property
+    def is_near(self) -> bool:
+        """Whether the warehouse is on this machine, where rows cost little to fetch."""
+        return self._route.is_near
+
     def action(self, name: str, body: dict[str, Any]) -> dict[str, Any]:
         request = pb.Action(type=name, body=json.dumps(body).encode())
         (result,) = self._call("DoAction", request.SerializeToString())

@@ -76,6 +76,10 @@ class Route:
     def makes_its_tokens(self) -> bool:
         return self._token is None
 
+    @property
+    def is_near(self) -> bool:
+        return not self._url or is_loopback(urlsplit(self._url.strip()).hostname or "")
+
     def line(self) -> Line:
         with self._lock:
             if self._closed:

@@ -117,3 +117,12 @@ def test_a_query_imports_no_pandas(served):
         sys.exit("pandas" in sys.modules)
     """
     assert subprocess.run([sys.executable, "-c", script], cwd=served.root).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("url", "near"), [(None, True), ("grpc://127.0.0.1:1", True), ("grpc+tls://warehouse.invalid:1", False)]
+)
+def test_a_connection_knows_without_a_call_whether_its_warehouse_is_on_this_machine(tmp_path, url, near):
+    with connect(Project(tmp_path), url=url, token="t") as connection:
+        assert connection.is_near is near
+    assert not any(tmp_path.iterdir())
