@@ -33,6 +33,10 @@ class WarehouseSource:
         self._connection = connection
         self.lanes = lanes
 
+    @property
+    def is_near(self) -> bool:
+        return self._connection.is_near
+
     def interrupt(self) -> None:
         """Closing the connection cancels its queries, and that is up to its owner."""
 

@@ -1,22 +1,8 @@
-"""Finds repeated keys. Hashes only name candidates: real values decide."""
-
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack
-from tempfile import TemporaryFile
-from typing import TYPE_CHECKING, Any, TypeAlias
+"""Finds repeated keys in SQL."""
 
 from karhutla_dq.rules.metrics import Duplicates, Found
 from karhutla_dq.rules.sql import TRUE, Literal, Sql, all_of, joined
-from karhutla_dq.sources.source import Source, batches, rows_of
-
-if TYPE_CHECKING:
-    import numpy as np
-
-Hashes: TypeAlias = "np.ndarray[Any, Any]"
-
-_HASHES_AT_ONCE = 10_000_000  # up to here, 31 bits of a hash sort twice as fast as 63, and add few candidates
-_MOST_PART_BITS = 6  # 64 open files
-_MOST_CANDIDATES = 100_000  # with more, grouping all rows is quicker than listing them in a query
+from karhutla_dq.sources.source import Source, rows_of
 
 
 def _keyed(relation: Sql, metric: Duplicates, among: Sql = TRUE) -> tuple[Sql, list[Sql]]:
@@ -53,64 +39,3 @@ def by_grouping(source: Source, relation: Sql, metric: Duplicates, among: Sql = 
     template = "SELECT sum(n) OVER (), count(*) OVER (), * FROM ({}) AS repeated ORDER BY n DESC, {} LIMIT {}"
     found = rows_of(source, Sql(template, groups, joined(", ", labels), Literal(metric.examples)))
     return Found(int(found[0][0]), found[0][1], [(row[2:-1], row[-1]) for row in found]) if found else Found(0, 0)
-
-
-def by_sorting(
-    source: Source, relation: Sql, metric: Duplicates, rows: int, riders: Sequence[Sql]
-) -> tuple[Found | None, list[int]]:
-    """Sorting the keys' hashes takes a quarter of the time and memory of grouping. None if too many keys repeat.
-
-    The same scan counts the rows that meet each of `riders`.
-    """
-    import numpy as np
-
-    type_name, width, shift = ("UINTEGER", 4, 33) if rows <= _HASHES_AT_ONCE else ("UBIGINT", 8, 1)
-    # Never 0, which stands for a row that is not examined.
-    hashed = Sql(f"CAST((hash({{}}) >> {shift}) + 1 AS {type_name})", joined(", ", metric.key))
-    zeroed = Sql(f"CASE WHEN {{}} THEN {{}} ELSE CAST(0 AS {type_name}) END", metric.where, hashed)
-    selected = joined(", ", [zeroed, *(Sql("nullif({}, FALSE)", rider) for rider in riders)])
-    counts = [0] * len(riders)
-
-    def hashes() -> Iterator[Hashes]:
-        for batch in batches(
-            source, Sql("SELECT {} FROM {} WHERE {}", selected, relation, TRUE if riders else metric.where)
-        ):
-            column, *ridden = batch.columns
-            for index, met in enumerate(ridden):
-                counts[index] += len(met) - met.null_count
-            # From the buffer, since pyarrow's own conversion imports pandas.
-            fresh = np.frombuffer(column.buffers()[1], f"u{width}", len(column), width * column.offset)
-            yield fresh if fresh.all() else fresh[fresh != 0]
-
-    candidates: list[int] = []
-    for part in _in_parts(hashes(), -(-rows // _HASHES_AT_ONCE), f"u{width}"):
-        part.sort()
-        same = part[1:] == part[:-1]
-        same[1:] &= ~same[:-1]
-        if len(candidates) + np.count_nonzero(same) > _MOST_CANDIDATES:
-            return None, counts
-        candidates += part[1:][same].tolist()
-    if not candidates:
-        return Found(0, 0), counts
-    listed = Sql("from_json({}, {})", Literal(str(candidates)), Literal(f'["{type_name}"]'))
-    return by_grouping(source, relation, metric, Sql("({} IN (SELECT unnest({})))", hashed, listed)), counts
-
-
-def _in_parts(chunks: Iterable[Hashes], parts: int, dtype: str) -> Iterator[Hashes]:
-    """All the hashes, with equal ones in the same part. Several parts wait in temporary files, to bound memory."""
-    import numpy as np
-
-    if parts < 2:
-        yield np.concatenate([np.empty(0, dtype), *chunks])
-        return
-    bits = min((parts - 1).bit_length(), _MOST_PART_BITS)
-    with ExitStack() as stack:
-        files = [stack.enter_context(TemporaryFile()) for _ in range(2**bits)]
-        for chunk in chunks:
-            owners = chunk.astype(np.uint8) & (2**bits - 1)
-            ends = np.bincount(owners, minlength=len(files)).cumsum()
-            for file, piece in zip(files, np.split(chunk[owners.argsort(kind="stable")], ends[:-1]), strict=True):
-                file.write(piece.data)
-        for file in files:
-            file.seek(0)
-            yield np.fromfile(file, dtype)

@@ -8,16 +8,16 @@ from itertools import chain
 from typing import Any
 
 from karhutla_dq.engine import duplicates
-from karhutla_dq.errors import DataError
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Ranked, Rejections
+from karhutla_dq.rules.regex import search_in
 from karhutla_dq.rules.sql import PRESENT, TRUE, Literal, Name, Sql, joined, when
 from karhutla_dq.sources.source import QueryError, Source, batches, rows_of
 
 MEDIUM = 50_000
 """From this many rows it pays to look at the data before choosing how to scan it."""
 LARGE = 300_000
-"""From this many, to sort keys outside the database, and to give a condition a scan of its own."""
+"""From this many, to sort keys and match text outside the database, and to give a condition a scan of its own."""
 _SAMPLE = 60_000
 _FEW_VALUES = 0.5  # of the sample
 _COLUMNS_PER_GROUPING = 6
@@ -112,21 +112,24 @@ class Planner:
         by_value: dict[frozenset[str], list[Count]] = defaultdict(list)
         scans: dict[Sql, list[Fused]] = defaultdict(list)
         sharing = Counter(map(_scope, fused) if large else ())
-        searched: dict[Duplicates, list[Count]] = {
-            key: [] for key in keys if large and columns_of(key) not in repetitive
-        }
-        # Decoding text is slow, so its tests ride on the scan that hashes it.
-        hosts = {columns_of(key): key for key in searched if columns_of(key) in map(columns_of, costly)}
-        for metric in fused:
+        streams: dict[frozenset[str], list[Metric]] = defaultdict(list)
+        for each in [*keys, *(m for m in costly if self.source.is_near and search_in(m.where))] if large else ():
+            if columns_of(each) not in repetitive:
+                streams[columns_of(each)].append(each)
+        streamed = set(chain(*streams.values()))
+        # Decoding text is slow, so its other tests ride on the scan that streams it.
+        hosts = streams.keys() & map(columns_of, costly)
+        for metric in (metric for metric in fused if metric not in streamed):
             if isinstance(metric, Count) and columns_of(metric) in repetitive:
                 by_value[columns_of(metric)].append(metric)
             elif isinstance(metric, Count) and columns_of(metric) in hosts and not metric.where.scope:
-                searched[hosts[columns_of(metric)]].append(metric)
+                streams[columns_of(metric)].append(metric)
             else:
                 scans[_scope(metric) if sharing[_scope(metric)] > 1 else TRUE].append(metric)
 
-        jobs: list[Job] = [(self._search, [key, *counts]) for key, counts in searched.items()]
-        jobs += [(self._group, [key]) for key in keys if key not in searched]
+        # The longest first, so that the lanes end together.
+        jobs: list[Job] = [(self._stream, group) for group in sorted(streams.values(), key=len, reverse=True)]
+        jobs += [(self._group, [key]) for key in keys if key not in streamed]
         for scope, group in scans.items():
             # DuckDB gives a table of this size one thread, so its columns are shared among the lanes.
             share = -(-len(group) // self.source.lanes) if MEDIUM <= rows < LARGE and costly else len(group)
@@ -185,18 +188,10 @@ class Planner:
         (row,) = self.fetch(Sql("SELECT {} FROM ({}) AS counted", sums, counted))
         return {metric: int(total or 0) for metric, total in zip(metrics, row, strict=True)}
 
-    def _search(self, metrics: Sequence[Any]) -> Values:
-        """A key, and the counts that ride with it."""
-        key, *riders = metrics
-        if not isinstance(key, Duplicates):  # split from its key by an error
-            return self._scan(TRUE, metrics)
-        try:
-            found, counts = duplicates.by_sorting(self.source, self.relation, key, self.rows, [m.where for m in riders])
-        except OSError as error:
-            raise DataError(
-                f"Temporary files cannot be written: {error.strerror}. Set TMPDIR to a roomy folder"
-            ) from None
-        return dict(zip(riders, counts, strict=True)) | ({key: found} if found else self._group([key]))
+    def _stream(self, metrics: Sequence[Count | Duplicates]) -> Values:
+        from karhutla_dq.engine import streaming
+
+        return streaming.measure(self.source, self.relation, self.rows, metrics)
 
     def _group(self, metrics: Sequence[Duplicates]) -> Values:
         return {metrics[0]: duplicates.by_grouping(self.source, self.relation, metrics[0])}

@@ -10,7 +10,10 @@ from array import array
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal
+
+from karhutla_dq.rules.sql import Sql, all_of, conjuncts, when
+from karhutla_dq.rules.table import Column
 
 # Private, but the only way to see a pattern as Python does. The property tests compare the result with `re`.
 _parser: Any = import_module("re._parser")
@@ -20,7 +23,27 @@ _LAST = 0x10FFFF
 _MAX_REPEAT = 255
 _MAX_RANGES = 20_000  # after expanding repeats; a larger program overflows RE2's memory budget
 
-Ranges = list[tuple[int, int]]
+Ranges = tuple[tuple[int, int], ...]
+MatchOn = Literal["any", "all", "none"]
+EVERY_CHARACTER: Ranges = ((0, _LAST),)
+
+
+class Search(Sql):
+    """A test of a column by portable patterns. It keeps them, so that the engine can run them outside the database."""
+
+    __slots__ = ("column", "match_on", "patterns")
+
+    def __init__(self, test: Sql, column: Column, patterns: tuple[str, ...], match_on: MatchOn) -> None:
+        super().__init__("{}", test)
+        self.column, self.patterns, self.match_on = column, patterns, match_on
+
+
+def search_in(condition: Sql) -> tuple[Search, Sql] | None:
+    """The search that this condition ends with, and a text that is NULL wherever the rest of it is not met."""
+    *others, last = conjuncts(condition)
+    if not isinstance(last, Search) or last.column.present not in others:
+        return None
+    return last, when(all_of(*(other for other in others if other != last.column.present)), last.column.text)
 
 
 class _NeedsPython(Exception):
@@ -41,6 +64,17 @@ def portable(pattern: str) -> str | None:
     return text if size <= _MAX_RANGES else None
 
 
+@lru_cache(maxsize=4096)
+def parse(portable_pattern: str) -> Any:
+    """Python's tree for it. Its `$` is the very end."""
+    return _parser.parse(portable_pattern)
+
+
+def characters_of(operation: Any, argument: Any, flags: int = 0) -> Ranges:
+    """Of a node that matches one character."""
+    return _ranges(operation, tuple(argument) if isinstance(argument, list) else argument, flags)
+
+
 def _sequence(nodes: Any, flags: int, *, last: bool) -> tuple[str, int]:
     pieces = [_node(node[0], node[1], flags, last=last and index == len(nodes) - 1) for index, node in enumerate(nodes)]
     return "".join(text for text, _ in pieces), sum(size for _, size in pieces)
@@ -49,7 +83,7 @@ def _sequence(nodes: Any, flags: int, *, last: bool) -> tuple[str, int]:
 def _node(operation: Any, argument: Any, flags: int, *, last: bool) -> tuple[str, int]:
     match str(operation):
         case "LITERAL" | "NOT_LITERAL" | "ANY" | "IN":
-            ranges = _ranges(operation, tuple(argument) if isinstance(argument, list) else argument, flags)
+            ranges = characters_of(operation, argument, flags)
             return _class(ranges), len(ranges)
         case "BRANCH":
             branches = [_sequence(branch, flags, last=last) for branch in argument[1]]
@@ -85,12 +119,12 @@ def _anchor(position: str, flags: int, last: bool) -> str:
 def _ranges(operation: Any, argument: Any, flags: int) -> Ranges:
     kind = str(operation)
     if kind == "ANY":
-        return [(0, _LAST)] if flags & re.DOTALL else _complement([(10, 10)])
+        return EVERY_CHARACTER if flags & re.DOTALL else _complement([(10, 10)])
     items = [(str(item), value) for item, value in argument] if kind == "IN" else [("LITERAL", argument)]
     if flags & re.IGNORECASE or any(item == "CATEGORY" for item, _ in items):
         return _ask_python(operation, list(argument) if kind == "IN" else argument, flags)
     ranges = sorted((value, value) if item == "LITERAL" else value for item, value in items if item != "NEGATE")
-    return _complement(ranges) if kind == "NOT_LITERAL" or items[0][0] == "NEGATE" else ranges
+    return _complement(ranges) if kind == "NOT_LITERAL" or items[0][0] == "NEGATE" else tuple(ranges)
 
 
 def _ask_python(operation: Any, argument: Any, flags: int) -> Ranges:
@@ -98,7 +132,7 @@ def _ask_python(operation: Any, argument: Any, flags: int) -> Ranges:
     state.flags = flags
     one = _parser.SubPattern(state, [(operation, argument)])
     runs = _compiler.compile(_parser.SubPattern(state, [(_parser.MAX_REPEAT, (1, _parser.MAXREPEAT, one))]))
-    return [(run.start(), run.end() - 1) for run in runs.finditer(_every_character())]
+    return tuple((run.start(), run.end() - 1) for run in runs.finditer(_every_character()))
 
 
 @cache
@@ -112,7 +146,7 @@ def _complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
         if low > start:
             gaps.append((start, low - 1))
         start = max(start, high + 1)
-    return [*gaps, (start, _LAST)] if start <= _LAST else gaps
+    return (*gaps, (start, _LAST)) if start <= _LAST else tuple(gaps)
 
 
 def _class(ranges: Ranges) -> str:

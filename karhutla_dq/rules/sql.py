@@ -118,6 +118,12 @@ def all_of(*conditions: Sql) -> Sql:
     return together
 
 
+def conjuncts(condition: Sql) -> tuple[Sql, ...]:
+    """What `all_of` joined."""
+    inner = condition.parts[0] if condition.template == "({})" else TRUE
+    return inner.parts if set(inner.template.split(" AND ")) == {"{}"} else (condition,)
+
+
 def any_of(*conditions: Sql) -> Sql:
     return Sql("({})", joined(" OR ", conditions))
 

@@ -19,6 +19,7 @@ _BATCH_ROWS = 122_880  # one of DuckDB's row groups
 
 class DuckDBSource:
     is_duckdb = True
+    is_near = True
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, *, private: bool = False) -> None:
         """Only a `private` database takes several queries at once: cursors do not see a user's temporary tables."""

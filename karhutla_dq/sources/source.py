@@ -21,6 +21,11 @@ class Source(Protocol):
     is_duckdb: bool
     """Whether the plans that lean on DuckDB's own functions apply, and may fetch a hash for each row."""
 
+    @property
+    def is_near(self) -> bool:
+        """Whether it is on this machine, so that a column's text is cheap to fetch."""
+        ...
+
     lanes: int
     """How many queries it takes at once, each from a thread of its own."""
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 import karhutla_dq
-from karhutla_dq.engine import duplicates, plan
+from karhutla_dq.engine import plan, sorting
 from karhutla_dq_tests.engine.drawing import draw_rule, draw_table
 from karhutla_dq_tests.projects import rule, suite
 
@@ -124,7 +124,7 @@ def test_the_plans_for_large_tables_give_the_same_answers(monkeypatch, seed):
     monkeypatch.setattr(plan, "MEDIUM", 0)
     monkeypatch.setattr(plan, "LARGE", 0 if seed < 4 else 100)
     monkeypatch.setattr(plan, "_FEW_VALUES", seed % 2 * 100)
-    monkeypatch.setattr(duplicates, "_HASHES_AT_ONCE", 25)
+    monkeypatch.setattr(sorting, "_AT_ONCE", 25)
     assert numbers() == plain
 
 

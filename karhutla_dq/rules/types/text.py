@@ -13,13 +13,11 @@ from karhutla_dq.rules import sql
 from karhutla_dq.rules.check import Number, Sight
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Rejections
-from karhutla_dq.rules.regex import portable
+from karhutla_dq.rules.regex import MatchOn, Search, portable
 from karhutla_dq.rules.rows import Test, ValueCheck
 from karhutla_dq.rules.sql import Sql, all_of, any_of, untrue
 from karhutla_dq.rules.table import Column, Kind
 from karhutla_dq.rules.types.values import RangeCheck
-
-MatchOn = Literal["any", "all", "none"]
 
 
 class TextCheck(ValueCheck):
@@ -56,12 +54,12 @@ def _combine(matches: list[Sql], match_on: MatchOn) -> Sql:
 
 def searched(column: Column, patterns: tuple[str, ...], match_on: MatchOn) -> Test:
     try:
-        rewritten = [portable(pattern) for pattern in patterns]
+        rewritten = tuple(text for text in map(portable, patterns) if text is not None)
     except (re.error, OverflowError, RecursionError) as error:
         raise RuleError(ErrorCode.BAD_ARGUMENT, f"the regex is not valid: {error}") from None
-    if None not in rewritten:
-        template = "regexp_matches({}, {})"
-        return _combine([Sql(template, column.text, sql.Literal(each), costly=True) for each in rewritten], match_on)
+    if len(rewritten) == len(patterns):
+        matches = [Sql("regexp_matches({}, {})", column.text, sql.Literal(each), costly=True) for each in rewritten]
+        return Search(_combine(matches, match_on), column, rewritten, match_on)
     searches = [re.compile(pattern).search for pattern in patterns]
     combine = all if match_on == "all" else any
     return Rejections(

@@ -1,0 +1,94 @@
+"""Finds repeated keys by sorting a number for each, in a quarter of the time and memory of grouping them.
+
+An integer key with a narrow range is its own number. Any other is hashed, which only names candidates: values decide.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from tempfile import TemporaryFile
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+
+from karhutla_dq.engine.duplicates import by_grouping
+from karhutla_dq.rules.metrics import Duplicates, Found
+from karhutla_dq.rules.sql import Literal, Sql, joined
+from karhutla_dq.sources.source import Source, rows_of
+
+Numbers: TypeAlias = np.ndarray[Any, Any]
+
+_AT_ONCE = 10_000_000  # up to here, 31 bits of a hash sort twice as fast as 63, and add few candidates
+_MOST_PART_BITS = 6  # 64 open files
+_MOST_CANDIDATES = 100_000  # with more, grouping all rows is quicker than listing them in a query
+
+
+class KeySort:
+    """Is given `number` for each row, and then says what it found. `stack` removes its temporary files."""
+
+    def __init__(self, source: Source, relation: Sql, metric: Duplicates, rows: int, stack: ExitStack) -> None:
+        self._source, self._relation, self._metric = source, relation, metric
+        self._least = self._least_of_narrow_range()
+        narrow = self._least is not None or rows <= _AT_ONCE
+        self._type, self._dtype = ("UINTEGER", np.dtype("u4")) if narrow else ("UBIGINT", np.dtype("u8"))
+        if self._least is None:
+            number = Sql(f"(hash({{}}) >> {33 if narrow else 1})", joined(", ", metric.key))
+        else:
+            number = Sql("(CAST({} AS BIGINT) - {})", *metric.key, Literal(self._least))
+        # Never 0, which stands for a row that is not examined.
+        self._own = Sql(f"CAST({{}} + 1 AS {self._type})", number)
+        self.number = Sql(f"CASE WHEN {{}} THEN {{}} ELSE CAST(0 AS {self._type}) END", metric.where, self._own)
+        self._bits = min((max(rows - 1, 0) // _AT_ONCE).bit_length(), _MOST_PART_BITS)
+        self._files = [stack.enter_context(TemporaryFile()) for _ in range(2**self._bits if self._bits else 0)]
+        self._held: list[Numbers] = [np.empty(0, self._dtype)]
+
+    def _least_of_narrow_range(self) -> int | None:
+        if len(self._metric.key) > 1:
+            return None
+        # DuckDB settles the test of the type while planning, and knows a stored column's ends without a scan.
+        template = "SELECT min({0}), max({0}) FROM {1} WHERE typeof({0}) IN ('SMALLINT', 'INTEGER', 'BIGINT')"
+        ((least, most),) = rows_of(self._source, Sql(template, *self._metric.key, self._relation))
+        return least if least is not None and most - least < 2**32 - 1 else None
+
+    def add(self, column: pa.Array) -> None:
+        # From the buffer, since pyarrow's own conversion imports pandas.
+        numbers = np.frombuffer(column.buffers()[1], self._dtype, len(column), self._dtype.itemsize * column.offset)
+        numbers = numbers if numbers.all() else numbers[numbers != 0]
+        if not self._files:
+            self._held.append(numbers)
+            return
+        # Equal numbers wait in the same file. Multiplying spreads keys that count in steps.
+        owners = (numbers.astype(np.uint32) * np.uint32(0x9E3779B1) >> (32 - self._bits)).astype(np.uint8)
+        ends = np.bincount(owners, minlength=len(self._files)).cumsum()
+        for file, piece in zip(self._files, np.split(numbers[owners.argsort(kind="stable")], ends[:-1]), strict=True):
+            file.write(piece.data)
+
+    def found(self) -> Found:
+        repeated: list[Numbers] = []
+        copies: list[Numbers] = []
+        for part in self._parts():
+            part.sort()
+            same = part[1:] == part[:-1]
+            if sum(map(len, repeated)) + np.count_nonzero(same[1:] & ~same[:-1]) > _MOST_CANDIDATES:
+                return by_grouping(self._source, self._relation, self._metric)
+            same[1:] &= ~same[:-1]
+            repeated.append(part[1:][same])
+            copies.append(part.searchsorted(repeated[-1], "right") - part.searchsorted(repeated[-1]))
+        numbers, counts = np.concatenate(repeated), np.concatenate(copies)
+        if not len(numbers):
+            return Found(0, 0)
+        if self._least is None:
+            listed = Sql("from_json({}, {})", Literal(str(numbers.tolist())), Literal(f'["{self._type}"]'))
+            among = Sql("({} IN (SELECT unnest({})))", self._own, listed)
+            return by_grouping(self._source, self._relation, self._metric, among)
+        commonest = np.lexsort((numbers, -counts))[: self._metric.examples or 0]
+        examples = [((int(numbers[at]) - 1 + self._least,), int(counts[at])) for at in commonest]
+        return Found(int(counts.sum()), len(numbers), examples or ())
+
+    def _parts(self) -> Iterator[Numbers]:
+        if not self._files:
+            whole, self._held = np.concatenate(self._held), []
+            yield whole
+        for file in self._files:
+            file.seek(0)
+            yield np.fromfile(file, self._dtype)
