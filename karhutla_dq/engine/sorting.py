@@ -39,7 +39,8 @@ class KeySort:
         self._own = Sql(f"CAST({{}} + 1 AS {self._type})", number)
         self.number = Sql(f"CASE WHEN {{}} THEN {{}} ELSE CAST(0 AS {self._type}) END", metric.where, self._own)
         self._bits = min((max(rows - 1, 0) // _AT_ONCE).bit_length(), _MOST_PART_BITS)
-        self._files = [stack.enter_context(TemporaryFile()) for _ in range(2**self._bits if self._bits else 0)]
+        parts = range(2**self._bits if self._bits else 0)
+        self._files = [stack.enter_context(TemporaryFile()) for _ in parts]  # noqa: SIM115
         self._held: list[Numbers] = [np.empty(0, self._dtype)]
 
     def _least_of_narrow_range(self) -> int | None:
