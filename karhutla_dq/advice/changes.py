@@ -1,13 +1,22 @@
 """What changed between two versions of a suite. A change that cannot be shown to be as strict counts as weaker."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from pathlib import Path
 from typing import Any
 
+from karhutla_dq.errors import SuiteError
+from karhutla_dq.names import TableName
+from karhutla_dq.project.checks import suites_of_config
+from karhutla_dq.project.project import Project
 from karhutla_dq.rules.check import holds
+from karhutla_dq.rules.custom import find_custom_types
+from karhutla_dq.rules.koality.rule import KoalityRule
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import Rule
-from karhutla_dq.rules.suite import Suite
+from karhutla_dq.rules.suite import Suite, parse_suite, read_suite_file
 
 _HIGHER_IS_STRICTER = {"mostly", "min_value", "strict_min", "strict_max", "strictly", "exact_match", "double_sided"}
 _LOWER_IS_STRICTER = {"max_value", "threshold", "multiplier", "or_equal", "ties_okay"}
@@ -23,17 +32,42 @@ class Change:
     weakens_gate: bool
 
 
-def compare_suites(old: Suite, new: Suite) -> list[Change]:
-    """Those that weaken the gate come first."""
-    unpaired, pairs = list(new.rules), {}
+def compare_files(project: Project, old: str, new: str) -> list[Change]:
+    """Two GX suites, or two Koality configs, table by table. The changes that weaken the gate come first."""
+    now = datetime.now()
+    before, after = (_suites_in(project, path, now) for path in (old, new))
+    if (None in before) != (None in after):
+        raise SuiteError(f"One of {old} and {new} is a GX suite, and the other a Koality config. Give two of a kind")
+    changes = [
+        replace(change, name=f"{table}, {change.name}") if table else change
+        for table in before | after
+        for change in compare_rules(before.get(table, ()), after.get(table, ()))
+    ]
+    return sorted(changes, key=lambda change: not change.weakens_gate)
+
+
+def _suites_in(project: Project, path: str, now: datetime) -> dict[TableName | None, Sequence[Rule]]:
+    """Told apart by content, which is read once: the pipe that `<(git show ...)` makes has no telling name."""
+    content, settings = read_suite_file(Path(path), path), project.settings
+    if not re.search(rb"\bcheck_bundles[\"']?\s*:", content):
+        custom = find_custom_types(settings.expectation_modules, project.root)
+        return {None: parse_suite(content, path, custom=custom, now=now).rules}
+    suites = suites_of_config(content, path, Path(path), settings.timezone, frozenset(project.sources))
+    if problem := next((each for each in suites.values() if isinstance(each, str)), None):
+        raise SuiteError(problem)
+    return {table: each.rules for table, each in suites.items() if isinstance(each, Suite)}
+
+
+def compare_rules(old: Sequence[Rule], new: Sequence[Rule]) -> list[Change]:
+    unpaired, pairs = list(new), {}
     for same in (_identical, _same_demand, _same_name, _same_subject):
-        for rule in old.rules:
+        for rule in old:
             if rule not in pairs and (partner := next((each for each in unpaired if same(rule, each)), None)):
                 pairs[rule] = partner
                 unpaired.remove(partner)
-    changes = [change for rule in old.rules for change in _changes(rule, pairs.get(rule), new)]
+    changes = [change for rule in old for change in _changes(rule, pairs.get(rule), new)]
     changes += [Change("added", rule.name, f"{rule.severity}: {rule.check.describe()}", False) for rule in unpaired]
-    return sorted(changes, key=lambda change: not change.weakens_gate)
+    return changes
 
 
 def _identical(old: Rule, new: Rule) -> bool:
@@ -52,9 +86,9 @@ def _same_subject(old: Rule, new: Rule) -> bool:
     return (old.type, old.check.subjects) == (new.type, new.check.subjects)
 
 
-def _changes(old: Rule, new: Rule | None, suite: Suite) -> Iterator[Change]:
+def _changes(old: Rule, new: Rule | None, rules: Sequence[Rule]) -> Iterator[Change]:
     # Another critical rule may still demand as much.
-    lost = old.critical and not any(rule.critical and _implies(rule, old) for rule in (new, *suite.rules) if rule)
+    lost = old.critical and not any(rule.critical and _implies(rule, old) for rule in (new, *rules) if rule)
     if new is None:
         yield Change("removed", old.name, f"{old.severity}: {old.check.describe()}", lost)
         return
@@ -103,7 +137,7 @@ def _stricter(strict: Rule, loose: Rule, argument: str) -> bool:
 
 
 def _differences(old: Rule, new: Rule) -> str:
-    if old.type != new.type:
+    if old.type != new.type or isinstance(old, KoalityRule):
         return f"{old.check.describe()} -> {new.check.describe()}"
     names = [name for name in old.demand | new.demand if old.demand.get(name) != new.demand.get(name)]
     return "; ".join(_difference(name, _written(old, name), _written(new, name)) for name in names) or "its code"

@@ -14,7 +14,7 @@ from itertools import groupby
 from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any
 
-from karhutla_dq.advice.personal import holds_personal, personal_tag, words_of
+from karhutla_dq.advice.personal import may_be_personal, personal_tag, words_of
 from karhutla_dq.engine.plan import Planner
 from karhutla_dq.engine.run import drive, table_of
 from karhutla_dq.errors import DataError
@@ -72,11 +72,12 @@ def draft_suite(dataset: Dataset, tagged: Collection[str] = (), masked: Collecti
         for name in table.types
         if fold(name) not in masked
     ]
-    for drafter, ended in drive({drafter: drafter.steps() for drafter in drafters}, planner.measure).items():
+    endings = drive({drafter: drafter.steps() for drafter in drafters}, planner.measure)
+    for drafter in drafters:
         draft.expectations += drafter.draft.expectations
         draft.doubts += drafter.draft.doubts
         draft.tags |= drafter.draft.tags
-        if isinstance(ended, RuleError):
+        if isinstance(ended := endings[drafter], RuleError):
             draft.doubts.append(f"{drafter.column.name}: it could not be profiled in full ({ended.code})")
     if drafters and not any(drafter.is_key for drafter in drafters):
         _draft_whole_rows(draft, planner, [drafter.column for drafter in drafters])
@@ -118,7 +119,7 @@ class _Drafter:
             self._uniqueness(present, repeated.rows)
         if column.kind is Kind.TEXT:
             few = distinct <= _MOST_CATEGORIES and present >= 4 * distinct
-            if few and not (self.personal or holds_personal(shapes)):
+            if few and not (self.personal or may_be_personal(column.name, shapes, distinct)):
                 yield from self._categories(present)
             elif tag not in ("pii.name", "pii.address"):  # what these share in one sample is chance
                 self._format(shapes, present, tag)

@@ -7,7 +7,6 @@ from typing import Any
 
 from karhutla_dq.engine.plan import Planner
 from karhutla_dq.engine.run import drive, table_of
-from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold
 from karhutla_dq.rules.check import Bounded, holds
 from karhutla_dq.rules.failure import RuleError
@@ -18,11 +17,9 @@ from karhutla_dq.rules.sql import Literal, Name, Sql, joined
 from karhutla_dq.rules.table import MOMENTS, Column, Kind, Table
 from karhutla_dq.sources.source import Dataset, rows_of
 
-FAILED_RULES = "_dq_failed_rules"
 _SHOWN = 5
 _MOST_SEGMENTS = 100
 _MOST_DIMENSIONS = 40
-_ROW = Sql('"karhutla row number"')
 
 
 @dataclass(frozen=True)
@@ -52,7 +49,7 @@ def explain(dataset: Dataset, failures: Sequence[RuleResult], tagged: Collection
     """A `tagged` column shows only where a rule on it fails, never as a segment."""
     table = table_of(dataset)
     planner = Planner(dataset.source, table.relation)
-    by_row = [failure for failure in failures if _has_rows(failure)]
+    by_row = [failure for failure in failures if has_rows(failure)]
     dimensions = _dimensions(dataset, table, tagged) if by_row and dataset.source.is_duckdb else {}
     found = drive(
         {i: _explain(failure, table, dimensions, planner.rows) for i, failure in enumerate(failures)}, planner.measure
@@ -60,28 +57,7 @@ def explain(dataset: Dataset, failures: Sequence[RuleResult], tagged: Collection
     return [Explanation(failure) if isinstance(found[i], RuleError) else found[i] for i, failure in enumerate(failures)]
 
 
-def failing_rows(dataset: Dataset, results: Sequence[RuleResult]) -> Sql:
-    """A SELECT of each row that breaks a row-level rule, once, with the names of the rules that it breaks."""
-    plain = table_of(dataset)
-    numbered = Sql("(SELECT *, row_number() OVER () AS {} FROM {})", _ROW, plain.relation)
-    table = Table(numbered, plain.types, inferred=plain.inferred)
-    checks = {each.rule.name: each.rule.check for each in results if _has_rows(each)}
-    steps = {
-        name: check.failing(check.select(table), _ROW) for name, check in checks.items() if isinstance(check, RowCheck)
-    }
-    marked = [Sql("SELECT NULL::BIGINT AS {}, '' AS rule WHERE false", _ROW)]
-    for name, select in drive(steps, Planner(dataset.source, plain.relation).measure).items():
-        if isinstance(select, RuleError):
-            raise DataError(f"The rows that break {name} cannot be listed: {select.message}")
-        marked.append(Sql("SELECT {}, {} FROM ({})", _ROW, Literal(name), select))
-    template = "SELECT {0}, string_agg(rule, ', ' ORDER BY rule) AS {1} FROM ({2}) GROUP BY {0}"
-    broken = Sql(template, _ROW, Name(FAILED_RULES), joined(" UNION ALL ", marked))
-    own = joined(", ", (Sql("stored.{}", Name(name)) for name in plain.types if fold(name) != FAILED_RULES))
-    template = "SELECT {0}, broken.{1} FROM {2} AS stored JOIN ({3}) AS broken USING ({4}) ORDER BY {4}"
-    return Sql(template, own, Name(FAILED_RULES), numbered, broken, _ROW)
-
-
-def _has_rows(result: RuleResult) -> bool:
+def has_rows(result: RuleResult) -> bool:
     return isinstance(result.rule.check, RowCheck) and bool(result.result.get("unexpected_count"))
 
 
@@ -114,7 +90,7 @@ def _explain(
     failure: RuleResult, whole: Table, dimensions: dict[Column, dict[str, int]], rows: int
 ) -> Steps[Explanation]:
     check = failure.rule.check
-    if not isinstance(check, RowCheck) or not _has_rows(failure):
+    if not isinstance(check, RowCheck) or not has_rows(failure):
         return Explanation(failure)
     table = check.select(whole)
     failing = Sql("({}) AS failing", (yield from check.failing(table, Sql("*"))))

@@ -22,11 +22,15 @@ _SIGNS = {
 # Under these headings, words are people's names and long numbers their phones. Codes, such as C-104, are neither.
 _PEOPLE = re.compile(
     r"^name$|\b(employee|customer|client|patient|student|member|user|username|person|contact|payer|payee|buyer|sender"
-    r"|recipient|beneficiary|holder|cardholder|owner|manager|author|assignee|driver|doctor|by)( name)?$"
+    r"|recipient|beneficiary|holder|cardholder|owner|manager|author|assignee|driver|doctor|borrower|applicant|approver"
+    r"|officer|rep|salesperson|by)( name)?$"
 )
 _OF_PEOPLE = {"pii.name": r"(?=.*(a|[^ -~]))[^9]+|A+( A+)+", "pii.phone": r"\+?(9[ ()-]*){9,15}"}
 # An email address, or enough digits for a phone, an ID or an account, anywhere in a value.
 _WITHIN = re.compile(r"[^@ ]@[^@ ]+\.[aA]{2}|(9[ ()-]{0,2}){9}")
+_FREE_TEXT = re.compile(r"\b(notes?|comments?|remarks?|memo|catatan|keterangan)$")
+_FULL_NAME = r"A[^9 ]*a[^9 ]*( [^9 ]+){1,3}"
+_FEW = 12
 MASKS = {"pii.email": "hash_hmac", "pii.phone": "partial", "pii.national_id": "partial", "pii.account": "partial"}
 
 
@@ -45,9 +49,16 @@ def personal_tag(name: str, shapes: Mapping[str, int]) -> str | None:
     return None
 
 
-def holds_personal(shapes: Mapping[str, int]) -> bool:
-    """Whether even one value looks personal, as a phone number in a column of notes does."""
-    return any(map(_WITHIN.search, shapes))
+def may_be_personal(name: str, shapes: Mapping[str, int], distinct: int) -> bool:
+    """Too unsure for a tag, and enough to keep a column's values out of a suite.
+
+    That is free text, a phone number in even one value, or many values that are written as people's names are.
+    """
+    return bool(
+        _FREE_TEXT.search(words_of(name))
+        or any(map(_WITHIN.search, shapes))
+        or (distinct > _FEW and _mostly(_FULL_NAME, shapes))
+    )
 
 
 def _mostly(shape: str, shapes: Mapping[str, int]) -> bool:

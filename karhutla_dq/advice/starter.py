@@ -4,13 +4,14 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import duckdb
 import yaml
+from python_calamine import CalamineError, CalamineWorkbook
 
 from karhutla_dq.advice.drafting import Draft, draft_suite
 from karhutla_dq.advice.personal import MASKS
@@ -47,17 +48,37 @@ class Started:
     drafts: dict[TableName, Draft]
 
 
-def start_project(root: Path, files: Sequence[Path], read: ReadOptions) -> Started:
+@dataclass(frozen=True)
+class _Origin:
+    path: Path
+    read: ReadOptions
+    table: str | None = None
+    """Within a DuckDB file."""
+
+    def entry(self, root: Path) -> dict[str, Any]:
+        """As tables.yaml has it."""
+        where = Path(os.path.relpath(self.path.resolve(), root.resolve())).as_posix()
+        if self.table:
+            return {"duckdb": {"path": where, "table": self.table}}
+        options = self.read.model_dump(mode="json", exclude_unset=True)
+        return {"file": where, "read": options} if options else {"file": where}
+
+
+def start_project(root: Path, sources: Sequence[tuple[Path, ReadOptions]]) -> Started:
     """All the data is read before anything is written."""
     tables: dict[TableName, dict[str, Any]] = {}
-    drafts = {}
-    for path, inner in (table for file in files for table in _tables_in(file)):
-        name = _table_name(inner or path.name.partition(".")[0], tables)
-        with open_dataset(path, inner, read) as dataset:
-            drafts[name] = draft_suite(dataset)
-        where = Path(os.path.relpath(path.resolve(), root.resolve())).as_posix()
-        options = {"read": given} if (given := read.model_dump(mode="json", exclude_unset=True)) else {}
-        tables[name] = {"duckdb": {"path": where, "table": inner}} if inner else {"file": where, **options}
+    drafts, problems = {}, []
+    origins = _origins(sources)
+    for origin in origins:
+        name = _table_name(origin, tables, alone=sum(each.path == origin.path for each in origins) == 1)
+        try:
+            with open_dataset(origin.path, origin.table, origin.read) as dataset:
+                drafts[name], tables[name] = draft_suite(dataset), origin.entry(root)
+        except DataError as error:
+            problems.append(f"Sheet {origin.read.sheet!r} of {error}" if origin.read.sheet else str(error))
+    if problems:
+        hint = ["To give one file options of its own, add: --from FILE OPTIONS"] if len(origins) > 1 else []
+        raise DataError("\n".join([*problems, *hint]))
     own = _project_files(tables, drafts) if tables else _EMPTY
     if taken := [name for name in own if os.path.lexists(root / name)]:
         raise ConfigError(
@@ -81,29 +102,48 @@ def suite_text(draft: Draft, name: str) -> str:
     return f'{{\n  "name": {json.dumps(name, ensure_ascii=False)},\n  "expectations": [\n{rules}\n  ]\n}}\n'
 
 
-def _tables_in(given: Path) -> Iterator[tuple[Path, str | None]]:
-    """A folder holds a table a file, and a DuckDB file its own tables."""
-    if given.is_dir():
-        paths = sorted(path for path in given.iterdir() if path.is_file() and type_by_ending(path))
-    else:
-        paths = [path for path in matching_paths(given) if path.exists()]
-    if not paths:
-        raise DataError(f"{given} is not a data file, or a folder that holds some")
-    for path in paths:
-        if type_by_ending(path) != "duckdb":
-            yield path, None
-            continue
-        try:
+def _origins(sources: Sequence[tuple[Path, ReadOptions]]) -> list[_Origin]:
+    """A file that is named with options of its own is read only so, even if its folder is given too."""
+    named = {given.resolve() for given, read in sources if read.model_fields_set}
+    found: dict[tuple[Path, str | None], _Origin] = {}
+    for given, read in sources:
+        for path in _files_in(given):
+            if path.resolve() not in named or (path == given and read.model_fields_set):
+                found |= {(path.resolve(), each.table or each.read.sheet): each for each in _tables_in(path, read)}
+    return list(found.values())
+
+
+def _files_in(given: Path) -> list[Path]:
+    """Beside a folder's data lie notes, and the lock and index files of Excel and macOS."""
+    if not given.is_dir():
+        # A path that matches nothing is left for the reader to refuse, with the nearest spelling.
+        return [path for path in matching_paths(given) if not path.name.startswith("~$")] or [given]
+    files = sorted(path for path in given.iterdir() if path.is_file() and type_by_ending(path))
+    if not (paths := [path for path in files if not re.match(r"[._]|~\$|readme\.", path.name, re.IGNORECASE)]):
+        raise DataError(f"The folder {given} holds no CSV, Parquet, JSON, xlsx or DuckDB file")
+    return paths
+
+
+def _tables_in(path: Path, read: ReadOptions) -> list[_Origin]:
+    kind = path.is_file() and (read.file_type or type_by_ending(path))
+    try:
+        if kind == "duckdb":
             with duckdb.connect(path, read_only=True) as connection:
-                found = connection.execute(
-                    "SELECT schema_name, table_name FROM duckdb_tables() ORDER BY ALL"
-                ).fetchall()
-        except duckdb.Error as error:
-            raise DataError(f"{path} cannot be opened: {str(error).splitlines()[0]}") from None
-        yield from ((path, table if schema == "main" else f"{quote(schema)}.{quote(table)}") for schema, table in found)
+                found = connection.sql("SELECT schema_name, table_name FROM duckdb_tables() ORDER BY ALL").fetchall()
+            names = [table if schema == "main" else f"{quote(schema)}.{quote(table)}" for schema, table in found]
+            return [_Origin(path, read, name) for name in names] or [_Origin(path, read)]
+        if kind == "xlsx" and read.sheet is None:
+            with CalamineWorkbook.from_path(path) as workbook:
+                sheets = [workbook.get_sheet_by_name(name) for name in workbook.sheet_names]
+            if len(names := [sheet.name for sheet in sheets if sheet.height > 1 and sheet.width > 1]) > 1:
+                return [_Origin(path, read.model_copy(update={"sheet": name})) for name in names]
+    except (duckdb.Error, CalamineError, OSError):
+        pass  # The reader says why the file cannot be opened, and what to do.
+    return [_Origin(path, read)]
 
 
-def _table_name(written: str, taken: dict[TableName, Any]) -> TableName:
+def _table_name(origin: _Origin, taken: dict[TableName, Any], *, alone: bool) -> TableName:
+    written = origin.table or (not alone and origin.read.sheet) or Path(origin.path.name.removesuffix(".gz")).stem
     plain = unicodedata.normalize("NFKD", written).encode("ascii", "ignore").decode().lower()
     stem = "_".join(re.findall("[a-z0-9]+", plain)) or "data"
     stem = f"t_{stem}" if stem[0].isdigit() else stem

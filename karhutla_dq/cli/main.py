@@ -4,18 +4,19 @@ import atexit
 import gc
 import os
 import pkgutil
+import shlex
 import sys
 from contextlib import suppress
 from enum import IntEnum
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
 from karhutla_dq.cli import commands
-from karhutla_dq.cli.output.printable import printable
-from karhutla_dq.errors import KarhutlaError
+from karhutla_dq.cli.output.words import say
+from karhutla_dq.errors import ConfigError, KarhutlaError
 
 if TYPE_CHECKING:
     from karhutla_dq.project.project import Project
@@ -25,6 +26,10 @@ class Exit(IntEnum):
     PASSED = 0
     FAILED = 1
     COULD_NOT_RUN = 2
+
+
+def conclude(passed: bool) -> NoReturn:
+    click.get_current_context().exit(Exit.PASSED if passed else Exit.FAILED)
 
 
 def _remember_project(context: click.Context, _: click.Parameter, folder: Path | None) -> None:
@@ -52,6 +57,27 @@ def current_project() -> "Project":
     return Project(project_folder())
 
 
+def working_project(*, may_be_new: bool = False) -> "Project":
+    """For a command that starts a warehouse, which in the wrong folder would be a new and empty one."""
+    from karhutla_dq.client.route import warehouse_url
+
+    project = current_project()
+    if warehouse_url(project) or any((project.root / part).exists() for part in ("config", "suites", ".karhutla")):
+        return project
+    around = [*project.root.glob("*/"), *project.root.parents[:2]]
+    near = next((each for each in around if os.path.isfile(each / "config/tables.yaml")), None)  # noqa: PTH113 (never raises)
+    if may_be_new and (near is None or "karhutla.project" in click.get_current_context().meta):
+        return project
+    step = f"Did you mean --project {shlex.quote(os.path.relpath(near))}?" if near else "Give one with --project DIR."
+    raise ConfigError(f"{project.root} is not a project: it has no config/ or suites/. {step}")
+
+
+def project_with_warehouse() -> "Project":
+    if not (project := current_project()).state.is_dir():
+        raise ConfigError(f"There is no warehouse in {project.root}. Run this on its machine, in its project.")
+    return project
+
+
 class _Commands(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """The command as a process of its own, whose start and end would outlast a short validation."""
@@ -75,13 +101,21 @@ class _Commands(click.Group):
         except SystemExit as ending:
             status = ending.code
             raise
+        except Exception as fault:
+            # Python would exit with 1, which here says that the data was checked, and is bad.
+            sys.excepthook(type(fault), fault, fault.__traceback__)
+            sys.exit(Exit.COULD_NOT_RUN)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [module.name for module in pkgutil.iter_modules(commands.__path__)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
-            return None
+            if ctx.resilient_parsing:  # a shell is completing the name
+                return None
+            from karhutla_dq.names import did_you_mean
+
+            ctx.fail(f"No such command {cmd_name!r}.{did_you_mean(cmd_name, self.list_commands(ctx))}")
         command: click.Command = import_module(f"{commands.__name__}.{cmd_name}").command
         return command
 
@@ -89,10 +123,16 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except KarhutlaError as error:
-            click.echo("\n".join(map(printable, f"Error: {error}".split("\n"))), err=True)
-            ctx.exit(Exit.COULD_NOT_RUN)
+            message = str(error)
+        except OSError as error:
+            if error.filename is None:
+                raise
+            message = f"{error.filename}: {error.strerror}"
         except KeyboardInterrupt:
             ctx.exit(130)
+        for line in f"Error: {message}".split("\n"):
+            say(line)
+        raise click.exceptions.Exit(Exit.COULD_NOT_RUN)
 
 
 @click.group(cls=_Commands, name="karhutla-dq", context_settings={"help_option_names": ["-h", "--help"]})
@@ -102,9 +142,11 @@ def main() -> None:
     """No report leaves on data that nobody verified.
 
     \b
-    karhutla-dq demo                                  the whole story, on real data
-    karhutla-dq validate orders.csv --suite s.json    check a file
-    karhutla-dq init quality --from orders.csv        start a project, then: karhutla-dq run
+    Examples:
+      karhutla-dq demo                                # see the whole story
+      karhutla-dq validate orders.csv --suite s.json  # check a file
+      karhutla-dq init quality --from orders.csv      # start a project
+      karhutla-dq run --project quality               # load, check and report
 
     Exit status: 0 passed (warnings too), 1 a critical failure or a closed gate, 2 could not run.
     """

@@ -10,16 +10,11 @@ from pathlib import Path
 
 import click
 
-from karhutla_dq.cli.output.findings import counted
-from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.cli.output.words import INDENT, badge, counted, failure_lines, printable
 from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.orchestration.runs import Outcome, State
 from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse.record.archive import local_folder
-
-_COLOURS = {"passed": "green", "signed": "green", "loaded": None, "flawed": "yellow", "blocked": "red"}
-_MOST_FAILURES = 10
-_INDENT = " " * 9
 
 
 @contextmanager
@@ -64,21 +59,19 @@ def outcome_lines(outcomes: Sequence[Outcome], project: Project | None = None) -
         if outcome.state is State.SKIPPED:
             facts.append(outcome.message)
         heading = f"{outcome.name:{width}}  {'  '.join(filter(None, facts))}".rstrip()
-        yield f"{click.style(f'{label:8}', fg=_COLOURS.get(label, 'red'), bold=True)} {printable(heading)}"
+        yield badge(label) + printable(heading)
         yield from _details(outcome)
 
 
 def _details(outcome: Outcome) -> Iterator[str]:
-    failed = sorted((check for check in outcome.checks if not check.passed), key=lambda check: not check.critical)
-    for check in failed[:_MOST_FAILURES]:
-        severity = click.style("critical", fg="red") if check.critical else click.style("warning ", fg="yellow")
-        yield f"{_INDENT}{severity} {check.name}: {printable(check.summary)}"
-        if check.critical:
-            yield f"{_INDENT * 2}Expected: {printable(textwrap.shorten(check.demand, 160, placeholder=' ...'))}"
-    if len(failed) > _MOST_FAILURES:
-        yield f"{_INDENT}and {len(failed) - _MOST_FAILURES:,} more: `karhutla-dq dev` shows them all"
+    failed = [
+        (check.critical, f"{check.name}: {check.summary}", textwrap.shorten(check.demand, 160, placeholder=" ..."))
+        for check in outcome.checks
+        if not check.passed
+    ]
+    yield from failure_lines(failed, "`karhutla-dq dev` shows them all")
     if outcome.state is not State.SKIPPED:
-        yield from (f"{_INDENT}{printable(line)}" for line in outcome.message.splitlines() if line.strip())
+        yield from (f"{INDENT}{printable(line)}" for line in outcome.message.splitlines() if line.strip())
 
 
 def _label(outcome: Outcome) -> str:

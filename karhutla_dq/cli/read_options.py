@@ -1,11 +1,13 @@
 """The read options, as the flags of any command that takes a data file."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+from karhutla_dq.cli.options import Command
+
+if TYPE_CHECKING:
+    from karhutla_dq.project.reading import ReadOptions
 
 _FILE_TYPES = ("csv", "tsv", "parquet", "json", "jsonl", "xlsx", "duckdb")
 _FLAGS: dict[str, dict[str, Any]] = {
@@ -41,3 +43,10 @@ def read_options(command: Command) -> Command:
 def given_read_options() -> dict[str, Any]:
     """Those on the command line, by their names in ReadOptions."""
     return dict(click.get_current_context().meta.get("karhutla.read", {}))
+
+
+def reading() -> "ReadOptions":
+    from karhutla_dq.engine.local import parse_options
+    from karhutla_dq.project.reading import ReadOptions
+
+    return parse_options(ReadOptions, given_read_options(), "The read options")

@@ -5,13 +5,32 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from karhutla_dq.cli.main import current_project
+from karhutla_dq.cli.read_options import given_read_options
 from karhutla_dq.errors import ConfigError
 
 if TYPE_CHECKING:
     from karhutla_dq.names import TableName
 
 
-def project_table(target: str) -> "TableName | None":
+def project_table(target: str, table: str | None, **for_files: object) -> "TableName | None":
+    """None if TARGET is a file or a URL. Refuses the options that would have no effect on it."""
+    from karhutla_dq.names import fold, is_url
+    from karhutla_dq.sources.paths import matching_paths, type_by_ending
+
+    if is_url(target):
+        return None
+    read = given_read_options()
+    if stored := _in_project(target):
+        if flags := [name for name, value in {"table": table, **for_files, **read}.items() if value is not None]:
+            raise ConfigError(f"--{flags[0].replace('_', '-')} is for a file, and {target} is a project table")
+    elif table and fold(table) != fold(Path(target).stem):
+        kinds = {read.get("file_type") or type_by_ending(path) for path in matching_paths(Path(target).expanduser())}
+        if kinds - {None} and not kinds & {"duckdb", "xlsx"}:
+            raise ConfigError(f"--table picks one of a database's tables, and {target} is read as one. Leave it out")
+    return stored
+
+
+def _in_project(target: str) -> "TableName | None":
     """A file of that name comes first. A short name counts only if the project has such a table."""
     from karhutla_dq.names import TableName, did_you_mean, split_name
     from karhutla_dq.sources.paths import type_by_ending
@@ -27,7 +46,7 @@ def project_table(target: str) -> "TableName | None":
         return None
     if len(parts) == 3 and (known or project.state.is_dir() or "KARHUTLA_URL" in os.environ):
         return name
-    near = did_you_mean(str(name), map(str, known)) if known else ""
+    near = did_you_mean(str(name), map(str, known)) if known else " Give a file's path, or --project DIR."
     raise ConfigError(f"{target} is neither a file nor a table of the project in {project.root}.{near}")
 
 

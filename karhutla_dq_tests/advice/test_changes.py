@@ -1,14 +1,20 @@
 from random import Random
 
 import pytest
+from click.testing import CliRunner
 
 import karhutla_dq
-from karhutla_dq.advice.changes import compare_suites
+from karhutla_dq.advice.changes import compare_rules
+from karhutla_dq.cli.main import main
 from karhutla_dq.rules.suite import load_suite
 from karhutla_dq_tests.engine.drawing import draw_rule, draw_table
 from karhutla_dq_tests.projects import rule, run_command, suite, write_files
 
 KEPT = rule("column_to_exist", column="a")
+
+
+def compare_suites(old, new):
+    return compare_rules(old.rules, new.rules)
 
 
 def between(**arguments):
@@ -68,3 +74,29 @@ def test_the_command_exits_with_1_only_when_the_gate_got_weaker(tmp_path):
     looser = run_command("suite", "diff", "old.json", "new.json", cwd=tmp_path)
     assert (looser.returncode, looser.stdout.splitlines()[0]) == (1, "LOOSENED   a_in_set: value_set gains 'b'")
     assert run_command("suite", "diff", "new.json", "old.json", cwd=tmp_path).returncode == 0
+
+
+def koality(**changed):
+    count = {"check_type": "CountCheck", "table": "orders", "check_column": "*", "lower_threshold": 100}
+    day = {"day": {"column": "placed", "value": "yesterday", "type": "date"}}
+    checks = [count | changed, count | {"table": "refunds"}]
+    return {"name": "shop", "defaults": {"filters": day}, "check_bundles": [{"name": "b", "checks": checks}]}
+
+
+@pytest.mark.parametrize(
+    ("changed", "status", "said"),
+    [
+        ({}, 0, "demand the same"),
+        ({"lower_threshold": 200}, 0, "tightened  warehouse.main.orders, "),
+        ({"lower_threshold": 5}, 1, "LOOSENED   warehouse.main.orders, "),
+        ({"monitor_only": True}, 1, "DOWNGRADED"),
+        ({"filters": {"day": "today"}}, 1, "CHANGED"),
+        ({"table": "archive"}, 1, "REMOVED"),
+        ({"check_type": "CountChek"}, 2, "Did you mean 'CountCheck'"),
+    ],
+)
+def test_koality_configs_are_compared_table_by_table(tmp_path, monkeypatch, changed, status, said):
+    monkeypatch.chdir(write_files(tmp_path, {"old": koality(), "new.yaml": koality(**changed)}))
+    done = CliRunner().invoke(main, ["suite", "diff", "old", "new.yaml"], catch_exceptions=False)
+    assert (done.exit_code, said in done.output) == (status, True), done.output
+    assert "refunds" not in done.output

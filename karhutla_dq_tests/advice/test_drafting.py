@@ -51,6 +51,13 @@ def test_a_draft_passes_other_clean_samples_and_holds_no_personal_value(tmp_path
         ("mobileno", ["628123334444", "628125556666"], "pii.phone"),
         ("source", ["ann@example.org", "batch", "batch"], None),
         ("note", ["call 0812-3333-4444", "urgent", "urgent"], None),
+        ("Comments", ["spoke to Ann Lee", "no answer"], None),
+        (
+            "Empfänger",
+            [f"{first} {last}" for first in ("Ann", "Zoë", "Jo", "Li") for last in ("Lee", "Núñez", "Ng", "Roy")],
+            None,
+        ),
+        ("Sales Rep", ["Ann Lee", "Jo Wong"], "pii.name"),
     ],
 )
 def test_personal_values_that_repeat_are_not_listed_as_categories(tmp_path, column, values, tag):
@@ -102,3 +109,11 @@ def test_a_draft_of_february_raises_no_critical_alarm_in_any_other_month():
     suite = drafted(ROOT / "data/flights.parquet").suite("flights")
     year = duckdb.read_parquet(str(SHARED / "data/flights/flights.parquet"))
     assert not any(failed(year.filter(f"month = {month}").to_arrow_table(), suite) for month in range(1, 13))
+
+
+def test_the_rules_follow_the_order_of_the_columns(tmp_path):
+    write_files(tmp_path, {"t.csv": orders_csv()})
+    columns = [
+        each["kwargs"]["column"] for each in drafted(tmp_path / "t.csv").expectations if "column" in each["kwargs"]
+    ]
+    assert list(dict.fromkeys(columns)) == orders_csv().splitlines()[0].removesuffix(",note").split(",")

@@ -41,3 +41,32 @@ def test_on_the_warehouse_it_reads_through_the_callers_masks_and_stores_nothing(
     (row,) = pq.read_table(served.root / "bad.parquet").to_pylist()
     assert row["amount"] == -7 and "planted" not in done.stdout + str(row)
     assert loader.query("FROM karhutla_dq_results()").read_all().num_rows == 1
+
+
+def test_the_export_joins_failures_of_a_column_as_written_and_as_parsed(tmp_path):
+    rules = suite(RULES["expectations"][1], rule("column_values_to_match_regex", column="amount", regex=r"\.\d\d$"))
+    odd = {7: "-1.00", 150_001: "2.5", 299_999: "-3"}
+    rows = (f"{n},{odd.get(n, '5.10')}" for n in range(300_000))
+    write_files(tmp_path, {"t.csv": "\n".join(["id,amount", *rows]), "s.json": rules})
+    done = run_command("explain", "t.csv", "--suite", "s.json", "--export", "bad.parquet", cwd=tmp_path)
+    assert done.returncode == 1, done.stderr
+    assert {row["id"]: row["_dq_failed_rules"] for row in pq.read_table(tmp_path / "bad.parquet").to_pylist()} == {
+        7: "amount_between",
+        150_001: "amount_match_regex",
+        299_999: "amount_between, amount_match_regex",
+    }
+
+
+def test_the_export_keeps_the_rows_of_two_suites_whose_rules_share_a_name(warehouse):
+    bounds = {"low": {"min_value": 0}, "high": {"max_value": 9}}
+    served = warehouse(
+        {
+            f"suites/warehouse.main.t/{name}.json": suite(
+                rule("column_values_to_be_between", column="n", **bound), name=name
+            )
+            for name, bound in bounds.items()
+        }
+    )
+    served.connect("loader").execute("CREATE TABLE t AS SELECT unnest([-1, 5, 10]) AS n")
+    assert run_command("explain", "t", "--export", "bad.parquet", cwd=served.root).returncode == 1
+    assert pq.read_table(served.root / "bad.parquet")["n"].to_pylist() == [-1, 10]

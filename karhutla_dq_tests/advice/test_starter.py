@@ -1,4 +1,6 @@
+import openpyxl
 import pytest
+import yaml
 
 from karhutla_dq_tests.advice.shop import orders_csv
 from karhutla_dq_tests.projects import run_command, write_files
@@ -41,3 +43,31 @@ def test_a_data_file_given_as_the_folder_points_to_from(tmp_path):
 def test_with_no_data_it_writes_an_outline_that_lints(tmp_path):
     assert run_command("init", cwd=tmp_path).returncode == 0
     assert run_command("lint", cwd=tmp_path).returncode == 0
+
+
+def test_a_folder_of_exports_gives_a_table_for_each_file_and_sheet_each_read_in_its_own_way(tmp_path):
+    files = {
+        "us.csv": 'id,amount\n1,"1,200.50"\n',
+        "eu.csv": "id;Währung;amount\n1;EUR;1.200,50\n".encode("cp1252"),
+        **dict.fromkeys(["README.txt", "._eu.csv", "~$book.xlsx"], b"\0\5\xff"),
+    }
+    book = openpyxl.Workbook()  # its first sheet stays empty
+    for name in ("Customers", "Branches"):
+        sheet = book.create_sheet(name)
+        sheet.append(["id", "city"])
+        sheet.append([1, "Bogor"])
+    book.save(write_files(tmp_path / "in", files) / "book.xlsx")
+
+    refused = run_command("init", "q", "--from", "in", cwd=tmp_path)
+    assert (refused.returncode, (tmp_path / "q").exists()) == (2, False)
+    assert all(words in refused.stderr for words in ("--decimal .", "--encoding cp1252", "--from FILE OPTIONS"))
+
+    words = "init q --decimal . --from in/eu.csv --encoding cp1252 --decimal , --from in"
+    assert run_command(*words.split(), cwd=tmp_path).returncode == 0
+    tables = yaml.safe_load((tmp_path / "q/config/tables.yaml").read_text())["tables"]
+    assert {name.rpartition(".")[2]: table["read"] for name, table in tables.items()} == {
+        "eu": {"encoding": "cp1252", "decimal": ","},
+        "customers": {"decimal": ".", "sheet": "Customers"},
+        "branches": {"decimal": ".", "sheet": "Branches"},
+        "us": {"decimal": "."},
+    }

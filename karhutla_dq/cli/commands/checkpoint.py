@@ -1,11 +1,20 @@
 import click
 
-from karhutla_dq.cli.main import Exit, current_project, project_option
+from karhutla_dq.cli.main import Exit, project_option, working_project
+from karhutla_dq.cli.options import format_option
+from karhutla_dq.cli.output.words import counted, printable
 
 
 @click.group("checkpoint")
+@project_option
 def command() -> None:
-    """Run and list the checkpoints in config/checkpoints/."""
+    """Run and list the checkpoints in config/checkpoints/.
+
+    \b
+    Examples:
+      karhutla-dq checkpoint list
+      karhutla-dq checkpoint run daily
+    """
 
 
 @command.command("run")
@@ -17,9 +26,9 @@ def command() -> None:
     metavar="FROM..TO",
     help="Validate these slices instead: days, months, ranges, `latest` or named batches, with commas between them.",
 )
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", help="json: a line a result.")
+@format_option("text", "json")
 @project_option
-def run(name: str, batches: tuple[str, ...], form: str) -> None:
+def run(name: str, batches: tuple[str, ...], style: str) -> None:
     """Run a checkpoint now, or over past partitions.
 
     Every validation runs, whatever the others find. The reports follow if all passed. With --batch there is one result
@@ -39,8 +48,8 @@ def run(name: str, batches: tuple[str, ...], form: str) -> None:
     from karhutla_dq.project.checkpoints import read_checkpoint
     from karhutla_dq.project.partitions import split_batches
 
-    project, name = current_project(), name.removesuffix(".yaml")
-    checkpoint, printer = read_checkpoint(project, name), CheckpointPrinter(as_json=form == "json")
+    project, name = working_project(), name.removesuffix(".yaml")
+    checkpoint, printer = read_checkpoint(project, name), CheckpointPrinter(as_json=style == "json")
     if batches:
         # Without Dagster, whose start would take longer than a year of slices. The ledger has their history.
         steps, notes = steps_of(project, checkpoint, split_batches(",".join(batches)))
@@ -63,12 +72,15 @@ def run(name: str, batches: tuple[str, ...], form: str) -> None:
 @command.command("list")
 @project_option
 def list_checkpoints() -> None:
-    """Each checkpoint, its schedule and what it runs."""
-    from karhutla_dq.cli.output.findings import counted
-    from karhutla_dq.cli.output.printable import printable
+    """Each checkpoint, its schedule and what it runs.
+
+    \b
+    Examples:
+      karhutla-dq checkpoint list
+    """
     from karhutla_dq.project.checkpoints import FOLDER, read_checkpoints
 
-    project = current_project()
+    project = working_project()
     files = read_checkpoints(project)
     if not files:
         click.echo(f"There is no checkpoint yet. Write one as {FOLDER}/NAME.yaml.", err=True)

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from karhutla_dq.cli.main import Exit, project_option
+from karhutla_dq.cli.main import conclude, project_option
+from karhutla_dq.cli.options import format_option
+from karhutla_dq.cli.output.words import counted, say
 from karhutla_dq.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -45,60 +47,77 @@ def command() -> None:
     """Run, print or validate a Koality config.
 
     These need no project. In a project, the configs in config/checks/ are suites of the warehouse's tables.
+
+    \b
+    Examples:
+      karhutla-dq checks run --config_path checks.yaml
     """
 
 
 @command.command()
 @_config_options
-@click.option("--format", "form", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@format_option("text", "json")
 @click.option("--verbose", "-v", is_flag=True, help="Print each query to stderr.")
-def run(config_path: str, overwrites: tuple[str, ...], variables: tuple[str, ...], form: str, verbose: bool) -> None:
-    """Run the checks. The exit status is 1 if one fails that is not monitor_only."""
+def run(config_path: str, overwrites: tuple[str, ...], variables: tuple[str, ...], style: str, verbose: bool) -> None:
+    """Run the checks. The exit status is 1 if one fails that is not monitor_only.
+
+    \b
+    Examples:
+      karhutla-dq checks run --config_path checks.yaml
+      karhutla-dq checks run --config_path checks.yaml -dsv FILE=shop.duckdb -o day=2026-03-05
+    """
     from karhutla_dq.cli.output import checks as output
     from karhutla_dq.engine.koality import outputs
     from karhutla_dq.engine.koality.database import open_database
     from karhutla_dq.engine.koality.run import run_checks
 
     config = _load(config_path, overwrites)
-    show = output.say if verbose or config.outputs.verbose else None
+    show = say if verbose or config.outputs.verbose else None
     with open_database(_setup(config, variables), config.database_accessor, show) as database:
         if not config.entries:
             raise ConfigError(f"{config_path} holds no check")
         outputs.require_safe_outputs(config, database)
         results = run_checks(config, database)
-        (output.print_json if form == "json" else output.print_text)(results)
+        (output.print_json if style == "json" else output.print_text)(results)
         try:
             if table := config.outputs.result_table:
                 outputs.store_results(database, table, results)
                 if not outputs.is_kept(database, table):
-                    output.say(
-                        f"Note: {table} is in memory and is not kept. Set database_accessor to an attached file."
-                    )
+                    say(f"Note: {table} is in memory and is not kept. Set database_accessor to an attached file.")
         finally:
             if config.outputs.log_path:
                 outputs.write_log(config.outputs.log_path, results)
-    click.get_current_context().exit(Exit.FAILED if any(each.blocks for each in results) else Exit.PASSED)
+    conclude(not any(each.blocks for each in results))
 
 
 @command.command(name="print")
 @_config_options
-@click.option("--format", "form", type=click.Choice(["yaml", "json", "model"]), default="yaml", show_default=True)
+@format_option("yaml", "json", "model")
 @click.option("--indent", type=click.IntRange(0, 9), default=2, show_default=True)
 def print_config(
-    config_path: str, overwrites: tuple[str, ...], variables: tuple[str, ...], form: str, indent: int
+    config_path: str, overwrites: tuple[str, ...], variables: tuple[str, ...], style: str, indent: int
 ) -> None:
-    """Print the config, with defaults, overwrites and variables applied."""
+    """Print the config as it would run. Defaults, overwrites and variables are applied.
+
+    \b
+    Examples:
+      karhutla-dq checks print --config_path checks.yaml --format json
+    """
     from karhutla_dq.cli.output.checks import config_text
 
     config = _load(config_path, overwrites)
-    click.echo(config_text(config, _setup(config, variables), form, indent))
+    click.echo(config_text(config, _setup(config, variables), style, indent))
 
 
 @command.command()
 @_config_options
 def validate(config_path: str, overwrites: tuple[str, ...], variables: tuple[str, ...]) -> None:
-    """Check the config without running database_setup or reading a table."""
-    from karhutla_dq.cli.output.findings import counted
+    """Check the config. It neither runs database_setup nor reads a table.
+
+    \b
+    Examples:
+      karhutla-dq checks validate --config_path checks.yaml
+    """
     from karhutla_dq.engine.koality.run import require_valid_patterns
 
     config = _load(config_path, overwrites)

@@ -2,7 +2,7 @@ import re
 
 import click
 
-from karhutla_dq.cli.main import current_project, project_option
+from karhutla_dq.cli.main import project_option, working_project
 
 
 @click.command("console")
@@ -11,7 +11,13 @@ from karhutla_dq.cli.main import current_project, project_option
 @click.option("--allow-host", metavar="NAME", multiple=True, help="The name of an HTTPS proxy in front of it.")
 @project_option
 def command(port: int, dagster_url: str | None, allow_host: tuple[str, ...]) -> None:
-    """Serve the console, until Ctrl-C. `dev` serves it together with Dagster."""
+    """Serve the console, until Ctrl-C. `dev` serves it together with Dagster.
+
+    \b
+    Examples:
+      karhutla-dq console
+      karhutla-dq console --port 8080 --dagster-url http://127.0.0.1:3000
+    """
     if dagster_url is not None and not re.fullmatch(r"https?://[\w.:-]+(/[\w./-]*)?", dagster_url, re.ASCII):
         raise click.BadParameter("write it as in http://127.0.0.1:3000, with no password", param_hint="--dagster-url")
 
@@ -22,7 +28,7 @@ def command(port: int, dagster_url: str | None, allow_host: tuple[str, ...]) -> 
     from karhutla_dq.orchestration.dev import free_port, stop_on_signals, warehouse_kept_up
 
     stop_on_signals()
-    project, port = current_project(), free_port(port)
+    project, port = working_project(may_be_new=True), free_port(port)
     with (
         suppress(KeyboardInterrupt),
         warehouse_kept_up(project),

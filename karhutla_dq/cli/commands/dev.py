@@ -1,6 +1,6 @@
 import click
 
-from karhutla_dq.cli.main import current_project, project_option
+from karhutla_dq.cli.main import project_option, working_project
 
 
 @click.command("dev")
@@ -8,7 +8,13 @@ from karhutla_dq.cli.main import current_project, project_option
 @click.option("--console-port", type=click.IntRange(0, 65535), help="By default 3001, or any free port with --port 0.")
 @project_option
 def command(port: int, console_port: int | None) -> None:
-    """Run the warehouse, Dagster's UI and the console, until Ctrl-C."""
+    """Run the warehouse, Dagster's UI and the console, until Ctrl-C.
+
+    \b
+    Examples:
+      karhutla-dq dev
+      karhutla-dq dev --project quality --port 4000 --console-port 4001
+    """
     import time
     from contextlib import suppress
 
@@ -20,7 +26,7 @@ def command(port: int, console_port: int | None) -> None:
         console_port = 0 if port == 0 else 3002 if port == 3001 else 3001
     if port and port == console_port:
         raise click.UsageError("Give Dagster and the console a port each.")
-    project, port = current_project(), free_port(port)
+    project, port = working_project(may_be_new=True), free_port(port)
     if console_port:
         free_port(console_port, "--console-port")
     click.echo("Starting the warehouse, Dagster and the console...", err=True)

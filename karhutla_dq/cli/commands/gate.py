@@ -3,21 +3,28 @@ from dataclasses import asdict
 
 import click
 
-from karhutla_dq.cli.main import Exit, current_project, project_option
-from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.cli.main import conclude, project_option, working_project
+from karhutla_dq.cli.options import as_option, format_option
+from karhutla_dq.cli.output.words import printable
 
 
 @click.command("gate")
 @project_option
 @click.argument("report")
-@click.option("--as", "user", default="reporter", show_default=True, help="The user who would issue it.")
-@click.option("--format", "style", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@as_option("reporter", "The user who would issue it.")
+@format_option("text", "json")
 def command(report: str, user: str, style: str) -> None:
-    """Say whether REPORT may be issued now, and if not, every reason. Exits with 1 when the gate is closed."""
+    """Say whether REPORT may be issued now. If not, it gives every reason. Exits with 1 when the gate is closed.
+
+    \b
+    Examples:
+      karhutla-dq gate overview
+      karhutla-dq gate overview --format json
+    """
     from karhutla_dq.client.connection import connect
     from karhutla_dq.client.reports import gate
 
-    with connect(current_project(), user) as connection:
+    with connect(working_project(), user) as connection:
         answer = gate(connection, report)
     if style == "json":
         click.echo(json.dumps(asdict(answer), indent=2))
@@ -31,4 +38,4 @@ def command(report: str, user: str, style: str) -> None:
             click.echo(
                 f"  {printable(problem.table)}: {click.style(problem.reason, bold=True)}: {printable(problem.message)}"
             )
-    click.get_current_context().exit(Exit.PASSED if answer.open else Exit.FAILED)
+    conclude(answer.open)

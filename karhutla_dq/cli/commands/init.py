@@ -1,45 +1,74 @@
 import shlex
+from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from karhutla_dq.cli.output.printable import printable
-from karhutla_dq.cli.read_options import given_read_options, read_options
+from karhutla_dq.cli.output.words import printable
+from karhutla_dq.cli.read_options import read_options, reading
+
+if TYPE_CHECKING:
+    from karhutla_dq.project.reading import ReadOptions
 
 
-@click.command("init")
+class _Init(click.Command):
+    """Click keeps no order among options, and here the read options belong to the --from before them."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        starts = [index for index, word in enumerate(args) if word.partition("=")[0] == "--from"]
+        parts = [args[: starts[0]] + args[start:end] for start, end in pairwise([*starts, len(args)])]
+        rest, sources = super().parse_args(ctx, args), []
+        for part in parts:
+            with click.Context(self, info_name=ctx.command_path) as own:
+                super().parse_args(own, part)
+                # An option takes one value, so the files after the first arrive among the arguments.
+                more = [path for path in own.params["paths"] if _is_data(path)]
+                sources += [(path, reading()) for path in (*own.params["sources"], *more)]
+        ctx.params["sources"] = sources
+        return rest
+
+
+def _is_data(path: Path) -> bool:
+    from karhutla_dq.sources.paths import type_by_ending
+
+    return path.is_file() or bool(type_by_ending(path))
+
+
+@click.command("init", cls=_Init)
 @click.argument("paths", nargs=-1, metavar="[DIR]", type=click.Path(path_type=Path))
 @click.option(
     "--from",
-    "files",
+    "sources",
     multiple=True,
     metavar="FILE...",
     type=click.Path(path_type=Path),
-    help="Data files, or a folder of them. Each becomes a table with a drafted suite.",
+    help="Data files, or a folder of them. Each becomes a table with a drafted suite. Repeatable.",
 )
 @read_options
-def command(paths: tuple[Path, ...], files: tuple[Path, ...]) -> None:
+def command(paths: tuple[Path, ...], sources: "list[tuple[Path, ReadOptions]]") -> None:
     """Start a project in DIR, or here. It never overwrites a file.
 
+    Read options apply to the --from before them. Those before the first --from apply to all.
+
     \b
-    karhutla-dq init --from orders.csv customers.xlsx
-    karhutla-dq init quality --from exports/
+    Examples:
+      karhutla-dq init --from orders.csv customers.xlsx
+      karhutla-dq init quality --from exports/
+      karhutla-dq init quality --from exports/ --from exports/eu.csv --decimal ,
     """
     from karhutla_dq.advice.starter import start_project
-    from karhutla_dq.engine.local import parse_options
-    from karhutla_dq.project.reading import ReadOptions
-    from karhutla_dq.sources.paths import type_by_ending
+    from karhutla_dq.cli.output.progress import reader_notes
 
-    # Click gives an option one value, so the files after the first arrive among the arguments.
-    more = [path for path in paths if files and (path.is_file() or type_by_ending(path))]
-    root, *others = [path for path in paths if path not in more] or [Path()]
+    root, *others = [path for path in paths if not (sources and _is_data(path))] or [Path()]
     if others:
         raise click.UsageError(
             f"{root} and {others[0]} cannot both be the project's folder. Put --from before each source."
         )
     if root.is_file():
         raise click.UsageError(f"{root} is a file. To start from its data, give --from {shlex.quote(str(root))}")
-    started = start_project(root, [*files, *more], parse_options(ReadOptions, given_read_options(), "The read options"))
+    with reader_notes():
+        started = start_project(root, sources)
 
     lines = [f"Wrote {root / name}" for name in started.written]
     lines += [

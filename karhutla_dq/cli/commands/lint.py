@@ -2,9 +2,9 @@ from typing import Any
 
 import click
 
-from karhutla_dq.cli.main import Exit, current_project, project_option
-from karhutla_dq.cli.output.printable import printable
-from karhutla_dq.cli.parameters import parameters_option
+from karhutla_dq.cli.main import conclude, current_project, project_option
+from karhutla_dq.cli.options import parameters_option
+from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.errors import ConfigError, KarhutlaError
 
 
@@ -14,11 +14,16 @@ from karhutla_dq.errors import ConfigError, KarhutlaError
 @click.option("--offline", is_flag=True, help="Do not ask the warehouse for its tables and columns.")
 @parameters_option
 def command(suites: tuple[str, ...], offline: bool, parameters: dict[str, Any]) -> None:
-    """Find mistakes in the project's suites and config, or in the SUITE files alone. Exits with 1 if there are any.
+    """Find mistakes in the project's files. Exits with 1 if there are any.
 
-    If the project has a warehouse, names of tables and columns are checked against it.
+    If the project has a warehouse, names of tables and columns are checked against it. With SUITE files, it checks
+    only those.
+
+    \b
+    Examples:
+      karhutla-dq lint
+      karhutla-dq lint orders.json --param floor=0
     """
-    from karhutla_dq.cli.output.findings import counted
     from karhutla_dq.client.lint.files import ProjectFiles, lint_suite_file
     from karhutla_dq.client.lint.warehouse import check_against_warehouse, has_warehouse
 
@@ -51,4 +56,4 @@ def command(suites: tuple[str, ...], offline: bool, parameters: dict[str, Any]) 
         click.style(counted(len(problems), "problem"), fg="red") if problems else click.style("No problems", "green")
     )
     click.echo(f"{found} in {counted(count, 'file')}.")
-    click.get_current_context().exit(Exit.FAILED if problems else Exit.PASSED)
+    conclude(not problems)

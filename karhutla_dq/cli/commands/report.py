@@ -6,24 +6,26 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from karhutla_dq.cli.main import Exit, current_project, project_option
-from karhutla_dq.cli.output.printable import printable
-from karhutla_dq.cli.parameters import as_typed
+from karhutla_dq.cli.main import conclude, current_project, project_option, working_project
+from karhutla_dq.cli.options import as_option, as_typed, format_option
+from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 
 if TYPE_CHECKING:
     from karhutla_dq.client.reports import VerifiedReport
 
-_as_option = click.option("--as", "user", default="reporter", show_default=True, help="The user to act as.")
-_format_option = click.option(
-    "--format", "style", type=click.Choice(["text", "json"]), default="text", show_default=True
-)
-
 
 @click.group("report")
 @project_option
 def command() -> None:
-    """Issue, list, fetch and verify signed reports."""
+    """Issue, list, fetch and verify signed reports.
+
+    \b
+    Examples:
+      karhutla-dq report run overview
+      karhutla-dq report fetch overview --into signed
+      karhutla-dq report verify signed
+    """
 
 
 @command.command()
@@ -32,16 +34,22 @@ def command() -> None:
 @click.option(
     "--param", "parameters", multiple=True, metavar="NAME=VALUE", callback=as_typed, help="A parameter. Repeatable."
 )
-@_as_option
-@_format_option
+@as_option("reporter")
+@format_option("text", "json")
 def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
-    """Issue the report NAME. Exits with 1 on a closed gate or a false assert."""
+    """Issue the report NAME. Exits with 1 on a closed gate or a false assert.
+
+    \b
+    Examples:
+      karhutla-dq report run overview
+      karhutla-dq report run balances --param branch=Bandung
+    """
     from karhutla_dq.client.connection import connect
     from karhutla_dq.client.reports import run_report
     from karhutla_dq.client.route import warehouse_url
     from karhutla_dq.warehouse.record.archive import local_folder
 
-    project = current_project()
+    project = working_project()
     with connect(project, user) as connection:
         try:
             issued = run_report(connection, name, parameters)
@@ -50,12 +58,12 @@ def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
             if refusal.status != Status.FAILED_PRECONDITION or not refusal.reason.startswith(("The gate", "Report")):
                 raise
             click.echo(json.dumps({"refused": refusal.reason}, indent=2) if style == "json" else refusal.reason)
-            click.get_current_context().exit(Exit.FAILED)
+            conclude(False)
     folder = None if warehouse_url(project) else local_folder(project, issued.location)
     if style == "json":
         click.echo(json.dumps(asdict(issued) | {"path": folder and str(folder)}, indent=2))
         return
-    click.echo(f"Issued and signed {name}: {issued.rows:,} row{'s' * (issued.rows != 1)}, id {issued.report_id}")
+    click.echo(f"Issued and signed {name}: {counted(issued.rows, 'row')}, id {issued.report_id}")
     click.echo(folder or f"In the archive at {issued.location}")
     step = f"verify {shlex.quote(str(folder))}" if folder else f"fetch {name} {issued.report_id}"
     click.echo(f"Next: karhutla-dq report {step}", err=True)
@@ -65,14 +73,20 @@ def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
 @project_option
 @click.argument("name", required=False)
 @click.option("--limit", type=click.IntRange(1, 10_000), default=50, show_default=True)
-@_as_option
-@_format_option
+@as_option("reporter")
+@format_option("text", "json")
 def list_(name: str | None, limit: int, user: str, style: str) -> None:
-    """List the reports that you issued, newest first. An auditor sees everyone's."""
+    """List the reports that you issued, newest first. An auditor sees everyone's.
+
+    \b
+    Examples:
+      karhutla-dq report list
+      karhutla-dq report list overview --limit 1 --format json
+    """
     from karhutla_dq.client.connection import connect
     from karhutla_dq.client.reports import list_reports
 
-    with connect(current_project(), user) as connection:
+    with connect(working_project(), user) as connection:
         reports = list_reports(connection, name, limit)
     if style == "json":
         click.echo(json.dumps(reports, indent=2))
@@ -89,13 +103,18 @@ def list_(name: str | None, limit: int, user: str, style: str) -> None:
 @click.argument("name")
 @click.argument("report_id", required=False)
 @click.option("--into", type=click.Path(path_type=Path), help="A new folder. By default, NAME-REPORT_ID.")
-@_as_option
+@as_option("reporter")
 def fetch(name: str, report_id: str | None, into: Path | None, user: str) -> None:
-    """Copy a report out of the archive: by default, the newest of that NAME."""
+    """Copy a report out of the archive. By default, the newest of that NAME.
+
+    \b
+    Examples:
+      karhutla-dq report fetch overview --into signed
+    """
     from karhutla_dq.client.connection import connect
     from karhutla_dq.client.reports import fetch_report, list_reports
 
-    with connect(current_project(), user) as connection:
+    with connect(working_project(), user) as connection:
         if report_id is None:
             if not (newest := list_reports(connection, name, 1)):
                 raise DataError(f"There is no report {name!r} that {user} may fetch. `report run` issues one.")
@@ -113,16 +132,25 @@ def fetch(name: str, report_id: str | None, into: Path | None, user: str) -> Non
     type=click.Path(path_type=Path),
     help="A public key to trust, in PEM. May be repeated. By default, the project's keys.",
 )
-@_format_option
+@format_option("text", "json")
 def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:
-    """Check the report in DIR, offline, and show who verified what. Exits with 1 if anything was changed."""
+    """Check the report in DIR, offline. Shows who verified what. Exits with 1 if anything was changed.
+
+    \b
+    Examples:
+      karhutla-dq report verify signed
+      karhutla-dq report verify signed --key public.pem
+    """
     from karhutla_dq.client.reports import read_public_keys, verify_report
     from karhutla_dq.warehouse.record.archive import local_folder
     from karhutla_dq.warehouse.record.keys import Keys
+    from karhutla_dq.warehouse.reports.evidence import MANIFEST
 
     project = current_project()
     if not folder.exists():  # It may be a report's `location`.
         folder = local_folder(project, str(folder)) or folder
+    if not (folder / MANIFEST).exists() and (within := sorted(folder.glob(f"*/{MANIFEST}"))):
+        raise ConfigError(f"{folder} holds {counted(len(within), 'report')}. Give one, such as {within[-1].parent}")
     if project.state.is_relative_to(folder.resolve()) and not key_files:
         raise ConfigError("A report cannot vouch for itself. Run this outside its folder, or give --key PUBLIC.pem.")
     keys = read_public_keys(key_files) if key_files else Keys(project.state).trusted()
@@ -136,7 +164,7 @@ def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:
     else:
         click.echo(f"{click.style('NOT VALID', fg='red', bold=True)}: {folder}")
         click.echo("\n".join(f"  {problem}" for problem in report.problems))
-    click.get_current_context().exit(Exit.PASSED if report.valid else Exit.FAILED)
+    conclude(report.valid)
 
 
 def _show(report: "VerifiedReport") -> None:
@@ -160,13 +188,15 @@ def _show_validation(validation: dict[str, Any]) -> None:
     from karhutla_dq.rules.results import summarize
 
     click.echo(f"\n{click.style(validation['table_name'], bold=True)}, snapshot {validation['snapshot_id'][:12]}")
-    click.echo(f"Verified by {validation['run_by']} at {_when(validation['validated_at'])},", nl=False)
-    click.echo(f" against suite {validation['suite']} ({validation['suite_file']}):")
+    against = f"against suite {validation['suite']} ({validation['suite_file']})"
+    click.echo(printable(f"Verified by {validation['run_by']} at {_when(validation['validated_at'])}, {against}:"))
     for entry in validation["results"]:
         mark = click.style("passed ", fg="green") if entry["success"] else click.style("warning", fg="yellow")
-        demand = validation["critical_rules"].get(entry["name"], "").rstrip(".")
+        # A report vouches for the wording of its critical rules. Of a warning, it holds the type and the column.
+        kind = f"a {entry['severity']} rule, {entry['type']}" + (f" on {entry['column']}" if entry["column"] else "")
+        demand = validation["critical_rules"].get(entry["name"], kind)
         found = summarize(entry["success"], entry["result"], entry["error"])
-        click.echo(f"  {mark} " + printable(f"{entry['name']}: {f'{demand}. ' if demand else ''}{found}"))
+        click.echo(f"  {mark} " + printable(f"{entry['name']}: {demand.rstrip('.')}. {found}"))
 
 
 def _when(moment: str) -> str:

@@ -9,7 +9,12 @@ from karhutla_dq.cli.main import current_project, project_option
 @project_option
 @click.argument("folder", metavar="DIR", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def command(folder: Path) -> None:
-    """Restore the backup in DIR into a project that has no warehouse yet. It replaces nothing."""
+    """Restore the backup in DIR. The project must have no warehouse yet: it replaces nothing.
+
+    \b
+    Examples:
+      karhutla-dq restore ../backups/monday --project quality
+    """
     from karhutla_dq.warehouse.record.backup import restore
 
     taken_at = restore(current_project(), folder)

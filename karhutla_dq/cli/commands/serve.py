@@ -28,7 +28,13 @@ def command(
     metrics_port: int | None,
     automatic: bool,
 ) -> None:
-    """Run the warehouse in the foreground, until Ctrl-C."""
+    """Run the warehouse in the foreground, until Ctrl-C.
+
+    \b
+    Examples:
+      karhutla-dq serve --dq-max-age 26h
+      karhutla-dq serve --host 0.0.0.0 --tls-cert server.pem --tls-key server.key
+    """
     from karhutla_dq.project.files import parse_duration
     from karhutla_dq.warehouse.listening import Listening
 

@@ -4,8 +4,9 @@ from pathlib import Path
 import click
 
 from karhutla_dq.cli.main import current_project, project_option
-from karhutla_dq.cli.output.printable import printable
-from karhutla_dq.cli.read_options import given_read_options, read_options
+from karhutla_dq.cli.options import as_option, table_option
+from karhutla_dq.cli.output.words import say
+from karhutla_dq.cli.read_options import read_options, reading
 from karhutla_dq.cli.targets import project_table, write_output
 from karhutla_dq.errors import ConfigError
 
@@ -13,37 +14,36 @@ from karhutla_dq.errors import ConfigError
 @click.command("suggest")
 @project_option
 @click.argument("target")
-@click.option("--table", metavar="NAME", help="The table or view of a database.")
+@table_option
 @click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="A new file for the suite.")
-@click.option("--as", "user", default="verifier", show_default=True, help="Who reads a project table.")
+@as_option("verifier", "Who reads a project table.")
 @read_options
 def command(target: str, table: str | None, output: Path | None, user: str) -> None:
-    """Draft a GX suite from data, and say what in the data looks wrong.
+    """Draft a GX suite from data, and say what looks wrong.
 
     \b
-    karhutla-dq suggest orders.csv -o suites/warehouse.main.orders.json
-    karhutla-dq suggest warehouse.main.orders
+    Examples:
+      karhutla-dq suggest orders.csv -o suites/warehouse.main.orders.json
+      karhutla-dq suggest shop.duckdb --table orders
+      karhutla-dq suggest warehouse.main.orders
     """
     from karhutla_dq.advice.drafting import draft_suite
     from karhutla_dq.advice.starter import suite_text
-    from karhutla_dq.engine.local import parse_options
-    from karhutla_dq.project.reading import ReadOptions
+    from karhutla_dq.cli.output.progress import reader_notes
     from karhutla_dq.sources.open import open_dataset
 
     if output and output.exists():
         raise ConfigError(f"{output} exists already. Choose another name, then compare them with `suite diff`")
-    project = current_project()
-    with ExitStack() as stack:
-        if stored := project_table(target):
+    with reader_notes(), ExitStack() as stack:
+        if stored := project_table(target, table):
             from karhutla_dq.client.connection import connect
             from karhutla_dq.client.reading import seen_by
 
-            dataset, tagged, masks = seen_by(stack.enter_context(connect(project, user)), stored)
+            dataset, tagged, masks = seen_by(stack.enter_context(connect(current_project(), user)), stored)
             draft, name = draft_suite(dataset, tagged, masks), stored.table
             draft.doubts += [f"{column}: it is masked for {user}, so it has no rules" for column in masks]
         else:
-            read = parse_options(ReadOptions, given_read_options(), "The read options")
-            dataset = stack.enter_context(open_dataset(target, table, read))
+            dataset = stack.enter_context(open_dataset(target, table, reading()))
             draft, name = draft_suite(dataset), table or Path(dataset.label).name.partition(".")[0]
     if output:
         write_output(output, suite_text(draft, name))
@@ -54,4 +54,4 @@ def command(target: str, table: str | None, output: Path | None, user: str) -> N
         f"{column} looks personal ({tag}), so none of its values is in the suite." for column, tag in draft.tags.items()
     ]
     for note in [*notes, f"Drafted {len(draft.expectations)} rules. Read them before you rely on them."]:
-        click.echo(printable(note), err=True)
+        say(note)

@@ -1,14 +1,18 @@
-from datetime import datetime
-
 import click
 
-from karhutla_dq.cli.main import Exit, current_project, project_option
-from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.cli.main import conclude, current_project, project_option
+from karhutla_dq.cli.output.words import printable
 
 
 @click.group("suite")
+@project_option
 def command() -> None:
-    """Review changes to a suite."""
+    """Review changes to a suite.
+
+    \b
+    Examples:
+      karhutla-dq suite diff old.json new.json
+    """
 
 
 @command.command("diff")
@@ -16,17 +20,18 @@ def command() -> None:
 @click.argument("old")
 @click.argument("new")
 def diff(old: str, new: str) -> None:
-    """Tell which rules were removed, loosened, downgraded or tightened. Exits with 1 if the gate got weaker.
+    """Tell which rules were removed, loosened or tightened. Exits with 1 if the gate got weaker.
+
+    OLD and NEW are GX suites, or Koality configs.
 
     \b
-    karhutla-dq suite diff <(git show main:suites/warehouse.main.orders.json) suites/warehouse.main.orders.json
+    Examples:
+      karhutla-dq suite diff old.json new.json
+      karhutla-dq suite diff <(git show main:config/checks/shop.yaml) config/checks/shop.yaml
     """
-    from karhutla_dq.advice.changes import compare_suites
-    from karhutla_dq.rules.suite import load_suite
+    from karhutla_dq.advice.changes import compare_files
 
-    project, now = current_project(), datetime.now()
-    modules = project.settings.expectation_modules
-    changes = compare_suites(*(load_suite(path, modules=modules, root=project.root, now=now) for path in (old, new)))
+    changes = compare_files(current_project(), old, new)
     for change in changes:
         kind = (
             click.style(change.kind.upper().ljust(11), fg="red", bold=True)
@@ -39,4 +44,4 @@ def diff(old: str, new: str) -> None:
         click.echo(f"\nThe gate got weaker: {weakened} of its critical rules may now let more through.")
     else:
         click.echo("\nThe gate is no weaker." if changes else "The two suites demand the same.")
-    click.get_current_context().exit(Exit.FAILED if weakened else Exit.PASSED)
+    conclude(not weakened)

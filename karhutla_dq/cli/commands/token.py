@@ -1,6 +1,6 @@
 import click
 
-from karhutla_dq.cli.main import current_project, project_option
+from karhutla_dq.cli.main import project_option, working_project
 
 
 @click.command("token")
@@ -9,12 +9,19 @@ from karhutla_dq.cli.main import current_project, project_option
 @click.option("--list", "listing", is_flag=True, help="Show the id, user and date of each token.")
 @click.option("--revoke", metavar="ID|USER", help="Revoke one token, or all of a user's, with immediate effect.")
 def command(user: str | None, listing: bool, revoke: str | None) -> None:
-    """Print a new bearer token for a local USER. It is shown once, and only its hash is kept."""
+    """Print a new bearer token for a local USER. It is shown once, and only its hash is kept.
+
+    \b
+    Examples:
+      karhutla-dq token loader
+      karhutla-dq token --list
+      karhutla-dq token --revoke loader
+    """
     from karhutla_dq.warehouse.tokens import Tokens
 
     if (user is not None) + listing + (revoke is not None) != 1:
         raise click.UsageError("Give one of USER, --list and --revoke.")
-    project = current_project()
+    project = working_project(may_be_new=True)
     tokens = Tokens(project)
     if user is not None:
         from karhutla_dq.warehouse.identity import require_local_user

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from karhutla_dq.cli.main import Exit, project_folder, project_option
-from karhutla_dq.cli.parameters import parameters_option
+from karhutla_dq.cli.main import conclude, project_folder, project_option
+from karhutla_dq.cli.options import parameters_option, suite_option, table_option
 from karhutla_dq.cli.read_options import given_read_options, read_options
 from karhutla_dq.cli.targets import check_output, project_table, write_output
 from karhutla_dq.errors import ConfigError
@@ -20,8 +20,8 @@ _FORMAT_BY_ENDING = {".json": "json", ".xml": "junit", ".html": "html", ".htm": 
 @click.command("validate")
 @project_option
 @click.argument("target")
-@click.option("--suite", metavar="FILE", help="A GX suite. A project table is otherwise held to all of its suites.")
-@click.option("--table", metavar="NAME", help="The table or view of a database.")
+@suite_option
+@table_option
 @click.option(
     "--format",
     "style",
@@ -57,18 +57,22 @@ def command(
     TARGET is a file, a folder, a quoted pattern (CSV, TSV, Parquet, JSON, xlsx, DuckDB) or a database's URL, which
     needs --suite and no project. Or it is a project table, such as warehouse.main.orders, whose verdict is also
     published for the gate.
+
+    \b
+    Examples:
+      karhutla-dq validate orders.csv --suite orders.json
+      karhutla-dq validate shop.duckdb --table orders --suite orders.json -o results.html
+      karhutla-dq validate warehouse.main.orders
     """
     from karhutla_dq.cli.output import findings
     from karhutla_dq.cli.output.progress import progress_line, reader_notes
 
-    stored, read = project_table(target), given_read_options()
+    stored = project_table(target, table, result_format=result_format)
     if output:
         check_output(output, target, suite)
     if stored:
         from karhutla_dq.client.client import Client
 
-        if flags := [name for name, value in {"table": table, "result_format": result_format, **read}.items() if value]:
-            raise ConfigError(f"--{flags[0].replace('_', '-')} is for a file, and {target} is a project table")
         with progress_line() as progress, Client(project_folder()) as client:
             verified = client.validate(stored, suite, parameters=parameters, engine=engine, progress=progress)
         suites = tuple(findings.of_published(str(verified.table), published) for published in verified.published)
@@ -86,7 +90,7 @@ def command(
                 table,
                 parameters,
                 engine,
-                read=read,
+                read=given_read_options(),
                 result_format=result_format,
                 project=project_folder(),
                 progress=progress,
@@ -102,7 +106,7 @@ def command(
     else:
         # XML and HTML declare UTF-8, whatever the terminal's own encoding is.
         click.echo(results if style == "text" else results.encode(), nl=False)
-    click.get_current_context().exit(Exit.PASSED if outcome.passed else Exit.FAILED)
+    conclude(outcome.passed)
 
 
 def _render(outcome: "Outcome", style: str) -> str:

@@ -8,14 +8,10 @@ from typing import Any
 
 import click
 
-from karhutla_dq.cli.output.findings import counted
-from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.cli.output.words import INDENT, MOST_FAILURES, badge, counted, failure_lines, printable, say
 from karhutla_dq.client.checkpoints import StepResult, Verdict
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.rules.results import summarize
-
-_MOST_FAILURES = 10
-_INDENT = " " * 9
 
 
 class CheckpointPrinter:
@@ -35,7 +31,7 @@ class CheckpointPrinter:
 
     def notes(self, notes: Iterable[str]) -> None:
         for note in notes:
-            click.echo(printable(note), err=True)
+            say(note)
 
     def show(self, outcome: StepResult | tuple[str, Any]) -> None:
         if isinstance(outcome, StepResult):
@@ -65,7 +61,7 @@ class CheckpointPrinter:
     def _validation(self, result: StepResult) -> None:
         table, several = str(result.step.table), len({verdict.suite for verdict in result.verdicts}) > 1
         # A warning that every day repeats would bury the days that failed.
-        warn = len(result.verdicts) <= _MOST_FAILURES
+        warn = len(result.verdicts) <= MOST_FAILURES
         for verdict in result.verdicts:
             if verdict.batch and not verdict.passed:
                 self._failed_batches[verdict.batch] = None
@@ -84,10 +80,9 @@ class CheckpointPrinter:
         if self._as_json:
             click.echo(json.dumps({"status": label.lower(), **facts} | ({"message": message} if message else {})))
             return
-        colour = "green" if label in ("passed", "signed") else "red"
-        click.echo(f"{click.style(f'{label:8}', fg=colour, bold=True)} {printable(words)}")
+        click.echo(badge(label) + printable(words))
         for line in message.splitlines():
-            click.echo(f"{_INDENT}{printable(line)}")
+            click.echo(f"{INDENT}{printable(line)}")
 
 
 def _tally(verdict: Verdict) -> str:
@@ -97,11 +92,10 @@ def _tally(verdict: Verdict) -> str:
 
 
 def _details(verdict: Verdict, *, warnings: bool) -> None:
-    failed = sorted(verdict.failed, key=lambda entry: entry["severity"] == "warning")
-    shown = [entry for entry in failed if warnings or entry["severity"] == "critical"]
-    for entry in shown[:_MOST_FAILURES]:
-        severity = click.style(f"{entry['severity']:8}", fg="red" if entry["severity"] == "critical" else "yellow")
-        summary = summarize(False, entry["result"], entry["error"])
-        click.echo(f"{_INDENT}{severity} {printable(entry['name'])}: {summary}")
-    if len(shown) > _MOST_FAILURES:
-        click.echo(f"{_INDENT}and {len(shown) - _MOST_FAILURES:,} more: --format json has them all")
+    failed = [
+        (critical, f"{entry['name']}: {summarize(False, entry['result'], entry['error'])}", "")
+        for entry in verdict.failed
+        if (critical := entry["severity"] == "critical") or warnings
+    ]
+    for line in failure_lines(failed, "--format json has them all"):
+        click.echo(line)

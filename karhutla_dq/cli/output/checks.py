@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 import yaml
 
-from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.cli.output.words import printable, say
 from karhutla_dq.rules.results import jsonable
 
 if TYPE_CHECKING:
@@ -18,10 +18,6 @@ if TYPE_CHECKING:
 
 _COLOURS = {"SUCCESS": "green", "FAIL": "red", "ERROR": "magenta", "MONITOR_ONLY": "cyan"}
 _HEADINGS = ("RESULT", "DATE", "TABLE", "IDENTIFIER", "METRIC", "VALUE", "THRESHOLDS")
-
-
-def say(text: str) -> None:
-    click.echo(printable(text), err=True)
 
 
 def print_json(results: Sequence["CheckResult"]) -> None:

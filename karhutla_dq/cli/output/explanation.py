@@ -7,8 +7,7 @@ from typing import Any
 from click import style
 
 from karhutla_dq.advice.explaining import Explanation
-from karhutla_dq.cli.output.findings import counted
-from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.rules.results import Validation
 
 

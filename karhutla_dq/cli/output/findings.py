@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
-from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.rules.results import RuleResult, Validation, jsonable, summarize
 
 if TYPE_CHECKING:
@@ -107,10 +107,6 @@ class Outcome:
     @property
     def passed(self) -> bool:
         return not self.problems and all(suite.passed for suite in self.suites)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def of_validation(validation: Validation, notes: list[str]) -> Findings:

@@ -3,7 +3,7 @@
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from karhutla_dq.cli.output.findings import Outcome
-from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.cli.output.words import printable
 
 
 def render(outcome: Outcome) -> str:

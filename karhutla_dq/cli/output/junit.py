@@ -3,7 +3,7 @@
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from karhutla_dq.cli.output.findings import Finding, Findings, Outcome, State
-from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.cli.output.words import printable
 
 
 def render(outcome: Outcome) -> str:

@@ -9,7 +9,7 @@ from time import monotonic
 
 import click
 
-from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.cli.output.words import printable
 
 _QUIET_SECONDS = 1.0
 _BAR = 20

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 
 from click import style
 
-from karhutla_dq.cli.output.findings import Finding, Findings, Outcome, State, counted
-from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.cli.output.findings import Finding, Findings, Outcome, State
+from karhutla_dq.cli.output.words import INDENT, badge, counted, printable
 
-_COLOURS = {State.FAILED: "red", State.ERROR: "magenta", State.WARNING: "yellow", State.PASSED: "green"}
-_INDENT = " " * 9
 # More passed rules than this would push the failures off the screen.
 _PASSED_SHOWN = 12
 
@@ -17,17 +15,13 @@ def render(outcome: Outcome) -> str:
     blocks = ["\n".join(_suite(suite)) for suite in outcome.suites]
     for problem in outcome.problems:
         lines = map(printable, problem.split("\n"))
-        blocks.append(_badge("not run", "red") + f"\n{_INDENT}".join(lines))
+        blocks.append(badge("NOT RUN") + f"\n{INDENT}".join(lines))
     if len(blocks) > 1 or outcome.problems:
         unrun = f", {counted(len(outcome.problems), 'suite file')} not run" if outcome.problems else ""
         passed = sum(suite.passed for suite in outcome.suites)
         ran = f"{passed} of {counted(len(outcome.suites), 'suite')} passed{unrun}"
         blocks.append(f"{_verdict(outcome.passed)} {printable(outcome.target)}: {ran}")
     return "\n\n".join(blocks) + "\n"
-
-
-def _badge(word: str, colour: str) -> str:
-    return style(word.upper().ljust(len(_INDENT)), fg=colour, bold=True)
 
 
 def _verdict(passed: bool) -> str:
@@ -45,7 +39,7 @@ def _suite(suite: Findings) -> Iterator[str]:
     if 0 < len(passed) <= _PASSED_SHOWN:
         width = max(len(rule.name) for rule in passed)
         for rule in passed:
-            yield f"{style('passed'.ljust(len(_INDENT)), fg='green')}{rule.name.ljust(width)}  {rule.summary}"
+            yield f"{badge('passed')}{rule.name.ljust(width)}  {rule.summary}"
         yield ""
     yield f"{_verdict(suite.passed)}: {suite.tally} ({suite.validation.seconds:.2f} s)"
     if suite.receipt:
@@ -55,8 +49,8 @@ def _suite(suite: Findings) -> Iterator[str]:
 
 def _failure(rule: Finding) -> Iterator[str]:
     aside = " (a warning rule)" if rule.state is State.ERROR and not rule.critical else ""
-    yield f"{_badge(rule.state, _COLOURS[rule.state])}{style(rule.name, bold=True)}{aside}"
-    yield f"{_INDENT}{rule.demand}"
-    yield f"{_INDENT}{rule.summary}"
+    yield f"{badge(rule.state.upper())}{style(rule.name, bold=True)}{aside}"
+    yield f"{INDENT}{rule.demand}"
+    yield f"{INDENT}{rule.summary}"
     if rule.examples:
-        yield f"{_INDENT}Such as: {', '.join(rule.examples)}"
+        yield f"{INDENT}Such as: {', '.join(rule.examples)}"

@@ -7,7 +7,7 @@ from itertools import islice
 import click
 import pyarrow as pa
 
-from karhutla_dq.cli.output.printable import printable
+from karhutla_dq.cli.output.words import printable
 from karhutla_dq.sources.export import as_json, as_text, is_number, rows_in, write_csv
 
 _TABLE_ROWS = 1000

@@ -1,10 +1,13 @@
-"""The --param flag."""
+"""The flags that several commands take."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def as_typed(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
@@ -33,3 +36,15 @@ parameters_option = click.option(
     callback=_parse,
     help="A suite parameter: JSON, or else text. Repeatable.",
 )
+table_option = click.option("--table", metavar="NAME", help="The table or view of a database.")
+suite_option = click.option(
+    "--suite", metavar="FILE", help="A GX suite. A project table is otherwise held to all of its suites."
+)
+
+
+def as_option(default: str, meaning: str = "The user to act as.") -> Callable[[Command], Command]:
+    return click.option("--as", "user", metavar="USER", default=default, show_default=True, help=meaning)
+
+
+def format_option(default: str, *others: str) -> Callable[[Command], Command]:
+    return click.option("--format", "style", type=click.Choice([default, *others]), default=default, show_default=True)
