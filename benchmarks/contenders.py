@@ -82,6 +82,7 @@ def karhutla(job):
 
     for name in ("numpy", "pyarrow.parquet", "pyarrow.csv", "karhutla_dq.engine.local", "karhutla_dq.project.project"):
         import_module(name)
+    import_module("karhutla_dq.engine.streaming")
     for module in pkgutil.iter_modules(karhutla_dq.sources.__path__, "karhutla_dq.sources."):
         import_module(module.name)
 

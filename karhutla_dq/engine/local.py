@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,7 +17,8 @@ from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.readings import readings_for
 from karhutla_dq.rules.results import Validation
 from karhutla_dq.rules.suite import Suite, load_suite
-from karhutla_dq.sources.open import open_dataset
+from karhutla_dq.sources.open import needs_scratch, open_dataset
+from karhutla_dq.sources.scratch import head_start
 from karhutla_dq.sources.source import Dataset
 from karhutla_dq.strict import explain
 
@@ -52,12 +53,13 @@ def validate(
         project: The project whose `expectation_modules` hold the suite's own types. By default, the current folder.
         progress: Called with the numbers of queries done and planned.
     """
-    loaded = _load(suite, parameters, project)
-    detail = None if result_format is None else parse_options(ResultFormat, result_format, "result_format")
-    options = parse_options(ReadOptions, read, "read") if read else ReadOptions.model_construct()
-    whole = engine == "gx" or (detail is not None and detail.shows_rows)
-    with open_for(loaded, data, table, options, whole=whole) as parts:
-        runs = [run_suite(*part, engine=engine, result_format=detail, progress=progress) for part in parts]
+    with head_start() if needs_scratch(data) else nullcontext():
+        loaded = _load(suite, parameters, project)
+        detail = None if result_format is None else parse_options(ResultFormat, result_format, "result_format")
+        options = parse_options(ReadOptions, read, "read") if read else ReadOptions.model_construct()
+        whole = engine == "gx" or (detail is not None and detail.shows_rows)
+        with open_for(loaded, data, table, options, whole=whole) as parts:
+            runs = [run_suite(*part, engine=engine, result_format=detail, progress=progress) for part in parts]
     validation = together(loaded, runs)
     emit_local(validation, data, table)
     return validation

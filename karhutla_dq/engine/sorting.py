@@ -4,7 +4,7 @@ An integer key with a narrow range is its own number. Any other is hashed, which
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from tempfile import TemporaryFile
 from typing import Any, TypeAlias
 
@@ -14,13 +14,14 @@ import pyarrow as pa
 from karhutla_dq.engine.duplicates import by_grouping
 from karhutla_dq.rules.metrics import Duplicates, Found
 from karhutla_dq.rules.sql import Literal, Sql, joined
-from karhutla_dq.sources.source import Source, rows_of
+from karhutla_dq.sources.source import QueryError, Source, rows_of
 
 Numbers: TypeAlias = np.ndarray[Any, Any]
 
-_AT_ONCE = 10_000_000  # up to here, 31 bits of a hash sort twice as fast as 63, and add few candidates
+_AT_ONCE = 10_000_000
 _MOST_PART_BITS = 6  # 64 open files
 _MOST_CANDIDATES = 100_000  # with more, grouping all rows is quicker than listing them in a query
+_MOST_LOOKUPS = 5000  # with more, a scan is quicker than fetching each row
 
 
 class KeySort:
@@ -29,11 +30,12 @@ class KeySort:
     def __init__(self, source: Source, relation: Sql, metric: Duplicates, rows: int, stack: ExitStack) -> None:
         self._source, self._relation, self._metric = source, relation, metric
         self._least = self._least_of_narrow_range()
-        narrow = self._least is not None or rows <= _AT_ONCE
-        self._type, self._dtype = ("UINTEGER", np.dtype("u4")) if narrow else ("UBIGINT", np.dtype("u8"))
+        self._dtype: np.dtype[Any]
         if self._least is None:
-            number = Sql(f"(hash({{}}) >> {33 if narrow else 1})", joined(", ", metric.key))
+            self._type, self._dtype = "UBIGINT", np.dtype("u8")
+            number = Sql("(hash({}) >> 1)", joined(", ", metric.key))
         else:
+            self._type, self._dtype = "UINTEGER", np.dtype("u4")
             number = Sql("(CAST({} AS BIGINT) - {})", *metric.key, Literal(self._least))
         # Never 0, which stands for a row that is not examined.
         self._own = Sql(f"CAST({{}} + 1 AS {self._type})", number)
@@ -54,11 +56,11 @@ class KeySort:
     def add(self, column: pa.Array) -> None:
         # From the buffer, since pyarrow's own conversion imports pandas.
         numbers = np.frombuffer(column.buffers()[1], self._dtype, len(column), self._dtype.itemsize * column.offset)
-        numbers = numbers if numbers.all() else numbers[numbers != 0]
         if not self._files:
             self._held.append(numbers)
             return
         # Equal numbers wait in the same file. Multiplying spreads keys that count in steps.
+        numbers = numbers if numbers.all() else numbers[numbers != 0]
         owners = (numbers.astype(np.uint32) * np.uint32(0x9E3779B1) >> (32 - self._bits)).astype(np.uint8)
         ends = np.bincount(owners, minlength=len(self._files)).cumsum()
         for file, piece in zip(self._files, np.split(numbers[owners.argsort(kind="stable")], ends[:-1]), strict=True):
@@ -67,29 +69,63 @@ class KeySort:
     def found(self) -> Found:
         repeated: list[Numbers] = []
         copies: list[Numbers] = []
-        for part in self._parts():
-            part.sort()
-            same = part[1:] == part[:-1]
-            if sum(map(len, repeated)) + np.count_nonzero(same[1:] & ~same[:-1]) > _MOST_CANDIDATES:
+        for chunks in self._parts():
+            places, chunks = _suspects(chunks) if self._least is None else (None, chunks)
+            ordered = _sorted(chunks, self._dtype)
+            repeated.append(_repeated(ordered[ordered.searchsorted(self._dtype.type(1)) :]))
+            if sum(map(len, repeated)) > _MOST_CANDIDATES:
                 return by_grouping(self._source, self._relation, self._metric)
-            same[1:] &= ~same[:-1]
-            repeated.append(part[1:][same])
-            copies.append(part.searchsorted(repeated[-1], "right") - part.searchsorted(repeated[-1]))
+            copies.append(ordered.searchsorted(repeated[-1], "right") - ordered.searchsorted(repeated[-1]))
         numbers, counts = np.concatenate(repeated), np.concatenate(copies)
         if not len(numbers):
             return Found(0, 0)
-        if self._least is None:
-            listed = Sql("from_json({}, {})", Literal(str(numbers.tolist())), Literal(f'["{self._type}"]'))
-            among = Sql("({} IN (SELECT unnest({})))", self._own, listed)
-            return by_grouping(self._source, self._relation, self._metric, among)
-        commonest = np.lexsort((numbers, -counts))[: self._metric.examples or 0]
-        examples = [((int(numbers[at]) - 1 + self._least,), int(counts[at])) for at in commonest]
-        return Found(int(counts.sum()), len(numbers), examples or ())
+        if self._least is not None:
+            commonest = np.lexsort((numbers, -counts))[: self._metric.examples or 0]
+            examples = [((int(numbers[at]) - 1 + self._least,), int(counts[at])) for at in commonest]
+            return Found(int(counts.sum()), len(numbers), examples or ())
+        if places is not None and not self._files and counts.sum() <= _MOST_LOOKUPS:
+            # In a stored table with no deletes, a row's place is its rowid. Elsewhere this fails or finds too few.
+            rowids = _among(Sql("rowid"), places[np.isin(chunks[0], numbers)], "BIGINT")
+            with suppress(QueryError):
+                found = by_grouping(self._source, self._relation, self._metric, rowids)
+                if found.rows == counts.sum():
+                    return found
+        return by_grouping(self._source, self._relation, self._metric, _among(self._own, numbers, self._type))
 
-    def _parts(self) -> Iterator[Numbers]:
+    def _parts(self) -> Iterator[list[Numbers]]:
         if not self._files:
-            whole, self._held = np.concatenate(self._held), []
-            yield whole
+            yield self._held
         for file in self._files:
             file.seek(0)
-            yield np.fromfile(file, self._dtype)
+            yield np.array_split(np.fromfile(file, self._dtype), 64)
+
+
+def _among(value: Sql, numbers: Numbers, type_name: str) -> Sql:
+    listed = Sql("from_json({}, {})", Literal(str(numbers.tolist())), Literal(f'["{type_name}"]'))
+    return Sql("({} IN (SELECT unnest({})))", value, listed)
+
+
+def _sorted(chunks: list[Numbers], dtype: Any) -> Numbers:
+    whole: Numbers = np.concatenate(chunks, dtype=dtype, casting="unsafe")
+    whole.sort()
+    return whole
+
+
+def _repeated(ordered: Numbers) -> Numbers:
+    """Once each."""
+    seconds = ordered[1:][ordered[1:] == ordered[:-1]]
+    return np.concatenate([seconds[:1], seconds[1:][seconds[1:] != seconds[:-1]]])
+
+
+def _suspects(chunks: list[Numbers]) -> tuple[Numbers, list[Numbers]]:
+    """The hashes that may repeat, after their places. Low halves sort in under half the time, and clear nearly all."""
+    suspect = np.zeros(2**20, bool)
+    suspect[_repeated(_sorted(chunks, np.uint32)) & 2**20 - 1] = True
+    places, hashes, start = [], [], 0
+    for chunk in chunks:
+        within = np.flatnonzero(suspect.take(chunk.view(np.int64) & 2**20 - 1))
+        within = within[chunk[within] != 0]
+        places.append(within + start)
+        hashes.append(chunk[within])
+        start += len(chunk)
+    return np.concatenate(places), [np.concatenate(hashes)]

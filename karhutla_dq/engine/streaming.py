@@ -9,7 +9,7 @@ from karhutla_dq.engine.sorting import KeySort
 from karhutla_dq.errors import DataError
 from karhutla_dq.rules.metrics import Count, Duplicates, Metric
 from karhutla_dq.rules.regex import Search, search_in
-from karhutla_dq.rules.sql import Sql, joined
+from karhutla_dq.rules.sql import PRESENT, Sql, joined
 from karhutla_dq.sources.source import QueryError, Source, batches
 
 
@@ -35,7 +35,10 @@ def _scan(
         keys = {m: KeySort(source, relation, m, rows, stack) for m in metrics if isinstance(m, Duplicates)}
         counts = {metric: 0 for metric in metrics if isinstance(metric, Count)}
         read: dict[Metric, Sql] = {metric: key.number for metric, key in keys.items()}
-        read |= {m: searches[m][1] if m in searches else Sql("nullif({}, FALSE)", m.where) for m in counts}
+        read |= {metric: text for metric, (_, text) in searches.items()}
+        # Each is NULL in the rows that do not count. A text that comes anyway shows where it is present.
+        present = {Sql(PRESENT, text): text for _, text in searches.values()}
+        read |= {m: present.get(m.where) or Sql("nullif({}, FALSE)", m.where) for m in counts if m not in read}
         selected = list(dict.fromkeys(read.values()))
         for batch in batches(source, Sql("SELECT {} FROM {}", joined(", ", selected), relation)):
             columns = dict(zip(selected, batch.columns, strict=True))
@@ -43,8 +46,8 @@ def _scan(
                 key.add(columns[read[metric]])
             for count in counts:
                 column = columns[read[count]]
-                met = (
-                    count_matches(searches[count][0], column) if count in searches else len(column) - column.null_count
-                )
-                counts[count] += met
+                if count in searches:
+                    counts[count] += count_matches(searches[count][0], column)
+                else:
+                    counts[count] += len(column) - column.null_count
         return {**counts, **{metric: key.found() for metric, key in keys.items()}}

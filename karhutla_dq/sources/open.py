@@ -53,6 +53,11 @@ def open_dataset(
         yield dataset
 
 
+def needs_scratch(data: Any) -> bool:
+    """Whether it is sure to be read in a database of our own."""
+    return not is_url(data) and not isinstance(data, duckdb.DuckDBPyConnection)
+
+
 # Each reader is imported when it is needed, since some bring pyarrow or calamine with them.
 def _read_files(load: Load, table: str | None) -> Dataset:
     files = find_files(load, load.label)

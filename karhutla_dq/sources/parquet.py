@@ -14,6 +14,11 @@ from karhutla_dq.sources.scratch import literal
 from karhutla_dq.sources.shapes import Shape, shape_of
 from karhutla_dq.sources.source import Dataset
 
+_LAYOUTS = """
+SELECT count(DISTINCT columns), list_sort(flatten(list(DISTINCT columns)))
+FROM (SELECT list_sort(list(name)) AS columns FROM parquet_schema({}) WHERE column_id > 0 GROUP BY file_name)
+"""
+
 
 def read_parquet(load: Load, paths: Sequence[Path], root: Path) -> Dataset:
     """Folders named `key=value` below `root` become columns."""
@@ -27,14 +32,10 @@ def read_parquet(load: Load, paths: Sequence[Path], root: Path) -> Dataset:
     scan = f"read_parquet({files}, {options})"
     try:
         types = {row[0]: row[1] for row in load.run(f"DESCRIBE FROM {scan}")}
-        layouts = load.run(
-            "SELECT count(DISTINCT columns), list_sort(flatten(list(DISTINCT columns))) FROM ("
-            f"SELECT list_sort(list(name)) AS columns FROM parquet_schema({files}) "
-            "WHERE column_id > 0 GROUP BY file_name)"
-        )
+        # One plain file holds just the columns that were described.
+        [(kinds, stored)] = load.run(_LAYOUTS.format(files)) if partitions or len(paths) > 1 else [(1, list(types))]
     except duckdb.Error as error:
         raise DataError(f"{load.label} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
-    [(kinds, stored)] = layouts
     if kinds > 1:
         load.note("the files' columns differ, so a column is missing (NULL) in the rows of a file that lacks it")
     # DuckDB also makes columns of such folders above the root, which are no part of the data.

@@ -3,12 +3,19 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import ContextVar
 from pathlib import Path
 
 import duckdb
 
 from karhutla_dq.errors import ConfigError
+
+Scratch = tuple[duckdb.DuckDBPyConnection, Path]
+"""A connection, and the temporary folder that it spills to."""
+
+_STARTED: ContextVar[Future[Scratch] | None] = ContextVar("started", default=None)
 
 
 def literal(text: object) -> str:
@@ -37,7 +44,24 @@ def open_database(spill: Path) -> duckdb.DuckDBPyConnection:
 
 
 @contextmanager
-def scratch_database() -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
-    """A connection, and the temporary folder that it spills to."""
+def head_start() -> Iterator[None]:
+    """Starts the block's first scratch database on another thread. That takes as long as reading a suite does."""
+    with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
+        token = _STARTED.set(pool.submit(stack.enter_context, _new_database()))
+        try:
+            yield
+        finally:
+            _STARTED.reset(token)
+
+
+def scratch_database() -> AbstractContextManager[Scratch]:
+    if started := _STARTED.get():
+        _STARTED.set(None)
+        return nullcontext(started.result())
+    return _new_database()
+
+
+@contextmanager
+def _new_database() -> Iterator[Scratch]:
     with tempfile.TemporaryDirectory(prefix="karhutla-") as folder, open_database(Path(folder) / "spill") as connection:
         yield connection, Path(folder)

@@ -7,7 +7,10 @@ import pyarrow as pa
 import pytest
 
 import karhutla_dq
-from karhutla_dq.engine import plan, sorting
+from karhutla_dq.engine import duplicates, plan, sorting, streaming
+from karhutla_dq.rules.metrics import Duplicates
+from karhutla_dq.rules.sql import Name, Sql
+from karhutla_dq.sources.duckdb import DuckDBSource
 from karhutla_dq_tests.engine.drawing import draw_rule, draw_table
 from karhutla_dq_tests.projects import rule, suite
 
@@ -156,3 +159,46 @@ def test_an_extreme_is_judged_to_the_nanosecond():
     bounds = {"column": "at", "min_value": "1970-01-01T00:00:00", "max_value": "1970-01-01T00:00:00"}
     assert not only(table, rule("column_max_to_be_between", **bounds)).success
     assert only(table, rule("column_min_to_be_between", **bounds)).success
+
+
+@pytest.mark.parametrize("at_once", [10**7, 40])
+@pytest.mark.parametrize(
+    ("kind", "least", "step"),
+    [
+        ("SMALLINT", -32768, 300),
+        ("INTEGER", -(2**31), 2**32 // 200),
+        ("BIGINT", -(2**63), 64),
+        ("BIGINT", 2**63 - 201, 1),
+        ("BIGINT", -(2**63), 2**32),
+        ("VARCHAR", 0, 1),
+    ],
+)
+def test_sorted_keys_give_what_grouping_gives(monkeypatch, kind, least, step, at_once):
+    random, connection = Random(step), duckdb.connect()
+    keys = [least, least + 200 * step, *(least + random.randint(0, 200) * step for _ in range(150)), "NULL", "NULL"]
+    rows = ", ".join(f"(CAST('{key}' AS {kind}))" if key != "NULL" else "(NULL)" for key in keys)
+    connection.execute(f"CREATE TABLE t AS FROM (VALUES {rows}) AS v(k)")
+    metric, source = Duplicates((Name("k"),), Sql("k IS NOT NULL"), 5), DuckDBSource(connection)
+    monkeypatch.setattr(sorting, "_AT_ONCE", at_once)
+    found = streaming.measure(source, Name("t"), len(keys), [metric])[metric]
+    assert found == duplicates.by_grouping(source, Name("t"), metric)
+    assert found.distinct > 5
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "SELECT 1",
+        "DELETE FROM t WHERE k = 'k3'",
+        "ALTER TABLE t ADD COLUMN rowid BIGINT DEFAULT 7",
+        "ALTER TABLE t ADD COLUMN rowid VARCHAR DEFAULT 'x'",
+        "ALTER TABLE t RENAME TO u; CREATE VIEW t AS FROM u",
+    ],
+)
+def test_repeated_text_keys_are_found_wherever_their_rows_are_stored(monkeypatch, change):
+    monkeypatch.setattr(plan, "LARGE", 0)
+    connection = duckdb.connect()
+    connection.execute("CREATE TABLE t AS SELECT CASE WHEN range % 10 > 0 THEN 'k' || range END AS k FROM range(5000)")
+    connection.execute(f"INSERT INTO t VALUES ('k7'), ('k7'), ('k4999'); {change}")
+    result = only(connection, rule("column_values_to_be_unique", column="k"), table="t").result
+    assert result["unexpected_count"] == 5
