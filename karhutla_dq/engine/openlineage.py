@@ -14,8 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from karhutla_dq.names import TableName, split_name
-from karhutla_dq.project.sources import Url, is_url
+from karhutla_dq.names import TableName, is_url, split_name
 from karhutla_dq.rules.results import Validation
 
 if TYPE_CHECKING:
@@ -67,6 +66,8 @@ def emit_local(validation: Validation, data: Any, table: str | None) -> None:
     if not (destination := _wanted()):
         return
     if is_url(data):
+        from karhutla_dq.project.sources import Url
+
         url = Url.parse(data)
         host, _, database = url.place.partition("/")
         namespace = f"{url.engine or url.scheme.partition('+')[0]}://{host}"

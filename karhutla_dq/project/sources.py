@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 from pydantic import Field, field_validator
 
 from karhutla_dq.errors import ConfigError
-from karhutla_dq.names import DEFAULT_CATALOG, fold
+from karhutla_dq.names import DEFAULT_CATALOG, URL, fold
 from karhutla_dq.project.files import Duration, expand_variables
 from karhutla_dq.strict import Strict
 
@@ -19,17 +19,12 @@ _ENGINES: dict[str, Engine] = {
     **{"postgresql": "postgres", "postgres": "postgres", "sc": "spark"},
     **{"grpc": "flight", "grpc+tcp": "flight", "grpc+tls": "flight"},
 }
-_SCHEME = re.compile(r"\s*([A-Za-z][\w+.-]+)://(.*?)\s*", re.S)
 _VARIABLE = re.compile(r"\$\{\w+\}")
 _NO_LOGIN = re.compile(r"(?:\[[^]@]*\]|[^/?;@:]*)(?::\d+)?(?:/[^?;@]*)?(?:[?;]\w+=.*)?", re.S)
 _LOGIN = re.compile(rf"(.*?)@({_NO_LOGIN.pattern})", re.S)
 _SECRET_OPTION = re.compile(
     r"[?&;][\w.-]*(?:pass|pwd|token|secret|key|auth|credentials|_connect)[\w.-]*=([^&;]+)", re.I
 )
-
-
-def is_url(target: object) -> bool:
-    return isinstance(target, str) and bool(_SCHEME.fullmatch(target))
 
 
 @dataclass(frozen=True)
@@ -77,7 +72,7 @@ class Url:
 
 
 def _split(written: str, label: str) -> tuple[str, str, str]:
-    if not (found := _SCHEME.fullmatch(written)):
+    if not (found := URL.fullmatch(written)):
         raise ConfigError(f"{label} must be written as in postgresql://user@host/database or sc://host:15002")
     scheme, rest = found[1].lower(), found[2]
     # A variable may stand for the port.
@@ -115,7 +110,7 @@ class SourceConfig(Strict):
     @property
     def engines(self) -> tuple[Engine, ...]:
         """Those that it may be, as far as the file tells."""
-        found = _SCHEME.fullmatch(self.url)
+        found = URL.fullmatch(self.url)
         return (_ENGINES[found[1].lower()],) if found else ("postgres", "spark", "flight")
 
 

@@ -24,6 +24,7 @@ NUMBERED = "SELECT *, row_number() OVER () AS {} FROM {} WHERE {}"
 NOT_NAN = "nullif({}, CAST('NaN' AS FLOAT))"
 REMAINDER = "(({0} % {1} + {1}) % {1})"
 RANKED = "quantile_disc({}, [{}])"
+REPEATED = "SELECT {0}, count(*) AS n FROM ({1}) AS keyed GROUP BY {0} HAVING count(*) > 1"
 FOUND_ROWS = "SELECT found FROM {} AS found LIMIT 200"
 
 # A template that is not among the differences passes as it is, if it keeps to SQL that means the same everywhere.

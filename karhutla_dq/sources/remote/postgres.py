@@ -108,6 +108,8 @@ class PostgresDialect(Dialect):
         sql.REMAINDER: _remainder,
         sql.RANKED: "percentile_disc(ARRAY[{1}]) WITHIN GROUP (ORDER BY {0})",
         sql.FOUND_ROWS: sql.FOUND_ROWS.replace("SELECT found", "SELECT to_json(found.*)"),
+        # Nearly every key is a group. Its workers share a sort, where one alone would fill a hash table and spill it.
+        sql.REPEATED: sql.REPEATED.replace("{1}", "{1} ORDER BY {0}"),
         "(({}) IN ({}))": _found_in,
         "sum({})": _sum,
         "min({})": lambda dialect, value: dialect._extreme(value, "min", "bool_and"),

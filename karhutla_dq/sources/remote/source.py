@@ -63,6 +63,7 @@ class RemoteSource:
     """One read-only connection. A subclass gives the methods that raise NotImplementedError here."""
 
     is_duckdb = False
+    is_near = False
     lanes = 1
     engine: ClassVar[Engine]
     dialect: ClassVar[type[Dialect]]

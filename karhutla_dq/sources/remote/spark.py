@@ -26,6 +26,7 @@ _SETTINGS = {
     "spark.sql.ansi.enabled": "true",
     "spark.sql.ansi.doubleQuotedIdentifiers": "true",
     "spark.sql.caseSensitive": "false",
+    "spark.sql.codegen.hugeMethodLimit": "8000",  # the JVM would interpret a longer method, such as a wide suite's
     "spark.sql.decimalOperations.allowPrecisionLoss": "false",
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
@@ -85,13 +86,15 @@ class SparkDialect(Dialect):
         sql.REMAINDER: sql.REMAINDER,
         sql.RANKED: _ranked,
         sql.FOUND_ROWS: sql.FOUND_ROWS.replace("SELECT found", "SELECT struct(found.*)"),
+        # Nearly every key is a group, so counting them before the shuffle too would spare it nothing.
+        sql.REPEATED: sql.REPEATED.replace("{1}", "{1} DISTRIBUTE BY {0}"),
         "sum({})": _sum,
     }
 
 
 class SparkSource(RemoteSource):
     engine = "spark"
-    lanes = 3
+    lanes = 8  # a query mostly waits for the cluster to plan and schedule it
     dialect = SparkDialect
 
     def _connect(self) -> None:
