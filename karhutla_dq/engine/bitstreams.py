@@ -20,7 +20,7 @@ Array: TypeAlias = np.ndarray[Any, Any]
 Stream: TypeAlias = Array
 """One long number, in words of 64 bits with the lowest first."""
 
-_MOST_WORK = 2000
+_MOST_WORK = 2400
 """Passes over the text, times its bytes in a row. Past this RE2 is quicker, since it can stop early."""
 _UNBOUNDED = 256  # a portable pattern counts no higher
 
