@@ -23,8 +23,10 @@ class Strict(BaseModel):
         return data
 
 
-def explain(error: ValidationError, most: int = 3) -> str:
+def explain(error: ValueError, most: int = 3) -> str:
     """Place and cause of the first few problems, without the offending input, which may be a secret."""
+    if not isinstance(error, ValidationError):
+        return str(error)
     problems = []
     for problem in error.errors(include_url=False, include_input=False)[:most]:
         place = " > ".join(str(step) for step in problem["loc"] if step != "[key]")

@@ -147,7 +147,7 @@ class Planner:
             return dict.fromkeys(metrics, error)
         except QueryError as error:
             if len(metrics) == 1:
-                return {metrics[0]: RuleError(ErrorCode.QUERY_FAILED, str(error).partition("\n")[0][:500])}
+                return {metrics[0]: RuleError(ErrorCode.QUERY_FAILED, error.cause[:500])}
         middle = len(metrics) // 2
         return self._isolating(job, metrics[:middle]) | self._isolating(job, metrics[middle:])
 

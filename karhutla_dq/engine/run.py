@@ -29,7 +29,7 @@ def table_of(dataset: Dataset) -> Table:
     try:
         types = dataset.types or dataset.source.columns(dataset.relation)
     except QueryError as error:
-        raise DataError(f"{dataset.label} cannot be read: {str(error).partition(chr(10))[0]}") from None
+        raise DataError(f"{dataset.label} cannot be read: {error.cause}") from None
     return Table(Sql(dataset.relation), types, inferred=not dataset.typed)
 
 
@@ -65,7 +65,7 @@ def run_suite(
 
             outcomes |= run_on_gx(dataset, suite, on_gx)
     except QueryError as error:
-        raise DataError(f"{dataset.label} cannot be read: {str(error).partition(chr(10))[0]}") from None
+        raise DataError(f"{dataset.label} cannot be read: {error.cause}") from None
     results = tuple(result_of(rule, outcomes[rule], formats.get(rule, SUMMARY)) for rule in suite.rules)
     return Validation(suite, results, rows, dataset.label, time.perf_counter() - started)
 

@@ -105,8 +105,7 @@ class Slices:
             rows = self._known.get((at, Count()))
             values = Planner(self._dataset.source, relation, rows=rows).measure(filled.values())
         except QueryError as error:
-            cause = str(error).partition("\n")[0]
-            raise DataError(f"The batch {one.label} of {self._dataset.label} cannot be read: {cause}") from None
+            raise DataError(f"The batch {one.label} of {self._dataset.label} cannot be read: {error.cause}") from None
         self._known |= {(at, metric): values[filled[metric]] for metric in metrics}
 
 

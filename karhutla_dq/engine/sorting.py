@@ -73,7 +73,7 @@ class KeySort:
             places, chunks = _suspects(chunks) if self._least is None else (None, chunks)
             ordered = _sorted(chunks, self._dtype)
             repeated.append(_repeated(ordered[ordered.searchsorted(self._dtype.type(1)) :]))
-            if sum(map(len, repeated)) > _MOST_CANDIDATES:
+            if sum(map(len, repeated)) > (_MOST_CANDIDATES if self._least is None else _AT_ONCE):
                 return by_grouping(self._source, self._relation, self._metric)
             copies.append(ordered.searchsorted(repeated[-1], "right") - ordered.searchsorted(repeated[-1]))
         numbers, counts = np.concatenate(repeated), np.concatenate(copies)

@@ -19,6 +19,7 @@ from karhutla_dq.rules.sql import FALSE, PRESENT, TRUE, Literal, Name, Sql, all_
 
 # Past this many members, a set travels as one JSON literal: DuckDB parses a long IN list slowly.
 _LONG_SET = 200
+_YEAR_FIRST = "^(?: ){0,}(?:[0-9]){4,4}"  # as `regex.portable` would write it
 
 
 class Kind(StrEnum):
@@ -106,11 +107,13 @@ class Column:
     def cast(self, kind: Kind, *, strict: bool) -> "Column":
         """Text read as numbers or timestamps. What is neither becomes NULL or, if `strict`, fails the query."""
         type_name = "DOUBLE" if kind in NUMBERS else "TIMESTAMPTZ" if kind is Kind.INSTANT else "TIMESTAMP"
-        text = self.value
-        if self.inferred:
-            # DuckDB would also take 1_000 for a number, and words such as epoch and infinity for dates.
-            odd = "contains({0}, '_')" if kind in NUMBERS else "ltrim({0}) >= 'A' OR ltrim({0}) ILIKE '-inf%'"
-            text = Sql(f"(CASE WHEN {odd} THEN '? ' || {{0}} ELSE {{0}} END)", text)
+        # DuckDB would also take 1_000 for a number, 31-12-24 for a day of the year 31, and "epoch" for a date.
+        if kind in NUMBERS:
+            plain = Sql("(NOT contains({}, '_'))", self.value) if self.inferred else TRUE
+        else:
+            plain = Sql("regexp_matches({}, {})", self.value, Literal(_YEAR_FIRST))
+        spoilt = Sql("(CASE WHEN {0} THEN {1} ELSE '? ' || {1} END)", plain, self.value)
+        text = self.value if plain == TRUE else spoilt
         value = Sql(f"{'CAST' if strict else 'TRY_CAST'}({{}} AS {type_name})", text, costly=True)
         return Column.of(self.name, type_name, value, self.inferred)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import duckdb
 
 from karhutla_dq.errors import ConfigError
+from karhutla_dq.rules.sql import Literal
 
 Scratch = tuple[duckdb.DuckDBPyConnection, Path]
 """A connection, and the temporary folder that it spills to."""
@@ -20,7 +21,7 @@ _STARTED: ContextVar[Future[Scratch] | None] = ContextVar("started", default=Non
 
 def literal(text: object) -> str:
     """Bound parameters would do, but they make DuckDB's client import pandas."""
-    return "'" + str(text).replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
+    return Literal(str(text)).text
 
 
 def open_database(spill: Path) -> duckdb.DuckDBPyConnection:

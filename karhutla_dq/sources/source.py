@@ -53,6 +53,11 @@ class Source(Protocol):
 class QueryError(Exception):
     """The database rejected one query, and can take others. The message may quote a row's value."""
 
+    @property
+    def cause(self) -> str:
+        """The message, without the SQL that the database repeats below it."""
+        return str(self).partition("\n")[0]
+
 
 @contextmanager
 def query_errors() -> Iterator[None]:

@@ -145,6 +145,7 @@ def test_keys_whose_hashes_collide_are_not_duplicates():
     [
         (["5", "7", "6", "8", "1_0", "oops"], {"min_value": 0}, 2),
         (["2024-01-01"] * 5 + ["infinity", "Epoch", "oops"], {"min_value": "1960-01-01"}, 3),
+        (["2024-01-01"] * 5 + ["31-12-24", "01/02/24 10:00:00.5", "oops"], {"max_value": "2024-06-01"}, 3),
         (["9999999999999999"] * 3 + ["10000000000000000", "oops"], {"max_value": 9999999999999999}, 2),
     ],
 )
@@ -202,3 +203,9 @@ def test_repeated_text_keys_are_found_wherever_their_rows_are_stored(monkeypatch
     connection.execute(f"INSERT INTO t VALUES ('k7'), ('k7'), ('k4999'); {change}")
     result = only(connection, rule("column_values_to_be_unique", column="k"), table="t").result
     assert result["unexpected_count"] == 5
+
+
+def test_text_parsed_as_dates_on_request_must_begin_with_its_year():
+    asked = {"column": "x", "max_value": "2024-06-01", "parse_strings_as_datetimes": True}
+    assert only(pa.table({"x": ["2024-01-01"]}), rule("column_values_to_be_between", **asked)).success
+    assert not only(pa.table({"x": ["31-12-24"]}), rule("column_values_to_be_between", **asked)).success
