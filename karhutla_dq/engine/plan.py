@@ -1,5 +1,6 @@
 """Measures a round of metrics in few queries. A metric that fails gets its error, and the others their values."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -18,7 +19,9 @@ MEDIUM = 50_000
 """From this many rows it pays to look at the data before choosing how to scan it."""
 LARGE = 300_000
 """From this many, to sort keys and match text outside the database, and to give a condition a scan of its own."""
+_WORTH_AN_IMPORT = 1_500_000  # with fewer rows, loading NumPy and Arrow takes longer than they save
 _SAMPLE = 60_000
+_LONG_TEXT = 120  # bytes, on average
 _FEW_VALUES = 0.5  # of the sample
 _COLUMNS_PER_GROUPING = 6
 METRICS_PER_SCAN = 120  # DuckDB plans a query in time that grows faster than its number of aggregates
@@ -107,13 +110,20 @@ class Planner:
         fused = sorted((m for m in metrics if isinstance(m, Fused)), key=lambda metric: sorted(columns_of(metric)))
         keys = [metric for metric in metrics if isinstance(metric, Duplicates)]
         costly = [metric for metric in fused if isinstance(metric, Count) and metric.where.costly]
-        repetitive = self._repetitive(rows, map(columns_of, [*costly, *(keys if large else ())]))
+        streaming = large and (rows >= _WORTH_AN_IMPORT or "pyarrow" in sys.modules)
+        sorts = keys if streaming else []
+        texts = {
+            m: found[0].column.text
+            for m in costly
+            if streaming and self.source.is_near and (found := search_in(m.where))
+        }
+        repetitive, long = self._sample(rows, map(columns_of, [*costly, *sorts]), texts.values())
 
         by_value: dict[frozenset[str], list[Count]] = defaultdict(list)
         scans: dict[Sql, list[Fused]] = defaultdict(list)
         sharing = Counter(map(_scope, fused) if large else ())
         streams: dict[frozenset[str], list[Metric]] = defaultdict(list)
-        for each in [*keys, *(m for m in costly if self.source.is_near and search_in(m.where))] if large else ():
+        for each in chain(sorts, (metric for metric, text in texts.items() if text not in long)):
             if columns_of(each) not in repetitive:
                 streams[columns_of(each)].append(each)
         streamed = set(chain(*streams.values()))
@@ -151,20 +161,28 @@ class Planner:
         middle = len(metrics) // 2
         return self._isolating(job, metrics[:middle]) | self._isolating(job, metrics[middle:])
 
-    def _repetitive(self, rows: int, candidates: Iterable[frozenset[str]]) -> set[frozenset[str]]:
-        """The columns whose first rows hold few distinct values. This chooses a plan, never an answer."""
-        listed = [columns for columns in set(candidates) if len(columns) == 1]
-        if not listed or rows < MEDIUM or not self.source.is_duckdb:
-            return set()
+    def _sample(
+        self, rows: int, candidates: Iterable[frozenset[str]], texts: Iterable[Sql]
+    ) -> tuple[set[frozenset[str]], set[Sql]]:
+        """The columns whose first rows hold few values, and the texts that are long there. This only chooses a plan."""
+        single, texts = [columns for columns in set(candidates) if len(columns) == 1], list(set(texts))
+        if not (single or texts) or rows < MEDIUM or not self.source.is_duckdb:
+            return set(), set()
         size = min(_SAMPLE, rows // 10)
-        names = [Name(*columns) for columns in listed]
-        counts = joined(", ", (Sql("approx_count_distinct({})", name) for name in names))
-        sample = Sql("SELECT {} FROM {} LIMIT {}", joined(", ", names), self.relation, Literal(size))
+        terms = [Sql("approx_count_distinct({})", Name(*columns)) for columns in single]
+        terms += [Sql("coalesce(avg(strlen({})), 0)", text) for text in texts]
+        selected = joined(", ", terms)
+        sample = Sql(
+            "SELECT {} FROM {} LIMIT {}", joined(", ", map(Name, selected.columns)), self.relation, Literal(size)
+        )
         try:
-            (distinct,) = self.fetch(Sql("SELECT {} FROM ({}) AS sample", counts, sample))
+            (row,) = self.fetch(Sql("SELECT {} FROM ({}) AS sample", selected, sample))
         except QueryError:
-            return set()
-        return {columns for columns, count in zip(listed, distinct, strict=True) if count < _FEW_VALUES * size}
+            return set(), set(texts)
+        return (
+            {columns for columns, distinct in zip(single, row, strict=False) if distinct < _FEW_VALUES * size},
+            {text for text, length in zip(texts, row[len(single) :], strict=True) if length > _LONG_TEXT},
+        )
 
     def _scan(self, scope: Sql, metrics: Sequence[Fused]) -> Values:
         terms = [terms_of(metric, self.source.is_duckdb) for metric in metrics]
