@@ -8,7 +8,8 @@ from datetime import UTC, datetime, timedelta
 from itertools import chain
 from typing import Any
 
-from karhutla_dq.engine.plan import METRICS_PER_SCAN, Planner, terms_of
+from karhutla_dq.engine.plan import METRICS_PER_SCAN, Planner
+from karhutla_dq.engine.scans import terms_of
 from karhutla_dq.project.partitions import Period, Timeline
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Ranked, Rejections

@@ -7,10 +7,21 @@ from decimal import Context, Decimal
 from typing import Any
 
 from karhutla_dq.engine.duplicates import with_appended
-from karhutla_dq.engine.plan import Planner, Values, columns_of, expressions
+from karhutla_dq.engine.plan import Planner
+from karhutla_dq.engine.scans import Values
 from karhutla_dq.rules.check import holds
 from karhutla_dq.rules.failure import RuleError
-from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Rejections
+from karhutla_dq.rules.metrics import (
+    Aggregate,
+    Count,
+    Duplicates,
+    Found,
+    Metric,
+    Query,
+    Rejections,
+    columns_of,
+    expressions,
+)
 from karhutla_dq.rules.sql import OtherTable
 from karhutla_dq.rules.types.statistics import EXACT_ROWS
 

@@ -6,7 +6,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from karhutla_dq.engine.plan import METRICS_PER_SCAN, Fused, Values, terms_of
+from karhutla_dq.engine.plan import METRICS_PER_SCAN
+from karhutla_dq.engine.scans import Fused, Values, terms_of
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Metric, Peer, Query, Ranked
 from karhutla_dq.rules.sql import TRUE, Literal, Sql, joined

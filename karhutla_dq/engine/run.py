@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any, Literal, TypeVar
 
 from karhutla_dq.engine.peers import measure_with_peers
-from karhutla_dq.engine.plan import Planner, Progress, Values
+from karhutla_dq.engine.plan import Planner, Progress
+from karhutla_dq.engine.scans import Values
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.rules.check import Outcome
 from karhutla_dq.rules.custom import CustomCheck

@@ -50,4 +50,4 @@ def _scan(
                     counts[count] += count_matches(searches[count][0], column)
                 else:
                     counts[count] += len(column) - column.null_count
-        return {**counts, **{metric: key.found() for metric, key in keys.items()}}
+        return dict([*counts.items(), *((metric, key.found()) for metric, key in keys.items())])

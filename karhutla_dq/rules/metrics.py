@@ -80,3 +80,20 @@ Metric = Count | Aggregate | Ranked | Duplicates | Rejections | Query
 Result = TypeVar("Result")
 Steps = Generator[Sequence[Metric], Sequence[Any], Result]
 """Yields metrics and is sent their values, as often as it needs. The engine fuses all rules' metrics of each round."""
+
+
+def expressions(metric: Metric) -> tuple[Sql, ...]:
+    match metric:
+        case Count(where):
+            return (where,)
+        case Duplicates(key, where):
+            return (*key, where)
+        case Rejections(value, where=where):
+            return value, where
+        case Query(select):
+            return (select,)
+    return (metric.value,)
+
+
+def columns_of(metric: Metric) -> frozenset[str]:
+    return frozenset().union(*(expression.columns for expression in expressions(metric)))

@@ -69,6 +69,7 @@ def test_a_large_table_gives_the_same_count_whichever_way_it_is_matched(monkeypa
         return counted[-1]
 
     monkeypatch.setattr(streaming, "count_matches", watched)
+    monkeypatch.setattr(plan, "MEDIUM", 0)
     monkeypatch.setattr(plan, "LARGE", 0)
     connection = duckdb.connect()
     values = f"CASE range % 100 WHEN 0 THEN NULL WHEN 1 THEN 'x' || range ELSE {text} END"

@@ -197,6 +197,7 @@ def test_sorted_keys_give_what_grouping_gives(monkeypatch, kind, least, step, at
     ],
 )
 def test_repeated_text_keys_are_found_wherever_their_rows_are_stored(monkeypatch, change):
+    monkeypatch.setattr(plan, "MEDIUM", 0)
     monkeypatch.setattr(plan, "LARGE", 0)
     connection = duckdb.connect()
     connection.execute("CREATE TABLE t AS SELECT CASE WHEN range % 10 > 0 THEN 'k' || range END AS k FROM range(5000)")

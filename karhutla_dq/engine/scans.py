@@ -1,0 +1,89 @@
+"""The queries that a plan is made of. Each measures the metrics that it is given."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import Any
+
+from karhutla_dq.engine import duplicates
+from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Ranked, Rejections, columns_of
+from karhutla_dq.rules.sql import PRESENT, Literal, Name, Sql, joined, when
+from karhutla_dq.sources.source import Source, batches, rows_of
+
+_TERMS = {
+    "min": ["min({})"],
+    "max": ["max({})"],
+    "sum": ["sum({})"],
+    "moments": ["count({})", "avg({})", "var_pop({})"],
+}
+
+Values = dict[Metric, Any]
+Fused = Count | Aggregate | Ranked
+
+
+def scan(source: Source, relation: Sql, metrics: Sequence[Fused], scope: Sql) -> Values:
+    terms = [terms_of(metric, source.is_duckdb) for metric in metrics]
+    (row,) = rows_of(source, Sql("SELECT {} FROM {} WHERE {}", joined(", ", chain(*terms)), relation, scope))
+    cells = iter(row)
+    values: Values = {}
+    for metric, each in zip(metrics, terms, strict=True):
+        value: Any = next(cells) if len(each) == 1 else tuple(next(cells) for _ in each)
+        values[metric] = int(value or 0) if isinstance(metric, Count) else value
+    return values
+
+
+def count_by_value(source: Source, relation: Sql, metrics: Sequence[Count]) -> Values:
+    """Tests each distinct value once. Each metric reads one column, and each column is grouped on its own."""
+    names = {columns: Name(*columns) for columns in map(columns_of, metrics)}
+    weights = {columns: Sql(f'"karhutla rows {index}"') for index, columns in enumerate(names)}
+    template = "{0}, CASE grouping({0}) WHEN 0 THEN count(*) END AS {1}"
+    selected = joined(", ", (Sql(template, names[columns], weights[columns]) for columns in names))
+    sets = joined(", ", (Sql("({})", name) for name in names.values()))
+    counted = Sql("SELECT {} FROM {} GROUP BY GROUPING SETS ({})", selected, relation, sets)
+    sums = joined(", ", (Sql("sum({})", when(metric.where, weights[columns_of(metric)])) for metric in metrics))
+    (row,) = rows_of(source, Sql("SELECT {} FROM ({}) AS counted", sums, counted))
+    return {metric: int(total or 0) for metric, total in zip(metrics, row, strict=True)}
+
+
+def group(source: Source, relation: Sql, metrics: Sequence[Duplicates]) -> Values:
+    return {metrics[0]: duplicates.by_grouping(source, relation, metrics[0])}
+
+
+def reject(source: Source, relation: Sql, metrics: Sequence[Rejections]) -> Values:
+    (metric,) = metrics
+    select = Sql("SELECT {}, count(*) FROM {} WHERE {} GROUP BY 1", metric.value, relation, metric.where)
+    rows, distinct, examples = 0, 0, []
+    for batch in batches(source, select):
+        for value, count in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+            try:
+                if metric.accepts(value):
+                    continue
+            except Exception as error:  # such as a JSON Schema whose $ref leads nowhere
+                raise RuleError(ErrorCode.ENGINE_FAILED, f"{type(error).__name__}: {error}"[:500]) from None
+            rows, distinct = rows + count, distinct + 1
+            if metric.examples is None or distinct <= metric.examples:
+                examples.append(((value,), count))
+    return {metric: Found(rows, distinct, examples)}
+
+
+def query(source: Source, metrics: Sequence[Query]) -> Values:
+    (metric,) = metrics
+    for statement in metric.written_by_user:
+        source.admit(statement)
+    return {metric: rows_of(source, metric.select)}
+
+
+def terms_of(metric: Fused, duckdb: bool) -> list[Sql]:
+    """The aggregates that measure it. A Count's can be NULL for 0."""
+    match metric:
+        case Count(where) if where.template == PRESENT:
+            return [Sql("count({})", *where.parts)]
+        case Count(where) if duckdb and not where.scope:
+            return [Sql("count_if({})", where)]
+        case Count(where):  # slower, but it evaluates nothing on the rows outside a rule's condition
+            return [Sql("count({})", when(where, Sql("1")))]
+        case Ranked(value, positions, count):
+            # Half a step past each position, so that no rounding can pick its neighbour.
+            shares = joined(", ", (Literal((position + 0.5) / count) for position in positions))
+            return [Sql("quantile_disc({}, [{}])", value, shares)]
+    return [Sql(template, metric.value) for template in _TERMS[metric.function]]
