@@ -15,8 +15,8 @@ class ObjectLock(Strict):
 
     @model_validator(mode="after")
     def _within_what_s3_takes(self) -> Self:
-        if not timedelta(minutes=1) <= self.retain <= timedelta(days=36_500):
-            raise ValueError("retain must be between 1m and 36500d")
+        if self.retain < timedelta(minutes=1):
+            raise ValueError("retain must be at least 1m")
         return self
 
 

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import did_you_mean
 from karhutla_dq.project.cron import Schedule
-from karhutla_dq.project.files import Table, read_config
+from karhutla_dq.project.files import Table, read_config, visible_entries
 from karhutla_dq.project.partitions import split_batches
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import ReportName
@@ -79,14 +79,8 @@ def checkpoint_path(project: Project, name: str) -> Path:
 
 def read_checkpoints(project: Project) -> dict[str, CheckpointFile]:
     """By name. A file that cannot be read has a `problem`, and leaves the others alone."""
-    try:
-        paths = sorted((project.root / FOLDER).iterdir())
-    except FileNotFoundError:
-        return {}
-    except OSError as error:
-        raise ConfigError(f"{FOLDER}/ cannot be read: {error.strerror}") from None
-    meant = [path for path in paths if path.name.lower().endswith(_MEANT) and not path.name.startswith(".")]
-    files = [_read(project, path) for path in meant]
+    meant = [entry for entry in visible_entries(project.root, FOLDER) if entry.name.lower().endswith(_MEANT)]
+    files = [_read(Path(entry)) for entry in meant]
     return {file.name: file for file in files if file.checkpoint or file.problem}
 
 
@@ -99,7 +93,7 @@ def read_checkpoint(project: Project, name: str) -> Checkpoint:
     return checkpoint
 
 
-def _read(project: Project, path: Path) -> CheckpointFile:
+def _read(path: Path) -> CheckpointFile:
     name, label = path.name.removesuffix(".yaml"), f"{FOLDER}/{path.name}"
     try:
         if not re.fullmatch(_NAME, name):

@@ -13,19 +13,9 @@ from karhutla_dq.rules.koality.columns import name_parts
 from karhutla_dq.rules.koality.config import BrokenConfig, read_config, suite_of
 from karhutla_dq.rules.suite import Suite
 
-MAX_VALUES = 2_000_000
-
 
 def parse_checks(content: bytes, label: str) -> Any:
-    document = parse_yaml(content, label, as_typed=True)
-    # A few YAML aliases can stand for billions of values, or for themselves.
-    waiting, seen = [document], 0
-    while waiting:
-        if isinstance(each := waiting.pop(), dict | list):
-            waiting += each.values() if isinstance(each, dict) else each
-            if (seen := seen + len(each)) > MAX_VALUES:
-                raise ConfigError(f"{label} holds more than {MAX_VALUES:,} values, once its aliases are written out")
-    return document
+    return parse_yaml(content, label, as_typed=True)
 
 
 def suites_of_config(

@@ -16,6 +16,8 @@ from karhutla_dq.names import TableName
 from karhutla_dq.strict import explain
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
+MAX_VALUES = 2_000_000
+MAX_DAYS = 36_500
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d) ?"
@@ -25,6 +27,13 @@ _PLAIN_FORMS = {
     "float": "[^:]*",
     "timestamp": "(?!)",
     "value": "(?!)",
+}
+_ADVICE = {
+    "cannot start any token": "Indent with spaces, not tabs, and quote a value that starts with %, @ or `",
+    "tab character": "Indent with spaces, not tabs",
+    "expected key": "Check how far it is indented",
+    "expected ',' or": "Close each bracket, and quote a value that holds a comma, a bracket or ${NAME}",
+    "escape character": "Put a value that holds a backslash in single quotes",
 }
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -36,7 +45,10 @@ def parse_duration(value: object) -> timedelta:
     text = str(value).strip()
     if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART})+", text):
         raise ValueError(f"{text!r} is not a duration: write a number and its unit, as in 90s, 30m, 26h or 7d")
-    return timedelta(seconds=sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_DURATION_PART, text)))
+    seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_DURATION_PART, text))
+    if seconds > MAX_DAYS * _SECONDS["d"]:
+        raise ValueError(f"a duration is at most {MAX_DAYS}d")
+    return timedelta(seconds=seconds)
 
 
 def _parse_table(value: object) -> TableName:
@@ -61,31 +73,48 @@ def expand_variables(text: str, place: str) -> str:
     return re.sub(r"\$\{(\w+)\}", value, text)
 
 
-class _NoRepeats(yaml.constructor.SafeConstructor):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        """YAML lets a repeated key replace the first, which would drop a grant, a mask or an assert in silence."""
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} appears twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
-
-
-class _Loader(_NoRepeats, yaml.SafeLoader):
-    pass
-
-
-class _AsTyped(_NoRepeats, yaml.composer.Composer, yaml.CSafeLoader):
-    """For long files that hold a table's values, where YAML would read NO as false, 010 as 8 and 12:30 as 750.
-
-    libyaml parses it and Python composes it, since libyaml's composer would overflow the stack on deep nesting.
-    """
+class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
+    """libyaml parses and Python composes, since libyaml's composer would overflow the stack on deep nesting."""
 
     def __init__(self, stream: bytes) -> None:
         yaml.CSafeLoader.__init__(self, stream)
         yaml.composer.Composer.__init__(self)
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        if _count_values(node, {}) > MAX_VALUES:
+            raise yaml.MarkedYAMLError(
+                problem=f"it holds more than {MAX_VALUES:,} values, once its aliases are written out"
+            )
+        return super().construct_document(node)
+
+
+def _count_values(node: yaml.Node, counted: dict[yaml.Node, int]) -> int:
+    """A few aliases can stand for billions of values, or for themselves. A long text counts as several."""
+    if isinstance(node, yaml.ScalarNode):
+        return 1 + len(node.value) // 64
+    if node not in counted:
+        counted[node], members = MAX_VALUES, node.value
+        if isinstance(node, yaml.MappingNode):
+            _refuse_repeated_keys(node)
+            members = [member for _, member in node.value]
+        counted[node] = 1 + sum(_count_values(member, counted) for member in members)
+    return counted[node]
+
+
+def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
+    """YAML lets a repeated key replace the first, which would drop a grant, a mask or an assert in silence."""
+    seen = set()
+    for key, _ in mapping.value:
+        if not isinstance(key, yaml.ScalarNode):
+            problem = "a key must be a name. Quote a value that starts with {{"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+        if key.value in seen:
+            raise yaml.MarkedYAMLError(problem=f"{key.value!r} appears twice", problem_mark=key.start_mark)
+        seen.add(key.value)
+
+
+class _AsTyped(_Loader):
+    """For files that hold a table's values, where YAML would read NO as false, 010 as 8 and 12:30 as 750."""
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         plain = _PLAIN_FORMS.get(node.tag.rpartition(":")[2])
@@ -100,14 +129,33 @@ def parse_yaml(content: bytes, label: str, *, as_typed: bool = False) -> Any:
     try:
         return yaml.load(content, _AsTyped if as_typed else _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = ". Indent with spaces, not tabs, and quote a value that starts with %, @ or `"
-        hint = hint if "cannot start any token" in str(error.problem) else ""
+        # libyaml puts the end of a file on a line of its own.
+        line = f", line {min(error.problem_mark.line + 1, len(content.splitlines()))}" if error.problem_mark else ""
+        hint = next((f". {advice}" for sign, advice in _ADVICE.items() if sign in str(error.problem)), "")
         raise ConfigError(f"{label}{line}: {error.problem}{hint}") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # The last two: a misused !!tag.
         raise ConfigError(f"{label} is not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
     except RecursionError:
         raise ConfigError(f"{label} is nested too deeply") from None
+
+
+def refuse_broken_link(path: Path, label: str) -> None:
+    """For a path that was not found. What was meant to restrict something must not pass for absent."""
+    for place, name in zip((path, *path.parents), (label, *map(str, Path(label).parents[:-1])), strict=False):
+        if place.is_symlink() and not place.exists():
+            raise ConfigError(f"{name} is a link to something that does not exist")
+
+
+def visible_entries(root: Path, label: str) -> list[os.DirEntry[str]]:
+    """What one of the project's folders holds, in order. An absent folder holds nothing."""
+    try:
+        with os.scandir(root / label) as listing:
+            return sorted((entry for entry in listing if not entry.name.startswith(".")), key=lambda entry: entry.name)
+    except FileNotFoundError:
+        refuse_broken_link(root / label, label)
+        return []
+    except OSError as error:
+        raise ConfigError(f"{label}/ cannot be read: {error.strerror}") from None
 
 
 def read_config(path: Path, model: type[Model], label: str) -> Model | None:
@@ -116,9 +164,7 @@ def read_config(path: Path, model: type[Model], label: str) -> Model | None:
         with path.open("rb") as file:
             content = file.read(min(os.fstat(file.fileno()).st_size, MAX_FILE_BYTES) + 1)
     except FileNotFoundError:
-        # A file that was meant to restrict something must not pass for an absent one.
-        if path.is_symlink():
-            raise ConfigError(f"{label} is a link to a file that does not exist") from None
+        refuse_broken_link(path, label)
         if path.with_suffix(".yml").exists():
             raise ConfigError(f"{label.removesuffix('.yaml')}.yml must be named {path.name}") from None
         return None

@@ -1,6 +1,6 @@
 """config/policy.yaml: whatever it does not grant is denied."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import timedelta
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -117,6 +117,16 @@ class Policy(Strict):
         named = {table for role in self.roles.values() for table in role.row_filters}
         return frozenset(named.union(*map(parts_of, named)))
 
+    def unknown_tags(self, classification: Classification) -> Iterator[tuple[str, str]]:
+        """Each role that would unmask a tag that does not exist, and what to say of it."""
+        for name, role in self.roles.items():
+            for tag in role.unmask:
+                if tag not in classification.tags:
+                    yield (
+                        name,
+                        f"config/classification.yaml has no tag {tag!r}.{did_you_mean(tag, classification.tags)}",
+                    )
+
     @model_validator(mode="after")
     def _names_are_known(self) -> Self:
         for place, subject in enumerate(self.subjects):
@@ -134,11 +144,6 @@ def read_access_files(project: Project) -> tuple[Policy | None, Classification]:
     """Both files as they are now, checked against each other. The policy is None if the project has none."""
     policy = project.config("policy", Policy)
     classification = project.config("classification", Classification) or Classification()
-    for name, role in policy.roles.items() if policy else ():
-        for tag in role.unmask:
-            if tag not in classification.tags:
-                raise ConfigError(
-                    f"config/policy.yaml: roles > {name} > unmask: config/classification.yaml has no tag {tag!r}."
-                    + did_you_mean(tag, classification.tags)
-                )
+    for role, cause in policy.unknown_tags(classification) if policy else ():
+        raise ConfigError(f"config/policy.yaml: roles > {role} > unmask: {cause}")
     return policy, classification

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 
 from karhutla_dq.errors import ConfigError, SuiteError
 from karhutla_dq.names import TableName, fold
-from karhutla_dq.project.files import read_config
+from karhutla_dq.project.files import read_config, visible_entries
 from karhutla_dq.project.generated import generated_suites
 from karhutla_dq.project.sources import Sources
 from karhutla_dq.project.tables import Tables
@@ -45,14 +45,14 @@ class SuiteFolder:
         self._zone = zone
 
     def tables(self) -> list[TableName]:
-        tables = {table for _, table in self._entries if table} | {table for table in self._checks if table}
+        tables = {table for table in (*self._entries, *self._checks) if table}
         with suppress(ConfigError):
             tables |= {table for table, config in self._declared.tables.items() if config.references}
             tables |= set(filter(self._declared.checked_as, self._declared.split_from))
         return sorted(tables)
 
     def misnamed(self) -> list[SuiteFile]:
-        return [_misnamed(name) for name, table in self._entries if not table] + self._checks.get(None, [])
+        return [*map(_misnamed, self._entries.get(None, ())), *self._checks.get(None, ())]
 
     def of(self, table: TableName) -> list[SuiteFile]:
         files, generated = self._written(table), []
@@ -71,11 +71,9 @@ class SuiteFolder:
         return [SuiteFile(f"{place}.{each.name}", each) for each in generated_suites(table, self._declared, self._zone)]
 
     def _written(self, table: TableName) -> list[SuiteFile]:
-        files: list[SuiteFile] = []
-        for name, owner in self._entries:
-            if owner == table:
-                files += self._read(f"suites/{name}")
-            elif owner is None and fold(table.table) in fold(name).replace(" ", ".").split("."):
+        files = [file for name in self._entries.get(table, ()) for file in self._read(f"suites/{name}")]
+        for name in self._entries.get(None, ()):
+            if fold(table.table) in fold(name).replace(" ", ".").split("."):
                 files.append(_misnamed(name))
         # A config that is too broken to name its tables may be meant for any of them.
         return files + self._checks.get(table, []) + self._checks.get(None, [])
@@ -85,16 +83,14 @@ class SuiteFolder:
         return read_config(self._root / TABLES, Tables, TABLES) or Tables()
 
     @cached_property
-    def _entries(self) -> list[tuple[str, TableName | None]]:
-        try:
-            with os.scandir(self._root / "suites") as listing:
-                found = [(entry.name, entry.is_dir()) for entry in listing if not entry.name.startswith(".")]
-        except FileNotFoundError:
-            return []
-        except OSError as error:
-            raise ConfigError(f"suites/ cannot be read: {error.strerror}") from None
-        meant = [(name, is_dir) for name, is_dir in sorted(found) if is_dir or name.lower().endswith(_SUITE_ENDINGS)]
-        return [(name, _table_of(name, is_dir)) for name, is_dir in meant]
+    def _entries(self) -> dict[TableName | None, list[str]]:
+        """The names in suites/, by their table."""
+        names = defaultdict(list)
+        for entry in visible_entries(self._root, "suites"):
+            if _is_meant(entry, _SUITE_ENDINGS):
+                is_folder = not entry.name.lower().endswith(_SUITE_ENDINGS) or os.path.isdir(entry)  # noqa: PTH112
+                names[_table_of(entry.name, is_folder)].append(entry.name)
+        return names
 
     @cached_property
     def _checks(self) -> dict[TableName | None, list[SuiteFile]]:
@@ -105,38 +101,49 @@ class SuiteFolder:
 
     @cached_property
     def _catalogs(self) -> frozenset[str]:
-        tables, label = (*self._declared.tables, *(table for _, table in self._entries)), "config/sources.yaml"
+        tables, label = (*self._declared.tables, *self._entries), "config/sources.yaml"
         remote = (read_config(self._root / label, Sources, label) or Sources()).sources
         return frozenset([*remote, *(table.key[0] for table in tables if table)])
 
-    def _read_checks(self, label: str) -> Iterator[tuple[TableName | None, SuiteFile]]:
-        path = self._root / label
-        try:
-            if path.is_dir():
-                for name in sorted(each.name for each in path.iterdir() if not each.name.startswith(".")):
-                    yield from self._read_checks(f"{label}/{name}")
-            elif label.lower().endswith(_CHECKS_ENDINGS) or (path.is_symlink() and not path.exists()):
-                yield from _parsed_checks(read_suite_file(path, label), label, path, self._zone, self._catalogs)
-        except SuiteError as error:
-            yield None, SuiteFile(label, problem=str(error))
-        except ConfigError as error:
-            yield None, SuiteFile(label, problem=f"{label}: its tables are not known until this is mended: {error}")
-        except OSError as error:
-            yield None, SuiteFile(label, problem=f"{label} cannot be read: {error.strerror}")
+    def _read_checks(self, top: str) -> Iterator[tuple[TableName | None, SuiteFile]]:
+        for label, content in self._contents(top, _CHECKS_ENDINGS) if os.path.lexists(self._root / top) else ():
+            if isinstance(content, str):
+                yield None, SuiteFile(label, problem=content)
+                continue
+            try:
+                yield from _parsed_checks(content, label, self._root / label, self._zone, self._catalogs)
+            except SuiteError as error:
+                yield None, SuiteFile(label, problem=str(error))
+            except ConfigError as error:
+                yield None, SuiteFile(label, problem=f"{label}: its tables are not known until this is mended: {error}")
 
-    def _read(self, label: str) -> list[SuiteFile]:
-        path = self._root / label
+    def _read(self, top: str) -> Iterator[SuiteFile]:
+        for label, content in self._contents(top, _SUITE_ENDINGS):
+            if isinstance(content, str):
+                yield SuiteFile(label, problem=content)
+                continue
+            try:
+                yield _parsed(content, label, self._root / label, find_custom_types(self._modules, self._root))
+            except SuiteError as error:
+                yield SuiteFile(label, problem=str(error))
+
+    def _contents(self, label: str, endings: tuple[str, ...]) -> Iterator[tuple[str, bytes | str]]:
+        """A file, or each that is meant in a folder at any depth: its label, and its bytes or why there are none."""
         try:
-            if path.is_dir():
-                inside = sorted(each for each in path.iterdir() if not each.name.startswith("."))
-                meant = [each for each in inside if each.is_dir() or each.name.lower().endswith(_SUITE_ENDINGS)]
-                return [file for each in meant for file in self._read(f"{label}/{each.name}")]
-            custom = find_custom_types(self._modules, self._root)
-            return [_parsed(read_suite_file(path, label), label, path, custom)]
-        except SuiteError as error:
-            return [SuiteFile(label, problem=str(error))]
-        except OSError as error:
-            return [SuiteFile(label, problem=f"{label} cannot be read: {error.strerror}")]
+            if os.path.isdir(self._root / label):  # noqa: PTH112 (Path.is_dir can raise)
+                for entry in visible_entries(self._root, label):
+                    if _is_meant(entry, endings):
+                        yield from self._contents(f"{label}/{entry.name}", endings)
+            else:
+                yield label, read_suite_file(self._root / label, label)
+        except (SuiteError, ConfigError) as error:
+            yield label, str(error)
+
+
+def _is_meant(entry: os.DirEntry[str], endings: tuple[str, ...]) -> bool:
+    """A link that leads nowhere may have led to a folder of suites."""
+    broken_link = entry.is_symlink() and not os.path.exists(entry)  # noqa: PTH110 (Path.exists can raise)
+    return broken_link or entry.is_dir() or entry.name.lower().endswith(endings)
 
 
 def _inherited(file: SuiteFile) -> SuiteFile:
@@ -162,8 +169,9 @@ def _told_apart(written: list[SuiteFile], generated: list[SuiteFile]) -> list[Su
 @lru_cache(maxsize=4096)
 def _table_of(name: str, is_dir: bool) -> TableName | None:
     try:
+        name.encode()  # A file's name need not be Unicode, and a table's must.
         return TableName.parse(name if is_dir else name[:-5]) if is_dir or name.lower().endswith(".json") else None
-    except ConfigError:
+    except (ConfigError, UnicodeError):
         return None
 
 

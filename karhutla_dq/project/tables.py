@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
@@ -124,6 +125,14 @@ class Tables(Strict):
         """The source of each table that a quarantine makes."""
         return {part: name for name, config in self.tables.items() if config.quarantine for part in parts_of(name)}
 
+    @property
+    def split_parents(self) -> dict[TableName, frozenset[TableName]]:
+        """What each table of a split is built from: its source, and the tables that the source's keys lead to."""
+        return {
+            part: frozenset([source, *(key.table for key in self.tables[source].references.values())])
+            for part, source in self.split_from.items()
+        }
+
     def config_of(self, table: TableName) -> TableConfig:
         """The tables of a split can be sliced as their source is."""
         own = self.tables.get(table) or TableConfig()
@@ -171,3 +180,16 @@ class Tables(Strict):
                 raise ValueError(f"{first} and {name} are the same table")
         # A name with nothing after it is an external table.
         return {name: {} if config is None else config for name, config in tables.items()}
+
+
+def cut_circles(parents: dict[TableName, frozenset[TableName]]) -> list[list[TableName]]:
+    """Finds the tables that are built from one another, and takes those links out of `parents`."""
+    circles: list[list[TableName]] = []
+    while True:
+        try:
+            TopologicalSorter(parents).prepare()
+            return circles
+        except CycleError as error:
+            circles.append(circle := error.args[1])
+            for name in circle:
+                parents[name] -= set(circle)

@@ -53,9 +53,10 @@ class ConfigFile(Generic[Model]):
             self.problems = self.problems or [Problem.from_error(self.label, str(error))]
         self.sound = not self.problems
 
-    def flag(self, place: Place, cause: str) -> None:
+    def flag(self, place: Place, cause: str, *key: str) -> None:
+        """With a `key` of the mapping at `place`, the line is that key's."""
         message = f"{' > '.join(map(str, place))}: {cause}" if place else cause
-        if (problem := Problem(self.label, message, self._line(place))) not in self.problems:
+        if (problem := Problem(self.label, message, self._line((*place, *key)))) not in self.problems:
             self.problems.append(problem)
 
     def _salvage(self, document: Any, model: type[Model]) -> Model | None:
@@ -71,8 +72,7 @@ class ConfigFile(Generic[Model]):
                 cause = "is required" if each["type"] == "missing" else each["msg"].removeprefix("Value error, ")
                 unknown, holder = _UNKNOWN_KEY.match(cause), _at(document, place)
                 if unknown and isinstance(holder, dict) and unknown[1] in holder:
-                    message = f"{' > '.join(map(str, place))}: {cause}" if place else cause
-                    self.problems.append(Problem(self.label, message, self._line((*place, unknown[1]))))
+                    self.flag(place, cause, unknown[1])
                     value = holder.pop(unknown[1])
                     if unknown[2]:
                         holder.setdefault(unknown[2], value)

@@ -3,19 +3,19 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
-from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
 
-from karhutla_dq.client.lint.checkpoints import lint_checkpoints
+from karhutla_dq.client.checkpoints import checkpoint_problems
 from karhutla_dq.client.lint.configs import ConfigFile, Place, Problem
 from karhutla_dq.client.loading import locate
 from karhutla_dq.errors import ConfigError, DataError, KarhutlaError, SuiteError
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.alerts import Alerts
 from karhutla_dq.project.archive import ArchiveConfig
-from karhutla_dq.project.checkpoints import read_checkpoints
+from karhutla_dq.project.checkpoints import FOLDER, read_checkpoints
 from karhutla_dq.project.classification import Classification
+from karhutla_dq.project.files import visible_entries
 from karhutla_dq.project.identity import Identity
 from karhutla_dq.project.policy import Policy
 from karhutla_dq.project.project import Project
@@ -23,7 +23,7 @@ from karhutla_dq.project.reports import Report, Reports
 from karhutla_dq.project.settings import Settings
 from karhutla_dq.project.sources import SourceConfig, Sources
 from karhutla_dq.project.suites import SuiteFolder
-from karhutla_dq.project.tables import TableConfig, Tables
+from karhutla_dq.project.tables import TableConfig, Tables, cut_circles
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.suite import Suite, load_suite
 from karhutla_dq.sources.remote.routing import read_select
@@ -84,7 +84,13 @@ class ProjectFiles:
         self.alerts = self._config("alerts", Alerts)
         declared = self.tables.value or Tables()
         self.declared = dict.fromkeys(declared.split_from, TableConfig()) | declared.tables
-        self.folder = SuiteFolder(project.root, (settings.value or Settings()).expectation_modules)
+        chosen = settings.value or Settings()
+        self.folder = SuiteFolder(project.root, chosen.expectation_modules, chosen.timezone)
+        try:
+            self._checkpoints = read_checkpoints(project)
+        except ConfigError as error:
+            self._checkpoints = {}
+            self.found.append(Problem.from_error(f"{FOLDER}/", str(error)))
         self.suites: list[tuple[TableName, str, Suite]] = []
         self.reads: dict[Place, frozenset[TableName]] = {}
         """The tables behind each query that parses."""
@@ -94,7 +100,7 @@ class ProjectFiles:
         self._check_reports()
         self._check_policy()
         self._check_alerts()
-        self.found += lint_checkpoints(project, others_are_sound=not self.problems)
+        self._check_checkpoints()
 
     @property
     def problems(self) -> list[Problem]:
@@ -104,6 +110,7 @@ class ProjectFiles:
     @property
     def file_count(self) -> int:
         present = [config.label for config in self._configs if config.value is not None]
+        present += [file.label for file in self._checkpoints.values()]
         return len({*present, *(label for _, label, _ in self.suites), *(problem.file for problem in self.problems)})
 
     def flag_no_suite(self, report: str, table: TableName) -> None:
@@ -119,7 +126,7 @@ class ProjectFiles:
     def _check_strays(self) -> None:
         """A misnamed policy.yaml would leave the project on the default policy, with no error anywhere."""
         known = [Path(config.label).name for config in self._configs]
-        for path in _entries(self.project.root / "config"):
+        for path in self._entries("config"):
             meant = path.is_dir() or any(ending in path.name.lower() for ending in _SETTINGS_ENDINGS)
             # Reading the file of the right name has already said so of a .yml.
             told = path.suffix == ".yml" and f"{path.stem}.yaml" in known and not path.with_suffix(".yaml").exists()
@@ -142,8 +149,8 @@ class ProjectFiles:
                 self.suites.append((table, file.label, file.suite))
                 self.found += _rule_queries(file.label, file.suite, table, self.sources)
         seen = {file.label for _, file in files} | {problem.file for problem in self.found}
-        for entry in _entries(self.project.root / "suites"):
-            for path in _entries(entry) if entry.is_dir() else [entry]:
+        for entry in self._entries("suites"):
+            for path in self._entries(f"suites/{entry.name}") if entry.is_dir() else [entry]:
                 label = path.relative_to(self.project.root).as_posix()
                 if path.is_file() and not seen & {label, f"suites/{entry.name}"} and path.suffix.lower() not in _NOTES:
                     self.found.append(Problem(label, "nothing reads this file: a suite's name ends in .json"))
@@ -156,27 +163,22 @@ class ProjectFiles:
         return self.reads.get(place, frozenset())
 
     def _check_tables(self) -> None:
-        origins = {}
+        origins = (self.tables.value or Tables()).split_parents
         for table, config in self.declared.items():
             place = ("tables", str(table))
             if config.sql:
                 origins[table] = self._parse(self.tables, (*place, "sql"), config.sql)
-            written = config.file or (config.duckdb.path if config.duckdb else None)
+            written = config.file or (config.duckdb.path if config.duckdb else "")
             # A variable may be set only where the loader runs.
-            if (
-                written
-                and not config.dated_files
-                and all(name in os.environ for name in re.findall(r"\$\{(\w+)\}", written))
-            ):
+            unset = any(name not in os.environ for name in re.findall(r"\$\{(\w+)\}", written))
+            if written and not config.dated_files and not unset:
                 try:
                     locate(self.project, written, "")
                 except (ConfigError, DataError) as error:
                     self.tables.flag((*place, "file" if config.file else "duckdb"), str(error).lstrip(": "))
-        try:
-            TopologicalSorter(origins).prepare()
-        except CycleError as error:
-            circle = " > ".join(map(str, error.args[1]))
-            self.tables.flag(("tables", str(error.args[1][0])), f"these tables are built from one another: {circle}")
+        for circle in cut_circles(origins):
+            cause = f"these tables are built from one another: {' > '.join(map(str, circle))}"
+            self.tables.flag(("tables", str(circle[0])), cause)
 
     def _check_reports(self) -> None:
         roles = self.policy.value.roles if self.policy.value else DEFAULT_ROLES.values()
@@ -200,7 +202,7 @@ class ProjectFiles:
     def _check_alerts(self) -> None:
         """A rule with a misspelt name would stay silent for ever."""
         for index, rule in enumerate(self.alerts.value.rules if self.alerts.value else ()):
-            checkpoints, tables = read_checkpoints(self.project), {*self.declared, *self.folder.tables()}
+            checkpoints, tables = self._checkpoints, {*self.declared, *self.folder.tables()}
             unknown = [
                 ("checkpoint", name, list(checkpoints)) for name in rule.checkpoints or () if name not in checkpoints
             ]
@@ -211,22 +213,25 @@ class ProjectFiles:
                 )
 
     def _check_policy(self) -> None:
-        tags = (self.classification.value or Classification()).tags
-        for name, role in (self.policy.value or Policy()).roles.items():
-            for tag in role.unmask if self.classification.value or self.classification.sound else ():
-                if tag not in tags:
-                    cause = f"config/classification.yaml has no tag {tag!r}.{did_you_mean(tag, tags)}"
-                    self.policy.flag(("roles", name, "unmask"), cause)
+        policy = self.policy.value or Policy()
+        if self.classification.value or self.classification.sound:
+            for name, cause in policy.unknown_tags(self.classification.value or Classification()):
+                self.policy.flag(("roles", name, "unmask"), cause)
+        for name, role in policy.roles.items():
             for table, condition in role.row_filters.items():
                 filled = re.sub(r"\{\{.*?\}\}", "NULL", condition)
                 place = ("roles", name, "row_filters", str(table))
                 self._parse(self.policy, place, f"SELECT 1 FROM {table.sql} WHERE ({filled}\n)")
 
+    def _check_checkpoints(self) -> None:
+        """A mistake in another file would show again in every checkpoint, so names are checked once it is mended."""
+        others_are_sound = not self.problems
+        for file in self._checkpoints.values():
+            if file.checkpoint is None:
+                self.found.append(Problem.from_error(file.label, str(file.problem)))
+            elif others_are_sound:
+                problems = checkpoint_problems(self.project, file.checkpoint)
+                self.found += [Problem(file.label, problem.partition("\n")[0]) for problem in problems]
 
-def _entries(folder: Path) -> list[Path]:
-    try:
-        return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    except OSError as error:
-        raise ConfigError(f"{folder} cannot be read: {error.strerror}") from None
+    def _entries(self, label: str) -> list[Path]:
+        return [Path(entry) for entry in visible_entries(self.project.root, label)]
