@@ -10,6 +10,7 @@ from random import Random
 import pytest
 
 from karhutla_dq.errors import ConfigError
+from karhutla_dq.integrations.alerts import outbox as outboxes
 from karhutla_dq.integrations.alerts.findings import Run
 from karhutla_dq.integrations.alerts.outbox import open_outbox
 from karhutla_dq.names import TableName
@@ -179,3 +180,11 @@ def test_a_mistake_in_the_file_is_named_and_no_secret_is_repeated(tmp_path, conf
     with pytest.raises(ConfigError, match=cause) as raised:
         Alerting(tmp_path, **config).outbox()
     assert SECRET not in str(raised.value)
+
+
+def test_an_alert_that_there_was_no_time_to_send_is_said_to_wait(tmp_path, hook, monkeypatch):
+    alerts = Alerting(tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(outboxes, "_SENDING_SECONDS", 0)
+        assert alerts.run("a") == ["An alert waits for the channel team: there was no time to send all."]
+    assert (alerts.run(), titles(hook)) == ([], ["1 failed"])

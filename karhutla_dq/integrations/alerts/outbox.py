@@ -137,7 +137,8 @@ class Outbox:
                     if trouble:
                         del waiting[alert.channel]
                         troubles.append(f"An alert waits for the channel {alert.channel}: {trouble}.")
-        return troubles
+        late = [channel for _, channel, _ in self._database.execute(oldest) if channel in waiting]
+        return troubles + [f"An alert waits for the channel {each}: there was no time to send all." for each in late]
 
     def record(self, store: Callable[[dict[str, Any]], object]) -> None:
         """Hands on each alert that is new or newly delivered. One that is both delivered and recorded leaves."""
