@@ -3,6 +3,8 @@
 Each timing is a fresh process with an empty SQLite instance. `load` is what a code location does: the imports, the
 definitions, and the snapshot that the UI reads. `run` materializes everything with the in-process executor. On our
 side that includes starting the warehouse, loading each table from Parquet, validating it and publishing the verdict.
+
+`python -m benchmarks.dagster_scale load` times the load alone, which takes seconds where the run takes minutes.
 """
 
 import json
@@ -113,14 +115,17 @@ def measure(phase, tables=200, rules=30, runs=RUNS):
     return {side: Timing(statistics.median(taken)) for side, taken in laps.items()}
 
 
-def run(scale):
+def run(scale, phases=("load", "run")):
     tables, rules = max(round(200 * scale), 1), 30
-    for phase in ("load", "run"):
+    for phase in phases:
         timings = measure(phase, tables, rules)
         show(f"Dagster: {phase} {tables} tables of {rules} rules", timings)
         print(f"\nOurs takes {timings[OURS].seconds / timings[BARE].seconds:.2f} times as long (target: at most 1.5).")
 
 
 if __name__ == "__main__":
-    side, phase, folder, *size = sys.argv[1:]
-    print(json.dumps(time_side(side, phase, Path(folder), *map(int, size))))
+    if sys.argv[1:] in (["load"], ["run"]):
+        run(1, sys.argv[1:])
+    else:
+        side, phase, folder, *size = sys.argv[1:]
+        print(json.dumps(time_side(side, phase, Path(folder), *map(int, size))))

@@ -4,7 +4,7 @@ import base64
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +27,7 @@ __all__ = [
     "list_reports",
     "read_public_keys",
     "run_report",
+    "run_report_once",
     "verify_report",
 ]
 
@@ -75,6 +76,12 @@ def run_report(connection: "Connection", name: str, parameters: Mapping[str, Any
     given = "".join(f", {quote(key)} := {Literal(value).text}" for key, value in values.items())
     (row,) = connection.query(f"CALL karhutla_report_run({Literal(name).text}{given})").read_all().to_pylist()
     return IssuedReport(**row)
+
+
+def run_report_once(connection: "Connection", name: str) -> tuple[bool, IssuedReport]:
+    """Whether it is new, and the caller's report on the snapshots as they are now."""
+    reply = connection.action("dq_report_once", {"name": name})
+    return reply["new"], IssuedReport(**{field.name: reply["report"][field.name] for field in fields(IssuedReport)})
 
 
 def list_reports(connection: "Connection", name: str | None = None, limit: int = 50) -> list[dict[str, Any]]:

@@ -51,9 +51,8 @@ def validate_slices(
 
 def _publish(connection: Connection, request: dict[str, Any], slices: list[Any], at_once: int) -> Iterator[Any]:
     for start in range(0, len(slices), at_once):
-        yield from connection.action("dq_publish_slices", request | {"slices": slices[start : start + at_once]})[
-            "slices"
-        ]
+        reply = connection.action("dq_publish_slices", request | {"slices": slices[start : start + at_once]})
+        yield from reply["slices"]
 
 
 def _entry(result: RuleResult) -> dict[str, Any]:

@@ -1,7 +1,4 @@
-"""The asset-check sensor: reads the checks, slices and failures of each finished run into the project's alerts.
-
-It is no run_status_sensor, whose cursor moves on after an error and cannot be shared with a command.
-"""
+"""Reads the checks, slices and failures of each finished run into the project's alerts."""
 
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
@@ -9,6 +6,7 @@ from typing import Any
 
 import dagster as dg
 
+from karhutla_dq.client.connection import Connection
 from karhutla_dq.integrations.alerts.findings import Run
 from karhutla_dq.integrations.alerts.outbox import Outbox, alert, alert_from_command
 from karhutla_dq.names import TableName
@@ -16,8 +14,7 @@ from karhutla_dq.orchestration.failures import PROBLEMS, StepFailure
 from karhutla_dq.orchestration.keys import report_key, table_key
 from karhutla_dq.orchestration.outline import Outline
 from karhutla_dq.orchestration.resources import Verifier
-from karhutla_dq.orchestration.sensors import always_on
-from karhutla_dq.orchestration.tenants import PROJECT_TAG, project_tags
+from karhutla_dq.orchestration.tenants import PROJECT_TAG, project_tag
 from karhutla_dq.project.checkpoints import CHECKPOINT_TAG, TENANT_TAG
 from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse.alert import Finding
@@ -30,21 +27,16 @@ _READ = {
 }
 
 
-def alert_sensor(project: Project) -> dg.SensorDefinition:
-    @dg.sensor(**always_on(project, "alerts"), description="Tells config/alerts.yaml's channels what newly failed.")
-    def sensor(context: dg.SensorEvaluationContext, verifier: Verifier) -> dg.SkipReason:
-        def connect() -> Any:
-            try:
-                return verifier.connection
-            except StepFailure as failure:
-                raise failure.error or failure from None
+def alert_as(verifier: Verifier, project: Project, instance: dg.DagsterInstance) -> list[str]:
+    """For the sensor. Says what still waits, and why."""
 
-        troubles = alert(project, lambda outbox: _unread(project, context.instance, outbox), connect)
-        for trouble in troubles:
-            context.log.warning(trouble)
-        return dg.SkipReason(" ".join(troubles) or "No alert is waiting.")
+    def connect() -> Connection:
+        try:
+            return verifier.connection
+        except StepFailure as failure:
+            raise failure.error or failure from None
 
-    return sensor
+    return alert(project, lambda outbox: _unread(project, instance, outbox), connect)
 
 
 def alert_now(project: Project, instance: dg.DagsterInstance) -> None:
@@ -76,7 +68,7 @@ def _read(outline: Outline, instance: dg.DagsterInstance, source: dg.DagsterRun,
     elif tenant:
         ours = source.tags.get(TENANT_TAG) == tenant
     else:
-        ours = source.tags[PROJECT_TAG] == project_tags(project, None)[PROJECT_TAG]
+        ours = source.tags[PROJECT_TAG] == project_tag(project)[PROJECT_TAG]
     if not ours:
         return run
 

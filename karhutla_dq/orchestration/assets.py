@@ -2,19 +2,23 @@
 
 import hashlib
 import warnings
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
-from karhutla_dq.client.loading import TableState
-from karhutla_dq.client.reports import IssuedReport
+from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.failures import StepFailure
 from karhutla_dq.orchestration.keys import file_key, op_name, report_key, table_key, table_of
 from karhutla_dq.orchestration.markdown import as_code, as_text
-from karhutla_dq.orchestration.outline import ReportOutline, TableOutline
+from karhutla_dq.orchestration.outline import Outline, ReportOutline, TableOutline
 from karhutla_dq.orchestration.resources import Loader, Reporter, Verifier
 from karhutla_dq.project.checkpoints import BATCHES_TAG
+from karhutla_dq.rules.quarantine import parts_of
+
+if TYPE_CHECKING:
+    from karhutla_dq.client.loading import TableState
+    from karhutla_dq.client.reports import IssuedReport
 
 # With several groups, the lineage page opens with each folded into one box.
 _GROUP = "karhutla_dq"
@@ -25,10 +29,28 @@ _PARTS = (
 )
 
 
-def table_metadata(state: TableState) -> dict[str, Any]:
+def table_metadata(state: "TableState") -> dict[str, Any]:
     columns = [dg.TableColumn(name, kind) for name, kind in state.columns.items()]
     rows = {} if state.rows is None else {"dagster/row_count": state.rows}
     return rows | {"dagster/column_schema": dg.TableSchema(columns), "snapshot_id": state.snapshot_id}
+
+
+def table_result(key: dg.AssetKey, state: "TableState") -> dg.MaterializeResult[None]:
+    version = dg.DataVersion(state.snapshot_id)
+    return dg.MaterializeResult(asset_key=key, metadata=table_metadata(state), data_version=version)
+
+
+def report_result(key: dg.AssetKey, issued: "IssuedReport") -> dg.MaterializeResult[None]:
+    facts = {name: getattr(issued, name) for name in ("report_id", "location", "snapshot_id", "manifest_sha256")}
+    metadata = {"dagster/row_count": issued.rows, **facts}
+    return dg.MaterializeResult(asset_key=key, metadata=metadata, data_version=dg.DataVersion(issued.report_id))
+
+
+def materialization(result: dg.MaterializeResult[None]) -> dg.AssetMaterialization:
+    """The same, from an op that is no asset's."""
+    assert result.asset_key and result.data_version
+    version = {"dagster/data_version": result.data_version.value}
+    return dg.AssetMaterialization(result.asset_key, metadata=result.metadata, tags=version)
 
 
 def batches_asked(context: dg.OpExecutionContext) -> str | None:
@@ -44,76 +66,82 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:12]
 
 
-def loaded_table(table: TableOutline, blockers: Sequence[dg.AssetKey]) -> dg.AssetsDefinition:
-    config, key = table.config, table_key(table.name)
+def _step(
+    name: str, specs: Sequence[dg.AssetSpec], parents: Iterable[TableName], outline: Outline, **options: Any
+) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
+    """As `dg.multi_asset`. It waits for `parents`, and for the files without which nothing may pass for complete."""
+    after = [table_key(table, outline.tenant) for table in sorted(parents)]
+    after += [file_key(label, outline.tenant) for label in outline.blockers]
+    # As `deps`, a_b/c and a/b_c would get one name, and the step would wait for only one of them.
+    ins = {op_name("after", key): dg.AssetIn(key, dagster_type=dg.Nothing) for key in after}
+    outs = {
+        spec.key.to_python_identifier(): dg.AssetOut.from_spec(spec, dg.Nothing, is_required=not spec.skippable)
+        for spec in specs
+    }
+    return dg.multi_asset(name=name, ins=ins, outs=outs, **options)
+
+
+def _table_spec(table: TableOutline, outline: Outline, **facts: Any) -> dg.AssetSpec:
+    key, metadata = table_key(table.name, outline.tenant), {"dagster/table_name": str(table.name)}
+    return dg.AssetSpec(key, metadata=metadata, group_name=_GROUP, **facts)
+
+
+def loaded_table(table: TableOutline, outline: Outline) -> dg.AssetsDefinition:
+    config = table.config
     if config.sql:
         description, kind = _with_sql(config.description, config.sql), "sql"
     elif config.duckdb:
         description, kind = config.description or f"Copied from a table in `{config.duckdb.path}`.", "duckdb"
     else:
         description, kind = config.description or f"Loaded from `{config.file}`.", "file"
-    spec = dg.AssetSpec(
-        key,
-        deps=[*map(table_key, sorted(table.parents)), *blockers],
+    spec = _table_spec(
+        table,
+        outline,
         description=as_text(table.problem) if table.problem else description,
-        metadata={"dagster/table_name": str(table.name)},
-        group_name=_GROUP,
         kinds={"duckdb", kind},
         code_version=_digest(config.model_dump_json(exclude={"description"})),
     )
 
-    @dg.multi_asset(name=op_name("load", key), specs=[spec])
+    @_step(op_name("load", spec.key), [spec], table.parents, outline)
     def load(context: dg.AssetExecutionContext, loader: Loader) -> dg.MaterializeResult[None]:
         if table.problem:
             raise StepFailure(table.problem)
-        state = loader.load(table.name, batches_asked(context.op_execution_context), context.log_event)
-        return dg.MaterializeResult(metadata=table_metadata(state), data_version=dg.DataVersion(state.snapshot_id))
+        batches = batches_asked(context.op_execution_context)
+        return table_result(spec.key, loader.load(table.name, batches, context.log_event))
 
     return load
 
 
-def split_tables(
-    source: TableOutline, parts: Sequence[TableOutline], blockers: Sequence[dg.AssetKey]
-) -> dg.AssetsDefinition:
+def split_tables(source: TableOutline, outline: Outline) -> dg.AssetsDefinition:
     """One step rebuilds all three, whichever are selected."""
+    parts = [outline.tables[part] for part in parts_of(source.name)]
     problem = next((part.problem for part in parts if part.problem), None)
     parents = frozenset.intersection(*(part.parents for part in parts))  # less those that lead round in a circle
     specs = [
-        dg.AssetSpec(
-            table_key(part.name),
-            deps=[*map(table_key, sorted(parents)), *blockers],
+        _table_spec(
+            part,
+            outline,
             description=as_text(problem or part.config.description or words.format(source.name.table)),
-            metadata={"dagster/table_name": str(part.name)},
-            group_name=_GROUP,
             kinds={"duckdb"},
             skippable=True,
         )
         for part, words in zip(parts, _PARTS, strict=True)
     ]
 
-    @dg.multi_asset(name=op_name("split", table_key(source.name)), specs=specs, can_subset=True)
+    @_step(op_name("split", table_key(source.name, outline.tenant)), specs, parents, outline, can_subset=True)
     def split(context: dg.AssetExecutionContext, loader: Loader) -> Iterator[dg.MaterializeResult[None]]:
         if problem:
             raise StepFailure(problem)
-        for rule, why in loader.split(source.name)["skipped"].items():
-            context.log.warning(f"No row is tagged with the warning {rule}. {why}")
+        loader.split(source.name)
         for key in sorted(context.selected_asset_keys):
-            state = loader.state(table_of(key))
-            version = dg.DataVersion(state.snapshot_id)
-            yield dg.MaterializeResult(asset_key=key, metadata=table_metadata(state), data_version=version)
+            yield table_result(key, loader.state(table_of(key)))
 
     return split
 
 
-def external_table(table: TableOutline) -> dg.AssetsDefinition:
-    key = table_key(table.name)
-    spec = dg.AssetSpec(
-        key,
-        description=table.config.description or "Loaded by someone else.",
-        metadata={"dagster/table_name": str(table.name)},
-        group_name=_GROUP,
-        kinds={table.engine},
-    )
+def external_table(table: TableOutline, outline: Outline) -> dg.AssetsDefinition:
+    description = table.config.description or "Loaded by someone else."
+    spec = _table_spec(table, outline, description=description, kinds={table.engine})
 
     def observe(verifier: Verifier) -> Iterator[dg.ObserveResult]:
         try:
@@ -127,17 +155,16 @@ def external_table(table: TableOutline) -> dg.AssetsDefinition:
         yield dg.ObserveResult(metadata=table_metadata(state), data_version=dg.DataVersion(state.snapshot_id))
 
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
-        asset: dg.AssetsDefinition = dg.multi_observable_source_asset(name=op_name("observe", key), specs=[spec])(
-            observe
-        )
+        observable = dg.multi_observable_source_asset(name=op_name("observe", spec.key), specs=[spec])
+        asset: dg.AssetsDefinition = observable(observe)
     return asset
 
 
-def report_asset(report: ReportOutline, blockers: Sequence[dg.AssetKey]) -> dg.AssetsDefinition:
-    key, description = report_key(report.name), _with_sql(report.config.description, report.config.sql)
+def report_asset(report: ReportOutline, outline: Outline) -> dg.AssetsDefinition:
+    key = report_key(report.name, outline.tenant)
+    description = _with_sql(report.config.description, report.config.sql)
     spec = dg.AssetSpec(
         key,
-        deps=[*map(table_key, sorted(report.tables)), *blockers],
         description=as_text(report.problem) if report.problem else description,
         group_name=_GROUP,
         kinds={"sql", "parquet"},
@@ -154,30 +181,17 @@ def report_asset(report: ReportOutline, blockers: Sequence[dg.AssetKey]) -> dg.A
         for name, each in report.config.parameters.items()
     }
 
-    @dg.multi_asset(name=op_name("issue", key), specs=[spec], config_schema=fields)
+    @_step(op_name("issue", key), [spec], report.tables, outline, config_schema=fields)
     def issue(context: dg.AssetExecutionContext, reporter: Reporter) -> dg.MaterializeResult[None]:
         if report.problem:
             raise StepFailure(report.problem)
-        return report_result(reporter.issue(report.name, context.op_execution_context.op_config))
+        return report_result(key, reporter.issue(report.name, context.op_execution_context.op_config))
 
     return issue
 
 
-def report_result(issued: IssuedReport) -> dg.MaterializeResult[None]:
-    return dg.MaterializeResult(
-        metadata={
-            "dagster/row_count": issued.rows,
-            "report_id": issued.report_id,
-            "location": issued.location,
-            "snapshot_id": issued.snapshot_id,
-            "manifest_sha256": issued.manifest_sha256,
-        },
-        data_version=dg.DataVersion(issued.report_id),
-    )
-
-
-def broken_file(label: str, problem: str) -> dg.AssetsDefinition:
-    key = file_key(label)
+def broken_file(label: str, outline: Outline) -> dg.AssetsDefinition:
+    key, problem = file_key(label, outline.tenant), outline.broken[label]
 
     @dg.multi_asset(
         name=op_name("read", key),

@@ -1,7 +1,8 @@
 """Turns a project's folder into Dagster definitions."""
 
 import gc
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import dagster as dg
@@ -9,15 +10,20 @@ import dagster as dg
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.orchestration.assets import broken_file, external_table, loaded_table, report_asset, split_tables
-from karhutla_dq.orchestration.automation import automation
+from karhutla_dq.orchestration.checkpoints import checkpoint_job, checkpoint_schedule
 from karhutla_dq.orchestration.checks import table_checks
-from karhutla_dq.orchestration.keys import file_key
+from karhutla_dq.orchestration.loads import load_job, load_schedule
 from karhutla_dq.orchestration.outline import Outline
-from karhutla_dq.orchestration.resources import Loader, Reporter, Verifier, WarehouseUser
-from karhutla_dq.orchestration.tenants import under_tenant
+from karhutla_dq.orchestration.resources import Loader, Reporter, Users, Verifier
+from karhutla_dq.orchestration.sensors import (
+    alert_sensor,
+    files_sensor,
+    report_sensor,
+    revalidation_sensor,
+    split_sensor,
+)
 from karhutla_dq.project.checkpoints import tenant_name
 from karhutla_dq.project.project import Project
-from karhutla_dq.rules.quarantine import parts_of
 
 ROLES: Mapping[str, type[Loader | Verifier | Reporter]] = {"loader": Loader, "verifier": Verifier, "reporter": Reporter}
 
@@ -26,7 +32,7 @@ def build_definitions(
     project_dir: str | Path = ".",
     *,
     roles: Collection[str] = tuple(ROLES),
-    resources: Mapping[str, WarehouseUser] | None = None,
+    resources: Users | None = None,
     defined_elsewhere: Collection[str] = (),
     executor: dg.ExecutorDefinition | None = dg.in_process_executor,
 ) -> dg.Definitions:
@@ -40,12 +46,21 @@ def build_definitions(
         defined_elsewhere: Tables that are assets of your own. They get their checks, and no second asset.
         executor: In-process, since a process for each step costs seconds. None leaves the choice to your project.
     """
-    # Thousands of checks make many lasting objects, which the collector would scan again and again as they grow.
+    with _uncollected():
+        return definitions_of(Outline(Project(project_dir)), roles, resources, defined_elsewhere, executor)
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """Thousands of checks make many lasting objects, which the collector would scan again and again as they grow."""
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return definitions_of(Outline(Project(project_dir)), roles, resources, defined_elsewhere, executor)
+        yield
     finally:
+        if not gc.get_freeze_count():  # Together these move them to the oldest generation, with no scan.
+            gc.freeze()
+            gc.unfreeze()
         if collecting:
             gc.enable()
 
@@ -53,7 +68,7 @@ def build_definitions(
 def definitions_of(
     outline: Outline,
     roles: Collection[str] = tuple(ROLES),
-    resources: Mapping[str, WarehouseUser] | None = None,
+    resources: Users | None = None,
     defined_elsewhere: Collection[str] = (),
     executor: dg.ExecutorDefinition | None = dg.in_process_executor,
 ) -> dg.Definitions:
@@ -64,22 +79,16 @@ def definitions_of(
     theirs = set(map(TableName.parse, defined_elsewhere))
     tables = [table for table in outline.tables.values() if table.name not in theirs]
 
-    assets = [broken_file(label, problem) for label, problem in outline.broken.items()]
-    blockers = list(map(file_key, outline.blockers))
+    assets = [broken_file(label, outline) for label in outline.broken]
     checks, jobs = [], []
     if "loader" in roles:
-        assets += [loaded_table(table, blockers) for table in tables if not table.config.external]
-        assets += [
-            split_tables(table, [outline.tables[part] for part in parts_of(table.name)], blockers)
-            for table in outline.tables.values()
-            if table.config.quarantine
-        ]
+        assets += [loaded_table(table, outline) for table in tables if not table.config.external]
+        assets += [split_tables(table, outline) for table in outline.tables.values() if table.config.quarantine]
     if "verifier" in roles:
-        assets += [external_table(table) for table in tables if table.external]
+        assets += [external_table(table, outline) for table in tables if table.external]
         checks = [table_checks(table, outline) for table in outline.tables.values() if table.suites]
     if "reporter" in roles:
-        assets += [report_asset(report, blockers) for report in outline.reports.values()]
-    assets, checks = under_tenant(outline.tenant, assets), under_tenant(outline.tenant, checks)
+        assets += [report_asset(report, outline) for report in outline.reports.values()]
     if "verifier" in roles and any(table.external and table.suites for table in tables):
         jobs.append(
             dg.define_asset_job(
@@ -92,4 +101,27 @@ def definitions_of(
     identities = {role: ROLES[role](project_dir=str(outline.project.root)) for role in roles}
     users = {**identities, **(resources or {})}
     definitions = dg.Definitions(assets=assets, asset_checks=checks, jobs=jobs, resources=users, executor=executor)
-    return dg.Definitions.merge(definitions, automation(outline, {role: users[role] for role in roles}))
+    return dg.Definitions.merge(definitions, _automation(outline, {role: users[role] for role in roles}))
+
+
+def _automation(outline: Outline, users: Users) -> dg.Definitions:
+    """All that runs by itself. The sensors are there even with nothing to do, since each tick reads the files."""
+    if "config/project.yaml" in outline.broken:
+        return dg.Definitions()  # Not even the tenant is known.
+    project, schedules, sensors = outline.project, [], []
+    jobs: list[dg.JobDefinition] = []
+    if "verifier" in users:
+        files = [file for file in outline.checkpoints.values() if file.has_job]
+        by_name = {file.name: checkpoint_job(project, file, users) for file in files}
+        jobs += by_name.values()
+        schedules += [checkpoint_schedule(project, file, by_name[file.name]) for file in files]
+        sensors += [revalidation_sensor(project, users), files_sensor(project, by_name), alert_sensor(project)]
+    if "loader" in users:
+        for table in outline.tables.values():
+            if table.config.dated_files:
+                jobs.append(load_job(project, table, users))
+                schedules.append(load_schedule(project, table, jobs[-1]))
+        sensors.append(split_sensor(project, users))
+    if "reporter" in users:
+        sensors.append(report_sensor(project, users))
+    return dg.Definitions(jobs=jobs, schedules=list(filter(None, schedules)), sensors=sensors)

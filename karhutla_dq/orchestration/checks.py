@@ -2,11 +2,10 @@
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
-from karhutla_dq.client.client import Verification
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.failures import StepFailure, without_row_values
@@ -18,6 +17,9 @@ from karhutla_dq.project.suites import SuiteFile
 from karhutla_dq.rules.results import summarize
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import Rule
+
+if TYPE_CHECKING:
+    from karhutla_dq.client.client import Verification
 
 # The client has already tried again at once. These give a writer time to finish.
 RETRIES = 3
@@ -62,16 +64,18 @@ def named_checks(files: Sequence[SuiteFile]) -> tuple[dict[str, tuple[str, str]]
     titles: list[tuple[str, ...]] = []
     for file in files:
         if file.suite and not file.problem:
-            in_folder = file.label.count("/") > 1
-            rules += [(file.suite.name, rule.name) for rule in file.suite.rules]
-            titles += [(file.suite.name, rule.name) if in_folder else (rule.name,) for rule in file.suite.rules]
+            in_folder, taken = file.label.count("/") > 1, set(titles)
+            for rule in file.suite.rules:
+                rules.append((file.suite.name, rule.name))
+                # A valid table has a file of its own, and also its source's.
+                titles.append(rules[-1] if in_folder or (rule.name,) in taken else (rule.name,))
     unread = [file for file in files if file.problem]
     names = check_names(titles + [("can_be_read", file.label.removeprefix("suites/")) for file in unread])
     return dict(zip(names, rules, strict=False)), dict(zip(names[len(rules) :], unread, strict=True))
 
 
 def table_checks(table: TableOutline, outline: Outline) -> dg.AssetChecksDefinition:
-    key = table_key(table.name)
+    key = table_key(table.name, outline.tenant)
     suites = [file.suite for file in table.suites if file.suite and not file.problem]
     rules = {(suite.name, rule.name): rule for suite in suites for rule in suite.rules}
     rule_of, file_of = named_checks(table.suites)
@@ -121,7 +125,7 @@ def table_checks(table: TableOutline, outline: Outline) -> dg.AssetChecksDefinit
     return check
 
 
-def _verify(verifier: Verifier, table: TableName) -> Verification:
+def _verify(verifier: Verifier, table: TableName) -> "Verification":
     with without_row_values(f"Validating {table}", f"validate {shlex.quote(str(table))}"):
         try:
             return verifier.verify(table)
@@ -133,7 +137,7 @@ def _verify(verifier: Verifier, table: TableName) -> Verification:
 
 
 def _verdicts(
-    verification: Verification, context: dg.AssetCheckExecutionContext
+    verification: "Verification", context: dg.AssetCheckExecutionContext
 ) -> Iterator[tuple[tuple[str, str], tuple[Mapping[str, Any], Mapping[str, str]]]]:
     """For each (suite, rule), the warehouse's sanitized result, and the ids that lead to it in the ledger."""
     for published in verification.published:

@@ -2,12 +2,10 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
-import duckdb
 
-from karhutla_dq.engine.run import run_suite
 from karhutla_dq.errors import ConfigError, DataError, SuiteError
 from karhutla_dq.names import did_you_mean, fold, quote
 from karhutla_dq.orchestration.checks import check_result, check_spec, unread_spec
@@ -17,9 +15,11 @@ from karhutla_dq.orchestration.markdown import as_text
 from karhutla_dq.rules.formats import COUNTS_ONLY
 from karhutla_dq.rules.results import RuleResult
 from karhutla_dq.rules.suite import load_suite
-from karhutla_dq.sources.open import open_dataset
-from karhutla_dq.sources.source import Dataset
-from karhutla_dq.warehouse.record.sanitize import numbers
+
+if TYPE_CHECKING:
+    import duckdb
+
+    from karhutla_dq.sources.source import Dataset
 
 
 def build_duckdb_checks(
@@ -58,6 +58,8 @@ def build_duckdb_checks(
         required_resource_keys={resource_key},
     )
     def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        from karhutla_dq.engine.run import run_suite
+
         with (
             without_row_values(f"Validating {key.to_user_string()}"),
             getattr(context.resources, resource_key).get_connection() as connection,
@@ -86,7 +88,7 @@ def _unread(key: dg.AssetKey, problem: str) -> dg.AssetChecksDefinition:
     return read
 
 
-def _find_table(connection: duckdb.DuckDBPyConnection, key: dg.AssetKey, schema: str | None) -> str:
+def _find_table(connection: "duckdb.DuckDBPyConnection", key: dg.AssetKey, schema: str | None) -> str:
     """dagster-duckdb takes the schema from the asset's metadata, or else from its key's prefix if that is one."""
     schemas = {fold(name) for (name,) in connection.execute("SELECT schema_name FROM duckdb_schemas()").fetchall()}
     if not schema and len(key.path) > 1 and fold(key.path[-2]) in schemas:
@@ -101,7 +103,9 @@ def _find_table(connection: duckdb.DuckDBPyConnection, key: dg.AssetKey, schema:
 
 
 @contextmanager
-def _open_table(connection: duckdb.DuckDBPyConnection, table: str) -> Iterator[Dataset]:
+def _open_table(connection: "duckdb.DuckDBPyConnection", table: str) -> Iterator["Dataset"]:
+    from karhutla_dq.sources.open import open_dataset
+
     with ExitStack() as stack:
         try:
             dataset = stack.enter_context(open_dataset(connection, table))
@@ -111,6 +115,8 @@ def _open_table(connection: duckdb.DuckDBPyConnection, table: str) -> Iterator[D
 
 
 def _sanitized(result: RuleResult, columns: Collection[str], tagged: Collection[str]) -> dict[str, Any]:
+    from karhutla_dq.warehouse.record.sanitize import numbers
+
     reported = result.to_json_dict()["result"]
     read = result.rule.columns
     untagged = not tagged if read is None else all(column in columns and column not in tagged for column in read)

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
-from karhutla_dq.client.loading import load_data
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.orchestration.assets import table_metadata
 from karhutla_dq.orchestration.failures import without_row_values
@@ -18,9 +17,11 @@ if TYPE_CHECKING:
 _GATE = "karhutla/gate"
 
 
-def table_input(table: str, *, gate: bool = False, io_manager_key: str = "warehouse") -> dg.AssetIn:
+def table_input(
+    table: str, *, gate: bool = False, tenant: str | None = None, io_manager_key: str = "warehouse"
+) -> dg.AssetIn:
     """A table as an asset's input. With `gate`, the asset gets exactly the rows that were verified, or fails."""
-    return dg.AssetIn(table_key(table), input_manager_key=io_manager_key, metadata={_GATE: gate})
+    return dg.AssetIn(table_key(table, tenant), input_manager_key=io_manager_key, metadata={_GATE: gate})
 
 
 class WarehouseIOManager(WarehouseUser, dg.ConfigurableIOManager):
@@ -29,6 +30,8 @@ class WarehouseIOManager(WarehouseUser, dg.ConfigurableIOManager):
     user: str = "loader"
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
+        from karhutla_dq.client.loading import load_data
+
         name = context.asset_key.to_user_string()
         with without_row_values(f"Storing {name}"):
             if context.has_asset_partitions:

@@ -14,11 +14,12 @@ from karhutla_dq.names import TableName
 _ODD = r"[^a-z0-9_]"
 # Dagster joins a key's parts with two underscores, so only the last part may hold any that could pass for the join.
 _ODD_BEFORE_JOIN = rf"{_ODD}|^_|_$|_(?=_)"
+_NOT_IN_CHECK_NAMES = re.compile(r"[^A-Za-z0-9_]+")
 
 
 def _escape(text: str, odd: str = _ODD) -> str:
     """Percent-encoding with X for %. It can be undone, so two names never meet."""
-    return re.sub(odd, lambda match: "".join(f"X{byte:02X}" for byte in match[0].encode()), text)
+    return re.sub(odd, lambda match: "".join(f"X{byte:02X}" for byte in match[0].encode(errors="surrogatepass")), text)
 
 
 def own_key(tenant: str | None, key: dg.AssetKey) -> dg.AssetKey:
@@ -47,17 +48,17 @@ def report_key(name: str, tenant: str | None = None) -> dg.AssetKey:
     return own_key(tenant, dg.AssetKey(["reports", name]))
 
 
-def file_key(label: str) -> dg.AssetKey:
-    return dg.AssetKey(["broken", _escape(label, r"[^A-Za-z0-9_./-]|X").replace("/", "X2F")])
+def file_key(label: str, tenant: str | None = None) -> dg.AssetKey:
+    return own_key(tenant, dg.AssetKey(["broken", _escape(label, r"[^A-Za-z0-9_.-]|X")]))
 
 
 def op_name(verb: str, key: dg.AssetKey) -> str:
-    return "__".join([verb, *(_escape(part, r"[^A-Za-z0-9_]") for part in key.path)])
+    return "__".join([verb, *(_escape(part, r"[^A-Za-z0-9_]|X(?=[0-9A-F]{2})") for part in key.path)])
 
 
 def check_names(rules: Sequence[tuple[str, ...]]) -> list[str]:
     """A name for each of one table's checks, from (rule,) or (suite, rule). Those that would meet get a digest."""
-    plain = ["__".join(re.sub(r"[^A-Za-z0-9_]+", "_", part) for part in rule)[:200] for rule in rules]
+    plain = ["__".join(_NOT_IN_CHECK_NAMES.sub("_", part) for part in rule)[:200] for rule in rules]
     uses = Counter(plain)
     return [
         # A name that was valid as written keeps its history, whatever is added beside it.

@@ -8,59 +8,43 @@ from collections.abc import Iterator
 
 import dagster as dg
 
-from karhutla_dq.client.loading import TableState
 from karhutla_dq.names import TableName
-from karhutla_dq.orchestration.assets import batches_asked, table_metadata
-from karhutla_dq.orchestration.checkpoints import calendar_of
+from karhutla_dq.orchestration.assets import batches_asked, materialization, table_result
 from karhutla_dq.orchestration.failures import StepFailure
+from karhutla_dq.orchestration.jobs import job_schedule, project_job
 from karhutla_dq.orchestration.keys import op_name, table_key
-from karhutla_dq.orchestration.markdown import as_text
 from karhutla_dq.orchestration.outline import TableOutline
-from karhutla_dq.orchestration.resources import Loader
-from karhutla_dq.orchestration.steps import Users
-from karhutla_dq.orchestration.tenants import project_tags
+from karhutla_dq.orchestration.resources import Loader, Users
 from karhutla_dq.project.checkpoints import tenant_name
 from karhutla_dq.project.partitions import Period
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.quarantine import parts_of
 
 
-def split_if_due(
-    context: dg.OpExecutionContext, loader: Loader, source: TableName
-) -> Iterator[dg.AssetMaterialization]:
-    done = loader.split(source, if_due=True)
-    for rule, why in done["skipped"].items():
-        context.log.warning(f"No row of {source} is tagged with the warning {rule}. {why}")
-    if done["new"]:
-        yield from (_materialized(loader, part, loader.state(part)) for part in parts_of(source))
-
-
-def _materialized(loader: Loader, table: TableName, state: TableState) -> dg.AssetMaterialization:
-    key, version = table_key(table, loader.project.settings.tenant), {"dagster/data_version": state.snapshot_id}
-    return dg.AssetMaterialization(key, metadata=table_metadata(state), tags=version)
+def split_if_due(loader: Loader, source: TableName) -> Iterator[dg.AssetMaterialization]:
+    if loader.split(source, if_due=True):
+        for part in parts_of(source):
+            yield materialization(table_result(table_key(part, loader.project.settings.tenant), loader.state(part)))
 
 
 def load_job(project: Project, table: TableOutline, users: Users) -> dg.JobDefinition:
     assert table.config.partition
-    name, tenant = tenant_name(project, op_name("files", table_key(table.name))), project.settings.tenant
+    tenant = project.settings.tenant
+    name = tenant_name(project, op_name("files", table_key(table.name)))
 
     @dg.op(name=f"load__{name}", out={})
     def load(context: dg.OpExecutionContext, loader: Loader) -> Iterator[dg.AssetMaterialization]:
         try:
-            yield _materialized(loader, table.name, loader.load(table.name, batches_asked(context), context.log_event))
+            state = loader.load(table.name, batches_asked(context), context.log_event)
+            yield materialization(table_result(table_key(table.name, tenant), state))
             if table.config.quarantine:  # Nobody attends this job, and a stale split keeps the gate closed.
-                yield from split_if_due(context, loader, table.name)
+                yield from split_if_due(loader, table.name)
         except StepFailure as failure:
             raise StepFailure.of([("load", table.name, str(failure.description))]) from None
 
-    @dg.job(
-        name=name,
-        description=as_text(f"Loads {table.config.file} into {table.name}."),
-        tags=project_tags(project, tenant),
-        partitions_def=calendar_of(project, [table.config.partition]),
-        resource_defs={"loader": users["loader"]},
-        executor_def=dg.in_process_executor,
-    )
+    description = f"Loads {table.config.file} into {table.name}."
+
+    @project_job(project, {"loader": users["loader"]}, name, description, partitions=[table.config.partition])
     def job() -> None:
         load()
 
@@ -79,11 +63,4 @@ def load_schedule(project: Project, table: TableOutline, job: dg.JobDefinition) 
             return dg.SkipReason(f"{due.label} is outside the partition of {table.name}.")
         return dg.RunRequest(partition_key=due.label)
 
-    return dg.ScheduleDefinition(
-        name=f"{job.name}_schedule",
-        job=job,
-        cron_schedule=schedule.cron,
-        execution_timezone=str(schedule.timezone or zone),
-        execution_fn=launch,
-        default_status=dg.DefaultScheduleStatus.RUNNING,
-    )
+    return job_schedule(project, job, schedule, launch)

@@ -2,10 +2,12 @@
 
 import re
 
+# An underscore inside a word is no mark.
+_MARK = re.compile(r"[\\`*\[\]<>~&|#_](?:(?<!_)|(?<![^\W_]_)|(?![^\W_]))")
+
 
 def as_text(text: str) -> str:
-    # An underscore inside a word is no mark.
-    return re.sub(r"[\\`*\[\]<>~&|#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+    return _MARK.sub(lambda mark: f"\\{mark[0]}", text)
 
 
 def as_code(code: str) -> str:

@@ -3,17 +3,16 @@
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from graphlib import CycleError, TopologicalSorter
+from graphlib import TopologicalSorter
 from typing import TypeVar
 
-from karhutla_dq.client.loading import tables_read
 from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import FOLDER, read_checkpoints
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
 from karhutla_dq.project.suites import SuiteFile
-from karhutla_dq.project.tables import TableConfig
+from karhutla_dq.project.tables import TableConfig, Tables, cut_circles
 from karhutla_dq.rules.quarantine import parts_of
 
 Content = TypeVar("Content")
@@ -56,8 +55,12 @@ class Outline:
         self.reports: dict[str, ReportOutline] = {}
         self.sources = self._read("config/sources.yaml", lambda: project.sources) or {}
 
-        for name, config in (self._read("config/tables.yaml", lambda: project.tables) or {}).items():
+        declared = self._read("config/tables.yaml", lambda: project.declared) or Tables()
+        for name, config in declared.tables.items():
             self.tables[name] = TableOutline(name, config)
+        for part, parents in declared.split_parents.items():
+            self._include([part])
+            self.tables[part].parents, self.tables[part].split_from = self._include(parents), declared.split_from[part]
         for table in list(self.tables.values()):
             self._trace(table)
         for title, report in (self._read("config/reports.yaml", lambda: project.reports) or {}).items():
@@ -101,14 +104,16 @@ class Outline:
                 self.tables[name] = TableOutline(name)
         return frozenset(names)
 
+    def _tables_read(self, sql: str, place: str, *, elsewhere: bool = True) -> frozenset[TableName]:
+        from karhutla_dq.client.loading import tables_read
+
+        return tables_read(sql, place, self.sources if elsewhere else None)
+
     def _trace(self, table: TableOutline) -> None:
-        if table.config.quarantine:
-            read = self._include([table.name, *(key.table for key in table.config.references.values())])
-            for part in self._include(parts_of(table.name)):
-                self.tables[part].parents, self.tables[part].split_from = read, table.name
         try:
-            if table.config.sql:
-                table.parents = self._include(tables_read(table.config.sql, f"config/tables.yaml: {table.name}"))
+            if sql := table.config.sql:
+                read = self._tables_read(sql, f"config/tables.yaml: {table.name}", elsewhere=False)
+                table.parents = self._include(read)
         except ConfigError as error:
             table.problem = str(error)
 
@@ -116,7 +121,7 @@ class Outline:
         tables, problem = set(report.requires), None
         for step, sql in [("sql", report.sql), *((f"assert {each.name}", each.sql) for each in report.asserts)]:
             try:
-                tables |= tables_read(sql, f"config/reports.yaml: {name} > {step}", self.sources)
+                tables |= self._tables_read(sql, f"config/reports.yaml: {name} > {step}")
             except ConfigError as error:
                 problem = problem or str(error)
         self.reports[name] = ReportOutline(name, report, self._include(tables), problem)
@@ -134,24 +139,19 @@ class Outline:
             for rule in (rule for file in table.suites if file.suite for rule in file.suite.rules):
                 for query in rule.queries(table.name):
                     with suppress(ConfigError):  # The rule's own check will fail, and say why.
-                        consulted |= tables_read(query, rule.name, self.sources)
+                        consulted |= self._tables_read(query, rule.name)
             table.consulted = self._include(consulted - {table.name})
         shown = {file.label for table in self.tables.values() for file in table.suites}
         self.broken |= {file.label: str(file.problem) for file in folder.misnamed() if file.label not in shown}
 
     def _measure_depths(self) -> None:
         """Also cuts each circle of derived tables, since Dagster would refuse the whole project for one."""
-        while True:
-            try:
-                order = list(TopologicalSorter({name: t.parents for name, t in self.tables.items()}).static_order())
-                break
-            except CycleError as error:
-                circle = error.args[1]
-                for name in circle:
-                    self.tables[name].parents -= set(circle)
-                    self.tables[
-                        name
-                    ].problem = f"config/tables.yaml: {name} is derived from itself: {' > '.join(map(str, circle))}"
-        for name in order:
+        parents = {name: table.parents for name, table in self.tables.items()}
+        for circle in cut_circles(parents):
+            path = " > ".join(map(str, circle))
+            for name in circle:
+                self.tables[name].problem = f"config/tables.yaml: {name} is derived from itself: {path}"
+        for name in TopologicalSorter(parents).static_order():
             table = self.tables[name]
+            table.parents = parents[name]
             table.depth = max((self.tables[parent].depth + 1 for parent in table.parents), default=0)

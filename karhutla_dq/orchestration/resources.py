@@ -1,28 +1,35 @@
-"""The three identities that Dagster uses at the warehouse. Each has its own token, and can do only its own job."""
+"""The three identities that Dagster uses at the warehouse. Each has its own token, and can do only its own job.
+
+The client is imported at first use, so that loading a code location needs no gRPC, DuckDB or engine.
+"""
 
 import shlex
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
-import duckdb
-from dagster_duckdb import DuckDBResource
 from pydantic import Field, PrivateAttr
 
-from karhutla_dq.client.client import Client, Verification
-from karhutla_dq.client.connection import Connection, connect
-from karhutla_dq.client.daily import load_periods, periods_of
-from karhutla_dq.client.loading import TableState, load_table, table_state
-from karhutla_dq.client.reports import IssuedReport, gate, run_report
 from karhutla_dq.errors import ConfigError, KarhutlaError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.failures import StepFailure, storable, without_row_values
 from karhutla_dq.orchestration.keys import table_of
 from karhutla_dq.project.partitions import LATEST, Period, split_batches
 from karhutla_dq.project.project import Project
+
+if TYPE_CHECKING:
+    import duckdb
+
+    from karhutla_dq.client.client import Verification
+    from karhutla_dq.client.connection import Connection
+    from karhutla_dq.client.loading import TableState
+    from karhutla_dq.client.reports import IssuedReport
+
+Users = Mapping[str, "WarehouseUser"]
+"""The resources, by role. Jobs get theirs at once: binding them later makes Dagster warn of its own beta parts."""
 
 
 class WarehouseUser(dg.ConfigurableResource[None]):
@@ -31,15 +38,17 @@ class WarehouseUser(dg.ConfigurableResource[None]):
     url: str | None = Field(default=None, description="By default KARHUTLA_URL, or else the project's own warehouse.")
     token: str | None = Field(default=None, description="Give an EnvVar: Dagster stores and shows a plain string.")
 
-    _connection: Connection | None = PrivateAttr(default=None)
+    _connection: "Connection | None" = PrivateAttr(default=None)
 
     @property
     def project(self) -> Project:
         return Project(self.project_dir)
 
     @property
-    def connection(self) -> Connection:
+    def connection(self) -> "Connection":
         """Opened at first use, so that a run needs only the tokens of the steps that it holds."""
+        from karhutla_dq.client.connection import connect
+
         if self._connection is None:
             try:
                 self._connection = connect(self.project, self.user, url=self.url, token=self.token)
@@ -57,13 +66,17 @@ class WarehouseUser(dg.ConfigurableResource[None]):
             self._connection.close()
             self._connection = None
 
-    def state(self, table: TableName) -> TableState:
+    def state(self, table: TableName) -> "TableState":
+        from karhutla_dq.client.loading import table_state
+
         with without_row_values(f"Looking up {table}"):
             return table_state(self.connection, table)
 
     @contextmanager
     def gate(self, inputs: dg.AssetExecutionContext | Iterable[TableName | str]) -> Iterator[None]:
         """Fails the step unless the gate is open on an asset's inputs, and they stay unchanged through the block."""
+        from karhutla_dq.client.reports import gate
+
         with without_row_values("Asking the gate"):
             if isinstance(inputs, dg.AssetExecutionContext):
                 upstream = inputs.assets_def.asset_deps
@@ -92,8 +105,10 @@ class Loader(WarehouseUser):
 
     def load(
         self, table: TableName, batches: str | None = None, log: Callable[[dg.ExpectationResult], None] = lambda _: None
-    ) -> TableState:
+    ) -> "TableState":
         """`batches` are the days to load, if the table has a file for each. `log` is then told how each one went."""
+        from karhutla_dq.client.loading import load_table
+
         with without_row_values(f"Loading {table}", _load_command(table, batches)):
             if (config := self.project.tables.get(table)) and config.dated_files:
                 return self._load_days(table, split_batches(batches or LATEST), log)
@@ -101,8 +116,10 @@ class Loader(WarehouseUser):
 
     def _load_days(
         self, table: TableName, batches: list[str], log: Callable[[dg.ExpectationResult], None]
-    ) -> TableState:
+    ) -> "TableState":
         """A day that failed stays failed, for the alerts, until that very day is loaded."""
+        from karhutla_dq.client.daily import load_periods, periods_of
+
         periods = periods_of(self.project, table, batches)
         errors: dict[Period, Exception | None] = {}
         try:
@@ -116,9 +133,13 @@ class Loader(WarehouseUser):
             with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
                 log(dg.ExpectationResult(not any(days.values()), "files_loaded", metadata=facts))
 
-    def split(self, table: TableName, *, if_due: bool = False) -> dict[str, Any]:
+    def split(self, table: TableName, *, if_due: bool = False) -> bool:
+        """Whether the split is new."""
         with without_row_values(f"Splitting {table}", f"run --only {shlex.quote(f'{table.table}_valid')}"):
-            return self.connection.action("dq_split", {"table": str(table), "if_due": if_due})
+            done = self.connection.action("dq_split", {"table": str(table), "if_due": if_due})
+        for rule, why in done["skipped"].items():
+            dg.get_dagster_logger().warning(f"No row of {table} is tagged with the warning {rule}. {why}")
+        return bool(done["new"])
 
 
 class Verifier(WarehouseUser):
@@ -126,7 +147,9 @@ class Verifier(WarehouseUser):
 
     user: str = "verifier"
 
-    def verify(self, table: TableName) -> Verification:
+    def verify(self, table: TableName) -> "Verification":
+        from karhutla_dq.client.client import Client
+
         with Client(self.project_dir) as client:
             return client.validate(table, connection=self.connection)
 
@@ -136,9 +159,20 @@ class Reporter(WarehouseUser):
 
     user: str = "reporter"
 
-    def issue(self, report: str, parameters: Mapping[str, Any] | None = None) -> IssuedReport:
+    def issue(self, report: str, parameters: Mapping[str, Any] | None = None) -> "IssuedReport":
+        from karhutla_dq.client.reports import run_report
+
         with without_row_values(f"The report {report}", f"report run {report}"):
             return run_report(self.connection, report, parameters)
+
+    def issue_if_due(self, report: str) -> "tuple[bool, IssuedReport]":
+        """Whether it is new, and the report. An `auto` one is issued once for the same snapshots."""
+        from karhutla_dq.client.reports import run_report_once
+
+        with without_row_values(f"The report {report}", f"report run {report}"):
+            if self.project.report(report).auto:
+                return run_report_once(self.connection, report)
+        return True, self.issue(report)
 
 
 def _load_command(table: TableName, batches: str | None) -> str:
@@ -151,7 +185,10 @@ def _unloaded(table: TableName, period: Period, error: Exception) -> str:
 
 
 @contextmanager
-def _open_staging(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+def _open_staging(path: Path) -> Iterator["duckdb.DuckDBPyConnection"]:
+    import duckdb
+    from dagster_duckdb import DuckDBResource
+
     try:
         duckdb.connect(path, read_only=True).close()
     except duckdb.IOException as error:

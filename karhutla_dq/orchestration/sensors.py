@@ -2,19 +2,19 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import dagster as dg
 
-from karhutla_dq.client.checkpoints import Step
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.checkpoints import cancel_deleted
 from karhutla_dq.orchestration.failures import StepFailure, without_row_values
+from karhutla_dq.orchestration.jobs import project_job
 from karhutla_dq.orchestration.loads import split_if_due
-from karhutla_dq.orchestration.resources import Loader, Reporter, Verifier
-from karhutla_dq.orchestration.steps import Users, issue_all, validate_all
-from karhutla_dq.orchestration.tenants import project_tags, require_sole_tenant
+from karhutla_dq.orchestration.resources import Loader, Reporter, Users, Verifier
+from karhutla_dq.orchestration.steps import issue_all, validate_all
+from karhutla_dq.orchestration.tenants import require_sole_tenant
 from karhutla_dq.project.checkpoints import read_checkpoints, tenant_name
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.quarantine import parts_of
@@ -34,55 +34,60 @@ class Chosen(dg.Config):
 
 
 def split_sensor(project: Project, users: Users) -> dg.SensorDefinition:
-    @dg.op(name="split_due", out={})
-    def split(context: dg.OpExecutionContext, config: Chosen, loader: Loader) -> Iterator[Any]:
+    def due(loader: Loader) -> dict[str, str]:
+        if not loader.project.declared.split_from:  # Such a project may have no token for a loader.
+            return {}
+        return {each["table"]: each["key"] for each in loader.connection.action("dq_splits_due", {})["tables"]}
+
+    def split_due(_: dg.OpExecutionContext, loader: Loader, names: Sequence[str]) -> Iterator[Any]:
         problems = []
-        for source in map(TableName.parse, _still(config, _splits_due(loader))):
+        for source in map(TableName.parse, names):
             try:
-                yield from split_if_due(context, loader, source)
+                yield from split_if_due(loader, source)
             except StepFailure as failure:
                 problems.append(("load", parts_of(source).valid, str(failure.description)))
         if problems:
             raise StepFailure.of(problems)
 
-    job = _job(project, users, "split_sources", split, "Splits each quarantined table whose rows or rules changed.")
-
-    @dg.sensor(**always_on(project, "split_when_changed"), job=job, description=job.description)
-    def sensor(context: dg.SensorEvaluationContext, loader: Loader) -> dg.RunRequest | dg.SkipReason:
-        return _request(context, job, _splits_due(loader))
-
-    return sensor
+    does = "Splits each quarantined table whose rows or rules changed."
+    return _when_due(project, users, "loader", "split_when_changed", "split_sources", does, due, split_due)
 
 
 def revalidation_sensor(project: Project, users: Users) -> dg.SensorDefinition:
-    @dg.op(name="validate_due", out={})
-    def validate(context: dg.OpExecutionContext, config: Chosen, verifier: Verifier) -> Iterator[Any]:
-        # Asked again, since the run that loaded a table may have checked it meanwhile.
-        due = _still(config, _tables_due(verifier))
-        yield from validate_all(context, verifier, [Step(TableName.parse(name)) for name in due])
+    def due(verifier: Verifier) -> dict[str, str]:
+        return {each["table"]: each["key"] for each in verifier.connection.action("dq_tables_due", {})["tables"]}
 
-    job = _job(project, users, "revalidate", validate, "Validates the tables that changed, or will soon be too old.")
+    def validate_due(context: dg.OpExecutionContext, verifier: Verifier, names: Sequence[str]) -> Iterator[Any]:
+        from karhutla_dq.client.checkpoints import Step
 
-    @dg.sensor(**always_on(project, "revalidate_when_due"), job=job, description=job.description)
-    def sensor(context: dg.SensorEvaluationContext, verifier: Verifier) -> dg.RunRequest | dg.SkipReason:
-        require_sole_tenant(context)
-        return _request(context, job, _tables_due(verifier))
+        return validate_all(context, verifier, [Step(TableName.parse(name)) for name in names])
 
-    return sensor
+    does = "Validates the tables that changed, or will soon be too old."
+    return _when_due(project, users, "verifier", "revalidate_when_due", "revalidate", does, due, validate_due)
 
 
 def report_sensor(project: Project, users: Users) -> dg.SensorDefinition:
-    @dg.op(name="issue_due", out={})
-    def issue(context: dg.OpExecutionContext, config: Chosen, reporter: Reporter) -> Iterator[Any]:
-        yield from issue_all(context, reporter, _still(config, _reports_due(reporter)))
+    def due(reporter: Reporter) -> dict[str, str]:
+        return {each["name"]: each["key"] for each in reporter.connection.action("dq_reports_due", {})["reports"]}
 
-    job = _job(
-        project, users, "issue_reports", issue, "Issues each `auto` report when its gate opens on new snapshots."
-    )
+    def issue_due(context: dg.OpExecutionContext, reporter: Reporter, names: Sequence[str]) -> Iterator[Any]:
+        return issue_all(context, reporter, names)
 
-    @dg.sensor(**always_on(project, "issue_when_open"), job=job, description=job.description)
-    def sensor(context: dg.SensorEvaluationContext, reporter: Reporter) -> dg.RunRequest | dg.SkipReason:
-        return _request(context, job, _reports_due(reporter))
+    does = "Issues each auto report when its gate opens on new snapshots."
+    return _when_due(project, users, "reporter", "issue_when_open", "issue_reports", does, due, issue_due)
+
+
+def alert_sensor(project: Project) -> dg.SensorDefinition:
+    """It is no run_status_sensor, whose cursor moves on after an error and cannot be shared with a command."""
+
+    @dg.sensor(**_always_on(project, "alerts"), description="Tells config/alerts.yaml's channels what newly failed.")
+    def sensor(context: dg.SensorEvaluationContext, verifier: Verifier) -> dg.SkipReason:
+        from karhutla_dq.orchestration.alerts import alert_as
+
+        troubles = alert_as(verifier, project, context.instance)
+        for trouble in troubles:
+            context.log.warning(trouble)
+        return dg.SkipReason(" ".join(troubles) or "No alert is waiting.")
 
     return sensor
 
@@ -91,7 +96,7 @@ def files_sensor(project: Project, jobs: Mapping[str, dg.JobDefinition]) -> dg.S
     """`jobs` are the checkpoints', by their names."""
 
     @dg.sensor(
-        **always_on(project, "watch_checkpoint_files"),
+        **_always_on(project, "watch_checkpoint_files"),
         jobs=list(jobs.values()) or None,
         description="Cancels a deleted checkpoint's queued runs. Fails one run for a file that cannot be read.",
     )
@@ -107,7 +112,7 @@ def files_sensor(project: Project, jobs: Mapping[str, dg.JobDefinition]) -> dg.S
     return sensor
 
 
-def always_on(project: Project, name: str) -> dict[str, Any]:
+def _always_on(project: Project, name: str) -> dict[str, Any]:
     return {
         "name": tenant_name(project, name),
         "minimum_interval_seconds": max(round(project.settings.sensor_interval.total_seconds()), 1),
@@ -115,40 +120,42 @@ def always_on(project: Project, name: str) -> dict[str, Any]:
     }
 
 
-def _job(project: Project, users: Users, name: str, op: dg.OpDefinition, description: str) -> dg.JobDefinition:
-    @dg.job(
-        name=tenant_name(project, name),
-        description=description,
-        # Ahead of a backfill's many runs, behind which a verdict could grow too old.
-        tags=project_tags(project, project.settings.tenant) | {"dagster/priority": "1"},
-        resource_defs=users,
-        executor_def=dg.in_process_executor,
-    )
+def _when_due(
+    project: Project,
+    users: Users,
+    role: str,
+    name: str,
+    job_name: str,
+    description: str,
+    ask: Callable[[Any], Mapping[str, str]],
+    work: Callable[[dg.OpExecutionContext, Any, Sequence[str]], Iterator[Any]],
+) -> dg.SensorDefinition:
+    """A sensor and its job. Both functions get the role's resource. `ask` gives what is due, and a key for why."""
+
+    def due(context: dg.OpExecutionContext | dg.SensorEvaluationContext) -> Mapping[str, str]:
+        with without_row_values("Asking what is due"):
+            return ask(getattr(context.resources, role))
+
+    @dg.op(name=work.__name__, out={}, required_resource_keys={role})
+    def op(context: dg.OpExecutionContext, config: Chosen) -> Iterator[Any]:
+        still = due(context)  # Asked again, since another run may have done it meanwhile.
+        names = list(still) if config.names is None else [each for each in config.names if each in still]
+        yield from work(context, getattr(context.resources, role), names)
+
+    # Ahead of a backfill's many runs, behind which a verdict could grow too old.
+    tags = {"dagster/priority": "1"}
+
+    @project_job(project, users, tenant_name(project, job_name), description, tags=tags)
     def job() -> None:
         op()
 
-    return job
+    @dg.sensor(**_always_on(project, name), job=job, description=description, required_resource_keys={role})
+    def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        if role == "verifier":
+            require_sole_tenant(context)
+        return _request(context, job, due(context))
 
-
-def _splits_due(loader: Loader) -> dict[str, str]:
-    with without_row_values("Asking which splits are due"):
-        if not loader.project.declared.split_from:  # Such a project may have no token for a loader.
-            return {}
-        return {each["table"]: each["key"] for each in loader.connection.action("dq_splits_due", {})["tables"]}
-
-
-def _tables_due(verifier: Verifier) -> dict[str, str]:
-    with without_row_values("Asking which tables are due"):
-        return {each["table"]: each["key"] for each in verifier.connection.action("dq_tables_due", {})["tables"]}
-
-
-def _reports_due(reporter: Reporter) -> dict[str, str]:
-    with without_row_values("Asking which reports are due"):
-        return {each["name"]: each["key"] for each in reporter.connection.action("dq_reports_due", {})["reports"]}
-
-
-def _still(chosen: Chosen, due: Mapping[str, str]) -> Sequence[str]:
-    return list(due) if chosen.names is None else [name for name in chosen.names if name in due]
+    return sensor
 
 
 def _request(

@@ -2,8 +2,8 @@
 
 import shlex
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 from dagster._core.definitions.asset_checks.asset_check_evaluation import (
@@ -11,22 +11,21 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 )
 from dagster._core.errors import DagsterAssetCheckFailedError
 
-from karhutla_dq.client.checkpoints import Step, StepResult, Verdict, run_step
-from karhutla_dq.client.client import Client
-from karhutla_dq.client.reports import IssuedReport
 from karhutla_dq.errors import KarhutlaError
-from karhutla_dq.orchestration.assets import report_result
+from karhutla_dq.orchestration.assets import materialization, report_result
 from karhutla_dq.orchestration.checks import check_result, named_checks
 from karhutla_dq.orchestration.failures import StepFailure, without_row_values
 from karhutla_dq.orchestration.keys import report_key, table_key
 from karhutla_dq.orchestration.markdown import as_text
-from karhutla_dq.orchestration.resources import Reporter, Verifier, WarehouseUser
+from karhutla_dq.orchestration.resources import Reporter, Verifier
+from karhutla_dq.project.project import Project
 
-Observer = Callable[[StepResult | tuple[str, IssuedReport | Exception]], None]
+if TYPE_CHECKING:
+    from karhutla_dq.client.checkpoints import Step, StepResult, Verdict
+    from karhutla_dq.client.reports import IssuedReport
+
+Observer = Callable[["StepResult | tuple[str, IssuedReport | Exception]"], None]
 """Told the whole story of each validation and report, for whoever started the run in this process."""
-
-Users = Mapping[str, WarehouseUser]
-"""The resources, by role. Jobs get theirs at once: binding them later makes Dagster warn of its own beta parts."""
 
 _MOST_NAMED = 20
 
@@ -36,9 +35,12 @@ def unobserved(_: object) -> None:
 
 
 def validate_all(
-    context: dg.OpExecutionContext, verifier: Verifier, steps: Sequence[Step], observe: Observer = unobserved
+    context: dg.OpExecutionContext, verifier: Verifier, steps: Sequence["Step"], observe: Observer = unobserved
 ) -> Iterator[dg.AssetCheckEvaluation | dg.ExpectationResult]:
     """Runs every step, in order, and only then fails if any did."""
+    from karhutla_dq.client.checkpoints import StepResult, run_step
+    from karhutla_dq.client.client import Client
+
     client, problems, failed = Client(verifier.project), [], []
     for step in steps:
         command = f"validate {shlex.quote(str(step.table))}"
@@ -57,7 +59,7 @@ def validate_all(
         if step.batches:
             yield from (_slice_event(step, verdict) for verdict in result.verdicts)
         else:
-            yield from _check_events(context.instance, client, result)
+            yield from _check_events(context.instance, client.project, result)
     if problems:
         raise StepFailure.of(problems)
     if failed := list(dict.fromkeys(failed)):
@@ -72,18 +74,16 @@ def issue_all(
     problems, project = [], reporter.project
     for name in names:
         try:
-            with without_row_values(f"The report {name}", f"report run {name}"):
-                new, issued = _issue(reporter, name)
+            new, issued = reporter.issue_if_due(name)
         except StepFailure as failure:
             problems.append((f"report {name}", None, str(failure.description)))
             observe((name, failure.error or KarhutlaError(failure.description)))
             continue
         observe((name, issued))
-        key, result = report_key(name, project.settings.tenant), report_result(issued)
+        key = report_key(name, project.settings.tenant)
+        result = report_result(key, issued)
         if new:
-            yield dg.AssetMaterialization(
-                key, metadata=result.metadata, tags={"dagster/data_version": issued.report_id}
-            )
+            yield materialization(result)
         else:
             context.log.info(f"{name} was issued on these snapshots already, as {issued.report_id}.")
             yield dg.AssetObservation(key, metadata=result.metadata)  # It ends the alert of an earlier refusal.
@@ -91,20 +91,12 @@ def issue_all(
         raise StepFailure.of(problems)
 
 
-def _issue(reporter: Reporter, name: str) -> tuple[bool, IssuedReport]:
-    if not reporter.project.report(name).auto:
-        return True, reporter.issue(name)
-    reply = reporter.connection.action("dq_report_once", {"name": name})
-    fields = IssuedReport.__dataclass_fields__
-    return reply["new"], IssuedReport(**{key: value for key, value in reply["report"].items() if key in fields})
-
-
 def _check_events(
-    instance: dg.DagsterInstance, client: Client, result: StepResult
+    instance: dg.DagsterInstance, project: Project, result: "StepResult"
 ) -> Iterator[dg.AssetCheckEvaluation]:
     """The same as the table's own checks give, so that its history and its alerts are one."""
-    key = table_key(result.step.table, client.project.settings.tenant)
-    rule_of, _ = named_checks(client.project.suites.of(result.step.table))
+    key = table_key(result.step.table, project.settings.tenant)
+    rule_of, _ = named_checks(project.suites.of(result.step.table))
     names = {rule: name for name, rule in rule_of.items()}
     loads = instance.fetch_materializations(key, limit=1).records
     target = next((Target(storage_id=e.storage_id, run_id=e.run_id, timestamp=e.timestamp) for e in loads), None)
@@ -119,7 +111,7 @@ def _check_events(
                 )
 
 
-def _slice_event(step: Step, verdict: Verdict) -> dg.ExpectationResult:
+def _slice_event(step: "Step", verdict: "Verdict") -> dg.ExpectationResult:
     """Not an asset check's evaluation, which would show as the state of the whole table."""
     failed: list[Any] = verdict.failed
     facts: dict[str, Any] = {

@@ -2,39 +2,20 @@
 
 import hashlib
 import time
-from collections.abc import Sequence
-from typing import TypeVar
 
 import dagster as dg
 from dagster._core.scheduler.instigation import SensorInstigatorData
 
 from karhutla_dq.errors import ConfigError
-from karhutla_dq.orchestration.keys import own_key
-from karhutla_dq.project.checkpoints import TENANT_TAG
 from karhutla_dq.project.project import Project
 
 PROJECT_TAG = "karhutla/project"
 _ALIVE_SECONDS = 300
 
-Assets = TypeVar("Assets", bound=dg.AssetsDefinition)
 
-
-def under_tenant(tenant: str | None, assets: Sequence[Assets]) -> list[Assets]:
-    """With the tenant's name before every key: their own, their checks' and those that they depend on."""
-    if not tenant:
-        return list(assets)
-
-    def moved(asset: Assets) -> Assets:
-        keys = {*asset.keys, *asset.dependency_keys, *(check.asset_key for check in asset.check_keys)}
-        return asset.with_attributes(asset_key_replacements={key: own_key(tenant, key) for key in keys})  # type: ignore[return-value]
-
-    return list(map(moved, assets))
-
-
-def project_tags(project: Project, tenant: str | None) -> dict[str, str]:
+def project_tag(project: Project) -> dict[str, str]:
     """By these a sensor finds its own project's runs, and never touches another's."""
-    folder = hashlib.sha256(bytes(project.root)).hexdigest()[:12]
-    return {PROJECT_TAG: folder} | ({TENANT_TAG: tenant} if tenant else {})
+    return {PROJECT_TAG: hashlib.sha256(bytes(project.root)).hexdigest()[:12]}
 
 
 def require_sole_tenant(context: dg.SensorEvaluationContext) -> None:

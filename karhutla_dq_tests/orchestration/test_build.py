@@ -1,12 +1,15 @@
 """What the definitions hold. No warehouse runs here."""
 
+import subprocess
+import sys
+
 import dagster as dg
 import pytest
 from dagster._core.remote_representation.external_data import RepositorySnap
 from dagster.components.testing import create_defs_folder_sandbox
 
 from karhutla_dq.errors import ConfigError
-from karhutla_dq.orchestration import KarhutlaProjectComponent, build_definitions, report_key, table_key
+from karhutla_dq.orchestration import KarhutlaProjectComponent, build_definitions, report_key, table_input, table_key
 from karhutla_dq_tests.orchestration.shop import BRANCHES, NETWORK, ORDERS, SALES, TABLES, TOTALS
 from karhutla_dq_tests.projects import ROOT, rule, suite, write_files
 
@@ -33,6 +36,15 @@ def test_loading_the_definitions_starts_no_warehouse_and_writes_nothing(shop):
     assert not (shop / ".karhutla").exists()
 
 
+def test_loading_the_definitions_imports_nothing_that_only_a_run_needs(shop):
+    (shop / "config/reports.yaml").unlink()  # DuckDB is what parses SQL.
+    write_files(shop, {"config/tables.yaml": {"tables": {"warehouse.main.orders": {"file": "orders.csv"}}}})
+    script = "import sys, karhutla_dq.definitions; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=shop, text=True).split()
+    assert "karhutla_dq.orchestration.checks" in loaded
+    assert not {"duckdb", "pyarrow", "grpc", "cryptography", "karhutla_dq.engine"} & {*loaded}
+
+
 def test_each_rule_is_a_check_in_its_tables_one_op_and_only_critical_ones_block(shop):
     graph = graph_of(shop)
     checks = checks_of(graph, ORDERS)
@@ -52,6 +64,43 @@ def test_a_report_depends_on_its_sql_its_asserts_and_its_requires_but_not_on_its
     entries = table_key("ledger.main.entries")
     assert graph.get(report_key("q1-sales")).parent_keys == {ORDERS, entries, TOTALS}
     assert graph.get(entries).is_observable
+
+
+def test_a_step_waits_for_each_of_two_tables_whose_names_differ_only_in_where_the_dot_is(shop):
+    sql = "FROM warehouse.sales.eu_orders, warehouse.sales_eu.orders"
+    tables = {name: {"file": "orders.csv"} for name in sql[5:].split(", ")} | {"warehouse.main.both": {"sql": sql}}
+    write_files(
+        shop, {"config/tables.yaml": {"tables": tables}, "config/reports.yaml": {"reports": {"r": {"sql": sql}}}}
+    )
+    job = build_definitions(shop).resolve_implicit_global_asset_job_def()
+    waits = {node.name: len(inputs) for node, inputs in job.dependencies.items()}
+    assert waits["issue__reports__r"] == waits["load__warehouse__main__both"] == 2
+
+
+def test_a_rule_keeps_its_check_when_a_valid_tables_own_suite_repeats_its_name(shop):
+    tables = TABLES | {"warehouse.main.orders": {"file": "orders.csv", "quarantine": True}}
+    own = suite(rule("column_values_to_not_be_null", {"name": "id_unique"}, column="id"), name="own")
+    write_files(shop, {"config/tables.yaml": {"tables": tables}, "suites/warehouse.main.orders_valid.json": own})
+    checks = checks_of(graph_of(shop), table_key("warehouse.main.orders_valid"))
+    assert {name for name in checks if "id_unique" in name} == {"id_unique", "checks__id_unique"}
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"suites/caf\udce9.json": "{}"},
+        {"suites/warehouse.main.caf\udce9.json": suite(rule("column_values_to_be_unique", column="id"))},
+        {"config/reports.yaml": {"reports": {"a-b": {"sql": "FROM orders"}, "aX2Db": {"sql": "FROM orders"}}}},
+    ],
+    ids=["stray file in latin-1", "table in latin-1", "a name and its escape"],
+)
+def test_an_odd_name_leaves_the_rest_of_the_project_loaded(shop, files):
+    assert ORDERS in graph_of(write_files(shop, files)).materializable_asset_keys
+
+
+def test_a_python_assets_input_can_be_a_tenants_table(shop):
+    graph = graph_of(write_files(shop, {"config/project.yaml": {"tenant": "bank"}}))
+    assert table_input("warehouse.main.orders", tenant="bank").key in graph.materializable_asset_keys
 
 
 def test_suites_in_a_folder_may_repeat_a_rules_name(shop):
