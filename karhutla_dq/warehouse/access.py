@@ -14,7 +14,9 @@ from karhutla_dq.sources.remote.routing import read_select
 from karhutla_dq.warehouse.caller import Caller
 from karhutla_dq.warehouse.monitoring import VIEWS
 
-DEFAULT_ROLES = {"loader": "loader", "verifier": "dq_runner", "reporter": "reporter", "operator": "operator"}
+RUNNER, AUDITOR, OPERATOR = "dq_runner", "auditor", "operator"
+"""The roles whose names mean something to the warehouse."""
+DEFAULT_ROLES = {"loader": "loader", "verifier": RUNNER, "reporter": "reporter", "operator": OPERATOR}
 
 
 def local_users(project: Project) -> list[str]:
@@ -30,9 +32,9 @@ def _default_policy(catalogs: frozenset[str], tags: tuple[str, ...]) -> Policy:
     reader = Role(catalogs=dict.fromkeys(names, ("read",)), select_only=True)
     loader = Role(catalogs=dict.fromkeys(names, ("read", "write")), unmask=tags)
     # The console shows issued reports. Under this policy they hold nothing that the operator could not read.
-    held = [*DEFAULT_ROLES.items(), ("operator", "auditor")]
+    held = [*DEFAULT_ROLES.items(), ("operator", AUDITOR)]
     return Policy(
-        roles={"loader": loader, "dq_runner": reader, "reporter": reader, "operator": reader, "auditor": Role()},
+        roles={"loader": loader, RUNNER: reader, "reporter": reader, OPERATOR: reader, AUDITOR: Role()},
         subjects=tuple(Subject(match=Match(user=user), roles=(role,)) for user, role in held),
     )
 
@@ -53,6 +55,8 @@ class Access:
         except ConfigError as error:
             raise Refused(Status.PERMISSION_DENIED, f"All data is refused until this is fixed: {error}") from None
         self.caller = caller
+        self.reached: set[TableName] = set()
+        """The tables whose rows its statements were let at. An error can quote those, so a refusal names them."""
         self._project = project
         self._is_default = policy is None
         self.policy = policy or _default_policy(frozenset({DEFAULT_CATALOG}), tuple(self.classification.tags))
@@ -63,7 +67,7 @@ class Access:
             for role in subject.roles
         )
         self._held = {name: role for name, role in self.policy.roles.items() if name in self.roles}
-        self._runs_suites_by_default = self._is_default and "dq_runner" in self.roles
+        self._runs_suites_by_default = self._is_default and RUNNER in self.roles
 
     @property
     def resource_group(self) -> tuple[str, ResourceGroup] | None:
@@ -108,6 +112,10 @@ class Access:
 
     def row_filtered(self, table: TableName) -> bool:
         return bool(self.row_filters(table))
+
+    def sees_whole(self, table: TableName) -> bool:
+        """By the policy alone, since history outlives its tables."""
+        return self.may_read(table) and not self.row_filtered(table)
 
     def unmasks(self, tag: str) -> bool:
         return any(tag in role.unmask for role in self._held.values())

@@ -45,11 +45,6 @@ def private_folder(project: Project, name: str) -> Path:
     return folder
 
 
-def write_private(path: Path, text: str) -> None:
-    with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(text)
-
-
 class RunFolder:
     def __init__(self, project: Project) -> None:
         self._project = project

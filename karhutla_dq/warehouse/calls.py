@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from time import monotonic
 
@@ -25,6 +25,7 @@ class Call:
         self.patience: float = limits.UPLOAD_SILENCE_SECONDS
         self.action: str | None = None
         self.caller: Caller | None = None
+        self.reached: Collection[TableName] = ()
         self.stopped: Refused | None = None
         self._connected = connected
         self._hang_up = hang_up

@@ -11,6 +11,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Proce
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from karhutla_dq.warehouse.gate.overview import health
 from karhutla_dq.warehouse.listening import Listening
 from karhutla_dq.warehouse.service import Service, log_fault
 
@@ -28,9 +29,9 @@ class _Figures(Collector):
         success = GaugeMetricFamily(
             "karhutla_dq_last_success_timestamp", "Last validation with no critical failure.", labels=["table"]
         )
-        for table, critical, warning, last_success in self._service.record.table_health():
-            failed.add_metric([str(table), "critical"], critical)
-            failed.add_metric([str(table), "warning"], warning)
+        for table, failures, last_success in health(self._service.gate):
+            for severity in ("critical", "warning"):
+                failed.add_metric([str(table), severity], sum(each["severity"] == severity for each in failures))
             # 0 and not absent, so that an alert on age fires for a table that has never passed.
             success.add_metric([str(table)], last_success.timestamp() if last_success else 0)
 

@@ -6,23 +6,40 @@ import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import pyarrow as pa
+from pydantic import StrictBool
 
-from karhutla_dq.errors import ConfigError, KarhutlaError, Refused, Status
+from karhutla_dq.errors import KarhutlaError, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse import limits
-from karhutla_dq.warehouse.access import Access, Denied, local_users
+from karhutla_dq.sources.select import parse_select
+from karhutla_dq.warehouse import backup, limits
+from karhutla_dq.warehouse.access import AUDITOR, Access, Denied, local_users
 from karhutla_dq.warehouse.admission import Admission
+from karhutla_dq.warehouse.archive.store import open_archive
+from karhutla_dq.warehouse.audit import notices
+from karhutla_dq.warehouse.audit.alerts import alert_rows
+from karhutla_dq.warehouse.audit.trail import Audit
+from karhutla_dq.warehouse.body import Json, OneTable, read_body
 from karhutla_dq.warehouse.calls import Call, Calls
+from karhutla_dq.warehouse.gate import due, overview
+from karhutla_dq.warehouse.gate.facts import Gate
 from karhutla_dq.warehouse.identity import Authenticator
-from karhutla_dq.warehouse.record.record import REPORT_SCHEMA, Record
-from karhutla_dq.warehouse.report_call import calls_report, read_call
+from karhutla_dq.warehouse.ledger import history
+from karhutla_dq.warehouse.ledger.ledger import Ledger
+from karhutla_dq.warehouse.ledger.publishing import Publishing, table_state
+from karhutla_dq.warehouse.ledger.tallies import Tallies
+from karhutla_dq.warehouse.reports.auto import AutoReports
+from karhutla_dq.warehouse.reports.call import calls_report, read_call
+from karhutla_dq.warehouse.reports.fetch import fetch, list_reports
+from karhutla_dq.warehouse.reports.issue import REPORT_SCHEMA, Issuer
+from karhutla_dq.warehouse.storage.days import SplitDays
 from karhutla_dq.warehouse.storage.split import Split, split
-from karhutla_dq.warehouse.storage.storage import IngestMode, Reading, Storage, Writing, Written
+from karhutla_dq.warehouse.storage.storage import IngestMode, Reading, Screened, Storage, Writing, Written
 
 log = logging.getLogger("karhutla_dq.warehouse")
 
@@ -31,25 +48,61 @@ AnyWritten = TypeVar("AnyWritten", bound=Written)
 WRITE_SCHEMA = pa.schema([("Count", pa.int64())])
 
 
+class _SplitRequest(OneTable):
+    if_due: StrictBool = False
+
+
 class Service:
     def __init__(self, project: Project, authenticator: Authenticator, max_age: timedelta | None) -> None:
         self._authenticator = authenticator
         self._project = project
         self.calls = Calls()
         self.admission = Admission()
-        self.record = Record(project, max_age)
-        self._storage = Storage(project, self.record.system_tables)
-        self._reading_actions = {**self.record.actions, "dq_table": _table_state}
+        self._archive = archive = open_archive(project)
+        archive.clear_drafts()
+        self._ledger = ledger = Ledger(archive, project.state)
+        self._audit = audit = Audit(archive, project.state)
+        self.gate = gate = Gate(project, ledger, max_age)
+        self._issuer = Issuer(project, archive, gate, audit)
+        publishing, auto = Publishing(project, ledger), AutoReports(project, archive, self._issuer)
+        self._reading_actions: dict[str, Callable[[Reading, Json], Json]] = {
+            "dq_table": table_state,
+            "dq_snapshot": publishing.snapshot,
+            "dq_publish": publishing.publish,
+            "dq_publish_slices": publishing.publish_slices,
+            "dq_gate": gate.answer,
+            "dq_overview": partial(overview.overview, gate),
+            "dq_history": partial(overview.table_history, gate),
+            "dq_tables_due": partial(due.tables_due, gate),
+            "dq_splits_due": partial(due.sources_due, gate),
+            "dq_reports_due": auto.due,
+            "dq_report_once": auto.once,
+            "dq_reports": partial(list_reports, archive),
+            "dq_report_fetch": partial(fetch, archive, audit),
+            "dq_operate": partial(notices.operate, audit),
+            "dq_alert": partial(notices.alert, audit),
+        }
         self.actions = {*self._reading_actions, "dq_backup", "dq_split", "dq_whoami"}
+        split_days, tallies = SplitDays(project), Tallies(project, ledger.index)
+        system_tables: dict[str, Callable[[Access], pa.Table | Screened]] = {
+            "karhutla_dq_results": lambda _: history.as_table(ledger, history.RESULT_COLUMNS),
+            "karhutla_dq_ledger": lambda _: history.as_table(ledger, history.LEDGER_COLUMNS),
+            "karhutla_split_days": lambda _: Screened("*", split_days.rows),
+            "karhutla_validated_days": lambda _: Screened("* EXCLUDE (position)", tallies.rows),
+            "karhutla_audit": self._audit_trail,
+            "karhutla_alerts": lambda access: alert_rows(audit.rows(ledger.index.rows()), access),
+        }
+        self._storage = Storage(project, system_tables)
 
     def close(self) -> None:
         self._storage.close()
-        self.record.close()
+        self._audit.close()
+        self._ledger.index.close()
 
     def trouble(self) -> str | None:
         """Why the warehouse is not healthy, in words fit for a stranger."""
         try:
-            self.record.check()
+            self._archive.check()
         except KarhutlaError:
             return "the archive cannot be written"
         try:
@@ -75,10 +128,7 @@ class Service:
             refusal = call.stopped if call.stopped and not took_effect_perhaps else _as_refusal(error, call)
             status = refusal.status
             if status != Status.CANCELLED:
-                # A name that matches no table is the client's own text, which the trail must not hold.
-                table = self._storage.existing(error.table) if isinstance(error, Denied) and error.table else None
-                facts = {"status": str(status), "call": call.action or call.method}
-                self.record.audit("refused", call.caller, tables=[table] if table else (), **facts)
+                self._record_refusal(call, error, refusal.status)
             raise Refused(refusal.status, refusal.reason) from None
         finally:
             self.calls.end(call, str(status))
@@ -92,8 +142,11 @@ class Service:
         """The result's schema and the number of parameters, with nothing run. For a write, neither is known."""
         if self.has_effect(sql):
             return (REPORT_SCHEMA if calls_report(sql) else None), 0
-        with self._reading(call) as (reading, _):
-            return reading.describe(sql)
+        with self._reading(call) as reading:
+            described = reading.describe(sql)
+            if parse_select(sql).has_open_pivot:  # its columns are named after values that it has read
+                self._audit.add("read", call.caller, call.reached)
+            return described
 
     @contextmanager
     def query(self, call: Call, sql: str, parameters: pa.Table | None) -> Iterator[pa.RecordBatchReader]:
@@ -101,18 +154,18 @@ class Service:
         if self.has_effect(sql):
             yield self.run(call, sql, parameters).to_reader()
             return
-        with self._reading(call) as (reading, _):
+        with self._reading(call) as reading:
             rows = reading.query(sql, parameters)
             # Before the first row, so that nothing is read off the record.
-            self.record.audit("read", call.caller, tables=rows.tables)
+            self._audit.add("read", call.caller, rows.tables)
             yield rows.reader
 
     def run(self, call: Call, sql: str, parameters: pa.Table | None) -> pa.Table:
         """A statement that has an effect, and its one row."""
         if calls_report(sql):
             name, given = read_call(sql, parameters)
-            with self._reading(call) as (reading, access):
-                return self.record.run_report(reading, access, name, given)
+            with self._reading(call) as reading:
+                return pa.Table.from_pylist([self._issuer.issue(reading, name, given)], REPORT_SCHEMA)
         rows = self._write(call, lambda writing: writing.execute(sql, parameters)).rows
         return pa.table([[rows]], schema=WRITE_SCHEMA)
 
@@ -152,7 +205,7 @@ class Service:
             # DuckDB passes on only the text of its source's error.
             raise (broken[0] if broken else refusal) from None
 
-    def action(self, call: Call, name: str, body: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+    def action(self, call: Call, name: str, body: Callable[[], Json]) -> Json:
         """`body` is parsed only once the call is admitted."""
         if name not in self.actions:
             raise Refused(Status.UNIMPLEMENTED, f"There is no action {name[:80]!r}.{did_you_mean(name, self.actions)}")
@@ -161,8 +214,10 @@ class Service:
             access = self._access(call)
             return {"identity": access.caller.identity, "roles": sorted(access.roles)}
         if name == "dq_backup":
-            with self._admitted(call) as access:
-                return self.record.backup_requested(self._storage, access, body())
+            with self._admitted(call):
+                backup.take(self._project, self._storage, self._ledger, self._audit, body())
+            self._audit.add("backup", call.caller)
+            return {}
         if name == "dq_split":
             done = self._write(call, lambda writing: self._split(writing, body()))
             return {
@@ -171,26 +226,37 @@ class Service:
                 "quarantined": done.quarantined,
                 "skipped": done.skipped,
             }
-        with self._reading(call) as (reading, access):
-            return self._reading_actions[name](reading, access, body())
+        with self._reading(call) as reading:
+            return self._reading_actions[name](reading, body())
 
     def tables(self, call: Call) -> list[tuple[TableName, str]]:
-        with self._reading(call) as (reading, _):
+        with self._reading(call) as reading:
             return list(reading.list_tables())
 
     def schemas(self, call: Call, tables: Iterable[TableName]) -> dict[TableName, pa.Schema]:
         """Leaves out a table that has just been dropped, and a view that the caller cannot run."""
         schemas = {}
-        with self._reading(call) as (reading, _):
+        with self._reading(call) as reading:
             for table in tables:
                 call.check()
                 with suppress(Refused):
                     schemas[table], _ = reading.describe(f"SELECT * FROM {table.sql}")
         return schemas
 
-    def _split(self, writing: Writing, body: dict[str, Any]) -> Split:
-        if_due = body.pop("if_due", False) is True
-        return split(self._project, writing, _named_table("dq_split", body), if_due=if_due)
+    def _split(self, writing: Writing, body: Json) -> Split:
+        request = read_body("dq_split", _SplitRequest, body)
+        return split(self._project, writing, request.table, if_due=request.if_due)
+
+    def _audit_trail(self, access: Access) -> pa.Table:
+        access.require_role(AUDITOR)
+        return self._audit.rows(self._ledger.index.rows())
+
+    def _record_refusal(self, call: Call, error: Exception, status: Status) -> None:
+        tables = call.reached
+        if isinstance(error, Denied) and error.table:
+            # A name that matches no table is the client's own text, which the trail must not hold.
+            tables = [table] if (table := self._storage.existing(error.table)) else []
+        self._audit.add("refused", call.caller, tables, {"call": call.action or call.method}, str(status))
 
     def _write(self, call: Call, write: Callable[[Writing], AnyWritten]) -> AnyWritten:
         with (
@@ -199,15 +265,17 @@ class Service:
             call.interruptible(writing.interrupt),
         ):
             written = write(writing)
-        self.record.audit("write", call.caller, tables=written.tables, rows=written.rows)
+        self._audit.add("write", call.caller, written.tables, {"rows": written.rows})
         if written.read:
             with suppress(Refused):  # the write is on the record, and must not look as if it had failed
-                self.record.audit("read", call.caller, tables=written.read)
+                self._audit.add("read", call.caller, written.read)
         return written
 
     def _access(self, call: Call) -> Access:
         assert call.caller is not None  # `serving` has refused the call otherwise
-        return Access(self._project, call.caller)
+        access = Access(self._project, call.caller)
+        call.reached = access.reached
+        return access
 
     @contextmanager
     def _admitted(self, call: Call) -> Iterator[Access]:
@@ -217,36 +285,13 @@ class Service:
             yield self._access(call) if waited else access
 
     @contextmanager
-    def _reading(self, call: Call) -> Iterator[tuple[Reading, Access]]:
+    def _reading(self, call: Call) -> Iterator[Reading]:
         with (
             self._admitted(call) as access,
             self._storage.reading(access) as reading,
             call.interruptible(reading.interrupt),
         ):
-            yield reading, access
-
-
-def _named_table(action: str, body: dict[str, Any]) -> TableName:
-    if not isinstance(body.get("table"), str):
-        raise Refused(Status.INVALID_ARGUMENT, f'{action} takes {{"table": "catalog.schema.table"}}')
-    try:
-        return TableName.parse(body["table"])
-    except ConfigError as error:
-        raise Refused(Status.INVALID_ARGUMENT, str(error)) from None
-
-
-def _table_state(reading: Reading, access: Access, body: dict[str, Any]) -> dict[str, Any]:
-    snapshot = reading.snapshot(_named_table("dq_table", body))
-    rows = None if access.row_filtered(snapshot.table) else snapshot.rows
-    return {
-        "table": str(snapshot.table),
-        "snapshot_id": snapshot.snapshot_id,
-        "rows": rows,
-        "columns": snapshot.columns,
-        "collated": reading.is_collated(snapshot.table),
-        "tagged": sorted(reading.tags(snapshot.table)),
-        "masks": reading.masks(snapshot.table),
-    }
+            yield reading
 
 
 def _as_refusal(error: Exception, call: Call) -> Refused:

@@ -12,7 +12,8 @@ from pathlib import Path
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.address import private_folder, write_private
+from karhutla_dq.warehouse.address import private_folder
+from karhutla_dq.warehouse.disk import sync
 
 PREFIX = "kdq_"
 _ID_LENGTH = 12
@@ -37,6 +38,11 @@ def _digest(token: str) -> str:
     return hashlib.sha256(token.encode(errors="replace")).hexdigest()
 
 
+def _write_private(path: Path, text: str) -> None:
+    with open(path, "x", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(text)
+
+
 def _read(path: Path) -> IssuedToken | None:
     try:
         entry = json.loads(path.read_bytes())
@@ -55,7 +61,7 @@ class Tokens:
     def issue(self, user: str) -> str:
         token = _new_token()
         entry = {"version": 1, "user": user, "created": datetime.now(UTC).isoformat(timespec="seconds")}
-        write_private(private_folder(self._project, "tokens") / f"{_digest(token)}.json", json.dumps(entry))
+        _write_private(private_folder(self._project, "tokens") / f"{_digest(token)}.json", json.dumps(entry))
         return token
 
     def user_of(self, token: str) -> str | None:
@@ -74,9 +80,7 @@ class Tokens:
             raise ConfigError(f"No token matches {shown}. `karhutla-dq token --list` shows the ids and users")
         for token in chosen:
             token.path.unlink(missing_ok=True)
-        folder = os.open(self._folder, os.O_RDONLY)
-        os.fsync(folder)  # a power cut must not bring a revoked token back
-        os.close(folder)
+        sync(self._folder)  # a power cut must not bring a revoked token back
         return chosen
 
 
@@ -95,7 +99,7 @@ class Sessions:
 
     def offer(self, user: str) -> str:
         token = _new_token()
-        write_private(self._offer_path(_digest(token)), user)
+        _write_private(self._offer_path(_digest(token)), user)
         return token
 
     def user_of(self, token: str) -> str | None:

@@ -5,16 +5,16 @@ import re
 import shutil
 import tempfile
 import threading
-from collections import defaultdict
 from pathlib import Path
 from typing import IO
+from weakref import WeakValueDictionary
 
 import duckdb
 
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import DEFAULT_SCHEMA, TableName, fold, quote
 from karhutla_dq.sources.scratch import literal, open_database
-from karhutla_dq.warehouse.record.disk import sync
+from karhutla_dq.warehouse.disk import sync
 from karhutla_dq.warehouse.storage import writelog
 
 _NAME = re.compile(r"(?!(?:main|memory|system|temp|information_schema|pg_catalog)$)[a-z0-9][a-z0-9_-]{0,62}")
@@ -32,7 +32,7 @@ class Catalogs:
         self._scratch.mkdir(mode=0o700, exist_ok=True)
         self._database = _open_database(state, self._scratch)
         self._lock = threading.RLock()
-        self._table_locks: defaultdict[TableName, threading.Lock] = defaultdict(threading.Lock)
+        self._table_locks: WeakValueDictionary[TableName, threading.Lock] = WeakValueDictionary()
         self.attached: frozenset[str] = frozenset()
         # No statement can create a trigger, a macro or a type, but a file that was brought in may hold them.
         self.with_triggers: frozenset[TableName] = frozenset()
@@ -84,8 +84,9 @@ class Catalogs:
         return tempfile.TemporaryFile(dir=self._scratch)
 
     def table_lock(self, table: TableName) -> threading.Lock:
+        """It lasts while someone holds on to it, so names that are used once leave nothing behind."""
         with self._lock:
-            return self._table_locks[table]
+            return self._table_locks.setdefault(table, threading.Lock())
 
     def copy_to(self, folder: Path) -> None:
         """Through DuckDB: opening its files here would drop its locks on them, and could catch half a write."""

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from karhutla_dq.errors import DataError, Refused, Status
 from karhutla_dq.names import TableName
-from karhutla_dq.project.policy import claim_value
+from karhutla_dq.project.policy import Policy, claim_value
 from karhutla_dq.sources.scratch import literal
 from karhutla_dq.sources.select import read_tree
 from karhutla_dq.sources.tokens import fill_parameters
@@ -28,6 +29,7 @@ class _Template(NamedTuple):
     """With $1, $2... in place of the claims."""
     claims: tuple[str, ...]
     has_subquery: bool
+    tables: frozenset[TableName]
 
 
 def row_filter(access: Access, table: TableName) -> RowFilter | None:
@@ -40,6 +42,15 @@ def row_filter(access: Access, table: TableName) -> RowFilter | None:
         return None
     conditions = [_fill(template, access.caller.claims) for template in templates]
     return RowFilter(" OR ".join(conditions), any(template.has_subquery for template in templates))
+
+
+def read_by_filters(policy: Policy) -> set[TableName]:
+    """The tables and views that any role's filters name."""
+    names: set[TableName] = set()
+    for text in (text for role in policy.roles.values() for text in role.row_filters.values()):
+        with suppress(DataError):  # Its table is refused.
+            names |= _read_template(text).tables
+    return names
 
 
 @lru_cache(maxsize=256)
@@ -64,7 +75,7 @@ def _read_template(text: str) -> _Template:
         raise DataError("It may read tables only")
     rewrite.place(places)
     has_subquery = any(node["class"] == "SUBQUERY" for node in rewrite.survey.expressions)
-    return _Template(rewrite.sql().removeprefix(prefix), tuple(claims), has_subquery)
+    return _Template(rewrite.sql().removeprefix(prefix), tuple(claims), has_subquery, frozenset(rewrite.select.tables))
 
 
 def _fill(template: _Template, claims: Mapping[str, Any]) -> str:

@@ -110,6 +110,8 @@ class Governor:
             if key not in self._placed:
                 self._placed[key] = self._place_table(table) if table else self._place_other(reference)
             places[reference] = self._placed[key]
+        if not self._depth:
+            self._transaction.access.reached.update(self.read)
         return places
 
     def _place_table(self, table: TableName) -> Place:

@@ -10,7 +10,7 @@ from karhutla_dq.names import TableName, did_you_mean, fold, quote
 from karhutla_dq.project.classification import Tag
 from karhutla_dq.rules.quarantine import FAILED_RULES, source_of
 from karhutla_dq.warehouse.access import Access
-from karhutla_dq.warehouse.record.disk import write_file
+from karhutla_dq.warehouse.disk import write_file
 from karhutla_dq.warehouse.storage.transaction import Transaction
 from karhutla_dq.warehouse.storage.writelog import Origin, Stored, Tags, Taint
 
@@ -59,16 +59,23 @@ def taint_of(access: Access, stored: Stored, column: str) -> Taint:
     return taint | tags_in(access, taint)
 
 
-def may_be_tagged(transaction: Transaction, table: TableName, columns: Collection[str]) -> bool:
-    """Of folded columns that were untagged once. One that is gone may live on, tagged, under another name."""
-    classification = transaction.access.classification
-    if not columns or not classification.columns:
+def may_be_tagged(
+    transaction: Transaction, table: TableName, columns: Collection[str], *, masked: bool = False
+) -> bool:
+    """Of folded columns as they once were. One that is gone may live on, tagged, under another name.
+
+    With `masked`, a tag that the caller sees through does not count.
+    """
+    access = transaction.access
+    if not columns or not access.classification.columns:
         return False
     if not transaction.catalogs.exists(table.key[0]):  # it is on another engine
-        return not classification.by_table.get(table, {}).keys().isdisjoint(columns)
-    stored = transaction.find(table)
-    untagged = set(map(fold, stored.columns)) - tags_of(transaction.access, stored).keys() if stored else set()
-    return not untagged.issuperset(columns)
+        tags = access.classification.by_table.get(table, {})
+        return any(column in tags and not (masked and access.unmasks(tags[column])) for column in columns)
+    if (stored := transaction.find(table)) is None:
+        return True
+    tagged = masks_of(transaction, stored) if masked else tags_of(access, stored)
+    return not (set(map(fold, stored.columns)) - tagged.keys()).issuperset(columns)
 
 
 def masks_of(transaction: Transaction, stored: Stored) -> Masks:

@@ -44,6 +44,7 @@ def require_clear_sight(transaction: Transaction, stored: Stored, action: str) -
     transaction.access.require_read(stored.table)
     for column, (tag, _) in sorted(checked_masks(transaction, stored).items()):
         raise _denied(f"To {action} {stored.table}, a role must unmask {tag}, which is on its column {column}")
+    transaction.access.reached.add(stored.table)
 
 
 def require_blind_to_constraints(transaction: Transaction, stored: Stored) -> None:
@@ -90,4 +91,5 @@ def require_row_change(transaction: Transaction, stored: Stored, rewrite: Rewrit
                     f"This statement may read a masked column of {stored.table}. "
                     f"Name only its other columns, with no *, or have a role unmask {tags}"
                 )
+    transaction.access.reached.add(stored.table)
     return False

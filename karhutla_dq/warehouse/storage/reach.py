@@ -15,6 +15,15 @@ class Reach(NamedTuple):
     views: dict[TableName, str]
     """Each with its definition."""
     system_tables: set[str]
+    """The `karhutla_` table functions and the listings."""
+
+    def joined(self, *others: "Reach") -> "Reach":
+        whole = Reach(set(), {}, set())
+        for each in (self, *others):
+            whole.tables.update(each.tables)
+            whole.views.update(each.views)
+            whole.system_tables.update(each.system_tables)
+        return whole
 
 
 def reach_of(sql: str, find: Callable[[TableName], Stored | None]) -> Reach:

@@ -1,7 +1,7 @@
 """One READ ONLY transaction as the caller."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,6 +13,7 @@ import pyarrow as pa
 from karhutla_dq.errors import DataError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.warehouse.access import Access
+from karhutla_dq.warehouse.disk import sha256
 from karhutla_dq.warehouse.storage import writelog
 from karhutla_dq.warehouse.storage.catalogs import Catalogs
 from karhutla_dq.warehouse.storage.filters import row_filter
@@ -93,38 +94,29 @@ class Reading(Transaction):
         return pa.schema(field.with_name(name) for field, name in zip(schema, relation.columns, strict=True)), count
 
     @refusing
-    def tables_read(self, sql: str) -> frozenset[TableName]:
-        """Base tables, through CTEs, subqueries and views. It checks no grant, and includes those that do not exist."""
-        return frozenset(self._reach(sql).tables)
+    def reach(self, *queries: str) -> Reach:
+        """What lies behind them, through CTEs, subqueries and views. It checks no grant."""
+        return Reach(set(), {}, set()).joined(*map(self._reach, queries))
+
+    @refusing
+    def reach_of_filters(self, tables: Iterable[TableName]) -> Reach:
+        """What the caller's row filters on these tables read, and which so decides what the caller sees of them."""
+        filters = (row_filter(self.access, table) for table in tables)
+        return self.reach(*(f"SELECT {shown.sql}" for shown in filters if shown and shown.can_fail))
 
     @refusing
     def columns_read(self, sql: str) -> dict[TableName, frozenset[str]]:
         """The folded columns that can sway a query's result, masks aside. If that is not certain, all that it could."""
-        behind = {table: stored for table in self.tables_read(sql) if (stored := self.find(table))}
+        reach = self._reach(sql)
+        behind = {table: stored for table in reach.tables if (stored := self.find(table))}
         origins = {t: [Origin.of(t, name) for name in stored.columns] for t, stored in behind.items()}
         sources: dict[TableName, list[Taint]] = {t: [frozenset({one}) for one in each] for t, each in origins.items()}
         read = None
         are_here = all(self.catalogs.exists(table.key[0]) for table in behind)
-        if are_here and not _ASKS_A_TYPE.search(" ".join([sql, *self.views_read(sql).values()])):
+        if are_here and not _ASKS_A_TYPE.search(" ".join([sql, *reach.views.values()])):
             with suppress(DataError, Refused, duckdb.Error):  # whose text would be of the real columns
                 read = taints_read(self, self._unmasked().select(sql).sql, sources)
         return {t: frozenset(one.column for one in each if read is None or one in read) for t, each in origins.items()}
-
-    @refusing
-    def tables_behind_filter(self, table: TableName) -> frozenset[TableName]:
-        """Those that the caller's row filter on a table reads, and which so decide what the caller sees of it."""
-        shown = row_filter(self.access, table)
-        return self.tables_read(f"SELECT {shown.sql}") if shown and shown.can_fail else frozenset()
-
-    @refusing
-    def views_read(self, sql: str) -> dict[TableName, str]:
-        """Each view on the way to those tables, and its definition."""
-        return self._reach(sql).views
-
-    @refusing
-    def system_tables_read(self, sql: str) -> frozenset[str]:
-        """The `karhutla_` table functions and the listings that a query reads."""
-        return frozenset(self._reach(sql).system_tables)
 
     @refusing
     def snapshot(self, table: TableName) -> Snapshot:
@@ -138,6 +130,16 @@ class Reading(Transaction):
         """For the gate: it checks no grant. None if there is no such base table."""
         stored = self.find(table)
         return None if stored is None or stored.view else stored.snapshot_id(stored.version, self.fingerprint(stored))
+
+    @refusing
+    def definition(self, name: TableName) -> str | None:
+        """None if it is not a view."""
+        stored = self.find(name)
+        return stored.view if stored else None
+
+    def state(self, name: TableName) -> str | None:
+        """A table's snapshot id, or a view's id. None if there is neither."""
+        return self.snapshot_id(name) or ((definition := self.definition(name)) and view_id(definition))
 
     @refusing
     def appended_since(self, table: TableName, snapshot_id: str) -> bool:
@@ -164,9 +166,6 @@ class Reading(Transaction):
         stored = self.find(table)
         masks = masks_of(self, stored) if stored else {}
         return {column: (name, tag.mask) for column, (name, tag) in masks.items()}
-
-    def sees_whole(self, table: TableName) -> bool:
-        return self.access.may_read(table) and not self.access.row_filtered(table)
 
     @refusing
     def list_tables(self) -> list[tuple[TableName, str]]:
@@ -198,6 +197,11 @@ class Reading(Transaction):
             for batch in reader:
                 self.check_interrupt()
                 yield batch
+
+
+def view_id(definition: str) -> str:
+    """What a view has in place of a snapshot id: redefining one changes what is read, as a write does."""
+    return sha256(definition.encode())
 
 
 def _one_row(governed: Governed, parameters: pa.Table | None) -> Any:

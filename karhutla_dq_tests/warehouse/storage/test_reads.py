@@ -120,9 +120,9 @@ def test_a_view_is_governed_as_its_reader_and_shows_its_tables(tables):
     assert "may not read warehouse.private.acl" in tables.refusal("FROM window_on_private", "reader")
     with tables.reading("reader") as reading:
         sql = "WITH t AS (FROM vv) SELECT (SELECT count(*) FROM m) FROM t, karhutla_me()"
-        assert reading.tables_read(sql) == reading.query(sql).tables == {name("t"), name("m")}
-        assert reading.system_tables_read(sql) == {"karhutla_me"}
-        assert set(reading.views_read(sql)) == {name("v"), name("vv")}
+        assert reading.reach(sql).tables == reading.query(sql).tables == {name("t"), name("m")}
+        assert reading.reach(sql).system_tables == {"karhutla_me"}
+        assert set(reading.reach(sql).views) == {name("v"), name("vv")}
         with pytest.raises(Refused, match="is a view"):
             reading.snapshot(name("v"))
     assert "reads itself" in tables.refusal("CREATE OR REPLACE VIEW v AS SELECT top AS n FROM vv")

@@ -1,0 +1,1 @@
+"""Who did what, and checking that the archive is as it was written."""

@@ -1,0 +1,1 @@
+"""Whether a report may leave. decision.py decides, on what facts.py gathers."""

@@ -1,0 +1,1 @@
+"""Validations: what a runner publishes, what the server makes of it, and what is kept."""

@@ -1,0 +1,1 @@
+"""Issuing, fetching and verifying signed reports."""
