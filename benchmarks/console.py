@@ -15,9 +15,9 @@ from benchmarks.ledger import RULES, TABLES
 from karhutla_dq.client.client import Client
 from karhutla_dq.console.serving import serving
 from karhutla_dq.names import TableName
-from karhutla_dq.warehouse.record import ledger
-from karhutla_dq.warehouse.record.archive import open_archive
-from karhutla_dq.warehouse.record.judgement import Judgement
+from karhutla_dq.warehouse.archive.store import open_archive
+from karhutla_dq.warehouse.ledger import ledger
+from karhutla_dq.warehouse.ledger.judgement import Judgement
 from karhutla_dq_tests.projects import suite
 from karhutla_dq_tests.warehouses import start_warehouse
 

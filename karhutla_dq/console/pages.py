@@ -23,9 +23,9 @@ from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import job_name, read_checkpoints
 from karhutla_dq.sources.export import write_csv
-from karhutla_dq.warehouse.record.disk import files_under
-from karhutla_dq.warehouse.record.evidence import RESULT
-from karhutla_dq.warehouse.record.keys import Keys
+from karhutla_dq.warehouse.archive.keys import Keys
+from karhutla_dq.warehouse.disk import files_under
+from karhutla_dq.warehouse.reports.evidence import RESULT
 
 # Checking a report reads all of it, so a larger one is checked only when asked.
 _CHECKED_UNASKED_ROWS = 100_000

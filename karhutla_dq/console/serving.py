@@ -12,8 +12,7 @@ from karhutla_dq.console.app import create_app
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.orchestration.dev import HOST
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.access import local_users
-from karhutla_dq.warehouse.record.operations import OPERATOR
+from karhutla_dq.warehouse.access import OPERATOR, local_users
 from karhutla_dq.warehouse.tokens import Tokens
 
 
