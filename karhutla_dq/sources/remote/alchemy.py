@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 import sqlalchemy as sa
+from sqlalchemy.dialects import mysql
 
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import did_you_mean, fold
@@ -19,6 +20,10 @@ from karhutla_dq.sources.remote.copies import Copy, write_parquet
 from karhutla_dq.sources.remote.source import Unreachable, first_line
 
 _BATCH_CELLS = 200_000
+_BATCH_BYTES = 16_000_000
+_FIRST_ROWS = 100
+# Whatever the server's own settings say: a TIMESTAMP comes in the session's zone, and a SELECT can be cut short.
+_MYSQL_SETTINGS = "SET time_zone = '+00:00', sql_select_limit = 18446744073709551615"
 _WIDEST_NUMBERS = [pa.decimal128(38, 0), pa.decimal128(38, 18), pa.float64()]
 _INTEGERS = {"TINYINT": "TINYINT", "SMALLINT": "SMALLINT", "MEDIUMINT": "INTEGER", "INTEGER": "INTEGER"}
 
@@ -58,6 +63,9 @@ class Database:
     def __init__(self, url: Url, connection: sa.Connection) -> None:
         self._url = url
         self._connection = connection
+        if connection.dialect.name in ("mysql", "mariadb"):
+            with self._asking():
+                connection.exec_driver_sql(_MYSQL_SETTINGS)
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
@@ -82,8 +90,7 @@ class Database:
         with self._asking():
             declared = {each["name"]: each["type"] for each in sa.inspect(self._connection).get_columns(name, schema)}
             choices = {column: _choices(kind) for column, kind in declared.items() if wants(column)}
-            # With no types, so that SQLAlchemy neither rounds a value nor fails on one.
-            values: list[Any] = [sa.column(column) for column in choices] or [sa.literal_column("1")]
+            values = [_selected(column, declared[column]) for column in choices] or [sa.literal_column("1")]
             select = sa.select(*values).select_from(sa.table(name, schema=schema))
             while True:
                 arrow = pa.schema([(column, types[0]) for column, types in choices.items()] or [("row", pa.int64())])
@@ -102,19 +109,28 @@ class Database:
         )
 
     def _batches(self, select: Any, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        rows = max(_BATCH_CELLS // max(len(schema), 4), 100)
+        """Each is sized by the rows of the one before, which may be long documents."""
+        rows, most = _FIRST_ROWS, _BATCH_CELLS // max(len(schema), 4)
         with self._connection.execute(select, execution_options={"yield_per": rows}) as result:
-            for part in _partitions(result, rows):
+            while part := _fetch(result, rows):
                 columns = list(map(_as_type, zip(*part, strict=True), schema.types))
                 if misfits := [name for name, column in zip(schema.names, columns, strict=True) if column is None]:
                     raise _Misfit(*misfits)
-                yield pa.record_batch(columns, schema=schema)
+                yield (batch := pa.record_batch(columns, schema=schema))
+                rows = max(min(most, 4 * rows, _BATCH_BYTES * len(batch) // max(batch.nbytes, 1)), 1)
 
 
-def _partitions(result: "sa.CursorResult[Any]", rows: int) -> Iterator[Sequence[Any]]:
+def _selected(name: str, declared: Any) -> Any:
+    """With no type, so that SQLAlchemy neither rounds a value nor fails on one."""
+    column: Any = sa.column(name)
+    # MySQL writes a FLOAT with six digits, and a DOUBLE with all.
+    return column.op("*")(sa.literal_column("1e0")) if isinstance(declared, mysql.FLOAT) else column
+
+
+def _fetch(result: "sa.CursorResult[Any]", rows: int) -> Sequence[Any]:
     pending = getattr(result.cursor, "_result", None)
     try:
-        yield from result.partitions(rows)
+        return result.fetchmany(rows)
     except sa.exc.DBAPIError:
         # PyMySQL would go on reading from the lost connection when it is collected, and print a traceback.
         if hasattr(pending, "unbuffered_active"):
@@ -129,6 +145,8 @@ def _choices(declared: Any) -> list[pa.DataType]:
             types = [pa.bool_(), pa.int64()]
         case sa.Integer():
             types = [pa.int64(), pa.uint64(), _WIDEST_NUMBERS[0], pa.float64()]
+        case mysql.FLOAT():
+            types = [pa.float32()]
         case sa.Float():
             types = [pa.float64()]
         case sa.Numeric(precision=int(precision), scale=scale) if 0 <= (scale or 0) <= precision <= 38:
@@ -177,7 +195,7 @@ def _as_type(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
 
 
 _PLAIN: dict[pa.DataType, set[type]] = {
-    **{pa.int64(): {int}, pa.uint64(): {int}, pa.float64(): {int, float}},
+    **{pa.int64(): {int}, pa.uint64(): {int}, pa.float32(): {float}, pa.float64(): {int, float}},
     **{pa.date32(): {date}, pa.time64("us"): {time}, pa.binary(): {bytes, bytearray, memoryview}},
 }
 

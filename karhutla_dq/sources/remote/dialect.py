@@ -4,16 +4,18 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, ClassVar
+
+import duckdb
 
 from karhutla_dq.names import fold, quote
 from karhutla_dq.rules.regex import portable
 from karhutla_dq.rules.sql import Literal, Name, Sql, Statistic
 from karhutla_dq.rules.table import Kind, kind_of
 from karhutla_dq.rules.types.queries import BATCH
-from karhutla_dq.sources.remote.patterns import respell_like
+from karhutla_dq.sources.remote.patterns import as_portable, respell_like
 from karhutla_dq.sources.source import QueryError
 
 Difference = str | Callable[..., str]
@@ -85,6 +87,8 @@ class Dialect:
     types: ClassVar[Mapping[str, str]]
     """Its names for DuckDB's types."""
     differences: ClassVar[Mapping[str, Difference]]
+    local_time: ClassVar[str]
+    """A template, of a zone's name and an instant."""
     inline: ClassVar[str] = ""
     """What keeps a CTE from being stored."""
 
@@ -92,7 +96,7 @@ class Dialect:
         """`leaf` knows the texts that are no templates: a table's name, and a user's statement."""
         self._tree = tree
         self._leaf = leaf
-        leaves = (leaf(node.template) for node in nodes(tree) if type(node) is Sql and not node.parts)
+        leaves = map(self._known, nodes(tree))
         self.tables = list(dict.fromkeys(table for table in leaves if isinstance(table, RemoteTable)))
         self._read: dict[RemoteTable, str] = {}
         self._as_stored = False
@@ -112,16 +116,19 @@ class Dialect:
         return f"WITH {', '.join(views)}" + (f", {body[5:]}" if body.startswith("WITH ") else f" {body}")
 
     def spell(self, node: Sql) -> str:
-        if isinstance(node, Literal):
-            if isinstance(node, Statistic) and node.value != node.value:
-                raise QueryError("the column holds an infinite value, so it has no deviation")
-            return self.literal(node.value)
         if isinstance(node, Name):
             if any(sum(fold(name) in node.columns for name in table.columns) > 1 for table in self.tables):
                 raise QueryError(f"two columns are named {node.name!r} but for their case, and rules ignore case")
             return node.text
-        if not node.parts and (known := self._leaf(node.template)):
+        if known := self._known(node):
             return known if isinstance(known, str) else self._relation(known)
+        return self.translate(node)
+
+    def translate(self, node: Sql) -> str:
+        if isinstance(node, Literal):
+            if isinstance(node, Statistic) and node.value != node.value:
+                raise QueryError("the column holds an infinite value, so it has no deviation")
+            return self.literal(node.value)
         difference = self.differences.get(node.template)
         if callable(difference):
             return difference(self, *node.parts)
@@ -143,6 +150,10 @@ class Dialect:
         if self._tree.template != "SELECT {} FROM {} WHERE {}":
             raise self.cannot("a quantile of each group")
         return self.spell(self._tree.parts[1])
+
+    def _known(self, node: Sql) -> RemoteTable | str | None:
+        is_leaf = not isinstance(node, Name | Literal) and (not node.parts or node.template.startswith("{}.{}"))
+        return self._leaf(node.text) if is_leaf else None
 
     def _relation(self, table: RemoteTable) -> str:
         return table.sql if self._as_stored else self._read.setdefault(table, f"karhutla_table_{len(self._read)}")
@@ -171,7 +182,10 @@ class Dialect:
     def type_of(self, node: Sql) -> str:
         """DuckDB's name, or nothing where no spelling depends on it."""
         if isinstance(node, Name):
-            return next((table.columns[node.name].type for table in self.tables if node.name in table.columns), "")
+            types = {table.columns[node.name].type for table in self.tables if node.name in table.columns}
+            if len(types) > 1:
+                raise self.cannot(f"a cast of {node.name}, which has two types in the two tables")
+            return next(iter(types), "")
         if node.template in _SAME_TYPE and node.parts:
             return self.type_of(node.parts[_SAME_TYPE[node.template]])
         if cast := _CAST.fullmatch(node.template):
@@ -185,7 +199,7 @@ class Dialect:
             return value
         if target == "VARCHAR" and (kind in (Kind.FLOAT, Kind.OTHER) or re.fullmatch(r"DECIMAL\((\d+),\1\)", origin)):
             raise self.cannot(f"the way that DuckDB writes {origin or 'such'} values as text")
-        if kind is Kind.TEXT and target == "TIMESTAMP":
+        if kind is Kind.TEXT and target in ("TIMESTAMP", "DATE"):
             # Engines agree on ISO text only. Any other is made to fail.
             is_iso = self.matches(value, str(portable(_ISO_TIMESTAMP)))
             value = f"CASE WHEN {is_iso} THEN {value} ELSE 'not in ISO form: ' || {value} END"
@@ -209,6 +223,30 @@ def _like(dialect: Dialect, value: Sql, pattern: Literal, escape: Literal | None
     return f"({dialect.spell(value)} LIKE {dialect.text(respelt)})"
 
 
+def _regex(dialect: Dialect, value: Sql, regex: Literal) -> str:
+    if (exact := as_portable(regex.value)) is None:
+        raise dialect.cannot(f"DuckDB's regex {regex.value[:80]}")
+    return dialect.matches(dialect.spell(value), exact)
+
+
+def _timezone(dialect: Dialect, zone: Literal, moment: Sql) -> str:
+    """Rules ask for the instant at which a day begins, and for a column's instants as local times."""
+    if not moment.columns:
+        return dialect.literal(_instant(zone, moment))
+    # PostgreSQL would take a name such as CET for a fixed offset.
+    if kind_of(dialect.type_of(moment)) is not Kind.INSTANT or (zone.value != "UTC" and "/" not in zone.value):
+        raise dialect.cannot(f"DuckDB's time zone {zone.value}")
+    return dialect.local_time.format(dialect.spell(zone), dialect.spell(moment))
+
+
+@lru_cache(maxsize=256)
+def _instant(zone: Sql, local: Sql) -> datetime:
+    """Asked of DuckDB, since engines differ on an hour that comes twice."""
+    with duckdb.connect() as connection:
+        ((seconds,),) = connection.execute(Sql("SELECT epoch(timezone({}, {}))", zone, local).text).fetchall()
+    return datetime.fromtimestamp(seconds, UTC)
+
+
 def _long_set(dialect: Dialect, value: Sql, members: Literal, _: Literal) -> str:
     return f"({dialect.spell(value)} IN ({', '.join(map(dialect.literal, json.loads(members.value)))}))"
 
@@ -218,7 +256,7 @@ def _variance(dialect: Dialect, operand: Sql) -> str:
     return "CASE WHEN max({0}) - min({0}) = 0 THEN 0 ELSE var_pop({0}) END".format(dialect.double(operand))
 
 
-def _over_batch(dialect: Dialect, relation: Sql, select: Sql) -> str:
+def over_batch(dialect: Dialect, relation: Sql, select: Sql) -> str:
     return f"WITH {BATCH} AS {dialect.inline}(SELECT * FROM {dialect.as_stored(relation)}) {dialect.spell(select)}"
 
 
@@ -232,7 +270,13 @@ SHARED: dict[str, Difference] = {
     "SELECT CAST({} AS DOUBLE) FROM {} WHERE {}": lambda dialect, value, relation, where: (
         f"SELECT {dialect.double(value)} FROM {dialect.spell(relation)} WHERE {dialect.spell(where)}"
     ),
-    "regexp_matches({}, {})": lambda dialect, value, regex: dialect.matches(dialect.spell(value), regex.value),
+    "regexp_matches({}, {})": _regex,
+    "timezone({}, {})": _timezone,
+    "CAST(timezone({}, {}) AS DATE)": lambda dialect, *parts: f"CAST({_timezone(dialect, *parts)} AS DATE)",
+    "SELECT count(*) FROM ({}) AS l SEMI JOIN ({}) AS r ON {}": (
+        "SELECT count(*) FROM ({}) AS l WHERE EXISTS (SELECT 1 FROM ({}) AS r WHERE {})"
+    ),
+    "SELECT 1 FROM ({}) LIMIT 1": "SELECT 1 FROM ({}) AS found LIMIT 1",
     "({} LIKE {})": _like,
     "({} LIKE {} ESCAPE {})": _like,
     "({} IN (SELECT unnest(from_json({}, {}))))": _long_set,
@@ -241,5 +285,5 @@ SHARED: dict[str, Difference] = {
         " WHERE karhutla_broken ORDER BY {3}"
     ),
     "(SELECT * FROM {} WHERE {})": "(SELECT * FROM {} WHERE {}) AS karhutla_slice",
-    OVER_BATCH: _over_batch,
+    OVER_BATCH: over_batch,
 }

@@ -2,15 +2,15 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 from urllib.parse import parse_qsl
 
 import pyarrow as pa
 from adbc_driver_flightsql import dbapi
 
 from karhutla_dq.names import quote
-from karhutla_dq.rules.sql import Literal, Name, Sql
-from karhutla_dq.sources.remote.dialect import Dialect, RemoteColumn, RemoteTable
+from karhutla_dq.rules.sql import Sql
+from karhutla_dq.sources.remote.dialect import OVER_BATCH, Dialect, RemoteColumn, RemoteTable, over_batch
 from karhutla_dq.sources.remote.source import RemoteSource, View
 from karhutla_dq.sources.source import QueryError
 
@@ -20,13 +20,12 @@ if TYPE_CHECKING:
 
 class DuckDBDialect(Dialect):
     name = "A Flight SQL server"
-    differences: ClassVar = {}
+    inline = "NOT MATERIALIZED "
 
-    def spell(self, node: Sql) -> str:
-        if node.parts:
-            return node.template.format(*map(self.spell, node.parts))
-        known = self._leaf(node.template) if not isinstance(node, Name | Literal) else None
-        return known.sql if isinstance(known, RemoteTable) else known or node.text
+    def translate(self, node: Sql) -> str:
+        if node.template == OVER_BATCH:
+            return over_batch(self, *node.parts)
+        return node.template.format(*map(self.spell, node.parts)) if node.parts else node.text
 
 
 class FlightSource(RemoteSource):
@@ -44,14 +43,16 @@ class FlightSource(RemoteSource):
         self._cursor = self._connection.cursor()
         try:
             self._recover()
+            self.takes_rules = self._runs_duckdb_in_utc()
         except Exception:
             self.close()
             raise
 
-    @property
-    def runs_duckdb(self) -> bool:
+    def _runs_duckdb_in_utc(self) -> bool:
+        in_utc = (f"TIMESTAMPTZ '2000-{month}-01 00:00:00+00' = DATE '2000-{month}-01'" for month in ("01", "07"))
         with suppress(QueryError):
-            return self.fetch("SELECT typeof(hash(1)), typeof(1::HUGEINT)") == [("UBIGINT", "HUGEINT")]
+            found = self.fetch(f"SELECT typeof(hash(1)), typeof(1::HUGEINT), {' AND '.join(in_utc)}")
+            return found == [("UBIGINT", "HUGEINT", True)]
         return False
 
     def _run(self, sql: str) -> pa.RecordBatchReader:
@@ -68,7 +69,7 @@ class FlightSource(RemoteSource):
             if "NOT_FOUND" in str(error) or "does not exist" in str(error):
                 return None
             raise
-        return RemoteTable(parts, {name: RemoteColumn(kind, kind, quote(name)) for name, kind, *_ in described})
+        return RemoteTable(parts, {name: _column(name, kind) for name, kind, *_ in described})
 
     def table_names(self) -> list[str]:
         with suppress(QueryError):
@@ -82,8 +83,9 @@ class FlightSource(RemoteSource):
         return None
 
     def _fingerprint_sql(self, table: RemoteTable) -> str:
-        # As text, since DuckDB's hashes take some different values for equal.
-        return f"SELECT count(*), sum(hash(hash(*COLUMNS(*)))) FROM (SELECT COLUMNS(*)::VARCHAR FROM {table.sql})"
+        # DuckDB's own hash takes some different values for equal, 16-digit ids among them.
+        texts = f"SELECT COLUMNS(*)::VARCHAR FROM {table.sql}"
+        return f"SELECT count(*), sum(md5_number_lower(to_json([*COLUMNS(*)]))) FROM ({texts})"
 
     def _denied(self, functions: Collection[str]) -> Collection[str]:
         return ()
@@ -102,3 +104,7 @@ class FlightSource(RemoteSource):
         for closable in (self._cursor, self._connection):
             with suppress(dbapi.Error):  # the server may be gone
                 closable.close()
+
+
+def _column(name: str, kind: str) -> RemoteColumn:
+    return RemoteColumn(kind, kind, quote(name) + (' COLLATE "binary"' if kind == "VARCHAR" else ""))

@@ -31,9 +31,9 @@ def open_catalog(name: str, config: SourceConfig) -> RemoteSource:
     if url.engine == "postgres" and config.catalog:
         raise ConfigError(f"{place}: PostgreSQL takes no catalog. Name the database in the url")
     source = connect(url)
-    if not getattr(source, "runs_duckdb", True):
+    if not source.takes_rules:
         source.close()
-        raise ConfigError(f"{place}: {url} does not run DuckDB, so its tables cannot be fingerprinted")
+        raise ConfigError(f"{place}: {url} does not run DuckDB in UTC, so it cannot be a catalog")
     catalog = config.catalog or ("spark_catalog" if url.engine == "spark" else None)
     source.catalog, source.prefix = name, (catalog,) if catalog else ()
     return source
@@ -52,7 +52,7 @@ def read_url(load: Load, written: str, table: str | None) -> Iterator[Dataset]:
         return
     with connect(url) as source:
         parts = _named(url, table, source.table_names)
-        if getattr(source, "runs_duckdb", True):
+        if source.takes_rules:
             yield source.dataset(source.require(parts), load.label)
         else:
             yield read_copy(load, lambda *arguments: _copy(source, *arguments), parts)

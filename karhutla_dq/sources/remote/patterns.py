@@ -2,12 +2,35 @@
 
 import re
 from collections.abc import Callable
+from functools import lru_cache
 
+from karhutla_dq.rules.regex import portable
 from karhutla_dq.sources.source import QueryError
 
 # All that rules.regex.portable writes: an escape, the syntax of groups, repeats and classes, an anchor, a character.
 _REGEX_PART = re.compile(r"\\(000|.)|(\(\?:|\{\d+,\d*\}|[][()|?^-])|(\$)|(.)", re.S)
 _REPEATED_CLASS = re.compile(r"\(\?:(\[[^]]*\])\)")
+
+# The part of DuckDB's syntax (RE2) that Python's shares. It leaves out flags, \b, \p, [:alpha:] and {,n}.
+_ESCAPE = r"\\(?:[dDwWstnrfv]|000|x[0-9a-fA-F]{2}|(?=[\0-\x7f])[^a-zA-Z0-9])"
+_SHARED_PART = re.compile(rf"\[\^?\]?+(?:{_ESCAPE}|[^]\\[])*+\]|{_ESCAPE}|\\[SAz]|\(\?:|(?!\(\?|\{{(?:,|0\d))[^\\[]")
+_SPACES = r" \t-\n\f-\r"  # Python's \s also has the vertical tab
+_IN_PYTHON = {"$": r"\Z", r"\z": r"\Z", r"\s": f"[{_SPACES}]", r"\S": f"[^{_SPACES}]"}
+
+
+@lru_cache(maxsize=1024)
+def as_portable(pattern: str) -> str | None:
+    """A regex of DuckDB's, as `portable` writes it. None where that cannot be done exactly."""
+
+    def in_python(part: str) -> str:
+        return _IN_PYTHON.get(part) or re.sub(r"\\.", lambda found: _SPACES if found[0] == r"\s" else found[0], part)
+
+    if "".join(parts := _SHARED_PART.findall(pattern)) != pattern:
+        return None
+    try:
+        return portable("(?a)" + "".join(map(in_python, parts)))
+    except re.error:
+        return None
 
 
 def respell_regex(pattern: str, escape: Callable[[int], str], end: str) -> str:

@@ -21,12 +21,13 @@ from karhutla_dq.sources.remote.source import RemoteSource, Unreachable, View, d
 from karhutla_dq.sources.source import QueryError
 
 # Whatever a role's or a database's settings say. A fingerprint hashes rows as text, which most of these shape.
+# With row_security off, a query that a policy would filter is an error.
 _BEGIN = """
 BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
 SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = 'postgres';
 SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'; SET LOCAL lc_monetary = 'C';
 SET LOCAL standard_conforming_strings = on; SET LOCAL client_encoding = 'UTF8'; SET LOCAL jit = off;
-SAVEPOINT karhutla
+SET LOCAL row_security = off; SAVEPOINT karhutla
 """
 _RELATIONS = """
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
@@ -48,6 +49,16 @@ SELECT 1 FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation
 WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation'
   AND (c.oid IS NULL OR c.relkind IN ('r', 'm') AND c.relfilenode NOT IN (0, pg_relation_filenode(c.oid)))
 """
+# Nor does a snapshot hold which tables a name stands for: a partition can be attached, or a schema renamed. But each
+# table that a query reads stays locked.
+_UNNAMED = """
+WITH RECURSIVE named AS (
+  SELECT unnest(ARRAY[{}]::oid[]) AS id UNION SELECT inhrelid FROM pg_inherits JOIN named ON inhparent = id
+)
+SELECT l.relation::regclass::text FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation
+WHERE l.pid = pg_backend_pid() AND l.relation >= 16384 AND l.relation NOT IN (SELECT id FROM named)
+  AND coalesce(c.relkind IN ('r', 'm', 'f', 'v'), pg_get_indexdef(l.relation) IS NULL)
+"""
 _DENIED = """
 SELECT proname FROM pg_proc p JOIN pg_language l ON l.oid = prolang
 WHERE lower(proname) IN ({}) AND proname NOT IN ('random', 'clock_timestamp', 'gen_random_uuid', 'system', 'bernoulli')
@@ -66,6 +77,7 @@ _PREAMBLE = re.compile(r"^(?:[A-Z_]+: |\[libpq\] |(?:Failed|Execution|could not 
 
 class PostgresDialect(Dialect):
     name = "PostgreSQL"
+    local_time = "timezone({}, {})"
     inline = "NOT MATERIALIZED "
     types: ClassVar = {
         **{"DOUBLE": "double precision", "INTEGER": "integer", "HUGEINT": "numeric", "DECIMAL(38,0)": "numeric"},
@@ -213,6 +225,9 @@ class PostgresSource(RemoteSource):
         table = RemoteTable(tuple(names), columns, in_snapshot=not is_foreign)
         self._ids[table] = identifier
         return table
+
+    def unnamed_tables(self) -> list[str]:
+        return [name for (name,) in self.fetch(_UNNAMED.format(", ".join(map(str, self._ids.values()))))]
 
     def table_names(self) -> list[str]:
         return [name for (name,) in self.fetch(f"SELECT nspname || '.' || relname {_RELATIONS} ORDER BY 1 LIMIT 5000")]

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from karhutla_dq.sources.remote.statements import Statement
 
 _CONDITION = "SELECT 1 WHERE "
+_DESCRIBE = "DESCRIBE SELECT * FROM "
 _DOTTED = re.compile(r'"(?:[^"]|"")+"(?:\."(?:[^"]|"")+")+')
 
 
@@ -65,6 +66,8 @@ class RemoteSource:
     is_duckdb = False
     is_near = False
     lanes = 1
+    takes_rules = True
+    """Whether they can be pushed down to it."""
     engine: ClassVar[Engine]
     dialect: ClassVar[type[Dialect]]
 
@@ -115,6 +118,10 @@ class RemoteSource:
 
     def close(self) -> None:
         raise NotImplementedError
+
+    def unnamed_tables(self) -> list[str]:
+        """Those that queries have read though nobody asked for them by name, where the engine can tell."""
+        return []
 
     def __enter__(self) -> Self:
         return self
@@ -240,6 +247,10 @@ class RemoteSource:
         if text not in self._leaves and _DOTTED.fullmatch(text):
             with of_one_rule():
                 self._leaves[text] = self.require(split_name(text))
+        elif text.startswith(_DESCRIBE):
+            columns = self.columns(text.removeprefix(_DESCRIBE)).items()
+            rows = ", ".join(f"({self.literal(name)}, {self.literal(kind)})" for name, kind in columns)
+            return f"SELECT * FROM (VALUES {rows}) AS described"
         return self._leaves.get(text)
 
 

@@ -51,6 +51,7 @@ _REACHES_OUTSIDE = frozenset({"reflect", "try_reflect", "java_method", "identifi
 
 class SparkDialect(Dialect):
     name = "Spark"
+    local_time = "convert_timezone('UTC', {}, CAST({} AS TIMESTAMP_NTZ))"
     types: ClassVar = {
         **{"DOUBLE": "DOUBLE", "INTEGER": "INT", "HUGEINT": "DECIMAL(38,0)", "DECIMAL(38,0)": "DECIMAL(38,0)"},
         **{"VARCHAR": "STRING", "DATE": "DATE", "TIMESTAMP": "TIMESTAMP_NTZ", "TIMESTAMPTZ": "TIMESTAMP_LTZ"},

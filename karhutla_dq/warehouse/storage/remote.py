@@ -123,6 +123,12 @@ class RemoteReading(Reading):
     def confirm_unchanged(self) -> None:
         for catalog in {name.key[0] for name in self._found} & self._configs.keys():
             source = self._source(catalog)
+            if unnamed := source.unnamed_tables():
+                raise Refused(
+                    Status.FAILED_PRECONDITION,
+                    f"The report read {min(unnamed)}, which the gate did not see. If it was attached or renamed while"
+                    " the report ran, validate again. If a function reads it, list it under the report's `requires`.",
+                )
             seen = [stored for name, stored in self._found.items() if stored and name.key[0] == catalog]
             if not (loose := [stored for stored in seen if not source.require(stored.table.parts).in_snapshot]):
                 continue

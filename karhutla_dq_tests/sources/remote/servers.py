@@ -66,6 +66,7 @@ def _serving(command, log, connect, stop=signal.SIGKILL, **options):
 
 class Postgres:
     name = "PostgreSQL"
+    catalog = "postgres"
     schema = "public"
 
     def __init__(self, port, database="postgres"):
@@ -159,6 +160,7 @@ def mariadb_server():
 
 class Spark:
     name = "Spark"
+    catalog = "spark_catalog"
     schema = "default"
 
     def __init__(self, port, folder):

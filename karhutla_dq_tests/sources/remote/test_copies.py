@@ -5,12 +5,15 @@ import threading
 from contextlib import closing
 from random import Random
 
+import pyarrow.parquet as pq
 import pytest
 
 import karhutla_dq
 from karhutla_dq import ConfigError, DataError
+from karhutla_dq.project.sources import Url
 from karhutla_dq.rules.formats import COUNTS_ONLY
 from karhutla_dq.sources.remote import alchemy, flight
+from karhutla_dq.sources.remote.open import connect
 from karhutla_dq_tests.engine.drawing import draw_rule, draw_table
 from karhutla_dq_tests.engine.test_conformance import agrees
 from karhutla_dq_tests.projects import rule, suite
@@ -122,6 +125,38 @@ def test_mariadbs_zero_dates_long_integers_and_collation_change_no_answer(mariad
     assert unique["success"]
 
 
+def test_mariadbs_floats_time_zone_and_limit_on_rows_change_no_answer(mariadb):
+    """It writes a FLOAT with six digits, and a TIMESTAMP in the session's zone."""
+    mariadb.run(
+        "SET time_zone = '+00:00'",
+        "CREATE TABLE rounded (f FLOAT, tenth FLOAT, s VARCHAR(5), at_time TIMESTAMP)",
+        "INSERT INTO rounded VALUES (1000000, 0.1, 'a', '2024-01-01'), (1000001, 0.1, 'a ', '2024-01-01')",
+        "SET GLOBAL time_zone = '+07:00', GLOBAL sql_select_limit = 1",
+    )
+    try:
+        most, *others = results(
+            mariadb,
+            "rounded",
+            rule("column_max_to_be_between", column="f", max_value=1000000),
+            rule("column_values_to_be_in_set", column="tenth", value_set=[0.1]),
+            rule("column_values_to_be_unique", column="s"),
+            rule("column_values_to_be_in_set", column="at_time", value_set=["2024-01-01T00:00:00"]),
+        )
+    finally:
+        mariadb.run("SET GLOBAL time_zone = DEFAULT, GLOBAL sql_select_limit = DEFAULT")
+    assert most["result"]["observed_value"] == 1000001
+    assert [entry for entry in others if not entry["success"]] == []
+
+
+def test_long_values_come_in_smaller_batches(sqlite, monkeypatch):
+    counted = "WITH RECURSIVE i(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM i WHERE n < 1000)"
+    sqlite.run(f"CREATE VIEW documents AS {counted} SELECT hex(zeroblob(50000)) AS body FROM i")
+    sizes, write = [], pq.ParquetWriter.write_batch
+    monkeypatch.setattr(pq.ParquetWriter, "write_batch", lambda to, rows: sizes.append(rows.nbytes) or write(to, rows))
+    (entry,) = results(sqlite, "documents", rule("column_values_to_not_be_null", column="body"))
+    assert entry["result"]["element_count"] == 1000 and max(sizes) < 20e6
+
+
 def test_only_the_needed_columns_are_read(sqlite):
     sqlite.run("CREATE TABLE t AS SELECT -9223372036854775807 - 1 AS n")
     sqlite.run("CREATE VIEW v AS SELECT n, abs(n) AS overflows FROM t")
@@ -177,8 +212,16 @@ def other_warehouse(module_warehouse):
 @pytest.mark.parametrize("pushed_down", [True, False])
 def test_a_flight_sql_server_gives_the_answers_of_duckdb(other_warehouse, monkeypatch, pushed_down):
     if not pushed_down:
-        monkeypatch.setattr(flight.FlightSource, "runs_duckdb", False)
+        monkeypatch.setattr(flight.FlightSource, "_runs_duckdb_in_utc", lambda _: False)
     assert_same_answers(other_warehouse.source, "drawn", other_warehouse.rows, Random(6))
+
+
+def test_a_flight_sql_servers_collation_changes_no_answer(other_warehouse):
+    loader = other_warehouse.connect("loader")
+    loader.execute("CREATE TABLE loose (s VARCHAR COLLATE NOCASE)")
+    loader.execute("INSERT INTO loose VALUES ('a'), ('A')")
+    rules = suite(rule("column_values_to_be_in_set", column="s", value_set=["a"]))
+    assert not karhutla_dq.validate(other_warehouse.source, rules, "loose").success
 
 
 def test_a_flight_sql_server_can_be_a_catalog(other_warehouse, warehouse, monkeypatch):
@@ -201,6 +244,15 @@ def test_a_flight_sql_server_can_be_a_catalog(other_warehouse, warehouse, monkey
     assert run_report(home.connect("reporter"), "fees").rows == 1
     loader.execute("UPDATE fees SET fee = -0.01")
     assert [problem.reason for problem in gate(home.connect("reporter"), "fees").problems] == ["data_changed"]
+
+
+def test_a_flight_sql_fingerprint_tells_similar_ids_apart(other_warehouse):
+    ids = "SELECT '1234567' || n // 10 || '1234567' || n % 10 AS nik FROM range(100) AS r(n)"
+    other_warehouse.connect("loader").execute(f"CREATE TABLE ids AS {ids}")
+    with connect(Url.parse(other_warehouse.source)) as source:
+        sql = source._fingerprint_sql(source.require(("ids",)))
+        of_each = (sql.replace('"ids"', f"(FROM ids ORDER BY nik LIMIT 1 OFFSET {n})") for n in range(100))
+        assert len({source.fetch(each)[0] for each in of_each}) == 100
 
 
 def test_a_wrong_token_is_named_and_not_shown(other_warehouse):

@@ -1,6 +1,7 @@
 import json
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from random import Random
 
@@ -12,14 +13,21 @@ from karhutla_dq import DataError, Refused
 from karhutla_dq.client.reports import gate, run_report
 from karhutla_dq.errors import Status
 from karhutla_dq.project.sources import Url
+from karhutla_dq.rules.sql import Sql
 from karhutla_dq.sources.remote.open import connect
+from karhutla_dq.sources.source import batches
 from karhutla_dq_tests.projects import rule, run_command, suite, write_files
 from karhutla_dq_tests.sources.remote.answers import SameAnswers, entries, error_of
 from karhutla_dq_tests.sources.remote.gating import ACCOUNTS, GatedReports
+from karhutla_dq_tests.sources.remote.project_rules import SameProjectRules
 from karhutla_dq_tests.sources.remote.servers import PASSWORD, Postgres, postgres_server
 from karhutla_dq_tests.warehouses import wait_until
 
 OTHERS = "FROM pg_stat_activity WHERE backend_type = 'client backend' AND pid <> pg_backend_pid()"
+PAUSE = (
+    "CREATE OR REPLACE FUNCTION pause() RETURNS boolean IMMUTABLE LANGUAGE sql"
+    " AS 'SELECT pg_advisory_xact_lock_shared(7) IS NOT NULL'"
+)
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +50,7 @@ def results(server, table, *rules, **options):
     return entries(karhutla_dq.validate(server.url, suite(*rules), table, **options))
 
 
-class TestAnswers(SameAnswers):
+class TestAnswers(SameAnswers, SameProjectRules):
     pass
 
 
@@ -50,11 +58,7 @@ class TestCatalog(GatedReports):
     def test_a_write_during_a_report_is_not_in_it(self, bank, server):
         """The report waits for a lock after its gate has opened, and the writer commits first."""
         sql = f"SELECT CAST(sum(balance) AS text) AS total FROM {bank.accounts} WHERE pause()"
-        server.run(
-            "CREATE FUNCTION pause() RETURNS boolean IMMUTABLE LANGUAGE sql"
-            " AS 'SELECT pg_advisory_xact_lock_shared(7) IS NOT NULL'",
-            "SELECT 1 FROM pg_advisory_lock(7)",
-        )
+        server.run(PAUSE, "SELECT 1 FROM pg_advisory_lock(7)")
         bank.warehouse.write_files({"config/reports.yaml": {"reports": bank.reports | {"slow": {"sql": sql}}}})
         issued = []
         reporting = threading.Thread(target=lambda: issued.append(run_report(bank.reporter, "slow")))
@@ -64,6 +68,35 @@ class TestCatalog(GatedReports):
             server.run("SELECT pg_advisory_unlock(7)")
             reporting.join()
         assert bank.files(issued[0])[2].to_pydict() == {"total": ["17.75"]}
+
+    @pytest.mark.parametrize(
+        "change",
+        [
+            "ALTER TABLE late.part INHERIT live.fees",
+            "ALTER TABLE live.parted ATTACH PARTITION late.part DEFAULT",
+            "ALTER SCHEMA live RENAME TO old; ALTER SCHEMA late RENAME TO live; ALTER SCHEMA old RENAME TO late",
+        ],
+    )
+    def test_rows_that_get_past_the_snapshot_are_not_signed(self, bank, server, change):
+        """A snapshot holds rows still, but not which tables a name stands for. The change falls after the asserts."""
+        server.run("DROP SCHEMA IF EXISTS live, late CASCADE", "CREATE SCHEMA live", "CREATE SCHEMA late")
+        for schema, fee in (("live", 1), ("late", -5)):
+            server.run(*(f"CREATE TABLE {schema}.{name} AS SELECT {fee} AS fee" for name in ("fees", "part")))
+            server.run(f"CREATE TABLE {schema}.parted (fee int) PARTITION BY LIST (fee)")
+        server.run(PAUSE)
+        fees = {"sql": "SELECT fee FROM bank.live.fees UNION ALL SELECT fee FROM bank.live.parted"}
+        fees["asserts"] = [{"name": "slow", "sql": "SELECT bool_and(pause()) FROM bank.live.fees"}]
+        checks = suite(rule("column_values_to_be_between", column="fee", min_value=0))
+        files = {f"suites/bank.live.{name}.json": checks for name in ("fees", "parted")}
+        bank.warehouse.write_files(files | {"config/reports.yaml": {"reports": bank.reports | {"fees": fees}}})
+        assert bank.client.validate("bank.live.fees").passed and bank.client.validate("bank.live.parted").passed
+        assert run_report(bank.reporter, "fees").rows == 1
+        with ThreadPoolExecutor() as pool:
+            server.run("SELECT 1 FROM pg_advisory_lock(7)")
+            refusal = pool.submit(bank.refusal, "fees")
+            wait_until(lambda: server.run(f"SELECT 1 {OTHERS} AND wait_event = 'advisory'"))
+            server.run(*change.split(";"), "SELECT pg_advisory_unlock(7)")
+        assert "which the gate did not see" in refusal.result().reason
 
     def test_a_failed_rule_closes_the_gate_until_the_rows_are_mended(self, bank, server):
         with server.holding("accounts", ACCOUNTS.set_column(1, "branch", pa.array(["a", "b", "nowhere"]))):
@@ -77,6 +110,12 @@ class TestCatalog(GatedReports):
             reports = bank.reports | {"peek": {"sql": f"SELECT {call} AS x FROM {bank.accounts}"}}
             bank.warehouse.write_files({"config/reports.yaml": {"reports": reports}})
             assert "is not allowed" in bank.refusal("peek").reason
+
+    def test_so_is_one_that_is_declared_immutable_and_reads_one_all_the_same(self, bank, server):
+        server.run("CREATE FUNCTION rate() RETURNS bigint IMMUTABLE LANGUAGE sql AS 'SELECT count(*) FROM small'")
+        reports = bank.reports | {"rate": {"sql": f"SELECT rate() AS x FROM {bank.accounts}"}}
+        bank.warehouse.write_files({"config/reports.yaml": {"reports": reports}})
+        assert "read small, which the gate did not see" in bank.refusal("rate").reason
 
     def test_the_warehouse_neither_writes_to_a_source_nor_runs_just_any_query_there(self, bank):
         with pytest.raises(Refused, match="Query it on that engine"):
@@ -163,6 +202,26 @@ def test_a_connection_that_drops_in_mid_run_is_an_error_even_for_warnings(server
 
     with pytest.raises(DataError, match="was lost"):
         results(server, "small", *warnings, progress=drop)
+
+
+def test_a_connection_that_drops_in_mid_stream_is_an_error_too(server):
+    server.run(
+        "CREATE VIEW dying AS SELECT n FROM generate_series(1, 300000) AS n"
+        " WHERE n < 300000 OR pg_terminate_backend(pg_backend_pid())"
+    )
+    with connect(Url.parse(server.url)) as opened, pytest.raises(DataError, match="was lost"):
+        list(batches(opened, Sql(f"SELECT n, '{'x' * 100}' FROM dying")))
+
+
+def test_rows_that_a_policy_hides_from_the_login_do_not_pass_unseen(server):
+    server.run(
+        "CREATE TABLE guarded AS SELECT NULL::int AS n",
+        "ALTER TABLE guarded ENABLE ROW LEVEL SECURITY",
+        "CREATE ROLE clerk LOGIN PASSWORD 'clerk' IN ROLE pg_read_all_data",
+    )
+    url = f"postgresql://clerk:clerk@127.0.0.1:{server.port}/postgres"
+    with pytest.raises(DataError, match="row-level security"):
+        karhutla_dq.validate(url, suite(rule("column_values_to_not_be_null", column="n")), "guarded")
 
 
 def test_all_rules_see_one_snapshot_even_after_one_has_failed(server):

@@ -17,6 +17,7 @@ from karhutla_dq.sources.remote.open import connect, open_catalog
 from karhutla_dq_tests.projects import rule, run_command, suite, write_files
 from karhutla_dq_tests.sources.remote.answers import SameAnswers, entries, error_of
 from karhutla_dq_tests.sources.remote.gating import ACCOUNTS, GatedReports
+from karhutla_dq_tests.sources.remote.project_rules import SameProjectRules
 from karhutla_dq_tests.sources.remote.servers import spark_server
 
 pytestmark = pytest.mark.timeout(900)
@@ -74,7 +75,7 @@ def custom(sql, **more):
     return rule("unexpected_rows_expectation", unexpected_rows_query=sql, **more)
 
 
-class TestAnswers(SameAnswers):
+class TestAnswers(SameAnswers, SameProjectRules):
     random_rules = 90
 
 
