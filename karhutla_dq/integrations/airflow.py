@@ -1,8 +1,9 @@
 """Airflow 3 operators. Airflow parses a DAG's file again and again, so the engine is imported only when a task runs."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
@@ -109,14 +110,20 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
         with _as_task_failure(), sending_to(self._lineage()):
             self._check_arguments()  # a template may have given None
             local = self._mode in ("conn_id", "dataframe_to_validate")
-            validations, problems = ([self._validate_data()], []) if local else self._validate_project()
+            validations, problems, due = ([self._validate_data()], [], ()) if local else self._validate_project()
         failed = [(each, entry) for each in validations for entry in each["results"] if not entry["success"]]
         for each, entry in failed:
             found = summarize(False, entry["result"], entry["error"])
             place = f"{each['table']} {each['batch'] or ''}".strip()
             self.log.warning("%s: %s (%s): %s", place, entry["name"], entry["severity"], found)
         critical = list(dict.fromkeys(entry["name"] for _, entry in failed if entry["severity"] == "critical"))
-        result = {"success": not (failed or problems), "passed": not (critical or problems), "validations": validations}
+        result: dict[str, Any] = {
+            "success": not (failed or problems),
+            "passed": not (critical or problems),
+            "validations": validations,
+        }
+        result["reports"], refusals = self._issue(due if result["passed"] else ())
+        problems += refusals
         if problems or (critical and self.fail_task_on_validation_failure):
             if self.do_xcom_push:
                 context["ti"].xcom_push("return_value", result)
@@ -149,9 +156,8 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
         about = {"table": self.data_asset_name, "suite": validation.suite.name, "batch": None, "rows": validation.rows}
         return about | {"results": results, "validation_id": None, "snapshot_id": None}
 
-    def _validate_project(self) -> tuple[list[dict[str, Any]], list[str]]:
-        from dataclasses import asdict
-
+    def _validate_project(self) -> tuple[list[dict[str, Any]], list[str], Sequence[str]]:
+        """The validations, what could not run, and the reports that are to follow."""
         from karhutla_dq.client.checkpoints import Step, run_step, steps_of
         from karhutla_dq.client.client import Client
         from karhutla_dq.project.checkpoints import read_checkpoint
@@ -159,13 +165,14 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
 
         batches = () if self.batch is None else tuple(split_batches(str(self.batch)))
         validations, problems, notes = list[dict[str, Any]](), list[str](), list[str]()
+        reports: Sequence[str] = ()
         with Client(self.data_context_root_dir) as client:
             if self.checkpoint_name is None:
                 steps = [Step(TableName.qualify(*self._table_parts()), self.expectation_suite_name, batches)]
             else:
                 checkpoint = read_checkpoint(client.project, self.checkpoint_name)
                 steps, notes = steps_of(client.project, checkpoint, batches)
-                notes += [f"{name} is not issued here: add a KarhutlaReportOperator." for name in checkpoint.reports]
+                reports = () if batches else checkpoint.reports
             for step in steps:
                 try:
                     outcome = run_step(client, client.connection("verifier"), step)
@@ -177,7 +184,22 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
                     notes += outcome.notes
         for note in notes:
             self.log.warning("%s", note)
-        return validations, problems
+        return validations, problems, reports
+
+    def _issue(self, names: Sequence[str]) -> tuple[list[dict[str, Any]], list[str]]:
+        """A checkpoint's reports, and why any was refused. An `auto` one is issued once for the same snapshots."""
+        from karhutla_dq.client.client import Client
+        from karhutla_dq.client.reports import run_report, run_report_once
+
+        issued, refusals = [], []
+        for name in names:
+            try:
+                with Client(self.data_context_root_dir) as client:
+                    reporter, once = client.connection("reporter"), client.project.report(name).auto
+                    issued.append(asdict(run_report_once(reporter, name)[1] if once else run_report(reporter, name)))
+            except KarhutlaError as error:
+                refusals.append(f"{name}: {_shown(error)}")
+        return issued, refusals
 
     def _table_parts(self) -> tuple[str, ...]:
         parts = split_name(str(self.data_asset_name))
@@ -223,8 +245,6 @@ class KarhutlaReportOperator(BaseOperator):  # type: ignore[misc]
         self.user = user
 
     def execute(self, context: Mapping[str, Any]) -> dict[str, Any]:
-        from dataclasses import asdict
-
         from karhutla_dq.client.connection import connect
         from karhutla_dq.client.reports import run_report
         from karhutla_dq.project.project import Project
@@ -271,11 +291,7 @@ def _url_of(conn_id: str) -> str:
     if password:
         mask_secret(password)  # Airflow knows only the unescaped form
     if connection.conn_type not in _SCHEMES:
-        try:
-            return str(connection.get_hook().sqlalchemy_url.render_as_string(hide_password=False))
-        except (AirflowException, AttributeError, ImportError, NotImplementedError):
-            cause = f"The connection {conn_id} is of type {connection.conn_type}, and gives no SQLAlchemy URL"
-            raise ConfigError(f"{cause}. Install that database's Airflow provider.") from None
+        return _url_from_hook(connection)
     host = connection.host or ""
     if connection.conn_type == "sqlite":
         return f"sqlite:///{host or connection.schema}"
@@ -284,5 +300,20 @@ def _url_of(conn_id: str) -> str:
     place = f"{host}{f':{connection.port}' if connection.port else ''}/{quote(connection.schema or '', safe='')}"
     # Such as sslmode. The driver refuses one that it does not know, so none is dropped in silence.
     options = {key: value for key, value in connection.extra_dejson.items() if key not in _FOR_HOOKS_ONLY}
+    if isinstance(options.get("ssl"), dict):  # MySQL's, which a URL spells ssl_ca, ssl_cert and so on
+        options |= {f"ssl_{key}": value for key, value in options.pop("ssl").items()}
     query = options and f"?{urlencode(options, quote_via=quote)}"
     return f"{_SCHEMES[connection.conn_type]}://{login and f'{login}@'}{place}{query or ''}"
+
+
+def _url_from_hook(connection: Any) -> str:
+    """As a hook makes its own SQLAlchemy engine: many have only `get_uri`."""
+    try:
+        hook = connection.get_hook()
+        try:
+            return str(hook.sqlalchemy_url.render_as_string(hide_password=False))
+        except NotImplementedError:
+            return str(hook.get_uri())
+    except (AirflowException, AttributeError, ImportError):
+        cause = f"The connection {connection.conn_id} is of type {connection.conn_type}, and gives no SQLAlchemy URL"
+        raise ConfigError(f"{cause}. Install that database's Airflow provider.") from None

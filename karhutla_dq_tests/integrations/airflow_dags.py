@@ -29,6 +29,8 @@ with DAG("cases", params={"table": "strawberries"}) as dag:
     KarhutlaValidateOperator(task_id="needs_tls", **TABLE | {"conn_id": "tls"})
     KarhutlaValidateOperator(task_id="no_suite", **TABLE | {"expectation_suite_name": "strawbery_suite"})
     KarhutlaValidateOperator(task_id="sqlite", **GX, conn_id="shop", data_asset_name="strawberries")
+    for kind in ("mysql", "mysql_tls", "provided", "unprovided"):
+        KarhutlaValidateOperator(task_id=kind, **GX, conn_id=kind, data_asset_name="strawberries")
     frame = pd.read_csv(HOME.parent / "strawberries.csv")
     KarhutlaValidateOperator(
         task_id="frame", **GX, dataframe_to_validate=frame, execution_engine="PandasExecutionEngine"
@@ -37,7 +39,9 @@ with DAG("cases", params={"table": "strawberries"}) as dag:
     checkpoint = KarhutlaValidateOperator(
         task_id="checkpoint", data_context_root_dir=BANK, checkpoint_name="daily", trigger_rule="all_done"
     )
-    early >> checkpoint >> KarhutlaReportOperator(task_id="report", **TOTALS)
+    report = early >> checkpoint >> KarhutlaReportOperator(task_id="report", **TOTALS)
+    for name in ("closing", "miscast"):
+        report >> KarhutlaValidateOperator(task_id=name, data_context_root_dir=BANK, checkpoint_name=name)
     checkpoint >> KarhutlaReportOperator(task_id="bad_cast", project_dir=BANK, report_name="cast")
 
 

@@ -1,4 +1,4 @@
-"""The operators in real Airflow, on PostgreSQL, SQLite, a frame and a warehouse. All tests share one run."""
+"""The operators in real Airflow, on PostgreSQL, MariaDB, SQLite, a frame and a warehouse. All tests share one run."""
 
 import json
 import os
@@ -12,12 +12,13 @@ from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import quote
 
+import certifi
 import pytest
 
 from karhutla_dq.client.loading import load_table
 from karhutla_dq_tests.integrations.receivers import webhook
 from karhutla_dq_tests.projects import ROOT, needs, rule, suite, write_files
-from karhutla_dq_tests.sources.remote.servers import PASSWORD, postgres_server
+from karhutla_dq_tests.sources.remote.servers import PASSWORD, mariadb_server, postgres_server
 from karhutla_dq_tests.warehouse.record.bank import ACCOUNTS, FILES, NIK, Bank
 
 pytestmark = pytest.mark.timeout(900)
@@ -38,7 +39,27 @@ SUITES = {
 }
 REPORTS = {
     "totals": {"sql": "SELECT $day AS day, count(*) AS n FROM accounts", "parameters": {"day": {"type": "date"}}},
+    "count": {"sql": "SELECT count(*) AS n FROM accounts"},
     "cast": {"sql": "SELECT CAST(branch || '-' || 1234 * balance AS INTEGER) AS n FROM accounts"},
+}
+# An Airflow provider whose hook has only `get_uri`, as those of Snowflake and BigQuery do.
+PROVIDER = {
+    "shop_provider-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: shop-provider\nVersion: 1\n",
+    "shop_provider-1.dist-info/entry_points.txt": "[apache_airflow_provider]\nprovider_info = shop_provider:about\n",
+    "shop_provider.py": """
+def about():
+    hook = {"connection-type": "shop", "hook-class-name": "shop_hook.ShopHook"}
+    return {"package-name": "shop-provider", "name": "Shop", "description": "A shop", "connection-types": [hook]}
+""",
+    "shop_hook.py": """
+from airflow.providers.common.sql.hooks.sql import DbApiHook
+
+class ShopHook(DbApiHook):
+    conn_name_attr, default_conn_name, conn_type, hook_name = "shop_conn_id", "shop", "shop", "Shop"
+
+    def get_uri(self):
+        return super().get_uri().replace("shop://", "mysql+pymysql://")
+""",
 }
 
 
@@ -65,9 +86,19 @@ def airflow(request, tmp_path_factory, module_warehouse):
         shop.executemany("INSERT INTO strawberries VALUES (?, ?)", ROWS)
     more = {"config/reports.yaml": {"reports": REPORTS}}
     more["config/checkpoints/daily.yaml"] = {"validations": [{"table": ACCOUNTS}]}
+    for name, reports in {"closing": ["count"], "miscast": ["cast", "count"]}.items():
+        more[f"config/checkpoints/{name}.yaml"] = {"validations": [{"table": ACCOUNTS}], "reports": reports}
     bank = Bank(module_warehouse(FILES | more)).load()
 
-    with postgres_server() as postgres, webhook() as collector, (folder / "log").open("w+") as log:
+    with (
+        postgres_server() as postgres,
+        mariadb_server() as mariadb,
+        webhook() as collector,
+        (folder / "log").open("w+") as log,
+    ):
+        mariadb.run("CREATE TABLE strawberries AS SELECT seq FROM seq_1_to_2")
+        mysql = {"conn_type": "mysql", "host": "127.0.0.1", "port": mariadb.port, "login": "owner"}
+        mysql |= {"schema": "shop", "password": PASSWORD}
         table = f"CREATE TABLE sweet_treats.strawberries (name, amount) AS VALUES {', '.join(map(str, ROWS))}"
         postgres.run("CREATE SCHEMA sweet_treats", table)
         login = {"conn_type": "postgres", "host": "127.0.0.1", "port": postgres.port, "login": "owner"}
@@ -83,6 +114,11 @@ def airflow(request, tmp_path_factory, module_warehouse):
             "AIRFLOW_CONN_WRONG": json.dumps(login | {"password": WRONG}),
             "AIRFLOW_CONN_TLS": json.dumps(login | {"extra": {"sslmode": "require"}}),
             "AIRFLOW_CONN_SHOP": json.dumps({"conn_type": "sqlite", "host": str(folder / "shop.db")}),
+            "AIRFLOW_CONN_MYSQL": json.dumps(mysql | {"extra": {"charset": "utf8mb4", "cursor": "sscursor"}}),
+            "AIRFLOW_CONN_MYSQL_TLS": json.dumps(mysql | {"extra": {"ssl": {"ca": certifi.where()}}}),
+            "AIRFLOW_CONN_PROVIDED": json.dumps(mysql | {"conn_type": "shop"}),
+            "AIRFLOW_CONN_UNPROVIDED": json.dumps(mysql | {"conn_type": "unheard"}),
+            "PYTHONPATH": str(write_files(folder / "provider", PROVIDER)),
             "AIRFLOW_VAR_KARHUTLA_PROJECT": str(request.getfixturevalue("example").root),
             "OPENLINEAGE_DISABLED": "false",
             "BANK": str(bank.root),
@@ -96,8 +132,8 @@ def airflow(request, tmp_path_factory, module_warehouse):
 
 
 def test_each_task_ends_as_its_data_deserves(airflow):
-    succeeding = "tutorial templated lenient sqlite frame checkpoint report"
-    failing = "failing wrong_password needs_tls no_suite early_report bad_cast"
+    succeeding = "tutorial templated lenient sqlite mysql provided frame checkpoint report closing"
+    failing = "failing wrong_password needs_tls mysql_tls unprovided no_suite early_report bad_cast miscast"
     assert {task: state for task, state in airflow.states.items() if task.startswith("cases.")} == {
         f"cases.{task}": state
         for state, tasks in {"success": succeeding, "failed": failing}.items()
@@ -110,7 +146,7 @@ def test_the_example_dag_issues_its_report(airflow):
     assert airflow.xcom["carrier_punctuality.report"]["rows"] > 1
 
 
-@pytest.mark.parametrize("task", ["tutorial", "templated", "sqlite", "frame"])
+@pytest.mark.parametrize("task", ["tutorial", "templated", "sqlite", "mysql", "provided", "frame"])
 def test_the_tutorials_suite_runs_unchanged(airflow, task):
     result = airflow.xcom[f"cases.{task}"]
     assert (result["success"], result["validations"][0]["results"][0]["result"]) == (True, {"observed_value": 2})
@@ -129,6 +165,8 @@ def test_a_failure_is_in_xcom_whether_or_not_it_fails_the_task(airflow):
         "Critical rules failed: known_name",
         "password authentication failed",
         "server does not support SSL",
+        "SSL is required",
+        "Install that database's Airflow provider",
         "Did you mean 'strawberry_suite'",
         "The gate is closed for report 'totals'",
         "kept out of Airflow",
@@ -142,6 +180,12 @@ def test_a_checkpoint_opens_the_gate_for_a_report_with_templated_parameters(airf
     manifest = airflow.bank.manifest(airflow.xcom["cases.report"])
     assert manifest["parameters"] == {"day": "2024-01-31"}
     assert manifest["dq_validation_ids"] == [airflow.xcom["cases.checkpoint"]["validations"][0]["validation_id"]]
+
+
+@pytest.mark.parametrize("task", ["closing", "miscast"])
+def test_a_checkpoint_issues_its_reports_even_if_another_is_refused(airflow, task):
+    (issued,) = airflow.xcom[f"cases.{task}"]["reports"]
+    assert airflow.bank.manifest(issued)["dq_validation_ids"] and issued["name"] == "count"
 
 
 def test_no_password_and_no_rows_value_reaches_airflow_or_the_collector(airflow):
