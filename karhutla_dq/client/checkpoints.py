@@ -1,9 +1,11 @@
 """A checkpoint's steps, and the running of one. Dagster's jobs and the command both go through here."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 from karhutla_dq.client.client import Client, Published, while_unchanged
@@ -15,7 +17,8 @@ from karhutla_dq.project.checkpoints import Checkpoint
 from karhutla_dq.project.partitions import Slice, is_name, slices_of, split_batches
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.tables import TableConfig
-from karhutla_dq.rules.quarantine import SplitCheck
+from karhutla_dq.rules.quarantine import SPLIT_SUITE, SplitCheck, parts_of
+from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.suite import Suite
 
 # A Koality check chooses its own days, and would find nothing in a slice of any other.
@@ -29,6 +32,10 @@ class Step:
     table: TableName
     suite: str | None = None
     batches: tuple[str, ...] = ()
+    sets_aside: bool = False
+    """The table has a quarantine, so its row-level rules fail no run: later steps check its valid part."""
+    split_from: TableName | None = None
+    """The source to split first, if its split is stale."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +47,7 @@ class Verdict:
     rows: int
     evaluated: int
     results: Sequence[Mapping[str, Any]]
-    """Sanitized. For a slice, only those that failed."""
+    """Sanitized. For a slice, only those that failed. One whose rows go into quarantine has `set_aside`."""
     validation_id: str
     snapshot_id: str
 
@@ -50,7 +57,7 @@ class Verdict:
 
     @property
     def passed(self) -> bool:
-        return all(entry["severity"] != "critical" for entry in self.failed)
+        return all(entry["severity"] != "critical" or entry.get("set_aside") for entry in self.failed)
 
 
 @dataclass
@@ -72,7 +79,7 @@ def steps_of(project: Project, checkpoint: Checkpoint, batches: Sequence[str] = 
         steps = [
             Step(v.table, v.suite, tuple(split_batches(v.batch) if v.batch else ())) for v in checkpoint.validations
         ]
-        return list(dict.fromkeys(steps)), []
+        return _with_splits(project, list(dict.fromkeys(steps))), []
     declared = project.declared
     configs = {each.table: declared.config_of(each.table) for each in checkpoint.validations}
     _require_batches(batches, configs)
@@ -88,8 +95,37 @@ def steps_of(project: Project, checkpoint: Checkpoint, batches: Sequence[str] = 
     return steps, notes
 
 
-def run_step(client: Client, connection: Connection, step: Step) -> StepResult:
-    """Raises if nothing of it could run."""
+def _with_splits(project: Project, steps: list[Step]) -> list[Step]:
+    """A quarantined source stands for itself, its split and its valid table, which is what reports read."""
+    try:
+        sources = set(project.declared.split_from.values())
+    except ConfigError:  # Every gate is closed, and says why.
+        return steps
+    whole = [step for step in steps if step.table in sources and not step.batches]
+    implied = {replace(step, table=parts_of(step.table).valid) for step in whole}
+    expanded = []
+    for step in steps:
+        if step in whole:
+            valid = Step(parts_of(step.table).valid, step.suite, split_from=step.table)
+            expanded += [replace(step, sets_aside=True), valid, *[replace(valid, suite=SPLIT_SUITE)] * bool(step.suite)]
+        elif step not in implied:
+            expanded.append(step)
+    return list(reversed(dict.fromkeys(reversed(expanded))))
+
+
+def split_as_loader(client: Client, source: TableName) -> None:
+    client.connection("loader").action("dq_split", {"table": str(source), "if_due": True})
+
+
+def run_step(
+    client: Client, connection: Connection, step: Step, split: Callable[[TableName], object] | None = None
+) -> StepResult:
+    """Raises if nothing of it could run. `split` acts as the loader, and is called only if a split is stale."""
+    if (source := step.split_from) and _is_stale(connection, source):
+        if not split:
+            again = f"karhutla-dq run --only {shlex.quote(str(step.table))}"
+            raise ConfigError(f"The split of {source} is stale, and this runner has no loader. Run `{again}` first")
+        split(source)
     if step.batches:
         suites, problems = _suites(client, step)
         slices = _slices(client.project, step)
@@ -99,14 +135,21 @@ def run_step(client: Client, connection: Connection, step: Step) -> StepResult:
     chosen = _suites(client, step)[0][0] if step.suite else None
     verification = client.validate(step.table, chosen, connection=connection)
     notes = [note for each in verification.published for note in each.receipt["notes"]]
-    return StepResult(step, list(map(_verdict, verification.published)), list(verification.problems), notes)
+    verdicts = [_verdict(each, sets_aside=step.sets_aside) for each in verification.published]
+    if any(entry.get("set_aside") for verdict in verdicts for entry in verdict.failed):
+        notes.append(f"The rows of {step.table} that fail are set aside in {parts_of(step.table).quarantine}.")
+    return StepResult(step, verdicts, list(verification.problems), notes)
+
+
+def _is_stale(connection: Connection, source: TableName) -> bool:
+    return any(TableName.parse(due["table"]) == source for due in connection.action("dq_splits_due", {})["tables"])
 
 
 def run_steps(client: Client, steps: Sequence[Step]) -> Iterator[StepResult]:
     """As the verifier, without Dagster. A step that cannot run leaves the others their results."""
     for step in steps:
         try:
-            yield run_step(client, client.connection("verifier"), step)
+            yield run_step(client, client.connection("verifier"), step, partial(split_as_loader, client))
         except KarhutlaError as error:
             yield StepResult(step, problems=[str(error)])
 
@@ -115,6 +158,8 @@ def checkpoint_problems(project: Project, checkpoint: Checkpoint) -> Iterator[st
     """What the project's other files already show that a run would trip over."""
     client = Client(project)
     for step in steps_of(project, checkpoint)[0]:
+        if step.split_from:  # Its source's step has the same problems.
+            continue
         try:
             _suites(client, step)
             if step.batches:
@@ -195,10 +240,13 @@ def _suites(client: Client, step: Step) -> tuple[list[Suite], list[str]]:
     return suites, list(problems)
 
 
-def _verdict(published: Published, batch: str | None = None) -> Verdict:
+def _verdict(published: Published, batch: str | None = None, *, sets_aside: bool = False) -> Verdict:
     validation, receipt = published.validation, published.receipt
     results = receipt["results"]
     if batch is None:  # The warehouse names a rule as we do only if it has the same suite file.
         results = [entry | {"name": ours.rule.name} for entry, ours in zip(results, validation.results, strict=True)]
+        for entry, ours in zip(results, validation.results, strict=True):
+            if sets_aside and ours.rule.critical and isinstance(ours.rule.check, RowCheck) and not entry["error"]:
+                entry["set_aside"] = True
     ids = receipt["validation_id"], receipt["snapshot_id"]
     return Verdict(validation.suite.name, batch, validation.rows, len(validation.results), results, *ids)

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 from karhutla_dq.names import TableName
 from karhutla_dq.project.tables import Tables
+from karhutla_dq.rules.quarantine import SPLIT_SUITE
 from karhutla_dq.rules.suite import Suite, read_rule
 
 
@@ -37,7 +38,7 @@ def generated_suites(table: TableName, declared: Tables, zone: ZoneInfo) -> Iter
             _entry("split_is_exact", "split_is_exact", "critical", source=str(source)),
             _entry("quarantine_rate", "quarantine_rate", "critical", source=str(source), max_value=limit, **days),
         ]
-        yield _suite(json.dumps({"name": "quarantine", "expectations": rules}, indent=1))
+        yield _suite(json.dumps({"name": SPLIT_SUITE, "expectations": rules}, indent=1))
 
 
 def _entry(kind: str, name: str, severity: str, **arguments: Any) -> dict[str, Any]:

@@ -14,6 +14,8 @@ from karhutla_dq.rules.sql import Literal, Name, Sql, joined
 from karhutla_dq.rules.table import MOMENTS, Column, Kind, Table
 
 FAILED_RULES, INGESTED_AT = ADDED = ("_dq_failed_rules", "_ingested_at")
+ADDED_TYPES = {FAILED_RULES: "VARCHAR[]", INGESTED_AT: "TIMESTAMP WITH TIME ZONE"}
+SPLIT_SUITE = "quarantine"
 RATE = "quarantine_count / (quarantine_count + valid_count)"
 
 
@@ -33,7 +35,7 @@ def source_of(table: TableName) -> TableName | None:
     return replace(table, table=stem) if stem and fold(ending) in Parts._fields else None
 
 
-def likeness(types: Mapping[str, str]) -> tuple[Sql, list[Sql]]:
+def likeness(types: Mapping[str, str], *, collated: bool = True) -> tuple[Sql, list[Sql]]:
     """A select list, and its labels, on which two rows agree only if they hold the same values.
 
     SQL's own equality is looser: it follows a column's collation, and takes one month for 30 days.
@@ -41,9 +43,10 @@ def likeness(types: Mapping[str, str]) -> tuple[Sql, list[Sql]]:
     values: list[Sql] = []
     for name, type_name in types.items():
         column = Column.of(name, type_name, Name(name))
-        if column.kind is not Kind.TEXT:
+        encoded = column.kind is Kind.OTHER or (column.kind is Kind.TEXT and collated)
+        if column.kind is not Kind.TEXT or not encoded:
             values.append(Name(name))
-        if column.kind in (Kind.TEXT, Kind.OTHER):
+        if encoded:
             values.append(Sql("encode({})", column.text))
     labels = [Sql(f"v{index}") for index in range(len(values))]
     return joined(", ", (Sql("{} AS {}", *pair) for pair in zip(values, labels, strict=True))), labels

@@ -1,0 +1,56 @@
+import pytest
+
+from karhutla_dq.client.checkpoints import run_step, run_steps, steps_of
+from karhutla_dq.client.client import Client
+from karhutla_dq.errors import ConfigError
+from karhutla_dq.project.checkpoints import Checkpoint
+from karhutla_dq_tests.projects import rule
+
+POSITIVE = rule("column_values_to_be_between", {"name": "positive"}, column="amount", min_value=0)
+FEW = rule("table_row_count_to_be_between", {"name": "few"}, max_value=100)
+
+
+@pytest.fixture
+def shop(shop):
+    shop.configure(POSITIVE, FEW)
+    shop.load("SELECT range - 1 AS amount FROM range(100)")
+    return shop
+
+
+def steps(shop, *validations):
+    named = [each | {"table": shop.name(each["table"])} for each in validations or [{"table": "@orders"}]]
+    return steps_of(shop.warehouse.project, Checkpoint.model_validate({"validations": named}))[0]
+
+
+def run(shop, *validations):
+    with Client(shop.warehouse.root) as client:
+        return [(each.step.table.table, each.passed) for each in run_steps(client, steps(shop, *validations))]
+
+
+def test_a_checkpoint_on_a_source_splits_it_and_opens_the_gate_of_its_valid_table(shop):
+    for _ in range(2):
+        assert run(shop, {"table": "@orders_valid"}, {"table": "@orders"}) == [("orders", True), ("orders_valid", True)]
+        assert (shop.gate(), shop.gate("@orders")) == (set(), {"failed_critical"})
+        shop.write("UPDATE @orders SET amount = -1 WHERE amount = 7")
+    assert shop.rows("SELECT count(*) FROM @orders_quarantine") == [(2,)]
+
+
+def test_a_checkpoint_on_one_suite_of_a_source_checks_the_split_too(shop):
+    assert all(passed for _, passed in run(shop, {"table": "@orders", "suite": "checks"}))
+    assert shop.gate() == set()
+
+
+def test_a_rule_on_the_whole_source_and_too_many_bad_rows_each_fail_the_checkpoint(shop):
+    shop.write("INSERT INTO @orders VALUES (-1)")
+    assert run(shop) == [("orders", False), ("orders_valid", True)]
+    shop.load("SELECT range - 50 AS amount FROM range(100)")
+    assert run(shop) == [("orders", True), ("orders_valid", False)]
+
+
+def test_a_runner_with_no_loader_checks_a_current_split_and_refuses_a_stale_one(shop):
+    verifier, (_, valid) = shop.warehouse.connect("verifier"), steps(shop)
+    with Client(shop.warehouse.root) as client:
+        with pytest.raises(ConfigError, match="stale, and this runner has no loader"):
+            run_step(client, verifier, valid)
+        shop.split()
+        assert run_step(client, verifier, valid).passed
