@@ -47,8 +47,14 @@ def load_table(project: Project, connection: Connection, table: TableName, open_
     if config and config.file:
         return load_data(connection, table, locate(project, config.file, place), read=config.read)
     if config and config.duckdb:
-        with open_staging(locate(project, config.duckdb.path, place)) as staging:
-            return load_data(connection, table, staging, source_table=config.duckdb.table)
+        try:
+            with open_staging(locate(project, config.duckdb.path, place)) as staging:
+                return load_data(connection, table, staging, source_table=config.duckdb.table)
+        except duckdb.IOException as error:
+            if "Could not set lock" not in str(error):
+                raise
+            problem = f"{config.duckdb.path} is locked by a program that has it open for writing"
+            raise ConfigError(f"{place}: {problem}. Close that program, or load a copy") from None
     raise ConfigError(f"config/tables.yaml gives no file, sql or duckdb for {table}, so it cannot be loaded")
 
 
