@@ -5,65 +5,40 @@ module, which either writes a regular copy (of mixed line ends, say, or another 
 """
 
 import csv
-import gzip
 import re
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
-from typing import TextIO
 
 import duckdb
 
 from karhutla_dq.errors import DataError
+from karhutla_dq.sources.decoding import MAX_ROW_BYTES, lines_of, wrong_encoding
 from karhutla_dq.sources.grid import (
     DIALECT,
-    MAX_ROW_BYTES,
     SAMPLE_ROWS,
     Irregular,
     Part,
     above_footer,
-    is_gzip,
     load_parts,
     table_at,
     write_rows,
 )
 from karhutla_dq.sources.header import Row, filled, find_header
-from karhutla_dq.sources.load import Load, option
+from karhutla_dq.sources.load import Load
 from karhutla_dq.sources.scratch import literal
 from karhutla_dq.sources.source import Dataset
 
-# What `surrogateescape` makes of a byte that the encoding does not allow.
-_UNDECODED = re.compile("[\udc80-\udcff]")
-
-
-@contextmanager
-def open_text(load: Load, path: Path) -> Iterator[TextIO]:
-    encoding = "utf-8-sig" if load.read.encoding == "utf-8" else load.read.encoding
-    opener = gzip.open if is_gzip(path) else open
-    try:
-        with opener(path, "rt", encoding=encoding, errors="surrogateescape", newline="") as file:
-            yield file
-    except UnicodeError:
-        raise wrong_encoding(load, str(path)) from None
-    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise DataError(f"{path} is not a whole gzip file: {error}") from None
-
-
-def wrong_encoding(load: Load, place: str, text: str = "") -> DataError:
-    byte = _UNDECODED.search(text)
-    found = f" (it has the byte {ord(byte[0]) - 0xDC00:#04x})" if byte else ""
-    return DataError(
-        f"{place} is not text in {load.read.encoding}{found}. Name the file's encoding with "
-        f"{option('encoding', 'cp1252')}: Excel on Windows writes cp1252, or utf-16 for its Unicode text."
-    )
+# Several columns, every row as wide as the header, and nothing above it.
+_PERFECT_FIT = (True, True, 0)
 
 
 def read_delimited(load: Load, paths: Sequence[Path], *, tabs: bool) -> Dataset:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
-    parts = [_look_at(load, path, tabs) for path in paths]
+    parts: list[Part] = []
+    for path in paths:
+        parts.append(_look_at(load, path, [part.delimiter for part in parts[-1:]] or ["\t"] * tabs))
     semicolons = any(part.delimiter == ";" for part in parts)
     try:
         return load_parts(load, [part if part.regular else _regular_copy(load, part) for part in parts], semicolons)
@@ -71,30 +46,39 @@ def read_delimited(load: Load, paths: Sequence[Path], *, tabs: bool) -> Dataset:
         return load_parts(load, [_regular_copy(load, part) for part in parts], semicolons)
 
 
-def _look_at(load: Load, path: Path, tabs: bool) -> Part:
-    with open_text(load, path) as file:
-        lines = list(islice(iter(lambda: file.readline(MAX_ROW_BYTES), ""), (load.read.skip_rows or 0) + SAMPLE_ROWS))
-    if long := [number for number, line in enumerate(lines, 1) if len(line) == MAX_ROW_BYTES]:
-        raise DataError(f"{path}, line {long[0]} is longer than {MAX_ROW_BYTES // 2**20} MiB, the limit for a row")
-    if lines and "\0" in lines[0].strip("\0\r\n"):
-        raise wrong_encoding(load, str(path), lines[0])
+def _whole_lines(load: Load, path: Path) -> Iterator[str]:
+    for number, line in enumerate(lines_of(load, path), 1):
+        if len(line) == MAX_ROW_BYTES:
+            raise DataError(f"{path}, line {number} is longer than {MAX_ROW_BYTES // 2**20} MiB, the limit for a row")
+        yield line
+
+
+def _look_at(load: Load, path: Path, likely: Sequence[str]) -> Part:
+    lines = list(islice(_whole_lines(load, path), (load.read.skip_rows or 0) + SAMPLE_ROWS))
+    if lines and "\0" in lines[0].strip("\0\r\n"):  # UTF-16 without its mark would pass for UTF-8
+        raise wrong_encoding(load, str(path))
     delimiter = load.read.delimiter
     if lines and (declared := re.fullmatch(r'"?sep=([,;|\t])"?[,;\t]*\r?\n?', lines[0].lstrip("\ufeff"))):
         delimiter, lines[0] = delimiter or declared[1], "\n"
-    if delimiter:
-        return _lay_out(load, path, lines, delimiter)
-    # Decimal commas, a title and a broken quote each mislead one way of asking DuckDB, so it is asked in three.
+    return _lay_out(load, path, lines, delimiter or _delimiter(load, lines, likely))
+
+
+def _delimiter(load: Load, lines: Sequence[str], likely: Sequence[str]) -> str:
+    """Decimal commas, a title and a broken quote each mislead one way of asking DuckDB, so there are three."""
     text = [line.rstrip("\r\n") + "\n" for line in lines[load.read.skip_rows :] if line.strip()]
     ways = ((text, "ignore_errors"), (text, "null_padding"), (text[:1], "ignore_errors"))
-    proposed = dict.fromkeys(["\t"] * tabs + [_sniffed(load, *way) for way in ways])
-    best = max(proposed, key=lambda candidate: _fit(load, lines, candidate))
-    return _lay_out(load, path, lines, best)
+    fits = {}
+    for proposed in chain(likely, (_sniffed(load, *way) for way in ways)):
+        fits[proposed] = _fit(load, lines, proposed)
+        if fits[proposed] == _PERFECT_FIT:
+            break
+    return max(fits, key=fits.__getitem__)
 
 
 def _sniffed(load: Load, lines: Sequence[str], leniency: str) -> str:
     """Only the delimiter is taken from DuckDB's sniffer: its other findings would skip rows that do not fit."""
     head = load.temporary_file()
-    head.write_text("".join(lines), encoding="utf-8", errors="replace")
+    head.write_text("".join(lines), encoding="utf-8")
     sniff = f"sniff_csv({literal(head)}, all_varchar = true, {leniency} = true, {DIALECT})"
     try:
         return str(load.run(f"SELECT Delimiter FROM {sniff}")[0][0])
@@ -123,8 +107,6 @@ def _lay_out(load: Load, path: Path, lines: Sequence[str], delimiter: str) -> Pa
     rows = [row for row, _ in records]
     at = find_header(load, rows)
     header, skip = records[at]
-    if _UNDECODED.search(text := "".join(header)):
-        raise wrong_encoding(load, f"{path}, line {skip}", text)
     spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
     # DuckDB counts the rows to skip in its own way where quotes or line ends are odd.
     above = lines[:skip]
@@ -134,8 +116,7 @@ def _lay_out(load: Load, path: Path, lines: Sequence[str], delimiter: str) -> Pa
 
 
 def _regular_copy(load: Load, part: Part) -> Part:
-    with open_text(load, part.path) as file:
-        return write_rows(load, part, _checked_rows(load, part, islice(file, part.skip, None)))
+    return write_rows(load, part, _checked_rows(load, part, islice(_whole_lines(load, part.path), part.skip, None)))
 
 
 def _checked_rows(load: Load, part: Part, lines: Iterable[str]) -> Iterator[Row]:
@@ -148,10 +129,6 @@ def _checked_rows(load: Load, part: Part, lines: Iterable[str]) -> Iterator[Row]
                 f"{part.skip} has {width}. Mend the line: a value that holds {part.delimiter!r} needs quotes. Or say "
                 "where the table lies, with --skip-rows, --skip-footer or --delimiter (read options of the same names)."
             )
-        if not (text := "".join(row)).isascii() and _UNDECODED.search(text):
-            for name, cell in zip(part.names, row, strict=False):
-                if load.wants(name) and _UNDECODED.search(cell):
-                    raise wrong_encoding(load, f"{part.path}, line {line}, column {name!r}", cell)
         yield [*row[:width], *[""] * (width - len(row))]
 
 

@@ -11,20 +11,22 @@ import duckdb
 
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
-from karhutla_dq.sources.header import Row, filled, names_in
+from karhutla_dq.sources.decoding import MAX_ROW_BYTES, is_gzip
+from karhutla_dq.sources.header import Row, filled, names_in, refuse_data_as_header
 from karhutla_dq.sources.load import LOADED, Load, file_list, option
 from karhutla_dq.sources.scratch import literal
 from karhutla_dq.sources.source import Dataset
 from karhutla_dq.sources.values import TEXT, guess, is_bent, refuse_null_words, settle, without_null_values
 
-MAX_ROW_BYTES = 16 * 2**20
 SAMPLE_ROWS = 300
 _SAMPLE_CELLS = 3000
 
 DIALECT = "quote = '\"', escape = '\"', comment = ''"
 # What a row is, if not plain data.
 _KIND = quote("karhutla row")
-_BLANK, _TOTALS = 1, 2
+_DATA, _BLANK, _TOTALS = 0, 1, 2
+# Not `rowid`, which a column of that name would hide.
+_NUMBERED = f"(SELECT {_KIND} AS kind, row_number() OVER () AS n FROM {LOADED})"
 _TOTAL = "(?i)(?:(?:grand )?totals?|jumlah):? *"
 
 
@@ -43,15 +45,12 @@ class Part:
     """A space follows each delimiter."""
     regular: bool = True
     """As far as the first lines show, DuckDB can read it as it is."""
-    longest_row: int = 2**20
-    """DuckDB gives each thread at least this many bytes, so only a copy is allowed the most."""
-
-
-def is_gzip(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
+    copied: bool = False
+    """One thread reads a copy: several can lose their place among quoted lines that look like rows."""
 
 
 def table_at(load: Load, path: Path, rows: Sequence[Row], header: int) -> Part:
+    refuse_data_as_header(load, path, rows[header:])
     if load.read.skip_rows is None and any(map(filled, rows[:header])):
         load.note(f"took row {header + 1} as the header, and the text above it as a title")
     written = names_in(rows[header])
@@ -63,9 +62,9 @@ def table_at(load: Load, path: Path, rows: Sequence[Row], header: int) -> Part:
 
 def write_rows(load: Load, part: Part, rows: Iterable[Row]) -> Part:
     copy = load.temporary_file()
-    with copy.open("w", encoding="utf-8", errors="replace", newline="") as file:
+    with copy.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(rows)
-    return replace(part, path=copy, delimiter=",", skip=0, longest_row=MAX_ROW_BYTES)
+    return replace(part, path=copy, delimiter=",", skip=0, copied=True)
 
 
 def above_footer(load: Load, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
@@ -101,9 +100,10 @@ def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> D
     if misjudged := _fill(load, parts, names, kinds):
         kinds |= dict.fromkeys(misjudged)
         _fill(load, parts, names, kinds)
-    _drop_blank_rows(load, only_trailing=len(names) == 1)
-    if load.read.skip_footer is None and len(names) > 1:
-        _refuse_totals(load)
+    if load.run(f"SELECT 1 FROM {LOADED} WHERE {_KIND} <> {_DATA} LIMIT 1"):
+        _drop_blank_rows(load, only_trailing=len(names) == 1)
+        if load.read.skip_footer is None and len(names) > 1:
+            _refuse_totals(load, len(parts))
     for name in unnamed:
         if not load.run(f"SELECT 1 FROM {LOADED} WHERE {quote(name)} IS NOT NULL LIMIT 1"):
             names.remove(name)
@@ -117,12 +117,8 @@ def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> D
 
 def _fill(load: Load, parts: Sequence[Part], names: Sequence[str], kinds: dict[str, str | None]) -> list[str]:
     """Loads the columns in `kinds`, in one pass. Returns those that hold a value which their type does not."""
-    first = quote(names[0])
-    parsed = [
-        f"CASE WHEN {first} >= 'G' AND regexp_full_match({first}, '{_TOTAL}') THEN {_TOTALS} "
-        f"WHEN {first} IS NULL AND coalesce({', '.join(map(quote, names))}) IS NULL THEN {_BLANK} "
-        f"ELSE 0 END::TINYINT AS {_KIND}"
-    ]
+    first, filled_first = quote(names[0]), f"coalesce({', '.join(map(quote, names))})"
+    parsed = [f"CASE WHEN {first} IS NULL THEN {_kind(filled_first)} ELSE {_kind(first)} END::TINYINT AS {_KIND}"]
     stored, bent = [_KIND], {}
     for index, (name, kind) in enumerate(kinds.items()):
         text, typed = f'"karhutla text {index}"', f'"karhutla value {index}"'
@@ -136,39 +132,52 @@ def _fill(load: Load, parts: Sequence[Part], names: Sequence[str], kinds: dict[s
     rows = f"SELECT {', '.join(parsed)} FROM ({' UNION ALL BY NAME '.join(_scans(parts))})"
     try:
         load.run(f"CREATE OR REPLACE TABLE {LOADED} AS SELECT {', '.join(stored)} FROM ({rows})")
-    except (duckdb.InvalidInputException, duckdb.IOException) as error:
+    except (duckdb.InvalidInputException, duckdb.IOException, duckdb.NotImplementedException) as error:
         raise Irregular(f"{load.label} cannot be read: {str(error).splitlines()[0]}") from None
     found = load.run(f"SELECT {', '.join(f'max({flag})' for flag in bent.values())} FROM {LOADED}")[0] if bent else ()
     return [name for name, any_bent in zip(bent, found, strict=True) if any_bent]
 
 
+def _kind(cell: str) -> str:
+    """SQL: what a row is, by its first cell that holds anything."""
+    totals = f"{cell} >= 'G' AND regexp_full_match({cell}, '{_TOTAL}')"
+    return f"CASE WHEN {cell} IS NULL THEN {_BLANK} WHEN {totals} THEN {_TOTALS} ELSE {_DATA} END"
+
+
 def _scans(parts: Sequence[Part]) -> Iterator[str]:
-    for (columns, delimiter, skip, zipped, longest), alike in groupby(
-        parts, lambda part: (part.names, part.delimiter, part.skip, is_gzip(part.path), part.longest_row)
+    # DuckDB's longest line is also a thread's share of the file. To keep the order, it stores the rows of a share
+    # under half a row group twice, which costs a fifth of the time. A short file is still shared among the threads.
+    share = min(max(2**20, *(part.path.stat().st_size // 4 for part in parts)), MAX_ROW_BYTES)
+    for (columns, delimiter, skip, zipped, copied), alike in groupby(
+        parts, lambda part: (part.names, part.delimiter, part.skip, is_gzip(part.path), part.copied)
     ):
         schema = ", ".join(f"{literal(name)}: 'VARCHAR'" for name in columns)
+        longest = MAX_ROW_BYTES if copied else share
         yield (
             f"FROM read_csv({file_list(part.path for part in alike)}, auto_detect = false, header = false, "
             f"columns = {{{schema}}}, delim = {literal(delimiter)}, skip = {skip}, {DIALECT}, strict_mode = true, "
             f"compression = '{'gzip' if zipped else 'none'}', hive_partitioning = false, "
-            f"max_line_size = {longest}, buffer_size = {max(longest, 8 * 2**20)})"
+            f"max_line_size = {longest}, buffer_size = {max(longest, 8 * 2**20)}, parallel = {not copied})"
         )
 
 
 def _drop_blank_rows(load: Load, only_trailing: bool) -> None:
     """In a file of one column, a blank line is how a missing value is written."""
-    blank = f"({_KIND} = {_BLANK})"
-    last = f" AND rowid > (SELECT coalesce(max(rowid), -1) FROM {LOADED} WHERE NOT {blank})" if only_trailing else ""
-    [(dropped,)] = load.run(f"DELETE FROM {LOADED} WHERE {blank}{last}")
+    if only_trailing:
+        [(rows, kept)] = load.run(f"SELECT count(*), coalesce(max(n) FILTER (kind <> {_BLANK}), 0) FROM {_NUMBERED}")
+        if dropped := rows - kept:
+            load.run(f"CREATE OR REPLACE TABLE {LOADED} AS FROM {LOADED} LIMIT {kept}")
+    else:
+        [(dropped,)] = load.run(f"DELETE FROM {LOADED} WHERE {_KIND} = {_BLANK}")
     if dropped:
         load.note(f"left out {dropped:,} blank row{'s' * (dropped > 1)}")
 
 
-def _refuse_totals(load: Load) -> None:
-    """Taken for data, a row of totals doubles a sum and adds to the count."""
-    totals = load.run(f"SELECT rowid FROM {LOADED} WHERE {_KIND} = {_TOTALS} LIMIT 2")
-    if len(totals) == 1 and totals == load.run(f"SELECT max(rowid) FROM {LOADED}"):
+def _refuse_totals(load: Load, files: int) -> None:
+    """Taken for data, a row of totals doubles a sum and adds to the count. Many such rows are a value's own."""
+    [(totals, last)] = load.run(f"SELECT count(*) FILTER (kind = {_TOTALS}), arg_max(kind, n) FROM {_NUMBERED}")
+    if 0 < totals <= files and (last == _TOTALS or files > 1):
         raise DataError(
-            f"{load.label}: the last row seems to hold totals. Leave it out with {option('skip_footer', '1')}, "
-            "or keep it as data with --skip-footer 0."
+            f"{load.label}: {'a row' if files > 1 else 'the last row'} seems to hold totals. Leave out the last row "
+            f"of a file with {option('skip_footer', '1')}, or keep it as data with --skip-footer 0."
         )

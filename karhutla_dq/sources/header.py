@@ -2,10 +2,11 @@
 
 import unicodedata
 from collections.abc import Sequence
+from pathlib import Path
 
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold
-from karhutla_dq.sources.load import Load
+from karhutla_dq.sources.load import Load, option
 from karhutla_dq.sources.shapes import Shape, shape_of
 
 Row = Sequence[str]
@@ -49,6 +50,21 @@ def find_header(load: Load, rows: Sequence[Row]) -> int:
             break
         widest_above = max(widest_above, width)
     return used[0]
+
+
+def refuse_data_as_header(load: Load, path: Path, rows: Sequence[Row]) -> None:
+    """A file with no header would lose its first row to the names."""
+    header, below = rows[0], next(filter(filled, rows[1:]), ())
+    if load.read.skip_rows is not None or _only_names(header) or _names_a_wanted_column(load, header):
+        return
+    # Dates or numbers may head columns too, but not columns of their own kind, with nothing else to tell them apart.
+    pairs = [(shape_of(name), shape_of(cell)) for name, cell in zip(header, below, strict=False) if cell.strip()]
+    typed = [(name, cell) for name, cell in pairs if cell is not Shape.OTHER]
+    if any(name is cell for name, cell in typed) and not any(name is Shape.OTHER for name, _ in typed):
+        raise DataError(
+            f"{path} seems to start with a row of data. Add a row of column names above it. If it does hold the "
+            f"names, give the number of rows above it, as in {option('skip_rows', '0')}."
+        )
 
 
 def _only_names(row: Row) -> bool:

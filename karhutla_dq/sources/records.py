@@ -2,16 +2,17 @@
 
 import codecs
 import re
-import shutil
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import duckdb
 
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
-from karhutla_dq.sources.delimited import open_text
-from karhutla_dq.sources.grid import SAMPLE_ROWS, is_gzip
+from karhutla_dq.sources.decoding import is_gzip, lines_of
+from karhutla_dq.sources.grid import SAMPLE_ROWS
 from karhutla_dq.sources.load import LOADED, Load, file_list
 from karhutla_dq.sources.source import Dataset
 from karhutla_dq.sources.values import TEXT, guess, settle, without_null_values
@@ -21,11 +22,11 @@ _STRICT = " JSON allows no comments, no text around it and no comma after the la
 
 
 def read_records(load: Load, paths: Sequence[Path]) -> Dataset:
+    files = f"{file_list(_plain_utf8(load, path) for path in paths)}, compression = 'uncompressed'"
     # At depth 1 each value comes as its JSON text, so a long number keeps its digits and "007" stays a string.
     scan = (
-        f"read_json({file_list(_plain_utf8(load, path) for path in paths)}, records = true, maximum_depth = 1, "
-        "map_inference_threshold = -1, field_appearance_threshold = 0, hive_partitioning = false, "
-        "compression = 'uncompressed'"
+        f"read_json({files}, records = true, maximum_depth = 1, "
+        "map_inference_threshold = -1, field_appearance_threshold = 0, hive_partitioning = false"
     )
     every_key = f"{scan}, sample_size = -1, maximum_sample_files = -1, union_by_name = true)"
     try:
@@ -35,9 +36,15 @@ def read_records(load: Load, paths: Sequence[Path]) -> Dataset:
             # Without union_by_name, a key that the first records lack is an error. With it, the key would be lost.
             load.run(f"CREATE TABLE {LOADED} AS FROM {every_key}")
     except (duckdb.InvalidInputException, duckdb.BinderException) as error:
+        if all(re.fullmatch(r"\s*\[\s*\]\s*", "".join(islice(lines_of(load, path), 10))) for path in paths):
+            return _without_records(load)
         raise _unreadable(load, str(error)) from None
     names = [row[0] for row in load.run(f"DESCRIBE {LOADED}")]
     _refuse_a_wrapper(load, names)
+    # DuckDB renames the key "A" to "A_1" beside "a", and a rule on "A" would then read the other's values.
+    if not set(map(fold, names)).isdisjoint(fold(name).rpartition("_")[0] for name in names if name[-1].isdigit()):
+        keys = load.run(f"SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects({files}) ORDER BY 1")
+        load.distinct_names([key for (key,) in keys])
     for name in filter(load.wants, names):
         _type_column(load, name)
     return load.dataset(names, typed=False)
@@ -48,9 +55,16 @@ def _plain_utf8(load: Load, path: Path) -> Path:
         if load.read.encoding == "utf-8" and not is_gzip(path) and file.read(3) != codecs.BOM_UTF8:
             return path
     copy = load.temporary_file()
-    with open_text(load, path) as text, copy.open("w", encoding="utf-8", newline="") as plain:
-        shutil.copyfileobj(text, plain)
+    with copy.open("w", encoding="utf-8", newline="") as plain:
+        plain.writelines(lines_of(load, path))
     return copy
+
+
+def _without_records(load: Load) -> Dataset:
+    """As in pandas, there is no row and no column. SQL has no such table, so only a suite's rules can be given it."""
+    if load.columns is None:
+        raise DataError(f"{load.label} holds no record, so its columns are not known")
+    return replace(load.view("SELECT true WHERE false", typed=False), types={})
 
 
 def _unreadable(load: Load, message: str) -> DataError:
@@ -72,7 +86,7 @@ def _refuse_a_wrapper(load: Load, names: Sequence[str]) -> None:
     rows = load.run(f"FROM {LOADED} LIMIT 2")
     if len(rows) == 1:
         values = [value or "" for value in rows[0]]
-        lists = [name for name, value in zip(names, values, strict=True) if value.startswith("[{")]
+        lists = [name for name, value in zip(names, values, strict=True) if value.startswith(("[{", "[]"))]
         named = load.columns and all(column in map(fold, names) for column in load.columns)
         if (lists and not named) or all(value.startswith(("{", "[")) for value in values):
             inside = f"its rows seem to be under {lists[0]!r}" if lists else "it seems to hold whole columns"

@@ -9,17 +9,21 @@ from karhutla_dq.sources.scratch import literal
 # A double holds 15 digits exactly. A leading zero or a plus sign marks a code or a phone number, which stays text.
 _WHOLE = r"-?(?:0|[1-9]\d{0,14})"
 _LEAD = r"-?[1-9]\d{0,2}"
-_EXPONENT = r"(?:[eE][-+]?\d{1,3})?"
+# Past this a double overflows, and 12e345 is more likely a code.
+_EXPONENT = r"(?:[eE][-+]?[0-2]?\d?\d)"
 GROUPING_SPACES = " \u00a0\u202f'"
 _SPACE = f"[{GROUPING_SPACES}]"
+_GROUP = f"[.{GROUPING_SPACES}]"
+_AMOUNT = rf"(?:0|[1-9]\d{{0,14}})(?:[.,{GROUPING_SPACES}]\d+)*"
 _DAY = r"\d{4}-\d\d-\d\d"
+MINUS = "\N{MINUS SIGN}"
 _TIME = r"[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6}0*)?)?"
 _CLOCK = r"(?: \d\d?[:.]\d\d(?:[:.]\d\d)?(?: [AP]M)?)?"
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
 
 # What programs write for a missing value. R, MySQL and their like write the first four in columns of any type.
 EXPORTED_NULLS = ("NA", "NULL", "null", "\\N")
-NULL_WORDS = (*EXPORTED_NULLS, "N/A", "n/a", "#N/A")
+NULL_WORDS = (*EXPORTED_NULLS, "N/A", "n/a", "#N/A", "None", "NaN", "nan", "<NA>")
 
 
 class Shape(Enum):
@@ -27,7 +31,8 @@ class Shape(Enum):
 
     WHOLE = _WHOLE, None
     POINT_OR_GROUP = rf"{_LEAD}\.\d{{3}}", None
-    POINT = rf"(?:{_WHOLE}(?:\.\d*)?|-?\.\d+){_EXPONENT}|(?i:nan|-?inf(?:inity)?)", None
+    POINT = rf"(?:{_WHOLE}\.\d*|-?\.\d+){_EXPONENT}?", None
+    UNMARKED = rf"{_WHOLE}{_EXPONENT}|(?i:nan|-?inf(?:inity)?)", None
     LONG_WHOLE = r"-?[1-9]\d{15,18}", "BIGINT"
     DATE = _DAY, "DATE"
     TIMESTAMP = _DAY + _TIME, "TIMESTAMP"
@@ -35,10 +40,11 @@ class Shape(Enum):
     BOOLEAN = "(?i:true|false)", None
     COMMA_OR_GROUP = rf"{_LEAD},\d{{3}}", None
     GROUPED_POINT = rf"{_LEAD}(?:(?:,\d{{2,3}}){{0,3}},\d{{3}}(?:\.\d+)?|(?:{_SPACE}\d{{3}}){{1,4}}\.\d+)", None
-    COMMA = rf"{_WHOLE},\d+{_EXPONENT}|{_LEAD}(?:(?:[.{GROUPING_SPACES}]\d{{3}}){{1,4}},\d+|(?:\.\d{{3}}){{2,4}})", None
+    COMMA = rf"{_WHOLE},\d+{_EXPONENT}?|{_LEAD}(?:(?:\.\d{{3}}){{2,4}}|(?:{_GROUP}\d{{3}}){{1,4}},\d+)", None
     SPACED = rf"{_LEAD}(?:{_SPACE}\d{{3}}){{1,4}}", None
+    LEDGER_MINUS = rf"\({_AMOUNT}\)|{_AMOUNT}-|{MINUS}{_AMOUNT}", None
     YEAR_LAST = rf"\d\d?[-/.]\d\d?[-/.]\d{{4}}{_CLOCK}", None
-    SHORT_YEAR = rf"\d\d?/\d\d?/\d\d{_CLOCK}", None
+    SHORT_YEAR = rf"(?:\d\d?/\d\d?/|[0-3]?\d-(?:[0-3]?\d|{_MONTH})-|[0-3]\d\.[01]\d\.)\d\d{_CLOCK}", None
     SPELLED_DATE = rf"(?:\d{{4}}[/.]\d\d?[/.]\d\d?|(?:\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?, )\d{{4}}){_CLOCK}", None
     CODE = r"(?:[-+]?0|\+)\d+|\d{20,}", None
     EXPORTED_NULL = "|".join(map(re.escape, EXPORTED_NULLS)), None
@@ -53,7 +59,7 @@ class Shape(Enum):
 # Each type, narrowest first, and the shapes that it holds without loss.
 TYPES = {
     "BIGINT": (Shape.WHOLE, Shape.LONG_WHOLE),
-    "DOUBLE": (Shape.POINT, Shape.WHOLE, Shape.POINT_OR_GROUP),
+    "DOUBLE": (Shape.POINT, Shape.WHOLE, Shape.POINT_OR_GROUP, Shape.UNMARKED),
     "DATE": (Shape.DATE,),
     "TIMESTAMP": (Shape.TIMESTAMP, Shape.DATE),
     "TIMESTAMPTZ": (Shape.ZONED, Shape.TIMESTAMP, Shape.DATE),

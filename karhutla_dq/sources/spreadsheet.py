@@ -1,8 +1,10 @@
 """Reads one sheet of an xlsx workbook. Its cells are then typed as a CSV file's are."""
 
+import re
+import zipfile
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from itertools import chain, islice
+from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,8 @@ from karhutla_dq.sources.source import Dataset
 
 # From here on a cell's number no longer holds every digit.
 _EXACT_BELOW = 2**53
+# A formula with no stored result. A spreadsheet program marks an empty result as text.
+_UNCOMPUTED = re.compile(rb'<c r="[A-Z]+(\d+)"(?![^>]*t="str")[^>]*><f[^>]*>(?:[^<]*</f>)?(?:<v ?/>|<v></v>)?</c>')
 
 
 def read_workbooks(load: Load, paths: Sequence[Path], table: str | None) -> Dataset:
@@ -24,8 +28,10 @@ def read_workbooks(load: Load, paths: Sequence[Path], table: str | None) -> Data
     for path in paths:
         try:
             with CalamineWorkbook.from_path(path) as workbook:
-                parts.append(_copy_sheet(load, path, _choose_sheet(load, workbook, load.read.sheet or table)))
-        except CalamineError as error:
+                sheet = _choose_sheet(load, workbook, load.read.sheet or table)
+                uncomputed = _uncomputed_rows(path, workbook.sheet_names.index(sheet.name))
+                parts.append(_copy_sheet(load, path, sheet, uncomputed))
+        except (CalamineError, zipfile.BadZipFile) as error:
             raise DataError(f"{path} cannot be read as an xlsx workbook: {error}") from None
     return load_parts(load, parts)
 
@@ -52,7 +58,17 @@ def _choose_sheet(load: Load, workbook: CalamineWorkbook, wanted: str | None) ->
     return tables[0]
 
 
-def _copy_sheet(load: Load, path: Path, sheet: CalamineSheet) -> Part:
+def _uncomputed_rows(path: Path, sheet: int) -> set[int]:
+    """Libraries write formulas with no result. Calamine takes such a cell for empty, which most rules pass."""
+    member = f"xl/worksheets/sheet{sheet + 1}.xml"
+    if not zipfile.is_zipfile(path):
+        return set()
+    with zipfile.ZipFile(path) as archive:
+        xml = archive.read(member) if member in archive.namelist() else b""
+    return set(map(int, _UNCOMPUTED.findall(xml))) if b"<f" in xml else set()
+
+
+def _copy_sheet(load: Load, path: Path, sheet: CalamineSheet, uncomputed: set[int]) -> Part:
     mark = load.read.decimal or "."
     cells: Iterator[Sequence[Any]] = sheet.iter_rows(preserve_errors=True) if sheet.height else iter(())
     first = list(islice(cells, (load.read.skip_rows or 0) + SAMPLE_ROWS))
@@ -60,7 +76,6 @@ def _copy_sheet(load: Load, path: Path, sheet: CalamineSheet) -> Part:
     header = find_header(load, head)
     part = table_at(load, path, head, header)
     wanted = [(index, name) for index, name in enumerate(part.names) if load.wants(name)]
-
     marks = ["." if load.keeps_as_text(name) else mark for name in part.names]
 
     def rows() -> Iterator[tuple[int, Row]]:
@@ -74,7 +89,15 @@ def _copy_sheet(load: Load, path: Path, sheet: CalamineSheet) -> Part:
             texts = list(map(_text, row, marks))
             yield number, texts if "".join(texts).strip() else [""] * len(texts)
 
-    return write_rows(load, part, (row for _, row in above_footer(load, rows())))
+    def computed(number: int, row: Row) -> Row:
+        if number in uncomputed:
+            raise DataError(
+                f"{path}, row {number} has a formula whose result is not stored. Open the file in a spreadsheet "
+                "program and save it again, or write values instead of formulas."
+            )
+        return row
+
+    return write_rows(load, part, starmap(computed, above_footer(load, rows())))
 
 
 def _text(cell: Any, mark: str) -> str:

@@ -11,25 +11,37 @@ from karhutla_dq.errors import DataError
 from karhutla_dq.names import quote
 from karhutla_dq.sources.load import LOADED, Load, option
 from karhutla_dq.sources.scratch import literal
-from karhutla_dq.sources.shapes import GROUPING_SPACES, NULL_WORDS, TYPES, Shape, matches, shape_of, shape_sql, type_of
+from karhutla_dq.sources.shapes import (
+    GROUPING_SPACES,
+    MINUS,
+    NULL_WORDS,
+    TYPES,
+    Shape,
+    matches,
+    shape_of,
+    shape_sql,
+    type_of,
+)
 
 TEXT = "VARCHAR"
 
 _POINT_READING = (Shape.COMMA_OR_GROUP, Shape.GROUPED_POINT, Shape.SPACED)
 _COMMA_READING = (Shape.COMMA_OR_GROUP, Shape.COMMA, Shape.POINT_OR_GROUP, Shape.SPACED)
-_NUMBERS = {*TYPES["BIGINT"], *TYPES["DOUBLE"], *_POINT_READING, *_COMMA_READING}
+_NUMBERS = {*TYPES["BIGINT"], *TYPES["DOUBLE"], *_POINT_READING, *_COMMA_READING, Shape.LEDGER_MINUS}
 _ORDERED_DATES = (Shape.YEAR_LAST, Shape.SHORT_YEAR)
 _DATES = {*TYPES["TIMESTAMPTZ"], *_ORDERED_DATES, Shape.SPELLED_DATE}
 
 # Formats for text whose separators have all become spaces.
 _SPELLED = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
-_ORDERS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": (None, "%y %m %d")}
+_YEAR_LAST = {"dmy": ["%d %m %Y"], "mdy": ["%m %d %Y"], "ymd": []}
+_SHORT_YEAR = {"dmy": ["%d %m %y", "%d %b %y"], "mdy": ["%m %d %y", "%d %b %y"], "ymd": ["%y %m %d", "%y %b %d"]}
 _CLOCKS = ("", " %H %M", " %H %M %S", " %I %M %p", " %I %M %S %p")
 
 # Beside a cast that succeeded, these prove the usual spelling at a fraction of a regex's cost.
 _USUAL = {
     "BIGINT": "CAST({typed} AS VARCHAR) = {text}",
-    "DOUBLE": "strlen({text}) < 16 AND NOT contains({text}, '_') AND ({text} >= '1' OR starts_with({text}, '0.'))",
+    "DOUBLE": "{typed} < 1e15 AND strlen({text}) < 16 AND NOT contains({text}, '_') "
+    "AND ({text} >= '1' OR starts_with({text}, '0.'))",
     "DATE": "{text} LIKE '____-__-__' AND {text} >= '1'",
     "TIMESTAMP": "{text} LIKE '____-__-__ __:__:__' AND {text} >= '1'",
 }
@@ -41,7 +53,8 @@ def guess(load: Load, name: str, sample: Sequence[str], *, semicolons: bool) -> 
         return TEXT
     shapes = Counter(map(shape_of, set(sample) - {"", *(load.read.null_values or ())}))
     # A word or two, such as "pending", may stand in for numbers that come later.
-    if Shape.CODE in shapes or (set(shapes) == {Shape.OTHER} and shapes.total() > 2):
+    words = set(shapes) == {Shape.OTHER} and shapes.total() > 2
+    if words or (Shape.CODE in shapes and shapes.keys().isdisjoint((*_POINT_READING, *_COMMA_READING))):
         return TEXT
     kind = type_of(shapes)
     if kind == "DOUBLE" and (load.read.decimal == "," or (semicolons and Shape.POINT not in shapes)):
@@ -96,7 +109,8 @@ def settle(load: Load, name: str, *, semicolons: bool = False, strings: bool = F
             raise _null_word(load, name, column.examples[Shape.EXPORTED_NULL])
         if not numbers and not dates:
             refuse_null_words(load, [name])
-    if numbers and Shape.CODE not in column.counts:
+    if numbers:
+        column.standardise_signs()
         column.standardise_numbers(semicolons)
     elif dates:
         column.standardise_dates()
@@ -141,14 +155,22 @@ class _Column:
             f"or keep the column as written with {option('text_columns', self.name)}."
         )
 
+    def standardise_signs(self) -> None:
+        """(12.5) and 12.5- are how ledgers write -12.5. With no plain number, or beside -3, they are something else."""
+        if not 0 < self.count(Shape.LEDGER_MINUS) < self.count(*_NUMBERS):
+            return
+        if not self.load.run(f"SELECT 1 FROM {LOADED} WHERE regexp_matches({self.value}, '^-[0-9]') LIMIT 1"):
+            self.rewrite([Shape.LEDGER_MINUS], f"'-' || trim({self.value}, '()-{MINUS}')")
+
     def standardise_numbers(self, semicolons: bool) -> None:
         mark, points = self.load.read.decimal, self.count(Shape.POINT)
         if mark == ".":
             self.rewrite(_POINT_READING, f"translate({self.value}, {literal(',' + GROUPING_SPACES)}, '')")
         elif mark == ",":
-            # Beside 12.5, and with no decimal comma in the column, 1.234 is not a thousand.
-            if not points or self.count(Shape.COMMA, Shape.COMMA_OR_GROUP):
-                self.rewrite(_COMMA_READING, f"translate({self.value}, {literal(',.' + GROUPING_SPACES)}, '.')")
+            if points and self.count(Shape.POINT_OR_GROUP) and not self.count(Shape.COMMA, Shape.COMMA_OR_GROUP):
+                cause = f"whose point may not group thousands, since it also holds {self.examples[Shape.POINT]!r}"
+                raise self.ambiguous(self.examples[Shape.POINT_OR_GROUP], cause, "all its values one decimal mark")
+            self.rewrite(_COMMA_READING, f"translate({self.value}, {literal(',.' + GROUPING_SPACES)}, '.')")
         elif self.count(Shape.COMMA) > points:
             example = self.examples[Shape.COMMA]
             cause = "which seems to have a decimal comma, or points between thousands"
@@ -166,15 +188,14 @@ class _Column:
         if self.count(*_ORDERED_DATES):
             self.rewrite(_ORDERED_DATES, self.iso(self.in_order(self.load.read.date_order or self.evident_order())))
 
-    def parsed(self, days: Sequence[str | None]) -> str:
-        formats = ", ".join(literal(day + clock) for day in days if day for clock in _CLOCKS)
+    def parsed(self, days: Sequence[str]) -> str:
+        formats = ", ".join(literal(day + clock) for day in days for clock in _CLOCKS)
         return f"try_strptime(regexp_replace({self.value}, '[-/.,: ]+', ' ', 'g'), [{formats}])" if formats else "NULL"
 
     def in_order(self, order: str) -> str:
-        long, short = _ORDERS[order]
         return (
-            f"CASE WHEN {matches(self.value, [Shape.YEAR_LAST])} THEN {self.parsed([long])} "
-            f"WHEN {matches(self.value, [Shape.SHORT_YEAR])} THEN {self.parsed([short])} END"
+            f"CASE WHEN {matches(self.value, [Shape.YEAR_LAST])} THEN {self.parsed(_YEAR_LAST[order])} "
+            f"WHEN {matches(self.value, [Shape.SHORT_YEAR])} THEN {self.parsed(_SHORT_YEAR[order])} END"
         )
 
     def iso(self, moment: str) -> str:
@@ -192,4 +213,4 @@ class _Column:
             return "dmy" if day_first else "mdy"
         example = self.examples.get(Shape.SHORT_YEAR) or self.examples[Shape.YEAR_LAST]
         remedy = f"--date-order mdy or {option('date_order', 'dmy')}"
-        raise self.ambiguous(example, "and its dates do not show whether the day or the month comes first", remedy)
+        raise self.ambiguous(example, "and its dates do not show the order of day, month and year", remedy)

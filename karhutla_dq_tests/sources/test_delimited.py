@@ -112,8 +112,20 @@ def test_another_encoding_is_asked_for_and_then_read(tmp_path, encoding):
     assert contents(path, encoding=encoding) == TABLE
 
 
-def test_another_encoding_in_a_column_that_no_rule_reads_does_not_stop_the_run(tmp_path):
-    assert contents(saved(tmp_path, CLEAN.encode("cp1252")), columns={"id"}) == {"id": TABLE["id"]}
+@pytest.mark.parametrize("before", [0, 5000])
+def test_the_line_of_a_byte_in_another_encoding_is_named(tmp_path, before):
+    path = saved(tmp_path, ("id,name\n" + "1,Ana\n" * before + "2,José\n3,Li\n").encode("cp1252"))
+    with pytest.raises(DataError, match=rf"line {before + 2} \(byte 0xe9\) is not text in utf-8"):
+        contents(path, columns={"id"})
+
+
+def test_a_file_with_no_header_does_not_lose_its_first_row(tmp_path):
+    path = saved(tmp_path, "1,Ana,2024-01-01\n2,Li,2024-01-02\n")
+    with pytest.raises(DataError, match="row of data.*--skip-rows 0"):
+        contents(path, columns=set())
+    assert list(contents(path, skip_rows=0)) == ["1", "Ana", "2024-01-01"]
+    for names in (["branch", "2023", "2024"], ["branch", "2024-01-31", "2024-02-29"]):
+        assert list(contents(saved(tmp_path, ",".join(names) + "\nnorth,5,6\n"))) == names
 
 
 def test_gzip_is_read_and_a_cut_one_is_refused(tmp_path):
@@ -160,10 +172,32 @@ def test_a_row_of_totals_is_asked_about(tmp_path):
     assert contents(saved(tmp_path, "id,n\n1,2\n\nEnd of report\n\n1 row\n"), skip_footer=2) == {"id": [1], "n": [2]}
 
 
+def test_totals_are_noticed_in_each_file_of_a_folder_and_after_empty_cells(tmp_path):
+    for name in ("1.csv", "2.csv"):
+        saved(tmp_path, "id,name,n\n1,Ana,2\n,Total,2\n", name)
+    for target in (tmp_path, tmp_path / "1.csv"):
+        with pytest.raises(DataError, match="totals"):
+            contents(target)
+    assert contents(tmp_path, skip_footer=1)["n"] == [2, 2]
+
+
+def test_a_column_named_rowid_is_like_any_other(tmp_path):
+    assert contents(saved(tmp_path, "rowid\n5\n\n3\n\n")) == {"rowid": [5, None, 3]}
+    with pytest.raises(DataError, match="totals"):
+        contents(saved(tmp_path, "id,rowid\na,9\nb,-2\nTotal,7\n"))
+
+
 def test_a_long_value_is_read_and_one_past_the_limit_is_refused(tmp_path):
     assert contents(saved(tmp_path, f"a,b\n1,{'x' * 3_000_000}\n2,y\n"))["a"] == [1, 2]
-    with pytest.raises(DataError, match="16 MiB"):
-        contents(saved(tmp_path, f"a,b\n1,{'x' * 17_000_000}\n2,y\n"))
+    for before in ("", "2,y\n" * 1000):
+        with pytest.raises(DataError, match="16 MiB"):
+            contents(saved(tmp_path, f"a,b\n{before}1,{'x' * 17_000_000}\n2,y\n"))
+
+
+def test_quoted_lines_that_look_like_rows_stay_in_their_value(tmp_path):
+    inner = "\n".join(["7,x"] * 50_000)
+    read = contents(saved(tmp_path, "id,text\n" + "".join(f'{i},"{inner}"\n' for i in range(30))))
+    assert read == {"id": list(range(30)), "text": [inner] * 30}
 
 
 def test_rows_parsed_by_several_threads_keep_their_order(tmp_path):

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from karhutla_dq import ConfigError, DataError
+from karhutla_dq import ConfigError, DataError, validate
 from karhutla_dq.sources.open import open_dataset
 from karhutla_dq_tests.sources.datasets import contents, saved
 
@@ -58,12 +58,28 @@ def test_a_late_json_key_or_bad_value_is_kept(tmp_path):
         ("[1, 2]", "list of objects"),
         ("", "empty"),
         ('{"count": 2, "data": [{"a": 1}, {"a": 2}]}', "under 'data'"),
+        ('{"count": 0, "data": []}', "under 'data'"),
+        ('[{"id": 1}, {"ID": 2}]', "'ID' and 'id'"),
+        ("[]", "no record"),
         ('{"a": {"0": 1, "1": 2}}', "whole columns"),
     ],
 )
 def test_json_that_is_no_table_is_refused(tmp_path, text, cause):
     with pytest.raises(DataError, match=cause):
         contents(saved(tmp_path, text, "a.json"))
+
+
+@pytest.mark.parametrize("text", ["[]", "\ufeff[\r\n]\r\n"])
+def test_an_empty_json_list_has_no_row_and_no_column(tmp_path, text):
+    rules = [
+        {"type": "expect_table_row_count_to_equal", "kwargs": {"value": 0}},
+        {"type": "expect_table_column_count_to_equal", "kwargs": {"value": 0}},
+        {"type": "expect_column_values_to_not_be_null", "kwargs": {"column": "a"}},
+    ]
+    rows, columns, named = validate(saved(tmp_path, text, "a.json"), {"expectations": rules}).results
+    assert (rows.success, columns.success, named.error.code) == (True, True, "missing_column")
+    saved(tmp_path, '[{"a": 1, "a_1": 2}]', "b.json")
+    assert contents(tmp_path) == {"a": [1], "a_1": [2]}
 
 
 def workbook(folder, **sheets):
@@ -101,6 +117,13 @@ def test_an_id_that_a_cell_has_rounded_is_refused(tmp_path):
     with pytest.raises(DataError, match="row 2, column 'nik'.*rounded"):
         contents(path)
     assert contents(path, columns={"n"}) == {"n": [1]}
+
+
+def test_a_formula_that_was_never_computed_does_not_pass_for_an_empty_cell(tmp_path):
+    path = workbook(tmp_path, notes=[["=1+1"]], data=[[], ["a", "b"], [1, 2], [3, "=-A4"]])
+    with pytest.raises(DataError, match="row 4 has a formula"):
+        contents(path)
+    assert contents(path, skip_footer=1) == {"a": [1], "b": [2]}
 
 
 def test_one_of_several_sheets_must_be_named(tmp_path):
