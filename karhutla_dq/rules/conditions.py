@@ -8,6 +8,7 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import date
 from typing import Any
 
 from karhutla_dq.names import did_you_mean
@@ -23,9 +24,21 @@ Node = tuple[Any, ...]
 
 _ORDER = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _PREDICATES = {"and", "or", "not", "null", "in", "search", "==", *_ORDER}
+_ARITHMETIC = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**"}
 _OPERATORS: dict[type, str] = {
     **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
-    **{ast.In: "IN", ast.NotIn: "NOT_IN", ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Mod: "%"},
+    **{ast.In: "IN", ast.NotIn: "NOT_IN"},
+}
+# pandas' `str` methods that give text. DuckDB and pandas take their cases from one library.
+_TEXT_METHODS = {
+    "lower": "lower({})",
+    "upper": "upper({})",
+    "strip": r"regexp_replace({}, '^[\t-\r\x1c-\x1f\x85\pZ]+|[\t-\r\x1c-\x1f\x85\pZ]+$', '', 'g')",
+}
+_DATE_PARTS = {
+    **{part: f"{part}({{}})" for part in ("year", "quarter", "month", "day", "hour", "minute", "second")},
+    **dict.fromkeys(("day_of_year", "dayofyear"), "dayofyear({})"),
+    **dict.fromkeys(("day_of_week", "dayofweek", "weekday"), "(isodow({}) - 1)"),
 }
 _OBJECT_KEYS = {
     "comparison": {"column", "operator", "parameter"},
@@ -130,8 +143,12 @@ def _from_syntax(node: ast.expr, depth: int) -> Node:
             return ("-", ("value", 0), inner(operand))
         case ast.Call(func=ast.Name(id="abs"), args=[operand], keywords=[]):
             return ("abs", inner(operand))
-        case ast.BinOp(left=left, op=op, right=right) if type(op) in _OPERATORS:
-            return (_OPERATORS[type(op)], inner(left), inner(right))
+        case ast.BinOp(ast.Constant(int(base)), ast.Pow(), ast.Constant(int(power))) if max(base, power) < 100:
+            return ("value", base**power)  # whole, so that `id // 10**12` is exact
+        case ast.BinOp(left=left, op=op, right=right) if type(op) in _ARITHMETIC:
+            return (_ARITHMETIC[type(op)], inner(left), inner(right))
+        case ast.Attribute(value=ast.Attribute(value=owner, attr="dt"), attr=part) if part in _DATE_PARTS:
+            return (part, inner(owner))
         case ast.Compare(left=left, ops=ops, comparators=rest) if all(type(op) in _OPERATORS for op in ops):
             sides = [inner(side) for side in (left, *rest)]
             links = [_comparison(sides[i], _OPERATORS[type(op)], sides[i + 1]) for i, op in enumerate(ops)]
@@ -160,6 +177,8 @@ def _method(owner: Node, method: str, arguments: list[Node]) -> Node | None:
             return ("abs", owner)
         case "str.len", []:
             return ("length", owner)
+        case (("str.lower" | "str.upper" | "str.strip"), []):
+            return (method.removeprefix("str."), owner)
         case (("str.contains" | "str.match" | "str.startswith" | "str.endswith"), [("value", str(text))]):
             patterns = {"str.contains": text, "str.match": rf"\A(?:{text})", "str.startswith": rf"\A{re.escape(text)}"}
             return ("search", owner, ("value", patterns.get(method, rf"{re.escape(text)}\Z")))
@@ -172,7 +191,7 @@ def condition_columns(node: Node | None, *, as_text: bool = False) -> Iterator[s
         yield from () if as_text else node[1:]
     elif node and node[0] not in ("value", "values"):
         for child in node[1:]:
-            yield from condition_columns(child, as_text=as_text and node[0] not in ("search", "length"))
+            yield from condition_columns(child, as_text=as_text and node[0] not in ("search", "length", *_TEXT_METHODS))
 
 
 def condition_in_words(node: Node) -> str:
@@ -189,9 +208,9 @@ def condition_in_words(node: Node) -> str:
             return f"{condition_in_words(operand)} is not null"
         case ("not", ("==" | "in" as operator, left, right)):
             return condition_in_words(("!=" if operator == "==" else "not in", left, right))
-        case ("not" | "abs" | "length" | "search" as function, *operands):
+        case (function, *operands) if function.isidentifier() and function not in ("and", "or", "in"):
             return f"{function}({', '.join(map(condition_in_words, operands))})"
-    grouped = ("and", "or", "+", "-")
+    grouped = ("and", "or", *(_ARITHMETIC.values() if node[0] in _ARITHMETIC.values() else "+-"))
     return f" {node[0]} ".join(
         f"({condition_in_words(part)})" if part[0] in grouped else condition_in_words(part) for part in node[1:]
     )
@@ -212,9 +231,7 @@ def condition_sql(node: Node, table: Table) -> Sql:
         case ("==", operand, ("value", value)):
             return _operand(operand, table).is_in([value])
         case ("search", operand, (_, pattern)):
-            if (rewritten := portable(pattern)) is None:
-                raise RuleError(ErrorCode.BAD_ARGUMENT, f"a row_condition cannot use the regex {pattern!r}")
-            return Sql("regexp_matches({}, {})", _operand(operand, table).text, Literal(rewritten), costly=True)
+            return Sql("regexp_matches({}, {})", _operand(operand, table).text, _regex(pattern), costly=True)
         case (operator, operand, ("value", value)) if operator in _ORDER:
             return _operand(operand, table, like=value).compared(operator, value)
         case (operator, left, right) if operator == "==" or operator in _ORDER:
@@ -229,24 +246,59 @@ def condition_sql(node: Node, table: Table) -> Sql:
     return column.value
 
 
+def _regex(pattern: str) -> Sql:
+    try:
+        rewritten = portable(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise RuleError(ErrorCode.BAD_ARGUMENT, f"the row_condition's regex is not valid: {error}") from None
+    if rewritten is None:
+        raise RuleError(ErrorCode.BAD_ARGUMENT, f"a row_condition cannot use the regex {pattern!r}")
+    return Literal(rewritten)
+
+
 def _operand(node: Node, table: Table, like: Any = None) -> Column:
     match node:
         case ("column", name):
             # Strict: a row whose value cannot be read must not slip out of the rule unseen.
             return table.column(name).as_type_of(like, strict=True)
+        case ("value", int() | float() as number) if abs(number) < 1e38 and number % 1 == 0:
+            return Column(str(number), "HUGEINT", Kind.INTEGER, Literal(int(number)))
         case ("value", int() | float() as number):
             return Column(str(number), "DOUBLE", Kind.FLOAT, Literal(float(number)))
-        case ("abs", operand):
-            column = _operand(operand, table).as_numbers()
-            return Column.of(
-                condition_in_words(node), "DOUBLE", Sql("abs({})", Sql("CAST({} AS DOUBLE)", column.value))
-            )
         case ("length", operand):
             column = _operand(operand, table)
             return replace(column, type="BIGINT", kind=Kind.INTEGER, value=Sql("length({})", column.text))
-        case ("+" | "-" | "*" | "/" | "%" as operator, left, right):
-            sides = [Sql("CAST({} AS DOUBLE)", _operand(side, table).as_numbers().value) for side in (left, right)]
-            # Python's remainder takes the divisor's sign, and SQL's the dividend's.
-            template = "(({0} % {1} + {1}) % {1})" if operator == "%" else f"({{0}} {operator} {{1}})"
-            return Column.of(condition_in_words(node), "DOUBLE", Sql(template, *sides))
+        case (method, operand) if method in _TEXT_METHODS:
+            text = Sql(_TEXT_METHODS[method], _operand(operand, table).text, costly=True)
+            return Column.of(condition_in_words(node), "VARCHAR", text)
+        case (part, operand) if part in _DATE_PARTS:
+            # pandas would count in the column's own zone, which a database does not keep.
+            if (column := _operand(operand, table, like=date.min)).kind not in (Kind.DATE, Kind.TIMESTAMP):
+                raise column.wrong_type(f"dates, or timestamps with no zone, for dt.{part} in its row_condition")
+            return Column.of(condition_in_words(node), "BIGINT", Sql(_DATE_PARTS[part], column.value))
+        case ("**", _, exponent) if exponent[0] != "value" or not exponent[1]:
+            pass  # to pandas, a missing value to the power of 0 is 1
+        case (operator, *operands) if operator in ("abs", *_ARITHMETIC.values()):
+            sides = [_operand(side, table).as_numbers() for side in operands]
+            return Column.of(condition_in_words(node), *_computed(operator, sides))
     raise RuleError(ErrorCode.BAD_ARGUMENT, f"`{condition_in_words(node)}` cannot stand there in a row_condition")
+
+
+def _computed(operator: str, sides: list[Column]) -> tuple[str, Sql]:
+    """Its type and its value. Integers stay integers where they can: a double would round a long ID."""
+    whole = all(side.kind is Kind.INTEGER for side in sides) and operator not in ("/", "**")
+    if operator == "//":  # by zero, it gives an infinity
+        whole &= isinstance(divisor := sides[1].value, Literal) and divisor.value != 0
+    type_name = "HUGEINT" if whole else "DOUBLE"
+    values = [Sql(f"CAST({{}} AS {type_name})", side.value) for side in sides]
+    if operator not in ("%", "//"):
+        templates = {"abs": "abs({})", "**": "pow({}, {})"}
+        return type_name, Sql(templates.get(operator, f"({{0}} {operator} {{1}})"), *values)
+    # Python's remainder takes the divisor's sign, as DuckDB's fmod does, and SQL's takes the dividend's.
+    if whole:
+        remainder = Sql("(({0} % {1} + {1}) % {1})", values[0], Sql("nullif({}, 0)", values[1]))
+        quotient = "(({0} - {2}) // {1})"
+    else:
+        remainder = Sql("fmod({}, {})", *values)
+        quotient = "(CASE WHEN {1} = 0 THEN {0} / {1} ELSE round(({0} - {2}) / {1}) END)"
+    return type_name, remainder if operator == "%" else Sql(quotient, *values, remainder)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any, Literal, Self
 
@@ -141,9 +142,21 @@ class ExpectColumnMeanToBeBetween(StatisticCheck):
     says = "the mean of {column} is {bounds}"
 
     def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
-        column = table.column(self.column).as_numbers()
+        column = self.orderable(table)
+        if column.kind in MOMENTS:
+            return self.within((yield from _mean_moment(table, column)), column.bound)
+        column = column.as_numbers()
         total, count = yield Aggregate("sum", when(table.selected, column.value)), count_present(table, column)
         return (yield from self.settle(table, column, "mean", total / count if count else None))
+
+
+def _mean_moment(table: Table, column: Column) -> Steps[datetime | None]:
+    since = Column.of(column.name, "BIGINT", Sql("epoch_us({})", column.value))
+    counts = count_present(table, column), count_present(table, since)
+    total, count, finite = yield Aggregate("sum", when(table.selected, since.value)), *counts
+    if not count or finite < count:
+        return None
+    return datetime(1970, 1, 1, tzinfo=UTC if column.kind is Kind.INSTANT else None) + timedelta(0, 0, total // count)
 
 
 class ExpectColumnStdevToBeBetween(StatisticCheck):
