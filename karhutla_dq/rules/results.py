@@ -13,8 +13,6 @@ from karhutla_dq.rules.rule import Rule
 if TYPE_CHECKING:
     from karhutla_dq.rules.suite import Suite
 
-__all__ = ["ErrorCode", "RuleResult", "Validation", "jsonable", "summarize"]
-
 _ERRORS: dict[str, str] = {
     ErrorCode.MISSING_COLUMN: "a column that it names does not exist",
     ErrorCode.WRONG_TYPE: "the column's type does not fit the rule",
@@ -119,13 +117,7 @@ def summarize(success: bool, result: Mapping[str, Any], error: str | None) -> st
     if unexpected is not None and rows is not None:
         examined = rows - (result.get("missing_count") or 0)
         if not unexpected:
-            return (
-                f"All {examined:,} rows pass."
-                if examined > 1
-                else "The one row passes."
-                if examined
-                else "No row to check."
-            )
+            return {0: "No row to check.", 1: "The one row passes."}.get(examined, f"All {examined:,} rows pass.")
         share = f"{unexpected / max(examined, 1) * 100:.2f}".rstrip("0").rstrip(".")
         share = "under 0.01" if share == "0" else "over 99.99" if share == "100" and unexpected < examined else share
         verb = "fails" if unexpected == 1 else "fail"

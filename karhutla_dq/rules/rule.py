@@ -80,7 +80,7 @@ class Rule:
     def table_rows(self, result: dict[str, Any]) -> int | None:
         """The table's number of rows, if this rule's result states it."""
         rows = None if self.check.row_condition or self.check.filter_columns else self.check.table_rows(result)
-        return int(rows) if type(rows) in (int, float) and float(rows or 0).is_integer() and rows is not None else None
+        return int(rows) if isinstance(rows, int | float) and not isinstance(rows, bool) and rows % 1 == 0 else None
 
     @cached_property
     def demand(self) -> dict[str, Any]:

@@ -6,12 +6,12 @@ import re
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import BeforeValidator, Field
 
 from karhutla_dq.errors import SuiteError
 from karhutla_dq.names import did_you_mean
@@ -20,8 +20,6 @@ from karhutla_dq.rules.custom import CustomCheck, CustomTypes, find_custom_types
 from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.legacy import upgrade_arguments, upgrade_keys, upgrade_type
 from karhutla_dq.rules.parameters import expression_of, resolve
-from karhutla_dq.rules.quarantine import QuarantineRate, SplitIsExact
-from karhutla_dq.rules.references import ForeignKey
 from karhutla_dq.rules.results import jsonable
 from karhutla_dq.rules.rule import Rule, digest_of
 from karhutla_dq.rules.types import TYPES
@@ -33,13 +31,6 @@ MAX_DEPTH = 64
 
 _PARSERS = (None, "pandas", "python", "great_expectations", "great_expectations__experimental__")
 _FILLER = re.compile(r"^expect_(table_|column_)?|(?<![a-z])(values?|to|be)_|_expectation$")
-
-# These come from config/tables.yaml, and no suite file can name them.
-_GENERATED: dict[str, type[Check]] = {
-    "foreign_key": ForeignKey,
-    "split_is_exact": SplitIsExact,
-    "quarantine_rate": QuarantineRate,
-}
 
 AnyRule = TypeVar("AnyRule", bound=Rule)
 
@@ -161,14 +152,14 @@ def parse_suite(
                 f"a suite holds from 1 to {MAX_RULES:,} rules, and this has {len(document.expectations):,}"
             )
     except ValueError as error:
-        raise SuiteError(f"{label}: {_cause(error)}") from None
+        raise SuiteError(f"{label}: {explain(error)}") from None
     given = {**(document.suite_parameters or {}), **jsonable(parameters or {}, finite=False)}
     rules, problems = [], []
     for number, entry in enumerate(document.expectations, 1):
         try:
             rules.append(_rule(entry, given, custom, moment))
         except ValueError as error:
-            problems.append(f"{label}, rule {number}: {_cause(error)}")
+            problems.append(f"{label}, rule {number}: {explain(error)}")
             if len(problems) == 20:
                 break
     if problems:
@@ -186,13 +177,18 @@ def read_rule(config: Any, *, custom: Container[str] = frozenset()) -> Rule:
 
             entry = _Entry.model_validate(config)
             return read_published(entry.type, entry.kwargs, "warning" if entry.severity == "warning" else "critical")
-        return _rule(config, {}, custom, datetime.now().astimezone(), TYPES | _GENERATED)
+        return _rule(config, {}, custom, datetime.now().astimezone(), _publishable_types())
     except ValueError as error:
-        raise SuiteError(_cause(error)) from None
+        raise SuiteError(explain(error)) from None
 
 
-def _cause(error: ValueError) -> str:
-    return explain(error) if isinstance(error, ValidationError) else str(error)
+@cache
+def _publishable_types() -> dict[str, type[Check]]:
+    """With those that come from config/tables.yaml, which no suite file can name."""
+    from karhutla_dq.rules.quarantine import QuarantineRate, SplitIsExact
+    from karhutla_dq.rules.references import ForeignKey
+
+    return {**TYPES, "foreign_key": ForeignKey, "split_is_exact": SplitIsExact, "quarantine_rate": QuarantineRate}
 
 
 def _decode(content: bytes) -> tuple[str, Any]:
@@ -252,7 +248,7 @@ def _rule(
         check = _check(types.get(kind, CustomCheck), arguments)
         result_format = None if detail is None else ResultFormat.model_validate(detail)
     except ValueError as error:
-        raise ValueError(f"{kind}: {_cause(error)}") from None
+        raise ValueError(f"{kind}: {explain(error)}") from None
     meta = entry.meta or {}
     warns = entry.severity in ("warning", "info") or str(meta.get("severity")).lower() == "warning"
     severity = entry.severity if entry.severity in ("warning", "info") else "warning" if warns else "critical"
