@@ -173,6 +173,15 @@ def test_an_output_may_not_be_a_source(output):
     assert sql("SELECT count(*) FROM orders UNION ALL SELECT count(*) FROM sales.orders") == [(100,), (7,)]
 
 
+def test_the_log_may_not_replace_a_file_of_records(folder):
+    (folder / "events.jsonl").write_text(records := '{"id": 1}\n')
+    document = on_orders(
+        check("Count", upper_threshold=0), setup="CREATE VIEW orders AS FROM 'events.jsonl'", accessor=""
+    )
+    done = checks("run", document, "-o", "log_path=events.jsonl")
+    assert (done.exit_code, (folder / "events.jsonl").read_text()) == (2, records) and "choose another" in done.stderr
+
+
 def test_results_that_cannot_be_kept_are_printed_and_the_user_is_told():
     document = on_orders(check("Count"), setup=ATTACH.replace(";", " (READ_ONLY);"), result_table="dqm")
     done = checks("run", document, "--format", "json")

@@ -133,3 +133,8 @@ def test_more_shops_cost_no_more_queries():
         return len(seen)
 
     assert queries(["S0", "S3", "S4"]) == queries(["S0", "S3"]) < 10
+
+
+def test_a_day_written_with_a_short_year_does_not_slip_out_of_the_slice():
+    setup = "CREATE TABLE t AS FROM (VALUES ('2026-03-09', 1), ('09-03-26', NULL)) AS v(d, n)"
+    assert outcomes(setup, check("NullRatio", "n", upper_threshold=0), filters=day()) == [("ERROR", None)]

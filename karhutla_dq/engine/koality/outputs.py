@@ -15,9 +15,9 @@ from karhutla_dq.names import fold, quote
 from karhutla_dq.rules.koality.columns import name_parts
 from karhutla_dq.rules.koality.config import RESULT_COLUMNS, Config
 from karhutla_dq.rules.sql import Literal
+from karhutla_dq.sources.paths import type_by_ending
 
 _TYPES = {"DATE": "DATE", "LOWER_THRESHOLD": "DOUBLE", "UPPER_THRESHOLD": "DOUBLE", "INSERT_TIMESTAMP": "TIMESTAMP"}
-_DATA_ENDINGS = (".duckdb", ".db", ".wal", ".parquet", ".csv", ".yaml", ".yml")
 
 
 def require_safe_outputs(config: Config, database: Database) -> None:
@@ -30,7 +30,9 @@ def require_safe_outputs(config: Config, database: Database) -> None:
                 raise ConfigError(f"result_table is {name}, which holds something other than results: choose another")
     if (log := config.outputs.log_path) and os.path.isfile(log):  # noqa: PTH113, since Path's raises on a long name
         attached = (Path(path).resolve() for path in database.paths.values() if path)
-        if log.lower().endswith(_DATA_ENDINGS) or Path(log).resolve() in attached:
+        ending = Path(log).suffix.lower()
+        holds_data = ending in (".wal", ".yaml", ".yml") or (ending != ".txt" and type_by_ending(Path(log)))
+        if holds_data or Path(log).resolve() in attached:
             raise ConfigError(f"log_path is {log}, and the log would replace that file: choose another name")
 
 
@@ -70,10 +72,9 @@ def store_results(database: Database, name: str, results: Sequence[CheckResult])
             database.connection.execute(statement)
     except duckdb.Error as error:
         cause = first_line(error)
-        advice = " Attach a writable database for it, and name it there, as in results.dqm_results." * (
-            "read-only" in cause
-        )
-        raise DataError(f"The results were not stored in {name}: {cause}{advice}") from None
+        if "read-only" in cause:
+            cause += " Attach a writable database for it, and name it there, as in results.dqm_results."
+        raise DataError(f"The results were not stored in {name}: {cause}") from None
 
 
 def is_kept(database: Database, name: str) -> bool:

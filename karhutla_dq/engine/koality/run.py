@@ -3,7 +3,7 @@
 from collections import defaultdict
 from datetime import UTC, date, datetime
 
-from karhutla_dq.engine.koality.database import Database, MissingTable, first_line, open_database
+from karhutla_dq.engine.koality.database import Database, MissingTable, open_database
 from karhutla_dq.engine.koality.results import CheckResult, of_rule, without_table
 from karhutla_dq.engine.run import run_suite
 from karhutla_dq.errors import DataError, SuiteError
@@ -63,4 +63,4 @@ def require_valid_patterns(config: Config, label: str) -> None:
             try:
                 rows_of(database, Sql("SELECT regexp_matches('', {})", Literal(pattern)))
             except QueryError as error:
-                raise SuiteError(f"{label}: {entry.place}: regex_to_match: {first_line(error)}") from None
+                raise SuiteError(f"{label}: {entry.place}: regex_to_match: {error.cause}") from None

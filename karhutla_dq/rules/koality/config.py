@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 from zoneinfo import ZoneInfo
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from karhutla_dq.errors import SuiteError
 from karhutla_dq.names import did_you_mean
@@ -149,7 +149,7 @@ def read_config(written: Any, label: str) -> Config:
         if sum(len(bundle.checks) for bundle in document.check_bundles) > MAX_RULES:
             raise ValueError(f"a config holds at most {MAX_RULES:,} checks")
     except ValueError as error:
-        raise BrokenConfig(f"{label}: {_cause(error)}") from None
+        raise BrokenConfig(f"{label}: {explain(error)}") from None
     reader = _Reader(document)
     if reader.problems:
         lines = [f"{label}: {place}: {cause}" for cause, place in list(reader.problems.items())[:_MOST_PROBLEMS]]
@@ -176,7 +176,7 @@ class _Reader:
             self.outputs = _part(Outputs, defaults)
             _part(Reporting, defaults)
         except ValueError as error:
-            self.problems[_cause(error)] = "defaults"
+            self.problems[explain(error)] = "defaults"
         for number, bundle in enumerate(document.check_bundles):
             inherited = _merged(defaults, self._level(f"check_bundles.{bundle.name}.defaults", bundle.defaults))
             for index, written in enumerate(bundle.checks):
@@ -187,7 +187,7 @@ class _Reader:
                 try:
                     self.entries.append(_entry(number, place, merged, own))
                 except ValueError as error:
-                    self.problems.setdefault(_cause(error), place)
+                    self.problems.setdefault(explain(error), place)
         for cause, place in _identifier_conflicts(self.entries):
             self.problems.setdefault(cause, place)
 
@@ -200,7 +200,7 @@ class _Reader:
                 self.problems.setdefault(f"{key} belongs in the global defaults", place)
             elif key not in known:
                 hint = did_you_mean(str(key), known)
-                self.problems.setdefault(f"unknown key {key!r}.{hint or f' It takes: {_listed(known)}.'}", place)
+                self.problems.setdefault(f"unknown key {key!r}." + (hint or f" It takes: {', '.join(known)}."), place)
                 self.tables_are_certain &= bool(hint) and "table" not in hint
                 level |= {near: value for near in known if repr(near) in hint and near not in (written or {})}
             else:
@@ -212,7 +212,7 @@ class _Reader:
         level["filters"] = {str(name): filter_fields(fields) for name, fields in filters.items()}
         for name, fields in level["filters"].items():
             for key in fields.keys() - Filter.model_fields.keys():
-                hint = did_you_mean(str(key), Filter.model_fields) or f" It takes: {_listed(Filter.model_fields)}."
+                hint = did_you_mean(str(key), Filter.model_fields) or f" It takes: {', '.join(Filter.model_fields)}."
                 self.problems.setdefault(f"filters > {name}: unknown key {key!r}.{hint}", place)
         return level
 
@@ -233,7 +233,7 @@ def _entry(bundle: int, place: str, merged: Level, own: Level) -> Entry:
     takes = _TAKES[kind.__name__]
     # A default may be meant for the bundle's other checks. A check's own key is meant for it.
     if stray := [key for key in own if key not in (*takes, "check_type", *Reporting.model_fields)]:
-        raise ValueError(f"{kind.__name__} does not take {stray[0]}. It takes: {_listed(takes)}")
+        raise ValueError(f"{kind.__name__} does not take {stray[0]}. It takes: {', '.join(takes)}")
     arguments = {key: merged[key] for key in takes if key in merged}
     for key in ("lower_threshold", "upper_threshold"):
         if arguments.get(key, 0) is None:
@@ -273,11 +273,3 @@ Part = TypeVar("Part", bound=Strict)
 
 def _part(model: type[Part], level: Level) -> Part:
     return model.model_validate({key: level[key] for key in model.model_fields if key in level})
-
-
-def _listed(keys: Iterable[str]) -> str:
-    return ", ".join(keys)
-
-
-def _cause(error: ValueError) -> str:
-    return explain(error) if isinstance(error, ValidationError) else str(error)

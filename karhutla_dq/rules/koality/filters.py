@@ -144,11 +144,10 @@ class Slice:
         return column.is_in(self._fitted(column, value) for value in values)
 
     def day_of(self, column: Column) -> Sql:
-        if column.kind is Kind.INSTANT:
-            return Sql("CAST(timezone({}, {}) AS DATE)", sql.Literal(self.zone.key), column.value)
         if column.kind not in (*MOMENTS, Kind.TEXT):
             raise column.wrong_type("dates there, for its date filter")
-        return column.value if column.kind is Kind.DATE else Sql("CAST({} AS DATE)", column.value)
+        column = column.cast(Kind.TIMESTAMP, strict=True) if column.kind is Kind.TEXT else column
+        return column.value if column.kind is Kind.DATE else column.day(self.zone)
 
     def between(self, column: Column, day: date, first: int, last: int) -> Sql:
         """From `first` to `last` days after `day`."""
