@@ -36,20 +36,12 @@ def _start(project: Project, folder: RunFolder) -> Address:
     path = project.state / "server.log"
     if path.exists() and path.stat().st_size > _LOG_BYTES:
         path.replace(path.with_suffix(".log.1"))
+    # -P: a file in the current folder must not stand in for a module.
+    serve = [sys.executable, "-P", "-m", "karhutla_dq", "serve", "--automatic", "--port=0"]
     with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as log:
         start = log.tell()
         process = subprocess.Popen(
-            # -P: a file in the current folder must not stand in for a module.
-            [
-                sys.executable,
-                "-P",
-                "-m",
-                "karhutla_dq",
-                "serve",
-                "--automatic",
-                "--port=0",
-                f"--project={project.root}",
-            ],
+            [*serve, f"--project={project.root}"],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -58,14 +50,17 @@ def _start(project: Project, folder: RunFolder) -> Address:
         )
         threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
         give_up = time.monotonic() + _START_SECONDS
-        while (address := folder.find()) is None:
-            if process.returncode is not None:
-                log.seek(start)
-                said = log.read().decode(errors="replace").strip()
-                cause = said.rpartition("Error: ")[2] if process.returncode == 2 else f"see {path}"
-                raise DataError(f"The project's warehouse did not start: {cause}")
-            if time.monotonic() > give_up:
-                process.kill()
-                raise DataError(f"The project's warehouse did not start within {_START_SECONDS} s: see {path}")
-            time.sleep(0.005)
+        try:
+            while (address := folder.find()) is None:
+                if process.returncode is not None:
+                    log.seek(start)
+                    said = log.read().decode(errors="replace").strip()
+                    cause = said.rpartition("Error: ")[2] if process.returncode == 2 else f"see {path}"
+                    raise DataError(f"The project's warehouse did not start: {cause}")
+                if time.monotonic() > give_up:
+                    raise DataError(f"The project's warehouse did not start within {_START_SECONDS} s: see {path}")
+                time.sleep(0.005)
+        except BaseException:
+            process.kill()  # On Ctrl-C too: it has served nobody yet.
+            raise
         return address

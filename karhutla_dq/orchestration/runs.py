@@ -1,26 +1,18 @@
 """Runs a project's assets and checks through Dagster, in this process, and says what became of each."""
 
-import sqlite3
-import threading
-import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, Literal
 
 import dagster as dg
-from dagster._core.instance import InstanceRef
 
-from karhutla_dq.client.local import ensure_server
-from karhutla_dq.client.route import warehouse_url
-from karhutla_dq.errors import ConfigError, KarhutlaError, Refused
+from karhutla_dq.errors import ConfigError, Refused
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
-from karhutla_dq.orchestration.alerts import alert_now
 from karhutla_dq.orchestration.build import ROLES, definitions_of
 from karhutla_dq.orchestration.checkpoints import checkpoint_job
+from karhutla_dq.orchestration.execution import execute
 from karhutla_dq.orchestration.failures import StepFailure
-from karhutla_dq.orchestration.home import dagster_home
 from karhutla_dq.orchestration.keys import file_key, own_key, report_key, table_key
 from karhutla_dq.orchestration.markdown import plain
 from karhutla_dq.orchestration.outline import Outline
@@ -29,9 +21,6 @@ from karhutla_dq.project.checkpoints import BATCHES_TAG, read_checkpoints, tenan
 from karhutla_dq.project.partitions import split_batches
 from karhutla_dq.project.project import Project
 
-# Dagster would capture this process's output through two helper processes, and keep a copy of it.
-_NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
-_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 _JOB = "karhutla_dq_run"
 _TOLD = ("StepFailure", "DagsterAssetCheckFailedError")
 
@@ -83,12 +72,12 @@ def run_assets(
     dated = {str(table.name) for table in outline.tables.values() if table.config.dated_files}
     if batches and not outline.blockers and dated.isdisjoint(each.name for each in outcomes.values()):
         raise ConfigError("--batch picks the days to load, and no table of this run has {date} in its file")
-    if not outline.blockers and any(outcome.kind != "file" for outcome in outcomes.values()):
-        _start_warehouse(project)
     definitions = definitions_of(outline)
     graph = definitions.resolve_asset_graph()
-    # Without `load`, a table is only checked, as it stands.
     chosen = {own_key(outline.tenant, key): outcome for key, outcome in outcomes.items()}
+    if outline.blockers:  # Every table's checks would only repeat the problem.
+        chosen = {key: outcome for key, outcome in chosen.items() if outcome.kind == "file"}
+    # Without `load`, a table is only checked, as it stands.
     keys = [key for key, outcome in chosen.items() if load or outcome.kind != "table"]
     checks = [check for check in graph.asset_check_keys if check.asset_key in chosen]
     errors: dict[str, BaseException | None] = {}
@@ -109,7 +98,7 @@ def run_assets(
         if entry.dagster_event_type == dg.DagsterEventType.STEP_START:
             progress(chosen[owners[str(entry.step_key)][0]].name)
 
-    result = _execute(project, job, tags, announce)
+    result = execute(project, job, tags, announce)
     for event in result.all_events:
         for key in owners.get(step := str(event.step_key), ()):
             if not event.is_step_materialization or event.asset_key == key:
@@ -128,64 +117,14 @@ def run_checkpoint(project: Project, name: str, observe: Observer) -> None:
         told.append(outcome)
         observe(outcome)
 
-    _start_warehouse(project)
     users = {role: ROLES[role](project_dir=str(project.root)) for role in ("verifier", "reporter")}
     job = checkpoint_job(project, read_checkpoints(project)[name], users, tell)
-    result = _execute(project, job)
+    result = execute(project, job)
     errors = [event.step_failure_data.error for event in result.all_events if event.is_step_failure]
     # `observe` has heard of the ops' own failures, unless they came before the first validation.
     if not result.success and not (told and errors and all(e and e.cls_name in _TOLD for e in errors)):
         cause = next((error.message for error in errors if error), result.get_run_failure_event().message)
         raise ConfigError(f"Dagster could not finish the run: {cause}")
-
-
-def _start_warehouse(project: Project) -> None:
-    """Meanwhile Dagster opens its storage. If it does not start, the first step that needs it will say why."""
-
-    def start() -> None:
-        with suppress(KarhutlaError, OSError):
-            if not warehouse_url(project):
-                ensure_server(project)
-
-    threading.Thread(target=start, daemon=True).start()
-
-
-def _execute(
-    project: Project,
-    job: dg.JobDefinition,
-    tags: dict[str, str] | None = None,
-    listen: Callable[[dg.EventLogEntry], None] = lambda _: None,
-) -> dg.ExecuteInProcessResult:
-    """Sends the run's alerts at the end, since a command cannot count on a daemon."""
-    home, run_id = str(dagster_home(project)), str(uuid.uuid4())
-    try:
-        instance = dg.DagsterInstance.from_ref(InstanceRef.from_dir(home, overrides={"compute_logs": _NO_CAPTURE}))
-    except dg.DagsterError as error:
-        raise ConfigError(f"Dagster's home {home} cannot be used: {error}") from None
-    with instance, _event_log_kept_open(instance, run_id):
-        instance.add_event_listener(run_id, listen)
-        result = job.execute_in_process(_QUIET, instance, raise_on_error=False, run_id=run_id, tags=tags)
-        alert_now(project, instance)
-    errors = [event.step_failure_data.error for event in result.all_events if event.is_step_failure]
-    interrupted = any(e and e.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt") for e in errors)
-    if interrupted or result.dagster_run.status is dg.DagsterRunStatus.CANCELED:
-        raise KeyboardInterrupt
-    return result
-
-
-@contextmanager
-def _event_log_kept_open(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
-    """Dagster connects afresh for each event, and SQLite merges and deletes its log whenever nobody is connected."""
-    from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
-
-    log = instance.event_log_storage
-    with ExitStack() as held:
-        if isinstance(log, SqliteEventLogStorage):
-            for shard in (INDEX_SHARD_NAME, run_id):
-                with log.run_connection(shard):  # which creates the file
-                    idle = held.enter_context(closing(sqlite3.connect(log.path_for_shard(shard))))
-                    idle.execute("PRAGMA schema_version").fetchall()
-        yield
 
 
 def _choose(outline: Outline, names: Sequence[str], only: bool) -> dict[dg.AssetKey, Outcome]:
@@ -249,7 +188,9 @@ def _note(outcome: Outcome, event: dg.DagsterEvent, error: BaseException | None,
             outcome.checks.append(
                 CheckOutcome(check.check_name, check.passed, critical, demand, check.description or "")
             )
-    elif event.is_step_success:
+        if critical and "error" in check.metadata:  # No quarantine can set rows aside by such a rule.
+            outcome.state = State.FAILED
+    elif event.is_step_success and outcome.state is not State.FAILED:
         outcome.state = State.DONE
     elif event.is_step_failure:
         cause = error.error or error.description if isinstance(error, StepFailure) else error

@@ -5,6 +5,7 @@ import select
 import shutil
 import signal
 import socket
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -98,3 +99,21 @@ def test_a_server_that_cannot_start_says_why(project):
     write_files(project.root, {"config/project.yaml": {"idle_timout": "1s"}})
     with pytest.raises(DataError, match=r"did not start: config/project.yaml.*Did you mean 'idle_timeout'"):
         ensure_server(project)
+
+
+def test_ctrl_c_while_the_server_starts_leaves_no_process(project, monkeypatch):
+    started, popen = [], subprocess.Popen
+
+    def start_and_interrupt(*arguments, **options):
+        started.append(popen(*arguments, **options))
+        threading.Timer(0.03, os.kill, [os.getpid(), signal.SIGINT]).start()
+        return started[0]
+
+    monkeypatch.setattr(subprocess, "Popen", start_and_interrupt)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            ensure_server(project)
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert started[0].wait(30) == -signal.SIGKILL

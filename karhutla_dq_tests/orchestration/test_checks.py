@@ -11,6 +11,7 @@ from karhutla_dq.client.connection import connect
 from karhutla_dq.client.loading import table_state
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration import Reporter, Verifier, build_definitions, checks, report_key, table_key
+from karhutla_dq.orchestration.runs import State, run_assets
 from karhutla_dq.project.project import Project
 from karhutla_dq_tests.orchestration.shop import (
     BRANCHES,
@@ -244,3 +245,17 @@ def test_no_rows_value_reaches_dagsters_storage_from_a_check_a_load_or_a_report(
     assert not files_holding(home, secret)
     assert not files_holding(home, number)
     assert secret not in "".join(capfd.readouterr())
+
+
+def test_a_quarantine_does_not_excuse_a_critical_rule_that_could_not_be_evaluated(shop):
+    tables = {"warehouse.main.orders": {"file": "orders.csv", "quarantine": True}}
+    misspelt = suite(rule("column_values_to_not_be_null", column="amuont"))
+    write_files(shop, {"config/tables.yaml": {"tables": tables}, "suites/warehouse.main.orders.json": misspelt})
+    (outcome,) = run_assets(Project(shop), ["orders"], only=True)
+    assert outcome.state is State.FAILED
+
+
+def test_a_run_tells_once_of_a_file_that_blocks_everything(shop):
+    outcomes = run_assets(Project(write_files(shop, {"config/tables.yaml": "tables:\n\tx: 1"})))
+    assert [each.name for each in outcomes if each.state is not State.SKIPPED] == ["config/tables.yaml"]
+    assert {each.message for each in outcomes[1:]} == {"config/tables.yaml cannot be read"}

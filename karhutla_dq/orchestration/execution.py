@@ -1,0 +1,80 @@
+"""Runs a job in a command's own process, on the project's Dagster instance."""
+
+import sqlite3
+import threading
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+
+import dagster as dg
+from dagster._core.instance import InstanceRef
+
+from karhutla_dq.client.local import ensure_server
+from karhutla_dq.client.route import warehouse_url
+from karhutla_dq.errors import ConfigError, KarhutlaError
+from karhutla_dq.orchestration.alerts import alert_now
+from karhutla_dq.orchestration.home import dagster_home
+from karhutla_dq.project.project import Project
+
+# Dagster would capture this process's output through two helper processes, and keep a copy of it.
+_NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+def execute(
+    project: Project,
+    job: dg.JobDefinition,
+    tags: dict[str, str] | None = None,
+    listen: Callable[[dg.EventLogEntry], None] = lambda _: None,
+) -> dg.ExecuteInProcessResult:
+    """Sends the run's alerts at the end, since a command cannot count on a daemon."""
+    run_id = str(uuid.uuid4())
+    with _warehouse_starting(project), _instance(project) as instance, _event_log_kept_open(instance, run_id):
+        instance.add_event_listener(run_id, listen)
+        result = job.execute_in_process(_QUIET, instance, raise_on_error=False, run_id=run_id, tags=tags)
+        alert_now(project, instance)
+    errors = [event.step_failure_data.error for event in result.all_events if event.is_step_failure]
+    interrupted = any(e and e.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt") for e in errors)
+    if interrupted or result.dagster_run.status is dg.DagsterRunStatus.CANCELED:
+        raise KeyboardInterrupt
+    return result
+
+
+@contextmanager
+def _warehouse_starting(project: Project) -> Iterator[None]:
+    """While Dagster opens its storage. If it does not start, the first step that needs it will say why."""
+
+    def start() -> None:
+        with suppress(KarhutlaError, OSError):
+            if not warehouse_url(project):
+                ensure_server(project)
+
+    starter = threading.Thread(target=start, daemon=True)
+    starter.start()
+    try:
+        yield
+    finally:
+        starter.join()  # After Ctrl-C, the command can stop only a server that it can find.
+
+
+def _instance(project: Project) -> dg.DagsterInstance:
+    home = str(dagster_home(project))
+    try:
+        return dg.DagsterInstance.from_ref(InstanceRef.from_dir(home, overrides={"compute_logs": _NO_CAPTURE}))
+    except dg.DagsterError as error:
+        raise ConfigError(f"Dagster's home {home} cannot be used: {error}") from None
+
+
+@contextmanager
+def _event_log_kept_open(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
+    """Dagster connects afresh for each event, and SQLite merges and deletes its log whenever nobody is connected."""
+    from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
+
+    log = instance.event_log_storage
+    with ExitStack() as held:
+        if isinstance(log, SqliteEventLogStorage):
+            for shard in (INDEX_SHARD_NAME, run_id):
+                with log.run_connection(shard):  # which creates the file
+                    idle = held.enter_context(closing(sqlite3.connect(log.path_for_shard(shard))))
+                    idle.execute("PRAGMA schema_version").fetchall()
+        yield
