@@ -16,7 +16,7 @@ import click
 
 from karhutla_dq.cli import commands
 from karhutla_dq.cli.output.words import say
-from karhutla_dq.errors import ConfigError, KarhutlaError
+from karhutla_dq.errors import ConfigError, KarhutlaError, Refused, Status
 
 if TYPE_CHECKING:
     from karhutla_dq.project.project import Project
@@ -78,6 +78,19 @@ def project_with_warehouse() -> "Project":
     return project
 
 
+def _stop_own_warehouse() -> None:
+    """One that this command started would idle on, with its files locked. Its other clients start another."""
+    if "karhutla_dq.client.local" not in sys.modules:
+        return
+    from karhutla_dq.client.local import stop_server
+    from karhutla_dq.warehouse.address import RunFolder
+
+    with suppress(ChildProcessError, KarhutlaError):
+        if address := RunFolder(project := current_project()).find():
+            os.waitpid(address.pid, os.WNOHANG)  # raises unless it is a child of this process
+            stop_server(project)
+
+
 class _Commands(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """The command as a process of its own, whose start and end would outlast a short validation."""
@@ -124,11 +137,14 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except KarhutlaError as error:
             message = str(error)
+            if isinstance(error, Refused) and error.status is Status.UNAUTHENTICATED:
+                message += "\nPut a valid token in KARHUTLA_TOKEN, or in this user's own KARHUTLA_<USER>_TOKEN."
         except OSError as error:
             if error.filename is None:
                 raise
             message = f"{error.filename}: {error.strerror}"
         except KeyboardInterrupt:
+            _stop_own_warehouse()
             ctx.exit(130)
         for line in f"Error: {message}".split("\n"):
             say(line)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from karhutla_dq.cli.output.words import INDENT, badge, counted, failure_lines, printable
+from karhutla_dq.cli.output.words import INDENT, badge, counted, failure_lines, printable, tally
 from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.orchestration.runs import Outcome, State
 from karhutla_dq.project.project import Project
@@ -37,8 +37,8 @@ def print_outcomes(outcomes: Sequence[Outcome], project: Project) -> None:
         click.echo(line)
     totals = []
     for kind in dict.fromkeys(outcome.kind for outcome in outcomes):
-        labels = Counter(_label(outcome).lower() for outcome in outcomes if outcome.kind == kind)
-        totals.append(f"{kind.capitalize()}s: {', '.join(f'{count:,} {label}' for label, count in labels.items())}.")
+        labels = Counter(_label(outcome) for outcome in outcomes if outcome.kind == kind)
+        totals.append(f"{kind.capitalize()}s: {tally(labels)}.")
     click.echo("\n" + " ".join(totals))
 
 

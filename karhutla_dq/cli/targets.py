@@ -1,12 +1,15 @@
 """What the commands that take a TARGET share: telling a file from a project table, and writing beside the inputs."""
 
 import os
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from karhutla_dq.cli.main import current_project
 from karhutla_dq.cli.read_options import given_read_options
-from karhutla_dq.errors import ConfigError
+from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 
 if TYPE_CHECKING:
     from karhutla_dq.names import TableName
@@ -48,6 +51,19 @@ def _in_project(target: str) -> "TableName | None":
         return name
     near = did_you_mean(str(name), map(str, known)) if known else " Give a file's path, or --project DIR."
     raise ConfigError(f"{target} is neither a file nor a table of the project in {project.root}.{near}")
+
+
+@contextmanager
+def once_loaded(table: "TableName") -> Iterator[None]:
+    """The warehouse knows only that a table is absent. The project may know where it comes from."""
+    try:
+        yield
+    except Refused as refusal:
+        if refusal.status is Status.NOT_FOUND and str(table) in refusal.reason and table in current_project().tables:
+            raise DataError(
+                f"{table} is not loaded yet. Load it with: karhutla-dq run {shlex.quote(str(table))}"
+            ) from None
+        raise
 
 
 def check_output(output: Path, *inputs: str | None) -> None:

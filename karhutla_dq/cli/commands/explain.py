@@ -8,7 +8,7 @@ from karhutla_dq.cli.main import conclude, current_project, project_option
 from karhutla_dq.cli.options import as_option, parameters_option, suite_option, table_option
 from karhutla_dq.cli.output.words import counted, say
 from karhutla_dq.cli.read_options import read_options, reading
-from karhutla_dq.cli.targets import check_output, project_table
+from karhutla_dq.cli.targets import check_output, once_loaded, project_table
 from karhutla_dq.errors import ConfigError
 
 
@@ -55,6 +55,7 @@ def command(
             from karhutla_dq.client.client import Client, under_masks
             from karhutla_dq.client.reading import last_passes, seen_by
 
+            stack.enter_context(once_loaded(stored))
             client = stack.enter_context(Client(project))
             suites, problems = client.suites(stored, suite, parameters)
             dataset, tagged, masks = seen_by(client.connection(user), stored)

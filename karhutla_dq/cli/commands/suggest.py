@@ -7,7 +7,7 @@ from karhutla_dq.cli.main import current_project, project_option
 from karhutla_dq.cli.options import as_option, table_option
 from karhutla_dq.cli.output.words import say
 from karhutla_dq.cli.read_options import read_options, reading
-from karhutla_dq.cli.targets import project_table, write_output
+from karhutla_dq.cli.targets import once_loaded, project_table, write_output
 from karhutla_dq.errors import ConfigError
 
 
@@ -39,6 +39,7 @@ def command(target: str, table: str | None, output: Path | None, user: str) -> N
             from karhutla_dq.client.connection import connect
             from karhutla_dq.client.reading import seen_by
 
+            stack.enter_context(once_loaded(stored))
             dataset, tagged, masks = seen_by(stack.enter_context(connect(current_project(), user)), stored)
             draft, name = draft_suite(dataset, tagged, masks), stored.table
             draft.doubts += [f"{column}: it is masked for {user}, so it has no rules" for column in masks]

@@ -8,7 +8,7 @@ import click
 from karhutla_dq.cli.main import conclude, project_folder, project_option
 from karhutla_dq.cli.options import parameters_option, suite_option, table_option
 from karhutla_dq.cli.read_options import given_read_options, read_options
-from karhutla_dq.cli.targets import check_output, project_table, write_output
+from karhutla_dq.cli.targets import check_output, once_loaded, project_table, write_output
 from karhutla_dq.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def command(
     if stored:
         from karhutla_dq.client.client import Client
 
-        with progress_line() as progress, Client(project_folder()) as client:
+        with once_loaded(stored), progress_line() as progress, Client(project_folder()) as client:
             verified = client.validate(stored, suite, parameters=parameters, engine=engine, progress=progress)
         suites = tuple(findings.of_published(str(verified.table), published) for published in verified.published)
         outcome = findings.Outcome(str(verified.table), suites, tuple(verified.problems))

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from karhutla_dq.cli.output.words import INDENT, MOST_FAILURES, badge, counted, failure_lines, printable, say
+from karhutla_dq.cli.output.words import INDENT, MOST_FAILURES, badge, counted, failure_lines, printable, say, tally
 from karhutla_dq.client.checkpoints import StepResult, Verdict
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.rules.results import summarize
@@ -50,13 +50,9 @@ class CheckpointPrinter:
             if name not in self._reports:
                 self._line("blocked", name, {"report": name})
         if not self._as_json:
-            totals = ", ".join(
-                counted(count, "error") if label == "ERROR" else f"{count:,} {label.lower()}"
-                for label, count in self._counts.items()
-            )
             failed = list(self._failed_batches)
             more = f" and {len(failed) - 20:,} more" if len(failed) > 20 else ""
-            click.echo(f"\n{totals}." + (f" Failed: {', '.join(failed[:20])}{more}." if failed else ""))
+            click.echo(f"\n{tally(self._counts)}." + (f" Failed: {', '.join(failed[:20])}{more}." if failed else ""))
 
     def _validation(self, result: StepResult) -> None:
         table, several = str(result.step.table), len({verdict.suite for verdict in result.verdicts}) > 1
@@ -68,7 +64,7 @@ class CheckpointPrinter:
             subject = "  ".join(filter(None, [table, verdict.suite if several else None, verdict.batch]))
             facts = {name: value for name, value in vars(verdict).items() if name != "results"}
             facts = {"table": table, **facts, "failed": verdict.failed}
-            self._line("passed" if verdict.passed else "FAILED", f"{subject}  {_tally(verdict)}", facts)
+            self._line("passed" if verdict.passed else "FAILED", f"{subject}  {_figures(verdict)}", facts)
             if not self._as_json:
                 _details(verdict, warnings=warn)
         for problem in result.problems:
@@ -85,7 +81,7 @@ class CheckpointPrinter:
             click.echo(f"{INDENT}{printable(line)}")
 
 
-def _tally(verdict: Verdict) -> str:
+def _figures(verdict: Verdict) -> str:
     warnings = sum(entry["severity"] == "warning" for entry in verdict.failed)
     passing = f"{verdict.evaluated - len(verdict.failed)} of {counted(verdict.evaluated, 'rule')} pass"
     return f"{counted(verdict.rows, 'row'):>12}  {passing}" + (f", {counted(warnings, 'warning')}" if warnings else "")

@@ -1,6 +1,6 @@
 """Text for a person at a terminal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import click
 
@@ -25,6 +25,13 @@ def say(text: str) -> None:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def tally(labels: Mapping[str, int]) -> str:
+    """As in: 3 passed, 2 errors."""
+    return ", ".join(
+        counted(n, "error") if label == "ERROR" else f"{n:,} {label.lower()}" for label, n in labels.items()
+    )
 
 
 def badge(label: str) -> str:
