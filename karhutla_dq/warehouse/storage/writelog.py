@@ -1,6 +1,7 @@
 """The write log: one row for each table and view, in its catalog's file, changed by the transaction that changes it.
 
-A row is replaced, never added to without bound, so the log's size follows the number of tables and not of writes.
+Beside it, each of a table's latest appends has a small row. DuckDB keeps deleted rows for as long as transactions
+overlap, so a write must replace few bytes.
 """
 
 import hashlib
@@ -22,6 +23,7 @@ FORMAT = 1
 SCHEMA = "_karhutla"
 REMEMBERED_APPENDS = 256
 _CACHED_VERSIONS = 4
+_VERSIONS, _APPENDS = "write_log", "appends"
 
 Cursor = duckdb.DuckDBPyConnection
 Tags = Mapping[str, frozenset[str]]
@@ -126,18 +128,23 @@ def fingerprint_sql(table: TableName, first_rowid: int | None = None) -> str:
 
 
 def record(cursor: Cursor, table: TableName, kind: str, carried: Carried, appends: tuple[Append, ...] = ()) -> None:
-    """Gives the table a new version. `table` is spelled as the catalog spells it."""
-    details = {
-        "tags": {column: sorted(held, key=str) for column, held in carried.items()},
-        "appends": appends[-REMEMBERED_APPENDS:],
-    }
-    values = (_key(table), table.schema, table.table, kind, secrets.token_hex(16), json.dumps(details))
-    erase(cursor, table)
+    """Gives the table a new version. `table` is spelled as the catalog spells it. Of `appends`, the last is new."""
+    tags = {column: sorted(held, key=str) for column, held in carried.items()}
+    version, details = secrets.token_hex(16), json.dumps({"tags": tags, "appended": bool(appends)})
+    values = (_key(table), table.schema, table.table, kind, version, details)
+    cursor.execute(f"DELETE FROM {_row(table)}")
     cursor.execute(f"INSERT INTO {_log(table.catalog)} VALUES ({FORMAT}, {', '.join(map(literal, values))})")
+    if len(appends) == 1:  # those of an earlier run lead to no version that stands
+        cursor.execute(f"DELETE FROM {_row(table, _APPENDS)}")
+    elif len(appends) > REMEMBERED_APPENDS:
+        cursor.execute(f"DELETE FROM {_row(table, _APPENDS)} AND previous = {literal(appends[0].previous_version)}")
+    if appends:
+        step = ", ".join(map(literal, (_key(table), version, *appends[-1])))
+        cursor.execute(f"INSERT INTO {_log(table.catalog, _APPENDS)} VALUES ({step})")
 
 
 def erase(cursor: Cursor, table: TableName) -> None:
-    cursor.execute(f"DELETE FROM {_row(table)}")
+    cursor.execute(f"DELETE FROM {_row(table)}; DELETE FROM {_row(table, _APPENDS)}")
 
 
 def logged(cursor: Cursor, catalog: str) -> dict[TableName, str]:
@@ -160,7 +167,9 @@ def adopt(cursor: Cursor, catalog: str) -> None:
     """Starts the log, and brings it in line with tables that were created or dropped while the server was down."""
     cursor.execute(
         f"BEGIN; CREATE SCHEMA IF NOT EXISTS {quote(catalog)}.{SCHEMA}; CREATE TABLE IF NOT EXISTS {_log(catalog)} "
-        "(format INTEGER, key TEXT, schema_name TEXT, table_name TEXT, kind TEXT, version TEXT, details TEXT)"
+        "(format INTEGER, key TEXT, schema_name TEXT, table_name TEXT, kind TEXT, version TEXT, details TEXT); "
+        f"CREATE TABLE IF NOT EXISTS {_log(catalog, _APPENDS)} "
+        "(key TEXT, version TEXT, previous TEXT, row_count BIGINT, total HUGEINT)"
     )
     if cursor.execute(f"SELECT 1 FROM {_log(catalog)} WHERE format <> {FORMAT} LIMIT 1").fetchall():
         raise Refused(Status.UNAVAILABLE, f"The catalog {catalog} was written by a newer karhutla-dq. Upgrade this one")
@@ -172,16 +181,16 @@ def adopt(cursor: Cursor, catalog: str) -> None:
     cursor.execute("COMMIT")
 
 
-def _log(catalog: str) -> str:
-    return f"{quote(catalog)}.{SCHEMA}.write_log"
+def _log(catalog: str, part: str = _VERSIONS) -> str:
+    return f"{quote(catalog)}.{SCHEMA}.{part}"
 
 
 def _key(table: TableName) -> str:
     return ".".join(map(quote, table.key[1:]))
 
 
-def _row(table: TableName) -> str:
-    return f"{_log(table.catalog)} WHERE key = {literal(_key(table))}"
+def _row(table: TableName, part: str = _VERSIONS) -> str:
+    return f"{_log(table.catalog, part)} WHERE key = {literal(_key(table))}"
 
 
 def _load(cursor: Cursor, table: TableName) -> Stored:
@@ -199,4 +208,14 @@ def _load(cursor: Cursor, table: TableName) -> Stored:
         column: frozenset(mark if isinstance(mark, str) else Origin(*mark) for mark in held)
         for column, held in details["tags"].items()
     }
-    return Stored(table, version, carried, tuple(Append(*step) for step in details["appends"]), columns, view)
+    appends = _appends_before(cursor, table, version) if details.get("appended") else ()
+    return Stored(table, version, carried, appends, columns, view)
+
+
+def _appends_before(cursor: Cursor, table: TableName, version: str) -> tuple[Append, ...]:
+    rows = cursor.execute(f"SELECT version, previous, row_count, total FROM {_row(table, _APPENDS)}").fetchall()
+    steps, run = {row[0]: Append(*row[1:]) for row in rows}, []
+    while step := steps.pop(version, None):
+        run.append(step)
+        version = step.previous_version
+    return tuple(reversed(run))

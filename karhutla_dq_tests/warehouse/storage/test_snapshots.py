@@ -159,3 +159,18 @@ def test_a_copy_of_the_running_warehouse_has_the_same_snapshots_for_every_type(s
     )
     assert restored.sql(appended(before)) == [(10, "a")]
     assert restored.sql("SELECT count(*) FROM v") == [(11,)]
+
+
+def test_the_latest_appends_outlast_a_restart_and_each_costs_the_log_the_same(store, monkeypatch):
+    monkeypatch.setattr(writelog, "REMEMBERED_APPENDS", 30)
+    tables = store()
+    tables.sql(CREATE.format(n=3))
+    snapshots, sizes = [], []
+    for _ in range(40):
+        snapshots.append(tables.snapshot("t"))
+        tables.sql("INSERT INTO t VALUES (1, 'one')")
+        sizes.append((tables.project.state / "warehouse.duckdb.wal").stat().st_size)
+    assert sizes[-1] - sizes[-2] < 2 * (sizes[3] - sizes[2])
+    tables.restart()
+    assert len(tables.sql(appended(snapshots[-30]))) == 30
+    assert "not known to have only grown" in tables.refusal(appended(snapshots[-31]))
