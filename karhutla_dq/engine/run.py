@@ -28,7 +28,7 @@ Key = TypeVar("Key")
 
 def table_of(dataset: Dataset) -> Table:
     try:
-        types = dataset.types or dataset.source.columns(dataset.relation)
+        types = dataset.source.columns(dataset.relation) if dataset.types is None else dataset.types
     except QueryError as error:
         raise DataError(f"{dataset.label} cannot be read: {error.cause}") from None
     return Table(Sql(dataset.relation), types, inferred=not dataset.typed)
