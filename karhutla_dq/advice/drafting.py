@@ -11,7 +11,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from itertools import groupby
-from string import ascii_lowercase, ascii_uppercase, digits
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from karhutla_dq.advice.personal import may_be_personal, personal_tag, words_of
@@ -170,10 +170,14 @@ class _Drafter:
                 self._doubt(repeated, "sharing a value, in what looks like a key")
 
     def _shapes(self) -> Steps[Counter[str]]:
-        alphabet = Literal(digits + ascii_uppercase + ascii_lowercase), Literal("9" * 10 + "A" * 26 + "a" * 26)
-        shape = Sql("translate(left(CAST(v AS VARCHAR), 100), {}, {})", *alphabet)
-        template = "SELECT {}, sum(n) FROM {} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {}"
-        (rows,) = yield (Query(Sql(template, shape, value_counts(self.table, self.column), Literal(_MOST_SHAPES))),)
+        # `translate` is slow, so it gets only the values that still differ once their digits are alike.
+        nines = Sql("left(CAST(v AS VARCHAR), 100)")
+        for digit in "012345678":
+            nines = Sql("replace({}, {}, '9')", nines, Literal(digit))
+        alike = Sql("SELECT {} AS v, sum(n) AS n FROM {} GROUP BY 1", nines, value_counts(self.table, self.column))
+        letters = Literal(ascii_uppercase + ascii_lowercase), Literal("A" * 26 + "a" * 26)
+        template = "SELECT translate(v, {}, {}), sum(n) FROM ({}) AS alike GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {}"
+        (rows,) = yield (Query(Sql(template, *letters, alike, Literal(_MOST_SHAPES))),)
         return Counter({shape: int(count) for shape, count in rows})
 
     def _categories(self, present: int) -> Steps[None]:

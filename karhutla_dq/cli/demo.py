@@ -22,9 +22,9 @@ from karhutla_dq.client.reports import gate, run_report, verify_report
 from karhutla_dq.errors import ConfigError, Refused
 from karhutla_dq.orchestration.runs import Outcome, State, run_assets
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.record.archive import local_folder
-from karhutla_dq.warehouse.record.evidence import RESULT
-from karhutla_dq.warehouse.record.keys import Keys
+from karhutla_dq.warehouse.archive.keys import Keys
+from karhutla_dq.warehouse.archive.store import local_folder
+from karhutla_dq.warehouse.reports.evidence import RESULT
 
 PARTS = ("config", "data", "suites")
 _PUNCTUALITY, _WEATHER = "carrier_punctuality", "weather_delays"

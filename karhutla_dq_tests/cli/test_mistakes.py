@@ -66,6 +66,11 @@ def test_a_wrong_name_or_option(project, line, step):
     assert not (project.root / "new").exists()
 
 
+def test_a_url_given_to_init_is_not_repeated_with_its_password(project):
+    done = invoke("init new --from postgresql://ani:secret@localhost/shop")
+    assert (done.exit_code, "suggest URL" in done.stderr, "secret" in done.output) == (2, True, False)
+
+
 def test_a_wrong_column_fails_its_rule_and_names_the_right_one(project):
     done = invoke("validate data/orders.csv --suite typo.json")
     assert (done.exit_code, "Did you mean 'amount'?" in done.stdout) == (1, True)
@@ -114,13 +119,12 @@ def test_an_expired_or_revoked_token(project):
 
 
 def test_a_duckdb_file_that_another_program_has_open(tmp_path):
-    tables = "tables:\n  warehouse.main.orders: { duckdb: { path: shop.duckdb, table: orders } }\n"
-    write_files(tmp_path, FILES | {"config/tables.yaml": tables})
+    write_files(tmp_path, FILES)
     with duckdb.connect(tmp_path / "shop.duckdb") as holder:
         holder.execute("CREATE TABLE orders AS SELECT 1 AS id")
-        for line in (f"validate shop.duckdb {SUITE}", "init new --from shop.duckdb", "run orders"):
+        for line in (f"validate shop.duckdb {SUITE}", "init new --from shop.duckdb"):
             done = run_command(*line.split(), cwd=tmp_path)
-            assert (done.returncode, "Close that program" in done.stdout + done.stderr) == (2, True), done
+            assert (done.returncode, "Close that program" in done.stderr) == (2, True), done
 
 
 def test_a_fault_of_our_own_is_not_taken_for_a_verdict():

@@ -16,6 +16,8 @@ class _Init(click.Command):
     """Click keeps no order among options, and here the read options belong to the --from before them."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if any("://" in word for word in args):  # As a path, it would be shown with its password.
+            ctx.fail("init takes files, not a URL. For a database's table, use: karhutla-dq suggest URL --table NAME")
         starts = [index for index, word in enumerate(args) if word.partition("=")[0] == "--from"]
         parts = [args[: starts[0]] + args[start:end] for start, end in pairwise([*starts, len(args)])]
         rest, sources = super().parse_args(ctx, args), []

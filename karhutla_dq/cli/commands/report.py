@@ -47,7 +47,7 @@ def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
     from karhutla_dq.client.connection import connect
     from karhutla_dq.client.reports import run_report
     from karhutla_dq.client.route import warehouse_url
-    from karhutla_dq.warehouse.record.archive import local_folder
+    from karhutla_dq.warehouse.archive.store import local_folder
 
     project = working_project()
     with connect(project, user) as connection:
@@ -142,8 +142,8 @@ def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:
       karhutla-dq report verify signed --key public.pem
     """
     from karhutla_dq.client.reports import read_public_keys, verify_report
-    from karhutla_dq.warehouse.record.archive import local_folder
-    from karhutla_dq.warehouse.record.keys import Keys
+    from karhutla_dq.warehouse.archive.keys import Keys
+    from karhutla_dq.warehouse.archive.store import local_folder
     from karhutla_dq.warehouse.reports.evidence import MANIFEST
 
     project = current_project()
