@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
-from karhutla_dq.engine import scans
+from karhutla_dq.engine import examples, scans
 from karhutla_dq.engine.scans import Fused, Values
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Count, Duplicates, Metric, Query, Rejections, columns_of
@@ -64,12 +64,14 @@ class Planner:
         return {metric: self._known[metric] for metric in wanted}
 
     def _finished(self, jobs: list[Job]) -> Iterator[Values]:
-        """Several at once, since planning a query, sorting keys and scanning a short table each use one core."""
-        lanes = min(len(jobs), self.source.lanes)
-        if lanes < 2:
+        """Several at once, since planning a query, sorting keys and scanning a short table each use one core.
+
+        Even a lone job gets a thread: DuckDB can keep the one that calls it from seeing Ctrl-C.
+        """
+        if self.source.lanes < 2:
             yield from (self._isolating(*job) for job in jobs)
             return
-        pool = ThreadPoolExecutor(lanes)
+        pool = ThreadPoolExecutor(self.source.lanes)
         try:
             for future in as_completed([pool.submit(self._isolating, *job) for job in jobs]):
                 yield future.result()
@@ -114,7 +116,9 @@ class Planner:
         for columns in _chunks(list(by_value.values()), 1 if large else _COLUMNS_PER_GROUPING):
             jobs.append((partial(scans.count_by_value, source, relation), list(chain(*columns))))
         jobs += [(partial(scans.reject, source, relation), [m]) for m in metrics if isinstance(m, Rejections)]
-        return jobs + [(partial(scans.query, source), [metric]) for metric in metrics if isinstance(metric, Query)]
+        sought = [] if source.is_duckdb else [metric for metric in metrics if examples.wanted_by(metric, relation)]
+        jobs += [(partial(examples.find_together, source, relation), chunk) for chunk in _chunks(sought, 30)]
+        return jobs + [(partial(scans.query, source), [m]) for m in metrics if isinstance(m, Query) and m not in sought]
 
     def _survey(
         self, rows: int, keys: list[Duplicates], costly: list[Count]

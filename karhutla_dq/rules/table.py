@@ -61,6 +61,15 @@ def parse_moment(text: str) -> date | datetime:
     return date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text)
 
 
+def _is_moment(value: Any) -> bool:
+    with suppress(ValueError):
+        # Not the forms with no dashes, which Python takes too: 20240101 is as likely a code.
+        return isinstance(value, date) or (
+            isinstance(value, str) and value[4:8:3] == "--" and bool(parse_moment(value))
+        )
+    return False
+
+
 @dataclass(frozen=True)
 class Column:
     name: str
@@ -206,16 +215,19 @@ class Column:
 
     def is_in(self, values: Iterable[Any]) -> Sql:
         values = list(values)
-        if self.kind is not Kind.TEXT or not self.inferred or all(isinstance(value, str | None) for value in values):
+        if self.kind is not Kind.TEXT or not self.inferred:
             return self._is_member(self.members(values))
+        # One bad value may be all that kept this column from being read as numbers, booleans or dates.
         numbers = [value for value in values if isinstance(value, int | float) and not isinstance(value, bool)]
         flags = [
             spell(str(value)) for value in values if isinstance(value, bool) for spell in (str, str.lower, str.upper)
         ]
-        return any_of(
-            self._is_member(self.members([*values, *flags, *map(str, numbers)])),
-            self.as_numbers(strict=False).is_in(number for number in numbers if abs(number) < 2**53),
-        )
+        tests = [self._is_member(self.members([*values, *flags, *map(str, numbers)]))]
+        if numbers:
+            tests.append(self.as_numbers(strict=False).is_in(number for number in numbers if abs(number) < 2**53))
+        if moments := [value for value in values if _is_moment(value)]:
+            tests.append(self.cast(Kind.INSTANT, strict=False).is_in(moments))
+        return any_of(*tests) if len(tests) > 1 else tests[0]
 
     def _is_member(self, members: list[Any]) -> Sql:
         if self.kind is Kind.OTHER:

@@ -14,11 +14,6 @@ from karhutla_dq.sources.scratch import literal
 from karhutla_dq.sources.shapes import Shape, shape_of
 from karhutla_dq.sources.source import Dataset
 
-_LAYOUTS = """
-SELECT count(DISTINCT columns), list_sort(flatten(list(DISTINCT columns)))
-FROM (SELECT list_sort(list(name)) AS columns FROM parquet_schema({}) WHERE column_id > 0 GROUP BY file_name)
-"""
-
 
 def read_parquet(load: Load, paths: Sequence[Path], root: Path) -> Dataset:
     """Folders named `key=value` below `root` become columns."""
@@ -32,21 +27,37 @@ def read_parquet(load: Load, paths: Sequence[Path], root: Path) -> Dataset:
     scan = f"read_parquet({files}, {options})"
     try:
         types = {row[0]: row[1] for row in load.run(f"DESCRIBE FROM {scan}")}
-        # One plain file holds just the columns that were described.
-        [(kinds, stored)] = load.run(_LAYOUTS.format(files)) if partitions or len(paths) > 1 else [(1, list(types))]
+        # DuckDB numbers a name that repeats. One file with no such name holds just the columns that were described.
+        stems = {fold(name.rpartition("_")[0]) for name in types if name[-1:].isdigit()}
+        numbered = not stems.isdisjoint(map(fold, types))
+        layouts = _layouts(load, files) if partitions or numbered or len(paths) > 1 else {tuple(types)}
     except duckdb.Error as error:
         raise DataError(f"{load.label} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
-    if kinds > 1:
+    stored = {name for layout in layouts for name in load.distinct_names(layout)}
+    if len(set(map(frozenset, layouts))) > 1:
         load.note("the files' columns differ, so a column is missing (NULL) in the rows of a file that lacks it")
     # DuckDB also makes columns of such folders above the root, which are no part of the data.
     outer = {fold(key) for key, _ in _partitions(root.absolute())} - {
-        *map(fold, stored or ()),
+        *map(fold, stored),
         *(fold(k) for k, _ in partitions),
     }
     kept = {name: kind for name, kind in types.items() if fold(name) not in outer}
     # Not a view where that can be avoided: binding one costs time for each column, in each query.
     relation = f"(SELECT {', '.join(map(quote, kept))} FROM {scan})" if outer else scan
     return Dataset(DuckDBSource(load.connection, private=True), relation, load.label, types=kept)
+
+
+def _layouts(load: Load, files: str) -> set[tuple[str, ...]]:
+    """The files' own names for their columns. A schema lists each column before the fields inside it."""
+    nodes = "list((name, coalesce(num_children, 0)) ORDER BY column_id)"
+    layouts = set()
+    for (schema,) in load.run(f"SELECT DISTINCT {nodes} FROM parquet_schema({files}) GROUP BY file_name"):
+        names, inside = [], 0
+        for name, children in schema[1:]:
+            names += [] if inside else [name]
+            inside = max(inside - 1, 0) + children
+        layouts.add(tuple(names))
+    return layouts
 
 
 def _partitions(folder: Path) -> list[tuple[str, str]]:

@@ -4,6 +4,7 @@ from random import Random
 
 import duckdb
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import karhutla_dq
@@ -210,3 +211,17 @@ def test_text_parsed_as_dates_on_request_must_begin_with_its_year():
     asked = {"column": "x", "max_value": "2024-06-01", "parse_strings_as_datetimes": True}
     assert only(pa.table({"x": ["2024-01-01"]}), rule("column_values_to_be_between", **asked)).success
     assert not only(pa.table({"x": ["31-12-24"]}), rule("column_values_to_be_between", **asked)).success
+
+
+def test_parquet_columns_that_differ_only_in_case_are_refused_if_a_rule_reads_them(tmp_path):
+    nested = [{"b": 1, "c": [{"d": 1}]}]
+    pq.write_table(pa.table({"s": nested, "b": [1], "b_1": [1], "a": [1], "A": [None]}), tmp_path / "t.parquet")
+    assert only(tmp_path / "t.parquet", rule("column_values_to_not_be_null", column="b")).success
+    with pytest.raises(karhutla_dq.DataError, match="two columns named 'a' and 'A'"):
+        only(tmp_path / "t.parquet", rule("column_values_to_not_be_null", column="A"))
+
+
+def test_a_date_in_a_set_is_found_in_a_column_that_a_bad_value_left_as_text(tmp_path):
+    (tmp_path / "t.csv").write_text("v\n2024-01-01\n1900-01-01\noops\n")
+    refused = rule("column_values_to_not_be_in_set", column="v", value_set=["1900-01-01T00:00:00"])
+    assert only(tmp_path / "t.csv", refused).result["partial_unexpected_list"] == ["1900-01-01"]
