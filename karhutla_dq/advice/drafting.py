@@ -11,7 +11,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from itertools import groupby
-from string import ascii_lowercase, ascii_uppercase
+from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any
 
 from karhutla_dq.advice.personal import may_be_personal, personal_tag, words_of
@@ -68,7 +68,7 @@ def draft_suite(dataset: Dataset, tagged: Collection[str] = (), masked: Collecti
     draft.add("table_row_count_to_be_between", "has_rows", min_value=1)
     draft.add("table_columns_to_match_set", "has_its_columns", column_set=list(table.types), exact_match=False)
     drafters = [
-        _Drafter(table, table.column(name), planner.rows, fold(name) in tagged)
+        _Drafter(table, table.column(name), planner.rows, fold(name) in tagged, dataset.source.is_duckdb)
         for name in table.types
         if fold(name) not in masked
     ]
@@ -96,11 +96,12 @@ def _draft_whole_rows(draft: Draft, planner: Planner, columns: list[Column]) -> 
 
 
 class _Drafter:
-    def __init__(self, table: Table, column: Column, rows: int, tagged: bool) -> None:
+    def __init__(self, table: Table, column: Column, rows: int, tagged: bool, on_duckdb: bool) -> None:
         self.table = table
         self.column = column
         self.rows = rows
         self.personal = tagged
+        self.on_duckdb = on_duckdb
         self.is_key = False
         self.draft = Draft()
         self._words = words_of(column.name)
@@ -170,14 +171,17 @@ class _Drafter:
                 self._doubt(repeated, "sharing a value, in what looks like a key")
 
     def _shapes(self) -> Steps[Counter[str]]:
-        # `translate` is slow, so it gets only the values that still differ once their digits are alike.
-        nines = Sql("left(CAST(v AS VARCHAR), 100)")
-        for digit in "012345678":
-            nines = Sql("replace({}, {}, '9')", nines, Literal(digit))
-        alike = Sql("SELECT {} AS v, sum(n) AS n FROM {} GROUP BY 1", nines, value_counts(self.table, self.column))
-        letters = Literal(ascii_uppercase + ascii_lowercase), Literal("A" * 26 + "a" * 26)
-        template = "SELECT translate(v, {}, {}), sum(n) FROM ({}) AS alike GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {}"
-        (rows,) = yield (Query(Sql(template, *letters, alike, Literal(_MOST_SHAPES))),)
+        counts = value_counts(self.table, self.column)
+        if self.on_duckdb:
+            # Its `translate` is slow, so it gets only the values that still differ once their digits are alike.
+            nines = Sql("CAST(v AS VARCHAR)")
+            for digit in digits[:-1]:
+                nines = Sql("replace({}, {}, '9')", nines, Literal(digit))
+            counts = Sql("(SELECT {} AS v, sum(n) AS n FROM {} GROUP BY 1) AS alike", nines, counts)
+        alphabet = Literal(digits + ascii_uppercase + ascii_lowercase), Literal("9" * 10 + "A" * 26 + "a" * 26)
+        shape = Sql("translate(left(CAST(v AS VARCHAR), 100), {}, {})", *alphabet)
+        template = "SELECT {}, sum(n) FROM {} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {}"
+        (rows,) = yield (Query(Sql(template, shape, counts, Literal(_MOST_SHAPES))),)
         return Counter({shape: int(count) for shape, count in rows})
 
     def _categories(self, present: int) -> Steps[None]:

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 from dataclasses import asdict
 from pathlib import Path
@@ -197,6 +198,8 @@ def _show_validation(validation: dict[str, Any]) -> None:
         demand = validation["critical_rules"].get(entry["name"], kind)
         found = summarize(entry["success"], entry["result"], entry["error"])
         click.echo(f"  {mark} " + printable(f"{entry['name']}: {demand.rstrip('.')}. {found}"))
+    if any(re.search(r"\b(yesterday|today|tomorrow)\b", demand) for demand in validation["critical_rules"].values()):
+        click.echo("  Days such as yesterday count from when it was verified, in the project's time zone.")
 
 
 def _when(moment: str) -> str:
