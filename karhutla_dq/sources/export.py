@@ -17,10 +17,20 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
 def write_csv(reader: pa.RecordBatchReader, output: TextIO) -> None:
     writer = csv.writer(output)
     writer.writerow(map(inert, reader.schema.names))
-    numeric = [is_number(field.type) for field in reader.schema]
-    for row in rows_in(reader):
-        cells = (as_text(value, "") for value in row)
-        writer.writerow(cell if number else inert(cell) for cell, number in zip(cells, numeric, strict=True))
+    for batch in reader:
+        writer.writerows(zip(*map(_cells, batch.schema.names, batch.columns), strict=True))
+
+
+def _cells(name: str, column: pa.Array) -> list[Any]:
+    """What the csv module would already write well is not gone through value by value."""
+    values, kind = _values(name, column), column.type
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return values
+    if pa.types.is_decimal(kind):
+        return [as_text(value, "") for value in values]
+    if _is_dated(kind) or pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return [text if not text or text[0].isalnum() else inert(text) for text in values]
+    return [inert(as_text(value, "")) for value in values]
 
 
 def rows_in(reader: pa.RecordBatchReader) -> Iterator[tuple[Any, ...]]:
@@ -31,11 +41,14 @@ def rows_in(reader: pa.RecordBatchReader) -> Iterator[tuple[Any, ...]]:
 def _values(name: str, column: pa.Array) -> list[Any]:
     try:
         # Python's own dates hold neither nanoseconds nor years past 9999.
-        dated = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type) or pa.types.is_time(column.type)
-        values: list[Any] = (column.cast(pa.string()) if dated else column).to_pylist()
+        values: list[Any] = (column.cast(pa.string()) if _is_dated(column.type) else column).to_pylist()
     except (pa.ArrowException, OverflowError, ValueError):
         raise DataError(f"Column {name!r} holds a value that cannot be printed. Cast it to VARCHAR") from None
     return values
+
+
+def _is_dated(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind))
 
 
 def is_number(kind: pa.DataType) -> bool:

@@ -20,6 +20,9 @@ _ENDINGS: dict[FileType, tuple[str, ...]] = {
     "duckdb": (".duckdb", ".ddb", ".db"),
 }
 
+# A mistyped URL or connection string is taken for a path, and must not be repeated in a message.
+_SECRET = re.compile(r":.*@|(?i:password|pwd|token|secret)\s*=")
+
 
 @dataclass(frozen=True)
 class Files:
@@ -64,6 +67,9 @@ def find_files(load: Load, text: str) -> Files:
     if scheme := re.match(r"(\w+)://", text):
         raise DataError(f"A {scheme[1]}:// URL cannot be read. Give a local file, a DuckDB connection or a frame.")
     target = Path(text).expanduser()
+    # Unlike Path's methods, these do not raise on a long name.
+    if _SECRET.search(text) and not os.path.exists(target) and not glob.glob(str(target), recursive=True):  # noqa: PTH110, PTH207
+        raise DataError("The target is neither a file nor a URL such as postgresql://user:${PASSWORD}@host/database")
     paths = matching_paths(target) if text else []
     if not paths:
         if text and target.is_dir():

@@ -186,6 +186,22 @@ def test_a_wrong_target_is_explained(tmp_path, target, cause):
         contents(tmp_path / target)
 
 
+@pytest.mark.parametrize(
+    "target",
+    [
+        "jdbc:postgresql://u:hunter2@h/db",
+        "postgresql:/u:hunter2@h/db",
+        "u:hunter2@h/db",
+        "host=h password=hunter2",
+        "Server=h;Pwd=hunter2" + "x" * 300,
+    ],
+)
+def test_a_mistyped_url_is_not_repeated_with_its_password(target):
+    with pytest.raises(DataError) as refused:
+        contents(target)
+    assert "hunter2" not in str(refused.value)
+
+
 def test_our_connection_is_in_utc_offline_and_within_the_memory_limit(tmp_path, monkeypatch):
     path = saved(tmp_path, "a\n1\n")
     monkeypatch.setenv("KARHUTLA_MEMORY_LIMIT", "256MiB")
