@@ -49,6 +49,8 @@ class Facts:
     tables: Sequence[Behind]
     snapshots: Mapping[TableName, str | None]
     """Now, of those tables and of all that their validations read. None for what does not exist."""
+    remedies: Mapping[TableName, str]
+    """The next step for each of those tables that does not exist."""
     system_tables: Collection[str]
     views_with_suites: Collection[TableName]
     caller: str
@@ -82,7 +84,7 @@ def stray_failures(behind: Behind) -> list[Verdict]:
 def _of_table(behind: Behind, facts: Facts) -> Iterator[tuple[Reason, str]]:
     again = f"run `karhutla-dq validate {quote(str(behind.table))}`"
     if facts.snapshots[behind.table] is None:
-        yield Reason.NOT_VALIDATED, f"It does not exist. Load it, then {again}."
+        yield Reason.NOT_VALIDATED, f"It does not exist. {facts.remedies[behind.table]}, then {again}."
         return
     if not behind.files:
         yield Reason.NOT_VALIDATED, f"It has no suite. Write suites/{behind.table}.json, then {again}."

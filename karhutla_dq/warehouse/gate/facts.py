@@ -1,19 +1,23 @@
 """Gathers what the gate decides on, once each, in the caller's transaction."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
+from shlex import quote
 from typing import Self
 
 from pydantic import Field, model_validator
 
-from karhutla_dq.errors import Refused, Status
+from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.files import Table
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
 from karhutla_dq.project.suites import SuiteFile
+from karhutla_dq.sources.remote.routing import read_select
+from karhutla_dq.sources.select import ForbiddenSQL
 from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.body import Json, read_body
 from karhutla_dq.warehouse.gate.decision import Behind, Facts, Problem, problems
@@ -60,6 +64,12 @@ class Gate:
         if name not in reports:
             hint = did_you_mean(name, reports) or f" It has: {', '.join(reports) or 'none'}."
             raise Refused(Status.NOT_FOUND, f"config/reports.yaml has no report {name[:100]!r}.{hint}")
+        try:
+            for sql in reports[name].queries:
+                read_select(self.project.sources, sql)
+        except DataError as error:
+            status = Status.PERMISSION_DENIED if isinstance(error, ForbiddenSQL) else Status.INVALID_ARGUMENT
+            raise Refused(status, f"config/reports.yaml: {name}: {error}") from None
         return reports[name]
 
     def answer(self, reading: Reading, body: Json) -> Json:
@@ -78,7 +88,7 @@ class Gate:
         """The caller must be allowed to read what `queries` read, but not what is only required or a filter reads."""
         read = reading.reach(*queries)
         for table in sorted(read.tables):
-            reading.access.require_read(table)
+            reading.require_readable(table)
         shaping = read.joined(reading.reach_of_filters(read.tables))
         whole = shaping.joined(reading.reach(*(f"FROM {table.sql}" for table in requires)))
         snapshots = {table: reading.snapshot_id(table) for table in sorted(whole.tables)}
@@ -101,6 +111,7 @@ class Gate:
         facts = Facts(
             tables,
             snapshots | {table: reading.state(table) for table in read_by_rules - snapshots.keys()},
+            self._remedies(reading, [table for table, seen in snapshots.items() if seen is None]),
             whole.system_tables,
             [view for view in whole.views if suites.of(view)],
             reading.access.caller.identity,
@@ -114,6 +125,20 @@ class Gate:
             if file.suite and file.suite.name in each.latest
         ]
         return Decision(problems(facts), snapshots, read.views, max_age, grounds)
+
+    def _remedies(self, reading: Reading, missing: list[TableName]) -> dict[TableName, str]:
+        if not missing:
+            return {}
+        loaded, existing, found = set(), reading.list_tables(), {}
+        with suppress(ConfigError):  # It is among each table's problems.
+            loaded = {table for table, config in self.project.tables.items() if not config.external}
+        for table in missing:
+            if table in loaded:
+                found[table] = f"Load it with `karhutla-dq run {quote(str(table))}`"
+            else:
+                beside = [name.table for name, _ in existing if name.key[:2] == table.key[:2]]
+                found[table] = f"{did_you_mean(table.table, beside)} Load it".lstrip()
+        return found
 
 
 def watches(table: TableName, under_view: set[TableName]) -> bool:

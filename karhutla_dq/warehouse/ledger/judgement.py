@@ -13,7 +13,7 @@ from karhutla_dq.rules.failure import ErrorCode
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.suite import Suite, read_rule
 from karhutla_dq.warehouse.ledger import sanitize
-from karhutla_dq.warehouse.ledger.payload import Publish, PublishedResult, PublishedRule, belies_a_pass
+from karhutla_dq.warehouse.ledger.payload import Publish, PublishedRule, belies_a_pass
 from karhutla_dq.warehouse.ledger.sight import Reads, Sight
 
 _PARTIAL = {
@@ -69,19 +69,22 @@ class Judge:
 
     def __init__(
         self,
-        first: PublishedResult,
+        first: Publish,
         own: Sight,
         files: Sequence[SuiteFile],
         reads_of: Callable[[Rule], Reads | None],
         now: datetime,
     ) -> None:
         self._own, self._files = own, files
-        self.suite = next((file.suite for file in files if file.suite and file.suite.name == first.suite_name), None)
+        self.suite = next(
+            (file.suite for file in files if file.suite and file.suite.name == first.result.suite_name), None
+        )
         reviewed_rules, columns = _Reviewed(self.suite, now), {fold(name): name for name in own.columns}
         self._rules = []
-        for entry in first.results:
+        for entry in first.result.results:
             published = _parse(entry, self.suite)
-            reviewed = published and reviewed_rules.claim(published)
+            same_code = published and (first.code or {}).get(published.type, published.code) == published.code
+            reviewed = reviewed_rules.claim(published) if published and same_code else None
             rule = reviewed or published
             words = sanitize.label(reviewed or (published and reviewed_rules.namesake(published)), published, columns)
             covers = reviewed is not None and reviewed.critical

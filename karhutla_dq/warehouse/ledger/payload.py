@@ -65,6 +65,8 @@ class Publish(Strict):
     rows: Count | None = None
     reads: dict[Table, str] | None = None
     batch: str | None = None
+    code: dict[str, str] | None = None
+    """For each of the project's own types, the digest of the module that the runner ran."""
 
 
 class _SliceResult(Strict):

@@ -88,7 +88,7 @@ class Publishing:
 
         own = as_validated(request.table)
         files = self._project.suites.of(own.table)
-        judge = Judge(request.result, own, files, partial(reads_of, reading, own, as_validated), datetime.now(UTC))
+        judge = Judge(request, own, files, partial(reads_of, reading, own, as_validated), datetime.now(UTC))
         if request.batch is None:
             judgements = [whole := judge.judge(request)]
             whole.views = views_of_reports(self._project, reading, own.table)

@@ -19,7 +19,7 @@ from karhutla_dq.warehouse.storage.catalogs import Catalogs
 from karhutla_dq.warehouse.storage.filters import row_filter
 from karhutla_dq.warehouse.storage.governor import Governed, Governor, SystemTables, Unmasked
 from karhutla_dq.warehouse.storage.lineage import taints_read
-from karhutla_dq.warehouse.storage.masks import masks_of, tags_of
+from karhutla_dq.warehouse.storage.masks import checked_masks, masks_of, tags_of
 from karhutla_dq.warehouse.storage.reach import Reach, reach_of
 from karhutla_dq.warehouse.storage.transaction import Transaction, refusing
 from karhutla_dq.warehouse.storage.writelog import Origin, Stored, Taint
@@ -130,6 +130,13 @@ class Reading(Transaction):
         """For the gate: it checks no grant. None if there is no such base table."""
         stored = self.find(table)
         return None if stored is None or stored.view else stored.snapshot_id(stored.version, self.fingerprint(stored))
+
+    @refusing
+    def require_readable(self, table: TableName) -> None:
+        """Refuses as a query of it would, for want of a grant or for a misplaced tag. It need not exist."""
+        self.access.require_read(table)
+        if stored := self.find(table):
+            checked_masks(self, stored)
 
     @refusing
     def definition(self, name: TableName) -> str | None:

@@ -274,3 +274,27 @@ def test_the_commands_exit_with_1_on_a_closed_gate(bank):
     bank.edit({"config/reports.yaml": "reports: ["})
     broken = run_command("report", "run", "totals", cwd=bank.root)
     assert broken.returncode == 2 and "config/reports.yaml" in broken.stderr
+
+
+def test_a_table_that_is_missing_gets_the_next_step_that_fits(bank):
+    bank.publish()
+    bank.report(sql="FROM accounts, branchs")
+    assert "Did you mean 'branches'?" in bank.problems()[0]["message"]
+    bank.edit({"config/tables.yaml": {"tables": {"warehouse.main.branchs": {"sql": "FROM branches"}}}})
+    try:
+        assert "`karhutla-dq run warehouse.main.branchs`" in bank.problems()[0]["message"]
+    finally:
+        (bank.root / "config/tables.yaml").unlink()
+
+
+def test_it_is_not_open_for_a_report_whose_table_is_refused_for_a_misplaced_tag(bank):
+    bank.publish()
+    tagged = {"tags": {"pii.nik": {"mask": "redact"}}, "columns": {f"{ACCOUNTS}.nikk": "pii.nik"}}
+    bank.edit({"config/classification.yaml": tagged})
+    assert refusal(bank.problems).reason == refusal(bank.run).reason
+
+
+def test_sql_that_cannot_be_parsed_is_refused_with_its_reports_name(bank):
+    bank.report(sql="SELEC 1 FORM accounts x y")
+    for ask in (bank.problems, bank.run):
+        assert "config/reports.yaml: totals: " in refusal(ask).reason

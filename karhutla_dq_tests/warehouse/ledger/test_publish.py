@@ -1,6 +1,7 @@
 """What the server makes of a result, and what it keeps."""
 
 import copy
+import hashlib
 import json
 import random
 from datetime import UTC, datetime, timedelta
@@ -280,3 +281,17 @@ def test_a_mangled_payload_gets_a_clean_status(bank):
             statuses.add(refused.status)
     assert {"INVALID_ARGUMENT"} <= statuses <= {"INVALID_ARGUMENT", "FAILED_PRECONDITION"}
     assert bank.history()
+
+
+def test_a_runner_with_another_version_of_a_projects_own_type_does_not_cover_it(bank):
+    own = rule("column_values_to_be_even", column="id")
+    module = "class ExpectColumnValuesToBeEven: divisor = {}"
+    bank.edit({"own_rules.py": module.format(2), "config/project.yaml": {"expectation_modules": ["own_rules"]}})
+    bank.suite(HAS_ID, own)
+    for divisor, reasons in ((1, ["suite_changed"]), (2, [])):
+        code = {own["type"]: hashlib.sha256(module.format(divisor).encode()).hexdigest()}
+        bank.publish(result_of(HAS_ID, own), code=code)
+        assert bank.reasons() == reasons
+        assert (ACCOUNTS in [each["table"] for each in bank["verifier"].action("dq_tables_due", {})["tables"]]) == bool(
+            reasons
+        )
