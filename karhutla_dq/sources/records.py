@@ -4,7 +4,6 @@ import codecs
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 import duckdb
@@ -22,6 +21,8 @@ _STRICT = " JSON allows no comments, no text around it and no comma after the la
 
 
 def read_records(load: Load, paths: Sequence[Path]) -> Dataset:
+    if not (paths := [path for path in paths if not _is_empty_list(load, path)]):
+        return _without_records(load)
     files = f"{file_list(_plain_utf8(load, path) for path in paths)}, compression = 'uncompressed'"
     # At depth 1 each value comes as its JSON text, so a long number keeps its digits and "007" stays a string.
     scan = (
@@ -36,8 +37,6 @@ def read_records(load: Load, paths: Sequence[Path]) -> Dataset:
             # Without union_by_name, a key that the first records lack is an error. With it, the key would be lost.
             load.run(f"CREATE TABLE {LOADED} AS FROM {every_key}")
     except (duckdb.InvalidInputException, duckdb.BinderException) as error:
-        if all(re.fullmatch(r"\s*\[\s*\]\s*", "".join(islice(lines_of(load, path), 10))) for path in paths):
-            return _without_records(load)
         raise _unreadable(load, str(error)) from None
     names = [row[0] for row in load.run(f"DESCRIBE {LOADED}")]
     _refuse_a_wrapper(load, names)
@@ -58,6 +57,11 @@ def _plain_utf8(load: Load, path: Path) -> Path:
     with copy.open("w", encoding="utf-8", newline="") as plain:
         plain.writelines(lines_of(load, path))
     return copy
+
+
+def _is_empty_list(load: Load, path: Path) -> bool:
+    """DuckDB refuses it, as a file that shows no keys."""
+    return path.stat().st_size < 1024 and "".join("".join(lines_of(load, path)).split()) == "[]"
 
 
 def _without_records(load: Load) -> Dataset:
