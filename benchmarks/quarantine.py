@@ -1,4 +1,4 @@
-"""A split beside its budget: twice a validation and a plain copy of the table. All three run in the warehouse."""
+"""A split beside its budget: two validations and one plain copy of the table. All of them run in the warehouse."""
 
 import json
 import shutil
@@ -29,10 +29,10 @@ def run(scale):
                 timings = race(contenders(client))
         finally:
             stop_server(project)
-    budget = Timing(2 * (timings["validation"].seconds + timings["plain copy"].seconds))
+    budget = Timing(2 * timings["validation"].seconds + timings["plain copy"].seconds)
     reply = timings[OURS].answer
     title = f"Splitting {reply['rows']:,} rows by 19 rules, which set {reply['quarantined']:,} aside"
-    show(title, timings | {"budget: 2 x (validation + plain copy)": budget}, ours=OURS)
+    show(title, timings | {"budget: 2 x validation + plain copy": budget}, ours=OURS)
 
 
 def contenders(client):
@@ -48,15 +48,22 @@ def contenders(client):
         """With nothing remembered of the last validation."""
         return here(lambda: client.validate(table), lambda: shutil.rmtree(client.project.state / "metrics", True))
 
-    drop = write(*(f"DROP TABLE IF EXISTS orders_{part}" for part in ("tagged", "valid", "quarantine")))
+    def reload(change):
+        return write(f"CREATE OR REPLACE TABLE orders AS FROM orders {change}")
+
+    # Each lap starts from the same rows.
+    loader.execute("CREATE TABLE original AS FROM orders")
+    drops = (f"DROP TABLE IF EXISTS orders_{part}" for part in ("tagged", "valid", "quarantine"))
+    start = write(*drops, "CREATE OR REPLACE TABLE orders AS FROM original")
+    fresh = """SELECT * REPLACE (order_id + 2000000000 AS order_id, reverse(nik) AS nik)
+               FROM orders LIMIT (SELECT count(*) // 100 FROM orders)"""
     return {
+        OURS: here(split, start),
         "validation": afresh(TABLE),
         "plain copy": here(write("CREATE TABLE twin AS FROM orders"), write("DROP TABLE IF EXISTS twin")),
-        OURS: here(split, drop),
-        "split after an append": here(split, write("INSERT INTO orders FROM orders LIMIT 100")),
-        # Each row must then be looked up by its values, to keep its _ingested_at.
-        "split after every row has moved": here(
-            split, write("CREATE OR REPLACE TABLE orders AS FROM orders OFFSET 100")
-        ),
+        "split after 1% more rows": here(split, write(f"INSERT INTO orders {fresh}")),
+        "split after every row has moved up": here(split, reload("OFFSET 100")),
+        # No row of the valid table can then stay where it is.
+        "split after a shuffle": here(split, reload("ORDER BY random()")),
         "validation of orders_valid": afresh(f"{TABLE}_valid"),
     }

@@ -1,7 +1,7 @@
 import pytest
 
 from karhutla_dq.errors import Refused
-from karhutla_dq_tests.projects import rule
+from karhutla_dq_tests.projects import rule, suite
 
 PARTS = ("@orders_tagged", "@orders_valid", "@orders_quarantine")
 VIEWS = ("dq_expectations_summary", "dq_quarantine_summary", "dq_referential_orphans", "dq_quarantine_rate")
@@ -52,6 +52,29 @@ def test_a_tag_added_after_the_split_masks_all_three_and_the_failed_rules_stay_r
         assert shown == [[good, bad], [good], [bad]]
         shop.split()
     assert (shop.failed(), shop.gate()) == ({"unknown_branch"}, set())
+
+
+def test_a_copy_of_any_of_the_three_is_masked_as_the_source_is(shop):
+    tag(shop, "@orders.nik")
+    for part in PARTS:
+        shop.load(f"SELECT branch, nik AS renamed FROM {part}", "@copy")
+        assert {(branch, nik[:4]) for branch, nik in shop.rows("FROM @copy WHERE branch = 'A'", "reporter")} == {
+            ("A", "****")
+        }
+
+
+def test_the_tagged_table_has_its_own_grants_and_verdict(shop):
+    grant(shop, own={"catalogs": {"@orders_tagged": ["read"]}}, sides={"catalogs": dict.fromkeys(PARTS[1:], ("read",))})
+    assert shop.rows("SELECT count(*) FROM @orders_tagged", "own") == [(4,)]
+    with pytest.raises(Refused, match="PERMISSION_DENIED"):
+        shop.rows("FROM @orders_tagged", "sides")
+    (shop.warehouse.root / "config/policy.yaml").unlink()
+    checks = suite(rule("column_values_to_be_unique", column="nik"))
+    shop.warehouse.write_files({shop.name("suites/@orders_tagged.json"): checks})
+    for _ in range(2):
+        assert (shop.failed("@orders_tagged"), shop.gate("@orders_tagged")) == (set(), set())
+    shop.split()
+    assert shop.gate("@orders_tagged") == {"data_changed"}
 
 
 def test_masks_and_filters_outlast_the_config_that_made_the_tables(shop):

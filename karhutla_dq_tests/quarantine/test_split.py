@@ -3,6 +3,7 @@ import random
 import threading
 from collections import Counter
 
+import duckdb
 import pytest
 
 from karhutla_dq.errors import Refused
@@ -10,6 +11,7 @@ from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse.access import Access
 from karhutla_dq.warehouse.caller import Caller
+from karhutla_dq.warehouse.storage import sides
 from karhutla_dq.warehouse.storage.split import split
 from karhutla_dq.warehouse.storage.storage import Storage, Writing
 from karhutla_dq.warehouse.storage.transaction import Transaction
@@ -36,7 +38,7 @@ def test_critical_rules_set_rows_aside_whatever_their_mostly_and_warnings_only_t
     shop.load("FROM (VALUES (1, 5, 'a'), (2, -1, NULL), (3, 5, 'a'), (3, 5, 'a'), (4, NULL, NULL)) t(id, amount, note)")
     assert shop.split() == {"new": True, "rows": 5, "quarantined": 3, "skipped": {}}
     tagged = [(1, []), (2, ["it's {noted}", "positive"]), (3, ["one id"]), (3, ["one id"]), (4, ["it's {noted}"])]
-    assert shop.rows("SELECT id, _dq_failed_rules FROM @orders_tagged") == tagged
+    assert shop.rows("SELECT id, _dq_failed_rules FROM @orders_tagged ORDER BY id") == tagged
     assert shop.rows("SELECT id, _dq_failed_rules FROM @orders_valid") == [tagged[0], tagged[4]]
     assert shop.rows("SELECT id, _dq_failed_rules FROM @orders_quarantine") == tagged[1:4]
 
@@ -69,7 +71,9 @@ def test_every_kind_of_row_rule_tags_as_many_rows_as_validation_counts(shop):
     assert dict(shop.rows(tags)) == counted
     wrong = "list_contains(_dq_failed_rules, 'present') <> coalesce(isnan(x), true)"
     assert shop.rows(f"SELECT count(*) FROM @orders_tagged WHERE {wrong}") == [(0,)]
-    assert shop.rows("SELECT i FROM @orders_tagged") == shop.rows("SELECT i FROM @orders")
+    valid = shop.rows("SELECT i, k FROM @orders_valid")
+    kept = set(valid)
+    assert valid and valid == [row for row in shop.rows("SELECT i, k FROM @orders") if row in kept]
 
 
 def test_two_suites_that_give_one_name_to_different_rules_are_told_apart(shop):
@@ -82,29 +86,133 @@ def test_two_suites_that_give_one_name_to_different_rules_are_told_apart(shop):
     assert shop.rows("SELECT amount, _dq_failed_rules FROM @orders_valid") == [(1, ["soft.positive"])]
 
 
-def test_a_failure_while_writing_the_last_table_undoes_the_first_two(tmp_path, monkeypatch):
-    files = {"config/tables.yaml": "tables: {warehouse.main.t: {quarantine: }}"}
-    project, table = Project(write_files(tmp_path, files)), TableName.qualify("t")
-    storage, loader = Storage(project, {}), Access(project, Caller("local:loader"))
+class Local:
+    """The warehouse's storage in this process, with a quarantine on the table t."""
 
-    def load_and_split(amount):
-        with storage.writing(loader) as writing:
-            writing.execute(f"CREATE OR REPLACE TABLE t AS SELECT {amount} AS amount")
-            split(project, writing, table)
+    def __init__(self, folder):
+        rules = [
+            POSITIVE,
+            named("one", "column_values_to_be_unique", column="id"),
+            named("small", "column_values_to_be_between", "warning", column="amount", max_value=8),
+            named("once", "column_values_to_be_unique", "warning", column="code"),
+        ]
+        files = {"config/tables.yaml": "tables: {warehouse.main.t: {quarantine: }}"}
+        self.project = Project(write_files(folder, files | {"suites/warehouse.main.t.json": suite(*rules)}))
+        self.loader = Access(self.project, Caller("local:loader"))
+        self.storage = Storage(self.project, {})
 
+    def split(self, *statements):
+        with self.storage.writing(self.loader) as writing:
+            for sql in statements:
+                writing.execute(sql)
+            split(self.project, writing, TableName.qualify("t"))
+
+    def rows(self, sql):
+        with self.storage.reading(self.loader) as reading:
+            return [tuple(row.values()) for row in reading.query(sql).reader.read_all().to_pylist()]
+
+    def snapshot(self, name):
+        with self.storage.reading(self.loader) as reading:
+            return reading.snapshot(TableName.qualify(name))
+
+    def restart(self, meanwhile="SELECT 1"):
+        self.storage.close()
+        with duckdb.connect(self.project.state / "warehouse.duckdb") as file:
+            file.execute(meanwhile)
+        self.storage = Storage(self.project, {})
+
+
+@pytest.fixture
+def local(tmp_path):
+    local = Local(tmp_path)
+    local.split("CREATE TABLE t AS SELECT range AS id, range - 1 AS amount, range::TEXT AS code FROM range(6)")
+    yield local
+    local.storage.close()
+
+
+@pytest.mark.parametrize("most_bits", [2**25, 0])
+def test_a_split_after_any_change_holds_what_a_first_split_would(local, monkeypatch, most_bits):
+    monkeypatch.setattr(sides, "_MOST_BITS", most_bits)
+    draw, rows, before = random.Random(most_bits), [], {}
+
+    def new_row():
+        # DuckDB gives many of these codes the same hash.
+        code = f"1234567{draw.randrange(10)}1234567{draw.randrange(10)}"
+        return draw.randrange(3000), draw.randrange(-1, 10), draw.choice([code, str(draw.random())])
+
+    for _ in range(30):
+        place = draw.randrange(len(rows) * draw.choice([0, 3]) // 4, len(rows) + 1)
+        rows[place : place + draw.randrange(3)] = draw.choice([[], [new_row()], rows[-1:]])
+        rows += [new_row() for _ in range(draw.randrange(1, 5))]
+        local.split(f"TRUNCATE t; INSERT INTO t VALUES {', '.join(map(str, rows))}")
+        ids, codes = Counter(row[0] for row in rows), Counter(row[2] for row in rows)
+        wanted = {True: [], False: []}
+        for key, amount, code in rows:
+            broken = {"once": codes[code] > 1, "one": ids[key] > 1, "positive": amount < 0, "small": amount > 8}
+            wanted[broken["one"] or broken["positive"]].append((key, amount, code, [*filter(broken.get, broken)]))
+        valid, aside = local.rows("FROM t_valid"), local.rows("FROM t_quarantine")
+        assert ([row[:4] for row in valid], [row[:4] for row in aside]) == (wanted[False], wanted[True])
+        assert sorted(local.rows("FROM t_tagged")) == sorted(valid + aside)
+        after = {row[:3]: row[4] for row in valid + aside if ids[row[0]] == 1}
+        assert all(after[row] == before[row] for row in after.keys() & before.keys())
+        before = after
+
+
+def test_many_copies_of_one_row_keep_their_times(local):
+    local.split("INSERT INTO t SELECT NULL, 1, NULL FROM range(50000)")
+    local.split("INSERT INTO t VALUES (NULL, 1, NULL)")
+    assert local.rows("SELECT count(*) FROM t_valid GROUP BY _ingested_at ORDER BY _ingested_at") == [
+        (5,),
+        (50000,),
+        (1,),
+    ]
+
+
+def test_a_write_to_one_of_the_three_changes_no_other_and_the_next_split_undoes_it(local):
+    before, snapshot = local.rows("FROM t_tagged ORDER BY id"), local.snapshot("t_tagged")
+    for sql in ("DELETE FROM t_valid", "DROP TABLE t_quarantine", "ALTER TABLE t_valid RENAME TO loose"):
+        with local.storage.writing(local.loader) as writing:
+            writing.execute(sql)
+        assert (local.rows("FROM t_tagged ORDER BY id"), local.snapshot("t_tagged")) == (before, snapshot)
+        local.split()
+        assert local.rows("FROM t_valid") == before[1:]
+        snapshot = local.snapshot("t_tagged")
+    with local.storage.writing(local.loader) as writing:
+        writing.execute("DELETE FROM t_tagged")
+    assert (local.rows("FROM t_tagged"), local.rows("FROM t_valid")) == ([], before[1:])
+
+
+def test_the_tagged_table_keeps_its_snapshot_through_a_restart_and_a_backup(local, tmp_path):
+    snapshot = local.snapshot("t_tagged")
+    local.storage.copy_to(tmp_path / "backup")
+    local.restart()
+    assert local.snapshot("t_tagged") == snapshot
+    local.storage.close()
+    (tmp_path / "backup/warehouse.duckdb").replace(local.project.state / "warehouse.duckdb")
+    local.restart()
+    assert local.snapshot("t_tagged") == snapshot
+    local.restart("DELETE FROM t_valid WHERE id = 3")
+    assert local.snapshot("t_tagged") != snapshot
+
+
+def test_a_side_that_was_dropped_while_the_warehouse_was_down_is_made_again(local):
+    local.restart("DROP TABLE t_valid")
+    local.split()
+    assert local.rows("SELECT count(*) FROM t_tagged") == [(6,)]
+
+
+@pytest.mark.parametrize("change", ["INSERT INTO t VALUES (9, 1, 'x'); DELETE FROM t WHERE id = 2", "TRUNCATE t"])
+def test_a_failure_while_writing_the_last_table_undoes_the_others(local, monkeypatch, change):
     def full_disk(self, sql, values=None):
         if sql.startswith("CREATE") and "t_quarantine" in sql:
             raise OSError(errno.ENOSPC, "No space left on device")
         return Transaction.run(self, sql, values)
 
-    load_and_split(1)
+    before = [local.rows(f"FROM t_{part}") for part in ("tagged", "valid", "quarantine")]
     monkeypatch.setattr(Writing, "run", full_disk)
     with pytest.raises(Refused, match="No space left"):
-        load_and_split(2)
-    with storage.reading(loader) as reading:
-        kept = reading.query("SELECT amount FROM (FROM t_tagged UNION ALL FROM t_valid)").reader.read_all()
-    storage.close()
-    assert kept["amount"].to_pylist() == [1, 1]
+        local.split(change)
+    assert [local.rows(f"FROM t_{part}") for part in ("tagged", "valid", "quarantine")] == before
 
 
 def test_a_repaired_row_moves_to_valid_and_a_rerun_changes_nothing(shop):
@@ -121,7 +229,8 @@ def test_a_repaired_row_moves_to_valid_and_a_rerun_changes_nothing(shop):
     assert repaired[3] > kept[3]
 
 
-def test_each_unchanged_row_keeps_its_time_through_any_reload(shop):
+@pytest.mark.parametrize("text", ["TEXT", "TEXT COLLATE nocase"])
+def test_each_unchanged_row_keeps_its_time_through_any_reload(shop, text):
     shop.configure(POSITIVE)
     draw = random.Random(8)
     choices = [
@@ -131,9 +240,7 @@ def test_each_unchanged_row_keeps_its_time_through_any_reload(shop):
         ("'1 month'", "'30 days'"),
         ("0.00", "-0.01"),
     ]
-    shop.write(
-        "CREATE TABLE @orders (amount DOUBLE, code TEXT COLLATE nocase, list INT[], span INTERVAL, cents DECIMAL(38,2))"
-    )
+    shop.write(f"CREATE TABLE @orders (amount DOUBLE, code {text}, list INT[], span INTERVAL, cents DECIMAL(38,2))")
     rows, before = [], Counter()
     for step in range(8):
         rows = [row for row in rows if step % 3 == 0 or draw.random() < 0.8]
@@ -142,7 +249,11 @@ def test_each_unchanged_row_keeps_its_time_through_any_reload(shop):
             draw.shuffle(rows)
         shop.write(f"TRUNCATE @orders; INSERT INTO @orders VALUES {', '.join('(' + ', '.join(r) + ')' for r in rows)}")
         shop.split()
-        after = Counter(zip(rows, shop.rows("SELECT _ingested_at FROM @orders_tagged"), strict=True))
+        by_side = sorted(rows, key=lambda row: row[0] == "-1")
+        times = shop.rows("SELECT _ingested_at FROM @orders_valid") + shop.rows(
+            "SELECT _ingested_at FROM @orders_quarantine"
+        )
+        after = Counter(zip(by_side, times, strict=True))
         could_keep = Counter(rows) & Counter(row for row, _ in before.elements())
         assert Counter(row for row, _ in (after & before).elements()) == could_keep
         assert len({time for _, time in after - before} - {time for _, time in before}) == 1

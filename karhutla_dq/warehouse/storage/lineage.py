@@ -16,6 +16,7 @@ from karhutla_dq.sources.scratch import literal
 from karhutla_dq.sources.select import Node
 from karhutla_dq.sources.tokens import fill_parameters
 from karhutla_dq.warehouse.storage.governor import Governed
+from karhutla_dq.warehouse.storage.tagged import as_scanned
 from karhutla_dq.warehouse.storage.transaction import Transaction
 from karhutla_dq.warehouse.storage.writelog import Taint
 
@@ -36,7 +37,7 @@ def taints_written(transaction: Transaction, sql: str, sources: Sources) -> dict
     """By position: of a query's results, or of what a write puts in its table's columns. None if it is not certain."""
     written: dict[int, Taint] = {}
     try:
-        for place, taint in _Flow(sources).destinations(_plan(transaction, sql)):
+        for place, taint in _Flow(as_scanned(transaction, sources)).destinations(_plan(transaction, sql)):
             written[place] = written.get(place, _CLEAN) | taint
     except _UNCERTAIN:
         return None
@@ -45,7 +46,7 @@ def taints_written(transaction: Transaction, sql: str, sources: Sources) -> dict
 
 def taints_read(transaction: Transaction, sql: str, sources: Sources) -> Taint | None:
     """Of every column that can sway a query's result, by choosing or ordering rows too. None if it is not certain."""
-    flow = _Sway(sources)
+    flow = _Sway(as_scanned(transaction, sources))
     try:
         shown = [taint for _, taint in flow.destinations(_plan(transaction, sql))]
     except _UNCERTAIN:

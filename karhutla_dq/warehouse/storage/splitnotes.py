@@ -13,8 +13,8 @@ from karhutla_dq.project.suites import SuiteFile
 from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import digest_of
-from karhutla_dq.rules.sql import Literal
 from karhutla_dq.warehouse.storage.reach import reach_of
+from karhutla_dq.warehouse.storage.tagged import comment_on
 from karhutla_dq.warehouse.storage.transaction import Transaction
 from karhutla_dq.warehouse.storage.writelog import Stored
 
@@ -27,19 +27,15 @@ class SplitNotes:
     applied: dict[str, bool] = field(default_factory=dict)
     """Each rule that was run, and whether it is a foreign key. One that tagged no row has passed only if it is here."""
 
-
-def write_notes(transaction: Transaction, tagged: TableName, notes: SplitNotes) -> None:
-    text = json.dumps({"format": FORMAT} | asdict(notes))
-    transaction.run(f"COMMENT ON TABLE {tagged.sql} IS {Literal(text).text}")
+    @property
+    def text(self) -> str:
+        return json.dumps({"format": FORMAT} | asdict(self))
 
 
 def read_notes(transaction: Transaction, tagged: TableName) -> SplitNotes:
     """`tagged` is spelled as the catalog spells it."""
-    listing = "SELECT comment FROM duckdb_tables() WHERE database_name = ? AND schema_name = ? AND table_name = ?"
-    for (comment,) in transaction.run(listing, tagged.parts):
-        if (notes := json.loads(comment or "{}")).pop("format", None) == FORMAT:
-            return SplitNotes(**notes)
-    return SplitNotes()
+    notes = json.loads(comment_on(transaction, tagged, "view") or comment_on(transaction, tagged) or "{}")
+    return SplitNotes(**notes) if notes.pop("format", None) == FORMAT else SplitNotes()
 
 
 def split_basis(transaction: Transaction, source: TableName, files: Sequence[SuiteFile]) -> tuple[str, set[TableName]]:

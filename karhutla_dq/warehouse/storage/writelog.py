@@ -23,6 +23,7 @@ FORMAT = 1
 SCHEMA = "_karhutla"
 REMEMBERED_APPENDS = 256
 _CACHED_VERSIONS = 4
+_IS_UNION = """comment LIKE '{"format": %'"""  # a split's tagged table: see tagged.py
 _VERSIONS, _APPENDS = "write_log", "appends"
 
 Cursor = duckdb.DuckDBPyConnection
@@ -158,7 +159,7 @@ def existing(cursor: Cursor, catalog: str) -> dict[TableName, str]:
     where = f"WHERE database_name = {literal(catalog)} AND schema_name <> '{SCHEMA}' AND NOT internal"
     rows = cursor.execute(
         f"SELECT schema_name, table_name, 'TABLE' FROM duckdb_tables() {where} "
-        f"UNION ALL SELECT schema_name, view_name, 'VIEW' FROM duckdb_views() {where}"
+        f"UNION ALL SELECT schema_name, view_name, if({_IS_UNION}, 'TABLE', 'VIEW') FROM duckdb_views() {where}"
     ).fetchall()
     return {TableName(catalog, schema, name): kind for schema, name, kind in rows}
 
@@ -173,12 +174,23 @@ def adopt(cursor: Cursor, catalog: str) -> None:
     )
     if cursor.execute(f"SELECT 1 FROM {_log(catalog)} WHERE format <> {FORMAT} LIMIT 1").fetchall():
         raise Refused(Status.UNAVAILABLE, f"The catalog {catalog} was written by a newer karhutla-dq. Upgrade this one")
+    _drop_broken_unions(cursor, catalog)
     known, found = logged(cursor, catalog), existing(cursor, catalog)
     for table in known.keys() - found.keys():
         erase(cursor, table)
     for table, kind in found.items() - known.items():
         record(cursor, table, kind, {})
     cursor.execute("COMMIT")
+
+
+def _drop_broken_unions(cursor: Cursor, catalog: str) -> None:
+    """One of its sides was dropped or altered while the server was down. The next split makes it again."""
+    where = f"database_name = {literal(catalog)} AND {_IS_UNION}"
+    for parts in cursor.execute(f"SELECT schema_name, view_name FROM duckdb_views() WHERE {where}").fetchall():
+        try:
+            cursor.execute(f"DESCRIBE FROM {TableName(catalog, *parts).sql}")
+        except (duckdb.BinderException, duckdb.CatalogException):
+            cursor.execute(f"DROP VIEW {TableName(catalog, *parts).sql}")
 
 
 def _log(catalog: str, part: str = _VERSIONS) -> str:

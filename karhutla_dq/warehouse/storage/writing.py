@@ -23,6 +23,7 @@ from karhutla_dq.warehouse.storage.masks import masks_of, tags_in, taint_of
 from karhutla_dq.warehouse.storage.reach import reach_of
 from karhutla_dq.warehouse.storage.rewrite import Rewrite
 from karhutla_dq.warehouse.storage.statements import Statement, Words, merge_parts, read_script
+from karhutla_dq.warehouse.storage.tagged import parts_around, store_apart
 from karhutla_dq.warehouse.storage.transaction import Transaction, refusing
 from karhutla_dq.warehouse.storage.writelog import Carried, Stored, Taint
 
@@ -137,19 +138,21 @@ class Writing(Transaction):
 
     @contextmanager
     def rebuilding(self, tables: Iterable[TableName]) -> Iterator[tuple[Callable[[], Governor], Changes]]:
-        """One transaction, for the warehouse's own SQL that replaces these tables."""
-        with self._atomically([_ingest_statement(table, "replace") for table in tables]):
+        """One transaction, for a split to replace these tables with its own SQL."""
+        with self._atomically([_ingest_statement(table, "replace") for table in tables], is_split=True):
             yield self._new_governor, self._changes
 
     @contextmanager
-    def _atomically(self, statements: list[Statement]) -> Iterator[None]:
+    def _atomically(self, statements: list[Statement], *, is_split: bool = False) -> Iterator[None]:
         for statement in statements:
             permits.require_target(self, statement)
         schemas = self._new_schemas(statements)
         self.changed, self._changes = set(), Changes(self)
+        targets = {table for statement in statements for table in (statement.target, statement.renamed) if table}
+        splits = set(filter(None, map(parts_around, targets)))
         with ExitStack() as held:
             # In one order for all writers, so that two scripts cannot wait for each other.
-            for table in sorted({*schemas, *(table for s in statements for table in (s.target, s.renamed) if table)}):
+            for table in sorted({*schemas, *targets, *(parts.tagged for parts in splits)}):
                 lock = self.catalogs.table_lock(table)
                 while not lock.acquire(timeout=0.05):
                     self.check_interrupt()
@@ -158,6 +161,8 @@ class Writing(Transaction):
             try:
                 for schema in schemas:
                     self.run(f"CREATE SCHEMA IF NOT EXISTS {quote(schema.catalog)}.{quote(schema.schema)}")
+                for parts in () if is_split else splits:
+                    store_apart(self, parts)
                 yield
                 self._changes.finish()
                 self.check_interrupt()

@@ -1,0 +1,62 @@
+"""Which rows of a table break a rule, by the predicate that validation uses."""
+
+from karhutla_dq.engine.plan import Planner
+from karhutla_dq.engine.run import drive
+from karhutla_dq.rules.check import Check
+from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.rules.metrics import Duplicates, Steps
+from karhutla_dq.rules.rows import RowCheck, Unique
+from karhutla_dq.rules.rule import Rule
+from karhutla_dq.rules.sql import Literal, Sql, all_of, joined
+from karhutla_dq.rules.table import Column, Table
+from karhutla_dq.sources.duckdb import DuckDBSource
+from karhutla_dq.sources.source import QueryError, uncollated
+from karhutla_dq.warehouse.storage.transaction import Transaction
+from karhutla_dq.warehouse.storage.writelog import Stored
+
+ROW = '"karhutla row"'
+_MOST_CANDIDATES = 100_000
+
+
+def numbered(relation: str) -> str:
+    return f"(SELECT *, row_number() OVER () AS {ROW} FROM {relation})"
+
+
+class Flaws:
+    def __init__(self, transaction: Transaction, source: Stored) -> None:
+        self._transaction = transaction
+        judged = uncollated(source.table.sql, source.columns) if transaction.collated(source) else source.table.sql
+        self._planner = Planner(DuckDBSource(transaction.cursor), Sql(judged))
+        self._table = Table(Sql(numbered(judged)), source.columns)
+        transaction.run("CREATE OR REPLACE TEMP TABLE flaws (position BIGINT, rule VARCHAR, critical BOOLEAN)")
+
+    def find(self, rule: Rule) -> None:
+        try:
+            select = drive({rule: _failing(rule.check, self._table)}, self._planner.measure)[rule]
+            if isinstance(select, RuleError):
+                raise select
+            template = "INSERT INTO temp.flaws SELECT *, {}, {} FROM ({})"
+            self._planner.fetch(Sql(template, Literal(rule.name), Literal(rule.critical), select))
+        except QueryError as error:
+            raise RuleError(ErrorCode.QUERY_FAILED, str(error)) from None
+
+    def conclude(self) -> None:
+        """Fills temp.verdicts: each flawed row's position, the names of its rules, and whether it goes aside."""
+        self._transaction.run(
+            "CREATE OR REPLACE TEMP TABLE verdicts AS SELECT position, list_sort(list(rule)) AS names,"
+            " bool_or(critical) AS aside FROM temp.flaws GROUP BY position"
+        )
+
+
+def _failing(check: Check, whole: Table) -> Steps[Sql]:
+    assert isinstance(check, RowCheck)
+    table = check.select(whole)
+    test = yield from check.test(table)
+    if isinstance(test, Unique):
+        # Hashes only name candidates, which is far quicker than a window over every row. The rule's test decides.
+        hashed, examined = Sql("hash({})", joined(", ", test.key)), all_of(table.selected, check.examined(table))
+        (found,) = yield (Duplicates((hashed,), examined, _MOST_CANDIDATES),)
+        if found.distinct <= _MOST_CANDIDATES:
+            among = Column.of("", "UBIGINT", hashed).is_in(value for (value,), _ in found.examples)
+            table = table.narrowed(all_of(table.selected, among), dates_in_text=table.dates_in_text)
+    return (yield from check.failing(table, Sql(ROW), test))
