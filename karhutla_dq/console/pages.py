@@ -24,6 +24,7 @@ from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import job_name, read_checkpoints
 from karhutla_dq.sources.export import write_csv
 from karhutla_dq.warehouse.archive.keys import Keys
+from karhutla_dq.warehouse.audit.alerts import RECENT_LINES
 from karhutla_dq.warehouse.disk import files_under
 from karhutla_dq.warehouse.reports.evidence import RESULT
 
@@ -102,13 +103,17 @@ def monitoring(request: Request, scope: Annotated[Scope, Depends(_scope)], days:
 def monitoring_rows(scope: Annotated[Scope, Depends(_scope)], view: str) -> Response:
     if view not in VIEWS:
         raise HTTPException(404, f"The views are {', '.join(VIEWS)}")
-    return _csv(f"{view}.csv", scope.visit.warehouse.query(f"SELECT * {scope.rows_of(view)} ORDER BY ALL"))
+    return _csv(
+        f"{view}.csv", scope.visit.warehouse.query(f"SELECT * {scope.rows_of(view, charted=False)} ORDER BY ALL")
+    )
 
 
 @router.get("/alerts")
 def alerts(request: Request, visit: Visitor) -> Response:
-    lines = visit.rows("FROM karhutla_alerts() ORDER BY raised_at DESC, alert_id, state, table_name, subject LIMIT 200")
-    return page(request, "alerts", lines=lines, set_up=(visit.project.root / "config/alerts.yaml").exists())
+    order = "raised_at DESC, alert_id, state, table_name, subject"
+    lines = visit.rows(f"FROM karhutla_recent_alerts() ORDER BY {order} LIMIT {RECENT_LINES}")
+    set_up = (visit.project.root / "config/alerts.yaml").exists()
+    return page(request, "alerts", lines=lines, most=RECENT_LINES, set_up=set_up)
 
 
 @router.get("/checkpoints")

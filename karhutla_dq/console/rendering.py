@@ -63,10 +63,17 @@ def _brief(number: float) -> str:
     )
 
 
+def _is_split(table: dict[str, Any]) -> bool:
+    """It is not verified, and that needs no mending: no critical rule fails but those whose rows are set aside."""
+    beyond = (rule["severity"] == "critical" and not rule["set_aside"] for rule in table["failing"])
+    return bool(table["valid"] and table["problems"]) and not any(beyond)
+
+
 _templates = Environment(
     loader=FileSystemLoader(_FOLDER), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
 _templates.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT), charts=charts)
+_templates.tests.update(split=_is_split)
 _templates.filters.update(
     day=_day,
     moment=_moment,

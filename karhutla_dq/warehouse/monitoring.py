@@ -8,7 +8,8 @@ _RULE_DAYS = """(
            quarantine_count + valid_count - rule.failed AS passed
     FROM (SELECT *, unnest(rules) AS rule FROM karhutla_split_days())
     UNION ALL BY NAME
-    FROM karhutla_validated_days() WHERE table_name NOT IN (SELECT table_name FROM karhutla_split_days()))"""
+    FROM karhutla_validated_days()
+    WHERE lower(table_name) NOT IN (SELECT lower(table_name) FROM karhutla_split_days()))"""
 
 _QUERIES = {
     "dq_expectations_summary": f"""

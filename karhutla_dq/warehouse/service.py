@@ -88,9 +88,10 @@ class Service:
             "karhutla_dq_results": lambda _: history.as_table(ledger, history.RESULT_COLUMNS),
             "karhutla_dq_ledger": lambda _: history.as_table(ledger, history.LEDGER_COLUMNS),
             "karhutla_split_days": lambda _: Screened("*", split_days.rows),
-            "karhutla_validated_days": lambda _: Screened("* EXCLUDE (position)", tallies.rows),
+            "karhutla_validated_days": lambda _: Screened("* EXCLUDE (shown)", tallies.rows),
             "karhutla_audit": self._audit_trail,
-            "karhutla_alerts": lambda access: alert_rows(audit.rows(ledger.index.rows()), access),
+            "karhutla_alerts": lambda access: alert_rows(audit.alerts(), access),
+            "karhutla_recent_alerts": lambda access: alert_rows(audit.recent_alerts(), access),
         }
         self._storage = Storage(project, system_tables)
 

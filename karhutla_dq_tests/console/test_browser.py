@@ -113,6 +113,11 @@ def test_an_operator_creates_runs_and_deletes_a_checkpoint(warehouse, monkeypatc
                     "local:operator",
                 )
                 assert "Signature valid" in http.get("/reports/codes").text
+                bank.connect("loader").execute("INSERT INTO branches VALUES (NULL)")
+                failing = http.post(f"{API}/month-end/run").headers["Location"]
+                page.reload()
+                expect(page.get_by_role("link", name="See why in Dagster")).to_be_visible(timeout=PATIENCE)
+                assert http.get(failing).json()["status"] == "failed"
                 page.goto("/checkpoints")
                 seen(page.get_by_text(re.compile(r"next (29 Feb|today)")))
                 page.screenshot(path=tmp_path / "checkpoints.png", full_page=True)
@@ -120,7 +125,8 @@ def test_an_operator_creates_runs_and_deletes_a_checkpoint(warehouse, monkeypatc
                 page.get_by_role("link", name="month-end").click()
                 page.get_by_role("button", name="Delete").click()
                 seen(page.get_by_text("There are no checkpoints yet"))
-                assert [run["status"] for run in http.get(f"{API}/month-end/runs").json()] == ["success"] * 2
+                statuses = [run["status"] for run in http.get(f"{API}/month-end/runs").json()]
+                assert statuses == ["failed", "success", "success"]
                 assert "Its history stays" in http.get("/checkpoints/month-end").text
         finally:
             dev.send_signal(signal.SIGINT)

@@ -2,7 +2,7 @@ import csv
 import io
 import shutil
 import zipfile
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from urllib.parse import quote
 
 import pytest
@@ -100,6 +100,9 @@ def test_a_rule_has_failed_since_the_first_failure_after_its_last_pass(governed)
 def test_a_visitor_sees_only_what_their_own_token_may(governed):
     assert "Observed 777,001" in governed.text(f"/tables/{ACCOUNTS}")
     assert "777,001" not in governed.text(f"/tables/{ACCOUNTS}", "north")
+    for path in ("/", f"/tables/{ACCOUNTS}", "/reports/totals"):
+        whole, filtered = governed.text(path), governed.text(path, "north")
+        assert "1 of 2 rows" in whole and "in_credit" in filtered and "2 rows" not in filtered
     assert governed.ask("GET", f"/tables/{BRANCHES}", user="north").status_code == 403
     assert "No access" in governed.text("/", "north") and "/tables/warehouse.main.branches" not in governed.text(
         "/", "north"
@@ -152,6 +155,68 @@ def test_the_charts_show_the_views(governed):
     assert "Jan 2024" not in governed.text("/monitoring?days=30")
     rows = governed.ask("GET", f"/monitoring/dq_referential_orphans.csv?table={PAYMENTS}").text.split()
     assert rows[1:] == ["payments,unknown_branch,2024-01-01,3"]
+
+
+def test_a_split_source_asks_for_mending_only_of_what_no_split_sets_aside(warehouse):
+    bank = load(warehouse(FILES | {"config/tables.yaml": {"tables": {ACCOUNTS: {"quarantine": {}}}}}))
+    bank.connect("loader").action("dq_split", {"table": ACCOUNTS})
+    with console_of(bank) as console:
+        paths = ("/", f"/tables/{ACCOUNTS}", "/reports/totals")
+        for page in map(console.text, paths):
+            assert "bad rows are set aside" in page and "accounts_valid" in page and "Mend that" not in page
+        bank.connect("loader").execute("INSERT INTO accounts VALUES ('north', 2000000000)")
+        validate(bank, ACCOUNTS)
+        for page in map(console.text, paths):
+            assert "Mend that" in page and "bad rows are set aside" not in page
+
+
+@pytest.fixture(scope="module")
+def misdated(module_warehouse):
+    """Its config spells the table in capitals, its first day is mostly bad, and one row has a mistyped year."""
+    config = {"partition": SPLIT["partition"], "quarantine": {"max_rate": 0.2}}
+    files = {"config/tables.yaml": {"tables": {PAYMENTS.upper(): config}}, f"suites/{PAYMENTS}.json": suite(IN_CREDIT)}
+    bank = module_warehouse(files)
+    bank.connect("loader").execute("""CREATE TABLE payments AS FROM (VALUES
+        (DATE '2024-01-01', -1), ('2024-01-01', -1), ('2024-01-02', 1), ('20240-01-01', 1)) t(day, balance)""")
+    bank.connect("loader").action("dq_split", {"table": PAYMENTS})
+    validate(bank, PAYMENTS, f"{PAYMENTS}_valid")
+    with console_of(bank) as console:
+        yield console
+
+
+def test_a_row_dated_beyond_the_calendar_breaks_no_chart_and_no_export(misdated):
+    assert "1 Jan 2024: 100%" in misdated.text("/monitoring")
+    assert "20240-01-01" in misdated.ask("GET", "/monitoring/dq_quarantine_rate.csv").text
+
+
+def test_a_source_whose_overall_rate_is_too_high_is_not_shown_as_within_its_limit(misdated):
+    assert "Over the limit" in misdated.text(f"/monitoring?table={PAYMENTS}")
+
+
+def test_a_source_that_the_config_spells_in_another_case_counts_once(misdated):
+    total = misdated.warehouse.connect("operator").query("SELECT sum(failed_records) FROM dq_expectations_summary")
+    assert total.read_all()[0].to_pylist() == [2]
+
+
+def test_the_alerts_page_has_the_newest_lines_as_last_recorded_also_after_a_restart(warehouse):
+    bank, start = warehouse(), datetime(2024, 1, 1, tzinfo=UTC)
+
+    def record(number, **more):
+        alert = dict.fromkeys(("checkpoint", "run_id", "link")) | {"alert_id": str(number), "channel": "team"}
+        findings = [{"subject": f"rule {number} {line}."} for line in range(10)]
+        raised_at = (start + timedelta(hours=number)).isoformat()
+        bank.connect("verifier").action("dq_alert", alert | {"raised_at": raised_at, "findings": findings} | more)
+
+    for number in range(15):
+        record(number)
+    bank.restart()
+    for number in (0, 14):
+        record(number, delivered_at=start.isoformat())
+    with console_of(bank) as console:
+        page = console.text("/alerts")
+    assert [number for number in range(15) if f"rule {number} 9." in page] == list(range(5, 15))
+    assert (page.count("Waiting"), page.count("delivered 1 Jan")) == (9, 1)
+    assert bank.connect("operator").query("FROM karhutla_alerts()").read_all().num_rows == 150
 
 
 def test_names_with_markup_stay_text_and_carry_no_formula(governed):

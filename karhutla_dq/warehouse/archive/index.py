@@ -21,7 +21,7 @@ from karhutla_dq.errors import Refused, Status
 from karhutla_dq.warehouse.archive.chain import Chain, Link, Sealed, read_head
 from karhutla_dq.warehouse.disk import write_file
 
-FORMAT = 6
+FORMAT = 7
 _OBJECTS_PER_CHECKPOINT = 64
 _OBJECTS_PER_CHECKPOINT_IN_A_REBUILD = 1024
 _SEGMENT_BYTES = 4 * 2**20

@@ -1,6 +1,7 @@
 """Alerts on the record. Each is an event of the audit trail, so it is signed, archived and backed up with the rest."""
 
 import json
+from datetime import datetime
 from typing import Any
 
 import pyarrow as pa
@@ -9,7 +10,11 @@ import pyarrow.compute as pc
 from karhutla_dq.warehouse.access import AUDITOR, RUNNER, Access
 from karhutla_dq.warehouse.alert import Alert
 
+Recorded = list[tuple[str, dict[str, Any]]]
+"""Who recorded each alert, and what. One alert is recorded again at each attempt to deliver it."""
+
 EVENT = "alert"
+RECENT_LINES = 100
 _MOMENT = pa.timestamp("us", "UTC")
 _SCHEMA = pa.schema(
     {
@@ -24,14 +29,30 @@ _SCHEMA = pa.schema(
 )
 
 
-def alert_rows(events: pa.Table, access: Access) -> pa.Table:
-    """A row for each finding, as its alert was last recorded."""
-    recorded = events.select(["identity", "facts"]).filter(pc.equal(events["event"], EVENT)).to_pydict()
-    latest: dict[tuple[str, str], dict[str, Any]] = {}
-    for identity, facts in zip(recorded["identity"], map(json.loads, recorded["facts"]), strict=True):
-        latest[identity, facts["alert_id"]] = facts
+def recorded_in(events: pa.Table) -> Recorded:
+    found = events.select(["identity", "facts"]).filter(pc.equal(events["event"], EVENT)).to_pydict()
+    return list(zip(found["identity"], map(json.loads, found["facts"]), strict=True))
+
+
+def newest(recorded: Recorded) -> Recorded:
+    """Enough alerts to hold the last RECENT_LINES findings."""
+    kept, lines = [], 0
+    by_time = sorted(_as_last_recorded(recorded), key=lambda entry: datetime.fromisoformat(entry[1]["raised_at"]))
+    for entry in reversed(by_time):
+        if lines < RECENT_LINES:
+            kept.append(entry)
+            lines += len(entry[1]["findings"])
+    return kept[::-1]
+
+
+def _as_last_recorded(recorded: Recorded) -> Recorded:
+    return list({(identity, facts["alert_id"]): (identity, facts) for identity, facts in recorded}.values())
+
+
+def alert_rows(recorded: Recorded, access: Access) -> pa.Table:
+    """A row for each finding."""
     rows, seen = [], {}
-    for (identity, _), facts in latest.items():
+    for identity, facts in _as_last_recorded(recorded):
         alert = Alert.model_validate(facts)
         for finding in alert.findings:
             table = finding.table_name

@@ -10,8 +10,8 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from karhutla_dq.names import TableName
 from karhutla_dq.warehouse.archive.chain import Chain, Link, Sealed, read_head
 from karhutla_dq.warehouse.archive.index import Index, Summary
 from karhutla_dq.warehouse.archive.store import Archive
+from karhutla_dq.warehouse.audit.alerts import Recorded, newest, recorded_in
 from karhutla_dq.warehouse.caller import Caller
 from karhutla_dq.warehouse.disk import make_folder, sync, unavailable
 from karhutla_dq.warehouse.ledger import ledger
@@ -101,9 +102,25 @@ class Audit:
                     os.fsync(durable_file)
 
     def rows(self, validations: pa.Table) -> pa.Table:
+        with self._waiting() as waiting:
+            return pa.concat_tables([self._index.rows(), waiting, _published(validations)])
+
+    def alerts(self) -> Recorded:
+        with self._waiting() as waiting:
+            events = pa.concat_tables([self._index.rows(), waiting])
+        return recorded_in(events)
+
+    def recent_alerts(self) -> Recorded:
+        """It reads no history."""
+        with self._waiting() as waiting:
+            return newest(self._index.summary.get("alerts", []) + recorded_in(waiting))
+
+    @contextmanager
+    def _waiting(self) -> Iterator[pa.Table]:
+        """The events in the spool, none of which moves to the index meanwhile."""
         with self._moving, self._index.current(), unavailable("The audit trail cannot be read"):
-            waiting = [_read_batch(path) for path in self._batches() if path.name != self._index.summary.get("batch")]
-            return pa.concat_tables([self._index.rows(), *waiting, _published(validations)])
+            paths = [path for path in self._batches() if path.name != self._index.summary.get("batch")]
+            yield pa.concat_tables([SCHEMA.empty_table(), *map(_read_batch, paths)])
 
     def flush(self) -> None:
         with self._moving, unavailable(_CANNOT_WRITE):
@@ -181,6 +198,7 @@ def waiting_reports(state: Path) -> set[str]:
 
 def _absorb(summary: Summary, sealed: Sealed) -> pa.Table:
     summary["batch"] = sealed.notes["batch"]
+    summary["alerts"] = newest(summary.get("alerts", []) + recorded_in(sealed.rows))
     return sealed.rows
 
 

@@ -10,6 +10,7 @@ from karhutla_dq.names import TableName
 from karhutla_dq.project.reports import Report
 from karhutla_dq.project.suites import SuiteFile
 from karhutla_dq.rules.quarantine import parts_of
+from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.body import Json, OneTable, read_body
 from karhutla_dq.warehouse.gate.decision import Behind, Reason, stray_failures
@@ -72,7 +73,7 @@ def health(gate: Gate) -> Iterator[tuple[TableName, list[Json], datetime | None]
 def _suite(gate: Gate, reading: Reading, table: TableName, file: SuiteFile) -> Json:
     assert file.suite
     validations = recent(gate.ledger, reading, table, file.suite.name, HISTORY)
-    results = [{entry["name"]: entry for entry in each.pop("results")} for each in validations]
+    results = [{entry["name"]: _shown(reading, table, entry) for entry in each.pop("results")} for each in validations]
     rules = [
         {key: getattr(rule, key) for key in ("name", "severity", "description")}
         | {"latest": results[-1].get(rule.name) if results else None}
@@ -110,18 +111,35 @@ def _tables(gate: Gate, reading: Reading, tables: list[TableName]) -> list[Json]
     with suppress(ConfigError):  # It is among each table's problems.
         split = set(gate.project.declared.split_from.values())
     for table in tables:
-        names = {file.suite.name for file in suites.of(table) if file.suite}
-        latest = {name: verdict for name, verdict in gate.ledger.latest(table).items() if name in names}
+        own = {file.suite.name: file.suite for file in suites.of(table) if file.suite}
+        latest = {name: verdict for name, verdict in gate.ledger.latest(table).items() if name in own}
+        splitting = {
+            (name, rule.name)
+            for name in (own if table in split else ())
+            for rule in own[name].rules
+            if rule.critical and isinstance(rule.check, RowCheck)
+        }
+        failing = [
+            _shown(reading, table, entry)
+            | {"suite": name, "set_aside": (name, entry["name"]) in splitting and not entry["error"]}
+            for name, each in latest.items()
+            for entry in each.failed
+        ]
         standings.append(
             {
                 "table": str(table),
                 "valid": str(parts_of(table).valid) if table in split else None,
                 "problems": by_table.get(str(table).lower(), []),
                 "validated_at": min((each.validated_at.isoformat() for each in latest.values()), default=None),
-                "failing": [rule | {"suite": name} for name, each in latest.items() for rule in each.failed],
+                "failing": failing,
             }
         )
     return standings
+
+
+def _shown(reading: Reading, table: TableName, entry: Json) -> Json:
+    """Its counts are of the whole table, so a caller under a row filter learns only whether the rule passed."""
+    return entry if reading.access.sees_whole(table) else entry | {"result": {}}
 
 
 def _point(entry: Json | None) -> tuple[bool, float | None] | None:
