@@ -1,4 +1,4 @@
-"""Looks for several rules' offending values in one scan. On a cluster each query has a cost, however little it reads."""
+"""Looks for several rules' offending values in one scan. On a cluster even a short query has a cost."""
 
 from collections.abc import Sequence
 from itertools import chain, islice

@@ -84,7 +84,7 @@ def _dataset(connection: duckdb.DuckDBPyConnection, table: TableName, file: str 
     try:
         types = source.columns(table.sql)
     except QueryError as error:
-        raise DataError(f"{table.table} cannot be read: {str(error).splitlines()[0]}") from None
+        raise DataError(f"{table.table} cannot be read: {error.cause}") from None
     [(named, has_default)] = connection.execute(_COLLATIONS).fetchall()
     relation = uncollated(table.sql, types, has_default=has_default) if named or has_default else table.sql
     return Dataset(source, relation, f"{table.table} in {file}" if file else table.table, types=types)

@@ -38,6 +38,7 @@ _BEFORE_BRACKET = frozenset(
 _UNPORTABLE = re.compile(r"[\[%/\\]|::|\b(?:qualify|i?like|similar|glob|using sample|interval)\b", re.I)
 _CAST = re.compile(r"CAST\((\{\}|0) AS ([\w(), ]+)\)")
 _SAME_TYPE = {NOT_NAN: 0, "{}": 0, "(CASE WHEN {} THEN {} END)": 1}
+_SAME_TYPE["(CASE WHEN {0} THEN {1} ELSE '? ' || {1} END)"] = 1
 _ISO_TIMESTAMP = r"(?a)\A\d{4}-\d\d-\d\d([ T]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?)?\Z"
 
 
@@ -263,6 +264,7 @@ def over_batch(dialect: Dialect, relation: Sql, select: Sql) -> str:
 SHARED: dict[str, Difference] = {
     "avg({})": lambda dialect, value: f"avg({dialect.double(value)})",
     "var_pop({})": _variance,
+    REMAINDER: REMAINDER,  # of whole numbers
     "({0} / {1})": "({0} / {1})",  # both are doubles, and a divisor of 0 is an error
     "((CAST({} AS DOUBLE) - {}) / {})": lambda dialect, value, mean, deviation: (
         f"(({dialect.double(value)} - {dialect.spell(mean)}) / {dialect.spell(deviation)})"
@@ -277,6 +279,9 @@ SHARED: dict[str, Difference] = {
         "SELECT count(*) FROM ({}) AS l WHERE EXISTS (SELECT 1 FROM ({}) AS r WHERE {})"
     ),
     "SELECT 1 FROM ({}) LIMIT 1": "SELECT 1 FROM ({}) AS found LIMIT 1",
+    "translate(left(CAST(v AS VARCHAR), 100), {}, {})": lambda dialect, *alphabets: (
+        f"translate(left(CAST(v AS {dialect.types['VARCHAR']}), 100), {', '.join(map(dialect.spell, alphabets))})"
+    ),
     "({} LIKE {})": _like,
     "({} LIKE {} ESCAPE {})": _like,
     "({} IN (SELECT unnest(from_json({}, {}))))": _long_set,

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import fold, quote
-from karhutla_dq.rules.sql import Literal, OtherTable, Sql
+from karhutla_dq.rules.sql import OtherTable, Sql
 from karhutla_dq.rules.table import Kind, kind_of
 from karhutla_dq.sources.remote import dialect as sql
 from karhutla_dq.sources.remote.dialect import Dialect, RemoteColumn, RemoteTable
@@ -101,13 +101,6 @@ class PostgresDialect(Dialect):
     def _extreme(self, value: Sql, function: str, of_booleans: str) -> str:
         return f"{of_booleans if self.type_of(value) == 'BOOLEAN' else function}({self.spell(value)})"
 
-    def _remainder(self, *sides: Sql) -> str:
-        for side in (side.parts[0] for side in sides):
-            if not (side.value % 1 == 0 if isinstance(side, Literal) else kind_of(self.type_of(side)) is Kind.INTEGER):
-                raise self.cannot("% on numbers that need not be whole")
-        whole = sql.REMAINDER.format(*(f"CAST({self.spell(side)} AS bigint)" for side in sides))
-        return f"CAST({whole} AS double precision)"
-
     def _found_in(self, key: Sql, keys: Sql) -> str:
         """If its keys do not fit in memory, IN reads the other table anew for each row. EXISTS can use its index."""
         labels = ", ".join(f"karhutla_key_{index}" for index in range(len(key.parts)))
@@ -117,7 +110,6 @@ class PostgresDialect(Dialect):
     differences: ClassVar = sql.SHARED | {
         sql.NOT_NAN: "nullif({}, 'NaN')",
         sql.NUMBERED: sql.NUMBERED,
-        sql.REMAINDER: _remainder,
         sql.RANKED: "percentile_disc(ARRAY[{1}]) WITHIN GROUP (ORDER BY {0})",
         sql.FOUND_ROWS: sql.FOUND_ROWS.replace("SELECT found", "SELECT to_json(found.*)"),
         # Nearly every key is a group. Its workers share a sort, where one alone would fill a hash table and spill it.

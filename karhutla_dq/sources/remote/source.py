@@ -56,8 +56,7 @@ def driver(module: str, extra: str, url: Url) -> ModuleType:
     try:
         return import_module(module)
     except ImportError:
-        install = f"In karhutla-dq's folder, run: pip install '.[{extra}]'"
-        raise ConfigError(f"{url} needs the extra {extra}, which is not installed. {install}") from None
+        raise ConfigError(f"{url} needs a driver that is not installed: pip install 'karhutla-dq[{extra}]'") from None
 
 
 class RemoteSource:

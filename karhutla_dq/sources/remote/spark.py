@@ -84,7 +84,6 @@ class SparkDialect(Dialect):
     differences: ClassVar = sql.SHARED | {
         sql.NOT_NAN: "nanvl({}, CAST(NULL AS FLOAT))",
         sql.NUMBERED: "SELECT *, monotonically_increasing_id() AS {} FROM {} WHERE {}",
-        sql.REMAINDER: sql.REMAINDER,
         sql.RANKED: _ranked,
         sql.FOUND_ROWS: sql.FOUND_ROWS.replace("SELECT found", "SELECT struct(found.*)"),
         # Nearly every key is a group, so counting them before the shuffle too would spare it nothing.
@@ -101,6 +100,7 @@ class SparkSource(RemoteSource):
     def _connect(self) -> None:
         if self.url.user or self.url.password:
             raise ConfigError(f"{self.url}: Spark takes no password. Write sc://host:port/;token=${{TOKEN}}")
+        self._homes: set[tuple[str, ...]] = set()  # where the views that were met look for functions
         # Its warnings are of pandas, which is not used here, and of an old setting that must still be off.
         with warnings.catch_warnings(action="ignore"):
             self._session = driver("pyspark.sql.connect.session", "spark", self.url).SparkSession(self.url.whole)
@@ -159,7 +159,8 @@ class SparkSource(RemoteSource):
             if self._session.catalog.getTable(_backquoted(table.parts)).tableType != "VIEW":
                 return None
         about = json.loads(self.fetch(f"DESCRIBE EXTENDED {table.sql} AS JSON")[0][0])
-        return View(about["view_text"], tuple(about["view_catalog_and_namespace"].split(".")))
+        self._homes.add(home := tuple(about["view_catalog_and_namespace"].split(".")))
+        return View(about["view_text"], home)
 
     def _fingerprint_sql(self, table: RemoteTable) -> str:
         # Spark's hashes pass over NULLs, inside arrays too, and refuse maps.
@@ -171,9 +172,12 @@ class SparkSource(RemoteSource):
         return f"SELECT count(*), sum(CAST(xxhash64({', '.join(values)}) AS DECIMAL(38,0))) FROM {table.sql}"
 
     def _denied(self, functions: Collection[str]) -> Collection[str]:
-        # A function that is defined in SQL can hold a subquery.
-        defined = self.fetch("SHOW USER FUNCTIONS") if self.catalog else []
-        return set(functions) & {*_REACHES_OUTSIDE, *(fold(name.rpartition(".")[2]) for (name,) in defined)}
+        denied = set(_REACHES_OUTSIDE)
+        if self.catalog:  # A function that is defined in SQL can hold a subquery.
+            denied |= {name[1:] for name in functions if name.startswith(".")}
+            for place in ("", *(f" IN {_backquoted(home)}" for home in self._homes)):
+                denied |= {fold(name.rpartition(".")[2]) for (name,) in self.fetch(f"SHOW USER FUNCTIONS{place}")}
+        return denied.intersection(functions)
 
     def interrupt(self) -> None:
         with suppress(Exception):  # it may have just ended

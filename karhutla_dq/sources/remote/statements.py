@@ -48,7 +48,7 @@ class Statement:
     """Of tables. CTEs are not among them."""
     parameters: tuple[Mention, ...]
     calls: frozenset[str]
-    """Each folded word that could name a function."""
+    """Each folded word that could name a function. One that is called with a schema is also there as `.name`."""
     words: frozenset[str]
     takes_all_columns: bool
 
@@ -88,6 +88,11 @@ def read_statement(sql: str, engine: Engine) -> Statement:
     # PostgreSQL also reads `x.f` as `f(x)`.
     calls = {word.text for word, after in pairwise(tokens) if after.token_type == TokenType.L_PAREN}
     calls |= {word.text for before, word in pairwise(tokens) if before.token_type == TokenType.DOT}
+    calls |= {
+        f".{word.text}"
+        for before, word, after in zip(tokens, tokens[1:], tokens[2:], strict=False)
+        if (before.token_type, after.token_type) == (TokenType.DOT, TokenType.L_PAREN)
+    }
     return Statement(
         sql[: tokens[-1].end + 1],
         tuple(mentions),

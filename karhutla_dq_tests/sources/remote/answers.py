@@ -269,6 +269,23 @@ class SameAnswers:
         assert lists == [[2, 2], ["no"], [9]]
         assert custom["result"]["details"]["unexpected_rows"] == [{"n": 9, "s": "{}"}]
 
+    def test_a_rare_fault_is_listed_beside_common_ones(self, judge):
+        rows = pa.table({"n": range(1000), "s": ["a", None] * 499 + ["b", "a"]})
+        rules = [rule("column_values_to_be_between", column="n", max_value=most) for most in (9, 996)]
+        rules += [rule("column_values_to_be_in_set", column="s", value_set=["a"])]
+        rules += [rule("compound_columns_to_be_unique", column_list=["n", "s"])]
+        rules += [rule("column_pair_values_to_be_in_set", column_A="n", column_B="s", value_pairs_set=[[0, "a"]])]
+        here, there = entries(karhutla_dq.validate(rows, named(rules))), judge(rows, rules)
+        assert [entry["result"] for entry in there] == [entry["result"] for entry in here]
+        assert there[1]["result"]["partial_unexpected_list"] == [997, 998, 999]
+
+    def test_text_that_engines_read_as_different_times_is_an_error(self, judge):
+        bounded = rule(
+            "column_values_to_be_between", column="s", min_value="2024-03-01", parse_strings_as_datetimes=True
+        )
+        (entry,) = judge(pa.table({"s": ["2024-03-01 01:00:00+07"]}), [bounded])
+        assert "not in ISO form" in error_of(entry)
+
     def test_a_rule_with_no_exact_answer_is_an_error_and_the_others_keep_theirs(self, judge):
         def custom(sql):
             return rule("unexpected_rows_expectation", unexpected_rows_query=sql)

@@ -188,9 +188,15 @@ def test_the_command_validates_a_url_and_never_shows_its_password(server, tmp_pa
     assert done.returncode == 2 and "password authentication failed" in done.stderr
 
 
+def test_a_suite_is_drafted_from_a_url(server, tmp_path):
+    server.run("CREATE TABLE items AS SELECT n, 'SKU-' || 1000 + n AS sku FROM generate_series(1, 500) AS n")
+    done = run_command("suggest", server.url, "--table=items", cwd=tmp_path)
+    assert "match_regex" in done.stdout and "could not be profiled" not in done.stderr
+
+
 def test_a_missing_driver_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "adbc_driver_postgresql.dbapi", None)
-    with pytest.raises(karhutla_dq.ConfigError, match=r"pip install '\.\[postgres\]'"):
+    with pytest.raises(karhutla_dq.ConfigError, match=r"pip install 'karhutla-dq\[postgres\]'"):
         karhutla_dq.validate("postgresql://127.0.0.1/db", suite(rule("column_to_exist", column="n")), "t")
 
 

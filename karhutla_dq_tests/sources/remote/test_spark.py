@@ -94,6 +94,19 @@ class TestCatalog(GatedReports):
         bank.warehouse.write_files({"config/sources.yaml": {"sources": {"bank": {"url": server.url}}}})
         assert refusal.status == Status.FAILED_PRECONDITION and "changed while the report ran" in refusal.reason
 
+    def test_a_function_of_any_schema_that_could_read_an_unverified_table_is_refused(self, bank, server):
+        server.run(
+            "CREATE SCHEMA tools",
+            "USE tools",
+            "CREATE FUNCTION peek() RETURNS bigint RETURN (SELECT count(*) FROM default.small)",
+            "CREATE VIEW peeked AS SELECT peek() AS n",
+            "USE default",
+        )
+        for read in (f"tools.peek() AS n FROM {bank.accounts}", f"n FROM {bank.accounts}, bank.tools.peeked"):
+            reports = bank.reports | {"peek": {"sql": f"SELECT {read}"}}
+            bank.warehouse.write_files({"config/reports.yaml": {"reports": reports}})
+            assert "peek is not allowed" in bank.refusal("peek").reason
+
 
 def test_a_connection_that_drops_in_mid_run_is_an_error_even_for_warnings(server):
     median = rule("column_median_to_be_between", {"severity": "warning"}, column="n", min_value=0)
