@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
@@ -116,7 +117,8 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
             found = summarize(False, entry["result"], entry["error"])
             place = f"{each['table']} {each['batch'] or ''}".strip()
             self.log.warning("%s: %s (%s): %s", place, entry["name"], entry["severity"], found)
-        critical = list(dict.fromkeys(entry["name"] for _, entry in failed if entry["severity"] == "critical"))
+        blocking = (entry for _, entry in failed if entry["severity"] == "critical" and not entry.get("set_aside"))
+        critical = list(dict.fromkeys(entry["name"] for entry in blocking))
         result: dict[str, Any] = {
             "success": not (failed or problems),
             "passed": not (critical or problems),
@@ -158,7 +160,7 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
 
     def _validate_project(self) -> tuple[list[dict[str, Any]], list[str], Sequence[str]]:
         """The validations, what could not run, and the reports that are to follow."""
-        from karhutla_dq.client.checkpoints import Step, run_step, steps_of
+        from karhutla_dq.client.checkpoints import Step, run_step, split_as_loader, steps_of
         from karhutla_dq.client.client import Client
         from karhutla_dq.project.checkpoints import read_checkpoint
         from karhutla_dq.project.partitions import split_batches
@@ -175,7 +177,7 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
                 reports = () if batches else checkpoint.reports
             for step in steps:
                 try:
-                    outcome = run_step(client, client.connection("verifier"), step)
+                    outcome = run_step(client, client.connection("verifier"), step, partial(split_as_loader, client))
                 except KarhutlaError as error:
                     problems.append(f"{step.table}: {_shown(error)}")
                 else:
