@@ -1,16 +1,20 @@
 """The orders workload on PostgreSQL and Spark, beside GX's own back ends on the same server, at two sizes.
+Then the memory that a copy from SQLite takes.
 
 It needs what .ci/services installs. As a worker: python -m benchmarks.remote CONTENDER URL TABLE SUITE
 """
 
 import json
+import sqlite3
 import sys
+import tempfile
+from contextlib import closing
 from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks.harness import environment, in_process, race, report, show
 
-ROWS = (500_000, 2_000_000)
+ROWS = (200_000, 2_000_000)
 
 
 def run(scale):
@@ -21,10 +25,11 @@ def run(scale):
 
     needed = [f"{name}=={version(name)}" for name in ("great-expectations", "sqlalchemy")]
     gx = environment("gx-remote", *needed, "psycopg2-binary", f"pyspark[connect]=={version('pyspark')}")
+    folders = {rows: orders(rows, ("parquet",)) for rows in (int(rows * scale) for rows in ROWS)}
     for start in (postgres_server, lambda: spark_server(for_small_tables=False)):
         with start() as server:
-            for size, rows in enumerate(int(rows * scale) for rows in ROWS):
-                folder, table = orders(rows, ("parquet",)), f"orders_{size}"
+            for rows, folder in folders.items():
+                table = f"orders_{rows}"
                 server.load(table, pq.read_table(folder / "data.parquet"))
                 if server.name == "PostgreSQL":
                     server.run(f"VACUUM ANALYZE {table}")
@@ -33,12 +38,32 @@ def run(scale):
                     "karhutla-dq": in_process(sys.executable, "-m", "benchmarks.remote", "ours", *task),
                     f"GX on {server.name}": in_process(gx, "-m", "benchmarks.remote", "gx", *task),
                 }
-                race(contenders, 1)  # fills the server's caches, and lets the JVM compile
+                if rows == min(folders):
+                    race(contenders, 1)  # lets the JVM compile
                 timings = race(contenders)
                 ours, theirs = (timing.answer for timing in timings.values())
                 if ours != theirs:
                     raise RuntimeError(f"The answers differ:\n{ours}\n{theirs}")
                 show(f"{server.name}, {rows:,} rows (peak memory is the client's)", timings)
+    for rows, folder in folders.items():
+        with tempfile.NamedTemporaryFile() as file:
+            _write_sqlite(pq.ParquetFile(folder / "data.parquet"), file.name)
+            task = f"sqlite:///{file.name}", "orders", folder / "suite.json"
+            copy = {"karhutla-dq": in_process(sys.executable, "-m", "benchmarks.remote", "ours", *task)}
+            show(f"A copy from SQLite, {rows:,} rows, one run", race(copy, 1))
+
+
+def _write_sqlite(parquet, path):
+    import pyarrow as pa
+
+    declared = {"int": "BIGINT", "dou": "DOUBLE", "str": "TEXT", "dat": "DATE", "tim": "DATETIME"}
+    columns = [f"{field.name} {declared[str(field.type)[:3]]}" for field in parquet.schema_arrow]
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute(f"CREATE TABLE orders ({', '.join(columns)})")
+        for batch in parquet.iter_batches():
+            values = (each.cast(pa.string()) if pa.types.is_temporal(each.type) else each for each in batch.columns)
+            rows = zip(*(each.to_pylist() for each in values), strict=True)
+            database.executemany(f"INSERT INTO orders VALUES ({', '.join('?' * len(columns))})", rows)
 
 
 def _answers(validation):
@@ -55,15 +80,20 @@ def _ours(url, table, suite):
 
     from karhutla_dq import validate
 
-    spark = ["karhutla_dq.sources.remote.spark", "pyspark.sql.connect.session"]
-    postgres = ["karhutla_dq.sources.remote.postgres", "adbc_driver_postgresql.dbapi"]
-    for module in ["karhutla_dq.sources.remote.open", *(spark if url.startswith("sc:") else postgres)]:
+    drivers = {
+        "sc": ["karhutla_dq.sources.remote.spark", "pyspark.sql.connect.session"],
+        "postgresql": ["karhutla_dq.sources.remote.postgres", "adbc_driver_postgresql.dbapi"],
+        "sqlite": ["karhutla_dq.sources.remote.alchemy"],
+    }
+    for module in ["karhutla_dq.sources.remote.open", *drivers[url.partition(":")[0]]]:
         importlib.import_module(module)
     return lambda: _answers(validate(url, suite, table).to_json_dict())
 
 
 def _gx(url, table, suite):
     import great_expectations as gx
+    import psycopg2  # noqa: F401  (no side's imports are timed)
+    import pyspark.sql.connect.session  # noqa: F401
 
     def on_postgres(sources):
         source = sources.add_postgres("db", connection_string=url.replace("postgresql:", "postgresql+psycopg2:"))
@@ -73,7 +103,8 @@ def _gx(url, table, suite):
         from pyspark.sql import SparkSession
 
         frame = SparkSession.builder.remote(url).getOrCreate().table(table)
-        asset = sources.add_spark("spark").add_dataframe_asset("orders")
+        # By default GX caches the table on the cluster, where it would stay for the runs that follow, ours too.
+        asset = sources.add_spark("spark", persist=False).add_dataframe_asset("orders")
         return asset.add_batch_definition_whole_dataframe("all").get_batch({"dataframe": frame})
 
     def work():
