@@ -151,6 +151,7 @@ class Client:
                 )
                 request = {key: snapshot[key] for key in ("table", "snapshot_id", "reads")}
                 request |= {"rows": validation.rows, "result": validation.to_json_dict()}
+                request["code"] = {rule.type: rule.code for rule in suite.rules if rule.code}
                 published.append(Published(validation, connection.action("dq_publish", request)))
                 emit_published(self.project, validation, published[-1].receipt, table)
         # Only now is it certain that the table stood still while it was measured.
