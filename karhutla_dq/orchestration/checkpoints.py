@@ -24,17 +24,25 @@ def checkpoint_job(
     """A file that cannot be read still has its job, which fails and says why."""
     name, reports = job_name(project, file.name), "reporter" in users
 
-    @dg.op(name=f"validate__{name}", out=dg.Out(dg.Nothing, is_required=False), description="Validates, in order.")
-    def validate(context: dg.OpExecutionContext, verifier: Verifier) -> Iterator[Any]:
+    @dg.op(
+        name=f"validate__{name}",
+        out=dg.Out(dg.Nothing, is_required=False),
+        required_resource_keys={"verifier", "loader"} & users.keys(),
+        description="Validates, in order.",
+    )
+    def validate(context: dg.OpExecutionContext) -> Iterator[Any]:
         from karhutla_dq.client.checkpoints import steps_of
 
+        verifier: Verifier = context.resources.verifier
         with without_row_values(f"Reading {file.label}"):
             checkpoint = read_checkpoint(verifier.project, file.name)
             asked = batches_asked(context)
             steps, notes = steps_of(verifier.project, checkpoint, split_batches(asked) if asked else ())
         for note in notes:
             context.log.info(note)
-        yield from validate_all(context, verifier, steps, observe)
+        yield from validate_all(
+            context, verifier, steps, observe, context.resources.loader if "loader" in users else None
+        )
         # Slices never open the gate, so a backfill issues nothing.
         if checkpoint.reports and not asked:
             yield dg.Output(None)

@@ -189,13 +189,16 @@ def _open_staging(path: Path) -> Iterator["duckdb.DuckDBPyConnection"]:
     import duckdb
     from dagster_duckdb import DuckDBResource
 
+    from karhutla_dq.sources.load import NOTES
+
     try:
         duckdb.connect(path, read_only=True).close()
     except duckdb.IOException as error:
         # DuckDBResource waits 100 seconds for a writer to finish, and as long for a file that is no database.
         if "lock" not in str(error).lower().replace(str(path).lower(), ""):
             raise ConfigError(f"{path} is not a DuckDB database that can be opened") from None
-        dg.get_dagster_logger().info(f"Waiting for another process to close {path}")
+        for log in (dg.get_dagster_logger(), NOTES):  # for the UI, and for a terminal
+            log.warning(f"Waiting for another program to close {path}, for up to 100 seconds. Close that program.")
     staging = DuckDBResource(database=str(path), connection_config={"access_mode": "READ_ONLY"})
     # The resource leaves its connection open, and the file locked, after an error.
     with staging.get_connection() as connection, closing(connection):

@@ -117,7 +117,7 @@ def run_checkpoint(project: Project, name: str, observe: Observer) -> None:
         told.append(outcome)
         observe(outcome)
 
-    users = {role: ROLES[role](project_dir=str(project.root)) for role in ("verifier", "reporter")}
+    users = {role: user(project_dir=str(project.root)) for role, user in ROLES.items()}
     job = checkpoint_job(project, read_checkpoints(project)[name], users, tell)
     result = execute(project, job)
     errors = [event.step_failure_data.error for event in result.all_events if event.is_step_failure]

@@ -12,12 +12,14 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 from dagster._core.errors import DagsterAssetCheckFailedError
 
 from karhutla_dq.errors import KarhutlaError
+from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.assets import materialization, report_result
 from karhutla_dq.orchestration.checks import check_result, named_checks
 from karhutla_dq.orchestration.failures import StepFailure, without_row_values
 from karhutla_dq.orchestration.keys import report_key, table_key
+from karhutla_dq.orchestration.loads import split_if_due
 from karhutla_dq.orchestration.markdown import as_text
-from karhutla_dq.orchestration.resources import Reporter, Verifier
+from karhutla_dq.orchestration.resources import Loader, Reporter, Verifier
 from karhutla_dq.project.project import Project
 
 if TYPE_CHECKING:
@@ -35,18 +37,27 @@ def unobserved(_: object) -> None:
 
 
 def validate_all(
-    context: dg.OpExecutionContext, verifier: Verifier, steps: Sequence["Step"], observe: Observer = unobserved
+    context: dg.OpExecutionContext,
+    verifier: Verifier,
+    steps: Sequence["Step"],
+    observe: Observer = unobserved,
+    loader: Loader | None = None,
 ) -> Iterator[dg.AssetCheckEvaluation | dg.ExpectationResult]:
-    """Runs every step, in order, and only then fails if any did."""
+    """Runs every step, in order, and only then fails if any did. The `loader` renews a stale split."""
     from karhutla_dq.client.checkpoints import StepResult, run_step
     from karhutla_dq.client.client import Client
+
+    def split(source: TableName) -> None:
+        assert loader
+        for event in split_if_due(loader, source):
+            context.log_event(event)
 
     client, problems, failed = Client(verifier.project), [], []
     for step in steps:
         command = f"validate {shlex.quote(str(step.table))}"
         try:
             with without_row_values(f"Validating {step.table}", command):
-                result = run_step(client, verifier.connection, step)
+                result = run_step(client, verifier.connection, step, split if loader else None)
         except StepFailure as failure:
             problems.append(("validation", step.table, str(failure.description)))
             observe(StepResult(step, problems=[str(failure.error or failure.description)]))

@@ -259,3 +259,24 @@ def test_a_run_tells_once_of_a_file_that_blocks_everything(shop):
     outcomes = run_assets(Project(write_files(shop, {"config/tables.yaml": "tables:\n\tx: 1"})))
     assert [each.name for each in outcomes if each.state is not State.SKIPPED] == ["config/tables.yaml"]
     assert {each.message for each in outcomes[1:]} == {"config/tables.yaml cannot be read"}
+
+
+def test_a_checkpoint_renews_a_stale_split_only_where_there_is_a_loader(shop):
+    tables = {"warehouse.main.orders": {"file": "orders.csv", "quarantine": {"max_rate": 0.5}}}
+    daily = {"validations": [{"table": "warehouse.main.orders"}]}
+    write_files(shop, NEGATIVE_AMOUNT | {"config/tables.yaml": {"tables": tables}, "config/checkpoints/d.yaml": daily})
+    run_assets(Project(shop), ["orders"], only=True)
+
+    def checkpoint(*roles):
+        return (
+            build_definitions(shop, roles=roles)
+            .resolve_job_def("checkpoint_d")
+            .execute_in_process(raise_on_error=False)
+        )
+
+    assert "this runner has no loader" in failures(checkpoint("verifier"))
+    result = checkpoint("verifier", "loader")
+    assert result.success, failures(result)
+    valid = table_key("warehouse.main.orders_valid")
+    assert materialized(result)[valid].metadata["dagster/row_count"].value == 1
+    assert evaluations(result, valid)["amount_positive"].passed
