@@ -10,14 +10,12 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from karhutla_dq.errors import ConfigError, DataError, Refused, Status
+from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.files import Table
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
 from karhutla_dq.project.suites import SuiteFile
-from karhutla_dq.sources.remote.routing import read_select
-from karhutla_dq.sources.select import ForbiddenSQL
 from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.body import Json, read_body
 from karhutla_dq.warehouse.gate.decision import Behind, Facts, Problem, problems
@@ -64,12 +62,6 @@ class Gate:
         if name not in reports:
             hint = did_you_mean(name, reports) or f" It has: {', '.join(reports) or 'none'}."
             raise Refused(Status.NOT_FOUND, f"config/reports.yaml has no report {name[:100]!r}.{hint}")
-        try:
-            for sql in reports[name].queries:
-                read_select(self.project.sources, sql)
-        except DataError as error:
-            status = Status.PERMISSION_DENIED if isinstance(error, ForbiddenSQL) else Status.INVALID_ARGUMENT
-            raise Refused(status, f"config/reports.yaml: {name}: {error}") from None
         return reports[name]
 
     def answer(self, reading: Reading, body: Json) -> Json:
@@ -77,10 +69,17 @@ class Gate:
         if question.report is None:
             decision = self.decide(reading, [f"FROM {table.sql}" for table in question.tables])
         else:
-            report = self.report(question.report)
-            decision = self.decide(reading, report.queries, report.requires)
+            decision = self.decide_report(reading, question.report, self.report(question.report))
         found = [asdict(problem) for problem in decision.problems]
         return {"open": not found, "problems": found, "enabled": bool(decision.max_age)}
+
+    def decide_report(self, reading: Reading, name: str, report: Report) -> Decision:
+        try:
+            return self.decide(reading, report.queries, report.requires)
+        except Refused as refusal:
+            if refusal.status != Status.INVALID_ARGUMENT:
+                raise
+            raise Refused(refusal.status, f"config/reports.yaml: {name}: {refusal.reason}") from None
 
     def decide(
         self, reading: Reading, queries: Sequence[str], requires: Sequence[TableName] = (), *, even_if_off: bool = False

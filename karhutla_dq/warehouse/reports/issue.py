@@ -56,8 +56,7 @@ class Issuer:
         shutil.rmtree(self._drafts, ignore_errors=True)
 
     def decide(self, reading: Reading, name: str) -> Decision:
-        report = self._permitted(reading.access, name)
-        return self._gate.decide(reading, report.queries, report.requires)
+        return self._gate.decide_report(reading, name, self._permitted(reading.access, name))
 
     def issue(self, reading: Reading, name: str, given: Mapping[str, Any]) -> Json:
         """Gives the fields of REPORT_SCHEMA."""
@@ -66,7 +65,7 @@ class Issuer:
             values = report.values(given, datetime.now(self._project.settings.timezone))
         except ConfigError as error:
             raise Refused(Status.INVALID_ARGUMENT, str(error)) from None
-        decision = self._gate.decide(reading, report.queries, report.requires)
+        decision = self._gate.decide_report(reading, name, report)
         used = {sql: read_select(self._project.sources, sql).parameters for sql in report.queries}
         if cause := report.misused_parameter(chain(*used.values())):
             raise ConfigError(f"config/reports.yaml: {name}: {cause}")
