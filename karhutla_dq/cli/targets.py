@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from karhutla_dq.cli.main import current_project
+from karhutla_dq.cli.projects import current_project
 from karhutla_dq.cli.read_options import given_read_options
 from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 
@@ -66,12 +66,16 @@ def once_loaded(table: "TableName") -> Iterator[None]:
         raise
 
 
-def check_output(output: Path, *inputs: str | None) -> None:
-    """Before the run, so that a long one is not wasted."""
+def check_output(output: Path, *inputs: str | None, of_project: bool) -> None:
+    """Before the run, so that a long one is not wasted. A project table's inputs are all of the project's files."""
     from karhutla_dq.sources.paths import matching_paths
 
     if not output.parent.is_dir():
         raise ConfigError(f"The folder {output.parent} does not exist")
+    if of_project:
+        project = current_project()
+        data = (table.file or (table.duckdb and table.duckdb.path) for table in project.tables.values())
+        inputs += tuple(str(project.root / each) for each in ("suites", "config", *data) if each)
     read = (path for given in inputs if given for path in matching_paths(Path(given).expanduser()))
     if output.exists() and any(path.exists() and output.samefile(path) for path in read):
         raise ConfigError(f"Writing {output} would overwrite an input. Choose another name")

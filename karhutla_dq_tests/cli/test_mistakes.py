@@ -56,6 +56,8 @@ def project(served, monkeypatch):
         ("validate orders", "karhutla-dq run warehouse.main.orders"),
         ("explain orders", "karhutla-dq run warehouse.main.orders"),
         ("suggest orders", "karhutla-dq run warehouse.main.orders"),
+        ("validate orders -o suites/warehouse.main.orders.json", "would overwrite an input"),
+        ("explain orders --export data/orders.csv", "would overwrite an input"),
         ("gate totl", "Did you mean 'total'?"),
         ("report verify signed", "Give one, such as signed/first"),
     ],

@@ -1,7 +1,8 @@
 import click
 
-from karhutla_dq.cli.main import conclude, project_option, project_with_warehouse
+from karhutla_dq.cli.main import conclude
 from karhutla_dq.cli.output.words import printable
+from karhutla_dq.cli.projects import project_option, project_with_warehouse
 
 
 @click.group("archive")

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import click
 
-from karhutla_dq.cli.main import project_option, project_with_warehouse
 from karhutla_dq.cli.options import as_option
+from karhutla_dq.cli.projects import project_option, project_with_warehouse
 
 
 @click.command("backup")

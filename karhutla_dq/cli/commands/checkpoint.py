@@ -1,8 +1,9 @@
 import click
 
-from karhutla_dq.cli.main import Exit, project_option, working_project
+from karhutla_dq.cli.main import Exit
 from karhutla_dq.cli.options import format_option
 from karhutla_dq.cli.output.words import counted, printable
+from karhutla_dq.cli.projects import project_option, working_project
 
 
 @click.group("checkpoint")
@@ -32,7 +33,7 @@ def run(name: str, batches: tuple[str, ...], style: str) -> None:
     """Run a checkpoint now, or over past partitions.
 
     Every validation runs, whatever the others find. The reports follow if all passed. With --batch there is one result
-    for each slice, and no report.
+    for each slice, and no report. JSON comes as one line for each result.
 
     \b
     Examples:

@@ -2,7 +2,7 @@ import re
 
 import click
 
-from karhutla_dq.cli.main import project_option, working_project
+from karhutla_dq.cli.projects import project_option, working_project
 
 
 @click.command("console")

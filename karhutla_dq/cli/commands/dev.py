@@ -1,6 +1,6 @@
 import click
 
-from karhutla_dq.cli.main import project_option, working_project
+from karhutla_dq.cli.projects import project_option, working_project
 
 
 @click.command("dev")

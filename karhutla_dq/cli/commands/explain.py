@@ -4,9 +4,10 @@ from typing import Any
 
 import click
 
-from karhutla_dq.cli.main import conclude, current_project, project_option
+from karhutla_dq.cli.main import conclude
 from karhutla_dq.cli.options import as_option, parameters_option, suite_option, table_option
 from karhutla_dq.cli.output.words import counted, say
+from karhutla_dq.cli.projects import current_project, project_option
 from karhutla_dq.cli.read_options import read_options, reading
 from karhutla_dq.cli.targets import check_output, once_loaded, project_table
 from karhutla_dq.errors import ConfigError
@@ -45,7 +46,7 @@ def command(
 
     project, stored = current_project(), project_table(target, table)
     if export:
-        check_output(export, target, suite)
+        check_output(export, target, suite, of_project=bool(stored))
         if export.suffix.lower() not in (".parquet", ".csv"):
             raise ConfigError(f"--export writes a .parquet or a .csv file, not {export.name}")
     with reader_notes(), ExitStack() as stack:

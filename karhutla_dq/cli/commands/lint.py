@@ -2,9 +2,10 @@ from typing import Any
 
 import click
 
-from karhutla_dq.cli.main import conclude, current_project, project_option
+from karhutla_dq.cli.main import conclude
 from karhutla_dq.cli.options import parameters_option
 from karhutla_dq.cli.output.words import counted, printable
+from karhutla_dq.cli.projects import current_project, project_option
 from karhutla_dq.errors import ConfigError, KarhutlaError
 
 

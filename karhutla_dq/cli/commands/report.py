@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from karhutla_dq.cli.main import conclude, current_project, project_option, working_project
+from karhutla_dq.cli.main import conclude
 from karhutla_dq.cli.options import as_option, as_typed, format_option
 from karhutla_dq.cli.output.words import counted, printable
+from karhutla_dq.cli.projects import current_project, project_option, working_project
 from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 
 if TYPE_CHECKING:

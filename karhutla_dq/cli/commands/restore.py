@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from karhutla_dq.cli.main import current_project, project_option
+from karhutla_dq.cli.projects import current_project, project_option
 
 
 @click.command("restore")

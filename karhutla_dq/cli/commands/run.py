@@ -1,6 +1,7 @@
 import click
 
-from karhutla_dq.cli.main import Exit, current_project, project_option
+from karhutla_dq.cli.main import Exit
+from karhutla_dq.cli.projects import current_project, project_option
 
 
 @click.command("run")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from karhutla_dq.cli.main import current_project, project_option
+from karhutla_dq.cli.projects import current_project, project_option
 
 _PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 _PORT = click.IntRange(0, 65535)

@@ -2,8 +2,8 @@ import sys
 
 import click
 
-from karhutla_dq.cli.main import project_option, working_project
 from karhutla_dq.cli.options import as_option, format_option
+from karhutla_dq.cli.projects import project_option, working_project
 
 
 @click.command("sql")

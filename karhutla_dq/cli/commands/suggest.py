@@ -3,9 +3,9 @@ from pathlib import Path
 
 import click
 
-from karhutla_dq.cli.main import current_project, project_option
 from karhutla_dq.cli.options import as_option, table_option
 from karhutla_dq.cli.output.words import say
+from karhutla_dq.cli.projects import current_project, project_option
 from karhutla_dq.cli.read_options import read_options, reading
 from karhutla_dq.cli.targets import once_loaded, project_table, write_output
 from karhutla_dq.errors import ConfigError

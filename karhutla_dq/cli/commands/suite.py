@@ -1,7 +1,8 @@
 import click
 
-from karhutla_dq.cli.main import conclude, current_project, project_option
+from karhutla_dq.cli.main import conclude
 from karhutla_dq.cli.output.words import printable
+from karhutla_dq.cli.projects import current_project, project_option
 
 
 @click.group("suite")

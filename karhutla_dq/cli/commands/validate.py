@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from karhutla_dq.cli.main import conclude, project_folder, project_option
+from karhutla_dq.cli.main import conclude
 from karhutla_dq.cli.options import parameters_option, suite_option, table_option
+from karhutla_dq.cli.projects import project_folder, project_option
 from karhutla_dq.cli.read_options import given_read_options, read_options
 from karhutla_dq.cli.targets import check_output, once_loaded, project_table, write_output
 from karhutla_dq.errors import ConfigError
@@ -69,7 +70,7 @@ def command(
 
     stored = project_table(target, table, result_format=result_format)
     if output:
-        check_output(output, target, suite)
+        check_output(output, target, suite, of_project=bool(stored))
     if stored:
         from karhutla_dq.client.client import Client
 
