@@ -158,6 +158,30 @@ def test_a_split_after_any_change_holds_what_a_first_split_would(local, monkeypa
         before = after
 
 
+def test_a_row_of_any_type_keeps_its_time_and_a_change_to_any_value_reaches_the_valid_table(local):
+    values = {
+        "JSON": ("'[1]'", "'[1 ]'"),
+        "ENUM('a', 'b')": ("'a'", "'b'"),
+        "UUID": (f"'{0:032}'", f"'{1:032}'"),
+        "MAP(TEXT, INT)": ("MAP {'a': 1}", "MAP {'a': NULL}"),
+        "STRUCT(a TEXT, b INT[])": ("{a: 'x', b: []}", "{a: 'x', b: NULL}"),
+        "UNION(n INT, s TEXT)": ("1", "'1'::TEXT"),
+        "BIT": ("'01'", "'001'"),
+        "BLOB": ("'a'", "'A'"),
+        "TIMETZ": ("'10:00:00+01'", "'09:00:00+00'"),
+        "TIMESTAMP_NS": ("'2024-01-01 00:00:00.000000001'", "'2024-01-01 00:00:00.000000002'"),
+        "INT[2]": ("[1, 2]", "[2, 1]"),
+        "HUGEINT": ("0", "-1"),
+    }
+    columns = ", ".join(f"CAST({old} AS {kind}) AS c{place}" for place, (kind, (old, _)) in enumerate(values.items()))
+    local.split(f"CREATE OR REPLACE TABLE t AS SELECT range AS id, 1 AS amount, NULL AS code, {columns} FROM range(40)")
+    as_text = "SELECT COLUMNS('^c[0-9]')::TEXT FROM {}".format
+    for place, (_, new) in enumerate(values.values()):
+        local.split(f"UPDATE t SET c{place} = {new} WHERE id = {39 - place}")
+        assert local.rows(as_text("t_valid")) == local.rows(as_text("t"))
+        assert local.rows("SELECT count(DISTINCT _ingested_at) FROM t_tagged") == [(place + 2,)]
+
+
 def test_many_copies_of_one_row_keep_their_times(local):
     local.split("INSERT INTO t SELECT NULL, 1, NULL FROM range(50000)")
     local.split("INSERT INTO t VALUES (NULL, 1, NULL)")

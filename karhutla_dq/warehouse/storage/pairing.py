@@ -40,6 +40,8 @@ def pair_rows(transaction: Transaction, source: Stored) -> Pairs:
     values, labels = likeness(source.columns, collated=transaction.collated(source) or transaction.collated(tagged))
     held = [(f"-{ROW}", numbered(parts.tagged.sql))]
     if is_union(transaction, parts.tagged):
+        # Until a transaction has begun to delete, a checkpoint may close gaps among the rowids that it has read.
+        transaction.run(f"DELETE FROM {parts.valid.sql} WHERE false")
         held = [("rowid", parts.valid.sql), ("-1 - rowid", parts.quarantine.sql)]
     new = f"SELECT {values.text}, {ROW} AS position FROM {numbered(source.table.sql)}"
     old = " UNION ALL ".join(
