@@ -38,7 +38,8 @@ def _in_project(target: str) -> "TableName | None":
     from karhutla_dq.names import TableName, did_you_mean, split_name
     from karhutla_dq.sources.paths import type_by_ending
 
-    if any(mark in target for mark in "/\\*?[~") or os.path.lexists(target):
+    # With = or @ it may be a connection string, which the reader refuses without repeating its password.
+    if any(mark in target for mark in "/\\*?[~=@") or os.path.lexists(target):
         return None
     project, parts = current_project(), split_name(target)
     known = {*project.suites.tables(), *project.tables}

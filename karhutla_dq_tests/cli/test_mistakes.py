@@ -68,9 +68,18 @@ def test_a_wrong_name_or_option(project, line, step):
     assert not (project.root / "new").exists()
 
 
-def test_a_url_given_to_init_is_not_repeated_with_its_password(project):
-    done = invoke("init new --from postgresql://ani:secret@localhost/shop")
-    assert (done.exit_code, "suggest URL" in done.stderr, "secret" in done.output) == (2, True, False)
+@pytest.mark.parametrize(
+    "line",
+    [
+        "init new --from postgresql://ani:secret@localhost/shop",
+        "init new --from 'host=localhost password=secret'",
+        f"validate 'host=localhost password=secret' {SUITE}",
+        "suggest 'host=localhost password=secret'",
+    ],
+)
+def test_a_connection_string_in_the_wrong_place_is_not_repeated(project, line):
+    done = invoke(line)
+    assert (done.exit_code, "URL" in done.stderr, "secret" in done.output) == (2, True, False), done.output
 
 
 def test_a_wrong_column_fails_its_rule_and_names_the_right_one(project):

@@ -1,14 +1,12 @@
 import signal
 import subprocess
 import sys
-from contextlib import suppress
 
 import duckdb
 import pytest
 
 from karhutla_dq_tests.orchestration.shop import NEGATIVE_AMOUNT, SHOP, TABLES, files_holding
 from karhutla_dq_tests.projects import run_command, write_files
-from karhutla_dq_tests.warehouses import wait_until
 
 
 @pytest.fixture
@@ -92,19 +90,12 @@ def test_a_load_waits_for_the_staging_files_writer_and_ctrl_c_ends_the_wait(shop
     staged = {"warehouse.main.staged": {"duckdb": {"path": "staging.duckdb", "table": "notes"}}}
     write_files(shop, {"config/tables.yaml": {"tables": staged}})
 
-    def waiting_runs():
-        found = set()
-        for log in shop.glob(".karhutla/dagster/history/runs/*.db*"):
-            with suppress(FileNotFoundError):
-                found |= {log.stem} if b"Waiting for another" in log.read_bytes() else set()
-        return found
-
     def start():
-        before = waiting_runs()
         # A shell's background job, such as this test run may be, hands on an ignored SIGINT.
         command = "import runpy, signal; signal.signal(2, signal.default_int_handler); runpy.run_module('karhutla_dq')"
-        process = subprocess.Popen([sys.executable, "-c", command, "run", "staged"], cwd=shop, stdout=subprocess.PIPE)
-        wait_until(lambda: waiting_runs() - before, 120)
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = subprocess.Popen([sys.executable, "-c", command, "run", "staged"], cwd=shop, **pipes)
+        assert b"Close it there" in process.stderr.readline()
         return process
 
     with duckdb.connect(shop / "staging.duckdb") as writer:
