@@ -95,7 +95,7 @@ def test_a_load_waits_for_the_staging_files_writer_and_ctrl_c_ends_the_wait(shop
         command = "import runpy, signal; signal.signal(2, signal.default_int_handler); runpy.run_module('karhutla_dq')"
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         process = subprocess.Popen([sys.executable, "-c", command, "run", "staged"], cwd=shop, **pipes)
-        assert b"Close it there" in process.stderr.readline()
+        assert b"Close that program" in process.stderr.readline()
         return process
 
     with duckdb.connect(shop / "staging.duckdb") as writer:
