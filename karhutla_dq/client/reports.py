@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import TableName, quote
 from karhutla_dq.rules.sql import Literal
-from karhutla_dq.warehouse.record.evidence import VerifiedReport, verify_report
-from karhutla_dq.warehouse.record.keys import read_public_keys
+from karhutla_dq.warehouse.archive.keys import read_public_keys
+from karhutla_dq.warehouse.reports.evidence import VerifiedReport, verify_report
 
 if TYPE_CHECKING:
     from karhutla_dq.client.connection import Connection

@@ -115,7 +115,7 @@ def _open_table(connection: "duckdb.DuckDBPyConnection", table: str) -> Iterator
 
 
 def _sanitized(result: RuleResult, columns: Collection[str], tagged: Collection[str]) -> dict[str, Any]:
-    from karhutla_dq.warehouse.record.sanitize import numbers
+    from karhutla_dq.warehouse.ledger.sanitize import numbers
 
     reported = result.to_json_dict()["result"]
     read = result.rule.columns
