@@ -58,5 +58,5 @@ def _path(project: Project, table: TableName) -> Path:
 def _engine_version() -> str:
     """Of the code itself, so that a patched engine never trusts its predecessor's numbers."""
     package = Path(__file__).parent.parent
-    sources = sorted(path for part in ("rules", "engine") for path in (package / part).rglob("*.py"))
+    sources = sorted(path for part in ("rules", "engine", "sources") for path in (package / part).rglob("*.py"))
     return hashlib.sha256(b"".join([sys.version.encode(), *(path.read_bytes() for path in sources)])).hexdigest()

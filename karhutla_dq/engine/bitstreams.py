@@ -20,6 +20,8 @@ Array: TypeAlias = np.ndarray[Any, Any]
 Stream: TypeAlias = Array
 """One long number, in words of 64 bits with the lowest first."""
 
+LONGEST = 1000
+"""Bytes in one text. A carry travels a word at a time, and each step is a pass over the whole batch."""
 _MOST_WORK = 2400
 """Passes over the text, times its bytes in a row. Past this RE2 is quicker, since it can stop early."""
 _UNBOUNDED = 256  # a portable pattern counts no higher
@@ -55,6 +57,8 @@ class _Texts:
     def __init__(self, column: pa.Array) -> None:
         _, offsets, content = column.buffers()
         bounds = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
+        if np.diff(bounds).max(initial=0) > LONGEST:
+            raise TooCostly
         self._data = data = np.frombuffer(content or b"", np.uint8, bounds[-1] - bounds[0], bounds[0])
         self._passes_left = _MOST_WORK * max(len(column), 1000) // max(len(data), 1)
         self._spend(8)

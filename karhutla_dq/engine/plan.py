@@ -3,9 +3,10 @@
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from functools import cached_property, partial
 from itertools import chain
+from threading import Event
 from typing import Any
 
 from karhutla_dq.engine import examples, scans
@@ -23,7 +24,9 @@ LARGE = 300_000
 _WORTH_AN_IMPORT = 1_500_000  # with fewer rows, loading NumPy and Arrow takes longer than they save
 _SAMPLE = 60_000
 _LONG_TEXT = 120  # bytes, on average
-_FEW_VALUES = 0.5  # of the sample
+_FEW_VALUES = 0.5  # of the sample's values
+# Grouping takes 0.0 and -0.0, or a month and 30 days, for one value, but a test of their text tells them apart.
+_SPELT_MANY_WAYS = "FLOAT|DOUBLE|INTERVAL|VARIANT"
 _COLUMNS_PER_GROUPING = 6
 METRICS_PER_SCAN = 120  # DuckDB plans a query in time that grows faster than its number of aggregates
 
@@ -40,6 +43,7 @@ class Planner:
         self.relation = relation
         self._progress = progress
         self._done = 0
+        self._stopped = Event()
         self._known: Values = {} if rows is None else {Count(): rows}
 
     @cached_property
@@ -72,12 +76,17 @@ class Planner:
             yield from (self._isolating(*job) for job in jobs)
             return
         pool = ThreadPoolExecutor(self.source.lanes)
+        futures: list[Future[Values]] = []
         try:
-            for future in as_completed([pool.submit(self._isolating, *job) for job in jobs]):
+            futures.extend(pool.submit(self._isolating, *job) for job in jobs)
+            for future in as_completed(futures):
                 yield future.result()
         except BaseException:
+            self._stopped.set()
             pool.shutdown(wait=False, cancel_futures=True)
-            self.source.interrupt()
+            begun = [future for future in futures if not future.cancelled()]
+            while self.source.interrupt() and wait(begun, 0.01).not_done:  # a job may have begun its next query
+                pass
             raise
         pool.shutdown(wait=False)
 
@@ -115,7 +124,8 @@ class Planner:
             jobs += [(scan, chunk) for chunk in _chunks(group, min(share, METRICS_PER_SCAN))]
         for columns in _chunks(list(by_value.values()), 1 if large else _COLUMNS_PER_GROUPING):
             jobs.append((partial(scans.count_by_value, source, relation), list(chain(*columns))))
-        jobs += [(partial(scans.reject, source, relation), [m]) for m in metrics if isinstance(m, Rejections)]
+        reject = partial(scans.reject, source, relation, self._stopped)
+        jobs += [(reject, [m]) for m in metrics if isinstance(m, Rejections)]
         sought = [] if source.is_duckdb else [metric for metric in metrics if examples.wanted_by(metric, relation)]
         jobs += [(partial(examples.find_together, source, relation), chunk) for chunk in _chunks(sought, 30)]
         return jobs + [(partial(scans.query, source), [m]) for m in metrics if isinstance(m, Query) and m not in sought]
@@ -128,8 +138,9 @@ class Planner:
             return set(), {}
         in_numpy = rows >= LARGE and (rows >= _WORTH_AN_IMPORT or "pyarrow" in sys.modules)
         sorts: list[Metric] = [*keys] if in_numpy else []
-        searches = costly if in_numpy and self.source.is_near else []
-        texts = {metric: found[0].column.text for metric in searches if (found := search_in(metric.where))}
+        tests = costly if in_numpy and self.source.is_near else []
+        searches = {metric: found[0] for metric in tests if (found := search_in(metric.where))}
+        texts = {metric: search.column.text for metric, search in searches.items() if not search.is_literal}
         repetitive, long = self._sample(rows, map(columns_of, [*costly, *sorts]), texts.values())
         quicker = [*sorts, *(metric for metric, text in texts.items() if text not in long)]
         return repetitive, {metric: None for metric in quicker if columns_of(metric) not in repetitive}
@@ -141,8 +152,8 @@ class Planner:
         except RuleError as error:
             return dict.fromkeys(metrics, error)
         except QueryError as error:
-            if len(metrics) == 1:
-                return {metrics[0]: RuleError(ErrorCode.QUERY_FAILED, error.cause[:500])}
+            if len(metrics) == 1 or self._stopped.is_set():
+                return dict.fromkeys(metrics, RuleError(ErrorCode.QUERY_FAILED, error.cause[:500]))
         middle = len(metrics) // 2
         return self._isolating(job, metrics[:middle]) | self._isolating(job, metrics[middle:])
 
@@ -154,8 +165,10 @@ class Planner:
         if not (single or texts):
             return set(), set()
         size = min(_SAMPLE, rows // 10)
-        terms = [Sql("approx_count_distinct({})", Name(*columns)) for columns in single]
-        terms += [Sql("coalesce(avg(strlen({})), 0)", text) for text in texts]
+        # A column that begins with NULLs was often added later, so nothing is assumed of it.
+        few = "approx_count_distinct({0}) < {1} * count({0}) AND NOT regexp_matches(typeof(first({0})), {2})"
+        terms = [Sql(few, Name(*columns), Literal(_FEW_VALUES), Literal(_SPELT_MANY_WAYS)) for columns in single]
+        terms += [Sql("coalesce(avg(strlen({})) > {}, TRUE)", text, Literal(_LONG_TEXT)) for text in texts]
         selected = joined(", ", terms)
         sample = Sql(
             "SELECT {} FROM {} LIMIT {}", joined(", ", map(Name, selected.columns)), self.relation, Literal(size)
@@ -165,8 +178,8 @@ class Planner:
         except QueryError:
             return set(), set(texts)
         return (
-            {columns for columns, distinct in zip(single, row, strict=False) if distinct < _FEW_VALUES * size},
-            {text for text, length in zip(texts, row[len(single) :], strict=True) if length > _LONG_TEXT},
+            {columns for columns, has_few in zip(single, row, strict=False) if has_few},
+            {text for text, is_long in zip(texts, row[len(single) :], strict=True) if is_long},
         )
 
     def _stream(self, metrics: Sequence[Count | Duplicates]) -> Values:

@@ -1,7 +1,9 @@
 """The queries that a plan is made of. Each measures the metrics that it is given."""
 
 from collections.abc import Sequence
+from concurrent.futures import CancelledError
 from itertools import chain
+from threading import Event
 from typing import Any
 
 from karhutla_dq.engine import duplicates
@@ -10,6 +12,7 @@ from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metri
 from karhutla_dq.rules.sql import PRESENT, Literal, Name, Sql, joined, when
 from karhutla_dq.sources.source import Source, batches, rows_of
 
+_PIECE = 2048  # values that Python holds at once, and tests before it looks for Ctrl-C
 _TERMS = {
     "min": ["min({})"],
     "max": ["max({})"],
@@ -49,12 +52,15 @@ def group(source: Source, relation: Sql, metrics: Sequence[Duplicates]) -> Value
     return {metrics[0]: duplicates.by_grouping(source, relation, metrics[0])}
 
 
-def reject(source: Source, relation: Sql, metrics: Sequence[Rejections]) -> Values:
+def reject(source: Source, relation: Sql, stopped: Event, metrics: Sequence[Rejections]) -> Values:
     (metric,) = metrics
     select = Sql("SELECT {}, count(*) FROM {} WHERE {} GROUP BY 1", metric.value, relation, metric.where)
     rows, distinct, examples = 0, 0, []
-    for batch in batches(source, select):
-        for value, count in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+    received = batches(source, select, long_rows=True)
+    for piece in (batch.slice(at, _PIECE) for batch in received for at in range(0, len(batch), _PIECE)):
+        if stopped.is_set():
+            raise CancelledError
+        for value, count in zip(*(column.to_pylist() for column in piece.columns), strict=True):
             try:
                 if metric.accepts(value):
                     continue

@@ -4,7 +4,7 @@ An integer key with a narrow range is its own number. Any other is hashed, which
 """
 
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from tempfile import TemporaryFile
 from typing import Any, TypeAlias
 
@@ -13,8 +13,8 @@ import pyarrow as pa
 
 from karhutla_dq.engine.duplicates import by_grouping
 from karhutla_dq.rules.metrics import Duplicates, Found
-from karhutla_dq.rules.sql import Literal, Sql, joined
-from karhutla_dq.sources.source import QueryError, Source, rows_of
+from karhutla_dq.rules.sql import PRESENT, Literal, Sql, conjuncts, joined
+from karhutla_dq.sources.source import Source, rows_of
 
 Numbers: TypeAlias = np.ndarray[Any, Any]
 
@@ -28,7 +28,10 @@ class KeySort:
     """Is given `number` for each row, and then says what it found. `stack` removes its temporary files."""
 
     def __init__(self, source: Source, relation: Sql, metric: Duplicates, rows: int, stack: ExitStack) -> None:
-        self._source, self._relation, self._metric = source, relation, metric
+        self._source, self._relation, self._metric, self._rows = source, relation, metric, rows
+        self.gave_up = False
+        """So many keys repeat that grouping them is quicker. It then needs no more rows."""
+        self._is_first = True
         self._least = self._least_of_narrow_range()
         self._dtype: np.dtype[Any]
         if self._least is None:
@@ -46,7 +49,8 @@ class KeySort:
         self._held: list[Numbers] = [np.empty(0, self._dtype)]
 
     def _least_of_narrow_range(self) -> int | None:
-        if len(self._metric.key) > 1:
+        # A NULL has a hash, but it is no number.
+        if len(self._metric.key) > 1 or Sql(PRESENT, *self._metric.key) not in conjuncts(self._metric.where):
             return None
         # DuckDB settles the test of the type while planning, and knows a stored column's ends without a scan.
         template = "SELECT min({0}), max({0}) FROM {1} WHERE typeof({0}) IN ('SMALLINT', 'INTEGER', 'BIGINT')"
@@ -56,6 +60,10 @@ class KeySort:
     def add(self, column: pa.Array) -> None:
         # From the buffer, since pyarrow's own conversion imports pandas.
         numbers = np.frombuffer(column.buffers()[1], self._dtype, len(column), self._dtype.itemsize * column.offset)
+        if self._is_first:
+            self._is_first, self.gave_up = False, self._least is None and self._often_repeat(numbers)
+        if self.gave_up:
+            return
         if not self._files:
             self._held.append(numbers)
             return
@@ -65,8 +73,18 @@ class KeySort:
         ends = np.bincount(owners, minlength=len(self._files)).cumsum()
         for file, piece in zip(self._files, np.split(numbers[owners.argsort(kind="stable")], ends[:-1]), strict=True):
             file.write(piece.data)
+        # One key can fill a file, which is sorted in memory.
+        most = 2 * max(_AT_ONCE, self._rows >> self._bits) * self._dtype.itemsize
+        self.gave_up = any(file.tell() > most for file in self._files)
+
+    def _often_repeat(self, first: Numbers) -> bool:
+        ordered = np.sort(first[first != 0])
+        surplus = np.count_nonzero(ordered[1:] == ordered[:-1])
+        return bool(2 * surplus > len(first) or len(_repeated(ordered)) * self._rows > _MOST_CANDIDATES * len(first))
 
     def found(self) -> Found:
+        if self.gave_up:
+            return by_grouping(self._source, self._relation, self._metric)
         repeated: list[Numbers] = []
         copies: list[Numbers] = []
         for chunks in self._parts():
@@ -83,14 +101,18 @@ class KeySort:
             commonest = np.lexsort((numbers, -counts))[: self._metric.examples or 0]
             examples = [((int(numbers[at]) - 1 + self._least,), int(counts[at])) for at in commonest]
             return Found(int(counts.sum()), len(numbers), examples or ())
-        if places is not None and not self._files and counts.sum() <= _MOST_LOOKUPS:
-            # In a stored table with no deletes, a row's place is its rowid. Elsewhere this fails or finds too few.
+        if places is not None and not self._files and counts.sum() <= _MOST_LOOKUPS and self._has_rowid():
+            # In a stored table with no deletes, a row's place is its rowid. Elsewhere this finds too few.
             rowids = _among(Sql("rowid"), places[np.isin(chunks[0], numbers)], "BIGINT")
-            with suppress(QueryError):
-                found = by_grouping(self._source, self._relation, self._metric, rowids)
-                if found.rows == counts.sum():
-                    return found
+            found = by_grouping(self._source, self._relation, self._metric, rowids)
+            if found.rows == counts.sum():
+                return found
         return by_grouping(self._source, self._relation, self._metric, _among(self._own, numbers, self._type))
+
+    def _has_rowid(self) -> bool:
+        """Where it has none, the name falls to the outer query. An error would go on the audit trail as a refusal."""
+        probe = Sql("SELECT (SELECT typeof(rowid) FROM {} LIMIT 1) FROM (SELECT FALSE AS rowid)", self._relation)
+        return rows_of(self._source, probe) == [("BIGINT",)]
 
     def _parts(self) -> Iterator[list[Numbers]]:
         if not self._files:

@@ -4,20 +4,21 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
-from karhutla_dq.engine.bitstreams import TooCostly, count_matches
+from karhutla_dq.engine.bitstreams import LONGEST, TooCostly, count_matches
 from karhutla_dq.engine.sorting import KeySort
 from karhutla_dq.errors import DataError
 from karhutla_dq.rules.metrics import Count, Duplicates, Metric
 from karhutla_dq.rules.regex import Search, search_in
-from karhutla_dq.rules.sql import PRESENT, Sql, joined
-from karhutla_dq.sources.source import QueryError, Source, batches
+from karhutla_dq.rules.sql import TRUE, Literal, Sql, joined, when
+from karhutla_dq.rules.table import Column, Kind
+from karhutla_dq.sources.source import Source, batches
 
 
 def measure(source: Source, relation: Sql, rows: int, metrics: Sequence[Count | Duplicates]) -> dict[Metric, Any]:
     counts = [metric for metric in metrics if isinstance(metric, Count) and source.is_near]
     try:
         if searches := {metric: found for metric in counts if (found := search_in(metric.where))}:
-            with suppress(TooCostly, QueryError):  # a batch's text may also be more than Arrow can hold
+            with suppress(TooCostly):
                 return _scan(source, relation, rows, metrics, searches)
         return _scan(source, relation, rows, metrics, {})
     except OSError as error:
@@ -35,9 +36,9 @@ def _scan(
         keys = {m: KeySort(source, relation, m, rows, stack) for m in metrics if isinstance(m, Duplicates)}
         counts = {metric: 0 for metric in metrics if isinstance(metric, Count)}
         read: dict[Metric, Sql] = {metric: key.number for metric, key in keys.items()}
-        read |= {metric: text for metric, (_, text) in searches.items()}
+        read |= {metric: when(rest, _text(search.column)) for metric, (search, rest) in searches.items()}
         # Each is NULL in the rows that do not count. A text that comes anyway shows where it is present.
-        present = {Sql(PRESENT, text): text for _, text in searches.values()}
+        present = {search.column.present: read[m] for m, (search, rest) in searches.items() if rest == TRUE}
         read |= {m: present.get(m.where) or Sql("nullif({}, FALSE)", m.where) for m in counts if m not in read}
         selected = list(dict.fromkeys(read.values()))
         for batch in batches(source, Sql("SELECT {} FROM {}", joined(", ", selected), relation)):
@@ -50,4 +51,13 @@ def _scan(
                     counts[count] += count_matches(searches[count][0], column)
                 else:
                     counts[count] += len(column) - column.null_count
+            if not counts and all(key.gave_up for key in keys.values()):
+                break
         return dict([*counts.items(), *((metric, key.found()) for metric, key in keys.items())])
+
+
+def _text(column: Column) -> Sql:
+    """A text that is too long for bit streams comes only just too long, or one batch could take gigabytes."""
+    if column.kind not in (Kind.TEXT, Kind.OTHER) or column.type == "UUID":
+        return column.text
+    return Sql("(CASE WHEN strlen({0}) > {1} THEN repeat(' ', {1} + 1) ELSE {0} END)", column.text, Literal(LONGEST))

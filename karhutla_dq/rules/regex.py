@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any, Literal
 
-from karhutla_dq.rules.sql import Sql, all_of, conjuncts, when
+from karhutla_dq.rules.sql import Sql, all_of, conjuncts
 from karhutla_dq.rules.table import Column
 
 # Private, but the only way to see a pattern as Python does. The property tests compare the result with `re`.
@@ -37,13 +37,18 @@ class Search(Sql):
         super().__init__("{}", test)
         self.column, self.patterns, self.match_on = column, patterns, match_on
 
+    @property
+    def is_literal(self) -> bool:
+        """Whether it only asks for a prefix or a substring, which DuckDB finds without a regex."""
+        return all(re.fullmatch(r"\^?(?:\\.|[^\\(\[^$])*", pattern) for pattern in self.patterns)
+
 
 def search_in(condition: Sql) -> tuple[Search, Sql] | None:
-    """The search that this condition ends with, and a text that is NULL wherever the rest of it is not met."""
+    """The search that this condition ends with, and what else it asks of a row, besides that the text is present."""
     *others, last = conjuncts(condition)
     if not isinstance(last, Search) or last.column.present not in others:
         return None
-    return last, when(all_of(*(other for other in others if other != last.column.present)), last.column.text)
+    return last, all_of(*(other for other in others if other != last.column.present))
 
 
 class _NeedsPython(Exception):

@@ -9,12 +9,13 @@ from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
 from karhutla_dq.rules.sql import Sql
 from karhutla_dq.rules.types.queries import BATCH
-from karhutla_dq.sources.source import LANES, QueryError
+from karhutla_dq.sources.source import LANES, LongRows, QueryError
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 _BATCH_ROWS = 122_880  # one of DuckDB's row groups
+_BATCH_LONG_ROWS = 2048  # one of its vectors
 
 
 class DuckDBSource:
@@ -35,9 +36,10 @@ class DuckDBSource:
             self._cursors[thread] = self.connection.cursor().execute(setup)
         return self._cursors.get(thread, self.connection)
 
-    def interrupt(self) -> None:
+    def interrupt(self) -> bool:
         for cursor in list(self._cursors.values()):
             cursor.interrupt()
+        return True
 
     def spell(self, select: Sql) -> str:
         return select.text
@@ -50,7 +52,9 @@ class DuckDBSource:
 
     def stream(self, sql: str) -> "pa.RecordBatchReader":
         try:
-            return self._cursor().sql(sql).to_arrow_reader(_BATCH_ROWS)
+            return (
+                self._cursor().sql(sql).to_arrow_reader(_BATCH_LONG_ROWS if isinstance(sql, LongRows) else _BATCH_ROWS)
+            )
         except duckdb.Error as error:
             raise QueryError(str(error)) from None
 

@@ -29,8 +29,8 @@ class Source(Protocol):
     lanes: int
     """How many queries it takes at once, each from a thread of its own."""
 
-    def interrupt(self) -> None:
-        """Stops the queries of those threads."""
+    def interrupt(self) -> bool | None:
+        """Stops the queries of those threads. True if it cannot be closed before the threads have left it."""
         ...
 
     def spell(self, select: Sql) -> str:
@@ -72,9 +72,14 @@ def rows_of(source: Source, select: Sql) -> list[tuple[Any, ...]]:
     return source.fetch(source.spell(select))
 
 
-def batches(source: Source, select: Sql) -> Iterator["pa.RecordBatch"]:
+class LongRows(str):
+    """A SELECT whose rows may hold whole documents. A source that can choose sends few of them in a batch."""
+
+
+def batches(source: Source, select: Sql, *, long_rows: bool = False) -> Iterator["pa.RecordBatch"]:
+    sql = source.spell(select)
     with query_errors():
-        yield from source.stream(source.spell(select))
+        yield from source.stream(LongRows(sql) if long_rows else sql)
 
 
 @dataclass(frozen=True)
