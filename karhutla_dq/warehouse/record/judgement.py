@@ -1,5 +1,0 @@
-"""Moved."""
-
-from karhutla_dq.warehouse.ledger.judgement import Judgement
-
-__all__ = ["Judgement"]

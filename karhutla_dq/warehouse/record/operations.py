@@ -1,5 +1,0 @@
-"""Moved."""
-
-from karhutla_dq.warehouse.access import OPERATOR
-
-__all__ = ["OPERATOR"]

@@ -1,5 +1,0 @@
-"""Moved."""
-
-from karhutla_dq.warehouse.gate.overview import HISTORY
-
-__all__ = ["HISTORY"]
