@@ -15,9 +15,12 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "encoding": {"metavar": "NAME", "help": "Such as cp1252 or utf-16. By default, utf-8."},
     "delimiter": {"metavar": "CHAR", "help": "The character between fields, or the word tab."},
     "skip_rows": {"type": click.IntRange(min=0), "metavar": "N", "help": "The number of rows above the header."},
+    "header_rows": {"type": click.IntRange(min=1), "metavar": "N", "help": "2 leaves out a row below the names."},
     "skip_footer": {"type": click.IntRange(min=0), "metavar": "N", "help": "The number of rows below the data."},
     "decimal": {"type": click.Choice([".", ","]), "help": "The decimal mark. The other mark then groups thousands."},
+    "units": {"multiple": True, "metavar": "TEXT", "help": "A sign to take off numbers, such as %. Repeatable."},
     "date_order": {"type": click.Choice(["dmy", "mdy", "ymd"]), "help": "How to read a date such as 01/02/2024."},
+    "first_year": {"type": int, "metavar": "YEAR", "help": "The earliest year that two digits stand for."},
     "null_values": {
         "multiple": True,
         "metavar": "TEXT",

@@ -19,11 +19,17 @@ class ReadOptions(Strict):
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)
     skip_rows: int | None = Field(default=None, ge=0)
     """The number of lines above the header."""
+    header_rows: int | None = Field(default=None, ge=1, le=30)
+    """The header's height. Its first row holds the names, and the others, such as units, are left out."""
     skip_footer: int | None = Field(default=None, ge=0)
     """The number of rows below the data, such as totals. Blank rows do not count."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Once it is known, the other mark can only group thousands."""
+    units: _Texts = ()
+    """Signs or words to take off numbers, such as $ or %."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
+    first_year: int | None = Field(default=None, ge=1900, le=2000)
+    """The earliest year that two digits stand for."""
     null_values: _Texts | None = None
     """What stands for a missing value, beside the empty cell. An empty list says that nothing else does."""
     text_columns: _Texts = ()

@@ -25,7 +25,7 @@ from karhutla_dq.sources.grid import (
     table_at,
     write_rows,
 )
-from karhutla_dq.sources.header import Row, filled, find_header
+from karhutla_dq.sources.header import Row, filled, find_header, last_header_row, refuse_name_as_title
 from karhutla_dq.sources.load import Load
 from karhutla_dq.sources.scratch import literal
 from karhutla_dq.sources.source import Dataset
@@ -106,11 +106,14 @@ def _lay_out(load: Load, path: Path, lines: Sequence[str], delimiter: str) -> Pa
     records = _records(lines, delimiter)
     rows = [row for row, _ in records]
     at = find_header(load, rows)
-    header, skip = records[at]
+    if delimiter != "\t":
+        refuse_name_as_title(load, path, rows, at)
+    last = last_header_row(load, rows, at)
+    header, skip = rows[at], records[last][1]
     spaced = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:])
     # DuckDB counts the rows to skip in its own way where quotes or line ends are odd.
     above = lines[:skip]
-    countable = skip == at + 1 and not any('"' in line for line in above[:-1])
+    countable = skip == last + 1 and not any('"' in line for line in above[:-1])
     regular = countable and not spaced and not load.read.skip_footer and load.read.encoding in ("utf-8", "utf-8-sig")
     return replace(table_at(load, path, rows, at), delimiter=delimiter, skip=skip, spaced=spaced, regular=regular)
 

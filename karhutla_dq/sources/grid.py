@@ -12,19 +12,22 @@ import duckdb
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
 from karhutla_dq.sources.decoding import MAX_ROW_BYTES, is_gzip
-from karhutla_dq.sources.header import Row, filled, names_in, refuse_data_as_header
+from karhutla_dq.sources.header import Row, filled, last_header_row, names_in, refuse_data_as_header, refuse_units_row
 from karhutla_dq.sources.load import LOADED, Load, file_list, option
 from karhutla_dq.sources.scratch import literal
+from karhutla_dq.sources.shapes import Shape, shape_of
 from karhutla_dq.sources.source import Dataset
 from karhutla_dq.sources.values import TEXT, guess, is_bent, refuse_null_words, settle, without_null_values
 
 SAMPLE_ROWS = 300
 _SAMPLE_CELLS = 3000
+# This many of the first names are enough to know the header again.
+_TELLING_NAMES = 32
 
 DIALECT = "quote = '\"', escape = '\"', comment = ''"
 # What a row is, if not plain data.
 _KIND = quote("karhutla row")
-_DATA, _BLANK, _TOTALS = 0, 1, 2
+_DATA, _BLANK, _TOTALS, _HEADER, _ODD_HEADER = range(5)
 # Not `rowid`, which a column of that name would hide.
 _NUMBERED = f"(SELECT {_KIND} AS kind, row_number() OVER () AS n FROM {LOADED})"
 _TOTAL = "(?i)(?:(?:grand )?totals?|jumlah):? *"
@@ -38,6 +41,8 @@ class Part:
     names: tuple[str, ...]
     unnamed: tuple[str, ...]
     sample: Sequence[Row]
+    bare: bool
+    """Its header is one row, with no text above it."""
     delimiter: str = ","
     skip: int = 0
     """The lines above the first row of data."""
@@ -51,13 +56,16 @@ class Part:
 
 def table_at(load: Load, path: Path, rows: Sequence[Row], header: int) -> Part:
     refuse_data_as_header(load, path, rows[header:])
-    if load.read.skip_rows is None and any(map(filled, rows[:header])):
+    last, titled = last_header_row(load, rows, header), any(map(filled, rows[:header]))
+    refuse_units_row(load, path, rows[last + 1 :])
+    if load.read.skip_rows is None and titled:
         load.note(f"took row {header + 1} as the header, and the text above it as a title")
     written = names_in(rows[header])
     written[0] = written[0].lstrip("\ufeff")
     names = load.distinct_names(written)
     unnamed = tuple(name for name, given in zip(names, written, strict=True) if not given)
-    return Part(path, tuple(names), unnamed, rows[header + 1 :][: max(30, _SAMPLE_CELLS // len(names))])
+    sample = rows[last + 1 :][: max(30, _SAMPLE_CELLS // len(names))]
+    return Part(path, tuple(names), unnamed, sample, bare=last == header and not titled)
 
 
 def write_rows(load: Load, part: Part, rows: Iterable[Row]) -> Part:
@@ -88,7 +96,7 @@ def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> D
     for name in (name for part in parts for name in part.names):
         spelled.setdefault(fold(name), name)
     names = list(spelled.values())
-    if any(len(part.names) != len(names) for part in parts):
+    if not (alike := all(len(part.names) == len(names) for part in parts)):
         load.note("the files' columns differ, so a column is missing (NULL) in the rows of a file that lacks it")
     unnamed = [name for name in names if any(name in part.unnamed for part in parts)]
     samples = {name: [row[i] for row in parts[0].sample if len(row) > i] for i, name in enumerate(parts[0].names)}
@@ -97,10 +105,14 @@ def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> D
         for name in names
         if load.wants(name) or name in unnamed
     }
-    if misjudged := _fill(load, parts, names, kinds):
+    # A repeat of the header breaks any column's type, so it need not be looked for until one is broken.
+    typed = any(kind not in (None, TEXT) for kind in kinds.values())
+    would_show = typed and alike and all(shape_of(name) is Shape.OTHER for name in names)
+    if misjudged := _fill(load, parts, names, kinds, seek_header=not would_show):
         kinds |= dict.fromkeys(misjudged)
-        _fill(load, parts, names, kinds)
+        _fill(load, parts, names, kinds, seek_header=True)
     if load.run(f"SELECT 1 FROM {LOADED} WHERE {_KIND} <> {_DATA} LIMIT 1"):
+        _drop_headers(load)
         _drop_blank_rows(load, only_trailing=len(names) == 1)
         if load.read.skip_footer is None and len(names) > 1:
             _refuse_totals(load, len(parts))
@@ -115,10 +127,14 @@ def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> D
     return load.dataset(names, typed=False)
 
 
-def _fill(load: Load, parts: Sequence[Part], names: Sequence[str], kinds: dict[str, str | None]) -> list[str]:
+def _fill(
+    load: Load, parts: Sequence[Part], names: Sequence[str], kinds: dict[str, str | None], *, seek_header: bool
+) -> list[str]:
     """Loads the columns in `kinds`, in one pass. Returns those that hold a value which their type does not."""
     first, filled_first = quote(names[0]), f"coalesce({', '.join(map(quote, names))})"
-    parsed = [f"CASE WHEN {first} IS NULL THEN {_kind(filled_first)} ELSE {_kind(first)} END::TINYINT AS {_KIND}"]
+    by_first_cell = f"CASE WHEN {first} IS NULL THEN {_kind(filled_first)} ELSE {_kind(first)} END"
+    as_header = _header_again(parts) if seek_header else "NULL"
+    parsed = [f"coalesce({as_header}, {by_first_cell})::TINYINT AS {_KIND}"]
     stored, bent = [_KIND], {}
     for index, (name, kind) in enumerate(kinds.items()):
         text, typed = f'"karhutla text {index}"', f'"karhutla value {index}"'
@@ -142,6 +158,41 @@ def _kind(cell: str) -> str:
     """SQL: what a row is, by its first cell that holds anything."""
     totals = f"{cell} >= 'G' AND regexp_full_match({cell}, '{_TOTAL}')"
     return f"CASE WHEN {cell} IS NULL THEN {_BLANK} WHEN {totals} THEN {_TOTALS} ELSE {_DATA} END"
+
+
+def _header_again(parts: Sequence[Part]) -> str:
+    """SQL: the kind of a row that holds the column names, as joined files and paged reports have. Else NULL."""
+    shared = set.intersection(*({fold(name) for name in part.names if name not in part.unnamed} for part in parts))
+    if not (names := [name for name in parts[0].names if fold(name) in shared][:_TELLING_NAMES]):
+        return "NULL"
+    # Comparing with a constant is nearly free, and keeps the real test from all but a few rows.
+    hints = [(name, names[0]) for name in names]
+    hints += [(names[-1], spell(names[-1])) for spell in (str, str.lower, str.upper, " {}".format)]
+    hinted = " OR ".join(f"{quote(name)} = {literal(text)}" for name, text in dict.fromkeys(hints))
+    cells = f"""[lower(trim(cell, ' "\ufeff')) FOR cell IN [{", ".join(map(quote, names))}]]"""
+    header = f"[lower(cell) FOR cell IN [{', '.join(map(literal, names))}]]"
+    # One name, or letters such as a,b, may well be values too.
+    plain = len(names) > 1 and max(map(len, names)) > 1 and all(part.bare for part in parts)
+    return (
+        f"CASE WHEN {hinted} THEN CASE WHEN {plain} AND {cells} = {header} THEN {_HEADER} "
+        f"WHEN list_has_all({cells}, {header}) THEN {_ODD_HEADER} END END"
+    )
+
+
+def _drop_headers(load: Load) -> None:
+    """Only a plain repeat can be left out. With a title, units or another order, more than its own row is wrong."""
+    if load.read.header_rows != 1 and (
+        found := load.run(f"SELECT n FROM {_NUMBERED} WHERE kind = {_ODD_HEADER} LIMIT 1")
+    ):
+        raise DataError(
+            f"{load.label}: row {found[0][0]:,} of the data repeats the header. If files were joined, give them apart, "
+            f"as a folder or a pattern. If the row is data, give {option('header_rows', '1')}."
+        )
+    [(dropped,)] = load.run(f"SELECT count(*) FROM {LOADED} WHERE {_KIND} = {_HEADER}")
+    if dropped:
+        # Not DELETE: a later change of type would still cast the deleted rows.
+        load.run(f"CREATE OR REPLACE TABLE {LOADED} AS FROM {LOADED} WHERE {_KIND} <> {_HEADER}")
+        load.note(f"left out {dropped:,} repeat{'s' * (dropped > 1)} of the header")
 
 
 def _scans(parts: Sequence[Part]) -> Iterator[str]:

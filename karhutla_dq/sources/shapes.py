@@ -43,6 +43,8 @@ class Shape(Enum):
     COMMA = rf"{_WHOLE},\d+{_EXPONENT}?|{_LEAD}(?:(?:\.\d{{3}}){{2,4}}|(?:{_GROUP}\d{{3}}){{1,4}},\d+)", None
     SPACED = rf"{_LEAD}(?:{_SPACE}\d{{3}}){{1,4}}", None
     LEDGER_MINUS = rf"\({_AMOUNT}\)|{_AMOUNT}-|{MINUS}{_AMOUNT}", None
+    LONG_POINT = r"-?[1-9]\d{15,18}\.0+", None
+    WIDE = "[-\uff0d]?[\uff10-\uff19][\uff0c\uff0e\uff10-\uff19.,]*", None
     YEAR_LAST = rf"\d\d?[-/.]\d\d?[-/.]\d{{4}}{_CLOCK}", None
     SHORT_YEAR = rf"(?:\d\d?/\d\d?/|[0-3]?\d-(?:[0-3]?\d|{_MONTH})-|[0-3]\d\.[01]\d\.)\d\d{_CLOCK}", None
     SPELLED_DATE = rf"(?:\d{{4}}[/.]\d\d?[/.]\d\d?|(?:\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?, )\d{{4}}){_CLOCK}", None

@@ -13,7 +13,7 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import did_you_mean, fold
 from karhutla_dq.sources.grid import SAMPLE_ROWS, Part, above_footer, load_parts, table_at, write_rows
-from karhutla_dq.sources.header import Row, find_header
+from karhutla_dq.sources.header import Row, find_header, last_header_row
 from karhutla_dq.sources.load import Load, option
 from karhutla_dq.sources.source import Dataset
 
@@ -26,6 +26,8 @@ _UNCOMPUTED = re.compile(rb'<c r="[A-Z]+(\d+)"(?![^>]*t="str")[^>]*><f[^>]*>(?:[
 def read_workbooks(load: Load, paths: Sequence[Path], table: str | None) -> Dataset:
     parts = []
     for path in paths:
+        if not path.stat().st_size:
+            raise DataError(f"{path} is empty: it has 0 bytes")
         try:
             with CalamineWorkbook.from_path(path) as workbook:
                 sheet = _choose_sheet(load, workbook, load.read.sheet or table)
@@ -75,11 +77,12 @@ def _copy_sheet(load: Load, path: Path, sheet: CalamineSheet, uncomputed: set[in
     head = [[_text(cell, mark) for cell in row] for row in first]
     header = find_header(load, head)
     part = table_at(load, path, head, header)
+    last = last_header_row(load, head, header)
     wanted = [(index, name) for index, name in enumerate(part.names) if load.wants(name)]
     marks = ["." if load.keeps_as_text(name) else mark for name in part.names]
 
     def rows() -> Iterator[tuple[int, Row]]:
-        for number, row in enumerate(chain(first[header + 1 :], cells), header + 2):
+        for number, row in enumerate(chain(first[last + 1 :], cells), last + 2):
             for index, name in wanted:
                 if isinstance(cell := row[index], float) and _EXACT_BELOW <= abs(cell) < 1e21:
                     raise DataError(

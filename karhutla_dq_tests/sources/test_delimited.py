@@ -66,7 +66,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(tmp_path, text):
     rows=st.lists(st.tuples(*[st.text('xy,;"\n #é\t|', max_size=5).map("v{}".format)] * 3), max_size=6),
     delimiter=st.sampled_from(",;\t|"),
     ending=st.sampled_from(["\n", "\r\n"]),
-    above=st.sampled_from([[], [[]], [["Title"]], [["Title"], []], [[], ["A\nB"], ["", "", ""]]]),
+    above=st.sampled_from([[], [[]], [["Sales of 2024"]], [["Title"], []], [[], ["A\nB"], ["", "", ""]]]),
     bom=st.sampled_from(["", "\ufeff"]),
 )
 def test_every_row_and_character_arrives(tmp_path_factory, rows, delimiter, ending, above, bom):
