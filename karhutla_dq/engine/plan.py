@@ -23,7 +23,7 @@ LARGE = 300_000
 """From this many, to sort keys and match text outside the database, and to give a condition a scan of its own."""
 _WORTH_AN_IMPORT = 1_500_000  # with fewer rows, loading NumPy and Arrow takes longer than they save
 _SAMPLE = 60_000
-_LONG_TEXT = 120  # bytes, on average
+_LONG_TEXT = 60  # bytes, on average
 _FEW_VALUES = 0.5  # of the sample's values
 # Grouping takes 0.0 and -0.0, or a month and 30 days, for one value, but a test of their text tells them apart.
 _SPELT_MANY_WAYS = "FLOAT|DOUBLE|INTERVAL|VARIANT"

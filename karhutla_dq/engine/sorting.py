@@ -101,7 +101,8 @@ class KeySort:
             commonest = np.lexsort((numbers, -counts))[: self._metric.examples or 0]
             examples = [((int(numbers[at]) - 1 + self._least,), int(counts[at])) for at in commonest]
             return Found(int(counts.sum()), len(numbers), examples or ())
-        if places is not None and not self._files and counts.sum() <= _MOST_LOOKUPS and self._has_rowid():
+        in_order = not self._files and not self._metric.where.scope  # a condition may have kept rows out of the scan
+        if places is not None and in_order and counts.sum() <= _MOST_LOOKUPS and self._has_rowid():
             # In a stored table with no deletes, a row's place is its rowid. Elsewhere this finds too few.
             rowids = _among(Sql("rowid"), places[np.isin(chunks[0], numbers)], "BIGINT")
             found = by_grouping(self._source, self._relation, self._metric, rowids)

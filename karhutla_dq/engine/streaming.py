@@ -41,7 +41,9 @@ def _scan(
         present = {search.column.present: read[m] for m, (search, rest) in searches.items() if rest == TRUE}
         read |= {m: present.get(m.where) or Sql("nullif({}, FALSE)", m.where) for m in counts if m not in read}
         selected = list(dict.fromkeys(read.values()))
-        for batch in batches(source, Sql("SELECT {} FROM {}", joined(", ", selected), relation)):
+        scope, *others = {metric.where.scope or TRUE for metric in metrics}
+        select = Sql("SELECT {} FROM {} WHERE {}", joined(", ", selected), relation, TRUE if others else scope)
+        for batch in batches(source, select):
             columns = dict(zip(selected, batch.columns, strict=True))
             for metric, key in keys.items():
                 key.add(columns[read[metric]])

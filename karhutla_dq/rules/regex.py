@@ -52,7 +52,7 @@ def search_in(condition: Sql) -> tuple[Search, Sql] | None:
 
 
 class _NeedsPython(Exception):
-    """Lookaround, a backreference, a word boundary, or a pattern too large."""
+    """Lookaround, a backreference, a word boundary inside the pattern, or a pattern too large."""
 
 
 @lru_cache(maxsize=4096)
@@ -63,7 +63,7 @@ def portable(pattern: str) -> str | None:
         re.compile(pattern)
         tree = _parser.parse(pattern)
     try:
-        text, size = _sequence(tree, tree.state.flags, last=True)
+        text, size = _sequence(tree, tree.state.flags, last=True, first=True)
     except _NeedsPython:
         return None
     return text if size <= _MAX_RANGES else None
@@ -80,9 +80,43 @@ def characters_of(operation: Any, argument: Any, flags: int = 0) -> Ranges:
     return _ranges(operation, tuple(argument) if isinstance(argument, list) else argument, flags)
 
 
-def _sequence(nodes: Any, flags: int, *, last: bool) -> tuple[str, int]:
-    pieces = [_node(node[0], node[1], flags, last=last and index == len(nodes) - 1) for index, node in enumerate(nodes)]
+def _sequence(nodes: Any, flags: int, *, last: bool, first: bool = False) -> tuple[str, int]:
+    """A word boundary at an end of the whole pattern, beside a word character, can take the other character with it."""
+    pieces = []
+    for index, node in enumerate(nodes):
+        is_last, is_boundary = last and index == len(nodes) - 1, node == (_parser.AT, _parser.AT_BOUNDARY)
+        if is_boundary and first and index == 0 and _begins_a_word(nodes[1:], flags, 1):
+            pieces.append((f"(?:^|{_class(_not_word(flags))})", len(_not_word(flags))))
+        elif is_boundary and is_last and _begins_a_word(nodes[:-1], flags, -1):
+            pieces.append((f"(?:{_class(_not_word(flags))}|$)", len(_not_word(flags))))
+        else:
+            pieces.append(_node(node[0], node[1], flags, last=is_last))
     return "".join(text for text, _ in pieces), sum(size for _, size in pieces)
+
+
+def _not_word(flags: int) -> Ranges:
+    return _ranges(_parser.IN, ((_parser.CATEGORY, _parser.CATEGORY_NOT_WORD),), flags & (re.ASCII | re.UNICODE))
+
+
+def _begins_a_word(nodes: Any, flags: int, direction: int) -> bool | None:
+    """Whether every match, read that way, begins with a word character. None if it does that or is empty."""
+    for operation, argument in list(nodes)[::direction]:
+        match str(operation):
+            case "LITERAL" | "IN":
+                # Together with the word characters, it leaves out all that they do.
+                both = sorted([*characters_of(operation, argument, flags), *_complement(_not_word(flags))])
+                return _complement(both) == _not_word(flags)
+            case "BRANCH":
+                ways = [_begins_a_word(branch, flags, direction) for branch in argument[1]]
+            case "SUBPATTERN" if not argument[1] and not argument[2]:
+                ways = [_begins_a_word(argument[3], flags, direction)]
+            case "MAX_REPEAT" | "MIN_REPEAT":
+                ways = [_begins_a_word(argument[2], flags, direction), True if argument[0] else None]
+            case _:
+                return False
+        if False in ways or None not in ways:
+            return False not in ways
+    return None
 
 
 def _node(operation: Any, argument: Any, flags: int, *, last: bool) -> tuple[str, int]:
@@ -126,6 +160,9 @@ def _ranges(operation: Any, argument: Any, flags: int) -> Ranges:
     if kind == "ANY":
         return EVERY_CHARACTER if flags & re.DOTALL else _complement([(10, 10)])
     items = [(str(item), value) for item, value in argument] if kind == "IN" else [("LITERAL", argument)]
+    if flags & re.IGNORECASE and kind == "LITERAL":
+        twins = re.findall(re.escape(chr(argument)), _cased_characters(), flags & (re.IGNORECASE | re.ASCII))
+        return tuple((code, code) for code in sorted({argument, *map(ord, twins)}))
     if flags & re.IGNORECASE or any(item == "CATEGORY" for item, _ in items):
         return _ask_python(operation, list(argument) if kind == "IN" else argument, flags)
     ranges = sorted((value, value) if item == "LITERAL" else value for item, value in items if item != "NEGATE")
@@ -143,6 +180,13 @@ def _ask_python(operation: Any, argument: Any, flags: int) -> Ranges:
 @cache
 def _every_character() -> str:
     return array("I", range(_LAST + 1)).tobytes().decode("utf-32", "surrogatepass")
+
+
+@cache
+def _cased_characters() -> str:
+    """The blocks that hold any: a hundredth of all characters, to search for each letter of a pattern."""
+    blocks = (_every_character()[at : at + 256] for at in range(0, _LAST, 256))
+    return "".join(block for block in blocks if block.lower() != block.upper())
 
 
 def _complement(ranges: Iterable[tuple[int, int]]) -> Ranges:

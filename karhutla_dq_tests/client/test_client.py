@@ -6,8 +6,9 @@ from random import Random
 import pytest
 
 from karhutla_dq import Client, Refused, SuiteError
+from karhutla_dq.client import recall
 from karhutla_dq.client.source import WarehouseSource
-from karhutla_dq.engine import incremental
+from karhutla_dq.engine import incremental, plan
 from karhutla_dq.names import TableName
 from karhutla_dq_tests.engine.drawing import draw_rule, draw_table
 from karhutla_dq_tests.engine.test_conformance import agrees
@@ -40,6 +41,9 @@ def answers(verification):
 def test_any_mix_of_writes_and_suite_edits_gives_the_result_of_a_run_from_nothing(warehouse, monkeypatch, seed):
     if seed % 2:
         monkeypatch.setattr(incremental, "EXACT_ROWS", 0)  # sums of doubles merge too, as in a long table
+    if seed == 3:
+        monkeypatch.setattr(plan, "MEDIUM", 0)
+        monkeypatch.setattr(plan, "LARGE", 0)
     random = Random(seed)
     rules = [draw_rule(random) for _ in range(80)]
     served = warehouse({SUITE: suite(*rules)})
@@ -74,6 +78,28 @@ def test_an_unchanged_table_is_not_read_again_and_an_append_is_read_alone(wareho
         served.connect("loader").execute("INSERT INTO t VALUES (100, 'bad', 1)")
         assert not client.validate("t").passed
         assert queries and all("karhutla_appended" in sql for sql in queries)
+
+
+def test_nothing_is_reused_across_a_change_of_engine_or_tags_nor_for_a_bound_that_follows_the_clock(
+    warehouse, queries, monkeypatch
+):
+    def reads():
+        queries.clear()
+        assert client.validate("t").passed
+        return bool(queries)
+
+    served = warehouse({SUITE: suite(*RULES["expectations"][:2])})
+    served.connect("loader").execute(f"{CREATE}; ALTER TABLE t ADD COLUMN seen TIMESTAMP DEFAULT '2000-01-01'")
+    with Client(served.root) as client:
+        assert [reads(), reads()] == [True, False]
+        monkeypatch.setattr(recall, "_engine_version", lambda: "another")
+        assert [reads(), reads()] == [True, False]
+        tags = {"tags": {"pii.pay": {"mask": "null"}}, "columns": {"warehouse.main.t.salary": "pii.pay"}}
+        served.write_files({"config/classification.yaml": tags})
+        assert [reads(), reads()] == [True, False]
+        past = rule("column_values_to_be_between", column="seen", max_value={"$PARAMETER": "now()"})
+        served.write_files({SUITE: suite(past)})
+        assert [reads(), reads()] == [True, True]
 
 
 def test_custom_sql_is_never_reused_since_it_can_read_another_table(warehouse):

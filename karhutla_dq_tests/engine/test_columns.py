@@ -82,7 +82,7 @@ def test_a_collation_lets_no_value_pass_for_another(monkeypatch, setup):
     monkeypatch.setattr(plan, "MEDIUM", 0)
     rules = (
         rule("column_values_to_be_in_set", column="code", value_set=["a"]),
-        rule("column_values_to_match_regex", column="code", regex=r"a\b"),
+        rule("column_values_to_match_regex", column="code", regex="a(?!b)"),
         rule("column_values_to_be_unique", column="code"),
     )
     assert unexpected(duckdb.connect().execute(setup), *rules) == [1, 1, 0]
