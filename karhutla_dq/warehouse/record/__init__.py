@@ -1,1 +1,0 @@
-"""What the warehouse remembers and decides: the ledger, the gate, signed reports and the audit trail."""

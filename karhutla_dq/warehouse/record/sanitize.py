@@ -1,5 +1,0 @@
-"""Moved."""
-
-from karhutla_dq.warehouse.ledger.sanitize import label, numbers
-
-__all__ = ["label", "numbers"]
