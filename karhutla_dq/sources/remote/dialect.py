@@ -274,7 +274,6 @@ SHARED: dict[str, Difference] = {
     ),
     "regexp_matches({}, {})": _regex,
     "timezone({}, {})": _timezone,
-    "CAST(timezone({}, {}) AS DATE)": lambda dialect, *parts: f"CAST({_timezone(dialect, *parts)} AS DATE)",
     "SELECT count(*) FROM ({}) AS l SEMI JOIN ({}) AS r ON {}": (
         "SELECT count(*) FROM ({}) AS l WHERE EXISTS (SELECT 1 FROM ({}) AS r WHERE {})"
     ),

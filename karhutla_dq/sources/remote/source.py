@@ -143,7 +143,7 @@ class RemoteSource:
                 yield from reader
 
         with self.asking():
-            reader = self._run(sql)
+            reader = self._run(str(sql))  # ADBC takes no subclass of str
         return pa.RecordBatchReader.from_batches(reader.schema, batches(reader))
 
     def columns(self, relation: str) -> dict[str, str]:
