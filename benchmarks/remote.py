@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.harness import environment, in_process, race, report, show
 
-ROWS = (200_000, 2_000_000)
+ROWS = (1_500_000, 150_000)  # the larger first: until a JVM has compiled itself, a small table times only that
 
 
 def run(scale):
@@ -38,8 +38,8 @@ def run(scale):
                     "karhutla-dq": in_process(sys.executable, "-m", "benchmarks.remote", "ours", *task),
                     f"GX on {server.name}": in_process(gx, "-m", "benchmarks.remote", "gx", *task),
                 }
-                if rows == min(folders):
-                    race(contenders, 1)  # lets the JVM compile
+                if rows == max(folders):
+                    race(contenders, 1)  # warms the server
                 timings = race(contenders)
                 ours, theirs = (timing.answer for timing in timings.values())
                 if ours != theirs:
