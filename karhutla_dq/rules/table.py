@@ -147,6 +147,10 @@ class Column:
 
     def coerce(self, value: Any) -> Any:
         """`value` as this column would hold it, or None if it is of another kind."""
+        if self.inferred and self.kind in NUMBERS and _is_moment(value):
+            # Matching nothing, it would pass a forbidden set and leave a condition no row to fail.
+            remedy = "If they are a spreadsheet's serial dates, format the cells as dates and save the file again"
+            raise RuleError(ErrorCode.WRONG_TYPE, f"column {self.name!r} holds numbers, not dates. {remedy}")
         with suppress(ValueError, OverflowError):
             if isinstance(value, str) and self.kind is not Kind.TEXT:
                 value = self._parse(value)

@@ -56,6 +56,17 @@ def test_rules_on_amounts_with_a_unit_do_not_pass_falsely(tmp_path):
     assert judged(column(tmp_path, ["$12", "5", "6"]), "be_between", min_value=0).summary.startswith("1 of 3 rows")
 
 
+def test_serial_dates_do_not_slip_past_a_rule_on_dates(tmp_path):
+    path = column(tmp_path, ["45293", "45300"])
+    for result in (
+        judged(path, "not_be_in_set", value_set=["2024-01-02"]),
+        judged(path, "be_null", row_condition='v == "2024-01-02"'),
+        judged(path, "be_between", min_value="2024-01-01"),
+    ):
+        assert not result.success
+        assert "serial" in result.summary
+
+
 def test_other_spellings_of_a_number_are_that_number(tmp_path):
     assert contents(column(tmp_path, ["3171234567890123.0", ""]))["v"] == [3171234567890123, None]
     assert contents(column(tmp_path, ["\uff11\uff12\uff0e\uff15", "3"]))["v"] == [12.5, 3]
