@@ -58,7 +58,9 @@ class Planner:
     def measure(self, metrics: Iterable[Metric], given: Sequence[Job] = ()) -> Values:
         """Each metric's value, or the RuleError that stands for it. `given` are jobs that the caller planned."""
         wanted, planned = list(dict.fromkeys(metrics)), {metric for _, subjects in given for metric in subjects}
-        jobs = [*given, *self._plan(self.rows, [m for m in wanted if m not in self._known and m not in planned])]
+        # Only DuckDB's plans depend on the size. Elsewhere a count would be a scan of its own.
+        rows = self.rows if self.source.is_duckdb else 0
+        jobs = [*given, *self._plan(rows, [m for m in wanted if m not in self._known and m not in planned])]
         total = self._done + len(jobs)
         for values in self._finished(jobs):
             self._known |= values

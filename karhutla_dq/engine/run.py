@@ -57,10 +57,12 @@ def run_suite(
         if (engine == "gx" and rule.check.known_to_gx) or isinstance(rule.check, CustomCheck)
     }
     try:
-        rows = measure([Count()])[Count()]
         steps = {rule: steps_of(rule, table, detail) for rule, detail in formats.items() if rule not in on_gx}
         together = partial(measure_with_peers, measure, table.relation) if dataset.source.is_duckdb else measure
         outcomes |= drive(steps, together)
+        # Most rules have asked for it already.
+        if isinstance(rows := measure([Count()])[Count()], RuleError):
+            raise QueryError(rows.message)
         if on_gx:
             from karhutla_dq.engine.reference import run_on_gx
 
