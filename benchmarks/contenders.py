@@ -82,9 +82,10 @@ def karhutla(job):
 
     for name in ("numpy", "pyarrow.parquet", "pyarrow.csv", "karhutla_dq.engine.local", "karhutla_dq.project.project"):
         import_module(name)
-    import_module("karhutla_dq.engine.streaming")
-    for module in pkgutil.iter_modules(karhutla_dq.sources.__path__, "karhutla_dq.sources."):
-        import_module(module.name)
+    # It imports these when it first needs them.
+    for package in map(import_module, ("karhutla_dq.sources", "karhutla_dq.engine", "karhutla_dq.rules.types")):
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            import_module(module.name)
 
     def run():
         validation = karhutla_dq.validate(job.path if job.frame is None else job.frame, job.suite)

@@ -40,13 +40,17 @@ class _State(NamedTuple):
         return _State(self.after | other.after, self.at_start or other.at_start)
 
 
-def count_matches(search: Search, column: pa.Array) -> int:
-    """How many of the texts that are not NULL satisfy the search."""
+def count_matches(search: Search, column: pa.Array, failed: list[str], most: int) -> int:
+    """How many texts that are not NULL satisfy the search. The others, if not empty, fill `failed` up to `most`."""
     if column.type != pa.string():  # a user's connection may ask DuckDB for another layout
         raise TooCostly
     texts, present = _Texts(column), len(column) - column.null_count
     combine = and_ if search.match_on == "all" else or_
-    count = _count(reduce(combine, map(texts.search, search.patterns)))
+    found = reduce(combine, map(texts.search, search.patterns))
+    count = _count(found)
+    if len(failed) < most:
+        rows = texts.rows_of(found if search.match_on == "none" else texts.lasts & ~found, most - len(failed))
+        failed += [column[row].as_py() for row in rows]
     # An empty text has no bit, so Python is asked. DuckDB gives a NULL no bytes either.
     if reduce(combine, (re.search(pattern, "") is not None for pattern in search.patterns)):
         count += present - _count(texts.lasts)
@@ -56,7 +60,7 @@ def count_matches(search: Search, column: pa.Array) -> int:
 class _Texts:
     def __init__(self, column: pa.Array) -> None:
         _, offsets, content = column.buffers()
-        bounds = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
+        self._bounds = bounds = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
         if np.diff(bounds).max(initial=0) > LONGEST:
             raise TooCostly
         self._data = data = np.frombuffer(content or b"", np.uint8, bounds[-1] - bounds[0], bounds[0])
@@ -94,6 +98,13 @@ class _Texts:
             return self.lasts
         unfinished = (state.after & self.lasts != state.after).any()
         return self._run(state.after, EVERY_CHARACTER) & self.lasts if unfinished else state.after
+
+    def rows_of(self, lasts: Stream, most: int) -> list[int]:
+        """The first few rows whose last characters these are."""
+        words = np.flatnonzero(lasts)[:most]
+        bits = np.flatnonzero(np.unpackbits(lasts[words].view(np.uint8), bitorder="little"))[:most]
+        places = (words[bits // 64] * 64 + bits % 64 + self._bounds[0]).astype(np.int32)
+        return [row - 1 for row in self._bounds.searchsorted(places, "right").tolist()]
 
     def _sequence(self, nodes: Any, state: _State) -> _State:
         for operation, argument in nodes:

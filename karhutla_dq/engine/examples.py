@@ -1,14 +1,28 @@
-"""Looks for several rules' offending values in one scan. On a cluster even a short query has a cost."""
+"""Shortens the search for offending rows: from the values that counting them showed, or with one scan for all rules."""
 
 from collections.abc import Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from karhutla_dq.rules.metrics import Metric, Query
-from karhutla_dq.rules.sql import Literal, Name, OtherTable, Sql, any_of, joined, when
+from karhutla_dq.rules.metrics import Count, Metric, Query
+from karhutla_dq.rules.sql import (
+    PRESENT,
+    Literal,
+    Name,
+    OtherTable,
+    Sql,
+    all_of,
+    any_of,
+    conjuncts,
+    joined,
+    untrue,
+    when,
+)
+from karhutla_dq.rules.table import Column
 from karhutla_dq.sources.source import Source, rows_of
 
 _SPARE = 4  # times the rows wanted, so that rules which fail about as often all get theirs
+MOST_LEADS = 200  # with more offending values, a plain scan soon meets some
 
 
 class Wanted(NamedTuple):
@@ -30,8 +44,36 @@ def wanted_by(metric: Metric, relation: Sql) -> Wanted | None:
     return None
 
 
+def offending(count: Count) -> Sql | None:
+    """For a count of the values that are present and pass a test, the condition for those that fail it."""
+    present, *tests = conjuncts(count.where)
+    return all_of(present, untrue(*tests)) if len(tests) == 1 and present.template == PRESENT else None
+
+
+class Leads:
+    """The few texts that fail a costly test. Looking them up is quicker than testing every row again."""
+
+    def __init__(self) -> None:
+        self._narrower: dict[Sql, Sql] = {}
+
+    def note(self, count: Count, text: Sql, all_that_fail: Sequence[Any]) -> None:
+        usable = len(all_that_fail) <= MOST_LEADS and all(isinstance(value, str) for value in all_that_fail)
+        if usable and (where := offending(count)):
+            self._narrower[where] = when(Column.of("", "VARCHAR", text).is_in(all_that_fail), where)
+
+    def follow(self, query: Query, relation: Sql) -> Query:
+        wanted = wanted_by(query, relation)
+        if not wanted or wanted.where not in self._narrower:
+            return query
+        parts = joined(", ", wanted.shown), relation, self._narrower[wanted.where], Literal(wanted.most)
+        return Query(Sql("SELECT {} FROM {} WHERE {} LIMIT {}", *parts))
+
+
 def find_together(source: Source, relation: Sql, metrics: Sequence[Metric]) -> dict[Metric, Any]:
-    """A scan that stops early has enough for one rule at least, and the others are looked for again."""
+    """For a cluster, where even a short query has a cost.
+
+    A scan that stops early has enough for one rule at least, and the others are looked for again.
+    """
     pending = {metric: wanted for metric in metrics if (wanted := wanted_by(metric, relation))}
     found: dict[Metric, Any] = {}
     while pending:

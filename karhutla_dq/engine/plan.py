@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from functools import cached_property, partial
 from itertools import chain
@@ -44,6 +44,7 @@ class Planner:
         self._progress = progress
         self._done = 0
         self._stopped = Event()
+        self._leads = examples.Leads()
         self._known: Values = {} if rows is None else {Count(): rows}
 
     @cached_property
@@ -60,29 +61,30 @@ class Planner:
         wanted, planned = list(dict.fromkeys(metrics)), {metric for _, subjects in given for metric in subjects}
         # Only DuckDB's plans depend on the size. Elsewhere a count would be a scan of its own.
         rows = self.rows if self.source.is_duckdb else 0
-        jobs = [*given, *self._plan(rows, [m for m in wanted if m not in self._known and m not in planned])]
-        total = self._done + len(jobs)
-        for values in self._finished(jobs):
+        jobs = chain(given, self._plan(rows, [m for m in wanted if m not in self._known and m not in planned]))
+        for values, left in self._finished(jobs):
             self._known |= values
             self._done += 1
             if self._progress:
-                self._progress(self._done, total)
+                self._progress(self._done, self._done + left)
         return {metric: self._known[metric] for metric in wanted}
 
-    def _finished(self, jobs: list[Job]) -> Iterator[Values]:
-        """Several at once, since planning a query, sorting keys and scanning a short table each use one core.
+    def _finished(self, jobs: Iterable[Job]) -> Iterator[tuple[Values, int]]:
+        """Each job's values, and how many jobs are left.
 
+        Several run at once, since planning a query, sorting keys and scanning a short table each use one core.
         Even a lone job gets a thread: DuckDB can keep the one that calls it from seeing Ctrl-C.
         """
         if self.source.lanes < 2:
-            yield from (self._isolating(*job) for job in jobs)
+            listed = list(jobs)
+            yield from ((self._isolating(*job), len(listed) - done) for done, job in enumerate(listed, 1))
             return
         pool = ThreadPoolExecutor(self.source.lanes)
         futures: list[Future[Values]] = []
         try:
             futures.extend(pool.submit(self._isolating, *job) for job in jobs)
-            for future in as_completed(futures):
-                yield future.result()
+            for done, future in enumerate(as_completed(futures), 1):
+                yield future.result(), len(futures) - done
         except BaseException:
             self._stopped.set()
             pool.shutdown(wait=False, cancel_futures=True)
@@ -92,14 +94,38 @@ class Planner:
             raise
         pool.shutdown(wait=False)
 
-    def _plan(self, rows: int, metrics: list[Metric]) -> list[Job]:
-        source, relation, large = self.source, self.relation, rows >= LARGE and self.source.is_duckdb
+    def _plan(self, rows: int, metrics: list[Metric]) -> Iterator[Job]:
+        """First the jobs that need no look at the data, so that they run meanwhile."""
+        source, relation = self.source, self.relation
         # Sorted, so that a column is read by one scan.
         fused = sorted((m for m in metrics if isinstance(m, Fused)), key=lambda metric: sorted(columns_of(metric)))
         keys = [metric for metric in metrics if isinstance(metric, Duplicates)]
         costly = [metric for metric in fused if isinstance(metric, Count) and metric.where.costly]
-        repetitive, streamed = self._survey(rows, keys, costly)
+        if rows < MEDIUM or not source.is_duckdb:
+            yield from self._jobs(rows, fused, keys)
+        else:
+            unsure = {*map(columns_of, costly), *map(columns_of, keys if rows >= LARGE else ())}
+            sure, rest = ([m for m in fused if (columns_of(m) in unsure) == waits] for waits in (False, True))
+            yield from self._jobs(rows, sure, [] if rows >= LARGE else keys)
+            keys = keys if rows >= LARGE else []
+            yield from self._jobs(rows, rest, keys, *self._survey(rows, keys, costly))
+        reject = partial(scans.reject, source, relation, self._stopped)
+        yield from ((reject, [metric]) for metric in metrics if isinstance(metric, Rejections))
+        queries = [metric for metric in metrics if isinstance(metric, Query)]
+        sought = [] if source.is_duckdb else [query for query in queries if examples.wanted_by(query, relation)]
+        yield from ((partial(examples.find_together, source, relation), chunk) for chunk in _chunks(sought, 30))
+        yield from ((self._query, [query]) for query in queries if query not in sought)
 
+    def _jobs(
+        self,
+        rows: int,
+        fused: list[Fused],
+        keys: list[Duplicates],
+        repetitive: Collection[frozenset[str]] = (),
+        streamed: Collection[Metric] = (),
+    ) -> list[Job]:
+        source, relation, large = self.source, self.relation, rows >= LARGE and self.source.is_duckdb
+        costly = [metric for metric in fused if isinstance(metric, Count) and metric.where.costly]
         by_value: dict[frozenset[str], list[Count]] = defaultdict(list)
         fusions: dict[Sql, list[Fused]] = defaultdict(list)
         streams: dict[frozenset[str], list[Metric]] = defaultdict(list)
@@ -125,19 +151,15 @@ class Planner:
             scan = partial(scans.scan, source, relation, scope=scope)
             jobs += [(scan, chunk) for chunk in _chunks(group, min(share, METRICS_PER_SCAN))]
         for columns in _chunks(list(by_value.values()), 1 if large else _COLUMNS_PER_GROUPING):
-            jobs.append((partial(scans.count_by_value, source, relation), list(chain(*columns))))
-        reject = partial(scans.reject, source, relation, self._stopped)
-        jobs += [(reject, [m]) for m in metrics if isinstance(m, Rejections)]
-        sought = [] if source.is_duckdb else [metric for metric in metrics if examples.wanted_by(metric, relation)]
-        jobs += [(partial(examples.find_together, source, relation), chunk) for chunk in _chunks(sought, 30)]
-        return jobs + [(partial(scans.query, source), [m]) for m in metrics if isinstance(m, Query) and m not in sought]
+            jobs.append(
+                (partial(scans.count_by_value, source, relation, self._leads if large else None), list(chain(*columns)))
+            )
+        return jobs
 
     def _survey(
         self, rows: int, keys: list[Duplicates], costly: list[Count]
     ) -> tuple[set[frozenset[str]], dict[Metric, None]]:
         """The columns that hold few values, and in order the metrics that are quicker in NumPy."""
-        if rows < MEDIUM or not self.source.is_duckdb:
-            return set(), {}
         in_numpy = rows >= LARGE and (rows >= _WORTH_AN_IMPORT or "pyarrow" in sys.modules)
         sorts: list[Metric] = [*keys] if in_numpy else []
         tests = costly if in_numpy and self.source.is_near else []
@@ -187,7 +209,11 @@ class Planner:
     def _stream(self, metrics: Sequence[Count | Duplicates]) -> Values:
         from karhutla_dq.engine import streaming
 
-        return streaming.measure(self.source, self.relation, self.rows, metrics)
+        return streaming.measure(self.source, self.relation, self.rows, metrics, self._leads)
+
+    def _query(self, queries: Sequence[Query]) -> Values:
+        (query,) = queries
+        return {query: scans.query(self.source, self._leads.follow(query, self.relation))}
 
 
 def _scope(metric: Fused) -> Sql:

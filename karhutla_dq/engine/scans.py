@@ -7,6 +7,7 @@ from threading import Event
 from typing import Any
 
 from karhutla_dq.engine import duplicates
+from karhutla_dq.engine.examples import MOST_LEADS, Leads, offending
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Ranked, Rejections, columns_of
 from karhutla_dq.rules.sql import PRESENT, Literal, Name, Sql, joined, when
@@ -35,7 +36,7 @@ def scan(source: Source, relation: Sql, metrics: Sequence[Fused], scope: Sql) ->
     return values
 
 
-def count_by_value(source: Source, relation: Sql, metrics: Sequence[Count]) -> Values:
+def count_by_value(source: Source, relation: Sql, leads: Leads | None, metrics: Sequence[Count]) -> Values:
     """Tests each distinct value once. Each metric reads one column, and each column is grouped on its own."""
     names = {columns: Name(*columns) for columns in map(columns_of, metrics)}
     weights = {columns: Sql(f'"karhutla rows {index}"') for index, columns in enumerate(names)}
@@ -43,9 +44,14 @@ def count_by_value(source: Source, relation: Sql, metrics: Sequence[Count]) -> V
     selected = joined(", ", (Sql(template, names[columns], weights[columns]) for columns in names))
     sets = joined(", ", (Sql("({})", name) for name in names.values()))
     counted = Sql("SELECT {} FROM {} GROUP BY GROUPING SETS ({})", selected, relation, sets)
-    sums = joined(", ", (Sql("sum({})", when(metric.where, weights[columns_of(metric)])) for metric in metrics))
-    (row,) = rows_of(source, Sql("SELECT {} FROM ({}) AS counted", sums, counted))
-    return {metric: int(total or 0) for metric, total in zip(metrics, row, strict=True)}
+    terms = [Sql("sum({})", when(metric.where, weights[columns_of(metric)])) for metric in metrics]
+    failing = {m: when(where, names[columns_of(m)]) for m in metrics if leads and (where := offending(m))}
+    terms += [Sql("min({}, {})", value, Literal(MOST_LEADS + 1)) for value in failing.values()]
+    (row,) = rows_of(source, Sql("SELECT {} FROM ({}) AS counted", joined(", ", terms), counted))
+    for metric, values in zip(failing, row[len(metrics) :], strict=True):
+        if leads and values:
+            leads.note(metric, names[columns_of(metric)], values)
+    return {metric: int(total or 0) for metric, total in zip(metrics, row, strict=False)}
 
 
 def group(source: Source, relation: Sql, metrics: Sequence[Duplicates]) -> Values:
@@ -72,11 +78,10 @@ def reject(source: Source, relation: Sql, stopped: Event, metrics: Sequence[Reje
     return {metric: Found(rows, distinct, examples)}
 
 
-def query(source: Source, metrics: Sequence[Query]) -> Values:
-    (metric,) = metrics
+def query(source: Source, metric: Query) -> list[tuple[Any, ...]]:
     for statement in metric.written_by_user:
         source.admit(statement)
-    return {metric: rows_of(source, metric.select)}
+    return rows_of(source, metric.select)
 
 
 def terms_of(metric: Fused, duckdb: bool) -> list[Sql]:

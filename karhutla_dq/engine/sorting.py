@@ -65,7 +65,7 @@ class KeySort:
         if self.gave_up:
             return
         if not self._files:
-            self._held.append(numbers)
+            self._held.append(numbers.copy())  # or its whole batch would stay in memory
             return
         # Equal numbers wait in the same file. Multiplying spreads keys that count in steps.
         numbers = numbers if numbers.all() else numbers[numbers != 0]

@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from karhutla_dq.engine.bitstreams import LONGEST, TooCostly, count_matches
+from karhutla_dq.engine.examples import MOST_LEADS, Leads
 from karhutla_dq.engine.sorting import KeySort
 from karhutla_dq.errors import DataError
 from karhutla_dq.rules.metrics import Count, Duplicates, Metric
@@ -14,13 +15,15 @@ from karhutla_dq.rules.table import Column, Kind
 from karhutla_dq.sources.source import Source, batches
 
 
-def measure(source: Source, relation: Sql, rows: int, metrics: Sequence[Count | Duplicates]) -> dict[Metric, Any]:
+def measure(
+    source: Source, relation: Sql, rows: int, metrics: Sequence[Count | Duplicates], leads: Leads
+) -> dict[Metric, Any]:
     counts = [metric for metric in metrics if isinstance(metric, Count) and source.is_near]
     try:
         if searches := {metric: found for metric in counts if (found := search_in(metric.where))}:
             with suppress(TooCostly):
-                return _scan(source, relation, rows, metrics, searches)
-        return _scan(source, relation, rows, metrics, {})
+                return _scan(source, relation, rows, metrics, searches, leads)
+        return _scan(source, relation, rows, metrics, {}, leads)
     except OSError as error:
         raise DataError(f"Temporary files cannot be written: {error.strerror}. Set TMPDIR to a roomy folder") from None
 
@@ -31,6 +34,7 @@ def _scan(
     rows: int,
     metrics: Sequence[Count | Duplicates],
     searches: dict[Count, tuple[Search, Sql]],
+    leads: Leads,
 ) -> dict[Metric, Any]:
     with ExitStack() as stack:
         keys = {m: KeySort(source, relation, m, rows, stack) for m in metrics if isinstance(m, Duplicates)}
@@ -40,6 +44,7 @@ def _scan(
         # Each is NULL in the rows that do not count. A text that comes anyway shows where it is present.
         present = {search.column.present: read[m] for m, (search, rest) in searches.items() if rest == TRUE}
         read |= {m: present.get(m.where) or Sql("nullif({}, FALSE)", m.where) for m in counts if m not in read}
+        failed: dict[Count, list[str]] = {metric: [] for metric in searches}
         selected = list(dict.fromkeys(read.values()))
         scope, *others = {metric.where.scope or TRUE for metric in metrics}
         select = Sql("SELECT {} FROM {} WHERE {}", joined(", ", selected), relation, TRUE if others else scope)
@@ -50,11 +55,13 @@ def _scan(
             for count in counts:
                 column = columns[read[count]]
                 if count in searches:
-                    counts[count] += count_matches(searches[count][0], column)
+                    counts[count] += count_matches(searches[count][0], column, failed[count], MOST_LEADS + 1)
                 else:
                     counts[count] += len(column) - column.null_count
             if not counts and all(key.gave_up for key in keys.values()):
                 break
+        for count, texts in failed.items():
+            leads.note(count, searches[count][0].column.text, [*texts, ""])
         return dict([*counts.items(), *((metric, key.found()) for metric, key in keys.items())])
 
 

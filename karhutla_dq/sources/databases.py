@@ -19,8 +19,11 @@ if TYPE_CHECKING:
 
 # In the order in which DuckDB resolves a bare name.
 _TABLES = """
-SELECT table_catalog, table_schema, table_name FROM information_schema.tables
-ORDER BY table_catalog <> 'temp', table_catalog <> current_database(), table_schema <> current_schema(), 1, 2, 3
+FROM (
+    SELECT database_name, schema_name, table_name FROM duckdb_tables()
+    UNION ALL SELECT database_name, schema_name, view_name FROM duckdb_views() WHERE NOT internal
+)
+ORDER BY database_name <> 'temp', database_name <> current_database(), schema_name <> current_schema(), 1, 2, 3
 """
 # DuckDB shows a collation nowhere but in the statement that made the table or view.
 _COLLATIONS = """

@@ -38,7 +38,10 @@ def test_bitstreams_find_what_python_finds(monkeypatch, alphabet):
         if isinstance(search := searched(COLUMN, patterns, match_on), Search):
             tried += 1
             column = pa.array(["cut off", *texts, "é"], pa.string()).slice(1, len(texts))
-            assert bitstreams.count_matches(search, column) == by_python(patterns, match_on, texts), (patterns, texts)
+            failed = []
+            found = bitstreams.count_matches(search, column, failed, 5)
+            assert found == by_python(patterns, match_on, texts), (patterns, texts)
+            assert failed == [text for text in texts if text and not by_python(patterns, match_on, [text])][:5]
     assert tried > 100
 
 
@@ -49,7 +52,7 @@ def test_a_run_is_followed_across_words_and_never_into_the_next_text(monkeypatch
     for _ in range(30):
         runs = [random.choice("aaé") * random.choice([1, 62, 63, 64, 65, 128, 300]) for _ in range(8)]
         texts = [random.choice(["", "", "b"]) + run + random.choice(["", "", "b"]) for run in runs]
-        found = bitstreams.count_matches(searched(COLUMN, (pattern,), "any"), pa.array(texts))
+        found = bitstreams.count_matches(searched(COLUMN, (pattern,), "any"), pa.array(texts), [], 0)
         assert found == by_python([pattern], "any", texts)
 
 
@@ -83,3 +86,23 @@ def test_a_large_table_gives_the_same_count_whichever_way_it_is_matched(monkeypa
     results = karhutla_dq.validate(connection, rules).results
     assert [each.result["unexpected_count"] for each in results] == [100, 10, 9800]
     assert bool(counted) == on_bits
+
+
+@pytest.mark.parametrize("distinct", [7, 10**6])
+@pytest.mark.parametrize("every", [3, 47, 1500])
+def test_a_large_table_shows_the_same_examples_as_a_small_one(monkeypatch, distinct, every):
+    connection = duckdb.connect()
+    odd = "CASE range % 3 WHEN 0 THEN '' WHEN 1 THEN 'é''' || range END"
+    usual = f"'n' || range % {distinct}"
+    value = f"CASE WHEN range % {every} = 2 THEN 'x' || range WHEN range % 997 = 0 THEN {odd} ELSE {usual} END"
+    connection.execute(f"CREATE TABLE t AS SELECT {value} AS v FROM range(10000)")
+    rules = suite(
+        rule("column_values_to_match_regex", column="v", regex=r"^n\d+$"),
+        rule("column_values_to_not_match_regex_list", column="v", regex_list=["^[^n]", "^$"]),
+        rule("column_values_to_be_in_set", column="v", value_set=[f"n{number}" for number in range(7)]),
+    )
+    small = [each.result for each in karhutla_dq.validate(connection, rules).results]
+    monkeypatch.setattr(plan, "MEDIUM", 0)
+    monkeypatch.setattr(plan, "LARGE", 0)
+    assert [each.result for each in karhutla_dq.validate(connection, rules).results] == small
+    assert all(len(result["partial_unexpected_list"]) > 10 for result in small)

@@ -59,9 +59,9 @@ def test_keys_that_often_repeat_or_collide_are_counted_exactly(monkeypatch, valu
 def test_long_text_after_short_text_never_comes_to_python_whole(monkeypatch):
     sizes = []
 
-    def watched(search, column):
+    def watched(search, column, *others):
         sizes.append(column.nbytes)
-        return bitstreams.count_matches(search, column)
+        return bitstreams.count_matches(search, column, *others)
 
     monkeypatch.setattr(streaming, "count_matches", watched)
     entry = rule("column_values_to_match_regex", column="k", regex=r"^\d+$")
