@@ -17,8 +17,8 @@ from karhutla_dq.rules.regex import search_in
 from karhutla_dq.rules.sql import TRUE, Literal, Name, Sql, joined
 from karhutla_dq.sources.source import QueryError, Source, rows_of
 
-MEDIUM = 50_000
-"""From this many rows it pays to look at the data before choosing how to scan it."""
+MEDIUM = 80_000
+"""From this many rows it pays to look at the data and to share out the scan, though each query has a cost."""
 LARGE = 300_000
 """From this many, to sort keys and match text outside the database, and to give a condition a scan of its own."""
 _WORTH_AN_IMPORT = 1_500_000  # with fewer rows, loading NumPy and Arrow takes longer than they save
