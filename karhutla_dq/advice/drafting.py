@@ -108,9 +108,12 @@ class _Drafter:
 
     def steps(self) -> Steps[None]:
         column = self.column
-        present, repeated = yield Count(column.present), Duplicates((column.value,), column.present)
-        distinct = present - repeated.rows + repeated.distinct
-        shapes = (yield from self._shapes()) if column.kind in (Kind.TEXT, Kind.INTEGER) else Counter[str]()
+        (present,) = yield (Count(column.present),)
+        shapes = Counter[str]()
+        if column.kind in (Kind.TEXT, Kind.INTEGER):
+            (repeated,) = yield (Duplicates((column.value,), column.present),)
+            distinct = present - repeated.rows + repeated.distinct
+            shapes = yield from self._shapes(repeats=2 * distinct < present)
         if tag := personal_tag(column.name, shapes):
             self.personal, self.draft.tags[column.name] = True, tag
         self._presence(present)
@@ -128,12 +131,10 @@ class _Drafter:
             if 2 * present > self.rows:  # a column of a file that holds no value has no type
                 names = ["date", "timestamp"] if column.kind in MOMENTS else ["int", "float", "decimal"]
                 self._rule("values_to_be_in_type_list", "type", type_list=names)
-            if (
-                column.kind in NUMBERS
-                and distinct > 1
-                and not (self.personal or self.is_key or _KEY.search(self._words))
-            ):
-                yield from self._numbers(present)
+            if column.kind in NUMBERS and not (self.personal or self.is_key or _KEY.search(self._words)):
+                least, most = yield Aggregate("min", column.value), Aggregate("max", column.value)
+                if least != most:
+                    yield from self._numbers(present)
 
     def _rule(self, kind: str, title: str, critical: bool = True, **arguments: Any) -> None:
         self.draft.add(f"column_{kind}", f"{self.column.name}_{title}", critical, column=self.column.name, **arguments)
@@ -170,9 +171,17 @@ class _Drafter:
             if repeated:
                 self._doubt(repeated, "sharing a value, in what looks like a key")
 
-    def _shapes(self) -> Steps[Counter[str]]:
-        counts = value_counts(self.table, self.column)
+    def _shapes(self, *, repeats: bool) -> Steps[Counter[str]]:
+        column = self.column
+        counts = value_counts(self.table, column)
         if self.on_duckdb:
+            if column.kind is Kind.INTEGER:  # the least of each sign and length stands for the others
+                template = "(SELECT min({0}) AS v, count(*) AS n FROM {1} WHERE {2} GROUP BY {0} < 0, strlen({3}))"
+                counts = Sql(template, column.value, self.table.relation, column.present, column.text)
+            elif not repeats:
+                counts = Sql(
+                    "(SELECT {} AS v, 1 AS n FROM {} WHERE {})", column.value, self.table.relation, column.present
+                )
             # Its `translate` is slow, so it gets only the values that still differ once their digits are alike.
             nines = Sql("CAST(v AS VARCHAR)")
             for digit in digits[:-1]:

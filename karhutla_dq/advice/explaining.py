@@ -3,8 +3,10 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
+from karhutla_dq.engine.duplicates import failing_in_duckdb
 from karhutla_dq.engine.plan import Planner
 from karhutla_dq.engine.run import drive, table_of
 from karhutla_dq.names import fold
@@ -51,9 +53,8 @@ def explain(dataset: Dataset, failures: Sequence[RuleResult], tagged: Collection
     planner = Planner(dataset.source, table.relation)
     by_row = [failure for failure in failures if has_rows(failure)]
     dimensions = _dimensions(dataset, table, tagged) if by_row and dataset.source.is_duckdb else {}
-    found = drive(
-        {i: _explain(failure, table, dimensions, planner.rows) for i, failure in enumerate(failures)}, planner.measure
-    )
+    steps = {i: _explain(failure, table, dimensions, planner) for i, failure in enumerate(failures)}
+    found = drive(steps, planner.measure)
     return [Explanation(failure) if isinstance(found[i], RuleError) else found[i] for i, failure in enumerate(failures)]
 
 
@@ -87,13 +88,14 @@ def _dimensions(dataset: Dataset, table: Table, tagged: Collection[str]) -> dict
 
 
 def _explain(
-    failure: RuleResult, whole: Table, dimensions: dict[Column, dict[str, int]], rows: int
+    failure: RuleResult, whole: Table, dimensions: dict[Column, dict[str, int]], planner: Planner
 ) -> Steps[Explanation]:
     check = failure.rule.check
     if not isinstance(check, RowCheck) or not has_rows(failure):
         return Explanation(failure)
-    table = check.select(whole)
-    failing = Sql("({}) AS failing", (yield from check.failing(table, Sql("*"))))
+    table, rows = check.select(whole), planner.rows
+    find = partial(failing_in_duckdb, check) if planner.source.is_duckdb else check.failing
+    failing = Sql("({}) AS failing", (yield from find(table, Sql("*"))))
     subjects = joined(", ", (Name(table.column(name).name) for name in check.subjects))
     template = "SELECT {0}, count(*) FROM {1} GROUP BY {0} ORDER BY count(*) DESC, {0} LIMIT {2}"
     others = [column for column in dimensions if fold(column.name) not in (failure.rule.columns or ())]

@@ -1,8 +1,12 @@
 """Finds repeated keys in SQL."""
 
-from karhutla_dq.rules.metrics import Duplicates, Found
+from karhutla_dq.rules.metrics import Duplicates, Found, Steps
+from karhutla_dq.rules.rows import RowCheck, Unique
 from karhutla_dq.rules.sql import TRUE, Literal, Sql, all_of, joined
+from karhutla_dq.rules.table import Column, Table
 from karhutla_dq.sources.source import Source, rows_of
+
+_MOST_CANDIDATES = 100_000
 
 
 def _keyed(relation: Sql, metric: Duplicates, among: Sql = TRUE) -> tuple[Sql, list[Sql]]:
@@ -39,3 +43,16 @@ def by_grouping(source: Source, relation: Sql, metric: Duplicates, among: Sql = 
     template = "SELECT sum(n) OVER (), count(*) OVER (), * FROM ({}) AS repeated ORDER BY n DESC, {} LIMIT {}"
     found = rows_of(source, Sql(template, groups, joined(", ", labels), Literal(metric.examples)))
     return Found(int(found[0][0]), found[0][1], [(row[2:-1], row[-1]) for row in found]) if found else Found(0, 0)
+
+
+def failing_in_duckdb(check: RowCheck, table: Table, shown: Sql) -> Steps[Sql]:
+    """Like `check.failing`, and quicker for a key."""
+    test = yield from check.test(table)
+    if isinstance(test, Unique):
+        # Hashes only name candidates, which is far quicker than a window over every row. The rule's test decides.
+        hashed, examined = Sql("hash({})", joined(", ", test.key)), all_of(table.selected, check.examined(table))
+        (found,) = yield (Duplicates((hashed,), examined, _MOST_CANDIDATES),)
+        if found.distinct <= _MOST_CANDIDATES:
+            among = Column.of("", "UBIGINT", hashed).is_in(value for (value,), _ in found.examples)
+            table = table.narrowed(all_of(table.selected, among), dates_in_text=table.dates_in_text)
+    return (yield from check.failing(table, shown, test))

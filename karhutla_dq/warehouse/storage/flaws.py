@@ -1,21 +1,19 @@
 """Which rows of a table break a rule, by the predicate that validation uses."""
 
+from karhutla_dq.engine.duplicates import failing_in_duckdb
 from karhutla_dq.engine.plan import Planner
 from karhutla_dq.engine.run import drive
-from karhutla_dq.rules.check import Check
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.metrics import Duplicates, Steps
-from karhutla_dq.rules.rows import RowCheck, Unique
+from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import Rule
-from karhutla_dq.rules.sql import Literal, Sql, all_of, joined
-from karhutla_dq.rules.table import Column, Table
+from karhutla_dq.rules.sql import Literal, Sql
+from karhutla_dq.rules.table import Table
 from karhutla_dq.sources.duckdb import DuckDBSource
 from karhutla_dq.sources.source import QueryError, uncollated
 from karhutla_dq.warehouse.storage.transaction import Transaction
 from karhutla_dq.warehouse.storage.writelog import Stored
 
 ROW = '"karhutla row"'
-_MOST_CANDIDATES = 100_000
 
 
 def numbered(relation: str) -> str:
@@ -32,7 +30,9 @@ class Flaws:
 
     def find(self, rule: Rule) -> None:
         try:
-            select = drive({rule: _failing(rule.check, self._table)}, self._planner.measure)[rule]
+            assert isinstance(rule.check, RowCheck)
+            steps = failing_in_duckdb(rule.check, rule.check.select(self._table), Sql(ROW))
+            select = drive({rule: steps}, self._planner.measure)[rule]
             if isinstance(select, RuleError):
                 raise select
             template = "INSERT INTO temp.flaws SELECT *, {}, {} FROM ({})"
@@ -46,17 +46,3 @@ class Flaws:
             "CREATE OR REPLACE TEMP TABLE verdicts AS SELECT position, list_sort(list(rule)) AS names,"
             " bool_or(critical) AS aside FROM temp.flaws GROUP BY position"
         )
-
-
-def _failing(check: Check, whole: Table) -> Steps[Sql]:
-    assert isinstance(check, RowCheck)
-    table = check.select(whole)
-    test = yield from check.test(table)
-    if isinstance(test, Unique):
-        # Hashes only name candidates, which is far quicker than a window over every row. The rule's test decides.
-        hashed, examined = Sql("hash({})", joined(", ", test.key)), all_of(table.selected, check.examined(table))
-        (found,) = yield (Duplicates((hashed,), examined, _MOST_CANDIDATES),)
-        if found.distinct <= _MOST_CANDIDATES:
-            among = Column.of("", "UBIGINT", hashed).is_in(value for (value,), _ in found.examples)
-            table = table.narrowed(all_of(table.selected, among), dates_in_text=table.dates_in_text)
-    return (yield from check.failing(table, Sql(ROW), test))
