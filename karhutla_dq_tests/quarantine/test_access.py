@@ -77,6 +77,15 @@ def test_the_tagged_table_has_its_own_grants_and_verdict(shop):
     assert shop.gate("@orders_tagged") == {"data_changed"}
 
 
+def test_a_catalog_may_have_the_name_of_a_splits_schema(shop):
+    catalog = shop.schema.partition(".")[2]
+    grant(shop, loader={"catalogs": WRITE | {catalog: ["read", "write"]}})
+    shop.load("SELECT 1 AS other", f"{catalog}.main.orders_valid")
+    for _ in range(2):
+        assert shop.rows("SELECT count(*) FROM @orders_tagged") == [(4,)]
+        shop.split()
+
+
 def test_masks_and_filters_outlast_the_config_that_made_the_tables(shop):
     (shop.warehouse.root / "config/tables.yaml").unlink()
     tag(shop, "@orders.nik")

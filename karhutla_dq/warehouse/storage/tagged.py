@@ -6,7 +6,7 @@ writes to one of the three, the tagged rows are given a real table, and the writ
 
 from collections.abc import Mapping
 
-from karhutla_dq.names import TableName
+from karhutla_dq.names import TableName, quote
 from karhutla_dq.rules.quarantine import Parts, parts_of, source_of
 from karhutla_dq.rules.sql import Literal
 from karhutla_dq.warehouse.storage.transaction import Transaction, has_rowid_column
@@ -38,14 +38,13 @@ def can_be_union(transaction: Transaction, source: Stored) -> bool:
     return not transaction.collated(source) and not has_rowid_column(source)
 
 
-def _both_sides(parts: Parts) -> str:
-    return f"FROM {parts.valid.sql} UNION ALL FROM {parts.quarantine.sql}"
-
-
 def create_union(transaction: Transaction, parts: Parts, comment: str) -> None:
     if transaction.find(parts.tagged):
         transaction.run(f"DROP {'VIEW' if is_union(transaction, parts.tagged) else 'TABLE'} {parts.tagged.sql}")
-    transaction.run(f"CREATE VIEW {parts.tagged.sql} AS {_both_sides(parts)}")
+    # DuckDB would cut a full name to schema.table, which is ambiguous once a catalog has the schema's name.
+    # A bare name means the view's own schema, unless it has a dot, as a governor's temporary views do.
+    valid, quarantine = (side.sql if "." in side.table else quote(side.table) for side in parts[1:])
+    transaction.run(f"CREATE VIEW {parts.tagged.sql} AS FROM {valid} UNION ALL FROM {quarantine}")
     transaction.run(f"COMMENT ON VIEW {parts.tagged.sql} IS {Literal(comment).text}")
 
 
@@ -55,7 +54,7 @@ def store_apart(transaction: Transaction, parts: Parts) -> None:
         tagged = transaction.require(parts.tagged).table
         comment = Literal(comment_on(transaction, tagged, "view")).text
         transaction.run(f"DROP VIEW {tagged.sql}")
-        transaction.run(f"CREATE TABLE {tagged.sql} AS {_both_sides(parts)}")
+        transaction.run(f"CREATE TABLE {tagged.sql} AS FROM {parts.valid.sql} UNION ALL FROM {parts.quarantine.sql}")
         transaction.run(f"COMMENT ON TABLE {tagged.sql} IS {comment}")
 
 
