@@ -38,7 +38,7 @@ def source_of(table: TableName) -> TableName | None:
 def likeness(types: Mapping[str, str], *, collated: bool = True) -> tuple[Sql, list[Sql]]:
     """A select list, and its labels, on which two rows agree only if they hold the same values.
 
-    SQL's own equality is looser: it follows a column's collation, and takes one month for 30 days.
+    SQL's own equality is looser: it follows a column's collation, and takes one month for 30 days and -0.0 for 0.0.
     """
     values: list[Sql] = []
     for name, type_name in types.items():
@@ -48,6 +48,8 @@ def likeness(types: Mapping[str, str], *, collated: bool = True) -> tuple[Sql, l
             values.append(Name(name))
         if encoded:
             values.append(Sql("encode({})", column.text))
+        if column.kind is Kind.FLOAT:
+            values.append(Sql("({0} = 0 AND signbit({0}))", Name(name)))
     labels = [Sql(f"v{index}") for index in range(len(values))]
     return joined(", ", (Sql("{} AS {}", *pair) for pair in zip(values, labels, strict=True))), labels
 

@@ -182,6 +182,14 @@ def test_a_row_of_any_type_keeps_its_time_and_a_change_to_any_value_reaches_the_
         assert local.rows("SELECT count(DISTINCT _ingested_at) FROM t_tagged") == [(place + 2,)]
 
 
+@pytest.mark.parametrize("kind", ["FLOAT", "DOUBLE"])
+def test_a_zero_that_changes_its_sign_reaches_the_valid_table(local, kind):
+    load = "CREATE OR REPLACE TABLE t AS SELECT range AS id, if(id = 5, '{}', '0.0')::{} AS amount FROM range(6)"
+    local.split(load.format("0.0", kind))
+    local.split(load.format("-0.0", kind))
+    assert local.rows("SELECT amount::TEXT FROM t_valid") == [("0.0",)] * 5 + [("-0.0",)]
+
+
 def test_many_copies_of_one_row_keep_their_times(local):
     local.split("INSERT INTO t SELECT NULL, 1, NULL FROM range(50000)")
     local.split("INSERT INTO t VALUES (NULL, 1, NULL)")
@@ -217,6 +225,36 @@ def test_the_tagged_table_keeps_its_snapshot_through_a_restart_and_a_backup(loca
     assert local.snapshot("t_tagged") == snapshot
     local.restart("DELETE FROM t_valid WHERE id = 3")
     assert local.snapshot("t_tagged") != snapshot
+
+
+def test_a_backup_that_is_opened_beside_the_warehouse_shows_its_own_tagged_rows(local, tmp_path):
+    local.storage.copy_to(tmp_path / "backup")
+    local.split("INSERT INTO t VALUES (9, 1, 'later')")
+    local.storage.close()
+    with duckdb.connect(local.project.state / "warehouse.duckdb") as file:
+        file.execute(f"ATTACH '{tmp_path}/backup/warehouse.duckdb' AS yesterday")
+        assert file.sql("SELECT count(*) FROM yesterday.t_tagged").fetchall() == [(6,)]
+    local.storage = Storage(local.project, {})
+
+
+def test_no_row_has_been_appended_to_the_tagged_table_since_its_own_snapshot(local):
+    since = local.snapshot("t_tagged").snapshot_id
+    assert local.rows(f"FROM karhutla_appended('warehouse.main.t_tagged', '{since}')") == []
+
+
+def test_rows_keep_their_times_when_the_tagged_table_is_dropped(local):
+    before = local.rows("FROM t_tagged")
+    local.split("DROP TABLE t_tagged")
+    assert local.rows("FROM t_tagged") == before
+
+
+@pytest.mark.parametrize("change", ["t_valid ALTER id TYPE INT", "t_quarantine RENAME code TO other"])
+def test_a_side_that_was_altered_while_the_warehouse_was_down_is_made_again(local, change):
+    before = local.snapshot("t_valid").columns, [row[:4] for row in local.rows("FROM t_tagged")]
+    local.restart(f"ALTER TABLE {change}")
+    local.split()
+    assert local.snapshot("t_valid").columns == local.snapshot("t_quarantine").columns == before[0]
+    assert [row[:4] for row in local.rows("FROM t_tagged")] == before[1]
 
 
 def test_a_side_that_was_dropped_while_the_warehouse_was_down_is_made_again(local):
@@ -351,6 +389,15 @@ def test_what_cannot_be_split_is_refused_with_its_cause(shop):
     with pytest.raises(Refused, match="not valid JSON"):
         shop.split()
     assert shop.rows("FROM @orders_valid") == [("mine",)]
+
+
+def test_a_zero_that_changes_its_sign_in_the_valid_table_is_found(shop):
+    shop.configure(POSITIVE)
+    shop.load("SELECT unnest(['0.0', '-0.0', 'NaN', NULL])::DOUBLE AS amount")
+    shop.split()
+    assert not shop.failed()
+    shop.load("SELECT * REPLACE (abs(amount) AS amount) FROM @orders_valid", "@orders_valid")
+    assert shop.failed() == {"split_is_exact"}
 
 
 def test_an_empty_table_with_no_rule_splits_and_verifies(shop):

@@ -21,7 +21,7 @@ from karhutla_dq.warehouse.storage.listings import listing
 from karhutla_dq.warehouse.storage.masks import checked_masks, lend_key, mask_sql, masked_type
 from karhutla_dq.warehouse.storage.reach import view_parts
 from karhutla_dq.warehouse.storage.rewrite import Place, Rewrite
-from karhutla_dq.warehouse.storage.transaction import Transaction
+from karhutla_dq.warehouse.storage.transaction import NO_ROW, Transaction
 from karhutla_dq.warehouse.storage.writelog import Stored
 
 
@@ -146,7 +146,9 @@ class Governor:
             for column, kind in stored.columns.items()
             if fold(column) in masks
         ]
-        conditions = [] if first_rowid is None else [f"rowid >= {first_rowid}"]
+        conditions = []
+        if first_rowid is not None:  # A split's union has no rowid, and never grows.
+            conditions.append("false" if first_rowid == NO_ROW else f"rowid >= {first_rowid}")
         if shown:
             conditions.append(f"({shown.sql})")
             self._transaction.withhold_errors |= shown.can_fail

@@ -34,12 +34,15 @@ _NO_PAIRS = Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.i
 def pair_rows(transaction: Transaction, source: Stored) -> Pairs:
     """Reads temp.verdicts."""
     parts = parts_of(source.table)
-    tagged = transaction.find(parts.tagged)
-    if not tagged or tagged.columns != source.columns | ADDED_TYPES:
+    union = is_union(transaction, parts.tagged)
+    holders = parts[1:] if union or not transaction.find(parts.tagged) else parts[:1]
+    earlier = [each for each in map(transaction.find, holders) if each and each.columns == source.columns | ADDED_TYPES]
+    if not earlier:
         return _NO_PAIRS
-    values, labels = likeness(source.columns, collated=transaction.collated(source) or transaction.collated(tagged))
-    held = [(f"-{ROW}", numbered(parts.tagged.sql))]
-    if is_union(transaction, parts.tagged):
+    values, labels = likeness(source.columns, collated=any(map(transaction.collated, [source, *earlier])))
+    together = " UNION ALL BY NAME ".join(f"FROM {each.table.sql}" for each in earlier)
+    held = [(f"-{ROW}", numbered(f"({together})"))]
+    if union and len(earlier) == len(holders):
         # Until a transaction has begun to delete, a checkpoint may close gaps among the rowids that it has read.
         transaction.run(f"DELETE FROM {parts.valid.sql} WHERE false")
         held = [("rowid", parts.valid.sql), ("-1 - rowid", parts.quarantine.sql)]
@@ -58,7 +61,7 @@ def pair_rows(transaction: Transaction, source: Stored) -> Pairs:
 
     # A join is three times as quick as a grouping, but gives each copy of a repeated row with every other.
     same = " AND ".join(f"new.{label.text} IS NOT DISTINCT FROM old.{label.text}" for label in labels)
-    most = count_rows(transaction, source) + count_rows(transaction, tagged)
+    most = sum(count_rows(transaction, each) for each in (source, *earlier))
     found = fetch(f"SELECT position, place, since, tags FROM ({new}) AS new JOIN ({old}) AS old ON {same} LIMIT {most}")
     single, copies = _NO_PAIRS, f"SELECT *, NULL AS place FROM ({new}) UNION ALL BY NAME FROM ({old})"
     if len(found.position) < most:

@@ -31,6 +31,8 @@ _STATUSES = {
     "INTERNAL": Status.INTERNAL,
 }
 _MESSAGE_CHARACTERS = 1500
+NO_ROW = 2**62
+"""A rowid past every row."""
 
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
@@ -150,7 +152,7 @@ class Transaction:
         now = self.fingerprint(stored)
         growth = stored.growth_since(snapshot_id, now)
         if growth is None or not growth.rows:
-            return growth and 2**62
+            return growth and NO_ROW
         first = now.rows - growth.rows
         tail = f"FROM {stored.table.sql} WHERE rowid >= {first}"
         if self.run(f"SELECT count(*) {tail}") == [(growth.rows,)]:
