@@ -4,7 +4,7 @@ from karhutla_dq.client.checkpoints import run_step, run_steps, steps_of
 from karhutla_dq.client.client import Client
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.checkpoints import Checkpoint
-from karhutla_dq_tests.projects import rule
+from karhutla_dq_tests.projects import rule, run_command
 
 POSITIVE = rule("column_values_to_be_between", {"name": "positive"}, column="amount", min_value=0)
 FEW = rule("table_row_count_to_be_between", {"name": "few"}, max_value=100)
@@ -54,3 +54,10 @@ def test_a_runner_with_no_loader_checks_a_current_split_and_refuses_a_stale_one(
             run_step(client, verifier, valid)
         shop.split()
         assert run_step(client, verifier, valid).passed
+
+
+def test_the_command_calls_a_source_with_rows_set_aside_flawed_and_does_not_fail(shop):
+    shop.warehouse.write_files({"config/checkpoints/c.yaml": {"validations": [{"table": shop.name("@orders")}]}})
+    done = run_command("checkpoint", "run", "c", cwd=shop.warehouse.root)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("flawed")

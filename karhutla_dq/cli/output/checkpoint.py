@@ -64,7 +64,8 @@ class CheckpointPrinter:
             subject = "  ".join(filter(None, [table, verdict.suite if several else None, verdict.batch]))
             facts = {name: value for name, value in vars(verdict).items() if name != "results"}
             facts = {"table": table, **facts, "failed": verdict.failed}
-            self._line("passed" if verdict.passed else "FAILED", f"{subject}  {_figures(verdict)}", facts)
+            survived = "flawed" if any(entry.get("set_aside") for entry in verdict.failed) else "passed"
+            self._line(survived if verdict.passed else "FAILED", f"{subject}  {_figures(verdict)}", facts)
             if not self._as_json:
                 _details(verdict, warnings=warn)
         for problem in result.problems:
