@@ -1,4 +1,5 @@
 import os
+import signal
 
 from hypothesis import HealthCheck, settings
 
@@ -15,3 +16,7 @@ settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith(("KARHUTLA_", "OPENLINEAGE_"))]:
     del os.environ[name]
 os.environ["OPENLINEAGE_DISABLED"] = "true"
+
+# A shell's background job ignores SIGINT, and so would the commands that tests interrupt. Undoing that in `preexec_fn`
+# would fork, and gRPC's threads can abort a forked child before it starts.
+signal.signal(signal.SIGINT, signal.default_int_handler)

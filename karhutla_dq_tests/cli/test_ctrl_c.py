@@ -60,7 +60,6 @@ def interrupt(line, folder, when):
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job would ignore it
     )
     try:
         wait_until(lambda: command.poll() is not None or when(scratch), 120)

@@ -100,16 +100,10 @@ def test_a_client_that_dies_frees_its_query(served, how):
     with subprocess.Popen(
         [sys.executable, "-m", "karhutla_dq", "sql", ENDLESS],
         cwd=served.root,
-        preexec_fn=None if signal.getsignal(signal.SIGINT) != signal.SIG_IGN else default_interrupt,
     ) as client:
         await_group(served, "running", 1)
         client.send_signal(how)
     await_group(served, "running", 0)
-
-
-def default_interrupt():
-    """A shell's background job hands its children an ignored SIGINT."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def test_a_result_streams_in_bounded_memory(served):

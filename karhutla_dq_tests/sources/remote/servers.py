@@ -37,17 +37,20 @@ def _program(name, *folders):
 def _folder(owner=None):
     """Outside pytest's own, which only its user may enter. Neither database runs as root."""
     with tempfile.TemporaryDirectory(prefix="karhutla-server-", ignore_cleanup_errors=True) as folder:
-        user = owner if os.geteuid() == 0 else None
-        if user:
-            shutil.chown(folder, user)
-        yield Path(folder), {"user": user, "cwd": folder}
+        as_owner = []
+        if owner and os.geteuid() == 0:
+            shutil.chown(folder, owner)
+            # Popen's own `user` would fork, and gRPC's threads can abort a forked child before it starts.
+            as_owner = ["setpriv", "--reuid", owner]
+        yield Path(folder), as_owner
 
 
 @contextmanager
-def _serving(command, log, connect, stop=signal.SIGKILL, **options):
+def _serving(command, folder, connect, stop=signal.SIGKILL, env=None):
     """Gives what `connect` does, once it succeeds."""
+    log = folder / "log"
     with log.open("wb") as output:
-        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True, **options)
+        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True, cwd=folder, env=env)
     try:
         give_up = time.monotonic() + _START_SECONDS
         while True:
@@ -107,17 +110,17 @@ class Postgres:
 def postgres_server():
     initdb = _program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True))
     needs(initdb and find_spec("adbc_driver_postgresql"), "PostgreSQL and the extra postgres: see .ci/services")
-    with _folder("postgres") as (folder, options):
+    with _folder("postgres") as (folder, as_owner):
         (folder / "password").write_text(PASSWORD)
         (folder / "password").chmod(0o644)
         # A linguistic collation, as most databases have: under it 'a' sorts before 'B'.
         locale = ["--locale=C", "--locale-provider=icu", "--icu-locale=en", "--encoding=UTF8"]
         create = [initdb, "-D", "data", "-U", "owner", "--pwfile=password", "-A", "scram-sha-256", "-N", *locale]
-        subprocess.run(create, check=True, capture_output=True, **options)
+        subprocess.run([*as_owner, *create], check=True, capture_output=True, cwd=folder)
         port = _free_port()
         command = [Path(initdb).resolve().with_name("postgres"), "-D", "data", "-F", "-h", "127.0.0.1", "-k", ""]
         command += ["-p", str(port), "-c", "timezone=Asia/Jakarta"]
-        with _serving(command, folder / "log", lambda: Postgres(port), signal.SIGQUIT, **options) as server:
+        with _serving([*as_owner, *command], folder, lambda: Postgres(port), signal.SIGQUIT) as server:
             yield server
             server.connection.close()
 
@@ -143,9 +146,10 @@ class MariaDB:
 def mariadb_server():
     server = _program("mariadbd", "/usr/sbin")
     needs(server and find_spec("pymysql"), "MariaDB and PyMySQL: see .ci/services")
-    with _folder("mysql") as (folder, options):
+    with _folder("mysql") as (folder, as_owner):
         settings = ["--no-defaults", f"--datadir={folder}/data", "--innodb-log-file-size=8M"]
-        subprocess.run([_program("mariadb-install-db"), *settings], check=True, capture_output=True, **options)
+        create = [_program("mariadb-install-db"), *settings]
+        subprocess.run([*as_owner, *create], check=True, capture_output=True, cwd=folder)
         (folder / "init.sql").write_text(
             "CREATE DATABASE shop CHARACTER SET utf8mb4;\n"
             f"GRANT ALL ON *.* TO owner@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
@@ -154,7 +158,7 @@ def mariadb_server():
         port = _free_port()
         command = [server, *settings, "--bind-address=127.0.0.1", f"--port={port}", f"--socket={folder}/socket"]
         command += [f"--init-file={folder}/init.sql", "--skip-name-resolve"]
-        with _serving(command, folder / "log", lambda: MariaDB(port), **options) as database:
+        with _serving([*as_owner, *command], folder, lambda: MariaDB(port)) as database:
             yield database
 
 
@@ -212,7 +216,7 @@ def spark_server(for_small_tables=True):
     """A Spark Connect server with two executors, each a process of its own."""
     package = find_spec("pyspark")
     needs(package and shutil.which("java"), "Java and the extra spark: see .ci/services")
-    with _folder() as (folder, options):
+    with _folder() as (folder, _):
         # A home of its own, since executors keep their logs there.
         (home := folder / "spark").mkdir()
         for part in ("bin", "jars"):
@@ -245,7 +249,7 @@ def spark_server(for_small_tables=True):
             "JAVA_TOOL_OPTIONS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC" if for_small_tables else "",
         }
         command.append("spark-internal")
-        with _serving(command, folder / "log", lambda: Spark(port, folder), env=environment, **options) as server:
+        with _serving(command, folder, lambda: Spark(port, folder), env=environment) as server:
             try:
                 yield server
             finally:
