@@ -8,18 +8,18 @@ _RULE_DAYS = """(
            quarantine_count + valid_count - rule.failed AS passed
     FROM (SELECT *, unnest(rules) AS rule FROM karhutla_split_days())
     UNION ALL BY NAME
-    FROM karhutla_validated_days()
+    FROM karhutla_validated_{}()
     WHERE lower(table_name) NOT IN (SELECT lower(table_name) FROM karhutla_split_days()))"""
 
 _QUERIES = {
     "dq_expectations_summary": f"""
         SELECT event_date, table_name, rule AS expectation_name, passed AS passed_records, failed AS failed_records
-        FROM {_RULE_DAYS}""",
+        FROM {_RULE_DAYS.format("days")}""",
     "dq_quarantine_summary": """
         SELECT source, event_date, quarantine_count FROM karhutla_split_days() WHERE quarantine_count > 0""",
     "dq_referential_orphans": f"""
         SELECT source, rule AS check_name, event_date, failed AS orphan_count
-        FROM {_RULE_DAYS} WHERE is_reference AND failed > 0""",
+        FROM {_RULE_DAYS.format("orphans")} WHERE is_reference AND failed > 0""",
     "dq_quarantine_rate": f"""
         SELECT source, event_date, quarantine_count, valid_count, {RATE} AS quarantine_rate
         FROM karhutla_split_days()""",

@@ -89,6 +89,7 @@ class Service:
             "karhutla_dq_ledger": lambda _: history.as_table(ledger, history.LEDGER_COLUMNS),
             "karhutla_split_days": lambda _: Screened("*", split_days.rows),
             "karhutla_validated_days": lambda _: Screened("* EXCLUDE (shown)", tallies.rows),
+            "karhutla_validated_orphans": lambda _: Screened("* EXCLUDE (shown)", partial(tallies.rows, orphans=True)),
             "karhutla_audit": self._audit_trail,
             "karhutla_alerts": lambda access: alert_rows(audit.alerts(), access),
             "karhutla_recent_alerts": lambda access: alert_rows(audit.recent_alerts(), access),

@@ -40,6 +40,9 @@ class _Tally:
         self.stands = self.is_slice = np.empty(0, bool)
         self.pieces: list[pa.Table] = []
         """A row for each rule of each validation, whether it stands or not."""
+        self.orphans: list[pa.Table] = []
+        """Those of the rows that found orphans, kept apart since they are few."""
+        self.orphan_places = np.empty(0, np.int64)
 
     def take_in(self, ledger: pa.Table) -> None:
         fresh = ledger[len(self.owners) :]
@@ -91,7 +94,11 @@ class _Tally:
         }
         columns["event_date"] = pa.array(days.astype(np.int32).repeat(sizes)).view(pa.date32())
         columns["is_reference"] = pc.and_(rules["is_key"], _bits(is_own.repeat(sizes)))
-        self.pieces.append(pa.table(columns | {name: rules[name] for name in ("rule", "passed", "failed")}))
+        self.pieces.append(piece := pa.table(columns | {name: rules[name] for name in ("rule", "passed", "failed")}))
+        found = pc.indices_nonzero(pc.and_(piece["is_reference"], pc.greater(piece["failed"], 0)))
+        self.orphans.append(piece.take(found))
+        places = sizes.cumsum().searchsorted(np.asarray(found).astype(np.int64), "right")
+        self.orphan_places = np.concatenate([self.orphan_places, places + len(self.rule_counts) - len(sizes)])
 
 
 class Tallies:
@@ -101,7 +108,7 @@ class Tallies:
         self._lock = threading.Lock()
         self._tally: _Tally | None = None
 
-    def rows(self, transaction: Transaction) -> "Dataset":
+    def rows(self, transaction: Transaction, *, orphans: bool = False) -> "Dataset":
         """Those that stand, of the tables that the caller sees whole. The column `shown` is true in all."""
         from pyarrow.dataset import dataset
 
@@ -123,8 +130,10 @@ class Tallies:
                 and not (number in sliced and _days_masked(transaction, table, declared))
                 for table, number in tally.tables.items()
             ]
-            shown = _bits((tally.stands & np.array(seen, bool)[tally.owners]).repeat(tally.rule_counts))
-            return dataset(pa.concat_tables(tally.pieces).append_column("shown", shown)).filter(pc.field("shown"))
+            counted = tally.stands & np.array(seen, bool)[tally.owners]
+            shown = _bits(counted[tally.orphan_places] if orphans else counted.repeat(tally.rule_counts))
+            table = pa.concat_tables(tally.orphans if orphans else tally.pieces)
+            return dataset(table.append_column("shown", shown)).filter(pc.field("shown"))
 
 
 def _days_masked(transaction: Transaction, table: TableName, declared: Tables) -> bool:
