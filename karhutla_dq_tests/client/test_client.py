@@ -102,6 +102,31 @@ def test_nothing_is_reused_across_a_change_of_engine_or_tags_nor_for_a_bound_tha
         assert [reads(), reads()] == [True, True]
 
 
+def test_nothing_is_reused_across_a_change_of_identity_or_policy(warehouse, queries, monkeypatch):
+    def policy(*granted):
+        roles = {
+            "loader": {"catalogs": {"warehouse": ["read", "write"]}},
+            "dq_runner": {"catalogs": {name: ["read"] for name in granted}},
+        }
+        held = {"loader": "loader", "verifier": "dq_runner", "second": "dq_runner"}
+        subjects = [{"match": {"user": user}, "roles": [role]} for user, role in held.items()]
+        return {"config/policy.yaml": {"roles": roles, "subjects": subjects}}
+
+    def reads(user):
+        queries.clear()
+        monkeypatch.setattr(client, "connection", lambda _: served.connect(user))
+        assert client.validate("t").passed
+        return bool(queries)
+
+    served = warehouse({SUITE: suite(*RULES["expectations"][:2]), **policy("warehouse")})
+    served.connect("loader").execute(CREATE)
+    with Client(served.root) as client:
+        assert [reads("verifier"), reads("verifier")] == [True, False]
+        assert [reads("second"), reads("second")] == [True, False]
+        served.write_files(policy(str(TABLE)))
+        assert [reads("second"), reads("second")] == [True, False]
+
+
 def test_custom_sql_is_never_reused_since_it_can_read_another_table(warehouse):
     orphans = "SELECT * FROM {batch} WHERE id NOT IN (SELECT id FROM parents)"
     served = warehouse({SUITE: suite(rule("unexpected_rows_expectation", unexpected_rows_query=orphans))})
