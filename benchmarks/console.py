@@ -16,12 +16,12 @@ from benchmarks.ledger import RULES, TABLES
 from karhutla_dq.client.client import Client
 from karhutla_dq.console.serving import serving
 from karhutla_dq.names import TableName
-from karhutla_dq.warehouse.alert import Alert, Finding
-from karhutla_dq.warehouse.archive.store import open_archive
-from karhutla_dq.warehouse.audit.trail import Audit
-from karhutla_dq.warehouse.caller import Caller
-from karhutla_dq.warehouse.ledger import ledger
-from karhutla_dq.warehouse.ledger.judgement import Judgement
+from karhutla_dq.protocol.alerts import Alert, Finding
+from karhutla_dq.warehouse.core.access.caller import Caller
+from karhutla_dq.warehouse.core.archive.audit_trail import Audit
+from karhutla_dq.warehouse.core.archive.store import open_archive
+from karhutla_dq.warehouse.core.ledger import ledger
+from karhutla_dq.warehouse.core.ledger.judgement import Judgement
 from karhutla_dq_tests.projects import suite
 from karhutla_dq_tests.warehouses import start_warehouse
 

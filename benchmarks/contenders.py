@@ -83,7 +83,16 @@ def karhutla(job):
     for name in ("numpy", "pyarrow.parquet", "pyarrow.csv", "karhutla_dq.engine.local", "karhutla_dq.project.project"):
         import_module(name)
     # It imports these when it first needs them.
-    for package in map(import_module, ("karhutla_dq.sources", "karhutla_dq.engine", "karhutla_dq.rules.types")):
+    for package in map(
+        import_module,
+        (
+            "karhutla_dq.readers",
+            "karhutla_dq.engine",
+            "karhutla_dq.engine.fast",
+            "karhutla_dq.sql",
+            "karhutla_dq.rules.types",
+        ),
+    ):
         for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
             import_module(module.name)
 

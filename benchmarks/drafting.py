@@ -12,7 +12,7 @@ import duckdb
 import karhutla_dq
 from benchmarks import workloads
 from karhutla_dq.advice.drafting import draft_suite
-from karhutla_dq.sources.open import open_dataset
+from karhutla_dq.readers.open import open_dataset
 
 SOME = "rowid % 200 = 7"
 # For each data set: a column that is never NULL, one whose unit changes, a category, and one whose format changes.

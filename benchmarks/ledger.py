@@ -6,9 +6,9 @@ from pathlib import Path
 
 from benchmarks.harness import here, race
 from karhutla_dq.names import TableName
-from karhutla_dq.warehouse.archive.store import open_archive
-from karhutla_dq.warehouse.ledger.judgement import Judgement
-from karhutla_dq.warehouse.ledger.ledger import Ledger
+from karhutla_dq.warehouse.core.archive.store import open_archive
+from karhutla_dq.warehouse.core.ledger.judgement import Judgement
+from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 from karhutla_dq_tests.projects import rule, suite
 from karhutla_dq_tests.warehouse.bank import ACCOUNTS, FILES, Bank, result_of
 from karhutla_dq_tests.warehouses import start_warehouse

@@ -21,7 +21,7 @@ def run(scale):
     import pyarrow.parquet as pq
 
     from benchmarks.workloads import orders
-    from karhutla_dq_tests.sources.remote.servers import postgres_server, spark_server
+    from karhutla_dq_tests.backends.servers import postgres_server, spark_server
 
     needed = [f"{name}=={version(name)}" for name in ("great-expectations", "sqlalchemy")]
     gx = environment("gx-remote", *needed, "psycopg2-binary", f"pyspark[connect]=={version('pyspark')}")
@@ -81,11 +81,11 @@ def _ours(url, table, suite):
     from karhutla_dq import validate
 
     drivers = {
-        "sc": ["karhutla_dq.sources.remote.spark", "pyspark.sql.connect.session"],
-        "postgresql": ["karhutla_dq.sources.remote.postgres", "adbc_driver_postgresql.dbapi"],
-        "sqlite": ["karhutla_dq.sources.remote.alchemy"],
+        "sc": ["karhutla_dq.backends.spark", "pyspark.sql.connect.session"],
+        "postgresql": ["karhutla_dq.backends.postgres", "adbc_driver_postgresql.dbapi"],
+        "sqlite": ["karhutla_dq.backends.alchemy"],
     }
-    for module in ["karhutla_dq.sources.remote.open", *drivers[url.partition(":")[0]]]:
+    for module in ["karhutla_dq.backends.open", *drivers[url.partition(":")[0]]]:
         importlib.import_module(module)
     return lambda: _answers(validate(url, suite, table).to_json_dict())
 

@@ -1,26 +1,76 @@
-"""The errors that users meet. Each message names the cause and, where there is one, the next step."""
+"""The errors that users meet. Each has a code for programs, a message for people, and a public message for logs."""
 
-import re
 from enum import StrEnum
 
-# DuckDB raises the first three before it reads a row. The others are the warehouse's own words about a report.
-_BEFORE_ANY_ROW = r"(Parser|Catalog|Binder) Error: |Parameter |The \w+ copy cannot be made"
+
+class Code(StrEnum):
+    """What went wrong. Programs go by this, and never by a message's words."""
+
+    BAD_SUITE = "bad_suite"
+    BAD_CONFIG = "bad_config"
+    BAD_DATA = "bad_data"
+    """A file or a query cannot be read or run. The message may quote the value at fault."""
+    BAD_SQL = "bad_sql"
+    """A statement was refused before any row was read."""
+    BAD_REQUEST = "bad_request"
+    """An action's body or a report's parameter is wrong."""
+    UNREACHABLE = "unreachable"
+    IS_A_VIEW = "is_a_view"
+    SNAPSHOT_CHANGED = "snapshot_changed"
+    """A table changed while it was in use. This is the only error that is worth trying again."""
+    GATE_CLOSED = "gate_closed"
+    ASSERT_FAILED = "assert_failed"
+    REFUSED = "refused"
+    """Any other refusal by the warehouse. Its status says which kind."""
+    FAULT = "fault"
+    """A fault of our own, or of a library."""
+
+
+_MAY_QUOTE_A_ROW = (Code.BAD_DATA, Code.FAULT)
+_VERDICTS = (Code.GATE_CLOSED, Code.ASSERT_FAILED)
 
 
 class KarhutlaError(Exception):
-    """Something could not run. The command prints the message, with no traceback, and exits with 2."""
+    """Something could not run, or was refused. The command prints the message, with no traceback."""
+
+    code = Code.FAULT
+
+    def __init__(self, *args: object, code: Code | None = None) -> None:
+        super().__init__(*args)
+        if code is not None:
+            self.code = code
+
+    @property
+    def is_verdict(self) -> bool:
+        """True if the data was judged and found wanting. False if the work could not be done."""
+        return self.code in _VERDICTS
+
+    @property
+    def may_quote_row(self) -> bool:
+        return self.code in _MAY_QUOTE_A_ROW
+
+    @property
+    def public(self) -> str:
+        """The message as logs, alerts and schedulers may keep it. It never quotes a row."""
+        return _withheld(self.code) if self.may_quote_row else str(self)
 
 
 class SuiteError(KarhutlaError):
     """A suite cannot be read as written."""
 
+    code = Code.BAD_SUITE
+
 
 class ConfigError(KarhutlaError):
     """A project's file or an option is wrong."""
 
+    code = Code.BAD_CONFIG
+
 
 class DataError(KarhutlaError):
     """The data cannot be reached or read."""
+
+    code = Code.BAD_DATA
 
 
 class Status(StrEnum):
@@ -40,11 +90,15 @@ class Status(StrEnum):
     UNAUTHENTICATED = "UNAUTHENTICATED"
 
 
+# A failed cast quotes its value. The warehouse words the other statuses from names and counts.
+_DEFAULT_CODES = {Status.INVALID_ARGUMENT: Code.BAD_DATA, Status.INTERNAL: Code.FAULT}
+
+
 class Refused(KarhutlaError):
     """The warehouse said no. The server raises it, and its client raises it again."""
 
-    def __init__(self, status: Status, reason: str) -> None:
-        super().__init__(status, reason)
+    def __init__(self, status: Status, reason: str, code: Code | None = None) -> None:
+        super().__init__(status, reason, code=code or _DEFAULT_CODES.get(status, Code.REFUSED))
         self.status = status
         self.reason = reason
 
@@ -52,6 +106,14 @@ class Refused(KarhutlaError):
         return f"{self.status}: {self.reason}"
 
     @property
-    def may_quote_row(self) -> bool:
-        """A cast's error quotes the value at fault. The warehouse words the other statuses from names and counts."""
-        return self.status in (Status.INVALID_ARGUMENT, Status.INTERNAL) and not re.match(_BEFORE_ANY_ROW, self.reason)
+    def public(self) -> str:
+        return _withheld(self.status) if self.may_quote_row else str(self)
+
+
+def public_message(error: BaseException) -> str:
+    """Any error's message as logs may keep it. A library's message is never shown, since it may quote a row."""
+    return error.public if isinstance(error, KarhutlaError) else _withheld(type(error).__name__)
+
+
+def _withheld(kind: str) -> str:
+    return f"{kind}: the message may quote a row, so it is withheld."

@@ -27,7 +27,7 @@ class Warehouse:
         self._adbc = []
 
     def start(self):
-        from karhutla_dq.warehouse.address import RunFolder
+        from karhutla_dq.protocol.address import RunFolder
 
         command = [sys.executable, "-m", "karhutla_dq", "serve", "--port=0", f"--project={self.root}"]
         with self.log.open("ab") as log:
@@ -39,7 +39,7 @@ class Warehouse:
         return self
 
     def token(self, user):
-        from karhutla_dq.warehouse.tokens import Tokens
+        from karhutla_dq.protocol.tokens import Tokens
 
         if user not in self._tokens:
             self._tokens[user] = Tokens(self.project).issue(user)
@@ -123,7 +123,7 @@ def _stop_automatic_warehouses(tmp_path_factory):
         for path in base.glob(pattern):
             from karhutla_dq.client.local import stop_server
             from karhutla_dq.project.project import Project
-            from karhutla_dq.warehouse.address import RunFolder
+            from karhutla_dq.protocol.address import RunFolder
 
             project = Project(path.parents[2])
             if (address := RunFolder(project).find()) and address.automatic:

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from karhutla_dq.errors import SuiteError
+from karhutla_dq.formats.gx.custom import find_custom_types
+from karhutla_dq.formats.koality.rule import KoalityRule
 from karhutla_dq.names import TableName
 from karhutla_dq.project.checks import suites_of_config
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.check import holds
-from karhutla_dq.rules.custom import find_custom_types
-from karhutla_dq.rules.koality.rule import KoalityRule
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.suite import Suite, parse_suite, read_suite_file

@@ -15,17 +15,17 @@ from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any
 
 from karhutla_dq.advice.personal import may_be_personal, personal_tag, words_of
+from karhutla_dq.backends.source import Dataset
 from karhutla_dq.engine.plan import Planner
 from karhutla_dq.engine.run import drive, table_of
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Query, Steps
-from karhutla_dq.rules.sql import TRUE, Literal, Sql, when
 from karhutla_dq.rules.table import MOMENTS, NUMBERS, Column, Kind, Table
 from karhutla_dq.rules.types.distinct import value_counts
 from karhutla_dq.rules.types.statistics import quantiles
-from karhutla_dq.sources.source import Dataset
+from karhutla_dq.sql.nodes import TRUE, Literal, Sql, when
 
 _MOST_CATEGORIES = 60
 _MOST_SHAPES = 5000

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
+from karhutla_dq.backends.source import Dataset, rows_of
 from karhutla_dq.engine.duplicates import failing_in_duckdb
 from karhutla_dq.engine.plan import Planner
 from karhutla_dq.engine.run import drive, table_of
@@ -15,9 +16,8 @@ from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Query, Steps
 from karhutla_dq.rules.results import RuleResult
 from karhutla_dq.rules.rows import RowCheck
-from karhutla_dq.rules.sql import Literal, Name, Sql, joined
 from karhutla_dq.rules.table import MOMENTS, Column, Kind, Table
-from karhutla_dq.sources.source import Dataset, rows_of
+from karhutla_dq.sql.nodes import Literal, Name, Sql, joined
 
 _SHOWN = 5
 _MOST_SEGMENTS = 100

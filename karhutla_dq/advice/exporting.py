@@ -7,18 +7,18 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from karhutla_dq.advice.explaining import has_rows
+from karhutla_dq.backends.duckdb import DuckDBSource
+from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.engine.plan import Planner
 from karhutla_dq.engine.run import drive, table_of
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold
+from karhutla_dq.readers.export import write_csv
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.results import Validation
 from karhutla_dq.rules.rows import RowCheck
-from karhutla_dq.rules.sql import Literal, Name, Sql, joined
 from karhutla_dq.rules.table import Table
-from karhutla_dq.sources.duckdb import DuckDBSource
-from karhutla_dq.sources.export import write_csv
-from karhutla_dq.sources.source import Dataset, QueryError
+from karhutla_dq.sql.nodes import Literal, Name, Sql, joined
 
 FAILED_RULES = "_dq_failed_rules"
 _ROW = Sql('"karhutla row number"')

@@ -17,9 +17,9 @@ from karhutla_dq.advice.drafting import Draft, draft_suite
 from karhutla_dq.advice.personal import MASKS
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName, quote
-from karhutla_dq.project.reading import ReadOptions
-from karhutla_dq.sources.open import open_dataset
-from karhutla_dq.sources.paths import matching_paths, type_by_ending
+from karhutla_dq.project.read_options import ReadOptions
+from karhutla_dq.readers.open import open_dataset
+from karhutla_dq.readers.paths import matching_paths, type_by_ending
 
 _WORKSPACE = (
     "load_from:\n  - python_module:\n      module_name: karhutla_dq.definitions\n      location_name: karhutla-dq\n"

@@ -22,9 +22,9 @@ from karhutla_dq.client.reports import gate, run_report, verify_report
 from karhutla_dq.errors import ConfigError, Refused
 from karhutla_dq.orchestration.runs import Outcome, State, run_assets
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.archive.keys import Keys
-from karhutla_dq.warehouse.archive.store import local_folder
-from karhutla_dq.warehouse.reports.evidence import RESULT
+from karhutla_dq.protocol.evidence import RESULT
+from karhutla_dq.protocol.keys import Keys
+from karhutla_dq.warehouse.core.archive.store import local_folder
 
 PARTS = ("config", "data", "suites")
 _PUNCTUALITY, _WEATHER = "carrier_punctuality", "weather_delays"

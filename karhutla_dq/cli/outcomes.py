@@ -14,7 +14,7 @@ from karhutla_dq.cli.output.words import INDENT, badge, counted, failure_lines, 
 from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.orchestration.runs import Outcome, State
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.archive.store import local_folder
+from karhutla_dq.warehouse.core.archive.store import local_folder
 
 
 @contextmanager

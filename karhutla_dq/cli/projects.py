@@ -66,7 +66,7 @@ def stop_own_warehouse() -> None:
     if "karhutla_dq.client.local" not in sys.modules:
         return
     from karhutla_dq.client.local import stop_server
-    from karhutla_dq.warehouse.address import RunFolder
+    from karhutla_dq.protocol.address import RunFolder
 
     with suppress(ChildProcessError, KarhutlaError):
         if address := RunFolder(project := current_project()).find():

@@ -7,7 +7,7 @@ import click
 from karhutla_dq.cli.options import Command
 
 if TYPE_CHECKING:
-    from karhutla_dq.project.reading import ReadOptions
+    from karhutla_dq.project.read_options import ReadOptions
 
 _FILE_TYPES = ("csv", "tsv", "parquet", "json", "jsonl", "xlsx", "duckdb")
 _FLAGS: dict[str, dict[str, Any]] = {
@@ -50,6 +50,6 @@ def given_read_options() -> dict[str, Any]:
 
 def reading() -> "ReadOptions":
     from karhutla_dq.engine.local import parse_options
-    from karhutla_dq.project.reading import ReadOptions
+    from karhutla_dq.project.read_options import ReadOptions
 
     return parse_options(ReadOptions, given_read_options(), "The read options")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 def project_table(target: str, table: str | None, **for_files: object) -> "TableName | None":
     """None if TARGET is a file or a URL. Refuses the options that would have no effect on it."""
     from karhutla_dq.names import fold, is_url
-    from karhutla_dq.sources.paths import matching_paths, type_by_ending
+    from karhutla_dq.readers.paths import matching_paths, type_by_ending
 
     if is_url(target):
         return None
@@ -36,7 +36,7 @@ def project_table(target: str, table: str | None, **for_files: object) -> "Table
 def _in_project(target: str) -> "TableName | None":
     """A file of that name comes first. A short name counts only if the project has such a table."""
     from karhutla_dq.names import TableName, did_you_mean, split_name
-    from karhutla_dq.sources.paths import type_by_ending
+    from karhutla_dq.readers.paths import type_by_ending
 
     # With = or @ it may be a connection string, which the reader refuses without repeating its password.
     if any(mark in target for mark in "/\\*?[~=@") or os.path.lexists(target):
@@ -69,7 +69,7 @@ def once_loaded(table: "TableName") -> Iterator[None]:
 
 def check_output(output: Path, *inputs: str | None, of_project: bool) -> None:
     """Before the run, so that a long one is not wasted. A project table's inputs are all of the project's files."""
-    from karhutla_dq.sources.paths import matching_paths
+    from karhutla_dq.readers.paths import matching_paths
 
     if not output.parent.is_dir():
         raise ConfigError(f"The folder {output.parent} does not exist")

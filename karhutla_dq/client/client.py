@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from karhutla_dq.backends.source import LANES, Dataset, Source
 from karhutla_dq.client.connection import Connection, connect
-from karhutla_dq.client.recall import Recollection, context_of, recall, remember
+from karhutla_dq.client.metric_cache import Recollection, context_of, recall, remember
 from karhutla_dq.client.source import WarehouseSource, as_stored
 from karhutla_dq.engine.incremental import Incremental
 from karhutla_dq.engine.openlineage import emit_published
@@ -17,12 +18,11 @@ from karhutla_dq.errors import Refused, Status, SuiteError
 from karhutla_dq.names import TableName, did_you_mean, quote, split_name
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.formats import COUNTS_ONLY
+from karhutla_dq.rules.result_formats import COUNTS_ONLY
 from karhutla_dq.rules.results import Validation
 from karhutla_dq.rules.rule import Rule
-from karhutla_dq.rules.sql import Literal, Sql
 from karhutla_dq.rules.suite import Suite, load_suite
-from karhutla_dq.sources.source import LANES, Dataset, Source
+from karhutla_dq.sql.nodes import Literal, Sql
 
 ATTEMPTS = 3
 

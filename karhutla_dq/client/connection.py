@@ -10,16 +10,24 @@ from typing import TYPE_CHECKING, Any, Self
 import grpc
 
 from karhutla_dq.client.route import Line, Route, warehouse_url
-from karhutla_dq.errors import ConfigError, DataError, KarhutlaError, Refused, Status
+from karhutla_dq.errors import Code, ConfigError, DataError, KarhutlaError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.flight import flight_pb2 as pb
-from karhutla_dq.warehouse.flight.messages import END_MARK, INGEST_MODES, REPLACING, SERVICE, descriptor, pack
+from karhutla_dq.protocol.flight import flight_pb2 as pb
+from karhutla_dq.protocol.flight.messages import (
+    CODE_HEADER,
+    END_MARK,
+    INGEST_MODES,
+    REPLACING,
+    SERVICE,
+    descriptor,
+    pack,
+)
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from karhutla_dq.warehouse.storage.writing import IngestMode
+    from karhutla_dq.warehouse.core.catalog.write_transaction import IngestMode
 
 
 def connect(
@@ -55,7 +63,7 @@ class Connection:
         """Any statement's rows, as they arrive. Dropping the reader cancels the query."""
         import pyarrow as pa
 
-        from karhutla_dq.warehouse.flight.frames import from_frames, unframe
+        from karhutla_dq.protocol.flight.frames import from_frames, unframe
 
         ticket = pb.Ticket(ticket=pack(pb.CommandStatementQuery(query=_encodable(sql))))
         reader = from_frames(map(unframe, self._call("DoGet", ticket.SerializeToString())))
@@ -77,7 +85,7 @@ class Connection:
         """All of the rows or, if reading or sending them fails, none. An append deletes those that meet `replacing`."""
         import pyarrow as pa
 
-        from karhutla_dq.warehouse.flight.frames import to_frames
+        from karhutla_dq.protocol.flight.frames import to_frames
 
         if mode not in INGEST_MODES:
             raise ConfigError(f"{mode!r} is not a mode of ingest: use one of {', '.join(INGEST_MODES)}")
@@ -130,17 +138,22 @@ class Connection:
     def _failure(self, line: Line, error: grpc.RpcError) -> KarhutlaError:
         name, details = error.code().name, error.details() or ""
         if details.startswith(f"{name}: ") and name in Status.__members__ and not _never_connected(error):
-            return Refused(Status[name], details.removeprefix(f"{name}: "))
+            trailers: Any = error.trailing_metadata() or ()
+            code = next((code for code in Code if (CODE_HEADER, code) in trailers), None)
+            return Refused(Status[name], details.removeprefix(f"{name}: "), code)
         if name == Status.RESOURCE_EXHAUSTED:  # gRPC's own limit on a message
             return Refused(Status.RESOURCE_EXHAUSTED, details)
         self._route.forget(line)
         if not _never_connected(error):
-            return DataError(f"The connection to the warehouse at {line.url} was lost in mid-call ({details})")
+            return DataError(
+                f"The connection to the warehouse at {line.url} was lost in mid-call ({details})", code=Code.UNREACHABLE
+            )
         advice = "Check that it is running, and KARHUTLA_URL"
         if "handshake" in details.lower() or "verif" in details.lower():
             advice = "If its certificate is from a private authority, name that one's PEM file in KARHUTLA_CA_FILE"
         return DataError(
-            f"Cannot reach the warehouse at {line.url} ({details.rpartition('last error: ')[2]}). {advice}"
+            f"Cannot reach the warehouse at {line.url} ({details.rpartition('last error: ')[2]}). {advice}",
+            code=Code.UNREACHABLE,
         )
 
 

@@ -7,15 +7,15 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 
+from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.client.loading import TableState, locate, send, table_state
 from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.project.partitions import Period, is_name, slices_of
 from karhutla_dq.project.project import Project
+from karhutla_dq.readers.open import open_dataset
 from karhutla_dq.rules.table import Kind, kind_of
-from karhutla_dq.sources.open import open_dataset
-from karhutla_dq.sources.source import Dataset, QueryError
 
 _MOST_TOLD = 10
 _FAMILIES = ({Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL}, {Kind.DATE, Kind.TIMESTAMP})

@@ -8,17 +8,17 @@ from typing import Any
 
 import duckdb
 
+from karhutla_dq.backends.routing import read_select
+from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.files import expand_variables
 from karhutla_dq.project.project import Project
-from karhutla_dq.project.reading import ReadOptions
+from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.project.sources import SourceConfig
-from karhutla_dq.sources.open import open_dataset
-from karhutla_dq.sources.paths import matching_paths
-from karhutla_dq.sources.remote.routing import read_select
-from karhutla_dq.sources.source import Dataset, QueryError
+from karhutla_dq.readers.open import open_dataset
+from karhutla_dq.readers.paths import matching_paths
 
 OpenStaging = Callable[[Path], AbstractContextManager[duckdb.DuckDBPyConnection]]
 

@@ -8,7 +8,7 @@ import time
 
 from karhutla_dq.errors import DataError
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.address import Address, RunFolder
+from karhutla_dq.protocol.address import Address, RunFolder
 
 _START_SECONDS = 300  # after a crash, DuckDB first replays its log
 _LOG_BYTES = 2**20

@@ -3,11 +3,11 @@
 import json
 from datetime import datetime
 
+from karhutla_dq.backends.source import Dataset, rows_of
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.client.source import WarehouseSource, as_stored
 from karhutla_dq.names import TableName
-from karhutla_dq.rules.sql import Literal, Sql
-from karhutla_dq.sources.source import Dataset, rows_of
+from karhutla_dq.sql.nodes import Literal, Sql
 
 _RECENT = 2000
 

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from karhutla_dq.errors import DataError, Refused, Status
+from karhutla_dq.backends.open import open_catalog
+from karhutla_dq.backends.remote import RemoteSource
+from karhutla_dq.backends.source import Dataset, QueryError
+from karhutla_dq.errors import Code, DataError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.project.sources import SourceConfig
-from karhutla_dq.sources.remote.open import open_catalog
-from karhutla_dq.sources.remote.source import RemoteSource
-from karhutla_dq.sources.source import Dataset, QueryError
 
 
 @contextmanager
@@ -33,4 +33,4 @@ def _require_same(source: RemoteSource, table: TableName, snapshot_id: str) -> N
         return
     if source.fingerprint(table).snapshot_id != snapshot_id:
         causes = "changed during validation, or config/sources.yaml leads this runner to other rows than the warehouse"
-        raise Refused(Status.FAILED_PRECONDITION, f"{table} {causes}")
+        raise Refused(Status.FAILED_PRECONDITION, f"{table} {causes}", Code.SNAPSHOT_CHANGED)

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import TableName, quote
-from karhutla_dq.rules.sql import Literal
-from karhutla_dq.warehouse.archive.keys import read_public_keys
-from karhutla_dq.warehouse.reports.evidence import VerifiedReport, verify_report
+from karhutla_dq.protocol.evidence import VerifiedReport, verify_report
+from karhutla_dq.protocol.keys import read_public_keys
+from karhutla_dq.sql.nodes import Literal
 
 if TYPE_CHECKING:
     from karhutla_dq.client.connection import Connection

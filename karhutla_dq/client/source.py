@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
+from karhutla_dq.backends.source import QueryError, uncollated
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.errors import DataError, Refused, Status
-from karhutla_dq.rules.sql import Sql
-from karhutla_dq.sources.source import QueryError, uncollated
+from karhutla_dq.sql.nodes import Sql
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -64,7 +64,7 @@ class WarehouseSource:
 
     def admit(self, sql: str) -> None:
         """The server guards what it reads. Parsing it alone shows that it cannot break out of its brackets."""
-        from karhutla_dq.sources.select import parse_select
+        from karhutla_dq.sql.select import parse_select
 
         try:
             parse_select(sql)

@@ -15,7 +15,7 @@ from karhutla_dq.console.rendering import HEADERS, page
 from karhutla_dq.console.visitor import Door
 from karhutla_dq.errors import DataError, KarhutlaError, Refused, Status
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.service import log_fault
+from karhutla_dq.warehouse.server.service import log_fault
 
 _CODES = {
     Status.UNAUTHENTICATED: 401,

@@ -7,7 +7,7 @@ from typing import Any
 from karhutla_dq.console import charts
 from karhutla_dq.console.visitor import Visit
 from karhutla_dq.names import TableName
-from karhutla_dq.rules.sql import Literal
+from karhutla_dq.sql.nodes import Literal
 
 VIEWS = ("dq_quarantine_rate", "dq_quarantine_summary", "dq_referential_orphans", "dq_expectations_summary")
 _CHARTED_SOURCES, _LISTED_RULES = 3, 10

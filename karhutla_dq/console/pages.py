@@ -19,14 +19,14 @@ from karhutla_dq.console import editing
 from karhutla_dq.console.monitoring import VIEWS, Scope
 from karhutla_dq.console.rendering import page
 from karhutla_dq.console.visitor import Visit, Visitor
+from karhutla_dq.disk import files_under
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import job_name, read_checkpoints
-from karhutla_dq.sources.export import write_csv
-from karhutla_dq.warehouse.archive.keys import Keys
-from karhutla_dq.warehouse.audit.alerts import RECENT_LINES
-from karhutla_dq.warehouse.disk import files_under
-from karhutla_dq.warehouse.reports.evidence import RESULT
+from karhutla_dq.protocol.evidence import RESULT
+from karhutla_dq.protocol.keys import Keys
+from karhutla_dq.readers.export import write_csv
+from karhutla_dq.warehouse.status.alerts import RECENT_LINES
 
 # Checking a report reads all of it, so a larger one is checked only when asked.
 _CHECKED_UNASKED_ROWS = 100_000

@@ -12,8 +12,8 @@ from karhutla_dq.console.app import create_app
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.orchestration.dev import HOST
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.access import OPERATOR, local_users
-from karhutla_dq.warehouse.tokens import Tokens
+from karhutla_dq.protocol.tokens import Tokens
+from karhutla_dq.warehouse.core.access.grants import OPERATOR, local_users
 
 
 @contextmanager

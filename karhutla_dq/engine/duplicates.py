@@ -1,10 +1,10 @@
 """Finds repeated keys in SQL."""
 
+from karhutla_dq.backends.source import Source, rows_of
 from karhutla_dq.rules.metrics import Duplicates, Found, Steps
 from karhutla_dq.rules.rows import RowCheck, Unique
-from karhutla_dq.rules.sql import TRUE, Literal, Sql, all_of, joined
 from karhutla_dq.rules.table import Column, Table
-from karhutla_dq.sources.source import Source, rows_of
+from karhutla_dq.sql.nodes import TRUE, Literal, Sql, all_of, joined
 
 _MOST_CANDIDATES = 100_000
 

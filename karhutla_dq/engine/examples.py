@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from karhutla_dq.backends.source import Source, rows_of
 from karhutla_dq.rules.metrics import Count, Metric, Query
-from karhutla_dq.rules.sql import (
+from karhutla_dq.rules.table import Column
+from karhutla_dq.sql.nodes import (
     PRESENT,
     Literal,
     Name,
@@ -18,8 +20,6 @@ from karhutla_dq.rules.sql import (
     untrue,
     when,
 )
-from karhutla_dq.rules.table import Column
-from karhutla_dq.sources.source import Source, rows_of
 
 _SPARE = 4  # times the rows wanted, so that rules which fail about as often all get theirs
 MOST_LEADS = 200  # with more offending values, a plain scan soon meets some

@@ -8,14 +8,14 @@ from datetime import UTC, datetime, timedelta
 from itertools import chain
 from typing import Any
 
+from karhutla_dq.backends.source import QueryError, Source, rows_of
 from karhutla_dq.engine.plan import METRICS_PER_SCAN, Planner
 from karhutla_dq.engine.scans import terms_of
 from karhutla_dq.project.partitions import Period, Timeline
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Ranked, Rejections
-from karhutla_dq.rules.sql import Literal, Name, Sql, Statistic, all_of, joined, when
 from karhutla_dq.rules.table import Column
-from karhutla_dq.sources.source import QueryError, Source, rows_of
+from karhutla_dq.sql.nodes import Literal, Name, Sql, Statistic, all_of, joined, when
 
 SLICE = Name("karhutla slice")
 """Stands for one slice's rows, in what a rule asks."""

@@ -22,8 +22,8 @@ from karhutla_dq.rules.metrics import (
     columns_of,
     expressions,
 )
-from karhutla_dq.rules.sql import OtherTable
 from karhutla_dq.rules.types.statistics import EXACT_ROWS
+from karhutla_dq.sql.nodes import OtherTable
 
 _MOST_CELLS = 1000
 _SCALARS: dict[str, Any] = {"Decimal": Decimal, "date": date.fromisoformat, "datetime": datetime.fromisoformat}

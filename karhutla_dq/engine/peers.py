@@ -10,7 +10,7 @@ from karhutla_dq.engine.plan import METRICS_PER_SCAN
 from karhutla_dq.engine.scans import Fused, Values, terms_of
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Metric, Peer, Query, Ranked
-from karhutla_dq.rules.sql import TRUE, Literal, Sql, joined
+from karhutla_dq.sql.nodes import TRUE, Literal, Sql, joined
 
 _ANY_PEER = Sql('"karhutla peer"')
 

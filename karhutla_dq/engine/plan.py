@@ -9,13 +9,13 @@ from itertools import chain
 from threading import Event
 from typing import Any
 
+from karhutla_dq.backends.source import QueryError, Source, rows_of
 from karhutla_dq.engine import examples, scans
 from karhutla_dq.engine.scans import Fused, Values
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Count, Duplicates, Metric, Query, Rejections, columns_of
-from karhutla_dq.rules.regex import search_in
-from karhutla_dq.rules.sql import TRUE, Literal, Name, Sql, joined
-from karhutla_dq.sources.source import QueryError, Source, rows_of
+from karhutla_dq.sql.nodes import TRUE, Literal, Name, Sql, joined
+from karhutla_dq.sql.regex import search_in
 
 MEDIUM = 80_000
 """From this many rows it pays to look at the data and to share out the scan, though each query has a cost."""
@@ -207,7 +207,7 @@ class Planner:
         )
 
     def _stream(self, metrics: Sequence[Count | Duplicates]) -> Values:
-        from karhutla_dq.engine import streaming
+        from karhutla_dq.engine.fast import streaming
 
         return streaming.measure(self.source, self.relation, self.rows, metrics, self._leads)
 

@@ -5,21 +5,21 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import partial
 from typing import Any, Literal, TypeVar
 
+from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.engine.peers import measure_with_peers
 from karhutla_dq.engine.plan import Planner, Progress
 from karhutla_dq.engine.scans import Values
 from karhutla_dq.errors import ConfigError, DataError
+from karhutla_dq.formats.gx.custom import CustomCheck
 from karhutla_dq.rules.check import Outcome
-from karhutla_dq.rules.custom import CustomCheck
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.formats import SUMMARY, ResultFormat
 from karhutla_dq.rules.metrics import Count, Metric, Steps
+from karhutla_dq.rules.result_formats import SUMMARY, ResultFormat
 from karhutla_dq.rules.results import RuleResult, Validation
 from karhutla_dq.rules.rule import Rule
-from karhutla_dq.rules.sql import Sql
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.rules.table import Table
-from karhutla_dq.sources.source import Dataset, QueryError
+from karhutla_dq.sql.nodes import Sql
 
 Engine = Literal["sql", "gx"]
 Measure = Callable[[Iterable[Metric]], Values]
@@ -64,7 +64,7 @@ def run_suite(
         if isinstance(rows := measure([Count()])[Count()], RuleError):
             raise QueryError(rows.message)
         if on_gx:
-            from karhutla_dq.engine.reference import run_on_gx
+            from karhutla_dq.engine.gx.reference import run_on_gx
 
             outcomes |= run_on_gx(dataset, suite, on_gx)
     except QueryError as error:

@@ -6,12 +6,12 @@ from itertools import chain
 from threading import Event
 from typing import Any
 
+from karhutla_dq.backends.source import Source, batches, rows_of
 from karhutla_dq.engine import duplicates
 from karhutla_dq.engine.examples import MOST_LEADS, Leads, offending
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Ranked, Rejections, columns_of
-from karhutla_dq.rules.sql import PRESENT, Literal, Name, Sql, joined, when
-from karhutla_dq.sources.source import Source, batches, rows_of
+from karhutla_dq.sql.nodes import PRESENT, Literal, Name, Sql, joined, when
 
 _PIECE = 2048  # values that Python holds at once, and tests before it looks for Ctrl-C
 _TERMS = {

@@ -6,21 +6,21 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.engine.grouping import SLICE, Answers, Grouping, over
 from karhutla_dq.engine.plan import Planner
 from karhutla_dq.engine.run import drive, result_of, run_suite, steps_of, table_of
 from karhutla_dq.errors import DataError
+from karhutla_dq.formats.gx.custom import CustomCheck
 from karhutla_dq.project.partitions import Filter, Period, Slice, Timeline
-from karhutla_dq.rules.custom import CustomCheck
 from karhutla_dq.rules.failure import RuleError
-from karhutla_dq.rules.formats import COUNTS_ONLY
 from karhutla_dq.rules.metrics import Count, Metric, Query, Steps
+from karhutla_dq.rules.result_formats import COUNTS_ONLY
 from karhutla_dq.rules.results import RuleResult, Validation
 from karhutla_dq.rules.rule import Rule
-from karhutla_dq.rules.sql import Sql
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.rules.table import Table
-from karhutla_dq.sources.source import Dataset, QueryError
+from karhutla_dq.sql.nodes import Sql
 
 
 class Slices:

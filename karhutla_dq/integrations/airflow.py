@@ -134,8 +134,8 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
 
     def _validate_data(self) -> dict[str, Any]:
         from karhutla_dq.engine.local import validate
-        from karhutla_dq.rules.formats import COUNTS_ONLY
-        from karhutla_dq.warehouse.ledger.sanitize import label, numbers
+        from karhutla_dq.protocol.sanitize import label, numbers
+        from karhutla_dq.rules.result_formats import COUNTS_ONLY
 
         root, table = Path(self.data_context_root_dir), self.data_asset_name
         suite = _suite_file(root, str(self.expectation_suite_name))

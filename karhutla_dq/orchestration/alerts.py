@@ -6,9 +6,9 @@ from typing import Any
 
 import dagster as dg
 
+from karhutla_dq.alerts.findings import Run
+from karhutla_dq.alerts.outbox import Outbox, alert, alert_from_command
 from karhutla_dq.client.connection import Connection
-from karhutla_dq.integrations.alerts.findings import Run
-from karhutla_dq.integrations.alerts.outbox import Outbox, alert, alert_from_command
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.failures import PROBLEMS, StepFailure
 from karhutla_dq.orchestration.keys import report_key, table_key
@@ -17,7 +17,7 @@ from karhutla_dq.orchestration.resources import Verifier
 from karhutla_dq.orchestration.tenants import PROJECT_TAG, project_tag
 from karhutla_dq.project.checkpoints import CHECKPOINT_TAG, TENANT_TAG
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.alert import Finding
+from karhutla_dq.protocol.alerts import Finding
 
 _FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
 _Event = dg.DagsterEventType

@@ -9,9 +9,9 @@ import dagster as dg
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.orchestration.asset_checks import table_checks
 from karhutla_dq.orchestration.assets import broken_file, external_table, loaded_table, report_asset, split_tables
 from karhutla_dq.orchestration.checkpoints import checkpoint_job, checkpoint_schedule
-from karhutla_dq.orchestration.checks import table_checks
 from karhutla_dq.orchestration.loads import load_job, load_schedule
 from karhutla_dq.orchestration.outline import Outline
 from karhutla_dq.orchestration.resources import Loader, Reporter, Users, Verifier

@@ -20,7 +20,7 @@ from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.orchestration.home import dagster_home
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.address import RunFolder, private_folder
+from karhutla_dq.protocol.address import RunFolder, private_folder
 
 # The UI has no login, and whoever reaches it can launch runs.
 HOST = "127.0.0.1"

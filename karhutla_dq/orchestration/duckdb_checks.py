@@ -8,18 +8,18 @@ import dagster as dg
 
 from karhutla_dq.errors import ConfigError, DataError, SuiteError
 from karhutla_dq.names import did_you_mean, fold, quote
-from karhutla_dq.orchestration.checks import check_result, check_spec, unread_spec
+from karhutla_dq.orchestration.asset_checks import check_result, check_spec, unread_spec
 from karhutla_dq.orchestration.failures import without_row_values
 from karhutla_dq.orchestration.keys import check_names, op_name
 from karhutla_dq.orchestration.markdown import as_text
-from karhutla_dq.rules.formats import COUNTS_ONLY
+from karhutla_dq.rules.result_formats import COUNTS_ONLY
 from karhutla_dq.rules.results import RuleResult
 from karhutla_dq.rules.suite import load_suite
 
 if TYPE_CHECKING:
     import duckdb
 
-    from karhutla_dq.sources.source import Dataset
+    from karhutla_dq.backends.source import Dataset
 
 
 def build_duckdb_checks(
@@ -104,7 +104,7 @@ def _find_table(connection: "duckdb.DuckDBPyConnection", key: dg.AssetKey, schem
 
 @contextmanager
 def _open_table(connection: "duckdb.DuckDBPyConnection", table: str) -> Iterator["Dataset"]:
-    from karhutla_dq.sources.open import open_dataset
+    from karhutla_dq.readers.open import open_dataset
 
     with ExitStack() as stack:
         try:
@@ -115,7 +115,7 @@ def _open_table(connection: "duckdb.DuckDBPyConnection", table: str) -> Iterator
 
 
 def _sanitized(result: RuleResult, columns: Collection[str], tagged: Collection[str]) -> dict[str, Any]:
-    from karhutla_dq.warehouse.ledger.sanitize import numbers
+    from karhutla_dq.protocol.sanitize import numbers
 
     reported = result.to_json_dict()["result"]
     read = result.rule.columns

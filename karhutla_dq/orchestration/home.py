@@ -5,7 +5,7 @@ from pathlib import Path
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.address import private_folder
+from karhutla_dq.protocol.address import private_folder
 
 _SETTINGS = "telemetry:\n  enabled: false\nnux:\n  enabled: false\n"
 

@@ -189,7 +189,7 @@ def _open_staging(path: Path) -> Iterator["duckdb.DuckDBPyConnection"]:
     import duckdb
     from dagster_duckdb import DuckDBResource
 
-    from karhutla_dq.sources.load import NOTES
+    from karhutla_dq.readers.load import NOTES
 
     try:
         duckdb.connect(path, read_only=True).close()

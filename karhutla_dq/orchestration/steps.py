@@ -13,8 +13,8 @@ from dagster._core.errors import DagsterAssetCheckFailedError
 
 from karhutla_dq.errors import KarhutlaError
 from karhutla_dq.names import TableName
+from karhutla_dq.orchestration.asset_checks import check_result, named_checks
 from karhutla_dq.orchestration.assets import materialization, report_result
-from karhutla_dq.orchestration.checks import check_result, named_checks
 from karhutla_dq.orchestration.failures import StepFailure, without_row_values
 from karhutla_dq.orchestration.keys import report_key, table_key
 from karhutla_dq.orchestration.loads import split_if_due

@@ -7,10 +7,10 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from karhutla_dq.errors import ConfigError, SuiteError
+from karhutla_dq.formats.koality.columns import name_parts
+from karhutla_dq.formats.koality.config import BrokenConfig, read_config, suite_of
 from karhutla_dq.names import DEFAULT_CATALOG, DEFAULT_SCHEMA, TableName, fold
 from karhutla_dq.project.files import parse_yaml
-from karhutla_dq.rules.koality.columns import name_parts
-from karhutla_dq.rules.koality.config import BrokenConfig, read_config, suite_of
 from karhutla_dq.rules.suite import Suite
 
 

@@ -11,12 +11,12 @@ from urllib.parse import quote
 from zoneinfo import ZoneInfo
 
 from karhutla_dq.errors import ConfigError, SuiteError
+from karhutla_dq.formats.gx.custom import CustomTypes, find_custom_types
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.files import read_config, visible_entries
 from karhutla_dq.project.generated import generated_suites
 from karhutla_dq.project.sources import Sources
 from karhutla_dq.project.tables import Tables
-from karhutla_dq.rules.custom import CustomTypes, find_custom_types
 from karhutla_dq.rules.quarantine import ADDED
 from karhutla_dq.rules.suite import Suite, parse_suite, read_suite_file
 

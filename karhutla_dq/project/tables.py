@@ -13,7 +13,7 @@ from karhutla_dq.names import TableName
 from karhutla_dq.project.cron import Schedule
 from karhutla_dq.project.files import Table
 from karhutla_dq.project.partitions import BatchName, Partition, Period
-from karhutla_dq.project.reading import ReadOptions
+from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.rules.check import ColumnName
 from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.strict import Strict

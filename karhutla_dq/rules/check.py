@@ -14,10 +14,10 @@ from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.rules.conditions import Node, condition_columns, condition_in_words, condition_sql, parse_condition
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.metrics import Steps
-from karhutla_dq.rules.sql import TRUE
+from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import Table, parse_moment
+from karhutla_dq.sql.nodes import TRUE
 from karhutla_dq.strict import Strict
 
 TYPES: dict[str, type["Check"]] = {}

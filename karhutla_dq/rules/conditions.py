@@ -13,9 +13,9 @@ from typing import Any
 
 from karhutla_dq.names import did_you_mean
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.regex import portable
-from karhutla_dq.rules.sql import FALSE, Literal, Sql, all_of, any_of, compare, untrue
 from karhutla_dq.rules.table import Column, Kind, Table, comparable
+from karhutla_dq.sql.nodes import FALSE, Literal, Sql, all_of, any_of, compare, untrue
+from karhutla_dq.sql.regex import portable
 
 MAX_CONDITION_LENGTH = 100_000
 MAX_CONDITION_DEPTH = 50

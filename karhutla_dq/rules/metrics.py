@@ -4,8 +4,8 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
-from karhutla_dq.rules import sql
-from karhutla_dq.rules.sql import TRUE, Sql
+from karhutla_dq.sql import nodes as sql
+from karhutla_dq.sql.nodes import TRUE, Sql
 
 
 class Peer(sql.Literal):

@@ -8,10 +8,10 @@ from zoneinfo import ZoneInfo
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.rules.check import Check, ColumnName, FullName, Outcome, Share
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.metrics import Query, Steps
-from karhutla_dq.rules.sql import Literal, Name, Sql, joined
+from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import MOMENTS, Column, Kind, Table
+from karhutla_dq.sql.nodes import Literal, Name, Sql, joined
 
 FAILED_RULES, INGESTED_AT = ADDED = ("_dq_failed_rules", "_ingested_at")
 ADDED_TYPES = {FAILED_RULES: "VARCHAR[]", INGESTED_AT: "TIMESTAMP WITH TIME ZONE"}

@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.rules.check import ColumnName, FullName
 from karhutla_dq.rules.rows import RowCheck, Test
-from karhutla_dq.rules.sql import Name, OtherTable, Sql, all_of, joined
 from karhutla_dq.rules.table import Table
+from karhutla_dq.sql.nodes import Name, OtherTable, Sql, all_of, joined
 
 
 class ForeignKey(RowCheck):

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from karhutla_dq.rules.check import Check, ColumnCheck, Outcome, Share
-from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.metrics import Count, Duplicates, Found, Query, Rejections, Steps
-from karhutla_dq.rules.sql import PRESENT, TRUE, Literal, Name, Sql, all_of, joined, untrue
+from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import Column, Table
+from karhutla_dq.sql.nodes import PRESENT, TRUE, Literal, Name, Sql, all_of, joined, untrue
 
 # Up to this many rows, duplicates and Python's rejections are listed in row order, as GX lists them.
 _ORDERED_EXAMPLES_ROWS = 10_000

@@ -13,8 +13,8 @@ from pydantic import BaseModel
 
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.rules.check import Check
-from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.parameters import resolve
+from karhutla_dq.rules.result_formats import ResultFormat
 
 Severity = Literal["critical", "warning"]
 

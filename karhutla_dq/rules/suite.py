@@ -14,12 +14,12 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BeforeValidator, Field
 
 from karhutla_dq.errors import SuiteError
+from karhutla_dq.formats.gx.custom import CustomCheck, CustomTypes, find_custom_types
+from karhutla_dq.formats.gx.legacy import upgrade_arguments, upgrade_keys, upgrade_type
 from karhutla_dq.names import did_you_mean
 from karhutla_dq.rules.check import Check
-from karhutla_dq.rules.custom import CustomCheck, CustomTypes, find_custom_types
-from karhutla_dq.rules.formats import ResultFormat
-from karhutla_dq.rules.legacy import upgrade_arguments, upgrade_keys, upgrade_type
 from karhutla_dq.rules.parameters import expression_of, resolve
+from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.results import jsonable
 from karhutla_dq.rules.rule import Rule, digest_of
 from karhutla_dq.rules.types import TYPES
@@ -173,7 +173,7 @@ def read_rule(config: Any, *, custom: Container[str] = frozenset()) -> Rule:
     try:
         _check_nesting(config)
         if isinstance(config, dict) and str(config.get("type")).endswith("Check"):
-            from karhutla_dq.rules.koality.rule import read_published
+            from karhutla_dq.formats.koality.rule import read_published
 
             entry = _Entry.model_validate(config)
             return read_published(entry.type, entry.kwargs, "warning" if entry.severity == "warning" else "critical")

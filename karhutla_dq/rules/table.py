@@ -15,7 +15,7 @@ from typing import Any
 
 from karhutla_dq.names import did_you_mean, fold
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.sql import FALSE, PRESENT, TRUE, Literal, Name, Sql, all_of, any_of, compare, joined, scoped
+from karhutla_dq.sql.nodes import FALSE, PRESENT, TRUE, Literal, Name, Sql, all_of, any_of, compare, joined, scoped
 
 # Past this many members, a set travels as one JSON literal: DuckDB parses a long IN list slowly.
 _LONG_SET = 200

@@ -5,7 +5,7 @@ import pytest
 
 import karhutla_dq
 from karhutla_dq.advice.drafting import draft_suite
-from karhutla_dq.sources.open import open_dataset
+from karhutla_dq.readers.open import open_dataset
 from karhutla_dq_tests.advice.shop import orders_csv
 from karhutla_dq_tests.projects import ROOT, SHARED, run_command, write_files
 

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from karhutla_dq.cli import demo
 from karhutla_dq.cli.main import main
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.address import RunFolder
+from karhutla_dq.protocol.address import RunFolder
 from karhutla_dq_tests.projects import ROOT, run_command, write_files
 
 

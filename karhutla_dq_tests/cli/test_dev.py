@@ -16,7 +16,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from karhutla_dq.cli.demo import PARTS
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.address import RunFolder
+from karhutla_dq.protocol.address import RunFolder
 from karhutla_dq_tests.projects import ROOT, needs, run_command
 from karhutla_dq_tests.warehouses import wait_until
 

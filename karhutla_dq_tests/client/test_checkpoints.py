@@ -10,7 +10,7 @@ from karhutla_dq.client.connection import Connection
 from karhutla_dq.client.reports import gate
 from karhutla_dq.errors import Refused
 from karhutla_dq.names import TableName
-from karhutla_dq.warehouse.audit.inspection import inspect_archive
+from karhutla_dq.warehouse.core.archive.inspection import inspect_archive
 from karhutla_dq_tests.orchestration.branch import BAD_SALE, BRANCH, RULES, SALES, ledger, load
 
 

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from karhutla_dq import Client, Refused, SuiteError
-from karhutla_dq.client import recall
+from karhutla_dq.client import metric_cache as recall
 from karhutla_dq.client.source import WarehouseSource
 from karhutla_dq.engine import incremental, plan
 from karhutla_dq.names import TableName

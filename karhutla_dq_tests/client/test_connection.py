@@ -9,7 +9,7 @@ from karhutla_dq.client.connection import connect
 from karhutla_dq.errors import ConfigError, DataError, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse import limits
+from karhutla_dq.protocol import limits
 from karhutla_dq_tests.warehouse.served import ACCOUNTS, FILES, metric, refusal, rows
 from karhutla_dq_tests.warehouses import wait_until
 

@@ -15,7 +15,7 @@ from karhutla_dq.client.connection import connect
 from karhutla_dq.client.local import ensure_server, stop_server
 from karhutla_dq.errors import DataError
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.address import RunFolder
+from karhutla_dq.protocol.address import RunFolder
 from karhutla_dq_tests.projects import write_files
 from karhutla_dq_tests.warehouse.served import rows
 from karhutla_dq_tests.warehouses import start_warehouse, wait_until

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from karhutla_dq.client.reports import run_report, verify_report
 from karhutla_dq.console import charts
-from karhutla_dq.warehouse.archive.keys import Keys
+from karhutla_dq.protocol.keys import Keys
 from karhutla_dq_tests.console.consoles import ACCOUNTS, BRANCHES, FILES, IN_CREDIT, console_of, load, validate
 from karhutla_dq_tests.projects import rule, suite
 

@@ -10,8 +10,9 @@ import pytest
 
 import karhutla_dq
 from karhutla_dq import Client
-from karhutla_dq.engine import bitstreams, plan, sorting, streaming
-from karhutla_dq.sources.duckdb import DuckDBSource
+from karhutla_dq.backends.duckdb import DuckDBSource
+from karhutla_dq.engine import plan
+from karhutla_dq.engine.fast import bitstreams, sorting, streaming
 from karhutla_dq_tests.projects import rule, suite
 
 UNIQUE = rule("column_values_to_be_unique", column="k")

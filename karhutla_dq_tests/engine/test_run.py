@@ -8,11 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import karhutla_dq
-from karhutla_dq.engine import duplicates, plan, sorting, streaming
+from karhutla_dq.backends.duckdb import DuckDBSource
+from karhutla_dq.engine import duplicates, plan
 from karhutla_dq.engine.examples import Leads
+from karhutla_dq.engine.fast import sorting, streaming
 from karhutla_dq.rules.metrics import Duplicates
-from karhutla_dq.rules.sql import PRESENT, Name, Sql
-from karhutla_dq.sources.duckdb import DuckDBSource
+from karhutla_dq.sql.nodes import PRESENT, Name, Sql
 from karhutla_dq_tests.engine.drawing import draw_rule, draw_table
 from karhutla_dq_tests.projects import rule, suite
 

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pytest
 
 import karhutla_dq
-from karhutla_dq.engine.sandbox import run_sandboxed
-from karhutla_dq.sources.source import QueryError
+from karhutla_dq.backends.source import QueryError
+from karhutla_dq.engine.gx.sandbox import run_sandboxed
 from karhutla_dq_tests.projects import rule, suite, write_files
 from karhutla_dq_tests.warehouses import wait_until
 
@@ -132,7 +132,9 @@ def test_rows_that_stop_half_way_get_no_verdict():
     task = {"type": "expect_table_row_count_to_equal", "kwargs": {"value": 3}, "result_format": "BASIC", "module": None}
     with pytest.raises(QueryError, match="the database is gone"):
         run_sandboxed(
-            "karhutla_dq.engine.reference", lambda: pa.RecordBatchReader.from_batches(ROWS.schema, cut_short()), [task]
+            "karhutla_dq.engine.gx.reference",
+            lambda: pa.RecordBatchReader.from_batches(ROWS.schema, cut_short()),
+            [task],
         )
 
 

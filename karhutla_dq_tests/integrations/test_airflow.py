@@ -16,9 +16,9 @@ import certifi
 import pytest
 
 from karhutla_dq.client.loading import load_table
+from karhutla_dq_tests.backends.servers import PASSWORD, mariadb_server, postgres_server
 from karhutla_dq_tests.integrations.receivers import webhook
 from karhutla_dq_tests.projects import ROOT, needs, rule, suite, write_files
-from karhutla_dq_tests.sources.remote.servers import PASSWORD, mariadb_server, postgres_server
 from karhutla_dq_tests.warehouse.bank import ACCOUNTS, FILES, NIK, Bank
 
 pytestmark = pytest.mark.timeout(900)

@@ -9,14 +9,14 @@ from random import Random
 
 import pytest
 
+from karhutla_dq.alerts import outbox as outboxes
+from karhutla_dq.alerts.findings import Run
+from karhutla_dq.alerts.outbox import open_outbox
 from karhutla_dq.errors import ConfigError
-from karhutla_dq.integrations.alerts import outbox as outboxes
-from karhutla_dq.integrations.alerts.findings import Run
-from karhutla_dq.integrations.alerts.outbox import open_outbox
 from karhutla_dq.names import TableName
 from karhutla_dq.project.alerts import Alerts
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.alert import Finding
+from karhutla_dq.protocol.alerts import Finding
 from karhutla_dq_tests.integrations.receivers import SECRET, mailbox, webhook
 from karhutla_dq_tests.projects import write_files
 

@@ -4,7 +4,7 @@ from datetime import date
 
 from karhutla_dq.engine.koality.database import open_database
 from karhutla_dq.engine.koality.run import run_checks
-from karhutla_dq.rules.koality.config import read_config
+from karhutla_dq.formats.koality.config import read_config
 
 TODAY = date(2026, 3, 10)
 

@@ -41,7 +41,7 @@ def test_loading_the_definitions_imports_nothing_that_only_a_run_needs(shop):
     write_files(shop, {"config/tables.yaml": {"tables": {"warehouse.main.orders": {"file": "orders.csv"}}}})
     script = "import sys, karhutla_dq.definitions; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=shop, text=True).split()
-    assert "karhutla_dq.orchestration.checks" in loaded
+    assert "karhutla_dq.orchestration.asset_checks" in loaded
     assert not {"duckdb", "pyarrow", "grpc", "cryptography", "karhutla_dq.engine"} & {*loaded}
 
 

@@ -10,7 +10,8 @@ from karhutla_dq.client.client import Client
 from karhutla_dq.client.connection import connect
 from karhutla_dq.client.loading import table_state
 from karhutla_dq.names import TableName
-from karhutla_dq.orchestration import Reporter, Verifier, build_definitions, checks, report_key, table_key
+from karhutla_dq.orchestration import Reporter, Verifier, build_definitions, report_key, table_key
+from karhutla_dq.orchestration import asset_checks as checks
 from karhutla_dq.orchestration.runs import State, run_assets
 from karhutla_dq.project.project import Project
 from karhutla_dq_tests.orchestration.shop import (

@@ -16,7 +16,7 @@ import pytest
 
 from karhutla_dq.client.connection import connect
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.address import RunFolder
+from karhutla_dq.protocol.address import RunFolder
 from karhutla_dq_tests.projects import ROOT, run_command
 from karhutla_dq_tests.warehouse.test_tls import pems  # noqa: F401
 from karhutla_dq_tests.warehouses import wait_until

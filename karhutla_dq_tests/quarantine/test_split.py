@@ -9,12 +9,12 @@ import pytest
 from karhutla_dq.errors import Refused
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.access import Access
-from karhutla_dq.warehouse.caller import Caller
-from karhutla_dq.warehouse.storage import sides
-from karhutla_dq.warehouse.storage.split import split
-from karhutla_dq.warehouse.storage.storage import Storage, Writing
-from karhutla_dq.warehouse.storage.transaction import Transaction
+from karhutla_dq.warehouse.core.access.caller import Caller
+from karhutla_dq.warehouse.core.access.grants import Access
+from karhutla_dq.warehouse.core.catalog.storage import Storage, Writing
+from karhutla_dq.warehouse.core.catalog.transaction import Transaction
+from karhutla_dq.warehouse.quarantine import sides
+from karhutla_dq.warehouse.quarantine.split import split
 from karhutla_dq_tests.projects import rule, suite, write_files
 
 POSITIVE = rule("column_values_to_be_between", {"name": "positive"}, column="amount", min_value=0, mostly=0.1)

@@ -8,10 +8,10 @@ import pyarrow as pa
 import pytest
 
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.access import Access
-from karhutla_dq.warehouse.caller import Caller
-from karhutla_dq.warehouse.ledger.ledger import _INDEXED
-from karhutla_dq.warehouse.ledger.tallies import Tallies
+from karhutla_dq.warehouse.core.access.caller import Caller
+from karhutla_dq.warehouse.core.access.grants import Access
+from karhutla_dq.warehouse.core.ledger.ledger import _INDEXED
+from karhutla_dq.warehouse.status.tallies import Tallies
 from karhutla_dq_tests.projects import write_files
 
 FILES = {

@@ -4,8 +4,8 @@ from random import Random
 import duckdb
 import pytest
 
-from karhutla_dq.rules.regex import portable
-from karhutla_dq.rules.sql import Literal
+from karhutla_dq.sql.nodes import Literal
+from karhutla_dq.sql.regex import portable
 
 ATOMS = [
     *"abK1-'é.",

@@ -10,7 +10,7 @@ import pytest
 from karhutla_dq import Client
 from karhutla_dq.errors import Refused
 from karhutla_dq.names import TableName
-from karhutla_dq.warehouse.flight.messages import SERVICE
+from karhutla_dq.protocol.flight.messages import SERVICE
 from karhutla_dq_tests.projects import rule, suite
 from karhutla_dq_tests.warehouses import wait_until
 

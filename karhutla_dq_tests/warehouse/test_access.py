@@ -3,8 +3,8 @@ import pytest
 from karhutla_dq.errors import Refused
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.access import Access, local_users
-from karhutla_dq.warehouse.caller import Caller
+from karhutla_dq.warehouse.core.access.caller import Caller
+from karhutla_dq.warehouse.core.access.grants import Access, local_users
 from karhutla_dq_tests.projects import rule, suite, write_files
 
 T = TableName.parse("warehouse.main.t")

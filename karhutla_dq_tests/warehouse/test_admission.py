@@ -11,7 +11,7 @@ import pytest
 
 from karhutla_dq.errors import DataError, Status
 from karhutla_dq.names import TableName
-from karhutla_dq.warehouse.limits import CALLS_AT_ONCE
+from karhutla_dq.protocol.limits import CALLS_AT_ONCE
 from karhutla_dq_tests.warehouse.served import ENDLESS, FILES, metric, raw_call, raw_channel, refusal, rows, with_group
 from karhutla_dq_tests.warehouses import wait_until
 

@@ -15,11 +15,11 @@ import pytest
 from karhutla_dq.client.connection import connect
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.address import RunFolder
-from karhutla_dq.warehouse.calls import Call
-from karhutla_dq.warehouse.identity import Authenticator
-from karhutla_dq.warehouse.service import Service
-from karhutla_dq.warehouse.tokens import Sessions, Tokens
+from karhutla_dq.protocol.address import RunFolder
+from karhutla_dq.protocol.tokens import Sessions, Tokens
+from karhutla_dq.warehouse.server.calls import Call
+from karhutla_dq.warehouse.server.identity import Authenticator
+from karhutla_dq.warehouse.server.service import Service
 from karhutla_dq_tests.projects import run_command
 from karhutla_dq_tests.warehouse.served import ENDLESS, FILES, load_and_verify, metric, page, raw_channel, refusal, rows
 from karhutla_dq_tests.warehouses import wait_until

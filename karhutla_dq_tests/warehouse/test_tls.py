@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from karhutla_dq.client.connection import connect
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.listening import Listening
+from karhutla_dq.warehouse.server.listening import Listening
 from karhutla_dq_tests.warehouse.served import FILES, page, rows
 
 

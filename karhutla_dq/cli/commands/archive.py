@@ -26,7 +26,7 @@ def verify() -> None:
     Examples:
       karhutla-dq archive verify
     """
-    from karhutla_dq.warehouse.audit.inspection import inspect_archive
+    from karhutla_dq.warehouse.core.archive.inspection import inspect_archive
 
     found = inspect_archive(project_with_warehouse())
     counts = f"validations: {found.validations:,}, reports: {found.reports:,}, audit batches: {found.audit_batches:,}"
@@ -47,7 +47,7 @@ def key() -> None:
     Examples:
       karhutla-dq archive key > public.pem
     """
-    from karhutla_dq.warehouse.archive.keys import Keys
+    from karhutla_dq.protocol.keys import Keys
 
     keys = Keys(project_with_warehouse().state)
     click.echo(keys.public_path(keys.signer().id).read_text(), nl=False)
@@ -62,7 +62,7 @@ def rotate_key() -> None:
     Examples:
       karhutla-dq archive rotate-key
     """
-    from karhutla_dq.warehouse.archive.keys import Keys
+    from karhutla_dq.protocol.keys import Keys
 
     keys = Keys(project_with_warehouse().state)
     signer = keys.rotate()

@@ -20,7 +20,7 @@ def command(folder: Path, user: str) -> None:
       karhutla-dq backup ../backups/monday
     """
     from karhutla_dq.client.connection import connect
-    from karhutla_dq.warehouse.backup import request
+    from karhutla_dq.warehouse.server.backup import request
 
     project = project_with_warehouse()
     with request(project, folder) as body, connect(project, user) as connection:

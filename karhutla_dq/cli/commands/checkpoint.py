@@ -41,11 +41,11 @@ def run(name: str, batches: tuple[str, ...], style: str) -> None:
       karhutla-dq checkpoint run flights-daily --batch 2013-02-01..2013-02-28
       karhutla-dq checkpoint run flights-daily --batch 2013-02-08,2013-02-09,jfk
     """
+    from karhutla_dq.alerts.findings import Run
+    from karhutla_dq.alerts.outbox import alert_from_command
     from karhutla_dq.cli.output.checkpoint import CheckpointPrinter
     from karhutla_dq.client.checkpoints import run_steps, steps_of
     from karhutla_dq.client.client import Client
-    from karhutla_dq.integrations.alerts.findings import Run
-    from karhutla_dq.integrations.alerts.outbox import alert_from_command
     from karhutla_dq.project.checkpoints import read_checkpoint
     from karhutla_dq.project.partitions import split_batches
 

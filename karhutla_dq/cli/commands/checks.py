@@ -14,7 +14,7 @@ from karhutla_dq.cli.projects import project_option
 from karhutla_dq.errors import ConfigError
 
 if TYPE_CHECKING:
-    from karhutla_dq.rules.koality.config import Config
+    from karhutla_dq.formats.koality.config import Config
 
 VARIABLES = "DATABASE_SETUP_VARIABLES"
 
@@ -67,7 +67,7 @@ def run(config_path: str, overwrites: tuple[str, ...], variables: tuple[str, ...
       karhutla-dq checks run --config_path checks.yaml
       karhutla-dq checks run --config_path checks.yaml -dsv FILE=shop.duckdb -o day=2026-03-05
     """
-    from karhutla_dq.cli.output import checks as output
+    from karhutla_dq.cli.output import koality as output
     from karhutla_dq.engine.koality import outputs
     from karhutla_dq.engine.koality.database import open_database
     from karhutla_dq.engine.koality.run import run_checks
@@ -104,7 +104,7 @@ def print_config(
     Examples:
       karhutla-dq checks print --config_path checks.yaml --format json
     """
-    from karhutla_dq.cli.output.checks import config_text
+    from karhutla_dq.cli.output.koality import config_text
 
     config = _load(config_path, overwrites)
     click.echo(config_text(config, _setup(config, variables), style, indent))
@@ -127,9 +127,9 @@ def validate(config_path: str, overwrites: tuple[str, ...], variables: tuple[str
 
 
 def _load(path: str, overwrites: Iterable[str]) -> "Config":
+    from karhutla_dq.formats.koality.config import read_config
+    from karhutla_dq.formats.koality.overwrites import overwritten
     from karhutla_dq.project.checks import parse_checks
-    from karhutla_dq.rules.koality.config import read_config
-    from karhutla_dq.rules.koality.overwrites import overwritten
     from karhutla_dq.rules.suite import read_suite_file
 
     document = parse_checks(read_suite_file(Path(path), path), path)

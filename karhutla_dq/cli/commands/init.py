@@ -9,7 +9,7 @@ from karhutla_dq.cli.output.words import printable
 from karhutla_dq.cli.read_options import read_options, reading
 
 if TYPE_CHECKING:
-    from karhutla_dq.project.reading import ReadOptions
+    from karhutla_dq.project.read_options import ReadOptions
 
 
 class _Init(click.Command):
@@ -32,7 +32,7 @@ class _Init(click.Command):
 
 
 def _is_data(path: Path) -> bool:
-    from karhutla_dq.sources.paths import type_by_ending
+    from karhutla_dq.readers.paths import type_by_ending
 
     return path.is_file() or bool(type_by_ending(path))
 

@@ -49,7 +49,7 @@ def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
     from karhutla_dq.client.connection import connect
     from karhutla_dq.client.reports import run_report
     from karhutla_dq.client.route import warehouse_url
-    from karhutla_dq.warehouse.archive.store import local_folder
+    from karhutla_dq.warehouse.core.archive.store import local_folder
 
     project = working_project()
     with connect(project, user) as connection:
@@ -144,9 +144,9 @@ def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:
       karhutla-dq report verify signed --key public.pem
     """
     from karhutla_dq.client.reports import read_public_keys, verify_report
-    from karhutla_dq.warehouse.archive.keys import Keys
-    from karhutla_dq.warehouse.archive.store import local_folder
-    from karhutla_dq.warehouse.reports.evidence import MANIFEST
+    from karhutla_dq.protocol.evidence import MANIFEST
+    from karhutla_dq.protocol.keys import Keys
+    from karhutla_dq.warehouse.core.archive.store import local_folder
 
     project = current_project()
     if not folder.exists():  # It may be a report's `location`.

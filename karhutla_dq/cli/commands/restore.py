@@ -15,7 +15,7 @@ def command(folder: Path) -> None:
     Examples:
       karhutla-dq restore ../backups/monday --project quality
     """
-    from karhutla_dq.warehouse.backup import restore
+    from karhutla_dq.warehouse.server.backup import restore
 
     taken_at = restore(current_project(), folder)
     click.echo(

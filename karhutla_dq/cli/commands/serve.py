@@ -36,7 +36,7 @@ def command(
       karhutla-dq serve --host 0.0.0.0 --tls-cert server.pem --tls-key server.key
     """
     from karhutla_dq.project.files import parse_duration
-    from karhutla_dq.warehouse.listening import Listening
+    from karhutla_dq.warehouse.server.listening import Listening
 
     try:
         max_age = None if dq_max_age is None else parse_duration(dq_max_age)
@@ -46,9 +46,9 @@ def command(
 
     gc.set_threshold(50_000)  # Lower than a short command's, since garbage here can hold rows.
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
-    from karhutla_dq.warehouse.allocators import share_among_threads
+    from karhutla_dq.warehouse.server.allocators import share_among_threads
 
     share_among_threads()
-    from karhutla_dq.warehouse.server import serve
+    from karhutla_dq.warehouse.server.process import serve
 
     serve(current_project(), listening, max_age, automatic=automatic, announce=click.echo)

@@ -30,7 +30,7 @@ def command(target: str, table: str | None, output: Path | None, user: str) -> N
     from karhutla_dq.advice.drafting import draft_suite
     from karhutla_dq.advice.starter import suite_text
     from karhutla_dq.cli.output.progress import reader_notes
-    from karhutla_dq.sources.open import open_dataset
+    from karhutla_dq.readers.open import open_dataset
 
     if output and output.exists():
         raise ConfigError(f"{output} exists already. Choose another name, then compare them with `suite diff`")

@@ -17,14 +17,14 @@ def command(user: str | None, listing: bool, revoke: str | None) -> None:
       karhutla-dq token --list
       karhutla-dq token --revoke loader
     """
-    from karhutla_dq.warehouse.tokens import Tokens
+    from karhutla_dq.protocol.tokens import Tokens
 
     if (user is not None) + listing + (revoke is not None) != 1:
         raise click.UsageError("Give one of USER, --list and --revoke.")
     project = working_project(may_be_new=True)
     tokens = Tokens(project)
     if user is not None:
-        from karhutla_dq.warehouse.identity import require_local_user
+        from karhutla_dq.warehouse.server.identity import require_local_user
 
         require_local_user(project, user)
         click.echo(tokens.issue(user))

@@ -8,7 +8,7 @@ import click
 import pyarrow as pa
 
 from karhutla_dq.cli.output.words import printable
-from karhutla_dq.sources.export import as_json, as_text, is_number, rows_in, write_csv
+from karhutla_dq.readers.export import as_json, as_text, is_number, rows_in, write_csv
 
 _TABLE_ROWS = 1000
 

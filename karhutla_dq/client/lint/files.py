@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from karhutla_dq.backends.routing import read_select
 from karhutla_dq.client.checkpoints import checkpoint_problems
 from karhutla_dq.client.lint.configs import ConfigFile, Place, Problem
 from karhutla_dq.client.loading import locate
@@ -26,8 +27,7 @@ from karhutla_dq.project.suites import SuiteFolder
 from karhutla_dq.project.tables import TableConfig, Tables, cut_circles
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.suite import Suite, load_suite
-from karhutla_dq.sources.remote.routing import read_select
-from karhutla_dq.warehouse.access import DEFAULT_ROLES
+from karhutla_dq.warehouse.core.access.grants import DEFAULT_ROLES
 
 _NOTES = (".md", ".txt", ".rst")
 _FOLDERS = ("checks", "checkpoints")

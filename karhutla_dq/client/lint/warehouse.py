@@ -13,8 +13,8 @@ from karhutla_dq.names import TableName, did_you_mean, fold, split_name
 from karhutla_dq.project.classification import Classification
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Reports
-from karhutla_dq.sources.select import parse_select
-from karhutla_dq.sources.tokens import fill_parameters
+from karhutla_dq.sql.select import parse_select
+from karhutla_dq.sql.tokens import fill_parameters
 
 _CANNOT_SEE = (Status.NOT_FOUND, Status.PERMISSION_DENIED, Status.INVALID_ARGUMENT)
 

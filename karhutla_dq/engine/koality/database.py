@@ -8,12 +8,12 @@ from zoneinfo import ZoneInfo
 
 import duckdb
 
+from karhutla_dq.backends.duckdb import DuckDBSource
+from karhutla_dq.backends.source import Dataset
 from karhutla_dq.errors import ConfigError, DataError
+from karhutla_dq.formats.koality.columns import name_parts
 from karhutla_dq.names import did_you_mean, fold, quote
-from karhutla_dq.rules.koality.columns import name_parts
-from karhutla_dq.sources.duckdb import DuckDBSource
-from karhutla_dq.sources.scratch import scratch_database
-from karhutla_dq.sources.source import Dataset
+from karhutla_dq.readers.scratch import scratch_database
 
 _VARIABLE = r"\$\{([A-Za-z_]\w*)\}"
 _PIECES = re.compile(rf"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|{_VARIABLE}""", re.DOTALL)

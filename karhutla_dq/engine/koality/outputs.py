@@ -11,11 +11,11 @@ import duckdb
 from karhutla_dq.engine.koality.database import Database, MissingTable, first_line
 from karhutla_dq.engine.koality.results import CheckResult, collapsed
 from karhutla_dq.errors import ConfigError, DataError
+from karhutla_dq.formats.koality.columns import name_parts
+from karhutla_dq.formats.koality.config import RESULT_COLUMNS, Config
 from karhutla_dq.names import fold, quote
-from karhutla_dq.rules.koality.columns import name_parts
-from karhutla_dq.rules.koality.config import RESULT_COLUMNS, Config
-from karhutla_dq.rules.sql import Literal
-from karhutla_dq.sources.paths import type_by_ending
+from karhutla_dq.readers.paths import type_by_ending
+from karhutla_dq.sql.nodes import Literal
 
 _TYPES = {"DATE": "DATE", "LOWER_THRESHOLD": "DOUBLE", "UPPER_THRESHOLD": "DOUBLE", "INSERT_TIMESTAMP": "TIMESTAMP"}
 

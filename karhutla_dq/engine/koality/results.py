@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, Literal
 
-from karhutla_dq.rules.koality.check import EmptySlice, NoBaseline
-from karhutla_dq.rules.koality.config import Entry
+from karhutla_dq.formats.koality.check import EmptySlice, NoBaseline
+from karhutla_dq.formats.koality.config import Entry
 from karhutla_dq.rules.results import RuleResult
 
 Status = Literal["SUCCESS", "FAIL", "MONITOR_ONLY", "ERROR"]

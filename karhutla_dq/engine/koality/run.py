@@ -3,16 +3,16 @@
 from collections import defaultdict
 from datetime import UTC, date, datetime
 
+from karhutla_dq.backends.source import Dataset, QueryError, rows_of
 from karhutla_dq.engine.koality.database import Database, MissingTable, open_database
 from karhutla_dq.engine.koality.results import CheckResult, of_rule, without_table
 from karhutla_dq.engine.run import run_suite
 from karhutla_dq.errors import DataError, SuiteError
+from karhutla_dq.formats.koality.config import Config, suite_of
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.formats import COUNTS_ONLY
-from karhutla_dq.rules.koality.config import Config, suite_of
+from karhutla_dq.rules.result_formats import COUNTS_ONLY
 from karhutla_dq.rules.results import RuleResult
-from karhutla_dq.rules.sql import Literal, Sql
-from karhutla_dq.sources.source import Dataset, QueryError, rows_of
+from karhutla_dq.sql.nodes import Literal, Sql
 
 
 def run_checks(config: Config, database: Database, today: date | None = None) -> list[CheckResult]:

@@ -3,10 +3,10 @@
 from typing import Any, ClassVar
 
 from karhutla_dq.rules.check import ColumnCheck, Member, Outcome
-from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.metrics import Query, Steps
-from karhutla_dq.rules.sql import Literal, Sql, all_of, untrue
+from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import Column, Table
+from karhutla_dq.sql.nodes import Literal, Sql, all_of, untrue
 
 _MOST_MODES = 1000
 

@@ -9,12 +9,12 @@ from pydantic import Field, model_validator
 
 from karhutla_dq.rules.check import Bound, ColumnCheck, Member, Number, Outcome, Share
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.metrics import Count, Query, Steps
-from karhutla_dq.rules.sql import Sql, all_of, untrue
+from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import Column, Table
 from karhutla_dq.rules.types.distinct import value_counts
 from karhutla_dq.rules.types.statistics import count_present
+from karhutla_dq.sql.nodes import Sql, all_of, untrue
 from karhutla_dq.strict import Strict
 
 Terms = Sequence[tuple[int, float, int]]

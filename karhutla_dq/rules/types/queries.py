@@ -8,10 +8,10 @@ from pydantic import AfterValidator, field_validator
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName, split_name
 from karhutla_dq.rules.check import Bounded, Check, Number, Outcome, Share
-from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.metrics import Count, Query, Steps
-from karhutla_dq.rules.sql import Name, Sql, joined
+from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import Table
+from karhutla_dq.sql.nodes import Name, Sql, joined
 
 BATCH = "karhutla_batch"
 """The name under which custom SQL finds the rows being validated."""

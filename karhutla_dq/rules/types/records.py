@@ -7,8 +7,8 @@ from pydantic import Field
 
 from karhutla_dq.rules.check import ColumnName, Member, Number, Sight
 from karhutla_dq.rules.rows import RowCheck, Test, Unique
-from karhutla_dq.rules.sql import FALSE, TRUE, Sql, all_of, any_of, compare, joined, untrue
 from karhutla_dq.rules.table import Column, Kind, Table, comparable
+from karhutla_dq.sql.nodes import FALSE, TRUE, Sql, all_of, any_of, compare, joined, untrue
 
 # Past this many pairs, each row's pair is looked up as one key instead of being tested against them in turn.
 _FEW_PAIRS = 50

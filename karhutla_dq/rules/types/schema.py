@@ -5,9 +5,9 @@ from itertools import zip_longest
 from typing import Any
 
 from karhutla_dq.rules.check import Bounded, Check, ColumnCheck, ColumnName, Number, Outcome, Share, Sight
-from karhutla_dq.rules.formats import ResultFormat
-from karhutla_dq.rules.sql import Name
+from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import MOMENTS, Column, Kind, Table
+from karhutla_dq.sql.nodes import Name
 
 # The usual names from SQL, pandas, Python and Spark: for every type of a kind, then for one width.
 _KIND_NAMES = {

@@ -9,10 +9,10 @@ from typing import Any, Literal, Self
 from pydantic import model_validator
 
 from karhutla_dq.rules.check import Bound, Bounded, ColumnCheck, Outcome, Share, holds
-from karhutla_dq.rules.formats import ResultFormat
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Query, Ranked, Steps
-from karhutla_dq.rules.sql import Sql, all_of, when
+from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import MOMENTS, Column, Kind, Table
+from karhutla_dq.sql.nodes import Sql, all_of, when
 from karhutla_dq.strict import Strict
 
 # A sum of doubles depends on the order of its terms in the last bits. Up to this many rows, a statistic that

@@ -9,15 +9,15 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from karhutla_dq.rules import sql
 from karhutla_dq.rules.check import Number, Sight
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Rejections
-from karhutla_dq.rules.regex import MatchOn, Search, portable
 from karhutla_dq.rules.rows import Test, ValueCheck
-from karhutla_dq.rules.sql import Sql, all_of, any_of, untrue
 from karhutla_dq.rules.table import Column, Kind
 from karhutla_dq.rules.types.values import RangeCheck
+from karhutla_dq.sql import nodes as sql
+from karhutla_dq.sql.nodes import Sql, all_of, any_of, untrue
+from karhutla_dq.sql.regex import MatchOn, Search, portable
 
 
 class TextCheck(ValueCheck):

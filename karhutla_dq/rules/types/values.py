@@ -3,14 +3,14 @@
 import math
 from typing import Any, Literal
 
-from karhutla_dq.rules import sql
 from karhutla_dq.rules.check import Bounded, Member, Number, Sight, holds
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Steps
 from karhutla_dq.rules.rows import Across, Test, Unique, ValueCheck
-from karhutla_dq.rules.sql import TRUE, Sql, Statistic, all_of, compare, untrue
 from karhutla_dq.rules.table import Column, Kind, Table
 from karhutla_dq.rules.types.statistics import mean_and_deviation, quantiles
+from karhutla_dq.sql import nodes as sql
+from karhutla_dq.sql.nodes import TRUE, Sql, Statistic, all_of, compare, untrue
 
 
 class NullCheck(ValueCheck):

@@ -11,13 +11,13 @@ from botocore.exceptions import ClientError
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.archive import chain as chain_module
-from karhutla_dq.warehouse.archive.chain import Chain, Damage, Link
-from karhutla_dq.warehouse.archive.index import Index
-from karhutla_dq.warehouse.archive.keys import Keys
-from karhutla_dq.warehouse.archive.store import open_archive
-from karhutla_dq.warehouse.audit.trail import Audit
-from karhutla_dq.warehouse.caller import Caller
+from karhutla_dq.protocol.keys import Keys
+from karhutla_dq.warehouse.core.access.caller import Caller
+from karhutla_dq.warehouse.core.archive import chain as chain_module
+from karhutla_dq.warehouse.core.archive.audit_trail import Audit
+from karhutla_dq.warehouse.core.archive.chain import Chain, Damage, Link
+from karhutla_dq.warehouse.core.archive.index import Index
+from karhutla_dq.warehouse.core.archive.store import open_archive
 from karhutla_dq_tests.projects import write_files
 from karhutla_dq_tests.warehouse.bank import refusal
 

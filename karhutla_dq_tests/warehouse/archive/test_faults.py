@@ -12,8 +12,8 @@ import pytest
 
 from karhutla_dq.client.reports import fetch_report, list_reports, verify_report
 from karhutla_dq.errors import KarhutlaError
-from karhutla_dq.warehouse.archive.keys import Keys
-from karhutla_dq.warehouse.audit.inspection import inspect_archive
+from karhutla_dq.protocol.keys import Keys
+from karhutla_dq.warehouse.core.archive.inspection import inspect_archive
 from karhutla_dq_tests.projects import run_command, write_files
 from karhutla_dq_tests.warehouse.bank import (
     ACCOUNT_RULES,

@@ -11,9 +11,9 @@ import pytest
 from adbc_driver_manager import Error as AdbcError
 
 from karhutla_dq.names import TableName
-from karhutla_dq.warehouse.flight import flight_pb2 as pb
-from karhutla_dq.warehouse.flight.frames import to_frames
-from karhutla_dq.warehouse.flight.messages import END_MARK, INGEST_MODES, descriptor
+from karhutla_dq.protocol.flight import flight_pb2 as pb
+from karhutla_dq.protocol.flight.frames import to_frames
+from karhutla_dq.protocol.flight.messages import END_MARK, INGEST_MODES, descriptor
 from karhutla_dq_tests.warehouse.served import FILES, metric, raw_call, raw_channel, rows
 from karhutla_dq_tests.warehouses import wait_until
 

@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from karhutla_dq.errors import Refused, Status
-from karhutla_dq.warehouse.flight import flight_pb2 as pb
-from karhutla_dq.warehouse.flight.frames import FRAME_BYTES, from_frames, to_frames, unframe
-from karhutla_dq.warehouse.flight.uploads import read_json, read_rows
+from karhutla_dq.protocol.flight import flight_pb2 as pb
+from karhutla_dq.protocol.flight.frames import FRAME_BYTES, from_frames, to_frames, unframe
+from karhutla_dq.warehouse.server.flight.uploads import read_json, read_rows
 
 
 def frames_of(table):

@@ -8,10 +8,10 @@ import grpc
 import pyarrow as pa
 import pytest
 
-from karhutla_dq.warehouse.flight import flight_pb2 as pb
-from karhutla_dq.warehouse.flight.frames import to_bytes, to_frames
-from karhutla_dq.warehouse.flight.messages import INGEST_MODES, descriptor, pack
-from karhutla_dq.warehouse.flight.methods import METHODS
+from karhutla_dq.protocol.flight import flight_pb2 as pb
+from karhutla_dq.protocol.flight.frames import to_bytes, to_frames
+from karhutla_dq.protocol.flight.messages import INGEST_MODES, descriptor, pack
+from karhutla_dq.warehouse.server.flight.methods import METHODS
 from karhutla_dq_tests.warehouse.served import ACCOUNTS, FILES, load_and_verify, raw_call, raw_channel, rows
 
 ROUNDS = 600

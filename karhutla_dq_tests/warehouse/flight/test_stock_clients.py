@@ -9,8 +9,8 @@ import pytest
 from adbc_driver_manager import Error as AdbcError
 from pyarrow import flight
 
-from karhutla_dq.warehouse.flight import flight_pb2 as pb
-from karhutla_dq.warehouse.flight.messages import INGEST_MODES, pack
+from karhutla_dq.protocol.flight import flight_pb2 as pb
+from karhutla_dq.protocol.flight.messages import INGEST_MODES, pack
 from karhutla_dq_tests.warehouse.served import ENDLESS, FILES, load_and_verify, metric, rows
 from karhutla_dq_tests.warehouses import wait_until
 

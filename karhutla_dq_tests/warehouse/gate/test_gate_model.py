@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pytest
 
 from karhutla_dq.client.client import Client
-from karhutla_dq.warehouse.audit.inspection import inspect_archive
+from karhutla_dq.warehouse.core.archive.inspection import inspect_archive
 from karhutla_dq_tests.projects import rule, suite
 from karhutla_dq_tests.warehouse.bank import ACCOUNTS, result_of
 

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from karhutla_dq.client.reports import fetch_report, list_reports, run_report, verify_report
-from karhutla_dq.warehouse.archive.keys import Keys
+from karhutla_dq.protocol.keys import Keys
 from karhutla_dq_tests.projects import run_command
 from karhutla_dq_tests.warehouse.bank import ACCOUNTS, refusal
 

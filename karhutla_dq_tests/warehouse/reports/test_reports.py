@@ -9,7 +9,7 @@ import pytest
 
 from karhutla_dq.client.reports import fetch_report, list_reports, verify_report
 from karhutla_dq.errors import DataError
-from karhutla_dq.warehouse.archive.keys import Keys
+from karhutla_dq.protocol.keys import Keys
 from karhutla_dq_tests.projects import run_command
 from karhutla_dq_tests.warehouse.bank import ACCOUNTS, NIK, TOTALS, every_byte, refusal
 

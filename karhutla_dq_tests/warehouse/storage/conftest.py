@@ -4,9 +4,9 @@ import pytest
 from karhutla_dq.errors import Refused
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.access import Access
-from karhutla_dq.warehouse.caller import Caller
-from karhutla_dq.warehouse.storage.storage import Storage
+from karhutla_dq.warehouse.core.access.caller import Caller
+from karhutla_dq.warehouse.core.access.grants import Access
+from karhutla_dq.warehouse.core.catalog.storage import Storage
 from karhutla_dq_tests.projects import write_files
 
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from karhutla_dq.errors import ConfigError, Refused
-from karhutla_dq.warehouse.monitoring import VIEWS
+from karhutla_dq.warehouse.status.monitoring import VIEWS
 from karhutla_dq_tests.projects import write_files
 from karhutla_dq_tests.warehouse.storage.conftest import name, policy
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from karhutla_dq.errors import Refused
-from karhutla_dq.warehouse.storage import writelog
+from karhutla_dq.warehouse.core.catalog import writelog
 from karhutla_dq_tests.warehouse.storage.conftest import name, policy
 
 CREATE = "CREATE OR REPLACE TABLE t AS SELECT range AS id, 'v' || range % 3 AS v FROM range({n})"

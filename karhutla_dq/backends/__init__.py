@@ -1,0 +1,1 @@
+"""The databases that rules run on."""

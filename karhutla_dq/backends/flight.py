@@ -1,0 +1,110 @@
+"""Another Flight SQL server. The protocol names no dialect, so rules are pushed down only to one that runs DuckDB."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import TYPE_CHECKING
+from urllib.parse import parse_qsl
+
+import pyarrow as pa
+from adbc_driver_flightsql import dbapi
+
+from karhutla_dq.backends.remote import RemoteSource, View
+from karhutla_dq.backends.source import QueryError
+from karhutla_dq.names import quote
+from karhutla_dq.sql.dialects import OVER_BATCH, Dialect, RemoteColumn, RemoteTable, over_batch
+from karhutla_dq.sql.nodes import Sql
+
+if TYPE_CHECKING:
+    from karhutla_dq.sql.remote_select import Statement
+
+
+class DuckDBDialect(Dialect):
+    name = "A Flight SQL server"
+    inline = "NOT MATERIALIZED "
+
+    def translate(self, node: Sql) -> str:
+        if node.template == OVER_BATCH:
+            return over_batch(self, *node.parts)
+        return node.template.format(*map(self.spell, node.parts)) if node.parts else node.text
+
+
+class FlightSource(RemoteSource):
+    engine = "flight"
+    dialect = DuckDBDialect
+
+    def _connect(self) -> None:
+        """`grpc://:TOKEN@host` sends a bearer token, and `grpc://user:password@host` logs in."""
+        options = dict(parse_qsl(self.url.options[1:]))
+        if self.url.user:
+            options |= {"username": self.url.user, "password": self.url.password}
+        elif self.url.password:
+            options["adbc.flight.sql.authorization_header"] = f"Bearer {self.url.password}"
+        self._connection = dbapi.connect(str(self.url).rstrip("/"), db_kwargs=options, autocommit=True)
+        self._cursor = self._connection.cursor()
+        try:
+            self._recover()
+            self.takes_rules = self._runs_duckdb_in_utc()
+        except Exception:
+            self.close()
+            raise
+
+    def _runs_duckdb_in_utc(self) -> bool:
+        in_utc = (f"TIMESTAMPTZ '2000-{month}-01 00:00:00+00' = DATE '2000-{month}-01'" for month in ("01", "07"))
+        with suppress(QueryError):
+            found = self.fetch(f"SELECT typeof(hash(1)), typeof(1::HUGEINT), {' AND '.join(in_utc)}")
+            return found == [("UBIGINT", "HUGEINT", True)]
+        return False
+
+    def _run(self, sql: str) -> pa.RecordBatchReader:
+        self._cursor.execute(sql)
+        return self._cursor.fetch_record_batch()
+
+    def _recover(self) -> None:
+        self._run("SELECT 1").read_all()
+
+    def _find(self, parts: tuple[str, ...]) -> RemoteTable | None:
+        try:
+            described = self.fetch(f"DESCRIBE SELECT * FROM {'.'.join(map(quote, parts))}")
+        except QueryError as error:
+            if "NOT_FOUND" in str(error) or "does not exist" in str(error):
+                return None
+            raise
+        return RemoteTable(parts, {name: _column(name, kind) for name, kind, *_ in described})
+
+    def table_names(self) -> list[str]:
+        with suppress(QueryError):
+            return [
+                ".".join(row) for row in self.fetch("SELECT table_schema, table_name FROM information_schema.tables")
+            ]
+        return []
+
+    def view(self, table: RemoteTable) -> View | None:
+        """The protocol does not give a view's SQL, so its rows stand as a table's do."""
+        return None
+
+    def _fingerprint_sql(self, table: RemoteTable) -> str:
+        # DuckDB's own hash takes some different values for equal, 16-digit ids among them.
+        texts = f"SELECT COLUMNS(*)::VARCHAR FROM {table.sql}"
+        return f"SELECT count(*), sum(md5_number_lower(to_json([*COLUMNS(*)]))) FROM ({texts})"
+
+    def _denied(self, functions: Collection[str]) -> Collection[str]:
+        return ()
+
+    def checked(self, sql: str) -> "Statement":
+        from karhutla_dq.sql.select import parse_select
+
+        parse_select(sql)
+        return super().checked(sql)
+
+    def interrupt(self) -> None:
+        with suppress(Exception):  # it may have just ended
+            self._cursor.adbc_cancel()
+
+    def close(self) -> None:
+        for closable in (self._cursor, self._connection):
+            with suppress(dbapi.Error):  # the server may be gone
+                closable.close()
+
+
+def _column(name: str, kind: str) -> RemoteColumn:
+    return RemoteColumn(kind, kind, quote(name) + (' COLLATE "binary"' if kind == "VARCHAR" else ""))

@@ -1,0 +1,301 @@
+"""PostgreSQL, through ADBC: one READ ONLY transaction, and so one snapshot, for as long as the source is open."""
+
+import json
+import re
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from karhutla_dq.backends.remote import RemoteSource, Unreachable, View, driver, duckdb_type
+from karhutla_dq.backends.source import QueryError
+from karhutla_dq.errors import ConfigError, DataError
+from karhutla_dq.names import fold, quote
+from karhutla_dq.rules.table import Kind, kind_of
+from karhutla_dq.sql import dialects as sql
+from karhutla_dq.sql.dialects import Dialect, RemoteColumn, RemoteTable
+from karhutla_dq.sql.nodes import OtherTable, Sql
+from karhutla_dq.sql.patterns import respell_regex
+
+# Whatever a role's or a database's settings say. A fingerprint hashes rows as text, which most of these shape.
+# With row_security off, a query that a policy would filter is an error.
+_BEGIN = """
+BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
+SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = 'postgres';
+SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'; SET LOCAL lc_monetary = 'C';
+SET LOCAL standard_conforming_strings = on; SET LOCAL client_encoding = 'UTF8'; SET LOCAL jit = off;
+SET LOCAL row_security = off; SAVEPOINT karhutla
+"""
+_RELATIONS = """
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname <> 'information_schema' AND n.nspname !~ '^pg_'
+"""
+_COLUMNS = """
+WITH RECURSIVE typed AS (
+  SELECT attnum, attname, atttypid AS id, atttypmod AS size FROM pg_attribute
+  WHERE attrelid = {} AND attnum > 0 AND NOT attisdropped
+  UNION ALL
+  SELECT attnum, attname, typbasetype, typtypmod FROM typed JOIN pg_type t ON t.oid = id AND typtype = 'd'
+)
+SELECT attname, typname, format_type(id, size), typcategory::text
+FROM typed JOIN pg_type t ON t.oid = id AND typtype <> 'd' ORDER BY attnum
+"""
+# TRUNCATE, DROP and some ALTERs ignore snapshots: to one that was taken before them, the table is empty.
+_REWRITTEN = """
+SELECT 1 FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation
+WHERE l.pid = pg_backend_pid() AND l.locktype = 'relation'
+  AND (c.oid IS NULL OR c.relkind IN ('r', 'm') AND c.relfilenode NOT IN (0, pg_relation_filenode(c.oid)))
+"""
+# Nor does a snapshot hold which tables a name stands for: a partition can be attached, or a schema renamed. But each
+# table that a query reads stays locked.
+_UNNAMED = """
+WITH RECURSIVE named AS (
+  SELECT unnest(ARRAY[{}]::oid[]) AS id UNION SELECT inhrelid FROM pg_inherits JOIN named ON inhparent = id
+)
+SELECT l.relation::regclass::text FROM pg_locks l LEFT JOIN pg_class c ON c.oid = l.relation
+WHERE l.pid = pg_backend_pid() AND l.relation >= 16384 AND l.relation NOT IN (SELECT id FROM named)
+  AND coalesce(c.relkind IN ('r', 'm', 'f', 'v'), pg_get_indexdef(l.relation) IS NULL)
+"""
+_DENIED = """
+SELECT proname FROM pg_proc p JOIN pg_language l ON l.oid = prolang
+WHERE lower(proname) IN ({}) AND proname NOT IN ('random', 'clock_timestamp', 'gen_random_uuid', 'system', 'bernoulli')
+  AND (provolatile = 'v' OR proname ~ '_to_xml'
+    OR {} AND provolatile = 's' AND pronamespace <> 'pg_catalog'::regnamespace AND lanname NOT IN ('c', 'internal'))
+"""
+_TYPES = {
+    **{"int2": "SMALLINT", "int4": "INTEGER", "int8": "BIGINT", "float4": "FLOAT", "float8": "DOUBLE"},
+    **{"bool": "BOOLEAN", "date": "DATE", "time": "TIME", "timestamp": "TIMESTAMP"},
+    **{"timestamptz": "TIMESTAMP WITH TIME ZONE", "timetz": "TIME WITH TIME ZONE", "interval": "INTERVAL"},
+    **{"bytea": "BLOB", "uuid": "UUID", "json": "JSON", "jsonb": "JSON", "text": "VARCHAR", "varchar": "VARCHAR"},
+    **{"numeric": "DECIMAL(38,18)", "money": "DECIMAL(19,2)"},  # the work is done in PostgreSQL, with every digit
+}
+_PREAMBLE = re.compile(r"^(?:[A-Z_]+: |\[libpq\] |(?:Failed|Execution|could not begin)[^:]*: |\s+)*")
+
+
+class PostgresDialect(Dialect):
+    name = "PostgreSQL"
+    local_time = "timezone({}, {})"
+    inline = "NOT MATERIALIZED "
+    types: ClassVar = {
+        **{"DOUBLE": "double precision", "INTEGER": "integer", "HUGEINT": "numeric", "DECIMAL(38,0)": "numeric"},
+        **{"VARCHAR": "text", "DATE": "date", "TIMESTAMP": "timestamp", "TIMESTAMPTZ": "timestamptz"},
+    }
+
+    @staticmethod
+    def text(value: str) -> str:
+        if "\0" in value:
+            raise QueryError("PostgreSQL's text cannot hold a NUL character")
+        return "'" + value.replace("'", "''") + "'"
+
+    def matches(self, value: str, regex: str) -> str:
+        pattern = respell_regex(regex, r"\U{:08X}".format, "$")
+        return f"({value} ~ {self.text(pattern)})"
+
+    def _sum(self, value: Sql) -> str:
+        # Reals would be added up as reals.
+        return f"sum({self.double(value) if self.type_of(value) == 'FLOAT' else self.spell(value)})"
+
+    def _extreme(self, value: Sql, function: str, of_booleans: str) -> str:
+        return f"{of_booleans if self.type_of(value) == 'BOOLEAN' else function}({self.spell(value)})"
+
+    def _found_in(self, key: Sql, keys: Sql) -> str:
+        """If its keys do not fit in memory, IN reads the other table anew for each row. EXISTS can use its index."""
+        labels = ", ".join(f"karhutla_key_{index}" for index in range(len(key.parts)))
+        parent = f"({self.spell(keys)}) AS karhutla_keys ({labels})"
+        return f"(EXISTS (SELECT 1 FROM {parent} WHERE ({labels}) = ({self.spell(key)})))"
+
+    differences: ClassVar = sql.SHARED | {
+        sql.NOT_NAN: "nullif({}, 'NaN')",
+        sql.NUMBERED: sql.NUMBERED,
+        sql.RANKED: "percentile_disc(ARRAY[{1}]) WITHIN GROUP (ORDER BY {0})",
+        sql.FOUND_ROWS: sql.FOUND_ROWS.replace("SELECT found", "SELECT to_json(found.*)"),
+        # Nearly every key is a group. Its workers share a sort, where one alone would fill a hash table and spill it.
+        sql.REPEATED: sql.REPEATED.replace("{1}", "{1} ORDER BY {0}"),
+        "(({}) IN ({}))": _found_in,
+        "sum({})": _sum,
+        "min({})": lambda dialect, value: dialect._extreme(value, "min", "bool_and"),
+        "max({})": lambda dialect, value: dialect._extreme(value, "max", "bool_or"),
+    }
+
+
+class PostgresSource(RemoteSource):
+    engine = "postgres"
+    dialect = PostgresDialect
+
+    def _connect(self) -> None:
+        dbapi = driver("adbc_driver_postgresql.dbapi", "postgres", self.url)
+        wait = "" if "connect_timeout=" in self.url.options else "&?"[not self.url.options] + "connect_timeout=30"
+        self._connection = dbapi.connect(self.url.whole + wait, autocommit=True)
+        self._cursor = self._connection.cursor()
+        self._ids: dict[RemoteTable, int] = {}
+        self._command(_BEGIN)
+        ((encoding, self._database),) = self.fetch("SELECT current_setting('server_encoding'), current_database()")
+        if encoding != "UTF8":
+            self.close()
+            raise ConfigError(
+                f"{self.url} is encoded in {encoding}, where text has other lengths and another order than in UTF8."
+                " Start the URL with postgresql+psycopg:// to validate a copy of its columns instead."
+            )
+
+    def spell(self, select: Sql) -> str:
+        if select.holds(OtherTable):  # No index serves text keys in our collation, so they must fit in a hash table.
+            with self.asking():
+                self._command("SET LOCAL hash_mem_multiplier = 256")
+        return super().spell(select)
+
+    def _command(self, commands: str) -> None:
+        self._renew()
+        for command in commands.split(";"):
+            self._cursor.adbc_statement.set_sql_query(command)
+            self._cursor.adbc_statement.execute_update()
+
+    def _renew(self) -> None:
+        """Ends a result that was not read to its end."""
+        self._cursor.close()
+        self._cursor = self._connection.cursor()
+
+    def _run(self, sql: str) -> pa.RecordBatchReader:
+        self._renew()
+        self._cursor.execute(sql)
+        return self._cursor.fetch_record_batch()
+
+    def _recover(self) -> None:
+        self._command("ROLLBACK TO karhutla")
+
+    def _cause(self, error: Exception) -> str:
+        return _PREAMBLE.sub("", super()._cause(error))
+
+    def _values(self, column: pa.ChunkedArray) -> list[Any]:
+        def value(cell: Any, kind: pa.DataType) -> Any:
+            if cell is None:
+                return None
+            if pa.types.is_list(kind):
+                return [value(member, kind.value_type) for member in cell]
+            if _is_numeric(kind):
+                return int(cell) if cell.lstrip("-").isdigit() else Decimal(cell)
+            return json.loads(cell) if isinstance(kind, pa.JsonType) else cell
+
+        return [value(cell, column.type) for cell in column.to_pylist()]
+
+    def stream(self, sql: str) -> pa.RecordBatchReader:
+        reader = super().stream(sql)
+        for field in reader.schema:
+            if isinstance(field.type, pa.OpaqueType) and not _is_numeric(field.type):
+                raise QueryError(f"column {field.name} is of type {field.type.type_name}. Cast it to text")
+            if (field.metadata or {}).get(b"POSTGRESQL:type") == b"money":  # it would come in cents
+                raise QueryError(f"column {field.name} is of type money. Cast it to numeric")
+        return _with_decimals(reader) if any(map(_is_numeric, reader.schema.types)) else reader
+
+    def _find(self, parts: tuple[str, ...]) -> RemoteTable | None:
+        if len(parts) > 2 and (len(parts) > 3 or fold(parts[0]) != fold(self._database)):
+            return None
+        *schema, name = (f"lower({self.dialect.text(part)})" for part in parts[-2:])
+        place = f"lower(nspname) = {schema[0]}" if schema else "pg_table_is_visible(c.oid)"
+        found = self.fetch(
+            f"SELECT nspname, relname, c.oid::int8, relkind = 'f' {_RELATIONS} AND lower(relname) = {name} AND {place}"
+        )
+        exact = [row for row in found if self.catalog is None and row[2 - len(parts[-2:]) : 2] == parts[-2:]]
+        if len(found := exact or found) > 1:
+            raise DataError(f"{self.url} has several tables named {'.'.join(parts)} but for their case")
+        if not found:
+            return None
+        *names, identifier, is_foreign = found[0]
+        # From here on, a lock keeps the table from being rewritten.
+        self.fetch(f"SELECT 1 FROM {'.'.join(map(quote, names))} LIMIT 0")
+        if self.fetch(_REWRITTEN):
+            if self._ids:
+                raise Unreachable(f"{'.'.join(names)} was replaced while {self.url} was being read. Try again")
+            with self.asking():
+                self._command(f"ROLLBACK; {_BEGIN}")
+            return self._find(parts)
+        with self.asking():
+            self._command("SAVEPOINT karhutla")
+        columns = {row[0]: _column(*row) for row in self.fetch(_COLUMNS.format(identifier))}
+        table = RemoteTable(tuple(names), columns, in_snapshot=not is_foreign)
+        self._ids[table] = identifier
+        return table
+
+    def unnamed_tables(self) -> list[str]:
+        return [name for (name,) in self.fetch(_UNNAMED.format(", ".join(map(str, self._ids.values()))))]
+
+    def table_names(self) -> list[str]:
+        return [name for (name,) in self.fetch(f"SELECT nspname || '.' || relname {_RELATIONS} ORDER BY 1 LIMIT 5000")]
+
+    def view(self, table: RemoteTable) -> View | None:
+        # With no search path, PostgreSQL writes every name in full.
+        with self.asking():
+            self._command("SET LOCAL search_path = ''")
+            found = self.fetch(
+                f"SELECT pg_get_viewdef(oid) FROM pg_class WHERE oid = {self._ids[table]} AND relkind = 'v'"
+            )
+            self._recover()
+        return View(found[0][0], ("pg_catalog",)) if found else None
+
+    def _fingerprint_sql(self, table: RemoteTable) -> str:
+        digest = "encode(substr(sha256(convert_to(ROW(t.*)::text, 'UTF8')), 1, 8), 'hex')"
+        return f"SELECT count(*), sum(('x' || {digest})::bit(64)::int8) FROM {table.sql} AS t"
+
+    def _denied(self, functions: Collection[str]) -> Collection[str]:
+        names = ", ".join(map(self.dialect.text, functions))
+        return [name for (name,) in self.fetch(_DENIED.format(names, self.catalog is not None))]
+
+    def interrupt(self) -> None:
+        with suppress(Exception):  # it may have just ended
+            self._connection.adbc_cancel()
+
+    def close(self) -> None:
+        self._cursor.close()
+        self._connection.close()
+
+
+def _column(name: str, base: str, native: str, category: str) -> RemoteColumn:
+    """A type that DuckDB lacks, such as an enum, citext or inet, is judged as its text."""
+    value = quote(name)
+    if category == "A":
+        return RemoteColumn(f"{_TYPES.get(base[1:], 'VARCHAR')}[]", native, value)
+    known = duckdb_type(native if base == "numeric" else base, _TYPES) or "VARCHAR"
+    if kind_of(known) is Kind.TEXT:
+        value = f'CAST({value} AS text) COLLATE "C"'
+    elif kind_of(known) is Kind.DECIMAL:
+        value = f"nullif(CAST({value} AS numeric), 'NaN')"
+    return RemoteColumn(known, native, value)
+
+
+def _is_numeric(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.OpaqueType) and kind.type_name == "numeric"
+
+
+def _with_decimals(reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
+    """ADBC gives NUMERIC as text, and only its last row tells a column's scale. So the rows wait in a file."""
+    import pyarrow.compute as pc
+
+    digits = {index: (0, 0) for index, kind in enumerate(reader.schema.types) if _is_numeric(kind)}
+    spool = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the reader)
+    with pa.ipc.new_stream(spool, reader.schema) as writer:
+        for batch in reader:
+            writer.write_batch(batch)
+            for index, (whole, scale) in digits.items():
+                text = batch[index].storage
+                if pc.any(pc.match_substring(text, "n")).as_py():
+                    raise QueryError(f"column {batch.schema.names[index]} holds NaN or infinity. Cast it to float8")
+                parts = pc.extract_regex(text, r"(?P<whole>\d+)\.?(?P<scale>\d*)").flatten()
+                before, after = (pc.max(pc.binary_length(part)).as_py() or 0 for part in parts)
+                digits[index] = max(whole, before), max(scale, after)
+    schema = reader.schema
+    for index, (whole, scale) in digits.items():
+        if whole + scale > 76:
+            raise QueryError(f"column {schema.names[index]} has numbers of more than 76 digits. Round them")
+        kind = pa.decimal128(38, scale) if whole + scale <= 38 else pa.decimal256(76, scale)
+        schema = schema.set(index, pa.field(schema.names[index], kind))
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with spool:
+            spool.seek(0)
+            for batch in pa.ipc.open_stream(spool):
+                columns = [column.storage if index in digits else column for index, column in enumerate(batch.columns)]
+                yield pa.record_batch(columns, names=schema.names).cast(schema)
+
+    return pa.RecordBatchReader.from_batches(schema, batches())

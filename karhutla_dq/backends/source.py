@@ -1,0 +1,105 @@
+"""What the engine needs from a database."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from karhutla_dq.names import quote
+from karhutla_dq.sql.nodes import Sql
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+LANES = max(2, min(os.cpu_count() or 1, 4))
+
+
+class Source(Protocol):
+    """Runs SELECT statements. One that the database rejects raises `QueryError`; a lost database, `DataError`."""
+
+    is_duckdb: bool
+    """Whether the plans that lean on DuckDB's own functions apply, and may fetch a hash for each row."""
+
+    @property
+    def is_near(self) -> bool:
+        """Whether it is on this machine, so that a column's text is cheap to fetch."""
+        ...
+
+    lanes: int
+    """How many queries it takes at once, each from a thread of its own."""
+
+    def interrupt(self) -> bool | None:
+        """Stops the queries of those threads. True if it cannot be closed before the threads have left it."""
+        ...
+
+    def spell(self, select: Sql) -> str:
+        """A tree in this database's dialect."""
+        ...
+
+    def fetch(self, sql: str) -> list[tuple[Any, ...]]: ...
+
+    def stream(self, sql: str) -> "pa.RecordBatchReader": ...
+
+    def columns(self, relation: str) -> dict[str, str]:
+        """Each column's name and DuckDB type, in order."""
+        ...
+
+    def admit(self, sql: str) -> None:
+        """Raises QueryError unless a user's statement is one SELECT that reads nothing but this database's tables."""
+        ...
+
+
+class QueryError(Exception):
+    """The database rejected one query, and can take others. The message may quote a row's value."""
+
+    @property
+    def cause(self) -> str:
+        """The message, without the SQL that the database repeats below it."""
+        return str(self).partition("\n")[0]
+
+
+@contextmanager
+def query_errors() -> Iterator[None]:
+    """Around the reading of a stream: Arrow passes on an error in mid-stream as OSError."""
+    try:
+        yield
+    except OSError as error:
+        raise QueryError(str(error)) from None
+
+
+def rows_of(source: Source, select: Sql) -> list[tuple[Any, ...]]:
+    return source.fetch(source.spell(select))
+
+
+class LongRows(str):
+    """A SELECT whose rows may hold whole documents. A source that can choose sends few of them in a batch."""
+
+
+def batches(source: Source, select: Sql, *, long_rows: bool = False) -> Iterator["pa.RecordBatch"]:
+    sql = source.spell(select)
+    with query_errors():
+        yield from source.stream(LongRows(sql) if long_rows else sql)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The rows to validate."""
+
+    source: Source
+    relation: str
+    """SQL that can follow FROM: a quoted name, a table function or a subquery in brackets."""
+    label: str
+    """What the user calls it. Never holds a password."""
+    typed: bool = True
+    """False when the types were inferred from text or cells, where one bad value turns a number column into text."""
+    types: Mapping[str, str] | None = None
+    """Its columns, if they are known without asking the source."""
+
+
+def uncollated(relation: str, types: Mapping[str, str], *, has_default: bool = False) -> str:
+    """Its text compared as it is stored. Under NOCASE, a set or a regex would let "A" pass for "a"."""
+    # Only a named collation overrides a connection's default, but it cannot be joined with a column that has another.
+    plain = '{0} COLLATE "binary" AS {0}' if has_default else "decode(encode({0})) AS {0}"
+    columns = [plain.format(quote(name)) if kind == "VARCHAR" else quote(name) for name, kind in types.items()]
+    return f"(SELECT {', '.join(columns)} FROM {relation})"

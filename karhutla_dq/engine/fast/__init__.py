@@ -1,0 +1,1 @@
+"""The plans that run in NumPy, where that is faster than SQL."""

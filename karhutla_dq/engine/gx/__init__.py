@@ -1,0 +1,1 @@
+"""Real Great Expectations, in a process of its own."""

@@ -1,0 +1,1 @@
+"""The ways to write a suite. Each turns its files into rules."""

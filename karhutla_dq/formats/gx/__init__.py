@@ -1,0 +1,1 @@
+"""Great Expectations suites, of 0.x and 1.x."""

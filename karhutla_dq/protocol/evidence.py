@@ -1,0 +1,116 @@
+"""A report's folder: where it lies, signing it, and checking it with nothing but a public key."""
+
+import json
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from karhutla_dq.disk import files_under, sha256
+from karhutla_dq.errors import DataError
+from karhutla_dq.protocol.keys import Signer, Trusted, signed_by
+
+if TYPE_CHECKING:
+    from karhutla_dq.warehouse.core.archive.store import Archive
+
+FORMAT = 1
+PREFIX = "reports/"
+MANIFEST = "manifest.json"
+SIGNATURE = "manifest.json.sig"
+RESULT = "result.parquet"
+SQL = "report.sql"
+VALIDATIONS = "validations.json"
+_MAX_MANIFEST_BYTES = 64 * 2**20
+_FILE = re.compile(rf"({PREFIX}[^/]+/[^/]+/)(.+)", re.S)
+_SUMMARY = ("report_id", "name", "snapshot_id", "rows", "result_sha256", "run_by", "issued_at")
+
+
+@dataclass(frozen=True)
+class VerifiedReport:
+    problems: list[str]
+    manifest: dict[str, Any] = field(default_factory=dict)
+    """Empty unless its signature holds."""
+    validations: list[dict[str, Any]] = field(default_factory=list)
+    """Empty unless every file is as it was signed."""
+
+    @property
+    def valid(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        return self.valid
+
+
+def location(name: str, report_id: str) -> str:
+    return f"{PREFIX}{name}/{report_id}/"
+
+
+def summary(manifest_bytes: bytes) -> dict[str, Any]:
+    manifest = json.loads(manifest_bytes)
+    place = {"location": location(manifest["name"], manifest["report_id"]), "manifest_sha256": sha256(manifest_bytes)}
+    return {name: manifest[name] for name in _SUMMARY} | place
+
+
+def issued(archive: "Archive", prefix: str = PREFIX) -> dict[str, list[str]]:
+    """The files of each report, by its location. An upload that was cut short has no manifest, and is none."""
+    folders = defaultdict(list)
+    for key in archive.list_keys(prefix):
+        if match := _FILE.fullmatch(key):
+            folders[match[1]].append(match[2])
+    return {place: files for place, files in folders.items() if MANIFEST in files}
+
+
+def sign(folder: Path, facts: dict[str, Any], signer: Signer) -> bytes:
+    """Adds the manifest, with the hash of every file that is there, and its signature. Gives the manifest."""
+    files = {label: sha256(path) for label, path in files_under(folder).items()}
+    hashes = {"sql_sha256": files[SQL], "result_sha256": files[RESULT], "files": files}
+    content = json.dumps(facts | hashes | {"key": {"algorithm": "Ed25519", "id": signer.id}}, indent=1).encode() + b"\n"
+    (folder / MANIFEST).write_bytes(content)
+    (folder / SIGNATURE).write_bytes(signer.sign(content))
+    return content
+
+
+def verify_report(folder: str | Path, keys: Trusted) -> VerifiedReport:
+    """Trusts `keys` alone, and reads nothing into the answer that they have not vouched for."""
+    folder = Path(folder)
+    if not folder.is_dir():
+        raise DataError(f"{folder} is not a folder. Give the one that holds the report's {MANIFEST}.")
+    try:
+        return _verify(files_under(folder), keys)
+    except OSError as error:
+        raise DataError(f"{error.filename} cannot be read: {error.strerror}") from None
+
+
+def _verify(files: dict[str, Path], keys: Trusted) -> VerifiedReport:
+    if odd := [name for name, path in files.items() if path.is_symlink() or not path.is_file()]:
+        return VerifiedReport([f"{name!r} is not a plain file" for name in odd])
+    if missing := [name for name in (MANIFEST, SIGNATURE) if name not in files]:
+        return VerifiedReport([f"{name} is missing" for name in missing])
+    content, signature = (_start_of(files.pop(name)) for name in (MANIFEST, SIGNATURE))
+    if signed_by(content, signature, keys) is None:
+        return VerifiedReport(
+            [f"{MANIFEST} or its signature was changed, or it was signed by a key that is not trusted"]
+        )
+    manifest = _read_manifest(content)
+    signed: dict[str, str] = manifest["files"]
+    problems = [f"{name} is missing" for name in signed if name not in files]
+    problems += [f"{name!r} is not part of the report" for name in files if name not in signed]
+    problems += [f"{name} was changed" for name in signed if name in files and sha256(files[name]) != signed[name]]
+    return VerifiedReport(problems, manifest, [] if problems else json.loads(files[VALIDATIONS].read_bytes()))
+
+
+def _start_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(min(path.stat().st_size, _MAX_MANIFEST_BYTES))
+
+
+def _read_manifest(content: bytes) -> dict[str, Any]:
+    try:
+        manifest: dict[str, Any] = json.loads(content)
+        known = manifest["format"] == FORMAT
+    except (ValueError, LookupError, TypeError):
+        known = False
+    if not known:
+        raise DataError(f"{MANIFEST} is signed, but not in format {FORMAT}. Upgrade karhutla-dq to check it.")
+    return manifest

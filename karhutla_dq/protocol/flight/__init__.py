@@ -1,0 +1,1 @@
+"""Flight SQL's messages, and Arrow batches as frames."""

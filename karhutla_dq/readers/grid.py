@@ -1,0 +1,234 @@
+"""Loads rows of text, from CSV files or sheets, into one typed table."""
+
+import csv
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+
+import duckdb
+
+from karhutla_dq.backends.source import Dataset
+from karhutla_dq.errors import DataError
+from karhutla_dq.names import fold, quote
+from karhutla_dq.readers.decoding import MAX_ROW_BYTES, is_gzip
+from karhutla_dq.readers.header import Row, filled, last_header_row, names_in, refuse_data_as_header, refuse_units_row
+from karhutla_dq.readers.load import LOADED, Load, file_list, option
+from karhutla_dq.readers.scratch import literal
+from karhutla_dq.readers.shapes import Shape, shape_of
+from karhutla_dq.readers.values import TEXT, guess, is_bent, refuse_null_words, settle, without_null_values
+
+SAMPLE_ROWS = 300
+_SAMPLE_CELLS = 3000
+# This many of the first names are enough to know the header again.
+_TELLING_NAMES = 32
+
+DIALECT = "quote = '\"', escape = '\"', comment = ''"
+# What a row is, if not plain data.
+_KIND = quote("karhutla row")
+_DATA, _BLANK, _TOTALS, _HEADER, _ODD_HEADER = range(5)
+# Not `rowid`, which a column of that name would hide.
+_NUMBERED = f"(SELECT {_KIND} AS kind, row_number() OVER () AS n FROM {LOADED})"
+_TOTAL = "(?i)(?:(?:grand )?totals?|jumlah):? *"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file, and how its table lies in it."""
+
+    path: Path
+    names: tuple[str, ...]
+    unnamed: tuple[str, ...]
+    sample: Sequence[Row]
+    bare: bool
+    """Its header is one row, with no text above it."""
+    delimiter: str = ","
+    skip: int = 0
+    """The lines above the first row of data."""
+    spaced: bool = False
+    """A space follows each delimiter."""
+    regular: bool = True
+    """As far as the first lines show, DuckDB can read it as it is."""
+    copied: bool = False
+    """One thread reads a copy: several can lose their place among quoted lines that look like rows."""
+
+
+def table_at(load: Load, path: Path, rows: Sequence[Row], header: int) -> Part:
+    refuse_data_as_header(load, path, rows[header:])
+    last, titled = last_header_row(load, rows, header), any(map(filled, rows[:header]))
+    refuse_units_row(load, path, rows[last + 1 :])
+    if load.read.skip_rows is None and titled:
+        load.note(f"took row {header + 1} as the header, and the text above it as a title")
+    written = names_in(rows[header])
+    written[0] = written[0].lstrip("\ufeff")
+    names = load.distinct_names(written)
+    unnamed = tuple(name for name, given in zip(names, written, strict=True) if not given)
+    sample = rows[last + 1 :][: max(30, _SAMPLE_CELLS // len(names))]
+    return Part(path, tuple(names), unnamed, sample, bare=last == header and not titled)
+
+
+def write_rows(load: Load, part: Part, rows: Iterable[Row]) -> Part:
+    copy = load.temporary_file()
+    with copy.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(rows)
+    return replace(part, path=copy, delimiter=",", skip=0, copied=True)
+
+
+def above_footer(load: Load, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
+    """The numbered rows, less the last `skip_footer` of those that are not blank."""
+    held: deque[tuple[int, Row]] = deque()
+    with_text = 0
+    for numbered in rows:
+        held.append(numbered)
+        with_text += any(numbered[1])
+        while held and (with_text > (load.read.skip_footer or 0) or not any(held[0][1])):
+            with_text -= any(held[0][1])
+            yield held.popleft()
+
+
+class Irregular(DataError):
+    """DuckDB's parser refused the file."""
+
+
+def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> Dataset:
+    spelled: dict[str, str] = {}
+    for name in (name for part in parts for name in part.names):
+        spelled.setdefault(fold(name), name)
+    names = list(spelled.values())
+    if not (alike := all(len(part.names) == len(names) for part in parts)):
+        load.note("the files' columns differ, so a column is missing (NULL) in the rows of a file that lacks it")
+    unnamed = [name for name in names if any(name in part.unnamed for part in parts)]
+    samples = {name: [row[i] for row in parts[0].sample if len(row) > i] for i, name in enumerate(parts[0].names)}
+    kinds = {
+        name: guess(load, name, samples.get(name, ()), semicolons=semicolons)
+        for name in names
+        if load.wants(name) or name in unnamed
+    }
+    # A repeat of the header breaks any column's type, so it need not be looked for until one is broken.
+    typed = any(kind not in (None, TEXT) for kind in kinds.values())
+    would_show = typed and alike and all(shape_of(name) is Shape.OTHER for name in names)
+    if misjudged := _fill(load, parts, names, kinds, seek_header=not would_show):
+        kinds |= dict.fromkeys(misjudged)
+        _fill(load, parts, names, kinds, seek_header=True)
+    if load.run(f"SELECT 1 FROM {LOADED} WHERE {_KIND} <> {_DATA} LIMIT 1"):
+        _drop_headers(load)
+        _drop_blank_rows(load, only_trailing=len(names) == 1)
+        if load.read.skip_footer is None and len(names) > 1:
+            _refuse_totals(load, len(parts))
+    for name in unnamed:
+        if not load.run(f"SELECT 1 FROM {LOADED} WHERE {quote(name)} IS NOT NULL LIMIT 1"):
+            names.remove(name)
+    wanted = list(filter(load.wants, names))
+    refuse_null_words(load, [name for name in wanted if kinds[name] == TEXT])
+    for name in wanted:
+        if kinds[name] is None:
+            settle(load, name, semicolons=semicolons)
+    return load.dataset(names, typed=False)
+
+
+def _fill(
+    load: Load, parts: Sequence[Part], names: Sequence[str], kinds: dict[str, str | None], *, seek_header: bool
+) -> list[str]:
+    """Loads the columns in `kinds`, in one pass. Returns those that hold a value which their type does not."""
+    first, filled_first = quote(names[0]), f"coalesce({', '.join(map(quote, names))})"
+    by_first_cell = f"CASE WHEN {first} IS NULL THEN {_kind(filled_first)} ELSE {_kind(first)} END"
+    as_header = _header_again(parts) if seek_header else "NULL"
+    parsed = [f"coalesce({as_header}, {by_first_cell})::TINYINT AS {_KIND}"]
+    stored, bent = [_KIND], {}
+    for index, (name, kind) in enumerate(kinds.items()):
+        text, typed = f'"karhutla text {index}"', f'"karhutla value {index}"'
+        value = without_null_values(load, quote(name))
+        parsed.append(f"{value} AS {text}")
+        if kind and kind != TEXT:
+            parsed.append(f"try_cast({value} AS {kind}) AS {typed}")
+            bent[name] = f'"karhutla bent {index}"'
+            stored.append(f"{is_bent(kind, text, typed)} AS {bent[name]}")
+        stored.append(f"{typed if name in bent else text} AS {quote(name)}")
+    rows = f"SELECT {', '.join(parsed)} FROM ({' UNION ALL BY NAME '.join(_scans(parts))})"
+    try:
+        load.run(f"CREATE OR REPLACE TABLE {LOADED} AS SELECT {', '.join(stored)} FROM ({rows})")
+    except (duckdb.InvalidInputException, duckdb.IOException, duckdb.NotImplementedException) as error:
+        raise Irregular(f"{load.label} cannot be read: {str(error).splitlines()[0]}") from None
+    found = load.run(f"SELECT {', '.join(f'max({flag})' for flag in bent.values())} FROM {LOADED}")[0] if bent else ()
+    return [name for name, any_bent in zip(bent, found, strict=True) if any_bent]
+
+
+def _kind(cell: str) -> str:
+    """SQL: what a row is, by its first cell that holds anything."""
+    totals = f"{cell} >= 'G' AND regexp_full_match({cell}, '{_TOTAL}')"
+    return f"CASE WHEN {cell} IS NULL THEN {_BLANK} WHEN {totals} THEN {_TOTALS} ELSE {_DATA} END"
+
+
+def _header_again(parts: Sequence[Part]) -> str:
+    """SQL: the kind of a row that holds the column names, as joined files and paged reports have. Else NULL."""
+    shared = set.intersection(*({fold(name) for name in part.names if name not in part.unnamed} for part in parts))
+    if not (names := [name for name in parts[0].names if fold(name) in shared][:_TELLING_NAMES]):
+        return "NULL"
+    # Comparing with a constant is nearly free, and keeps the real test from all but a few rows.
+    hints = [(name, names[0]) for name in names]
+    hints += [(names[-1], spell(names[-1])) for spell in (str, str.lower, str.upper, " {}".format)]
+    hinted = " OR ".join(f"{quote(name)} = {literal(text)}" for name, text in dict.fromkeys(hints))
+    cells = f"""[lower(trim(cell, ' "\ufeff')) FOR cell IN [{", ".join(map(quote, names))}]]"""
+    header = f"[lower(cell) FOR cell IN [{', '.join(map(literal, names))}]]"
+    # One name, or letters such as a,b, may well be values too.
+    plain = len(names) > 1 and max(map(len, names)) > 1 and all(part.bare for part in parts)
+    return (
+        f"CASE WHEN {hinted} THEN CASE WHEN {plain} AND {cells} = {header} THEN {_HEADER} "
+        f"WHEN list_has_all({cells}, {header}) THEN {_ODD_HEADER} END END"
+    )
+
+
+def _drop_headers(load: Load) -> None:
+    """Only a plain repeat can be left out. With a title, units or another order, more than its own row is wrong."""
+    if load.read.header_rows != 1 and (
+        found := load.run(f"SELECT n FROM {_NUMBERED} WHERE kind = {_ODD_HEADER} LIMIT 1")
+    ):
+        raise DataError(
+            f"{load.label}: row {found[0][0]:,} of the data repeats the header. If files were joined, give them apart, "
+            f"as a folder or a pattern. If the row is data, give {option('header_rows', '1')}."
+        )
+    [(dropped,)] = load.run(f"SELECT count(*) FROM {LOADED} WHERE {_KIND} = {_HEADER}")
+    if dropped:
+        # Not DELETE: a later change of type would still cast the deleted rows.
+        load.run(f"CREATE OR REPLACE TABLE {LOADED} AS FROM {LOADED} WHERE {_KIND} <> {_HEADER}")
+        load.note(f"left out {dropped:,} repeat{'s' * (dropped > 1)} of the header")
+
+
+def _scans(parts: Sequence[Part]) -> Iterator[str]:
+    # DuckDB's longest line is also a thread's share of the file. To keep the order, it stores the rows of a share
+    # under half a row group twice, which costs a fifth of the time. A short file is still shared among the threads.
+    share = min(max(2**20, *(part.path.stat().st_size // 4 for part in parts)), MAX_ROW_BYTES)
+    for (columns, delimiter, skip, zipped, copied), alike in groupby(
+        parts, lambda part: (part.names, part.delimiter, part.skip, is_gzip(part.path), part.copied)
+    ):
+        schema = ", ".join(f"{literal(name)}: 'VARCHAR'" for name in columns)
+        longest = MAX_ROW_BYTES if copied else share
+        yield (
+            f"FROM read_csv({file_list(part.path for part in alike)}, auto_detect = false, header = false, "
+            f"columns = {{{schema}}}, delim = {literal(delimiter)}, skip = {skip}, {DIALECT}, strict_mode = true, "
+            f"compression = '{'gzip' if zipped else 'none'}', hive_partitioning = false, "
+            f"max_line_size = {longest}, buffer_size = {max(longest, 8 * 2**20)}, parallel = {not copied})"
+        )
+
+
+def _drop_blank_rows(load: Load, only_trailing: bool) -> None:
+    """In a file of one column, a blank line is how a missing value is written."""
+    if only_trailing:
+        [(rows, kept)] = load.run(f"SELECT count(*), coalesce(max(n) FILTER (kind <> {_BLANK}), 0) FROM {_NUMBERED}")
+        if dropped := rows - kept:
+            load.run(f"CREATE OR REPLACE TABLE {LOADED} AS FROM {LOADED} LIMIT {kept}")
+    else:
+        [(dropped,)] = load.run(f"DELETE FROM {LOADED} WHERE {_KIND} = {_BLANK}")
+    if dropped:
+        load.note(f"left out {dropped:,} blank row{'s' * (dropped > 1)}")
+
+
+def _refuse_totals(load: Load, files: int) -> None:
+    """Taken for data, a row of totals doubles a sum and adds to the count. Many such rows are a value's own."""
+    [(totals, last)] = load.run(f"SELECT count(*) FILTER (kind = {_TOTALS}), arg_max(kind, n) FROM {_NUMBERED}")
+    if 0 < totals <= files and (last == _TOTALS or files > 1):
+        raise DataError(
+            f"{load.label}: {'a row' if files > 1 else 'the last row'} seems to hold totals. Leave out the last row "
+            f"of a file with {option('skip_footer', '1')}, or keep it as data with --skip-footer 0."
+        )

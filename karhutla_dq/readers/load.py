@@ -1,0 +1,116 @@
+"""One reading of a user's data: what is wanted of it, where it goes, and how to speak of it."""
+
+import glob
+import logging
+import shlex
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from karhutla_dq.backends.duckdb import DuckDBSource
+from karhutla_dq.backends.source import Dataset
+from karhutla_dq.errors import DataError
+from karhutla_dq.names import fold, quote
+from karhutla_dq.project.read_options import ReadOptions
+from karhutla_dq.readers.scratch import literal, scratch_database
+
+NOTES = logging.getLogger("karhutla_dq.sources")
+
+# Above any real table, and low enough that a file which is no table is refused at once.
+MAX_COLUMNS = 20_000
+
+# The table that readers fill. Rules see it through a view, which also lists the columns that were not loaded.
+LOADED = "karhutla_loaded"
+
+
+def option(key: str, value: str) -> str:
+    """One read option, as the command takes it and as tables.yaml and Python do."""
+    return f"--{key.replace('_', '-')} {shlex.quote(value)} (read option {key})"
+
+
+def file_list(paths: Iterable[Path]) -> str:
+    """DuckDB takes every path for a pattern, so a name such as `sales [1].csv` is escaped."""
+    return "[" + ", ".join(literal(glob.escape(str(path.absolute()))) for path in paths) + "]"
+
+
+@dataclass
+class Load:
+    stack: ExitStack
+    """Closes what the reading opened."""
+    label: str
+    read: ReadOptions
+    columns: Collection[str] | None
+    as_written: Collection[str]
+    quiet: bool = False
+    _files: "count[int]" = field(default_factory=count)
+
+    @cached_property
+    def _scratch(self) -> tuple[duckdb.DuckDBPyConnection, Path]:
+        """Made when first needed: starting a database takes longer than validating a short table elsewhere."""
+        return self.stack.enter_context(scratch_database())
+
+    @property
+    def connection(self) -> duckdb.DuckDBPyConnection:
+        return self._scratch[0]
+
+    @property
+    def folder(self) -> Path:
+        return self._scratch[1]
+
+    def wants(self, name: str) -> bool:
+        return self.columns is None or fold(name) in self.columns
+
+    def keeps_as_text(self, name: str) -> bool:
+        return fold(name) in self.as_written
+
+    def run(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.connection.execute(sql).fetchall()
+
+    def note(self, message: str) -> None:
+        if not self.quiet:
+            NOTES.warning("%s: %s", self.label, message)
+
+    def temporary_file(self) -> Path:
+        return self.folder / f"copy{next(self._files)}"
+
+    def distinct_names(self, names: Sequence[str]) -> list[str]:
+        """Numbers the unnamed columns and the repeats. A repeat that a rule reads is refused: which one is meant?"""
+        if len(names) > MAX_COLUMNS:
+            raise DataError(f"{self.label} has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}")
+        taken = set(map(fold, names))
+        seen: Counter[str] = Counter()
+        result = []
+        for position, name in enumerate(names, 1):
+            seen[fold(name)] += 1
+            if not name or seen[fold(name)] > 1:
+                if name and self.wants(name):
+                    twins = " and ".join([repr(other) for other in names if fold(other) == fold(name)][:2])
+                    raise DataError(
+                        f"{self.label} has two columns named {twins}, which SQL cannot tell apart. Rename one of them."
+                    )
+                name = f"{name or 'column'}_{position}"
+                while fold(name) in taken:
+                    name += "_"
+                taken.add(fold(name))
+            result.append(name)
+        return result
+
+    def dataset(self, names: Sequence[str], *, typed: bool, types: Mapping[str, str] | None = None) -> Dataset:
+        """Reading a column that was not loaded is an error: NULLs in its place would pass most rules."""
+        unread = "error('this column was not loaded')"
+        values = [
+            quote(name) if self.wants(name) else f"{unread}::{(types or {}).get(name, 'VARCHAR')} AS {quote(name)}"
+            for name in names
+        ]
+        return self.view(f"SELECT {', '.join(values)} FROM {LOADED}", typed=typed)
+
+    def view(self, query: str, *, typed: bool) -> Dataset:
+        self.run(f"CREATE VIEW karhutla_data AS {query}")
+        return Dataset(DuckDBSource(self.connection, private=True), "karhutla_data", self.label, typed)

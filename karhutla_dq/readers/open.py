@@ -1,0 +1,96 @@
+"""Turns what a user hands over (a path, a URL, a connection, a frame) into a Dataset."""
+
+import os
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import duckdb
+
+from karhutla_dq.backends.source import Dataset, QueryError
+from karhutla_dq.errors import DataError
+from karhutla_dq.names import fold, is_url
+from karhutla_dq.project.read_options import ReadOptions
+from karhutla_dq.readers.load import Load
+from karhutla_dq.readers.paths import find_files
+
+_DEFAULTS = ReadOptions.model_construct()
+
+
+@contextmanager
+def open_dataset(
+    data: Any,
+    table: str | None = None,
+    read: ReadOptions = _DEFAULTS,
+    columns: Collection[str] | None = None,
+    as_written: Collection[str] = (),
+    *,
+    quiet: bool = False,
+) -> Iterator[Dataset]:
+    """The data, unchanged, as rows that SQL can read until the block ends.
+
+    `columns` holds the folded names of the only columns whose values or types matter. The others are still listed.
+    In a file with no types of its own, the columns in `as_written` stay text, as those in `read.text_columns` do.
+    `quiet` is for a second reading, whose notes have been given.
+    """
+    is_path = isinstance(data, str | os.PathLike)
+    label = os.fspath(data) if is_path else type(data).__name__
+    with ExitStack() as stack:
+        load = Load(stack, label, read, columns, frozenset(map(fold, (*read.text_columns, *as_written))), quiet)
+        try:
+            if is_url(data):
+                from karhutla_dq.backends.open import read_url
+
+                dataset = stack.enter_context(read_url(load, data, table))
+            else:
+                dataset = _read_files(load, table) if is_path else _read_object(load, data, table)
+        except duckdb.OutOfMemoryException:
+            raise DataError(f"{load.label} needs more memory to be read. Raise KARHUTLA_MEMORY_LIMIT.") from None
+        except (duckdb.Error, QueryError, UnicodeError) as error:
+            raise DataError(f"{load.label} cannot be read: {str(error).splitlines()[0]}") from None
+        except OSError as error:
+            raise DataError(f"{error.filename or load.label} cannot be read: {error.strerror or error}") from None
+        yield dataset
+
+
+def needs_scratch(data: Any) -> bool:
+    """Whether it is sure to be read in a database of our own."""
+    return not is_url(data) and not isinstance(data, duckdb.DuckDBPyConnection)
+
+
+# Each reader is imported when it is needed, since some bring pyarrow or calamine with them.
+def _read_files(load: Load, table: str | None) -> Dataset:
+    files = find_files(load, load.label)
+    match files.type:
+        case "csv" | "tsv":
+            from karhutla_dq.readers.delimited import read_delimited
+
+            return read_delimited(load, files.paths, tabs=files.type == "tsv")
+        case "json" | "jsonl":
+            from karhutla_dq.readers.records import read_records
+
+            return read_records(load, files.paths)
+        case "xlsx":
+            from karhutla_dq.readers.spreadsheet import read_workbooks
+
+            return read_workbooks(load, files.paths, table)
+        case "parquet":
+            from karhutla_dq.readers.parquet import read_parquet
+
+            return read_parquet(load, files.paths, files.root)
+        case "duckdb":
+            from karhutla_dq.readers.databases import read_database
+
+            if len(files.paths) > 1:
+                raise DataError(f"{load.label} matches several DuckDB files. Name one of them.")
+            return read_database(load, files.paths[0], table)
+
+
+def _read_object(load: Load, data: Any, table: str | None) -> Dataset:
+    if isinstance(data, duckdb.DuckDBPyConnection):
+        from karhutla_dq.readers.databases import read_connection
+
+        return read_connection(load, data, table)
+    from karhutla_dq.readers.frames import read_frame
+
+    return read_frame(load, data)

@@ -1,0 +1,64 @@
+"""Reads Parquet files where they lie: each query fetches only its own columns."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import duckdb
+
+from karhutla_dq.backends.duckdb import DuckDBSource
+from karhutla_dq.backends.source import Dataset
+from karhutla_dq.errors import DataError
+from karhutla_dq.names import fold, quote
+from karhutla_dq.readers.load import Load, file_list
+from karhutla_dq.readers.scratch import literal
+from karhutla_dq.readers.shapes import Shape, shape_of
+
+
+def read_parquet(load: Load, paths: Sequence[Path], root: Path) -> Dataset:
+    """Folders named `key=value` below `root` become columns."""
+    files = file_list(paths)
+    load.run("SET GLOBAL parquet_metadata_cache = true")
+    partitions = [pair for path in paths for pair in _partitions(Path(os.path.relpath(path.parent, root)))]
+    # Statistics leave NaN out, so a filter that trusted them would miss it.
+    options = f"union_by_name = true, can_have_nan = true, hive_partitioning = {bool(partitions)}"
+    if codes := {key for key, value in partitions if shape_of(value) is Shape.CODE}:
+        options += ", hive_types = {" + ", ".join(f"{literal(key)}: 'VARCHAR'" for key in codes) + "}"
+    scan = f"read_parquet({files}, {options})"
+    try:
+        types = {row[0]: row[1] for row in load.run(f"DESCRIBE FROM {scan}")}
+        # DuckDB numbers a name that repeats. One file with no such name holds just the columns that were described.
+        stems = {fold(name.rpartition("_")[0]) for name in types if name[-1:].isdigit()}
+        numbered = not stems.isdisjoint(map(fold, types))
+        layouts = _layouts(load, files) if partitions or numbered or len(paths) > 1 else {tuple(types)}
+    except duckdb.Error as error:
+        raise DataError(f"{load.label} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
+    stored = {name for layout in layouts for name in load.distinct_names(layout)}
+    if len(set(map(frozenset, layouts))) > 1:
+        load.note("the files' columns differ, so a column is missing (NULL) in the rows of a file that lacks it")
+    # DuckDB also makes columns of such folders above the root, which are no part of the data.
+    outer = {fold(key) for key, _ in _partitions(root.absolute())} - {
+        *map(fold, stored),
+        *(fold(k) for k, _ in partitions),
+    }
+    kept = {name: kind for name, kind in types.items() if fold(name) not in outer}
+    # Not a view where that can be avoided: binding one costs time for each column, in each query.
+    relation = f"(SELECT {', '.join(map(quote, kept))} FROM {scan})" if outer else scan
+    return Dataset(DuckDBSource(load.connection, private=True), relation, load.label, types=kept)
+
+
+def _layouts(load: Load, files: str) -> set[tuple[str, ...]]:
+    """The files' own names for their columns. A schema lists each column before the fields inside it."""
+    nodes = "list((name, coalesce(num_children, 0)) ORDER BY column_id)"
+    layouts = set()
+    for (schema,) in load.run(f"SELECT DISTINCT {nodes} FROM parquet_schema({files}) GROUP BY file_name"):
+        names, inside = [], 0
+        for name, children in schema[1:]:
+            names += [] if inside else [name]
+            inside = max(inside - 1, 0) + children
+        layouts.add(tuple(names))
+    return layouts
+
+
+def _partitions(folder: Path) -> list[tuple[str, str]]:
+    return [(key, value) for key, found, value in (part.partition("=") for part in folder.parts) if found]

@@ -1,0 +1,97 @@
+"""Finds the files that a path, a folder or a pattern stands for, and their type."""
+
+import glob
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from karhutla_dq.errors import DataError
+from karhutla_dq.names import did_you_mean
+from karhutla_dq.project.read_options import FileType
+from karhutla_dq.readers.load import Load, option
+
+_ENDINGS: dict[FileType, tuple[str, ...]] = {
+    "csv": (".csv", ".txt", ".psv"),
+    "tsv": (".tsv", ".tab"),
+    "parquet": (".parquet", ".pq"),
+    "json": (".json", ".jsonl", ".ndjson"),
+    "xlsx": (".xlsx", ".xlsm"),
+    "duckdb": (".duckdb", ".ddb", ".db"),
+}
+
+# A mistyped URL or connection string is taken for a path, and must not be repeated in a message.
+_SECRET = re.compile(r":.*@|(?i:password|pwd|token|secret)\s*=")
+
+
+@dataclass(frozen=True)
+class Files:
+    paths: list[Path]
+    type: FileType
+    root: Path
+    """The deepest folder that the user spelled out."""
+
+
+def type_by_ending(path: Path) -> FileType | None:
+    name = path.name.lower().removesuffix(".gz")
+    return next((kind for kind, endings in _ENDINGS.items() if name.endswith(endings)), None)
+
+
+def matching_paths(target: Path) -> list[Path]:
+    """A name that exists is taken as it is, even if it looks like a pattern."""
+    if target.is_dir():
+        return _walk(target)
+    if target.exists():
+        return [target]
+    root = _root(target)
+    found = [root / match for match in sorted(glob.glob(str(target.relative_to(root)), root_dir=root, recursive=True))]  # noqa: PTH207
+    return list(dict.fromkeys(path for match in found for path in (_walk(match) if match.is_dir() else [match])))
+
+
+def _root(target: Path) -> Path:
+    return target if target.is_dir() else next(folder for folder in target.parents if folder.is_dir())
+
+
+def _walk(folder: Path) -> list[Path]:
+    """Leaves out what writers keep beside the data: _SUCCESS, .crc files, Excel's ~$ lock files."""
+    if (folder / "_delta_log").exists():
+        raise DataError(f"{folder} is a Delta table, whose files also hold deleted rows. Validate it as a frame.")
+    paths = []
+    for entry in sorted(folder.iterdir()):
+        if not entry.name.startswith((".", "_", "~$")) or (entry.is_dir() and "=" in entry.name):
+            paths += _walk(entry) if entry.is_dir() else [entry]
+    return paths
+
+
+def find_files(load: Load, text: str) -> Files:
+    if scheme := re.match(r"(\w+)://", text):
+        raise DataError(f"A {scheme[1]}:// URL cannot be read. Give a local file, a DuckDB connection or a frame.")
+    target = Path(text).expanduser()
+    # Unlike Path's methods, these do not raise on a long name.
+    if _SECRET.search(text) and not os.path.exists(target) and not glob.glob(str(target), recursive=True):  # noqa: PTH110, PTH207
+        raise DataError("The target is neither a file nor a URL such as postgresql://user:${PASSWORD}@host/database")
+    paths = matching_paths(target) if text else []
+    if not paths:
+        if text and target.is_dir():
+            raise DataError(f"The folder {text} has no files")
+        near = did_you_mean(target.name, os.listdir(target.parent)) if target.parent.is_dir() else ""  # noqa: PTH208
+        raise DataError(f"No file matches {text}.{near}" if "*" in text else f"{text} does not exist.{near}")
+    kinds = {path: type_by_ending(path) for path in paths}
+    kind = load.read.file_type or _only_type(text, set(kinds.values()))
+    kind = "json" if kind == "jsonl" else kind
+    if len(paths) > 1 and kind in kinds.values():
+        if others := [path for path in paths if kinds[path] != kind]:
+            load.note(f"left out {len(others)} of its files that are not {kind}, such as {others[0].name!r}")
+        paths = [path for path in paths if kinds[path] == kind]
+    for path in paths:
+        if not path.is_file():
+            raise DataError(f"{path} is not a regular file. Save its contents to a file, and validate that.")
+    return Files(paths, kind, _root(target))
+
+
+def _only_type(target: str, kinds: set[FileType | None]) -> FileType:
+    known = sorted(kind for kind in kinds if kind)
+    if len(known) == 1:
+        return known[0]
+    cause = f"holds files of several types ({', '.join(known)})" if known else "has no ending that tells its type"
+    raise DataError(f"{target} {cause}. Give {option('file_type', 'csv')}, or another of: {', '.join(_ENDINGS)}.")

@@ -1,0 +1,114 @@
+"""Reads JSON: a list of objects, or one object a line."""
+
+import codecs
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import duckdb
+
+from karhutla_dq.backends.source import Dataset
+from karhutla_dq.errors import DataError
+from karhutla_dq.names import fold, quote
+from karhutla_dq.readers.decoding import is_gzip, lines_of
+from karhutla_dq.readers.grid import SAMPLE_ROWS
+from karhutla_dq.readers.load import LOADED, Load, file_list
+from karhutla_dq.readers.values import TEXT, guess, settle, without_null_values
+
+_EXPECTED = "a list of objects, or one object on each line"
+_STRICT = " JSON allows no comments, no text around it and no comma after the last item."
+
+
+def read_records(load: Load, paths: Sequence[Path]) -> Dataset:
+    if not (paths := [path for path in paths if not _is_empty_list(load, path)]):
+        return _without_records(load)
+    files = f"{file_list(_plain_utf8(load, path) for path in paths)}, compression = 'uncompressed'"
+    # At depth 1 each value comes as its JSON text, so a long number keeps its digits and "007" stays a string.
+    scan = (
+        f"read_json({files}, records = true, maximum_depth = 1, "
+        "map_inference_threshold = -1, field_appearance_threshold = 0, hive_partitioning = false"
+    )
+    every_key = f"{scan}, sample_size = -1, maximum_sample_files = -1, union_by_name = true)"
+    try:
+        try:
+            load.run(f"CREATE TABLE {LOADED} AS FROM {every_key if paths[1:] else f'{scan}, sample_size = 2048)'}")
+        except duckdb.InvalidInputException:
+            # Without union_by_name, a key that the first records lack is an error. With it, the key would be lost.
+            load.run(f"CREATE TABLE {LOADED} AS FROM {every_key}")
+    except (duckdb.InvalidInputException, duckdb.BinderException) as error:
+        raise _unreadable(load, str(error)) from None
+    names = [row[0] for row in load.run(f"DESCRIBE {LOADED}")]
+    _refuse_a_wrapper(load, names)
+    # DuckDB renames the key "A" to "A_1" beside "a", and a rule on "A" would then read the other's values.
+    if not set(map(fold, names)).isdisjoint(fold(name).rpartition("_")[0] for name in names if name[-1].isdigit()):
+        keys = load.run(f"SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects({files}) ORDER BY 1")
+        load.distinct_names([key for (key,) in keys])
+    for name in filter(load.wants, names):
+        _type_column(load, name)
+    return load.dataset(names, typed=False)
+
+
+def _plain_utf8(load: Load, path: Path) -> Path:
+    with path.open("rb") as file:
+        if load.read.encoding == "utf-8" and not is_gzip(path) and file.read(3) != codecs.BOM_UTF8:
+            return path
+    copy = load.temporary_file()
+    with copy.open("w", encoding="utf-8", newline="") as plain:
+        plain.writelines(lines_of(load, path))
+    return copy
+
+
+def _is_empty_list(load: Load, path: Path) -> bool:
+    """DuckDB refuses it, as a file that shows no keys."""
+    return path.stat().st_size < 1024 and "".join("".join(lines_of(load, path)).split()) == "[]"
+
+
+def _without_records(load: Load) -> Dataset:
+    """As in pandas, there is no row and no column. SQL has no such table, so only a suite's rules can be given it."""
+    if load.columns is None:
+        raise DataError(f"{load.label} holds no record, so its columns are not known")
+    return replace(load.view("SELECT true WHERE false", typed=False), types={})
+
+
+def _unreadable(load: Load, message: str) -> DataError:
+    """DuckDB's own message quotes the whole record, and offers options that users cannot give."""
+    place = re.search(r"in (line|record)(?:/value)? (\d+)", message)
+    where = f"{load.label}, near {place[1]} {place[2]}" if place else load.label
+    if repeated := re.search(r'duplicate key (".*")', message):
+        return DataError(f"{where}: an object has the key {repeated[1]} twice")
+    if malformed := re.search(r"Malformed JSON.*? \d+: ([^\n]*?)\.? *(?:Try|Did|\n|$)", message):
+        hint = (
+            " Name the file's encoding with --encoding (read option encoding)." if "utf" in malformed[1].lower() else ""
+        )
+        return DataError(f"{where} is not valid JSON: {malformed[1]}.{hint or _STRICT}")
+    return DataError(f"{where} is empty, or is not {_EXPECTED}, in {load.read.encoding} (see --encoding)")
+
+
+def _refuse_a_wrapper(load: Load, names: Sequence[str]) -> None:
+    """{"data": [...]}, or pandas' {"column": {"0": ...}}, would pass for a table of one row."""
+    rows = load.run(f"FROM {LOADED} LIMIT 2")
+    if len(rows) == 1:
+        values = [value or "" for value in rows[0]]
+        lists = [name for name, value in zip(names, values, strict=True) if value.startswith(("[{", "[]"))]
+        named = load.columns and all(column in map(fold, names) for column in load.columns)
+        if (lists and not named) or all(value.startswith(("{", "[")) for value in values):
+            inside = f"its rows seem to be under {lists[0]!r}" if lists else "it seems to hold whole columns"
+            raise DataError(f"{load.label} is one object, and {inside}. Save them as {_EXPECTED}.")
+
+
+def _type_column(load: Load, name: str) -> None:
+    column = quote(name)
+    is_string = f"starts_with({column}, '\"')"
+    [(strings, nested)] = load.run(
+        f"SELECT bool_or({is_string}), bool_or(left({column}, 1) IN ('[', '{{')) FROM {LOADED}"
+    )
+    other = f"CAST({column} AS VARCHAR)"
+    if load.read.decimal == "," and not nested and not load.keeps_as_text(name):
+        other = f"replace({other}, '.', ',')"
+    text = without_null_values(load, f"CASE WHEN {is_string} THEN {column} ->> '$' ELSE {other} END")
+    load.run(f"ALTER TABLE {LOADED} ALTER {column} TYPE VARCHAR USING {text}")
+    if not nested:
+        sample = [row[0] or "" for row in load.run(f"SELECT {column} FROM {LOADED} LIMIT {SAMPLE_ROWS}")]
+        if guess(load, name, sample, semicolons=False) != TEXT:
+            settle(load, name, strings=bool(strings))

@@ -1,0 +1,1 @@
+"""What an auditor must trust: the tables, who may see them, the ledger, the gate, reports and the archive."""

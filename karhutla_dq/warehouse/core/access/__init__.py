@@ -1,0 +1,1 @@
+"""Grants, masks and row filters, and how a statement is made to obey them."""

@@ -1,0 +1,244 @@
+"""Makes a statement read only what its caller may see.
+
+A table that the caller sees whole is read directly. Anything else is read through a temporary view of the caller's own
+connection, which holds the masks and the row filter.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from karhutla_dq.errors import ConfigError, DataError, Refused, Status
+from karhutla_dq.names import DEFAULT_CATALOG, DEFAULT_SCHEMA, TableName, did_you_mean, fold, quote
+from karhutla_dq.rules.quarantine import source_of
+from karhutla_dq.sql.select import Reference, Select, parse_select
+from karhutla_dq.warehouse.core.access.filters import row_filter
+from karhutla_dq.warehouse.core.access.grants import Access
+from karhutla_dq.warehouse.core.access.listings import listing
+from karhutla_dq.warehouse.core.access.masks import checked_masks, lend_key, mask_sql, masked_type
+from karhutla_dq.warehouse.core.access.rewrite import Place, Rewrite
+from karhutla_dq.warehouse.core.catalog.reach import view_parts
+from karhutla_dq.warehouse.core.catalog.transaction import NO_ROW, Transaction
+from karhutla_dq.warehouse.core.catalog.writelog import Stored
+
+
+class Screened(NamedTuple):
+    """A system table too large to copy for each caller, who gets `columns`, a SELECT list, over its rows."""
+
+    columns: str
+    rows: Callable[[Transaction], pa.Table]
+
+
+SystemTables = Mapping[str, Callable[[Access], pa.Table | Screened]]
+Home = tuple[str, str]
+"""The catalog and schema that an unqualified name means."""
+
+MAX_VIEW_DEPTH = 32
+_HOME: Home = (DEFAULT_CATALOG, DEFAULT_SCHEMA)
+_APPENDED = "karhutla_appended"
+
+
+@dataclass(frozen=True)
+class Governed:
+    sql: str
+    parameters: tuple[str, ...] = ()
+
+    def values(self, row: pa.Table) -> Iterator[Any]:
+        """Each row of parameters, as DuckDB takes it."""
+        by_name = set(row.column_names) == set(self.parameters)
+        for batch in row.to_batches(10_000):
+            for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+                if all(map(str.isdigit, self.parameters)) or len(values) != len(self.parameters):
+                    yield values
+                else:
+                    yield dict(zip(row.column_names if by_name else self.parameters, values, strict=True))
+
+
+class Governor:
+    """For one statement."""
+
+    def __init__(self, transaction: Transaction, system_tables: SystemTables, key: bytes) -> None:
+        self.read: dict[TableName, Stored] = {}
+        """The base tables behind all that it has governed."""
+        self.pivot_queries: list[str] = []
+        """Those that found the values of a PIVOT with no IN list."""
+        self._transaction = transaction
+        self._system_tables = system_tables
+        self._key = key
+        self._placed: dict[TableName | Reference, Place] = {}
+        self._depth = 0
+
+    def select(self, sql: str, home: Home = _HOME) -> Governed:
+        select = parse_select(sql)
+        places = self._places(select, home)
+        self._transaction.refuse_stored_code(sql)
+        if select.has_open_pivot:
+            return self._rewritten(Rewrite(sql), places)
+        return Governed(sql if _in_place(places) else _rewrite_select(sql, tuple(places.items())), select.parameters)
+
+    def write(self, rewrite: Rewrite) -> Governed:
+        places = self._places(rewrite.select, _HOME)
+        if _in_place(places) and not rewrite.select.has_open_pivot:
+            return Governed(rewrite.select.sql, rewrite.select.parameters)
+        return self._rewritten(rewrite, places)
+
+    def readable(self, table: TableName) -> Stored:
+        self._transaction.access.require_read(table)
+        return self._transaction.require(table)
+
+    def columns(self, stored: Stored) -> dict[str, str]:
+        """A base table's names and types, as the caller's queries meet them."""
+        masks = checked_masks(self._transaction, stored)
+        return {
+            name: masked_type(kind, masks[fold(name)][1]) if fold(name) in masks else kind
+            for name, kind in stored.columns.items()
+        }
+
+    def _rewritten(self, rewrite: Rewrite, places: dict[Reference, Place]) -> Governed:
+        rewrite.place(places)
+        self.pivot_queries += rewrite.fill_pivots(self._transaction.run)
+        return Governed(rewrite.sql(), rewrite.select.parameters)
+
+    def _places(self, select: Select, home: Home) -> dict[Reference, Place]:
+        places = {}
+        for reference in sorted(select.references):  # so that the same statement always gets the same refusal
+            table = reference.table(*home) if reference.kind == "table" else None
+            key = table or reference
+            if key not in self._placed:
+                self._placed[key] = self._place_table(table) if table else self._place_other(reference)
+            places[reference] = self._placed[key]
+        if not self._depth:
+            self._transaction.access.reached.update(self.read)
+        return places
+
+    def _place_table(self, table: TableName) -> Place:
+        stored = self.readable(table)
+        return self._place_view(stored) if stored.view else self._place_rows(stored, str(stored.table))
+
+    def _place_view(self, stored: Stored) -> Place:
+        checked_masks(self._transaction, stored)
+        if self._transaction.access.row_filtered(stored.table):
+            problem = (
+                f"config/policy.yaml has a row filter on the view {stored.table}. Put it on the table that it reads"
+            )
+            raise Refused(Status.PERMISSION_DENIED, problem)
+        if self._depth >= MAX_VIEW_DEPTH:
+            raise DataError(f"The view {stored.table} reads itself, or lies more than {MAX_VIEW_DEPTH} views deep")
+        columns, body = view_parts(stored)
+        self._depth += 1
+        governed = self.select(body, stored.table.parts[:2])
+        self._depth -= 1
+        return self._create_view(str(stored.table), governed.sql, columns=columns)
+
+    def _place_rows(self, stored: Stored, name: str, first_rowid: int | None = None) -> Place:
+        self.read[stored.table] = stored
+        masks = checked_masks(self._transaction, stored)
+        shown = row_filter(self._transaction.access, stored.table)
+        if not masks and shown is None and first_rowid is None:
+            return stored.table.parts
+        if any(tag.mask == "hash_hmac" for _, tag in masks.values()):
+            lend_key(self._transaction, self._key)
+        replaced = [
+            f"{mask_sql(column, kind, masks[fold(column)][1])} AS {quote(column)}"
+            for column, kind in stored.columns.items()
+            if fold(column) in masks
+        ]
+        conditions = []
+        if first_rowid is not None:  # A split's union has no rowid, and never grows.
+            conditions.append("false" if first_rowid == NO_ROW else f"rowid >= {first_rowid}")
+        if shown:
+            conditions.append(f"({shown.sql})")
+            self._transaction.withhold_errors |= shown.can_fail
+        source = source_of(stored.table)  # whose filter may put its own name before a column
+        alias = (
+            f"AS {quote(source.table)}" if source and source in self._transaction.access.policy.filtered_tables else ""
+        )
+        sql = f"SELECT * FROM {stored.table.sql} {alias} WHERE {' AND '.join(conditions) or 'true'}"
+        if replaced:
+            sql = f"SELECT * REPLACE ({', '.join(replaced)}) FROM ({sql})"
+        # SECURE keeps the caller's expressions from running, and failing, on rows that the filter drops.
+        return self._create_view(name, sql, secure=shown is not None)
+
+    def _place_other(self, reference: Reference) -> Place:
+        name, *arguments = reference.path
+        label = f"{name}({', '.join(map(repr, arguments))})"
+        rows: pa.Table | Screened
+        if reference.kind == "listing":
+            rows = listing(reference.path, self._transaction.visible_tables(), self._listed_columns)
+        elif name == _APPENDED:
+            return self._place_appended(reference, label)
+        elif name not in self._system_tables:
+            hint = did_you_mean(name, [*self._system_tables, _APPENDED])
+            raise Refused(Status.NOT_FOUND, f"There is no table function {name}.{hint}")
+        elif arguments:
+            raise DataError(f"{name}() takes no argument")
+        else:
+            rows = self._system_tables[name](self._transaction.access)
+        if isinstance(rows, Screened):
+            behind = f"{label}.unscreened"  # no statement can name it: it has a dot, and is in no catalog
+            try:
+                self._transaction.cursor.register(behind, rows.rows(self._transaction))
+            except ConfigError as error:  # as a refusal, which a listing passes over
+                raise Refused(Status.FAILED_PRECONDITION, str(error)) from None
+            return self._create_view(label, f"SELECT {rows.columns} FROM temp.main.{quote(behind)}")
+        self._transaction.cursor.register(label, rows)
+        return "temp", "main", label
+
+    def _place_appended(self, reference: Reference, label: str) -> Place:
+        table = reference.table()
+        if table is None or len(reference.path) != 3:
+            raise DataError(f"Write {_APPENDED}('catalog.schema.table', 'snapshot id')")
+        stored = self.readable(table)
+        first = self._transaction.first_appended_row(stored, reference.path[2])
+        if first is None:
+            problem = f"{stored.table} is not known to have only grown since that snapshot. Read the whole table"
+            raise Refused(Status.FAILED_PRECONDITION, problem)
+        return self._place_rows(stored, label, first)
+
+    def _listed_columns(self, table: TableName) -> dict[str, str]:
+        """None for a table or a view that the caller cannot query."""
+        try:
+            with self._transaction.refusals():
+                stored = self.readable(table)
+                if not stored.view:
+                    return self.columns(stored)
+                governor = Governor(self._transaction, self._system_tables, self._key)
+                return {row[0]: row[1] for row in self._transaction.run(governor.select(f"DESCRIBE {table.sql}").sql)}
+        except Refused:
+            self._transaction.check_interrupt()
+            return {}
+
+    def _create_view(self, name: str, sql: str, *, columns: str = "", secure: bool = False) -> Place:
+        self._transaction.run(f"CREATE OR REPLACE TEMP {'SECURE ' * secure}VIEW {quote(name)} {columns} AS {sql}")
+        return "temp", "main", name
+
+
+class Unmasked(Governor):
+    """Lays a statement over the real columns, to see what it reads. Its SQL is to be planned, and never run."""
+
+    def _rewritten(self, rewrite: Rewrite, places: dict[Reference, Place]) -> Governed:
+        raise DataError("A PIVOT with no IN list cannot be planned without reading rows")
+
+    def _place_rows(self, stored: Stored, name: str, first_rowid: int | None = None) -> Place:
+        return stored.table.parts
+
+    def _create_view(self, name: str, sql: str, *, columns: str = "", secure: bool = False) -> Place:
+        return super()._create_view(f"{name}.unmasked", sql, columns=columns)
+
+
+def _in_place(places: dict[Reference, Place]) -> bool:
+    """Whether the statement can run as it was written."""
+    return all(
+        reference.kind == "table" and tuple(map(fold, reference.path)) == tuple(map(fold, place))
+        for reference, place in places.items()
+    )
+
+
+@lru_cache(maxsize=64)
+def _rewrite_select(sql: str, places: tuple[tuple[Reference, Place], ...]) -> str:
+    rewrite = Rewrite(sql)
+    rewrite.place(dict(places))
+    return rewrite.sql()

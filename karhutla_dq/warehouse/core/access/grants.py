@@ -1,0 +1,179 @@
+"""What one caller may do, by one reading of the policy and the classification."""
+
+import hashlib
+import json
+from contextlib import suppress
+from functools import cached_property, lru_cache
+
+from karhutla_dq.backends.routing import read_select
+from karhutla_dq.errors import ConfigError, DataError, Refused, Status
+from karhutla_dq.names import DEFAULT_CATALOG, TableName, quote
+from karhutla_dq.project.policy import Match, Policy, ResourceGroup, Right, Role, Subject, read_access_files
+from karhutla_dq.project.project import Project
+from karhutla_dq.rules.suite import Suite
+from karhutla_dq.warehouse.core.access.caller import Caller
+from karhutla_dq.warehouse.status.monitoring import VIEWS
+
+RUNNER, AUDITOR, OPERATOR = "dq_runner", "auditor", "operator"
+"""The roles whose names mean something to the warehouse."""
+DEFAULT_ROLES = {"loader": "loader", "verifier": RUNNER, "reporter": "reporter", "operator": OPERATOR}
+
+
+def local_users(project: Project) -> list[str]:
+    policy = project.config("policy", Policy)
+    if policy is None:
+        return list(DEFAULT_ROLES)
+    return list(dict.fromkeys(subject.match.user for subject in policy.subjects if subject.match.user is not None))
+
+
+@lru_cache(maxsize=16)
+def _default_policy(catalogs: frozenset[str], tags: tuple[str, ...]) -> Policy:
+    names = [quote(catalog) for catalog in sorted(catalogs)]
+    reader = Role(catalogs=dict.fromkeys(names, ("read",)), select_only=True)
+    loader = Role(catalogs=dict.fromkeys(names, ("read", "write")), unmask=tags)
+    # The console shows issued reports. Under this policy they hold nothing that the operator could not read.
+    held = [*DEFAULT_ROLES.items(), ("operator", AUDITOR)]
+    return Policy(
+        roles={"loader": loader, RUNNER: reader, "reporter": reader, OPERATOR: reader, AUDITOR: Role()},
+        subjects=tuple(Subject(match=Match(user=user), roles=(role,)) for user, role in held),
+    )
+
+
+class Denied(Refused):
+    """The policy does not grant it."""
+
+    def __init__(self, reason: str, table: TableName | None) -> None:
+        super().__init__(Status.PERMISSION_DENIED, reason)
+        self.table = table
+        """As the caller wrote it."""
+
+
+class Access:
+    def __init__(self, project: Project, caller: Caller) -> None:
+        try:
+            policy, self.classification = read_access_files(project)
+        except ConfigError as error:
+            raise Refused(Status.PERMISSION_DENIED, f"All data is refused until this is fixed: {error}") from None
+        self.caller = caller
+        self.reached: set[TableName] = set()
+        """The tables whose rows its statements were let at. An error can quote those, so a refusal names them."""
+        self._project = project
+        self._is_default = policy is None
+        self.policy = policy or _default_policy(frozenset({DEFAULT_CATALOG}), tuple(self.classification.tags))
+        self.roles = frozenset(
+            role
+            for subject in self.policy.subjects
+            if subject.match.matches(caller.identity, caller.claims)
+            for role in subject.roles
+        )
+        self._held = {name: role for name, role in self.policy.roles.items() if name in self.roles}
+        self._runs_suites_by_default = self._is_default and RUNNER in self.roles
+
+    @property
+    def resource_group(self) -> tuple[str, ResourceGroup] | None:
+        """That of the caller's first role, in the policy's order, that has one."""
+        groups = (role.resource_group for role in self._held.values() if role.resource_group is not None)
+        return next(((name, self.policy.resource_groups[name]) for name in groups), None)
+
+    def require_role(self, role: str) -> None:
+        if role not in self.roles:
+            raise self._denied(f"does not have the role {role}")
+
+    def may_read(self, table: TableName) -> bool:
+        if table in VIEWS:  # each shows only what its reader may read elsewhere
+            return any(right == "read" for role in self._held.values() for right, _ in role.grants)
+        return bool(self._granting("read", table.key))
+
+    def require_read(self, table: TableName) -> None:
+        if not self.may_read(table):
+            raise self._denied(f"may not read {table}", table)
+
+    def require_writer(self) -> None:
+        """One select_only role is enough to bar writing, so a verifier who is also given `loader` still cannot."""
+        for name, role in self._held.items():
+            if role.select_only:
+                raise Refused(
+                    Status.PERMISSION_DENIED, f"{self.caller.identity} cannot write: the role {name} is select_only"
+                )
+
+    def require_write(self, scope: tuple[str, ...]) -> None:
+        """`scope` is the folded name of a table or a schema."""
+        self.require_writer()
+        if scope[0] in self._project.sources:
+            reason = f"{scope[0]} is a catalog on another engine (config/sources.yaml). Write to it there"
+            raise Refused(Status.PERMISSION_DENIED, reason)
+        if not self._granting("write", scope):
+            raise self._denied(f"may not write {'.'.join(scope)}", TableName(*scope) if len(scope) == 3 else None)
+
+    def row_filters(self, table: TableName) -> tuple[str, ...]:
+        """A row shows if it passes any of these. There are none if some role reads the whole table."""
+        filters = [role.filter_on(table) for role in self._granting("read", table.key)]
+        return tuple(filters) if all(filters) else ()
+
+    def row_filtered(self, table: TableName) -> bool:
+        return bool(self.row_filters(table))
+
+    def sees_whole(self, table: TableName) -> bool:
+        """By the policy alone, since history outlives its tables."""
+        return self.may_read(table) and not self.row_filtered(table)
+
+    def unmasks(self, tag: str) -> bool:
+        return any(tag in role.unmask for role in self._held.values())
+
+    def suites_need(self, table: TableName, column: str, mask: str) -> bool:
+        """Whether the default policy lifts this mask from a folded column, so that its verifier can run a rule."""
+        rules = (rule for owner, suite in self._suites if owner == table for rule in suite.rules)
+        return any(not rule.survives(column, mask) for rule in rules)
+
+    @cached_property
+    def digest(self) -> str:
+        filtered = any(role.row_filters for role in self._held.values())
+        # A token's own facts change with each token, and matter only if a filter reads them.
+        used = " ".join(sql for role in self._held.values() for sql in role.row_filters.values())
+        claims = {name: value for name, value in self.caller.claims.items() if filtered and f"claim.{name}" in used}
+        facts = [self.caller.identity, repr(self._held), repr(self.classification.tags), self.classification.columns]
+        if self._is_default:
+            facts.append(repr(self._default_roles))
+        if self._runs_suites_by_default and self.classification.tags:
+            facts.append(repr([(str(table), suite.text) for table, suite in self._suites]))
+        return hashlib.sha256(json.dumps([facts, claims], sort_keys=True, default=str).encode()).hexdigest()
+
+    def _denied(self, what: str, table: TableName | None = None) -> Denied:
+        source = "The project has no config/policy.yaml to grant it" if self._is_default else "See config/policy.yaml"
+        return Denied(f"{self.caller.identity} {what}. {source}", table)
+
+    def _granting(self, right: Right, scope: tuple[str, ...]) -> list[Role]:
+        # Finding a project's other catalogs means listing its files, which most requests can do without.
+        roles = self._default_roles if self._is_default and scope[0] != DEFAULT_CATALOG else self._held.values()
+        return [role for role in roles if role.may(right, scope)]
+
+    @cached_property
+    def _default_roles(self) -> list[Role]:
+        tables: list[TableName] = []
+        with suppress(ConfigError):
+            tables += self._project.suites.tables()
+        with suppress(ConfigError):
+            tables += self._project.tables
+        catalogs = frozenset({DEFAULT_CATALOG, *(table.key[0] for table in tables), *self._project.sources})
+        policy = _default_policy(catalogs, tuple(self.classification.tags))
+        return [policy.roles[name] for name in self._held]
+
+    @cached_property
+    def _suites(self) -> list[tuple[TableName, Suite]]:
+        if not self._runs_suites_by_default:
+            return []
+        try:
+            folder = self._project.suites
+            return [(table, file.suite) for table in folder.tables() for file in folder.of(table) if file.suite]
+        except ConfigError:
+            return []
+
+    @cached_property
+    def queried_by_suites(self) -> set[TableName]:
+        """For the default policy's verifier: the tables and views that custom SQL and foreign keys name."""
+        tables: set[TableName] = set()
+        for table, suite in self._suites:
+            for sql in (sql for rule in suite.rules for sql in rule.queries(table)):
+                with suppress(DataError):
+                    tables |= read_select(self._project.sources, sql).tables
+        return tables

@@ -1,0 +1,144 @@
+"""Which columns a caller sees masked, and the SQL of each mask."""
+
+import secrets
+from collections.abc import Collection
+from difflib import SequenceMatcher
+from pathlib import Path
+
+from karhutla_dq.disk import write_file
+from karhutla_dq.errors import Refused, Status
+from karhutla_dq.names import TableName, did_you_mean, fold, quote
+from karhutla_dq.project.classification import Tag
+from karhutla_dq.rules.quarantine import FAILED_RULES, source_of
+from karhutla_dq.warehouse.core.access.grants import Access
+from karhutla_dq.warehouse.core.catalog.transaction import Transaction
+from karhutla_dq.warehouse.core.catalog.writelog import Origin, Stored, Tags, Taint
+
+Masks = dict[str, tuple[str, Tag]]
+"""By folded column: the tag's name, and its mask."""
+
+_KEY_BYTES = 64  # SHA-256's block, so HMAC takes the key as it is
+_REDACT = Tag(mask="redact")
+
+
+def read_key(state: Path) -> bytes:
+    path = state / "keys" / "masks.key"
+    if not path.exists():
+        write_file(path, secrets.token_bytes(_KEY_BYTES), replace=False)
+    key = path.read_bytes()
+    if len(key) != _KEY_BYTES:
+        raise Refused(Status.UNAVAILABLE, "keys/masks.key is damaged. Restore it, or delete it to get a new one")
+    return key
+
+
+def lend_key(transaction: Transaction, key: bytes) -> None:
+    """As variables, which no caller can read: the key is then in no SQL text that an error could quote."""
+    for name, pad in (("inner_key", 0x36), ("outer_key", 0x5C)):
+        transaction.run(f"SET VARIABLE {name} = unhex(?)", [bytes(byte ^ pad for byte in key).hex()])
+
+
+def tags_in(access: Access, taint: Taint) -> frozenset[str]:
+    """The tags that values brought along, and those that the columns they came from have now."""
+    tagged = access.classification.by_column
+    found = (mark if isinstance(mark, str) else tagged.get(mark) for mark in taint)
+    return frozenset(tag for tag in found if tag is not None)
+
+
+def tags_of(access: Access, stored: Stored) -> Tags:
+    if not access.classification.columns and not stored.carries_tags:
+        return {}
+    tags = {column: held for column, taint in stored.carried.items() if (held := tags_in(access, taint))}
+    for column, tag in access.classification.by_table.get(stored.table, {}).items():
+        tags[column] = tags.get(column, frozenset()) | {tag}
+    return tags
+
+
+def taint_of(access: Access, stored: Stored, column: str) -> Taint:
+    """What a copy of this folded column's real values takes along."""
+    taint = stored.carried.get(column, frozenset()) | {Origin.of(stored.table, column)}
+    return taint | tags_in(access, taint)
+
+
+def may_be_tagged(
+    transaction: Transaction, table: TableName, columns: Collection[str], *, masked: bool = False
+) -> bool:
+    """Of folded columns as they once were. One that is gone may live on, tagged, under another name.
+
+    With `masked`, a tag that the caller sees through does not count.
+    """
+    access = transaction.access
+    if not columns or not access.classification.columns:
+        return False
+    if not transaction.catalogs.exists(table.key[0]):  # it is on another engine
+        tags = access.classification.by_table.get(table, {})
+        return any(column in tags and not (masked and access.unmasks(tags[column])) for column in columns)
+    if (stored := transaction.find(table)) is None:
+        return True
+    tagged = masks_of(transaction, stored) if masked else tags_of(access, stored)
+    return not (set(map(fold, stored.columns)) - tagged.keys()).issuperset(columns)
+
+
+def masks_of(transaction: Transaction, stored: Stored) -> Masks:
+    access, masks = transaction.access, {}
+    for column, tags in tags_of(access, stored).items():
+        if hidden := sorted(tag for tag in tags if not access.unmasks(tag)):
+            # One tag's mask may show what another's hides, and a carried tag may have left the classification.
+            mask = access.classification.tags.get(hidden[0], _REDACT) if len(hidden) == 1 else _REDACT
+            if not access.suites_need(stored.table, column, mask.mask) and stored.table not in transaction.queried:
+                masks[column] = (hidden[0], mask)
+    return masks
+
+
+def checked_masks(transaction: Transaction, stored: Stored) -> Masks:
+    """Refuses the table while a tag that was meant to hide something in it hides nothing."""
+    access = transaction.access
+    masks, columns = masks_of(transaction, stored), set(map(fold, stored.columns))
+    for column in sorted(masks.keys() - columns):
+        problem = "which is a view: tag the table that it reads." if stored.view else "which does not exist."
+        raise _misplaced(masks[column][0], f"{stored.table}.{column}", problem + did_you_mean(column, stored.columns))
+    if FAILED_RULES in columns and (name := source_of(stored.table)) and (source := transaction.find(name)):
+        # It may hold the values of a tagged column under the name that the column had when it was split.
+        for column in sorted(checked_masks(transaction, source).keys() - columns):
+            raise Refused(Status.PERMISSION_DENIED, f"{name}.{column} is tagged, and is new. Split {name} again")
+    untagged = columns - tags_of(access, stored).keys()
+    for other, tags in access.classification.by_table.items():
+        for column in sorted(tags.keys() & untagged):
+            pairs = [pair for pair in zip(other.key, stored.table.key, strict=True) if pair[0] != pair[1]]
+            if (
+                all(SequenceMatcher(None, *pair).ratio() >= 0.85 for pair in pairs)
+                and not access.unmasks(tags[column])
+                and transaction.find(other) is None
+            ):
+                raise _misplaced(
+                    tags[column], f"{other}.{column}", f"whose table does not exist. Is it {stored.table}?"
+                )
+    return masks
+
+
+def _misplaced(tag: str, column: str, problem: str) -> Refused:
+    return Refused(
+        Status.PERMISSION_DENIED,
+        f"config/classification.yaml puts the tag {tag} on {column}, {problem} Fix it to read the table",
+    )
+
+
+def masked_type(stored_type: str, tag: Tag) -> str:
+    # An ENUM's type spells out its values.
+    return stored_type if tag.mask == "null" and "ENUM(" not in stored_type else "VARCHAR"
+
+
+def mask_sql(column: str, stored_type: str, tag: Tag) -> str:
+    value = quote(column)
+    if stored_type in ("FLOAT", "DOUBLE"):
+        value = f"nullif({value} + 0, 'NaN')"  # rules count NaN as missing, and -0.0 as a duplicate of 0.0
+    text = f"CAST({value} AS VARCHAR)"
+    match tag.mask:
+        case "null":
+            return f"CAST(NULL AS {masked_type(stored_type, tag)})"
+        case "redact":
+            return f"CASE WHEN {value} IS NOT NULL THEN '****' END"
+        case "partial":
+            kept = f"CASE WHEN length({text}) > {tag.keep_last} THEN {tag.keep_last} ELSE 0 END"
+            return f"repeat('*', length({text}) - {kept}) || right({text}, {kept})"
+        case "hash_hmac":
+            return f"sha256(getvariable('outer_key') || unhex(sha256(getvariable('inner_key') || encode({text}))))"

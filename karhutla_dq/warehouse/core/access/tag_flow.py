@@ -1,0 +1,235 @@
+"""Follows tagged values through DuckDB's bound plan of a statement, to the columns that receive them.
+
+A value carries its tags through any expression but a count or a test for NULL. Filters and joins choose rows, and carry
+none. The plan is not optimized, and each expression in it names its inputs by position.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from karhutla_dq.errors import DataError
+from karhutla_dq.names import TableName
+from karhutla_dq.readers.scratch import literal
+from karhutla_dq.sql.select import Node
+from karhutla_dq.sql.tokens import fill_parameters
+from karhutla_dq.warehouse.core.access.governor import Governed
+from karhutla_dq.warehouse.core.catalog.tagged import as_scanned
+from karhutla_dq.warehouse.core.catalog.transaction import Transaction
+from karhutla_dq.warehouse.core.catalog.writelog import Taint
+
+Sources = Mapping[TableName, list[Taint]]
+"""Of each table's columns, in their order."""
+
+_CLEAN: Taint = frozenset()
+_UNCERTAIN = (LookupError, ValueError, RecursionError)
+
+_PASSING = {"DISTINCT", "FILTER", "LIMIT", "ORDER_BY", "SAMPLE", "SECURE_VIEW", "TOP_N"}
+_JOINS = {"ANY_JOIN", "ASOF_JOIN", "COMPARISON_JOIN", "CROSS_PRODUCT", "DELIM_JOIN", "POSITIONAL_JOIN"}
+_SHOWS_NO_VALUE = {"OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL", "count"}
+# The first three arrange rows, as a join does. A lambda's body numbers its own inputs, which its function also lists.
+_BESIDE_THE_VALUE = {"partitions", "orders", "order_bys", "lambda_expr"}
+
+
+def taints_written(transaction: Transaction, sql: str, sources: Sources) -> dict[int, Taint] | None:
+    """By position: of a query's results, or of what a write puts in its table's columns. None if it is not certain."""
+    written: dict[int, Taint] = {}
+    try:
+        for place, taint in _Flow(as_scanned(transaction, sources)).destinations(_plan(transaction, sql)):
+            written[place] = written.get(place, _CLEAN) | taint
+    except _UNCERTAIN:
+        return None
+    return written
+
+
+def taints_read(transaction: Transaction, sql: str, sources: Sources) -> Taint | None:
+    """Of every column that can sway a query's result, by choosing or ordering rows too. None if it is not certain."""
+    flow = _Sway(as_scanned(transaction, sources))
+    try:
+        shown = [taint for _, taint in flow.destinations(_plan(transaction, sql))]
+    except _UNCERTAIN:
+        return None
+    return flow.deciding.union(*shown)
+
+
+def _plan(transaction: Transaction, sql: str) -> Node:
+    answer = json.loads(transaction.run("SELECT json_serialize_plan(?)", [sql])[0][0])
+    if answer["error"] and answer["error_type"] in ("binder", "catalog"):
+        raise DataError(answer["error_message"].partition("\n\nLINE ")[0])
+    [plan] = answer["plans"]
+    return dict(plan)
+
+
+def with_values(transaction: Transaction, governed: Governed, parameters: pa.Table | None) -> str:
+    """A plan needs values. They are not NULL where that can be helped, since `nik || NULL` binds to a constant."""
+    if parameters is None:
+        return governed.sql
+    sample = [column.drop_null()[:1] or pa.nulls(1) for column in parameters.columns]
+    values = next(governed.values(pa.table(sample, names=parameters.column_names)))
+    literals = {}
+    for name, value in values.items() if isinstance(values, dict) else enumerate(values, 1):
+        [(text, kind)] = transaction.run("SELECT CAST($1 AS VARCHAR), typeof($1)", [value])
+        cast = literal(text) if kind == "VARCHAR" else f"CAST({literal(text)} AS {kind})"
+        literals[str(name)] = "NULL" if text is None else cast
+    return fill_parameters(governed.sql, literals)
+
+
+def _taint(expression: Any, inputs: list[Taint], *, whole: bool = False) -> Taint:
+    """With `whole`, of all that it reads, and not only of what its value can show."""
+    if isinstance(expression, dict):
+        kind = expression.get("type")
+        if kind == "BOUND_REF":
+            return inputs[int(expression["index"])]
+        if kind == "BOUND_COLUMN_REF":  # a table function's arguments name no position
+            return _CLEAN.union(*inputs)
+        if not whole and not _SHOWS_NO_VALUE.isdisjoint([str(kind), *expression.get("qname", {}).get("path", ())[-1:]]):
+            return _CLEAN
+        skipped = {"lambda_expr"} if whole else _BESIDE_THE_VALUE
+        expression = [part for key, part in expression.items() if key not in skipped]
+    parts = expression if isinstance(expression, list) else ()
+    return _CLEAN.union(*(_taint(part, inputs, whole=whole) for part in parts))
+
+
+def _reorders(write: Node) -> bool:
+    """DuckDB puts an INSERT's values in the table's order while it binds, and leaves this map empty."""
+    return any(write.get("column_index_map", {}).values())
+
+
+def _projected(node: Node, key: str, columns: list[Taint]) -> list[Taint]:
+    return [columns[place] for place in node[key]] if node.get(key) else columns
+
+
+class _Flow:
+    """An operator that it does not know raises LookupError."""
+
+    _whole = False
+
+    def __init__(self, sources: Sources) -> None:
+        self._sources = sources
+        self._ctes: dict[int, list[Taint]] = {}
+
+    def destinations(self, node: Node) -> Iterator[tuple[int, Taint]]:
+        match node["type"]:
+            case "LOGICAL_MATERIALIZED_CTE":
+                self._ctes[node["table_index"]] = self._outputs(node["children"][0])
+                yield from self.destinations(node["children"][1])
+            case "LOGICAL_INSERT" if not _reorders(node):
+                yield from enumerate(self._outputs(node["children"][0]))
+            case "LOGICAL_UPDATE" | "LOGICAL_MERGE_INTO":
+                inputs = self._outputs(node["children"][0])
+                actions = [action for group in node.get("actions", ()) for action in group["value"]] or [node]
+                for action in actions:
+                    taints = [_taint(expression, inputs) for expression in action.get("expressions", ())]
+                    if _reorders(action):
+                        raise LookupError("column_index_map")
+                    if action.get("action_type") != "MERGE_ERROR":
+                        yield from zip(action.get("columns") or range(len(taints)), taints, strict=True)
+            case _:
+                yield from enumerate(self._outputs(node))
+
+    def _outputs(self, node: Node) -> list[Taint]:
+        kind = node["type"].removeprefix("LOGICAL_")
+        if kind in ("MATERIALIZED_CTE", "RECURSIVE_CTE"):
+            return self._cte(node, is_recursive=kind == "RECURSIVE_CTE")
+        return self._operated(kind, node, [self._outputs(child) for child in node.get("children", ())])
+
+    def _operated(self, kind: str, node: Node, children: list[list[Taint]]) -> list[Taint]:
+        inputs = children[0] if children else []
+
+        def computed(key: str) -> list[Taint]:
+            return [_taint(expression, inputs, whole=self._whole) for expression in node.get(key, ())]
+
+        if kind in _PASSING:
+            return _projected(node, "projections", _projected(node, "projection_map", inputs))
+        if kind in _JOINS:
+            return _joined(node, *children)
+        match kind:
+            case "PROJECTION":
+                return computed("expressions")
+            case "WINDOW" | "UNNEST":
+                return inputs + computed("expressions")
+            case "AGGREGATE_AND_GROUP_BY":
+                return computed("groups") + computed("expressions") + [_CLEAN] * len(node.get("grouping_functions", ()))
+            case "UNION" | "INTERSECT" | "EXCEPT":
+                return [_CLEAN.union(*column) for column in zip(*children, strict=True)]
+            case "EXPRESSION_GET":
+                return [
+                    _taint(list(each), inputs, whole=self._whole) for each in zip(*node["expressions"], strict=True)
+                ]
+            case "PIVOT":
+                groups, width = node["bound_pivot"]["group_count"], len(node["bound_pivot"]["types"])
+                return inputs[:groups] + [_CLEAN.union(*inputs[groups:])] * (width - groups)
+            case "CTE_REF":
+                return self._ctes[node["cte_index"]]
+            case "DUMMY_SCAN":
+                return [_CLEAN]
+            case "GET":
+                return self._scanned(node, inputs)
+        raise LookupError(kind)
+
+    def _cte(self, node: Node, *, is_recursive: bool) -> list[Taint]:
+        first, second = node["children"]
+        columns = self._ctes[node["table_index"]] = self._outputs(first)
+        while is_recursive:
+            grown = [old | new for old, new in zip(columns, self._outputs(second), strict=True)]
+            if grown == columns:
+                return columns
+            columns = self._ctes[node["table_index"]] = grown
+        return self._outputs(second)
+
+    def _scanned(self, node: Node, inputs: list[Taint]) -> list[Taint]:
+        wanted = [column["index"] for column in node["column_indexes"]] or [2**64]
+        if node["qname"]["path"][-1] != "seq_scan":  # a table function, whose rows may come from its arguments
+            return [_CLEAN.union(*inputs)] * len(wanted) + [inputs[at] for at in node.get("projected_input", ())]
+        table = node["function_data"]
+        columns = self._sources.get(TableName(table["catalog"], table["schema"], table["table"]), [])
+        return [columns[place] if place < len(columns) else _CLEAN for place in wanted]
+
+
+class _Sway(_Flow):
+    """Also gathers what decides which rows there are, and their order."""
+
+    _whole = True
+    deciding = _CLEAN
+
+    def _operated(self, kind: str, node: Node, children: list[list[Taint]]) -> list[Taint]:
+        inputs = [taint for child in children for taint in child]
+        own = {key: part for key, part in node.items() if key not in ("children", "type")}
+        if kind in _JOINS:
+            # A comparison numbers each side's columns by themselves. Any other condition numbers them together.
+            for condition in own.pop("conditions", ()):
+                if condition.get("right"):
+                    self._decide(condition["left"], children[0])
+                    self._decide(condition["right"], children[1])
+                else:
+                    self._decide(condition, inputs)
+        if kind in ("INTERSECT", "EXCEPT", "GET", "PIVOT") or (kind == "UNION" and not node.get("setop_all")):
+            self.deciding = self.deciding.union(*inputs)
+        elif kind == "AGGREGATE_AND_GROUP_BY":
+            self._decide(own.get("groups"), inputs)
+        elif kind not in ("PROJECTION", "WINDOW"):
+            self._decide(own, inputs)
+        return super()._operated(kind, node, children)
+
+    def _cte(self, node: Node, *, is_recursive: bool) -> list[Taint]:
+        columns = super()._cte(node, is_recursive=is_recursive)
+        if is_recursive:  # its UNION or its key drops repeated rows
+            self.deciding = self.deciding.union(*columns)
+        return columns
+
+    def _decide(self, expression: Any, inputs: list[Taint]) -> None:
+        self.deciding |= _taint(expression, inputs, whole=True)
+
+
+def _joined(node: Node, left: list[Taint], right: list[Taint]) -> list[Taint]:
+    left, right = _projected(node, "left_projection_map", left), _projected(node, "right_projection_map", right)
+    match node.get("join_type"):
+        case "SEMI" | "ANTI":
+            return left
+        case "RIGHT_SEMI" | "RIGHT_ANTI":
+            return right
+        case "MARK":
+            return [*left, _CLEAN]
+    return left + right

@@ -1,0 +1,1 @@
+"""The tables, their write log, and the transactions that read and write them."""

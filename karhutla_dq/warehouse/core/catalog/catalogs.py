@@ -1,0 +1,144 @@
+"""The one DuckDB instance, locked down, and the catalog files attached to it."""
+
+import logging
+import re
+import shutil
+import tempfile
+import threading
+from pathlib import Path
+from typing import IO
+from weakref import WeakValueDictionary
+
+import duckdb
+
+from karhutla_dq.disk import sync
+from karhutla_dq.errors import Refused, Status
+from karhutla_dq.names import DEFAULT_SCHEMA, TableName, fold, quote
+from karhutla_dq.readers.scratch import literal, open_database
+from karhutla_dq.warehouse.core.catalog import writelog
+
+_NAME = re.compile(r"(?!(?:main|memory|system|temp|information_schema|pg_catalog)$)[a-z0-9][a-z0-9_-]{0,62}")
+
+
+class Catalogs:
+    """Takes folded names. The default catalog stays empty, so a name that nobody qualified finds nothing."""
+
+    def __init__(self, state: Path) -> None:
+        self._state = state
+        self._scratch = state / "spill"
+        state.mkdir(mode=0o700, exist_ok=True)
+        state.chmod(0o700)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._scratch.mkdir(mode=0o700, exist_ok=True)
+        self._database = _open_database(state, self._scratch)
+        self._lock = threading.RLock()
+        self._table_locks: WeakValueDictionary[TableName, threading.Lock] = WeakValueDictionary()
+        self.attached: frozenset[str] = frozenset()
+        # No statement can create a trigger, a macro or a type, but a file that was brought in may hold them.
+        self.with_triggers: frozenset[TableName] = frozenset()
+        self.macros: frozenset[str] = frozenset()
+        self.types: frozenset[str] = frozenset()
+        self.versions = writelog.Versions()
+        for name in self._on_disk():
+            try:
+                self.exists(name)
+            except Refused as refusal:  # the other catalogs can still be served, and this one is tried at each use
+                logging.getLogger(__name__).warning("%s", refusal.reason)
+
+    def cursor(self) -> duckdb.DuckDBPyConnection:
+        return self._database.cursor()
+
+    def close(self) -> None:
+        self._database.close()
+
+    def exists(self, name: str) -> bool:
+        if name not in self.attached and _NAME.fullmatch(name):
+            with self._lock:
+                if name not in self.attached and self._path(name).exists():
+                    self._attach(name)
+        return name in self.attached
+
+    def create(self, name: str) -> None:
+        if not _NAME.fullmatch(name):
+            raise Refused(
+                Status.INVALID_ARGUMENT,
+                f"{name!r} cannot name a catalog: use up to 63 letters, digits, _ and -, and no name of DuckDB's own",
+            )
+        with self._lock:
+            if not self.exists(name):
+                # Made aside, so that a crash never leaves half a file under the catalog's name.
+                with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
+                    draft = Path(folder) / "draft.duckdb"
+                    duckdb.connect(draft).close()
+                    draft.rename(self._path(name))
+                sync(self._state)
+                self._attach(name)
+
+    def has_schema(self, catalog: str, schema: str) -> bool:
+        query = f"SELECT schema_name FROM duckdb_schemas() WHERE database_name = {literal(catalog)}"
+        with self.cursor() as cursor:
+            return schema == DEFAULT_SCHEMA or any(fold(name) == schema for (name,) in cursor.execute(query).fetchall())
+
+    def spool(self) -> IO[bytes]:
+        """A file with no name, which is gone once it is closed."""
+        return tempfile.TemporaryFile(dir=self._scratch)
+
+    def table_lock(self, table: TableName) -> threading.Lock:
+        """It lasts while someone holds on to it, so names that are used once leave nothing behind."""
+        with self._lock:
+            return self._table_locks.setdefault(table, threading.Lock())
+
+    def copy_to(self, folder: Path) -> None:
+        """Through DuckDB: opening its files here would drop its locks on them, and could catch half a write."""
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name in filter(self.exists, self._on_disk()):
+            with tempfile.TemporaryDirectory(dir=self._scratch) as scratch, self.cursor() as cursor:
+                draft, alias = Path(scratch) / "copy.duckdb", quote(f"copy {Path(scratch).name}")
+                cursor.execute(f"ATTACH {literal(draft)} AS {alias}")
+                try:
+                    with self.cursor() as copier:
+                        copier.execute(f"BEGIN; COPY FROM DATABASE {quote(name)} TO {alias}; COMMIT")
+                    cursor.execute(f"CHECKPOINT {alias}")
+                finally:
+                    cursor.execute(f"DETACH {alias}")
+                draft.chmod(0o600)
+                shutil.move(draft, folder / self._path(name).name)
+
+    def _path(self, name: str) -> Path:
+        return self._state / f"{name}.duckdb"
+
+    def _on_disk(self) -> list[str]:
+        return sorted(path.stem for path in self._state.glob("*.duckdb"))
+
+    def _attach(self, name: str) -> None:
+        path = self._path(name)
+        try:
+            path.chmod(0o600)
+            with self.cursor() as cursor:
+                cursor.execute(f"ATTACH IF NOT EXISTS {literal(path)} AS {quote(name)} (TYPE duckdb)")
+                writelog.adopt(cursor, name)
+
+                def stored(columns: str, listing: str) -> list[tuple[str, ...]]:
+                    return cursor.execute(f"SELECT {columns} FROM {listing} database_name = ?", [name]).fetchall()
+
+                triggers = stored("schema_name, table_name", "duckdb_triggers() WHERE")
+                self.with_triggers |= {TableName(name, *row) for row in triggers}
+                self.macros |= {fold(row[0]) for row in stored("function_name", "duckdb_functions() WHERE")}
+                self.types |= {fold(row[0]) for row in stored("type_name", "duckdb_types() WHERE NOT internal AND")}
+        except (duckdb.Error, OSError) as error:
+            cause = str(error).partition("\n")[0].replace(str(self._state), self._state.name)
+            raise Refused(Status.UNAVAILABLE, f"The catalog {name} cannot be opened. {cause}") from None
+        self.attached |= {name}
+
+
+def _open_database(state: Path, scratch: Path) -> duckdb.DuckDBPyConnection:
+    database = open_database(scratch / "duckdb")
+    for setting in (
+        "catalog_error_max_schemas = 0",  # or "Did you mean" would name tables that the caller may not read
+        "default_transaction_invalidation_policy = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'",
+        f"allowed_directories = [{literal(state)}]",  # a catalog can be created at any time
+        "enable_external_access = false",
+        "lock_configuration = true",
+    ):
+        database.execute(f"SET GLOBAL {setting}")
+    return database

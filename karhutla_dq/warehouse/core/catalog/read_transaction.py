@@ -1,0 +1,221 @@
+"""One READ ONLY transaction as the caller."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import duckdb
+import pyarrow as pa
+
+from karhutla_dq.disk import sha256
+from karhutla_dq.errors import Code, DataError, Refused, Status
+from karhutla_dq.names import TableName
+from karhutla_dq.warehouse.core.access.filters import row_filter
+from karhutla_dq.warehouse.core.access.governor import Governed, Governor, SystemTables, Unmasked
+from karhutla_dq.warehouse.core.access.grants import Access
+from karhutla_dq.warehouse.core.access.masks import checked_masks, masks_of, tags_of
+from karhutla_dq.warehouse.core.access.tag_flow import taints_read
+from karhutla_dq.warehouse.core.catalog import writelog
+from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
+from karhutla_dq.warehouse.core.catalog.reach import Reach, reach_of
+from karhutla_dq.warehouse.core.catalog.transaction import Transaction, refusing
+from karhutla_dq.warehouse.core.catalog.writelog import Origin, Stored, Taint
+
+_BATCH_ROWS = 32_768
+# Binding answers these from a column's type, which a mask changes, and leaves no trace of the column in the plan.
+_ASKS_A_TYPE = re.compile(r"typeof|(get|replace|cast_to)_type|can_cast_implicitly|struct_keys", re.I)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    table: TableName
+    snapshot_id: str
+    rows: int
+    """Of the whole table, whatever the caller's row filter."""
+    columns: dict[str, str]
+    """With the types that the caller's queries meet: most masks give VARCHAR."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    reader: pa.RecordBatchReader
+    """Good until the next call on its Reading."""
+    tables: frozenset[TableName]
+
+
+class Reading(Transaction):
+    def __init__(self, catalogs: Catalogs, access: Access, system_tables: SystemTables, key: bytes) -> None:
+        super().__init__(catalogs, access)
+        self._governor = partial(Governor, self, system_tables, key)
+        self._unmasked = partial(Unmasked, self, system_tables, key)
+        self._found: dict[TableName, Stored | None] = {}
+        self.polling = False
+        """Set by a question that opens no gate, so that a recent snapshot id will do where a new one is costly."""
+
+    def close(self) -> None:
+        self.cursor.close()
+
+    def find(self, table: TableName) -> Stored | None:
+        if table not in self._found:
+            self._found[table] = super().find(table)
+        return self._found[table]
+
+    @refusing
+    def query(self, sql: str, parameters: pa.Table | None = None) -> Rows:
+        governor = self._governor()
+        governed = governor.select(sql)
+        reader = self._relation(governed, _one_row(governed, parameters)).to_arrow_reader(_BATCH_ROWS)
+        return Rows(pa.RecordBatchReader.from_batches(reader.schema, self._batches(reader)), frozenset(governor.read))
+
+    def report_query(self, sql: str, parameters: pa.Table | None = None) -> Rows:
+        """For SQL from the project's reviewed files, which may also run on another engine."""
+        return self.query(sql, parameters)
+
+    def binding(self, table: TableName) -> str:
+        """What ties the table's snapshot id to its rows."""
+        return "write_log"
+
+    def confirm_unchanged(self) -> None:
+        """Refuses if a table has changed since this reading first met it. In one transaction, none can."""
+
+    @refusing
+    def describe(self, sql: str, parameters: pa.Table | None = None) -> tuple[pa.Schema, int]:
+        """Parameters that are not given are taken as NULL, so a column that is just one has no certain type yet."""
+        governed = self._governor().select(sql)
+        count = len(governed.parameters)
+        if parameters is None and count:
+            parameters = pa.table({name: pa.nulls(1) for name in governed.parameters})
+        relation = self._relation(governed, _one_row(governed, parameters))
+        schema = relation.limit(0).to_arrow_table().schema
+        # LIMIT makes repeated names unique, and the real result does not.
+        return pa.schema(field.with_name(name) for field, name in zip(schema, relation.columns, strict=True)), count
+
+    @refusing
+    def reach(self, *queries: str) -> Reach:
+        """What lies behind them, through CTEs, subqueries and views. It checks no grant."""
+        return Reach(set(), {}, set()).joined(*map(self._reach, queries))
+
+    @refusing
+    def reach_of_filters(self, tables: Iterable[TableName]) -> Reach:
+        """What the caller's row filters on these tables read, and which so decides what the caller sees of them."""
+        filters = (row_filter(self.access, table) for table in tables)
+        return self.reach(*(f"SELECT {shown.sql}" for shown in filters if shown and shown.can_fail))
+
+    @refusing
+    def columns_read(self, sql: str) -> dict[TableName, frozenset[str]]:
+        """The folded columns that can sway a query's result, masks aside. If that is not certain, all that it could."""
+        reach = self._reach(sql)
+        behind = {table: stored for table in reach.tables if (stored := self.find(table))}
+        origins = {t: [Origin.of(t, name) for name in stored.columns] for t, stored in behind.items()}
+        sources: dict[TableName, list[Taint]] = {t: [frozenset({one}) for one in each] for t, each in origins.items()}
+        read = None
+        are_here = all(self.catalogs.exists(table.key[0]) for table in behind)
+        if are_here and not _ASKS_A_TYPE.search(" ".join([sql, *reach.views.values()])):
+            with suppress(DataError, Refused, duckdb.Error):  # whose text would be of the real columns
+                read = taints_read(self, self._unmasked().select(sql).sql, sources)
+        return {t: frozenset(one.column for one in each if read is None or one in read) for t, each in origins.items()}
+
+    @refusing
+    def snapshot(self, table: TableName) -> Snapshot:
+        stored = self._base_table(table)
+        columns = self._governor().columns(stored)
+        fingerprint = self.fingerprint(stored)
+        return Snapshot(stored.table, stored.snapshot_id(stored.version, fingerprint), fingerprint.rows, columns)
+
+    @refusing
+    def snapshot_id(self, table: TableName) -> str | None:
+        """For the gate: it checks no grant. None if there is no such base table."""
+        stored = self.find(table)
+        return None if stored is None or stored.view else stored.snapshot_id(stored.version, self.fingerprint(stored))
+
+    @refusing
+    def require_readable(self, table: TableName) -> None:
+        """Refuses as a query of it would, for want of a grant or for a misplaced tag. It need not exist."""
+        self.access.require_read(table)
+        if stored := self.find(table):
+            checked_masks(self, stored)
+
+    @refusing
+    def definition(self, name: TableName) -> str | None:
+        """None if it is not a view."""
+        stored = self.find(name)
+        return stored.view if stored else None
+
+    def state(self, name: TableName) -> str | None:
+        """A table's snapshot id, or a view's id. None if there is neither."""
+        return self.snapshot_id(name) or ((definition := self.definition(name)) and view_id(definition))
+
+    @refusing
+    def appended_since(self, table: TableName, snapshot_id: str) -> bool:
+        """Whether the caller now sees the rows of that snapshot, and those of `karhutla_appended`, and no other."""
+        stored = self._base_table(table)
+        shown = row_filter(self.access, table)
+        reads_other_tables = shown is not None and shown.can_fail
+        return not reads_other_tables and self.first_appended_row(stored, snapshot_id) is not None
+
+    @refusing
+    def is_collated(self, table: TableName) -> bool:
+        stored = self.find(table)
+        return stored is not None and self.collated(stored)
+
+    @refusing
+    def tags(self, table: TableName) -> dict[str, str]:
+        stored = self.find(table)
+        if stored is None:
+            return dict(self.access.classification.by_table.get(table, {}))
+        return {column: min(tags) for column, tags in tags_of(self.access, stored).items()}
+
+    @refusing
+    def masks(self, table: TableName) -> dict[str, tuple[str, str]]:
+        stored = self.find(table)
+        masks = masks_of(self, stored) if stored else {}
+        return {column: (name, tag.mask) for column, (name, tag) in masks.items()}
+
+    @refusing
+    def list_tables(self) -> list[tuple[TableName, str]]:
+        return list(self.visible_tables().items())
+
+    @refusing
+    def views_among(self, names: Collection[TableName]) -> set[TableName]:
+        """It checks no grant, and costs a query for each catalog of the warehouse's own, not for each name."""
+        logs = (writelog.logged(self.cursor, catalog) for catalog in self.catalogs.attached)
+        kinds = {table: kind for log in logs for table, kind in log.items()}
+        elsewhere = (stored for name in names if not self.catalogs.exists(name.key[0]) and (stored := self.find(name)))
+        return {name for name in names if kinds.get(name) == "VIEW"} | {each.table for each in elsewhere if each.view}
+
+    def _reach(self, sql: str) -> Reach:
+        return reach_of(sql, self.find)
+
+    def _base_table(self, table: TableName) -> Stored:
+        stored = self._governor().readable(table)
+        if stored.view:
+            raise Refused(
+                Status.INVALID_ARGUMENT, f"{stored.table} is a view. Use the tables that it reads", Code.IS_A_VIEW
+            )
+        return stored
+
+    def _relation(self, governed: Governed, values: Any) -> Any:
+        self.check_interrupt()
+        return self.cursor.sql(governed.sql, params=values)
+
+    def _batches(self, reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+        with self.refusals():
+            for batch in reader:
+                self.check_interrupt()
+                yield batch
+
+
+def view_id(definition: str) -> str:
+    """What a view has in place of a snapshot id: redefining one changes what is read, as a write does."""
+    return sha256(definition.encode())
+
+
+def _one_row(governed: Governed, parameters: pa.Table | None) -> Any:
+    if parameters is None or not parameters.num_columns:
+        return None
+    if parameters.num_rows != 1:
+        raise DataError(f"A query takes one row of parameters, and this one was given {parameters.num_rows}")
+    return next(governed.values(parameters))

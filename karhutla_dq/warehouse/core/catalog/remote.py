@@ -1,0 +1,212 @@
+"""A reading in a project that has catalogs on other engines. Their tables are bound by fingerprint.
+
+Each source is connected to once in a reading, so on PostgreSQL the gate and the report share one transaction.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow as pa
+
+from karhutla_dq.backends.open import open_catalog
+from karhutla_dq.backends.remote import Fingerprint, RemoteSource, Unreachable
+from karhutla_dq.backends.routing import route
+from karhutla_dq.backends.source import QueryError
+from karhutla_dq.errors import Code, ConfigError, DataError, Refused, Status
+from karhutla_dq.names import TableName, fold, quote
+from karhutla_dq.project.sources import SourceConfig
+from karhutla_dq.sql.remote_select import Mention, Statement
+from karhutla_dq.warehouse.core.access.masks import checked_masks
+from karhutla_dq.warehouse.core.catalog.reach import Reach
+from karhutla_dq.warehouse.core.catalog.read_transaction import Reading, Rows, Snapshot
+from karhutla_dq.warehouse.core.catalog.transaction import refusing
+from karhutla_dq.warehouse.core.catalog.writelog import Stored
+
+Recent = dict[TableName, tuple[float, str | None]]
+"""When each table was last fingerprinted, and its snapshot id then."""
+
+
+class RemoteReading(Reading):
+    def __init__(self, sources: dict[str, SourceConfig], recent: Recent, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._configs = sources
+        self._recent = recent
+        self._sources: dict[str, RemoteSource | Unreachable] = {}
+        self._fingerprints: dict[TableName, Fingerprint] = {}
+
+    def close(self) -> None:
+        super().close()
+        for source in self._connected():
+            source.close()
+
+    def interrupt(self) -> None:
+        super().interrupt()
+        for source in self._connected():
+            source.interrupt()
+
+    @contextmanager
+    def refusals(self) -> Iterator[None]:
+        with super().refusals():
+            try:
+                yield
+            except (Unreachable, ConfigError) as error:
+                raise Refused(Status.UNAVAILABLE, str(error)) from None
+            except QueryError as error:
+                self.check_interrupt()
+                raise DataError(str(error)) from None
+
+    def binding(self, table: TableName) -> str:
+        return "fingerprint" if table.key[0] in self._configs else super().binding(table)
+
+    def find(self, table: TableName) -> Stored | None:
+        if table.key[0] not in self._configs:
+            return super().find(table)
+        if table not in self._found:
+            source = self._source(table.key[0])
+            if found := source.find(table.parts):
+                name, view = TableName(table.key[0], *found.parts[-2:]), source.view(found)
+                self._found[table] = Stored(name, "", {}, (), source.columns(found.sql), view and view.sql)
+        return self._found.setdefault(table, None)
+
+    @refusing
+    def snapshot(self, table: TableName) -> Snapshot:
+        if table.key[0] not in self._configs:
+            return super().snapshot(table)
+        stored = self._base_table(table)
+        return Snapshot(stored.table, *self._fingerprint(stored.table), self._governor().columns(stored))
+
+    @refusing
+    def snapshot_id(self, table: TableName) -> str | None:
+        if table.key[0] not in self._configs:
+            return super().snapshot_id(table)
+        taken, earlier = self._recent.get(table, (None, None))
+        if self.polling and taken and time.monotonic() - taken < self._configs[table.key[0]].poll.total_seconds():
+            return earlier
+        stored = self.find(table)
+        return None if stored is None or stored.view else self._fingerprint(stored.table).snapshot_id
+
+    def appended_since(self, table: TableName, snapshot_id: str) -> bool:
+        return table.key[0] not in self._configs and super().appended_since(table, snapshot_id)
+
+    @refusing
+    def query(self, sql: str, parameters: pa.Table | None = None) -> Rows:
+        self._require_local(sql)
+        return super().query(sql, parameters)
+
+    @refusing
+    def describe(self, sql: str, parameters: pa.Table | None = None) -> tuple[pa.Schema, int]:
+        self._require_local(sql)
+        return super().describe(sql, parameters)
+
+    @refusing
+    def report_query(self, sql: str, parameters: pa.Table | None = None) -> Rows:
+        if not (routed := route(self._configs, sql)):
+            return super().query(sql, parameters)
+        source, reach = self._source(routed[0]), self._reach(sql)
+        statement = source.checked(sql)
+        hidden = {name: self._hidden(name) for name in sorted({*reach.tables, *reach.views})}
+        for view in reach.views:
+            for name in (view, *self._reach(f"FROM {view.sql}").tables):
+                if hidden[name]:
+                    raise self._unhonoured(f"masks on {name}, which the report reads through the view {view}")
+        values = parameters.flatten().to_pylist()[0] if parameters else {}
+        placed = statement.with_tables(
+            lambda at: self._place(source, statement, at, hidden[TableName(*at.parts)]),
+            {fold(name): source.literal(value) for name, value in values.items()},
+        )
+        reader = source.stream(placed)
+        return Rows(pa.RecordBatchReader.from_batches(reader.schema, self._batches(reader)), frozenset(reach.tables))
+
+    @refusing
+    def confirm_unchanged(self) -> None:
+        for catalog in {name.key[0] for name in self._found} & self._configs.keys():
+            source = self._source(catalog)
+            if unnamed := source.unnamed_tables():
+                raise Refused(
+                    Status.FAILED_PRECONDITION,
+                    f"The report read {min(unnamed)}, which the gate did not see. If it was attached or renamed while"
+                    " the report ran, validate again. If a function reads it, list it under the report's `requires`.",
+                )
+            seen = [stored for name, stored in self._found.items() if stored and name.key[0] == catalog]
+            if not (loose := [stored for stored in seen if not source.require(stored.table.parts).in_snapshot]):
+                continue
+            # On a new connection, since Spark's sessions remember which files a table had.
+            with open_catalog(catalog, self._configs[catalog]) as again:
+                for stored in loose:
+                    if self._has_changed(again, stored):
+                        reason = f"{stored.table} changed while the report ran. Validate it, and run the report again."
+                        raise Refused(Status.FAILED_PRECONDITION, reason, Code.SNAPSHOT_CHANGED)
+
+    def _has_changed(self, again: RemoteSource, stored: Stored) -> bool:
+        table, was = again.find(stored.table.parts), self._fingerprints.get(stored.table)
+        if table is None or ((view := again.view(table)) and view.sql) != stored.view:
+            return True
+        return was is not None and again.fingerprint(stored.table) != was
+
+    def _connected(self) -> list[RemoteSource]:
+        return [source for source in list(self._sources.values()) if isinstance(source, RemoteSource)]
+
+    def _source(self, catalog: str) -> RemoteSource:
+        self.check_interrupt()
+        if self.catalogs.exists(catalog):
+            raise ConfigError(
+                f"config/sources.yaml: the warehouse has a catalog {catalog} of its own. Rename the source"
+            )
+        if catalog not in self._sources:
+            try:
+                self._sources[catalog] = open_catalog(catalog, self._configs[catalog])
+            except Unreachable as error:
+                self._sources[catalog] = error  # so that it is waited for only once
+        if isinstance(source := self._sources[catalog], Unreachable):
+            raise source
+        return source
+
+    def _fingerprint(self, table: TableName) -> Fingerprint:
+        if table not in self._fingerprints:
+            self._fingerprints[table] = self._source(table.key[0]).fingerprint(table)
+            self._recent[table] = time.monotonic(), self._fingerprints[table].snapshot_id
+        return self._fingerprints[table]
+
+    def _reach(self, sql: str) -> Reach:
+        if not (routed := route(self._configs, sql)):
+            return super()._reach(sql)
+        source, reach = self._source(routed[0]), Reach(set(), {}, set())
+        pending = [TableName.qualify(*at.parts) for at in source.checked(sql).mentions]
+        while pending:
+            stored = self.find(name := pending.pop())
+            if stored is None or stored.view is None:
+                reach.tables.add(stored.table if stored else name)
+            elif name not in reach.views:
+                reach.views[stored.table] = stored.view
+                pending += source.tables_in_view(stored.table)
+        return reach
+
+    def _require_local(self, sql: str) -> None:
+        """Grants cannot be held against just any SQL in another engine's dialect, so only reviewed SQL runs there."""
+        if routed := route(self._configs, sql):
+            reason = f"{routed[0]} is a catalog on another engine, where the warehouse runs only reports"
+            raise Refused(Status.PERMISSION_DENIED, f"{reason}. Query it on that engine")
+
+    def _hidden(self, table: TableName) -> set[str]:
+        """The folded names of its masked columns."""
+        stored = self._governor().readable(table)
+        if self.access.row_filtered(table):
+            raise self._unhonoured(f"a row filter on {table}")
+        return set(checked_masks(self, stored))
+
+    def _place(self, source: RemoteSource, statement: Statement, at: Mention, hidden: set[str]) -> str:
+        """Masked columns are left out, so whatever the query does, it cannot read them."""
+        table = source.require(at.parts)
+        if not hidden:
+            return table.sql
+        if statement.takes_all_columns or hidden & statement.words:
+            columns = ", ".join(sorted(hidden & statement.words or hidden))
+            raise self._unhonoured(f"a mask on {columns} of {'.'.join(at.parts)}, which the report reads")
+        shown = ", ".join(quote(name) for name in table.columns if fold(name) not in hidden)
+        return f"(SELECT {shown or 1} FROM {table.sql})" + ("" if at.aliased else f" AS {quote(table.parts[-1])}")
+
+    def _unhonoured(self, what: str) -> Refused:
+        reason = f"{self.access.caller.identity} has {what}, and that cannot be honoured on another engine"
+        return Refused(Status.PERMISSION_DENIED, f"{reason}. Change the report, or run it as one who sees all of it")

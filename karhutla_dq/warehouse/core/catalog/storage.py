@@ -1,0 +1,87 @@
+"""The warehouse's tables, reached only as some caller."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import duckdb
+
+from karhutla_dq.errors import DataError, Refused
+from karhutla_dq.names import TableName
+from karhutla_dq.project.project import Project
+from karhutla_dq.sql.select import parse_select
+from karhutla_dq.warehouse.core.access.governor import Screened, SystemTables
+from karhutla_dq.warehouse.core.access.grants import Access
+from karhutla_dq.warehouse.core.access.masks import read_key
+from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
+from karhutla_dq.warehouse.core.catalog.read_transaction import Reading, Rows, Snapshot
+from karhutla_dq.warehouse.core.catalog.statements import VERBS, holds_write
+from karhutla_dq.warehouse.core.catalog.transaction import as_refusal
+from karhutla_dq.warehouse.core.catalog.write_transaction import IngestMode, Writing, Written
+
+if TYPE_CHECKING:
+    from karhutla_dq.warehouse.core.catalog.remote import Recent
+
+__all__ = ["IngestMode", "Reading", "Rows", "Screened", "Snapshot", "Storage", "Writing", "Written"]
+
+
+class Storage:
+    def __init__(self, project: Project, system_tables: SystemTables) -> None:
+        self._catalogs = Catalogs(project.state)
+        self._system_tables = system_tables
+        self._key = read_key(project.state)
+        self._project = project
+        self._recent: Recent = {}
+
+    @contextmanager
+    def reading(self, access: Access) -> Iterator[Reading]:
+        arguments = self._catalogs, access, self._system_tables, self._key
+        if sources := self._project.sources:
+            from karhutla_dq.warehouse.core.catalog.remote import RemoteReading
+
+            reading: Reading = RemoteReading(sources, self._recent, *arguments)
+        else:
+            reading = Reading(*arguments)
+        try:
+            with reading.refusals():
+                reading.run("BEGIN TRANSACTION READ ONLY")
+            yield reading
+        finally:
+            reading.close()
+
+    @contextmanager
+    def writing(self, access: Access) -> Iterator[Writing]:
+        writing = Writing(self._catalogs, access, self._system_tables, self._key)
+        try:
+            yield writing
+        finally:
+            writing.cursor.close()
+
+    def existing(self, table: TableName) -> TableName | None:
+        """The name as its catalog spells it, whatever the grants. None if that cannot be found."""
+        with suppress(Refused, duckdb.Error), self._catalogs.cursor() as cursor:
+            cursor.execute("BEGIN TRANSACTION READ ONLY")
+            stored = self._catalogs.versions.find(cursor, table) if self._catalogs.exists(table.key[0]) else None
+            return stored.table if stored else None
+        return None
+
+    def is_write(self, sql: str) -> bool:
+        """Which of the two to give it to. Each refuses what is not for it, so a wrong guess is harmless."""
+        if sql.lstrip()[:8].lower().startswith(VERBS):
+            return True
+        try:
+            parse_select(sql)  # cached, and a query is about to need it
+        except DataError:
+            return holds_write(sql)
+        return False
+
+    def copy_to(self, folder: Path) -> None:
+        """Each catalog as of one moment, write log included, as files that work when put back in `.karhutla`."""
+        try:
+            self._catalogs.copy_to(Path(folder))
+        except (duckdb.Error, OSError) as error:
+            raise as_refusal(error) from None
+
+    def close(self) -> None:
+        self._catalogs.close()

@@ -1,0 +1,68 @@
+"""A split stores each row once: to DuckDB its tagged table is a view of the other two.
+
+To everyone else it is a table, with its own version, grants, tags and row filters. So before anything but a split
+writes to one of the three, the tagged rows are given a real table, and the write changes only what it names.
+"""
+
+from collections.abc import Mapping
+
+from karhutla_dq.names import TableName, quote
+from karhutla_dq.rules.quarantine import Parts, parts_of, source_of
+from karhutla_dq.sql.nodes import Literal
+from karhutla_dq.warehouse.core.catalog.transaction import Transaction, has_rowid_column
+from karhutla_dq.warehouse.core.catalog.writelog import Stored, Taint
+
+
+def parts_around(table: TableName) -> Parts | None:
+    """The three that a table of this name would be one of."""
+    source = source_of(table)
+    return parts_of(source) if source else None
+
+
+def comment_on(transaction: Transaction, tagged: TableName, listing: str = "table") -> str | None:
+    """None if DuckDB lists no such table, or view."""
+    catalog, schema, name = (Literal(part).text for part in tagged.parts)
+    where = f"database_name = {catalog} AND schema_name = {schema} AND {listing}_name = {name}"
+    found = transaction.run(f"SELECT coalesce(comment, '') FROM duckdb_{listing}s() WHERE {where}")
+    return found[0][0] if found else None
+
+
+def is_union(transaction: Transaction, table: TableName) -> bool:
+    parts = parts_around(table)
+    stored = transaction.find(table) if parts and table == parts.tagged else None
+    return stored is not None and not stored.view and comment_on(transaction, stored.table, "view") is not None
+
+
+def can_be_union(transaction: Transaction, source: Stored) -> bool:
+    """A view would hide a collation, and the next split finds the rows of a union by DuckDB's own rowid."""
+    return not transaction.collated(source) and not has_rowid_column(source)
+
+
+def create_union(transaction: Transaction, parts: Parts, comment: str) -> None:
+    if transaction.find(parts.tagged):
+        transaction.run(f"DROP {'VIEW' if is_union(transaction, parts.tagged) else 'TABLE'} {parts.tagged.sql}")
+    # DuckDB would cut a full name to schema.table, which is ambiguous once a catalog has the schema's name.
+    # A bare name means the view's own schema, unless it has a dot, as a governor's temporary views do.
+    valid, quarantine = (side.sql if "." in side.table else quote(side.table) for side in parts[1:])
+    transaction.run(f"CREATE VIEW {parts.tagged.sql} AS FROM {valid} UNION ALL FROM {quarantine}")
+    transaction.run(f"COMMENT ON VIEW {parts.tagged.sql} IS {Literal(comment).text}")
+
+
+def store_apart(transaction: Transaction, parts: Parts) -> None:
+    """Its rows stay the same, and so does its version. The caller holds the tagged table's lock."""
+    if is_union(transaction, parts.tagged):
+        tagged = transaction.require(parts.tagged).table
+        comment = Literal(comment_on(transaction, tagged, "view")).text
+        transaction.run(f"DROP VIEW {tagged.sql}")
+        transaction.run(f"CREATE TABLE {tagged.sql} AS FROM {parts.valid.sql} UNION ALL FROM {parts.quarantine.sql}")
+        transaction.run(f"COMMENT ON TABLE {tagged.sql} IS {comment}")
+
+
+def as_scanned(transaction: Transaction, sources: Mapping[TableName, list[Taint]]) -> dict[TableName, list[Taint]]:
+    """A plan that reads a tagged table scans the other two, so they stand for it as well as for themselves."""
+    scanned = dict(sources)
+    for table, taints in sources.items():
+        if (parts := parts_around(table)) and is_union(transaction, table):
+            for side in parts[1:]:
+                scanned[side] = [own | more for own, more in zip(sources.get(side, taints), taints, strict=True)]
+    return scanned

@@ -1,0 +1,187 @@
+"""One caller's transaction: its view of the tables, and the refusals that DuckDB's errors become."""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import duckdb
+import pyarrow as pa
+
+from karhutla_dq.errors import Code, DataError, Refused, Status
+from karhutla_dq.names import TableName, did_you_mean, fold
+from karhutla_dq.sql.nodes import Literal, Sql
+from karhutla_dq.sql.select import ForbiddenSQL
+from karhutla_dq.sql.tokens import tokenize
+from karhutla_dq.warehouse.core.access.grants import Access
+from karhutla_dq.warehouse.core.catalog import writelog
+from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
+from karhutla_dq.warehouse.core.catalog.reach import reach_of
+from karhutla_dq.warehouse.core.catalog.writelog import Fingerprint, Stored
+from karhutla_dq.warehouse.status.monitoring import VIEWS
+
+# By the name that starts DuckDB's message: an error in mid-stream keeps its text and loses its class.
+_STATUSES = {
+    "Out of Memory": Status.RESOURCE_EXHAUSTED,
+    "INTERRUPT": Status.CANCELLED,
+    "IO": Status.UNAVAILABLE,
+    "FATAL": Status.UNAVAILABLE,
+    "TransactionContext": Status.UNAVAILABLE,
+    "Permission": Status.PERMISSION_DENIED,
+    "INTERNAL": Status.INTERNAL,
+}
+_BEFORE_ANY_ROW = ("Binder", "Catalog", "Parser")
+_MESSAGE_CHARACTERS = 1500
+NO_ROW = 2**62
+"""A rowid past every row."""
+
+Arguments = ParamSpec("Arguments")
+Answer = TypeVar("Answer")
+Self = TypeVar("Self", bound="Transaction")
+
+
+def refusing(method: Callable[Concatenate[Self, Arguments], Answer]) -> Callable[Concatenate[Self, Arguments], Answer]:
+    """Whatever goes wrong in the method leaves it as `Refused`."""
+
+    @functools.wraps(method)
+    def guarded(self: Self, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
+        with self.refusals():
+            return method(self, *args, **kwargs)
+
+    return guarded
+
+
+class Transaction:
+    def __init__(self, catalogs: Catalogs, access: Access) -> None:
+        self.catalogs = catalogs
+        self.access = access
+        self.cursor = catalogs.cursor()
+        self.withhold_errors = False
+        """Set once a row filter is in use that may fail on, and quote, a hidden row."""
+        self.changed: set[TableName] = set()
+        self._interrupted = False
+
+    def interrupt(self) -> None:
+        """From any thread."""
+        self._interrupted = True
+        try:
+            self.cursor.interrupt()
+        except duckdb.ConnectionException:
+            return  # it has just ended
+
+    def check_interrupt(self) -> None:
+        if self._interrupted:
+            raise Refused(Status.CANCELLED, "The statement was cancelled")
+
+    def run(self, sql: str, values: Any = None) -> list[tuple[Any, ...]]:
+        """Ungoverned."""
+        self.check_interrupt()
+        return self.cursor.execute(sql, values).fetchall()
+
+    @contextmanager
+    def refusals(self) -> Iterator[None]:
+        try:
+            yield
+        except DataError as error:
+            status = Status.PERMISSION_DENIED if isinstance(error, ForbiddenSQL) else Status.INVALID_ARGUMENT
+            code = Code.REFUSED if isinstance(error, ForbiddenSQL) else error.code
+            raise Refused(status, str(error)[:_MESSAGE_CHARACTERS], code) from None
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            self.check_interrupt()
+            raise as_refusal(error, withhold=self.withhold_errors) from None
+
+    def find(self, table: TableName) -> Stored | None:
+        """With no regard to grants."""
+        return self._find_here(table)
+
+    def _find_here(self, table: TableName) -> Stored | None:
+        if table in VIEWS:
+            return Stored(TableName(*table.key), "", {}, (), {}, VIEWS[table])
+        return self.catalogs.versions.find(self.cursor, table) if self.catalogs.exists(table.key[0]) else None
+
+    @functools.cached_property
+    def queried(self) -> set[TableName]:
+        """For the default policy's verifier: the tables behind the suites' SQL, where any column may be needed."""
+        tables = set(self.access.queried_by_suites)
+        for name in self.access.queried_by_suites:
+            with suppress(DataError):
+                tables |= reach_of(f"FROM {name.sql}", self._find_here).tables
+        return tables
+
+    def require(self, table: TableName) -> Stored:
+        """Call it only once a grant is checked, so that a stranger cannot tell which tables exist."""
+        if stored := self.find(table):
+            return stored
+        names = [name.table for name in self.visible_tables() if name.key[:2] == table.key[:2]]
+        raise Refused(Status.NOT_FOUND, f"There is no table {table}.{did_you_mean(table.table, names)}")
+
+    def visible_tables(self) -> dict[TableName, str]:
+        found = [writelog.logged(self.cursor, catalog).items() for catalog in self.catalogs.attached]
+        found.append(dict.fromkeys(VIEWS, "VIEW").items())
+        return dict(sorted((table, kind) for tables in found for table, kind in tables if self.access.may_read(table)))
+
+    def refuse_stored_code(self, sql: str, *, defines_columns: bool = False) -> None:
+        """A stored macro can read any table, and a stored type lists values.
+
+        A query finds a macro only by a dotted name. A column's definition finds both in its table's catalog.
+        """
+        if self.catalogs.macros or (defines_columns and self.catalogs.types):
+            words = tokenize(sql)
+            for before, token, after in zip(words, words[1:], [*words[2:], None], strict=False):
+                name, is_call = fold(token.name), after is not None and after.word == "("
+                is_macro = is_call and name in self.catalogs.macros and (defines_columns or before.word == ".")
+                if is_macro or (defines_columns and name in self.catalogs.types and before.word not in ("(", ",")):
+                    raise ForbiddenSQL(f"{token.text} is stored in a catalog's file. Use built-in types and functions")
+
+    def collated(self, stored: Stored) -> bool:
+        """Whether a column may have a collation, which DuckDB shows nowhere but in the table's definition."""
+        if stored.collated is None:
+            listing = "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = {} AND sql ILIKE {}"
+            found = self.run(Sql(listing, Literal(stored.table.catalog), Literal("% collate %")).text)
+            stored.collated = any(TableName(stored.table.catalog, *parts) == stored.table for parts in found)
+        return stored.collated
+
+    def fingerprint(self, stored: Stored) -> Fingerprint:
+        with stored.lock:  # callers who arrive together share one scan
+            if stored.fingerprint is None:
+                stored.fingerprint = Fingerprint(*self.run(writelog.fingerprint_sql(stored.table))[0])
+            return stored.fingerprint
+
+    def first_appended_row(self, stored: Stored, snapshot_id: str) -> int | None:
+        """The rowid at which the rows appended since that snapshot begin, if that is all that has happened."""
+        if stored.view or has_rowid_column(stored) or stored.table in self.changed:
+            return None
+        now = self.fingerprint(stored)
+        growth = stored.growth_since(snapshot_id, now)
+        if growth is None or not growth.rows:
+            return growth and NO_ROW
+        first = now.rows - growth.rows
+        tail = f"FROM {stored.table.sql} WHERE rowid >= {first}"
+        if self.run(f"SELECT count(*) {tail}") == [(growth.rows,)]:
+            return first
+        # Rows deleted before the snapshot have left gaps, which DuckDB may close at any checkpoint.
+        [(first,)] = self.run(f"SELECT min(id) FROM (SELECT rowid AS id {tail} ORDER BY id DESC LIMIT {growth.rows})")
+        return int(first) if self.run(writelog.fingerprint_sql(stored.table, first)) == [growth] else None
+
+
+def has_rowid_column(stored: Stored) -> bool:
+    """Such a column hides DuckDB's own row numbers."""
+    return "rowid" in map(fold, stored.columns)
+
+
+def as_refusal(error: Exception, *, withhold: bool = False) -> Refused:
+    # The excerpt and the stack trace are of the rewritten statement, which the caller never wrote.
+    message = str(error).partition("\n\nLINE ")[0].partition("\n\nStack Trace")[0].strip()[:_MESSAGE_CHARACTERS]
+    kind = message.partition(" Error: ")[0]
+    if isinstance(error, OSError) and error.errno:
+        return Refused(Status.UNAVAILABLE, f"The warehouse's files cannot be used: {error.strerror}")
+    status = _STATUSES.get(kind, Status.INVALID_ARGUMENT)
+    if status == Status.INTERNAL:
+        message = "DuckDB met an internal error in this statement. Try writing it another way"
+    elif status == Status.RESOURCE_EXHAUSTED:
+        message = "The statement needs more memory than the warehouse has. Narrow it, or raise KARHUTLA_MEMORY_LIMIT"
+    elif kind in _BEFORE_ANY_ROW:
+        return Refused(status, message, Code.BAD_SQL)
+    elif withhold and status == Status.INVALID_ARGUMENT:
+        message = "The statement failed on a value. The cause is withheld, since it might quote a row that is hidden"
+    return Refused(status, message)

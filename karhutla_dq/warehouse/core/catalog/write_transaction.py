@@ -1,0 +1,349 @@
+"""Writes as the caller. Each call is one transaction, which also gives every table that it changes a new version."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import pyarrow as pa
+
+from karhutla_dq.errors import DataError, Refused, Status
+from karhutla_dq.names import TableName, fold, quote
+from karhutla_dq.sql.select import ForbiddenSQL, parse_select
+from karhutla_dq.sql.tokens import find, join
+from karhutla_dq.warehouse.core.access import permits
+from karhutla_dq.warehouse.core.access.governor import Governed, Governor, SystemTables
+from karhutla_dq.warehouse.core.access.grants import Access
+from karhutla_dq.warehouse.core.access.masks import masks_of, tags_in, taint_of
+from karhutla_dq.warehouse.core.access.rewrite import Rewrite
+from karhutla_dq.warehouse.core.access.tag_flow import taints_written, with_values
+from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
+from karhutla_dq.warehouse.core.catalog.changes import Changes
+from karhutla_dq.warehouse.core.catalog.reach import reach_of
+from karhutla_dq.warehouse.core.catalog.statements import Statement, Words, merge_parts, read_script
+from karhutla_dq.warehouse.core.catalog.tagged import parts_around, store_apart
+from karhutla_dq.warehouse.core.catalog.transaction import Transaction, refusing
+from karhutla_dq.warehouse.core.catalog.writelog import Carried, Stored, Taint
+from karhutla_dq.warehouse.status.monitoring import VIEWS
+
+IngestMode = Literal["create", "append", "replace", "create_append"]
+
+_INCOMING = "karhutla_incoming"
+_INCOMING_ROWS = f"SELECT * FROM temp.main.{_INCOMING}"
+
+
+@dataclass(frozen=True)
+class Written:
+    table: TableName | None
+    """The last statement's target. None for a schema."""
+    rows: int
+    read: frozenset[TableName]
+    tables: frozenset[TableName]
+    """Every table and view that changed."""
+
+
+class _Stream:
+    """Given the reader itself, DuckDB would go through pyarrow.dataset, which reads ahead without a bound."""
+
+    def __init__(self, reader: pa.RecordBatchReader) -> None:
+        self.schema = reader.schema
+        self.__arrow_c_stream__ = reader.__arrow_c_stream__
+
+
+class Writing(Transaction):
+    def __init__(self, catalogs: Catalogs, access: Access, system_tables: SystemTables, key: bytes) -> None:
+        super().__init__(catalogs, access)
+        self._new_governor = partial(Governor, self, system_tables, key)
+        self._governor = self._new_governor()
+        self._changes = Changes(self)
+
+    @refusing
+    def execute(self, sql: str, parameters: pa.Table | None = None) -> Written:
+        """One statement, once for each row of parameters, or a script of several."""
+        self.access.require_writer()
+        statements = read_script(sql)
+        if parameters is not None and not parameters.num_columns:
+            parameters = None
+        if parameters is not None and len(statements) > 1:
+            raise DataError("Parameters go with one statement, not with a script")
+        rows = 0
+        read: set[TableName] = set()
+        with self._atomically(statements):
+            for statement in statements:
+                self._governor = self._new_governor()
+                rows += self._apply(statement, parameters)
+                read.update(self._governor.read)
+        last = statements[-1]
+        target = None if last.kind == "SCHEMA" else last.renamed or last.target
+        return Written(target, rows, frozenset(read), frozenset(self.changed))
+
+    @refusing
+    def ingest(
+        self, table: TableName, reader: pa.RecordBatchReader, mode: IngestMode, replacing: str | None = None
+    ) -> Written:
+        """Appended columns are matched by name. Rows that meet the condition `replacing` make way for them."""
+        names = [fold(name) for name in reader.schema.names]
+        if not names or "" in names or len(set(names)) < len(names):
+            raise DataError("The rows to ingest need at least one column, and a different name for each")
+        with self._atomically([_ingest_statement(table, mode)]):
+            stored = self._ingest_target(table, mode)
+            if stored and mode != "replace" and replacing is not None:
+                self._make_way(stored, reader.schema, replacing)
+            self.cursor.register(_INCOMING, _Stream(reader))
+            if stored and mode != "replace":
+                permits.require_blind_to_constraints(self, stored)
+                [(rows,)] = self.run(f"INSERT INTO {table.sql} BY NAME {_INCOMING_ROWS}")
+                self._changes.appended(stored, rows, {})
+            else:
+                [(rows,)] = self.run(f"CREATE OR REPLACE TABLE {table.sql} AS {_INCOMING_ROWS}")
+                # Where the new values came from is not known, so a column keeps the tags that it had.
+                kept = {name: taint for name, taint in stored.carried.items() if name in names} if stored else {}
+                self._changes.created(table, kept)
+        return Written(table, rows, frozenset(self._governor.read), frozenset(self.changed))
+
+    @refusing
+    def ingest_when_complete(
+        self, table: TableName, reader: pa.RecordBatchReader, mode: IngestMode, replacing: str | None = None
+    ) -> Written:
+        """For a client that may fall silent and never say why. Its rows wait on disk, and hold up no other writer."""
+        permits.require_target(self, _ingest_statement(table, mode))
+        self._ingest_target(table, mode)
+        with self.catalogs.spool() as spool:
+            with pa.ipc.new_stream(spool, reader.schema) as writer:
+                for batch in reader:
+                    writer.write_batch(batch)
+            spool.seek(0)
+            return self.ingest(table, pa.ipc.open_stream(spool), mode, replacing)
+
+    def _make_way(self, stored: Stored, incoming: pa.Schema, condition: str) -> None:
+        """For rows of the table's own types only: an INSERT would round 1.5 to fit, and fill a gap with NULL."""
+        self.access.require_read(stored.table)
+        self.cursor.register(_INCOMING, _Stream(pa.RecordBatchReader.from_batches(incoming, [])))
+        offered = {fold(name): kind for name, kind, *_ in self.run(f"DESCRIBE {_INCOMING_ROWS}")}
+        for name, kind in stored.columns.items():
+            if offered.get(fold(name)) != ("VARCHAR" if kind.startswith("ENUM(") else kind):
+                reason = f"The new rows of {stored.table} lack {name}, or have it in another type"
+                raise Refused(Status.FAILED_PRECONDITION, f"{reason}. If it is masked, let the writer unmask it")
+        delete, *others = read_script(f"DELETE FROM {stored.table.sql} WHERE ({condition}\n)")
+        if others:
+            raise ForbiddenSQL("The rows to replace are chosen by one condition")
+        self._change_rows(delete, stored, None, only_if_any=True)
+
+    def _ingest_target(self, table: TableName, mode: IngestMode) -> Stored | None:
+        stored = self._existing(table, "TABLE", required=mode == "append")
+        if stored and mode == "create":
+            raise _already_exists(stored)
+        return stored
+
+    @contextmanager
+    def rebuilding(self, tables: Iterable[TableName]) -> Iterator[tuple[Callable[[], Governor], Changes]]:
+        """One transaction, for a split to replace these tables with its own SQL."""
+        with self._atomically([_ingest_statement(table, "replace") for table in tables], is_split=True):
+            yield self._new_governor, self._changes
+
+    @contextmanager
+    def _atomically(self, statements: list[Statement], *, is_split: bool = False) -> Iterator[None]:
+        for statement in statements:
+            permits.require_target(self, statement)
+        schemas = self._new_schemas(statements)
+        self.changed, self._changes = set(), Changes(self)
+        targets = {table for statement in statements for table in (statement.target, statement.renamed) if table}
+        splits = set(filter(None, map(parts_around, targets)))
+        with ExitStack() as held:
+            # In one order for all writers, so that two scripts cannot wait for each other.
+            for table in sorted({*schemas, *targets, *(parts.tagged for parts in splits)}):
+                lock = self.catalogs.table_lock(table)
+                while not lock.acquire(timeout=0.05):
+                    self.check_interrupt()
+                held.callback(lock.release)
+            self.run("BEGIN")
+            try:
+                for schema in schemas:
+                    self.run(f"CREATE SCHEMA IF NOT EXISTS {quote(schema.catalog)}.{quote(schema.schema)}")
+                for parts in () if is_split else splits:
+                    store_apart(self, parts)
+                yield
+                self._changes.finish()
+                self.check_interrupt()
+            except BaseException:
+                # Closing rolls back, and an interrupt cannot stop it as it could a ROLLBACK.
+                failed, self.cursor = self.cursor, self.catalogs.cursor()
+                failed.close()
+                raise
+            self.run("COMMIT")
+
+    def _new_schemas(self, statements: list[Statement]) -> list[TableName]:
+        """A catalog and a schema come into being with their first table. The schema does so in its transaction."""
+        named = {statement.scope for statement in statements if statement.kind == "SCHEMA"}
+        targets = [statement.target for statement in statements if statement.verb == "create"]
+        for target in targets:
+            self.catalogs.create(target.key[0])
+        schemas = {TableName(*target.parts[:2], "") for target in targets if target.key[:2] not in named}
+        return [schema for schema in schemas if not self.catalogs.has_schema(*schema.key[:2])]
+
+    def _existing(self, table: TableName, kind: str, *, required: bool) -> Stored | None:
+        stored = self.require(table) if required else self.find(table)
+        if stored and bool(stored.view) != (kind == "VIEW"):
+            raise DataError(f"{stored.table} is a {'view' if stored.view else 'table'}, not a {kind.lower()}")
+        return stored
+
+    def _apply(self, statement: Statement, parameters: pa.Table | None) -> int:
+        if statement.kind == "SCHEMA":
+            if statement.verb == "create" or not statement.is_optional or self.catalogs.exists(statement.scope[0]):
+                self.run(statement.sql())
+            return 0
+        required = statement.verb != "create" and not statement.is_optional
+        stored = self._existing(statement.target, statement.kind, required=required)
+        has_query = statement.verb == "create" and find(statement.tail, "as") < len(statement.tail)
+        defines_columns = statement.verb in ("create", "alter") and not has_query
+        self.refuse_stored_code(join(statement.tail), defines_columns=defines_columns)
+        if statement.verb == "create":
+            if stored and statement.is_optional:
+                return 0
+            if stored and "or replace" not in statement.head:
+                raise _already_exists(stored)
+            return self._create_view(statement) if statement.kind == "VIEW" else self._create(statement, parameters)
+        if stored is None:
+            return 0
+        if statement.verb == "drop":
+            self.run(statement.sql())
+            self._changes.dropped(stored)
+            return 0
+        if statement.verb == "alter":
+            self._alter(statement, stored)
+            return 0
+        return self._change_rows(statement, stored, parameters)
+
+    def _create(self, statement: Statement, parameters: pa.Table | None) -> int:
+        body = find(statement.tail, "as") + 1
+        if body > len(statement.tail):
+            self.run(statement.sql())
+            self._changes.created(statement.target, {})
+            return 0
+        query = self._governor.select(join(statement.tail[body:]))
+        taints = self._taints(query, parameters)
+        rows = self._run_each(
+            Governed(statement.sql(f"{join(statement.tail[:body])} {query.sql}"), query.parameters), parameters
+        )
+        names = self.cursor.sql(f"FROM {statement.target.sql}").columns
+        self._changes.created(statement.target, _by_name(names, taints))
+        return rows
+
+    def _create_view(self, statement: Statement) -> int:
+        body = find(statement.tail, "as") + 1
+        rewrite = Rewrite(join(statement.tail[body:]))
+        select = rewrite.select
+        if select.has_open_pivot or select.parameters or any(source.kind != "table" for source in select.references):
+            raise DataError("A view can read tables and views, with no parameter, and a PIVOT in it needs an IN list")
+        # Bound as the caller first, so that no error speaks of what the caller may not read.
+        self.run(f"DESCRIBE {self._new_governor().select(select.sql).sql}")
+        rewrite.place({source: table.parts for source in select.references if (table := source.table())})
+        # DuckDB knows nothing of the monitoring views. The query has just been bound, so it need not do so again.
+        unbound = "WITH (defer_binding)" * any(name in VIEWS for name in reach_of(select.sql, self.find).views)
+        self.run(statement.sql(f"{join(statement.tail[: body - 1])} {unbound} AS {rewrite.sql()}"))
+        self._changes.created(statement.target, {})
+        self._new_governor().select(f"FROM {statement.target.sql}")  # refuses one that now reads itself
+        return 0
+
+    def _change_rows(
+        self, statement: Statement, stored: Stored, parameters: pa.Table | None, *, only_if_any: bool = False
+    ) -> int:
+        is_append = False
+        if statement.verb == "merge":
+            permits.require_clear_sight(self, stored, "MERGE into")
+            before, source, after = merge_parts(statement)
+            prefix = "SELECT * FROM "
+            source = self._governor.select(prefix + source).sql.removeprefix(prefix)
+            governed = Governed(statement.sql(f"{before} {source} {after}"))
+        else:
+            rewrite = Rewrite(statement.sql(), is_write=True)
+            if rewrite.write is None or rewrite.target != list(statement.target.parts):
+                raise ForbiddenSQL("The table that this statement changes is not certain")
+            is_append = permits.require_row_change(self, stored, rewrite)
+            governed = self._governor.write(rewrite)
+            if is_append and parameters is not None and (bulk := _bulk_insert(statement, parameters.num_columns)):
+                self.cursor.register(_INCOMING, _Stream(_numbered(parameters).to_reader()))
+                governed, parameters = Governed(bulk), None
+        received: Carried = {}
+        if statement.verb not in ("delete", "truncate"):
+            received = _by_name(stored.columns, self._taints(governed, parameters, None if is_append else stored))
+        rows = self._run_each(governed, parameters)
+        if is_append:
+            self._changes.appended(stored, rows, received)
+        elif rows or not only_if_any:  # so that a new day, which replaces nothing, stays a pure append
+            self._changes.rewritten(stored, received)
+        return rows
+
+    def _alter(self, statement: Statement, stored: Stored) -> None:
+        permits.require_clear_sight(self, stored, "ALTER")
+        if statement.renamed and self.find(statement.renamed) and statement.renamed != stored.table:
+            raise _already_exists(self.require(statement.renamed))
+        received, words = {}, Words(statement.tail)
+        using = find(statement.tail, "using") + 1
+        if words.take("alter column", "alter") and using < len(statement.tail):
+            query = f"SELECT ({join(statement.tail[using:])}) FROM {stored.table.sql}"
+            if parse_select(query).tables != {stored.table}:
+                raise ForbiddenSQL("USING can read only the table's own columns")
+            received[fold(words.path()[0])] = self._taints(Governed(query), None, stored)(0)
+        self.run(statement.sql())
+        self._changes.altered(stored, statement.renamed, received)
+
+    def _taints(
+        self, governed: Governed, parameters: pa.Table | None, target: Stored | None = None
+    ) -> Callable[[int], Taint]:
+        """What the column at each place receives. A value that the caller sees masked has nothing to give."""
+        sources = {}
+        for stored in map(self._changes.current, [*self._governor.read.values(), *filter(None, [target])]):
+            masks = masks_of(self, stored)
+            sources[stored.table] = [
+                frozenset() if name in masks else taint_of(self.access, stored, name)
+                for name in map(fold, stored.columns)
+            ]
+        everything: Taint = frozenset().union(*(taint for columns in sources.values() for taint in columns))
+        tags = ", ".join(sorted(tags_in(self.access, everything)))
+        for query in self._governor.pivot_queries if tags else ():
+            for tag in sorted(tags_in(self.access, (taints_written(self, query, sources) or [everything])[0])):
+                raise ForbiddenSQL(f"This PIVOT would turn values tagged {tag} into column names, which no mask hides")
+        try:
+            written = taints_written(self, with_values(self, governed, parameters), sources) if everything else {}
+        except DataError:
+            if tags:
+                raise
+            written = None  # if the mistake is the statement's own, running it will say so
+        if written is None and tags:
+            raise ForbiddenSQL(
+                f"This statement reads values tagged {tags}, and which columns receive them is not certain. "
+                "Split it into simpler statements"
+            )
+        return lambda place: everything if written is None else written.get(place, frozenset())
+
+    def _run_each(self, governed: Governed, parameters: pa.Table | None) -> int:
+        runs = [None] if parameters is None else governed.values(parameters)
+        return sum(count for values in runs for (count,) in self.run(governed.sql, values))
+
+
+def _by_name(columns: Iterable[str], taint_at: Callable[[int], Taint]) -> Carried:
+    return {fold(name): taint for place, name in enumerate(columns) if (taint := taint_at(place))}
+
+
+def _bulk_insert(statement: Statement, width: int) -> str | None:
+    """`INSERT ... VALUES (?, ?)`, as `executemany` sends it, made into one statement over all the rows."""
+    values = find(statement.tail, "values")
+    written = "".join(token.word for token in statement.tail[values + 1 :])
+    plain = (",".join("?" * width), ",".join(f"${number + 1}" for number in range(width)))
+    if statement.head == "insert into" and written in (f"({form})" for form in plain):
+        return statement.sql(f"{join(statement.tail[:values])} {_INCOMING_ROWS}")
+    return None
+
+
+def _ingest_statement(table: TableName, mode: IngestMode) -> Statement:
+    return Statement("insert" if mode == "append" else "create", "TABLE", table, "", ())
+
+
+def _numbered(parameters: pa.Table) -> pa.Table:
+    return parameters.rename_columns([f"p{number}" for number in range(parameters.num_columns)])
+
+
+def _already_exists(stored: Stored) -> Refused:
+    return Refused(Status.ALREADY_EXISTS, f"{stored.table} already exists. Replace it, append to it, or drop it first")

@@ -1,0 +1,146 @@
+"""May a report be built on these tables? A pure function. Whatever it cannot establish closes the gate."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from enum import StrEnum
+from shlex import quote
+from typing import Any
+
+from karhutla_dq.names import TableName
+from karhutla_dq.project.suites import SuiteFile
+from karhutla_dq.rules.quarantine import SplitIsExact
+from karhutla_dq.rules.suite import Suite
+from karhutla_dq.warehouse.core.ledger.ledger import Verdict
+
+_CLOCK_SKEW = timedelta(minutes=5)
+
+
+class Reason(StrEnum):
+    NOT_VALIDATED = "not_validated"
+    DATA_CHANGED = "data_changed"
+    FAILED_CRITICAL = "failed_critical"
+    TOO_OLD = "too_old"
+    SAME_IDENTITY = "same_identity"
+    SUITE_CHANGED = "suite_changed"
+
+
+@dataclass(frozen=True)
+class Problem:
+    table: str
+    reason: Reason
+    message: str
+
+
+@dataclass(frozen=True)
+class Behind:
+    """A base table behind the report."""
+
+    table: TableName
+    files: Sequence[SuiteFile]
+    latest: Mapping[str | None, Verdict]
+    """Each suite's latest whole-table validation. Under None, the latest critical failure of no known suite."""
+    views: Mapping[TableName, str]
+    """The id of each view that the report reads, and whose redefinition undoes this table's validations."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    tables: Sequence[Behind]
+    snapshots: Mapping[TableName, str | None]
+    """Now, of those tables and of all that their validations read. None for what does not exist."""
+    remedies: Mapping[TableName, str]
+    """The next step for each of those tables that does not exist."""
+    system_tables: Collection[str]
+    views_with_suites: Collection[TableName]
+    caller: str
+    now: datetime
+    max_age: timedelta
+
+
+def problems(facts: Facts) -> list[Problem]:
+    """Every reason to refuse."""
+    found = [Problem(str(each.table), *problem) for each in facts.tables for problem in _of_table(each, facts)]
+    for name in sorted(facts.system_tables):
+        message = "It is a system table, which no suite can verify. Copy it into a table, and validate that."
+        found.append(Problem(name, Reason.NOT_VALIDATED, message))
+    if not facts.tables and not found:
+        message = "The report reads no table, so nothing in it was verified. Name its sources under `requires`."
+        found.append(Problem("(no table)", Reason.NOT_VALIDATED, message))
+    # Or a loader could escape a table's suite, by putting a view in the table's place.
+    for view in sorted(facts.views_with_suites):
+        message = "It has a suite, and is a view, which cannot be validated. Load it as a table, or remove the suite."
+        found.append(Problem(str(view), Reason.NOT_VALIDATED, message))
+    return found
+
+
+def stray_failures(behind: Behind) -> list[Verdict]:
+    """Critical failures of no suite that the table has now. Only a later result of one that it has lifts them."""
+    names = {file.suite.name for file in behind.files if file.suite}
+    known = max((verdict.link.position for name, verdict in behind.latest.items() if name in names), default=0)
+    return [verdict for verdict in behind.latest.values() if verdict.link.position > known and verdict.failed_critical]
+
+
+def _of_table(behind: Behind, facts: Facts) -> Iterator[tuple[Reason, str]]:
+    again = f"run `karhutla-dq validate {quote(str(behind.table))}`"
+    if facts.snapshots[behind.table] is None:
+        yield Reason.NOT_VALIDATED, f"It does not exist. {facts.remedies[behind.table]}, then {again}."
+        return
+    if not behind.files:
+        yield Reason.NOT_VALIDATED, f"It has no suite. Write suites/{behind.table}.json, then {again}."
+    for file in behind.files:
+        if file.suite is None:
+            yield Reason.SUITE_CHANGED, f"{str(file.problem).rstrip('.')}. Mend the file, then {again}."
+        elif (verdict := behind.latest.get(file.suite.name)) is None:
+            yield Reason.NOT_VALIDATED, f"Suite {file.suite.name!r} has no validation of the whole table: {again}."
+        else:
+            for reason, what, step in _of_suite(file.suite, verdict, behind, facts):
+                yield reason, f"Suite {file.suite.name!r} {what}. {step} {again}."
+    for verdict in stray_failures(behind):
+        failed = f"Its latest validation, of a suite that is not in suites/, failed {_failures(verdict)}"
+        yield Reason.FAILED_CRITICAL, f"{failed}. Look into that, then {again}."
+
+
+def _of_suite(suite: Suite, verdict: Verdict, behind: Behind, facts: Facts) -> Iterator[tuple[Reason, str, str]]:
+    """Each reason, what the suite's validation did, and the next step."""
+    # Validating a stale split again would only fail.
+    exact = next((rule.check for rule in suite.rules if isinstance(rule.check, SplitIsExact)), None)
+    for table, snapshot_id in verdict.snapshots.items():
+        if snapshot_id is None:
+            yield Reason.DATA_CHANGED, f"reads {table}, and no snapshot of it was published", "Send it in `reads`, or"
+        elif snapshot_id != facts.snapshots[table]:
+            step = _split_again(exact) if exact and table == exact.tables[0] else "To check the new data,"
+            yield Reason.DATA_CHANGED, f"was validated before {table} changed", step
+    for view, definition in behind.views.items():
+        if view not in verdict.snapshots and verdict.views.get(view, definition) != definition:
+            yield Reason.DATA_CHANGED, f"was validated before the view {view} was redefined", "Review the view, then"
+    if verdict.failed_critical:
+        inexact = "split_is_exact" in map(_failure, verdict.failed_critical)
+        step = _split_again(exact) if exact and inexact else "`explain` tells why. Mend that, then"
+        yield Reason.FAILED_CRITICAL, f"failed {_failures(verdict)}", step
+    if not -_CLOCK_SKEW <= facts.now - verdict.validated_at <= facts.max_age:
+        when = f"was validated at {verdict.validated_at:%Y-%m-%d %H:%M:%S} UTC"
+        yield Reason.TOO_OLD, f"{when}, not within the last {facts.max_age} (dq_max_age)", "To renew it,"
+    if verdict.run_by == facts.caller:
+        yield Reason.SAME_IDENTITY, f"was validated by you ({facts.caller})", "Someone else must issue the report, or"
+    if missed := [rule.name for rule in suite.critical if rule.digest not in verdict.covered]:
+        yield Reason.SUITE_CHANGED, f"has {_some(missed)}, which its validation did not cover", "To cover the file,"
+
+
+def _split_again(check: SplitIsExact) -> str:
+    return f"Split the source again with `karhutla-dq run --only {quote(str(check.tables[1]))}`, or send dq_split and"
+
+
+def _failures(verdict: Verdict) -> str:
+    return _some([_failure(entry) for entry in verdict.failed_critical])
+
+
+def _failure(entry: Mapping[str, Any]) -> str:
+    if "tag" in entry:
+        return f"{entry['name']} (the verifier's role needs `unmask` of {entry['tag']})"
+    return f"{entry['name']} (error: {entry['error']})" if entry["error"] else str(entry["name"])
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
+    return f"the critical rule{'s' * (len(names) > 1)} {', '.join(names[:5])}{more}"

@@ -1,0 +1,225 @@
+"""What the server makes of a published result: which suite, what it covered, and whether it was of the whole table."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from karhutla_dq.errors import SuiteError
+from karhutla_dq.names import TableName, fold
+from karhutla_dq.project.suites import SuiteFile
+from karhutla_dq.protocol import sanitize
+from karhutla_dq.protocol.publishing import Publish, PublishedRule, belies_a_pass
+from karhutla_dq.rules.failure import ErrorCode
+from karhutla_dq.rules.rule import Rule
+from karhutla_dq.rules.suite import Suite, read_rule
+from karhutla_dq.warehouse.core.ledger.runner_view import Reads, Sight
+
+_PARTIAL = {
+    "batch": "It is of one slice of the table.",
+    "row_filter": "The runner has a row filter on a table that it read. Validate as one who has none.",
+    "sample": "Its row counts are not the table's. Validate every row.",
+    "uncounted": "It does not say how many rows it is of. Send `rows`, or add a rule on the row count.",
+}
+_NOTHING = Reads([], set(), None)
+
+
+@dataclass
+class Judgement:
+    suite: str | None
+    results: list[dict[str, Any]] = field(default_factory=list)
+    """Sanitized."""
+    covered: set[str] = field(default_factory=set)
+    covers_suite: bool = False
+    partial: str | None = None
+    reads: dict[TableName, str | None] = field(default_factory=dict)
+    """The other tables that critical rules read, and the snapshots that the runner gave for them."""
+    observed_from: dict[TableName, set[str]] = field(default_factory=dict)
+    """The folded columns behind the observed values that were kept. They may be tagged later."""
+    views: dict[TableName, str] = field(default_factory=dict)
+    """The views that reports read, each with the id of its definition at the time."""
+    notes: list[str] = field(default_factory=list)
+    batch: str | None = None
+    """The slice's label, if the table has such a slice."""
+    batch_from: list[str] = field(default_factory=list)
+    """The folded columns that chose its rows."""
+    basis: dict[str, Any] | None = None
+    """What would make it out of date. None unless it had every rule of its suite."""
+
+    def failed(self, severity: str) -> int:
+        return sum(not entry["success"] and entry["severity"] == severity for entry in self.results)
+
+
+@dataclass(frozen=True)
+class _Recognised:
+    """What is known of a published rule before its result is read."""
+
+    rule: Rule | None
+    """The suite file's if it matches one, and None if it is no rule that we know."""
+    covers: bool
+    """It is one of the file's critical rules."""
+    words: dict[str, Any]
+    reads: Reads | None
+    """None if the runner cannot have run it."""
+
+
+class Judge:
+    """Judges results that list the same rules as `first`, as a suite's slices do. It reads those rules once."""
+
+    def __init__(
+        self,
+        first: Publish,
+        own: Sight,
+        files: Sequence[SuiteFile],
+        reads_of: Callable[[Rule], Reads | None],
+        now: datetime,
+    ) -> None:
+        self._own, self._files = own, files
+        self.suite = next(
+            (file.suite for file in files if file.suite and file.suite.name == first.result.suite_name), None
+        )
+        reviewed_rules, columns = _Reviewed(self.suite, now), {fold(name): name for name in own.columns}
+        self._rules = []
+        for entry in first.result.results:
+            published = _parse(entry, self.suite)
+            same_code = published and (first.code or {}).get(published.type, published.code) == published.code
+            reviewed = reviewed_rules.claim(published) if published and same_code else None
+            rule = reviewed or published
+            words = sanitize.label(reviewed or (published and reviewed_rules.namesake(published)), published, columns)
+            covers = reviewed is not None and reviewed.critical
+            self._rules.append(_Recognised(rule, covers, words, reads_of(rule) if rule else None))
+        self.has_every_rule = not reviewed_rules.unclaimed
+
+    def judge(self, publish: Publish, *, keep_observed: bool = True) -> Judgement:
+        suite, own = self.suite, self._own
+        found = Judgement(suite.name if suite else None)
+        counts: set[int | None] = {publish.rows}
+        repeats: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        filtered = not own.whole
+        for entry, known in zip(publish.result.results, self._rules, strict=True):
+            rule, reads = known.rule, known.reads or _NOTHING
+            kept = sanitize.entry(
+                known.words,
+                (rule or entry).severity,
+                bool(entry.success),
+                _error(entry, known),
+                entry.result or {},
+                masked_tags=reads.masked_tags,
+                reads_no_tag=keep_observed and reads.untagged is not None,
+            )
+            found.results.append(kept)
+            if reads.untagged and "observed_value" in kept["result"]:
+                for table, columns in reads.untagged.items():
+                    found.observed_from.setdefault(table, set()).update(columns)
+            if rule is None:
+                continue
+            repeats[rule.digest].append(kept)
+            counts.add(rule.table_rows(entry.result or {}))
+            filtered |= not all(other.whole for other in reads.others)
+            if rule.critical:
+                said = publish.reads or {}
+                found.reads |= {o.table: o.snapshot_id if o.is_view else said.get(o.table) for o in reads.others}
+            if known.covers:
+                found.covered.add(rule.digest)
+        _fail_contradictions(found, list(repeats.values()), publish.result.hides_a_failure())
+        found.covers_suite = suite is not None and all(rule.digest in found.covered for rule in suite.critical)
+        found.partial = _partial(publish.batch, filtered, counts - {None}, own.rows)
+        found.notes = _notes(found, suite, self._files)
+        return found
+
+
+class _Reviewed:
+    """The suite file's rules, to be matched with published ones."""
+
+    def __init__(self, suite: Suite | None, now: datetime) -> None:
+        self._now = now
+        self._by_name = {rule.name: rule for rule in suite.rules} if suite else {}
+        self.unclaimed = set(self._by_name)
+        self._by_subject: dict[tuple[str, ...], list[Rule]] = defaultdict(list)
+        self._by_digest: dict[str, list[Rule]] = defaultdict(list)
+        for rule in self._by_name.values():
+            self._by_subject[rule.type, *rule.named_columns].append(rule)
+            self._by_digest[rule.digest].append(rule)
+
+    def claim(self, published: Rule) -> Rule | None:
+        """A file can make one demand twice, under two names or severities. Each result then stands for one."""
+        alike = self._by_subject.get((published.type, *published.named_columns), ())
+        matching = self._by_digest.get(published.digest) or [
+            rule for rule in alike if rule.matches(published, self._now)
+        ]
+        best = max(
+            matching,
+            key=lambda rule: (rule.name in self.unclaimed, rule.severity == published.severity, rule.critical),
+            default=None,
+        )
+        if best:
+            self.unclaimed.discard(best.name)
+        return best
+
+    def namesake(self, published: Rule) -> Rule | None:
+        """The file's rule of which this is a variant, so that an overridden threshold keeps its history."""
+        rule = self._by_name.get(published.name)
+        return rule if rule and (rule.type, rule.column) == (published.type, published.column) else None
+
+
+def _parse(entry: PublishedRule, suite: Suite | None) -> Rule | None:
+    try:
+        return read_rule(entry.expectation_config, custom=suite.custom if suite else frozenset())
+    except SuiteError:
+        return None
+
+
+def _error(entry: PublishedRule, known: _Recognised) -> ErrorCode | None:
+    rule, error = known.rule, entry.error
+    if rule is None:
+        return error
+    if known.reads is None:
+        return ErrorCode.QUERY_FAILED
+    if known.reads.masked_tags:
+        return ErrorCode.MASKED_COLUMN
+    # A project's own type may mean anything by its numbers.
+    if entry.success and not error and not rule.code and belies_a_pass(rule, entry.result or {}):
+        return ErrorCode.CONTRADICTORY
+    return error
+
+
+def _fail_contradictions(found: Judgement, repeats: list[list[dict[str, Any]]], hides_a_failure: bool) -> None:
+    failure = {"success": False, "error": ErrorCode.CONTRADICTORY.value}
+    for same_rule in repeats:
+        if not all(entry["success"] for entry in same_rule):
+            for entry in same_rule:
+                entry.update(failure if entry["success"] else {})
+    # Kept as a failure, not refused: a refusal would leave an earlier pass standing.
+    if hides_a_failure and not found.failed("critical"):
+        found.results.append(
+            sanitize.entry(sanitize.label(None, None, {}), "critical", False, ErrorCode.CONTRADICTORY, {})
+        )
+
+
+def _partial(batch: str | None, filtered: bool, counts: set[int | None], rows: int) -> str | None:
+    if batch is not None:
+        return "batch"
+    if filtered:
+        return "row_filter"
+    if not counts:
+        return "uncounted"
+    return None if counts == {rows} else "sample"
+
+
+def _notes(found: Judgement, suite: Suite | None, files: Sequence[SuiteFile]) -> list[str]:
+    notes = []
+    if suite is None:
+        names = ", ".join(repr(file.suite.name) for file in files if file.suite) or "none"
+        notes.append(f"Its suite_name is not one of this table's suites ({names}), so it cannot open the gate.")
+    elif missed := [rule.name for rule in suite.critical if rule.digest not in found.covered]:
+        notes.append(f"It does not cover these critical rules as the suite file has them: {', '.join(missed[:20])}.")
+    if found.partial:
+        notes.append(f"It neither opens nor closes the gate. {_PARTIAL[found.partial]}")
+    if unsaid := [str(table) for table, snapshot_id in found.reads.items() if snapshot_id is None]:
+        notes.append(f"Critical rules read {', '.join(unsaid)}. To open the gate, give each one's snapshot in `reads`.")
+    for tags in sorted({entry["tag"] for entry in found.results if "tag" in entry}):
+        notes.append(f"Rules read columns that are masked for the runner. Add {tags} to `unmask` in its role.")
+    if any(entry["error"] == ErrorCode.CONTRADICTORY.value for entry in found.results):
+        notes.append("It contradicts itself, which counts as a failure. Publish the result as the validator gave it.")
+    return notes

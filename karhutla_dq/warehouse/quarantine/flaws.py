@@ -1,0 +1,48 @@
+"""Which rows of a table break a rule, by the predicate that validation uses."""
+
+from karhutla_dq.backends.duckdb import DuckDBSource
+from karhutla_dq.backends.source import QueryError, uncollated
+from karhutla_dq.engine.duplicates import failing_in_duckdb
+from karhutla_dq.engine.plan import Planner
+from karhutla_dq.engine.run import drive
+from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.rules.rows import RowCheck
+from karhutla_dq.rules.rule import Rule
+from karhutla_dq.rules.table import Table
+from karhutla_dq.sql.nodes import Literal, Sql
+from karhutla_dq.warehouse.core.catalog.transaction import Transaction
+from karhutla_dq.warehouse.core.catalog.writelog import Stored
+
+ROW = '"karhutla row"'
+
+
+def numbered(relation: str) -> str:
+    return f"(SELECT *, row_number() OVER () AS {ROW} FROM {relation})"
+
+
+class Flaws:
+    def __init__(self, transaction: Transaction, source: Stored) -> None:
+        self._transaction = transaction
+        judged = uncollated(source.table.sql, source.columns) if transaction.collated(source) else source.table.sql
+        self._planner = Planner(DuckDBSource(transaction.cursor), Sql(judged))
+        self._table = Table(Sql(numbered(judged)), source.columns)
+        transaction.run("CREATE OR REPLACE TEMP TABLE flaws (position BIGINT, rule VARCHAR, critical BOOLEAN)")
+
+    def find(self, rule: Rule) -> None:
+        try:
+            assert isinstance(rule.check, RowCheck)
+            steps = failing_in_duckdb(rule.check, rule.check.select(self._table), Sql(ROW))
+            select = drive({rule: steps}, self._planner.measure)[rule]
+            if isinstance(select, RuleError):
+                raise select
+            template = "INSERT INTO temp.flaws SELECT *, {}, {} FROM ({})"
+            self._planner.fetch(Sql(template, Literal(rule.name), Literal(rule.critical), select))
+        except QueryError as error:
+            raise RuleError(ErrorCode.QUERY_FAILED, str(error)) from None
+
+    def conclude(self) -> None:
+        """Fills temp.verdicts: each flawed row's position, the names of its rules, and whether it goes aside."""
+        self._transaction.run(
+            "CREATE OR REPLACE TEMP TABLE verdicts AS SELECT position, list_sort(list(rule)) AS names,"
+            " bool_or(critical) AS aside FROM temp.flaws GROUP BY position"
+        )

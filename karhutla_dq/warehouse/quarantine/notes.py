@@ -1,0 +1,84 @@
+"""What a split was made from. It is a comment on the tagged table, and so changes in the split's own transaction."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from graphlib import CycleError, TopologicalSorter
+
+from karhutla_dq.errors import ConfigError, DataError
+from karhutla_dq.names import TableName
+from karhutla_dq.project.project import Project
+from karhutla_dq.project.suites import SuiteFile
+from karhutla_dq.rules.quarantine import parts_of
+from karhutla_dq.rules.rows import RowCheck
+from karhutla_dq.rules.rule import digest_of
+from karhutla_dq.warehouse.core.catalog.reach import reach_of
+from karhutla_dq.warehouse.core.catalog.tagged import comment_on
+from karhutla_dq.warehouse.core.catalog.transaction import Transaction
+from karhutla_dq.warehouse.core.catalog.writelog import Stored
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class SplitNotes:
+    basis: str = ""
+    applied: dict[str, bool] = field(default_factory=dict)
+    """Each rule that was run, and whether it is a foreign key. One that tagged no row has passed only if it is here."""
+
+    @property
+    def text(self) -> str:
+        return json.dumps({"format": FORMAT} | asdict(self))
+
+
+def read_notes(transaction: Transaction, tagged: TableName) -> SplitNotes:
+    """`tagged` is spelled as the catalog spells it."""
+    notes = json.loads(comment_on(transaction, tagged, "view") or comment_on(transaction, tagged) or "{}")
+    return SplitNotes(**notes) if notes.pop("format", None) == FORMAT else SplitNotes()
+
+
+def split_basis(transaction: Transaction, source: TableName, files: Sequence[SuiteFile]) -> tuple[str, set[TableName]]:
+    """A digest of all that a split made now would depend on, the clock aside, and the tables and views in it."""
+
+    def find(table: TableName) -> Stored | None:
+        return transaction.find(table) if transaction.catalogs.exists(table.key[0]) else None
+
+    rules = [rule for file in files if file.suite for rule in file.suite.rules if isinstance(rule.check, RowCheck)]
+    read = {source}
+    for sql in (sql for rule in rules for sql in rule.queries(source)):
+        with suppress(DataError):  # The rule fails whatever the data.
+            reach = reach_of(sql, find)
+            read |= {*reach.tables, *reach.views}
+    versions = [(table.key, (stored := find(table)) and stored.version) for table in sorted(read)]
+    problems = [file.problem for file in files if file.problem]
+    return digest_of([[(rule.name, rule.severity, rule.digest) for rule in rules], versions, problems]), read
+
+
+def is_current(transaction: Transaction, source: TableName, basis: str) -> bool:
+    """A write to one of the three leaves it so. That is for the verifier to find, and not for a split to cover up."""
+    tagged, *sides = map(transaction.find, parts_of(source))
+    return tagged is not None and all(sides) and read_notes(transaction, tagged.table).basis == basis
+
+
+def splits_due(project: Project, transaction: Transaction) -> dict[TableName, str]:
+    """The basis of each source whose split is missing or stale. Each comes after those whose splits it reads."""
+    try:
+        split_from, suites = project.declared.split_from, project.suites
+    except ConfigError:  # Every gate is closed, and says why.
+        return {}
+    due, after = {}, {}
+    for source in dict.fromkeys(split_from.values()):
+        if transaction.catalogs.exists(source.key[0]) and transaction.find(source):
+            basis, read = split_basis(transaction, source, suites.of(source))
+            after[source] = {split_from[table] for table in read if table in split_from}
+            if transaction.access.may_read(source) and not is_current(transaction, source, basis):
+                due[source] = basis
+    while True:
+        try:
+            return {source: due[source] for source in TopologicalSorter(after).static_order() if source in due}
+        except CycleError as error:
+            # Splits that read each other would make each other due for ever.
+            for source in error.args[1]:
+                after[source] = set()
+                due.pop(source, None)

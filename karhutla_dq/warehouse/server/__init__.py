@@ -1,0 +1,1 @@
+"""The warehouse's process: Flight SQL, identity, admission and backup."""

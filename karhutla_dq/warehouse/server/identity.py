@@ -1,0 +1,48 @@
+"""From a call's `authorization` header to who is asking."""
+
+from karhutla_dq.errors import ConfigError, Refused, Status
+from karhutla_dq.names import did_you_mean
+from karhutla_dq.project.identity import Identity
+from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.tokens import PREFIX, Sessions, Tokens
+from karhutla_dq.warehouse.core.access.caller import Caller
+from karhutla_dq.warehouse.core.access.grants import local_users
+
+
+def require_local_user(project: Project, user: str) -> None:
+    users = sorted(local_users(project))
+    if user not in users:
+        hint = did_you_mean(user, users) or f" It has: {', '.join(users) or 'none'}."
+        raise ConfigError(f"The project's policy has no local user {user!r}.{hint}")
+
+
+class Authenticator:
+    def __init__(self, project: Project, sessions: Sessions) -> None:
+        self._project = project
+        self._sessions = sessions
+        self._tokens = Tokens(project)
+
+    def caller(self, authorization: str) -> Caller:
+        scheme, _, token = authorization.strip().partition(" ")
+        token = token.strip()
+        if scheme.lower() != "bearer" or not token:
+            reason = "Send the header `authorization: Bearer TOKEN`. `karhutla-dq token USER` prints a token"
+            raise Refused(Status.UNAUTHENTICATED, reason)
+        if token.startswith(PREFIX):
+            if user := self._sessions.user_of(token) or self._tokens.user_of(token):
+                return Caller(f"local:{user}")
+        elif oidc := self._identity().oidc:
+            from karhutla_dq.warehouse.server.oidc import verify
+
+            return verify(token, oidc, self._project.root)
+        raise Refused(
+            Status.UNAUTHENTICATED, "The token is unknown or revoked. `karhutla-dq token USER` prints a new one"
+        )
+
+    def _identity(self) -> Identity:
+        try:
+            return self._project.config("identity", Identity) or Identity()
+        except ConfigError:
+            # Whoever asks is still a stranger, and is not shown the file's contents.
+            reason = "The warehouse cannot read its config/identity.yaml. `karhutla-dq lint` says why"
+            raise Refused(Status.UNAUTHENTICATED, reason) from None

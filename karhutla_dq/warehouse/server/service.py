@@ -1,0 +1,315 @@
+"""The warehouse behind the wire: each call is identified, admitted, governed and recorded here."""
+
+import logging
+import secrets
+import traceback
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from datetime import timedelta
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
+from pydantic import StrictBool
+
+from karhutla_dq.errors import KarhutlaError, Refused, Status
+from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.project.project import Project
+from karhutla_dq.protocol import limits
+from karhutla_dq.protocol.bodies import Json, OneTable, read_body
+from karhutla_dq.sql.select import parse_select
+from karhutla_dq.warehouse.core.access.grants import AUDITOR, Access, Denied, local_users
+from karhutla_dq.warehouse.core.archive.audit_trail import Audit
+from karhutla_dq.warehouse.core.archive.store import open_archive
+from karhutla_dq.warehouse.core.catalog.storage import IngestMode, Reading, Screened, Storage, Writing, Written
+from karhutla_dq.warehouse.core.gate.facts import Gate
+from karhutla_dq.warehouse.core.ledger import history
+from karhutla_dq.warehouse.core.ledger.ledger import Ledger
+from karhutla_dq.warehouse.core.ledger.publishing import Publishing, table_state
+from karhutla_dq.warehouse.core.reports.fetch import fetch, list_reports
+from karhutla_dq.warehouse.core.reports.issue import REPORT_SCHEMA, Issuer
+from karhutla_dq.warehouse.quarantine.split import Split, split
+from karhutla_dq.warehouse.server import backup, notices
+from karhutla_dq.warehouse.server.admission import Admission
+from karhutla_dq.warehouse.server.calls import Call, Calls
+from karhutla_dq.warehouse.server.identity import Authenticator
+from karhutla_dq.warehouse.server.report_call import calls_report, read_call
+from karhutla_dq.warehouse.status import due, overview
+from karhutla_dq.warehouse.status.alerts import alert_rows
+from karhutla_dq.warehouse.status.auto_reports import AutoReports
+from karhutla_dq.warehouse.status.split_days import SplitDays
+from karhutla_dq.warehouse.status.tallies import Tallies
+
+log = logging.getLogger("karhutla_dq.warehouse")
+
+AnyWritten = TypeVar("AnyWritten", bound=Written)
+
+WRITE_SCHEMA = pa.schema([("Count", pa.int64())])
+
+
+class _SplitRequest(OneTable):
+    if_due: StrictBool = False
+
+
+class Service:
+    def __init__(self, project: Project, authenticator: Authenticator, max_age: timedelta | None) -> None:
+        self._authenticator = authenticator
+        self._project = project
+        self.calls = Calls()
+        self.admission = Admission()
+        self._archive = archive = open_archive(project)
+        archive.clear_drafts()
+        self._ledger = ledger = Ledger(archive, project.state)
+        self._audit = audit = Audit(archive, project.state)
+        self.gate = gate = Gate(project, ledger, max_age)
+        self._issuer = Issuer(project, archive, gate, audit)
+        publishing, auto = Publishing(project, ledger), AutoReports(project, archive, self._issuer)
+        self._reading_actions: dict[str, Callable[[Reading, Json], Json]] = {
+            "dq_table": table_state,
+            "dq_snapshot": publishing.snapshot,
+            "dq_publish": publishing.publish,
+            "dq_publish_slices": publishing.publish_slices,
+            "dq_gate": gate.answer,
+            "dq_overview": partial(overview.overview, gate),
+            "dq_history": partial(overview.table_history, gate),
+            "dq_tables_due": partial(due.tables_due, gate),
+            "dq_splits_due": partial(due.sources_due, gate),
+            "dq_reports_due": auto.due,
+            "dq_report_once": auto.once,
+            "dq_reports": partial(list_reports, archive),
+            "dq_report_fetch": partial(fetch, archive, audit),
+            "dq_operate": partial(notices.operate, audit),
+            "dq_alert": partial(notices.alert, audit),
+        }
+        self.actions = {*self._reading_actions, "dq_backup", "dq_split", "dq_whoami"}
+        split_days, tallies = SplitDays(project), Tallies(project, ledger.index)
+        system_tables: dict[str, Callable[[Access], pa.Table | Screened]] = {
+            "karhutla_dq_results": lambda _: history.as_table(ledger, history.RESULT_COLUMNS),
+            "karhutla_dq_ledger": lambda _: history.as_table(ledger, history.LEDGER_COLUMNS),
+            "karhutla_split_days": lambda _: Screened("*", split_days.rows),
+            "karhutla_validated_days": lambda _: Screened("* EXCLUDE (shown)", tallies.rows),
+            "karhutla_validated_orphans": lambda _: Screened("* EXCLUDE (shown)", partial(tallies.rows, orphans=True)),
+            "karhutla_audit": self._audit_trail,
+            "karhutla_alerts": lambda access: alert_rows(audit.alerts(), access),
+            "karhutla_recent_alerts": lambda access: alert_rows(audit.recent_alerts(), access),
+        }
+        self._storage = Storage(project, system_tables)
+
+    def close(self) -> None:
+        self._storage.close()
+        self._audit.close()
+        self._ledger.index.close()
+
+    def trouble(self) -> str | None:
+        """Why the warehouse is not healthy, in words fit for a stranger."""
+        try:
+            self._archive.check()
+        except KarhutlaError:
+            return "the archive cannot be written"
+        try:
+            local_users(self._project)
+        except KarhutlaError:
+            return "the policy cannot be read"
+        return None
+
+    @contextmanager
+    def serving(self, call: Call, authorization: str) -> Iterator[None]:
+        """Surrounds every call. Whatever goes wrong inside leaves as `Refused`."""
+        status = "OK"
+        try:
+            self.calls.begin(call)
+            call.caller = self._authenticator.caller(authorization)
+            yield
+        except GeneratorExit:  # gRPC dropped the replies, for their reader has left
+            status = call.stopped.status if call.stopped else Status.CANCELLED
+            raise
+        except Exception as error:
+            # An interrupted statement fails in many ways. The caller needs to know why it was interrupted.
+            took_effect_perhaps = isinstance(error, Refused) and error.status == Status.UNAVAILABLE
+            refusal = call.stopped if call.stopped and not took_effect_perhaps else _as_refusal(error, call)
+            status = refusal.status
+            if status != Status.CANCELLED:
+                self._record_refusal(call, error, refusal.status)
+            raise Refused(refusal.status, refusal.reason, refusal.code) from None
+        finally:
+            self.calls.end(call, str(status))
+
+    def has_effect(self, sql: str) -> bool:
+        """Whether running it twice would differ from running it once."""
+        limits.require_size(len(sql.encode()), limits.SQL_BYTES, "The SQL", "Send long lists of values with an ingest")
+        return calls_report(sql) or self._storage.is_write(sql)
+
+    def describe(self, call: Call, sql: str) -> tuple[pa.Schema | None, int]:
+        """The result's schema and the number of parameters, with nothing run. For a write, neither is known."""
+        if self.has_effect(sql):
+            return (REPORT_SCHEMA if calls_report(sql) else None), 0
+        with self._reading(call) as reading:
+            described = reading.describe(sql)
+            if parse_select(sql).has_open_pivot:  # its columns are named after values that it has read
+                self._audit.add("read", call.caller, call.reached)
+            return described
+
+    @contextmanager
+    def query(self, call: Call, sql: str, parameters: pa.Table | None) -> Iterator[pa.RecordBatchReader]:
+        """Any statement's rows. The transaction and the place in the resource group last as long as the block."""
+        if self.has_effect(sql):
+            yield self.run(call, sql, parameters).to_reader()
+            return
+        with self._reading(call) as reading:
+            rows = reading.query(sql, parameters)
+            # Before the first row, so that nothing is read off the record.
+            self._audit.add("read", call.caller, rows.tables)
+            yield rows.reader
+
+    def run(self, call: Call, sql: str, parameters: pa.Table | None) -> pa.Table:
+        """A statement that has an effect, and its one row."""
+        if calls_report(sql):
+            name, given = read_call(sql, parameters)
+            with self._reading(call) as reading:
+                return pa.Table.from_pylist([self._issuer.issue(reading, name, given)], REPORT_SCHEMA)
+        rows = self._write(call, lambda writing: writing.execute(sql, parameters)).rows
+        return pa.table([[rows]], schema=WRITE_SCHEMA)
+
+    def update(self, call: Call, sql: str, parameters: pa.Table | None) -> int:
+        """Any statement, for a client that wants only the number of rows written: -1 if it is not a write."""
+        if self.has_effect(sql) and not calls_report(sql):
+            return self._write(call, lambda writing: writing.execute(sql, parameters)).rows
+        with self.query(call, sql, parameters) as reader:
+            for _ in reader:
+                call.check()
+        return -1
+
+    def ingest(
+        self,
+        call: Call,
+        table: TableName,
+        reader: pa.RecordBatchReader,
+        mode: IngestMode,
+        replacing: str | None,
+        *,
+        may_stall: bool,
+    ) -> int:
+        broken: list[Refused] = []
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            try:
+                yield from reader
+            except Refused as refusal:
+                broken.append(refusal)
+                raise
+
+        rows = pa.RecordBatchReader.from_batches(reader.schema, batches())
+        ingest = Writing.ingest_when_complete if may_stall else Writing.ingest
+        try:
+            return self._write(call, lambda writing: ingest(writing, table, rows, mode, replacing)).rows
+        except Refused as refusal:
+            # DuckDB passes on only the text of its source's error.
+            raise (broken[0] if broken else refusal) from None
+
+    def action(self, call: Call, name: str, body: Callable[[], Json]) -> Json:
+        """`body` is parsed only once the call is admitted."""
+        if name not in self.actions:
+            raise Refused(Status.UNIMPLEMENTED, f"There is no action {name[:80]!r}.{did_you_mean(name, self.actions)}")
+        call.action = name
+        if name == "dq_whoami":
+            access = self._access(call)
+            return {"identity": access.caller.identity, "roles": sorted(access.roles)}
+        if name == "dq_backup":
+            with self._admitted(call):
+                backup.take(self._project, self._storage, self._ledger, self._audit, body())
+            self._audit.add("backup", call.caller)
+            return {}
+        if name == "dq_split":
+            done = self._write(call, lambda writing: self._split(writing, body()))
+            return {
+                "new": bool(done.tables),
+                "rows": done.rows,
+                "quarantined": done.quarantined,
+                "skipped": done.skipped,
+            }
+        with self._reading(call) as reading:
+            return self._reading_actions[name](reading, body())
+
+    def tables(self, call: Call) -> list[tuple[TableName, str]]:
+        with self._reading(call) as reading:
+            return list(reading.list_tables())
+
+    def schemas(self, call: Call, tables: Iterable[TableName]) -> dict[TableName, pa.Schema]:
+        """Leaves out a table that has just been dropped, and a view that the caller cannot run."""
+        schemas = {}
+        with self._reading(call) as reading:
+            for table in tables:
+                call.check()
+                with suppress(Refused):
+                    schemas[table], _ = reading.describe(f"SELECT * FROM {table.sql}")
+        return schemas
+
+    def _split(self, writing: Writing, body: Json) -> Split:
+        request = read_body("dq_split", _SplitRequest, body)
+        return split(self._project, writing, request.table, if_due=request.if_due)
+
+    def _audit_trail(self, access: Access) -> pa.Table:
+        access.require_role(AUDITOR)
+        return self._audit.rows(self._ledger.index.rows())
+
+    def _record_refusal(self, call: Call, error: Exception, status: Status) -> None:
+        tables = call.reached
+        if isinstance(error, Denied) and error.table:
+            # A name that matches no table is the client's own text, which the trail must not hold.
+            tables = [table] if (table := self._storage.existing(error.table)) else []
+        self._audit.add("refused", call.caller, tables, {"call": call.action or call.method}, str(status))
+
+    def _write(self, call: Call, write: Callable[[Writing], AnyWritten]) -> AnyWritten:
+        with (
+            self._admitted(call) as access,
+            self._storage.writing(access) as writing,
+            call.interruptible(writing.interrupt),
+        ):
+            written = write(writing)
+        self._audit.add("write", call.caller, written.tables, {"rows": written.rows})
+        if written.read:
+            with suppress(Refused):  # the write is on the record, and must not look as if it had failed
+                self._audit.add("read", call.caller, written.read)
+        return written
+
+    def _access(self, call: Call) -> Access:
+        assert call.caller is not None  # `serving` has refused the call otherwise
+        access = Access(self._project, call.caller)
+        call.reached = access.reached
+        return access
+
+    @contextmanager
+    def _admitted(self, call: Call) -> Iterator[Access]:
+        access = self._access(call)
+        with self.admission.admit(call, *access.resource_group) if access.resource_group else nullcontext() as waited:
+            # A grant may have been taken away while the call stood in the queue.
+            yield self._access(call) if waited else access
+
+    @contextmanager
+    def _reading(self, call: Call) -> Iterator[Reading]:
+        with (
+            self._admitted(call) as access,
+            self._storage.reading(access) as reading,
+            call.interruptible(reading.interrupt),
+        ):
+            yield reading
+
+
+def _as_refusal(error: Exception, call: Call) -> Refused:
+    if isinstance(error, Refused):
+        return error
+    if isinstance(error, KarhutlaError):  # one of the project's files is wrong
+        return Refused(Status.FAILED_PRECONDITION, str(error), error.code)
+    if isinstance(error, MemoryError):
+        return Refused(Status.RESOURCE_EXHAUSTED, "The warehouse ran out of memory")
+    incident = secrets.token_hex(4)
+    log_fault(f"incident {incident} in {call.action or call.method}", error)
+    return Refused(Status.INTERNAL, f"The warehouse failed. Its log has the place, under incident {incident}")
+
+
+def log_fault(what: str, error: BaseException) -> None:
+    """The error's kind and place only, since its message may quote a row."""
+    frames = traceback.extract_tb(error.__traceback__)[::-1][:4]
+    places = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
+    log.error("%s: %s at %s", what, type(error).__name__, places)

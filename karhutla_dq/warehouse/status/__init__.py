@@ -1,0 +1,1 @@
+"""Questions that decide nothing: what is due, overviews and counts by day."""
