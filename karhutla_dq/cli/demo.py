@@ -14,17 +14,17 @@ import click
 import pyarrow.parquet as pq
 
 import karhutla_dq
-from karhutla_dq.cli.main import Exit
+from karhutla_dq.cli.exit_status import Exit
 from karhutla_dq.cli.outcomes import outcome_lines, step_line
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.local import stop_server
 from karhutla_dq.client.reports import gate, run_report, verify_report
-from karhutla_dq.errors import ConfigError, Refused
+from karhutla_dq.errors import Code, ConfigError, Refused
 from karhutla_dq.orchestration.runs import Outcome, State, run_assets
+from karhutla_dq.project.archive import local_folder
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.evidence import RESULT
 from karhutla_dq.protocol.keys import Keys
-from karhutla_dq.warehouse.core.archive.store import local_folder
 
 PARTS = ("config", "data", "suites")
 _PUNCTUALITY, _WEATHER = "carrier_punctuality", "weather_delays"
@@ -176,10 +176,11 @@ def _refused(client: Client, user: str, report: str, reason: str) -> None:
     try:
         run_report(connection, report)
     except Refused as refusal:
-        _expect(reason in refusal.reason, f"{report} to be refused as {reason}, and not as {refusal}")
+        _expect(refusal.code is Code.GATE_CLOSED, f"the gate to refuse {report}, and not {refusal}")
     else:
         raise _unexpected(f"the warehouse to refuse {report} to the {user}")
     problem, *_ = gate(connection, report).problems
+    _expect(problem.reason == reason, f"{report} to be refused as {reason}, and not as {problem.reason}")
     _say(f"  {click.style('refused', fg='red', bold=True)} {report}, for the {user}: {problem.reason}")
     _say(f"          {problem.message.partition('. ')[0]}.")
 

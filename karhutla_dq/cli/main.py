@@ -6,31 +6,21 @@ import os
 import pkgutil
 import sys
 from contextlib import suppress
-from enum import IntEnum
 from importlib import import_module
 from typing import Any, NoReturn
 
 import click
 
 from karhutla_dq.cli import commands
+from karhutla_dq.cli.exit_status import conclude, status_of
 from karhutla_dq.cli.output.words import say
 from karhutla_dq.cli.projects import project_option, stop_own_warehouse
 from karhutla_dq.errors import KarhutlaError, Refused, Status
 
 
-class Exit(IntEnum):
-    PASSED = 0
-    FAILED = 1
-    COULD_NOT_RUN = 2
-
-
-def conclude(passed: bool) -> NoReturn:
-    click.get_current_context().exit(Exit.PASSED if passed else Exit.FAILED)
-
-
 class _Commands(click.Group):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """The command as a process of its own, whose start and end would outlast a short validation."""
+        """Runs the command as a process, and skips the parts of Python's start and exit that are slow."""
         # Importing makes many lasting objects and no garbage, which the default threshold has scanned again and again.
         gc.set_threshold(250_000)
         # Looking for plugins reads the metadata of every installed package.
@@ -54,7 +44,7 @@ class _Commands(click.Group):
         except Exception as fault:
             # Python would exit with 1, which here says that the data was checked, and is bad.
             sys.excepthook(type(fault), fault, fault.__traceback__)
-            sys.exit(Exit.COULD_NOT_RUN)
+            sys.exit(status_of(fault))
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [module.name for module in pkgutil.iter_modules(commands.__path__)]
@@ -76,16 +66,20 @@ class _Commands(click.Group):
             message = str(error)
             if isinstance(error, Refused) and error.status is Status.UNAUTHENTICATED:
                 message += "\nPut a valid token in KARHUTLA_TOKEN, or in this user's own KARHUTLA_<USER>_TOKEN."
+            _fail(error, message)
         except OSError as error:
             if error.filename is None:
                 raise
-            message = f"{error.filename}: {error.strerror}"
+            _fail(error, f"{error.filename}: {error.strerror}")
         except KeyboardInterrupt:
             stop_own_warehouse()
             ctx.exit(130)
-        for line in f"Error: {message}".split("\n"):
-            say(line)
-        raise click.exceptions.Exit(Exit.COULD_NOT_RUN)
+
+
+def _fail(error: Exception, message: str) -> NoReturn:
+    for line in f"Error: {message}".split("\n"):
+        say(line)
+    conclude(error)
 
 
 @click.group(cls=_Commands, name="karhutla-dq", context_settings={"help_option_names": ["-h", "--help"]})

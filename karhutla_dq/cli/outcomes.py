@@ -13,8 +13,8 @@ import click
 from karhutla_dq.cli.output.words import INDENT, badge, counted, failure_lines, printable, tally
 from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.orchestration.runs import Outcome, State
+from karhutla_dq.project.archive import local_folder
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.core.archive.store import local_folder
 
 
 @contextmanager

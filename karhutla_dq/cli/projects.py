@@ -30,7 +30,7 @@ project_option = click.option(
 
 
 def project_folder() -> str:
-    """The one that `--project` names, before or after the command's name."""
+    """The folder that `--project` names, before or after the command's name. By default, the current one."""
     return str(click.get_current_context().meta.get("karhutla.project", "."))
 
 
@@ -41,7 +41,7 @@ def current_project() -> "Project":
 
 
 def working_project(*, may_be_new: bool = False) -> "Project":
-    """For a command that starts a warehouse, which in the wrong folder would be a new and empty one."""
+    """The current project. Refuses a folder that is no project, where a new and empty warehouse would start."""
     from karhutla_dq.client.route import warehouse_url
 
     project = current_project()
@@ -62,7 +62,7 @@ def project_with_warehouse() -> "Project":
 
 
 def stop_own_warehouse() -> None:
-    """One that this command started would idle on, with its files locked. Its other clients start another."""
+    """Stops the server if this command started it, so that it does not keep the project's files locked."""
     if "karhutla_dq.client.local" not in sys.modules:
         return
     from karhutla_dq.client.local import stop_server

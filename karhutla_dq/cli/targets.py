@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def project_table(target: str, table: str | None, **for_files: object) -> "TableName | None":
-    """None if TARGET is a file or a URL. Refuses the options that would have no effect on it."""
+    """The project table that TARGET names, or None for a file or a URL. Refuses options that would have no effect."""
     from karhutla_dq.names import fold, is_url
     from karhutla_dq.readers.paths import matching_paths, type_by_ending
 
@@ -34,7 +34,7 @@ def project_table(target: str, table: str | None, **for_files: object) -> "Table
 
 
 def _in_project(target: str) -> "TableName | None":
-    """A file of that name comes first. A short name counts only if the project has such a table."""
+    """The table of that name, unless a file has it. A short name counts only if the project has such a table."""
     from karhutla_dq.names import TableName, did_you_mean, split_name
     from karhutla_dq.readers.paths import type_by_ending
 
@@ -56,7 +56,7 @@ def _in_project(target: str) -> "TableName | None":
 
 @contextmanager
 def once_loaded(table: "TableName") -> Iterator[None]:
-    """The warehouse knows only that a table is absent. The project may know where it comes from."""
+    """Turns "no such table" into advice to load it, if config/tables.yaml declares the table."""
     try:
         yield
     except Refused as refusal:
@@ -68,7 +68,7 @@ def once_loaded(table: "TableName") -> Iterator[None]:
 
 
 def check_output(output: Path, *inputs: str | None, of_project: bool) -> None:
-    """Before the run, so that a long one is not wasted. A project table's inputs are all of the project's files."""
+    """Refuses an output that has no folder, or would overwrite an input. `of_project` adds the project's files."""
     from karhutla_dq.readers.paths import matching_paths
 
     if not output.parent.is_dir():

@@ -3,10 +3,11 @@
 import os
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 
-from karhutla_dq.errors import DataError
+from karhutla_dq.errors import Code, DataError
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import Address, RunFolder
 
@@ -38,12 +39,14 @@ def _start(project: Project, folder: RunFolder) -> Address:
         path.replace(path.with_suffix(".log.1"))
     # -P: a file in the current folder must not stand in for a module.
     serve = [sys.executable, "-P", "-m", "karhutla_dq", "serve", "--automatic", "--port=0"]
-    with open(path, "a+b", opener=lambda name, flags: os.open(name, flags, 0o600)) as log:
-        start = log.tell()
+    with (
+        open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as log,
+        tempfile.TemporaryFile(dir=project.state) as refusal,  # An automatic server prints only why it cannot start.
+    ):
         process = subprocess.Popen(
             [*serve, f"--project={project.root}"],
             stdin=subprocess.DEVNULL,
-            stdout=log,
+            stdout=refusal,
             stderr=log,
             cwd=project.root,
             start_new_session=True,  # it serves others too, so this client's Ctrl-C is not for it
@@ -53,12 +56,12 @@ def _start(project: Project, folder: RunFolder) -> Address:
         try:
             while (address := folder.find()) is None:
                 if process.returncode is not None:
-                    log.seek(start)
-                    said = log.read().decode(errors="replace").strip()
-                    cause = said.rpartition("Error: ")[2] if process.returncode == 2 else f"see {path}"
-                    raise DataError(f"The project's warehouse did not start: {cause}")
+                    refusal.seek(0)
+                    cause = refusal.read().decode(errors="replace").strip() or f"see {path}"
+                    raise DataError(f"The project's warehouse did not start: {cause}", code=Code.UNREACHABLE)
                 if time.monotonic() > give_up:
-                    raise DataError(f"The project's warehouse did not start within {_START_SECONDS} s: see {path}")
+                    late = f"The project's warehouse did not start within {_START_SECONDS} s: see {path}"
+                    raise DataError(late, code=Code.UNREACHABLE)
                 time.sleep(0.005)
         except BaseException:
             process.kill()  # On Ctrl-C too: it has served nobody yet.

@@ -1,4 +1,4 @@
-"""The way to a warehouse: which channel a call takes, and with which token."""
+"""Finds a warehouse's address, and opens the channel and picks the token for each call to it."""
 
 import os
 import re
@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import grpc
 
 from karhutla_dq.client.local import ensure_server
-from karhutla_dq.errors import ConfigError, DataError
+from karhutla_dq.errors import Code, ConfigError, DataError
 from karhutla_dq.project.identity import is_loopback
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.flight.messages import LONG_STATUS_BYTES, LONG_STATUS_HEADER, STREAM_OPTIONS
@@ -31,6 +31,8 @@ _OPTIONS: list[tuple[str, int | str]] = [
 
 @dataclass(frozen=True)
 class Line:
+    """An open channel to a warehouse, and the headers that each call on it carries."""
+
     url: str
     channel: grpc.Channel
     headers: tuple[tuple[str, str], ...]
@@ -53,7 +55,7 @@ def _prefix(project: Project) -> str:
 
 
 class Route:
-    """To `url`, or else to the project's own server, whichever run of it is the current one."""
+    """Keeps a channel open to `url`. With no `url`, it follows the project's own server across restarts."""
 
     def __init__(self, project: Project, user: str, url: str | None, token: str | None) -> None:
         self._project, self._user, self._url, self._token = project, user, url, token
@@ -83,11 +85,11 @@ class Route:
     def line(self) -> Line:
         with self._lock:
             if self._closed:
-                raise DataError("The connection to the warehouse has been closed")
+                raise DataError("The connection to the warehouse has been closed", code=Code.UNREACHABLE)
             if self._url:
                 self._line = self._line or self._to_url(self._url)
                 return self._line
-            # Before every call: once a server is gone, its port is anyone's.
+            # Looked up before every call, since another program may take the port of a server that has stopped.
             address = ensure_server(self._project)
             if self._line is None or address.instance != self._instance:
                 token = self._token or Sessions(self._project, address.instance).offer(self._user)

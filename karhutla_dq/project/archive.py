@@ -1,11 +1,13 @@
 """config/archive.yaml"""
 
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import StringConstraints, model_validator
 
-from karhutla_dq.project.files import Duration
+from karhutla_dq.project.files import Duration, expand_variables
+from karhutla_dq.project.project import Project
 from karhutla_dq.strict import Strict
 
 
@@ -41,3 +43,15 @@ class ArchiveConfig(Strict):
         if self.path is not None and self.s3 is not None:
             raise ValueError("the archive is at a path or on s3, not both")
         return self
+
+    def folder(self, project: Project) -> Path:
+        """Where the archive is, unless it is on S3."""
+        if self.path is None:
+            return project.state / "archive"
+        return project.root / Path(expand_variables(self.path, "config/archive.yaml")).expanduser()
+
+
+def local_folder(project: Project, location: str) -> Path | None:
+    """The folder of the report at this `location` in the archive, or None if it is not on this machine."""
+    config = project.config("archive", ArchiveConfig) or ArchiveConfig()
+    return folder if config.s3 is None and (folder := config.folder(project) / location).is_dir() else None

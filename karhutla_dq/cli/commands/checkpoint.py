@@ -1,6 +1,6 @@
 import click
 
-from karhutla_dq.cli.main import Exit
+from karhutla_dq.cli.exit_status import Exit
 from karhutla_dq.cli.options import format_option
 from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.cli.projects import project_option, working_project

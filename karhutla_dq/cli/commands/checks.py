@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from karhutla_dq.cli.main import conclude
+from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.options import format_option
 from karhutla_dq.cli.output.words import counted, say
 from karhutla_dq.cli.projects import project_option

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from karhutla_dq.cli.main import conclude
+from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.options import as_option, parameters_option, suite_option, table_option
 from karhutla_dq.cli.output.words import counted, say
 from karhutla_dq.cli.projects import current_project, project_option

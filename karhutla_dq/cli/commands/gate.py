@@ -3,7 +3,7 @@ from dataclasses import asdict
 
 import click
 
-from karhutla_dq.cli.main import conclude
+from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.options import as_option, format_option
 from karhutla_dq.cli.output.words import printable
 from karhutla_dq.cli.projects import project_option, working_project

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from karhutla_dq.cli.main import conclude
+from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.options import parameters_option
 from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.cli.projects import current_project, project_option

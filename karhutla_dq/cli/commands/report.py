@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from karhutla_dq.cli.main import conclude
+from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.options import as_option, as_typed, format_option
 from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.cli.projects import current_project, project_option, working_project
-from karhutla_dq.errors import ConfigError, DataError, Refused, Status
+from karhutla_dq.errors import ConfigError, DataError, Refused
 
 if TYPE_CHECKING:
     from karhutla_dq.client.reports import VerifiedReport
@@ -49,18 +49,17 @@ def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
     from karhutla_dq.client.connection import connect
     from karhutla_dq.client.reports import run_report
     from karhutla_dq.client.route import warehouse_url
-    from karhutla_dq.warehouse.core.archive.store import local_folder
+    from karhutla_dq.project.archive import local_folder
 
     project = working_project()
     with connect(project, user) as connection:
         try:
             issued = run_report(connection, name, parameters)
         except Refused as refusal:
-            # A broken config file has the same status, and is no verdict on the data.
-            if refusal.status != Status.FAILED_PRECONDITION or not refusal.reason.startswith(("The gate", "Report")):
+            if not refusal.is_verdict:
                 raise
             click.echo(json.dumps({"refused": refusal.reason}, indent=2) if style == "json" else refusal.reason)
-            conclude(False)
+            conclude(refusal)
     folder = None if warehouse_url(project) else local_folder(project, issued.location)
     if style == "json":
         click.echo(json.dumps(asdict(issued) | {"path": folder and str(folder)}, indent=2))
@@ -144,9 +143,9 @@ def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:
       karhutla-dq report verify signed --key public.pem
     """
     from karhutla_dq.client.reports import read_public_keys, verify_report
+    from karhutla_dq.project.archive import local_folder
     from karhutla_dq.protocol.evidence import MANIFEST
     from karhutla_dq.protocol.keys import Keys
-    from karhutla_dq.warehouse.core.archive.store import local_folder
 
     project = current_project()
     if not folder.exists():  # It may be a report's `location`.

@@ -1,6 +1,6 @@
 import click
 
-from karhutla_dq.cli.main import Exit
+from karhutla_dq.cli.exit_status import Exit
 from karhutla_dq.cli.projects import current_project, project_option
 
 

@@ -1,10 +1,12 @@
 import gc
 import os
+from functools import partial
 from pathlib import Path
 
 import click
 
 from karhutla_dq.cli.projects import current_project, project_option
+from karhutla_dq.errors import KarhutlaError
 
 _PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
 _PORT = click.IntRange(0, 65535)
@@ -51,4 +53,9 @@ def command(
     share_among_threads()
     from karhutla_dq.warehouse.server.process import serve
 
-    serve(current_project(), listening, max_age, automatic=automatic, announce=click.echo)
+    try:
+        serve(current_project(), listening, max_age, automatic=automatic, announce=partial(click.echo, err=automatic))
+    except (KarhutlaError, OSError) as error:
+        if automatic:  # The client that started this server reads the cause from standard output.
+            click.echo(error)
+        raise

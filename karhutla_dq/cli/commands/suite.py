@@ -1,6 +1,6 @@
 import click
 
-from karhutla_dq.cli.main import conclude
+from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.output.words import printable
 from karhutla_dq.cli.projects import current_project, project_option
 

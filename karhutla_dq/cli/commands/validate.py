@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from karhutla_dq.cli.main import conclude
+from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.options import parameters_option, suite_option, table_option
 from karhutla_dq.cli.projects import project_folder, project_option
 from karhutla_dq.cli.read_options import given_read_options, read_options

@@ -10,7 +10,6 @@ from typing import Protocol
 from karhutla_dq.disk import make_folder, sync, unavailable, write_file
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.archive import ArchiveConfig
-from karhutla_dq.project.files import expand_variables
 from karhutla_dq.project.project import Project
 
 CANNOT_READ = "The archive cannot be read"
@@ -116,24 +115,12 @@ class LocalArchive:
 def open_archive(project: Project) -> Archive:
     config = project.config("archive", ArchiveConfig) or ArchiveConfig()
     if config.s3 is None:
-        return LocalArchive(_root(project, config))
+        return LocalArchive(config.folder(project))
     try:
         from karhutla_dq.warehouse.core.archive.s3 import S3Archive
     except ImportError:
         raise ConfigError("An archive on S3 needs boto3: pip install 'karhutla-dq[s3]'") from None
     return S3Archive(config.s3)
-
-
-def local_folder(project: Project, location: str) -> Path | None:
-    """Where a report's `location` is on this machine, if it is."""
-    config = project.config("archive", ArchiveConfig) or ArchiveConfig()
-    return folder if config.s3 is None and (folder := _root(project, config) / location).is_dir() else None
-
-
-def _root(project: Project, config: ArchiveConfig) -> Path:
-    if config.path is None:
-        return project.state / "archive"
-    return project.root / Path(expand_variables(config.path, "config/archive.yaml")).expanduser()
 
 
 def pieces(archive: Archive, key: str) -> Iterator[bytes]:
