@@ -99,7 +99,7 @@ class Local:
         files = {"config/tables.yaml": "tables: {warehouse.main.t: {quarantine: }}"}
         self.project = Project(write_files(folder, files | {"suites/warehouse.main.t.json": suite(*rules)}))
         self.loader = Access(self.project, Caller("local:loader"))
-        self.storage = Storage(self.project, {})
+        self.storage = Storage(self.project, {}, {})
 
     def split(self, *statements):
         with self.storage.writing(self.loader) as writing:
@@ -119,7 +119,7 @@ class Local:
         self.storage.close()
         with duckdb.connect(self.project.state / "warehouse.duckdb") as file:
             file.execute(meanwhile)
-        self.storage = Storage(self.project, {})
+        self.storage = Storage(self.project, {}, {})
 
 
 @pytest.fixture
@@ -234,7 +234,7 @@ def test_a_backup_that_is_opened_beside_the_warehouse_shows_its_own_tagged_rows(
     with duckdb.connect(local.project.state / "warehouse.duckdb") as file:
         file.execute(f"ATTACH '{tmp_path}/backup/warehouse.duckdb' AS yesterday")
         assert file.sql("SELECT count(*) FROM yesterday.t_tagged").fetchall() == [(6,)]
-    local.storage = Storage(local.project, {})
+    local.storage = Storage(local.project, {}, {})
 
 
 def test_no_row_has_been_appended_to_the_tagged_table_since_its_own_snapshot(local):

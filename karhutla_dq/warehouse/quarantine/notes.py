@@ -16,7 +16,7 @@ from karhutla_dq.rules.rule import digest_of
 from karhutla_dq.warehouse.core.catalog.reach import reach_of
 from karhutla_dq.warehouse.core.catalog.tagged import comment_on
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
-from karhutla_dq.warehouse.core.catalog.writelog import Stored
+from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 
 FORMAT = 1
 
@@ -41,7 +41,7 @@ def read_notes(transaction: Transaction, tagged: TableName) -> SplitNotes:
 def split_basis(transaction: Transaction, source: TableName, files: Sequence[SuiteFile]) -> tuple[str, set[TableName]]:
     """A digest of all that a split made now would depend on, the clock aside, and the tables and views in it."""
 
-    def find(table: TableName) -> Stored | None:
+    def find(table: TableName) -> TableVersion | None:
         return transaction.find(table) if transaction.catalogs.exists(table.key[0]) else None
 
     rules = [rule for file in files if file.suite for rule in file.suite.rules if isinstance(rule.check, RowCheck)]

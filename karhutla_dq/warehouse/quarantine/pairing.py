@@ -9,8 +9,8 @@ from karhutla_dq.rules.quarantine import ADDED_TYPES, FAILED_RULES, INGESTED_AT,
 from karhutla_dq.sql.nodes import joined
 from karhutla_dq.warehouse.core.catalog.tagged import is_union
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
-from karhutla_dq.warehouse.core.catalog.writelog import Stored
-from karhutla_dq.warehouse.quarantine.flaws import ROW, numbered
+from karhutla_dq.warehouse.core.catalog.versions import TableVersion
+from karhutla_dq.warehouse.quarantine.failing_rows import ROW, numbered
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -31,7 +31,7 @@ class Pairs(NamedTuple):
 _NO_PAIRS = Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, bool))
 
 
-def pair_rows(transaction: Transaction, source: Stored) -> Pairs:
+def pair_rows(transaction: Transaction, source: TableVersion) -> Pairs:
     """Reads temp.verdicts."""
     parts = parts_of(source.table)
     union = is_union(transaction, parts.tagged)
@@ -69,7 +69,7 @@ def pair_rows(transaction: Transaction, source: Stored) -> Pairs:
         if not repeated.any():
             return found
         single = found.where(~repeated)
-        lend(transaction, "copies", position=found.position[repeated], place=found.place[repeated])
+        register_arrays(transaction, "copies", position=found.position[repeated], place=found.place[repeated])
         copies = f"""FROM ({new}) SEMI JOIN temp.copies USING (position)
                      UNION ALL BY NAME FROM ({old}) SEMI JOIN temp.copies USING (place)"""
     # The oldest copies go to the first, so that a further copy counts as new.
@@ -82,11 +82,11 @@ def pair_rows(transaction: Transaction, source: Stored) -> Pairs:
     return Pairs(*map(np.concatenate, zip(single, grouped, strict=True)))
 
 
-def count_rows(transaction: Transaction, stored: Stored) -> int:
+def count_rows(transaction: Transaction, stored: TableVersion) -> int:
     return int(transaction.run(f"SELECT count(*) FROM {stored.table.sql}")[0][0])
 
 
-def lend(transaction: Transaction, name: str, **columns: Array) -> None:
+def register_arrays(transaction: Transaction, name: str, **columns: Array) -> None:
     """As the table temp.<name>."""
     transaction.cursor.register(name, pa.table(columns))
 

@@ -15,11 +15,11 @@ from karhutla_dq.rules.results import summarize
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.warehouse.core.access.governor import Governor
-from karhutla_dq.warehouse.core.access.masks import checked_masks, taint_of
-from karhutla_dq.warehouse.core.catalog.tagged import can_be_union, create_union, store_apart
+from karhutla_dq.warehouse.core.access.masks import checked_masks, tag_sources_of
+from karhutla_dq.warehouse.core.catalog.tagged import can_be_union, create_union, materialize_union
+from karhutla_dq.warehouse.core.catalog.versions import Fingerprint, TableVersion
 from karhutla_dq.warehouse.core.catalog.write_transaction import Writing, Written
-from karhutla_dq.warehouse.core.catalog.writelog import Fingerprint, Stored
-from karhutla_dq.warehouse.quarantine.flaws import ROW, Flaws
+from karhutla_dq.warehouse.quarantine.failing_rows import ROW, FailingRows
 from karhutla_dq.warehouse.quarantine.notes import SplitNotes, is_current, split_basis
 from karhutla_dq.warehouse.quarantine.sides import write_sides
 
@@ -91,7 +91,7 @@ def _split(
         basis, _ = split_basis(writing, name, files)
         if if_due and is_current(writing, name, basis):  # under the lock, since another split may just have ended
             return Split(parts.tagged, 0, frozenset(), frozenset(), 0, {})
-        flaws = Flaws(writing, source)
+        flaws = FailingRows(writing, source)
         # Warnings first, so that little work is lost if one of them aborts the transaction.
         for rule in sorted((rule for rule in rules if rule not in skipped), key=lambda rule: rule.critical):
             try:
@@ -104,22 +104,22 @@ def _split(
         aside = write_sides(writing, source)
         applied = {rule.name: isinstance(rule.check, ForeignKey) for rule in rules if rule not in skipped}
         create_union(writing, parts, SplitNotes(basis, applied).text)
-        carried = {column: taint_of(writing.access, source, column) for column in _columns(source)}
+        carried = {column: tag_sources_of(writing.access, source, column) for column in _columns(source)}
         for part in parts:
             changes.created(part, carried)
         if not can_be_union(writing, source):
-            store_apart(writing, parts)
+            materialize_union(writing, parts)
         sides = [writing.fingerprint(writing.require(part)) for part in parts[1:]]
         whole = writing.require(parts.tagged).fingerprint = Fingerprint(*map(sum, zip(*sides, strict=True)))
     notes = {rule.name: why for rule, why in skipped.items()}
     return Split(parts.tagged, whole.rows, frozenset(read), frozenset(parts), aside, notes)
 
 
-def _columns(stored: Stored) -> set[str]:
+def _columns(stored: TableVersion) -> set[str]:
     return set(map(fold, stored.columns))
 
 
-def _whole(writing: Writing, stored: Stored, needed: frozenset[str] | None) -> Stored:
+def _whole(writing: Writing, stored: TableVersion, needed: frozenset[str] | None) -> TableVersion:
     """A split runs on real values, so its caller must see every row, and the `needed` columns or else all."""
     who, masks = writing.access.caller.identity, checked_masks(writing, stored)
     if stored.view:
@@ -132,7 +132,7 @@ def _whole(writing: Writing, stored: Stored, needed: frozenset[str] | None) -> S
     return stored
 
 
-def _check_names(writing: Writing, source: Stored) -> None:
+def _check_names(writing: Writing, source: TableVersion) -> None:
     for column in sorted(_columns(source) & {*ADDED, ROW.strip('"')}):
         raise ConfigError(f"{source.table} has a column {column}, which the split adds itself. Rename it")
     for stored in map(writing.find, parts_of(source.table)):
@@ -140,7 +140,7 @@ def _check_names(writing: Writing, source: Stored) -> None:
             raise ConfigError(f"The split would replace {stored.table}, which no split made. Rename it, or drop it")
 
 
-def _other_tables(writing: Writing, governor: Governor, rule: Rule, source: Stored) -> set[TableName]:
+def _other_tables(writing: Writing, governor: Governor, rule: Rule, source: TableVersion) -> set[TableName]:
     """Those that the rule reads, once it is certain that the caller may."""
     try:
         for query in rule.queries(source.table):
@@ -153,7 +153,7 @@ def _other_tables(writing: Writing, governor: Governor, rule: Rule, source: Stor
     return {_whole(writing, stored, needed.get(table)).table for table, stored in governor.read.items()}
 
 
-def _give_up(source: Stored, rule: Rule, error: RuleError, skipped: dict[Rule, str]) -> None:
+def _give_up(source: TableVersion, rule: Rule, error: RuleError, skipped: dict[Rule, str]) -> None:
     why = summarize(False, {}, error.code if error.code in _MAY_QUOTE_A_ROW else error.message.rstrip("."))
     if rule.critical:
         problem = f"{source.table} was not split, and its earlier split stands. The critical rule {rule.name}: {why}"

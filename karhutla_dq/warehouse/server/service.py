@@ -22,7 +22,7 @@ from karhutla_dq.sql.select import parse_select
 from karhutla_dq.warehouse.core.access.grants import AUDITOR, Access, Denied, local_users
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.archive.store import open_archive
-from karhutla_dq.warehouse.core.catalog.storage import IngestMode, Reading, Screened, Storage, Writing, Written
+from karhutla_dq.warehouse.core.catalog.storage import IngestMode, Reading, SharedTable, Storage, Writing, Written
 from karhutla_dq.warehouse.core.gate.facts import Gate
 from karhutla_dq.warehouse.core.ledger import history
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
@@ -35,11 +35,9 @@ from karhutla_dq.warehouse.server.admission import Admission
 from karhutla_dq.warehouse.server.calls import Call, Calls
 from karhutla_dq.warehouse.server.identity import Authenticator
 from karhutla_dq.warehouse.server.report_call import calls_report, read_call
-from karhutla_dq.warehouse.status import due, overview
+from karhutla_dq.warehouse.status import due, monitoring, overview
 from karhutla_dq.warehouse.status.alerts import alert_rows
 from karhutla_dq.warehouse.status.auto_reports import AutoReports
-from karhutla_dq.warehouse.status.split_days import SplitDays
-from karhutla_dq.warehouse.status.tallies import Tallies
 
 log = logging.getLogger("karhutla_dq.warehouse")
 
@@ -83,18 +81,15 @@ class Service:
             "dq_alert": partial(notices.alert, audit),
         }
         self.actions = {*self._reading_actions, "dq_backup", "dq_split", "dq_whoami"}
-        split_days, tallies = SplitDays(project), Tallies(project, ledger.index)
-        system_tables: dict[str, Callable[[Access], pa.Table | Screened]] = {
+        system_tables: dict[str, Callable[[Access], pa.Table | SharedTable]] = {
             "karhutla_dq_results": lambda _: history.as_table(ledger, history.RESULT_COLUMNS),
             "karhutla_dq_ledger": lambda _: history.as_table(ledger, history.LEDGER_COLUMNS),
-            "karhutla_split_days": lambda _: Screened("*", split_days.rows),
-            "karhutla_validated_days": lambda _: Screened("* EXCLUDE (shown)", tallies.rows),
-            "karhutla_validated_orphans": lambda _: Screened("* EXCLUDE (shown)", partial(tallies.rows, orphans=True)),
+            **monitoring.system_tables(project, ledger.index),
             "karhutla_audit": self._audit_trail,
             "karhutla_alerts": lambda access: alert_rows(audit.alerts(), access),
             "karhutla_recent_alerts": lambda access: alert_rows(audit.recent_alerts(), access),
         }
-        self._storage = Storage(project, system_tables)
+        self._storage = Storage(project, system_tables, monitoring.VIEWS)
 
     def close(self) -> None:
         self._storage.close()

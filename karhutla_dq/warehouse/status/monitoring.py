@@ -1,7 +1,14 @@
 """The four monitoring views. Every warehouse has them, and each reader finds in them what they may read whole."""
 
+from functools import partial
+
 from karhutla_dq.names import TableName
+from karhutla_dq.project.project import Project
 from karhutla_dq.rules.quarantine import RATE
+from karhutla_dq.warehouse.core.archive.index import Index
+from karhutla_dq.warehouse.core.catalog.storage import SharedTable, SystemTables
+from karhutla_dq.warehouse.status.split_days import SplitDays
+from karhutla_dq.warehouse.status.tallies import Tallies
 
 _RULE_DAYS = """(
     SELECT table_name, source, event_date, rule.name AS rule, rule.is_reference, rule.failed,
@@ -26,4 +33,14 @@ _QUERIES = {
 }
 
 VIEWS = {TableName.qualify(name): f"CREATE VIEW {name} AS {query}" for name, query in _QUERIES.items()}
-"""No catalog stores them, so nobody can redefine one."""
+"""Each view's CREATE statement, for `Storage`."""
+
+
+def system_tables(project: Project, ledger: Index) -> SystemTables:
+    """The table functions that the views read."""
+    split_days, tallies = SplitDays(project), Tallies(project, ledger)
+    return {
+        "karhutla_split_days": lambda _: SharedTable("*", split_days.rows),
+        "karhutla_validated_days": lambda _: SharedTable("* EXCLUDE (shown)", tallies.rows),
+        "karhutla_validated_orphans": lambda _: SharedTable("* EXCLUDE (shown)", partial(tallies.rows, orphans=True)),
+    }

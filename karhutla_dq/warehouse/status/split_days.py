@@ -15,7 +15,7 @@ from karhutla_dq.rules.table import MOMENTS, Column, Table
 from karhutla_dq.sql.nodes import Sql
 from karhutla_dq.warehouse.core.access.masks import masks_of
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
-from karhutla_dq.warehouse.core.catalog.writelog import Stored
+from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 from karhutla_dq.warehouse.quarantine.notes import read_notes
 
 _RULE = pa.struct({"name": pa.string(), "is_reference": pa.bool_(), "failed": pa.int64()})
@@ -59,7 +59,7 @@ class SplitDays:
             yield known[1]
 
 
-def _partition(sides: list[Stored], name: str) -> Column | None:
+def _partition(sides: list[TableVersion], name: str) -> Column | None:
     """None if it holds no dates. The rule on the rate then fails, and says why."""
     with suppress(RuleError):
         valid, aside = (Table(Sql(stored.table.sql), stored.columns).column(name) for stored in sides)

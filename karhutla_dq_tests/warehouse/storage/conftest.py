@@ -7,6 +7,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse.core.access.caller import Caller
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.catalog.storage import Storage
+from karhutla_dq.warehouse.status.monitoring import VIEWS
 from karhutla_dq_tests.projects import write_files
 
 
@@ -28,7 +29,7 @@ class Store:
         self.storage = self._open()
 
     def _open(self):
-        return Storage(self.project, {"karhutla_me": lambda access: pa.table({"me": [access.caller.identity]})})
+        return Storage(self.project, {"karhutla_me": lambda access: pa.table({"me": [access.caller.identity]})}, VIEWS)
 
     def restart(self):
         self.storage.close()

@@ -18,21 +18,21 @@ from karhutla_dq.sql.select import Reference, Select, parse_select
 from karhutla_dq.warehouse.core.access.filters import row_filter
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.access.listings import listing
-from karhutla_dq.warehouse.core.access.masks import checked_masks, lend_key, mask_sql, masked_type
+from karhutla_dq.warehouse.core.access.masks import checked_masks, mask_sql, masked_type, set_key_variables
 from karhutla_dq.warehouse.core.access.rewrite import Place, Rewrite
 from karhutla_dq.warehouse.core.catalog.reach import view_parts
 from karhutla_dq.warehouse.core.catalog.transaction import NO_ROW, Transaction
-from karhutla_dq.warehouse.core.catalog.writelog import Stored
+from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 
 
-class Screened(NamedTuple):
+class SharedTable(NamedTuple):
     """A system table too large to copy for each caller, who gets `columns`, a SELECT list, over its rows."""
 
     columns: str
     rows: Callable[[Transaction], pa.Table]
 
 
-SystemTables = Mapping[str, Callable[[Access], pa.Table | Screened]]
+SystemTables = Mapping[str, Callable[[Access], pa.Table | SharedTable]]
 Home = tuple[str, str]
 """The catalog and schema that an unqualified name means."""
 
@@ -61,7 +61,7 @@ class Governor:
     """For one statement."""
 
     def __init__(self, transaction: Transaction, system_tables: SystemTables, key: bytes) -> None:
-        self.read: dict[TableName, Stored] = {}
+        self.read: dict[TableName, TableVersion] = {}
         """The base tables behind all that it has governed."""
         self.pivot_queries: list[str] = []
         """Those that found the values of a PIVOT with no IN list."""
@@ -85,11 +85,11 @@ class Governor:
             return Governed(rewrite.select.sql, rewrite.select.parameters)
         return self._rewritten(rewrite, places)
 
-    def readable(self, table: TableName) -> Stored:
-        self._transaction.access.require_read(table)
+    def readable(self, table: TableName) -> TableVersion:
+        self._transaction.require_read(table)
         return self._transaction.require(table)
 
-    def columns(self, stored: Stored) -> dict[str, str]:
+    def columns(self, stored: TableVersion) -> dict[str, str]:
         """A base table's names and types, as the caller's queries meet them."""
         masks = checked_masks(self._transaction, stored)
         return {
@@ -118,7 +118,7 @@ class Governor:
         stored = self.readable(table)
         return self._place_view(stored) if stored.view else self._place_rows(stored, str(stored.table))
 
-    def _place_view(self, stored: Stored) -> Place:
+    def _place_view(self, stored: TableVersion) -> Place:
         checked_masks(self._transaction, stored)
         if self._transaction.access.row_filtered(stored.table):
             problem = (
@@ -133,14 +133,14 @@ class Governor:
         self._depth -= 1
         return self._create_view(str(stored.table), governed.sql, columns=columns)
 
-    def _place_rows(self, stored: Stored, name: str, first_rowid: int | None = None) -> Place:
+    def _place_rows(self, stored: TableVersion, name: str, first_rowid: int | None = None) -> Place:
         self.read[stored.table] = stored
         masks = checked_masks(self._transaction, stored)
         shown = row_filter(self._transaction.access, stored.table)
         if not masks and shown is None and first_rowid is None:
             return stored.table.parts
         if any(tag.mask == "hash_hmac" for _, tag in masks.values()):
-            lend_key(self._transaction, self._key)
+            set_key_variables(self._transaction, self._key)
         replaced = [
             f"{mask_sql(column, kind, masks[fold(column)][1])} AS {quote(column)}"
             for column, kind in stored.columns.items()
@@ -165,7 +165,7 @@ class Governor:
     def _place_other(self, reference: Reference) -> Place:
         name, *arguments = reference.path
         label = f"{name}({', '.join(map(repr, arguments))})"
-        rows: pa.Table | Screened
+        rows: pa.Table | SharedTable
         if reference.kind == "listing":
             rows = listing(reference.path, self._transaction.visible_tables(), self._listed_columns)
         elif name == _APPENDED:
@@ -177,7 +177,7 @@ class Governor:
             raise DataError(f"{name}() takes no argument")
         else:
             rows = self._system_tables[name](self._transaction.access)
-        if isinstance(rows, Screened):
+        if isinstance(rows, SharedTable):
             behind = f"{label}.unscreened"  # no statement can name it: it has a dot, and is in no catalog
             try:
                 self._transaction.cursor.register(behind, rows.rows(self._transaction))
@@ -222,7 +222,7 @@ class Unmasked(Governor):
     def _rewritten(self, rewrite: Rewrite, places: dict[Reference, Place]) -> Governed:
         raise DataError("A PIVOT with no IN list cannot be planned without reading rows")
 
-    def _place_rows(self, stored: Stored, name: str, first_rowid: int | None = None) -> Place:
+    def _place_rows(self, stored: TableVersion, name: str, first_rowid: int | None = None) -> Place:
         return stored.table.parts
 
     def _create_view(self, name: str, sql: str, *, columns: str = "", secure: bool = False) -> Place:

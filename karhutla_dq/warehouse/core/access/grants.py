@@ -12,7 +12,6 @@ from karhutla_dq.project.policy import Match, Policy, ResourceGroup, Right, Role
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.warehouse.core.access.caller import Caller
-from karhutla_dq.warehouse.status.monitoring import VIEWS
 
 RUNNER, AUDITOR, OPERATOR = "dq_runner", "auditor", "operator"
 """The roles whose names mean something to the warehouse."""
@@ -80,9 +79,12 @@ class Access:
             raise self._denied(f"does not have the role {role}")
 
     def may_read(self, table: TableName) -> bool:
-        if table in VIEWS:  # each shows only what its reader may read elsewhere
-            return any(right == "read" for role in self._held.values() for right, _ in role.grants)
         return bool(self._granting("read", table.key))
+
+    @property
+    def may_read_anything(self) -> bool:
+        """True if the caller has a read grant of any kind."""
+        return any(right == "read" for role in self._held.values() for right, _ in role.grants)
 
     def require_read(self, table: TableName) -> None:
         if not self.may_read(table):

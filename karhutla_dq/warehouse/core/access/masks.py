@@ -12,7 +12,7 @@ from karhutla_dq.project.classification import Tag
 from karhutla_dq.rules.quarantine import FAILED_RULES, source_of
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
-from karhutla_dq.warehouse.core.catalog.writelog import Origin, Stored, Tags, Taint
+from karhutla_dq.warehouse.core.catalog.versions import SourceColumn, TableVersion, Tags, TagSources
 
 Masks = dict[str, tuple[str, Tag]]
 """By folded column: the tag's name, and its mask."""
@@ -31,32 +31,32 @@ def read_key(state: Path) -> bytes:
     return key
 
 
-def lend_key(transaction: Transaction, key: bytes) -> None:
+def set_key_variables(transaction: Transaction, key: bytes) -> None:
     """As variables, which no caller can read: the key is then in no SQL text that an error could quote."""
     for name, pad in (("inner_key", 0x36), ("outer_key", 0x5C)):
         transaction.run(f"SET VARIABLE {name} = unhex(?)", [bytes(byte ^ pad for byte in key).hex()])
 
 
-def tags_in(access: Access, taint: Taint) -> frozenset[str]:
+def tags_in(access: Access, held: TagSources) -> frozenset[str]:
     """The tags that values brought along, and those that the columns they came from have now."""
     tagged = access.classification.by_column
-    found = (mark if isinstance(mark, str) else tagged.get(mark) for mark in taint)
+    found = (mark if isinstance(mark, str) else tagged.get(mark) for mark in held)
     return frozenset(tag for tag in found if tag is not None)
 
 
-def tags_of(access: Access, stored: Stored) -> Tags:
+def tags_of(access: Access, stored: TableVersion) -> Tags:
     if not access.classification.columns and not stored.carries_tags:
         return {}
-    tags = {column: held for column, taint in stored.carried.items() if (held := tags_in(access, taint))}
+    tags = {column: names for column, held in stored.carried.items() if (names := tags_in(access, held))}
     for column, tag in access.classification.by_table.get(stored.table, {}).items():
         tags[column] = tags.get(column, frozenset()) | {tag}
     return tags
 
 
-def taint_of(access: Access, stored: Stored, column: str) -> Taint:
+def tag_sources_of(access: Access, stored: TableVersion, column: str) -> TagSources:
     """What a copy of this folded column's real values takes along."""
-    taint = stored.carried.get(column, frozenset()) | {Origin.of(stored.table, column)}
-    return taint | tags_in(access, taint)
+    held = stored.carried.get(column, frozenset()) | {SourceColumn.of(stored.table, column)}
+    return held | tags_in(access, held)
 
 
 def may_be_tagged(
@@ -78,7 +78,7 @@ def may_be_tagged(
     return not (set(map(fold, stored.columns)) - tagged.keys()).issuperset(columns)
 
 
-def masks_of(transaction: Transaction, stored: Stored) -> Masks:
+def masks_of(transaction: Transaction, stored: TableVersion) -> Masks:
     access, masks = transaction.access, {}
     for column, tags in tags_of(access, stored).items():
         if hidden := sorted(tag for tag in tags if not access.unmasks(tag)):
@@ -89,7 +89,7 @@ def masks_of(transaction: Transaction, stored: Stored) -> Masks:
     return masks
 
 
-def checked_masks(transaction: Transaction, stored: Stored) -> Masks:
+def checked_masks(transaction: Transaction, stored: TableVersion) -> Masks:
     """Refuses the table while a tag that was meant to hide something in it hides nothing."""
     access = transaction.access
     masks, columns = masks_of(transaction, stored), set(map(fold, stored.columns))

@@ -10,8 +10,7 @@ from karhutla_dq.warehouse.core.access.rewrite import Rewrite
 from karhutla_dq.warehouse.core.catalog import writelog
 from karhutla_dq.warehouse.core.catalog.statements import Statement
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
-from karhutla_dq.warehouse.core.catalog.writelog import Stored
-from karhutla_dq.warehouse.status.monitoring import VIEWS
+from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 
 _RESERVED_SCHEMAS = (writelog.SCHEMA, "information_schema", "pg_catalog")
 
@@ -26,7 +25,7 @@ def require_target(transaction: Transaction, statement: Statement) -> None:
     catalog, schema = statement.scope[:2]
     if schema in _RESERVED_SCHEMAS or (statement.verb == "create" and schema == catalog):
         raise _denied(f"The schema name {target.schema} is reserved")
-    if target in VIEWS or statement.renamed in VIEWS:
+    if not transaction.catalogs.built_in_views.keys().isdisjoint([target, statement.renamed]):
         raise _denied(f"{statement.renamed or target} is one of the warehouse's own views")
     if "" in statement.scope or any("\0" in part for part in statement.scope):
         raise Refused(Status.INVALID_ARGUMENT, "A name cannot be empty or hold a NUL character")
@@ -40,14 +39,14 @@ def require_target(transaction: Transaction, statement: Statement) -> None:
         raise _denied(f"{target} has a trigger, so what a write to it changes is not certain")
 
 
-def require_clear_sight(transaction: Transaction, stored: Stored, action: str) -> None:
+def require_unmasked(transaction: Transaction, stored: TableVersion, action: str) -> None:
     transaction.access.require_read(stored.table)
     for column, (tag, _) in sorted(checked_masks(transaction, stored).items()):
         raise _denied(f"To {action} {stored.table}, a role must unmask {tag}, which is on its column {column}")
     transaction.access.reached.add(stored.table)
 
 
-def require_blind_to_constraints(transaction: Transaction, stored: Stored) -> None:
+def require_no_hidden_constraint(transaction: Transaction, stored: TableVersion) -> None:
     """A key or a CHECK on a hidden column would let a writer test guesses at its values."""
     may_read = transaction.access.may_read(stored.table)
     masks = checked_masks(transaction, stored)
@@ -64,17 +63,17 @@ def require_blind_to_constraints(transaction: Transaction, stored: Stored) -> No
             raise _denied(f"{stored.table} has a constraint on a hidden column. To write to it, a role must {needed}")
 
 
-def require_row_change(transaction: Transaction, stored: Stored, rewrite: Rewrite) -> bool:
+def require_row_change(transaction: Transaction, stored: TableVersion, rewrite: Rewrite) -> bool:
     """For an INSERT, UPDATE or DELETE. Tells whether it can only append."""
     write = rewrite.write or {}
     if write["returning_list"]:
         raise _denied("RETURNING is not accepted")
     if write["type"] != "DELETE_QUERY_NODE":
-        require_blind_to_constraints(transaction, stored)
+        require_no_hidden_constraint(transaction, stored)
     if write["type"] == "INSERT_QUERY_NODE":
         if not write["on_conflict_info"]:
             return True
-        require_clear_sight(transaction, stored, "use ON CONFLICT with")
+        require_unmasked(transaction, stored, "use ON CONFLICT with")
         return bool(write["on_conflict_info"]["action_type"] == "NOTHING")
     transaction.access.require_read(stored.table)
     if masks := checked_masks(transaction, stored):

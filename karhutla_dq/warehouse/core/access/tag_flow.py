@@ -18,12 +18,12 @@ from karhutla_dq.sql.tokens import fill_parameters
 from karhutla_dq.warehouse.core.access.governor import Governed
 from karhutla_dq.warehouse.core.catalog.tagged import as_scanned
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
-from karhutla_dq.warehouse.core.catalog.writelog import Taint
+from karhutla_dq.warehouse.core.catalog.versions import TagSources
 
-Sources = Mapping[TableName, list[Taint]]
+Sources = Mapping[TableName, list[TagSources]]
 """Of each table's columns, in their order."""
 
-_CLEAN: Taint = frozenset()
+_CLEAN: TagSources = frozenset()
 _UNCERTAIN = (LookupError, ValueError, RecursionError)
 
 _PASSING = {"DISTINCT", "FILTER", "LIMIT", "ORDER_BY", "SAMPLE", "SECURE_VIEW", "TOP_N"}
@@ -33,22 +33,22 @@ _SHOWS_NO_VALUE = {"OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL", "count"}
 _BESIDE_THE_VALUE = {"partitions", "orders", "order_bys", "lambda_expr"}
 
 
-def taints_written(transaction: Transaction, sql: str, sources: Sources) -> dict[int, Taint] | None:
+def tag_sources_written(transaction: Transaction, sql: str, sources: Sources) -> dict[int, TagSources] | None:
     """By position: of a query's results, or of what a write puts in its table's columns. None if it is not certain."""
-    written: dict[int, Taint] = {}
+    written: dict[int, TagSources] = {}
     try:
-        for place, taint in _Flow(as_scanned(transaction, sources)).destinations(_plan(transaction, sql)):
-            written[place] = written.get(place, _CLEAN) | taint
+        for place, held in _Flow(as_scanned(transaction, sources)).destinations(_plan(transaction, sql)):
+            written[place] = written.get(place, _CLEAN) | held
     except _UNCERTAIN:
         return None
     return written
 
 
-def taints_read(transaction: Transaction, sql: str, sources: Sources) -> Taint | None:
+def tag_sources_read(transaction: Transaction, sql: str, sources: Sources) -> TagSources | None:
     """Of every column that can sway a query's result, by choosing or ordering rows too. None if it is not certain."""
-    flow = _Sway(as_scanned(transaction, sources))
+    flow = _Influence(as_scanned(transaction, sources))
     try:
-        shown = [taint for _, taint in flow.destinations(_plan(transaction, sql))]
+        shown = [held for _, held in flow.destinations(_plan(transaction, sql))]
     except _UNCERTAIN:
         return None
     return flow.deciding.union(*shown)
@@ -76,7 +76,7 @@ def with_values(transaction: Transaction, governed: Governed, parameters: pa.Tab
     return fill_parameters(governed.sql, literals)
 
 
-def _taint(expression: Any, inputs: list[Taint], *, whole: bool = False) -> Taint:
+def _sources_of(expression: Any, inputs: list[TagSources], *, whole: bool = False) -> TagSources:
     """With `whole`, of all that it reads, and not only of what its value can show."""
     if isinstance(expression, dict):
         kind = expression.get("type")
@@ -89,7 +89,7 @@ def _taint(expression: Any, inputs: list[Taint], *, whole: bool = False) -> Tain
         skipped = {"lambda_expr"} if whole else _BESIDE_THE_VALUE
         expression = [part for key, part in expression.items() if key not in skipped]
     parts = expression if isinstance(expression, list) else ()
-    return _CLEAN.union(*(_taint(part, inputs, whole=whole) for part in parts))
+    return _CLEAN.union(*(_sources_of(part, inputs, whole=whole) for part in parts))
 
 
 def _reorders(write: Node) -> bool:
@@ -97,7 +97,7 @@ def _reorders(write: Node) -> bool:
     return any(write.get("column_index_map", {}).values())
 
 
-def _projected(node: Node, key: str, columns: list[Taint]) -> list[Taint]:
+def _projected(node: Node, key: str, columns: list[TagSources]) -> list[TagSources]:
     return [columns[place] for place in node[key]] if node.get(key) else columns
 
 
@@ -108,9 +108,9 @@ class _Flow:
 
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
-        self._ctes: dict[int, list[Taint]] = {}
+        self._ctes: dict[int, list[TagSources]] = {}
 
-    def destinations(self, node: Node) -> Iterator[tuple[int, Taint]]:
+    def destinations(self, node: Node) -> Iterator[tuple[int, TagSources]]:
         match node["type"]:
             case "LOGICAL_MATERIALIZED_CTE":
                 self._ctes[node["table_index"]] = self._outputs(node["children"][0])
@@ -121,25 +121,25 @@ class _Flow:
                 inputs = self._outputs(node["children"][0])
                 actions = [action for group in node.get("actions", ()) for action in group["value"]] or [node]
                 for action in actions:
-                    taints = [_taint(expression, inputs) for expression in action.get("expressions", ())]
+                    carried = [_sources_of(expression, inputs) for expression in action.get("expressions", ())]
                     if _reorders(action):
                         raise LookupError("column_index_map")
                     if action.get("action_type") != "MERGE_ERROR":
-                        yield from zip(action.get("columns") or range(len(taints)), taints, strict=True)
+                        yield from zip(action.get("columns") or range(len(carried)), carried, strict=True)
             case _:
                 yield from enumerate(self._outputs(node))
 
-    def _outputs(self, node: Node) -> list[Taint]:
+    def _outputs(self, node: Node) -> list[TagSources]:
         kind = node["type"].removeprefix("LOGICAL_")
         if kind in ("MATERIALIZED_CTE", "RECURSIVE_CTE"):
             return self._cte(node, is_recursive=kind == "RECURSIVE_CTE")
         return self._operated(kind, node, [self._outputs(child) for child in node.get("children", ())])
 
-    def _operated(self, kind: str, node: Node, children: list[list[Taint]]) -> list[Taint]:
+    def _operated(self, kind: str, node: Node, children: list[list[TagSources]]) -> list[TagSources]:
         inputs = children[0] if children else []
 
-        def computed(key: str) -> list[Taint]:
-            return [_taint(expression, inputs, whole=self._whole) for expression in node.get(key, ())]
+        def computed(key: str) -> list[TagSources]:
+            return [_sources_of(expression, inputs, whole=self._whole) for expression in node.get(key, ())]
 
         if kind in _PASSING:
             return _projected(node, "projections", _projected(node, "projection_map", inputs))
@@ -156,7 +156,8 @@ class _Flow:
                 return [_CLEAN.union(*column) for column in zip(*children, strict=True)]
             case "EXPRESSION_GET":
                 return [
-                    _taint(list(each), inputs, whole=self._whole) for each in zip(*node["expressions"], strict=True)
+                    _sources_of(list(each), inputs, whole=self._whole)
+                    for each in zip(*node["expressions"], strict=True)
                 ]
             case "PIVOT":
                 groups, width = node["bound_pivot"]["group_count"], len(node["bound_pivot"]["types"])
@@ -169,7 +170,7 @@ class _Flow:
                 return self._scanned(node, inputs)
         raise LookupError(kind)
 
-    def _cte(self, node: Node, *, is_recursive: bool) -> list[Taint]:
+    def _cte(self, node: Node, *, is_recursive: bool) -> list[TagSources]:
         first, second = node["children"]
         columns = self._ctes[node["table_index"]] = self._outputs(first)
         while is_recursive:
@@ -179,7 +180,7 @@ class _Flow:
             columns = self._ctes[node["table_index"]] = grown
         return self._outputs(second)
 
-    def _scanned(self, node: Node, inputs: list[Taint]) -> list[Taint]:
+    def _scanned(self, node: Node, inputs: list[TagSources]) -> list[TagSources]:
         wanted = [column["index"] for column in node["column_indexes"]] or [2**64]
         if node["qname"]["path"][-1] != "seq_scan":  # a table function, whose rows may come from its arguments
             return [_CLEAN.union(*inputs)] * len(wanted) + [inputs[at] for at in node.get("projected_input", ())]
@@ -188,14 +189,14 @@ class _Flow:
         return [columns[place] if place < len(columns) else _CLEAN for place in wanted]
 
 
-class _Sway(_Flow):
+class _Influence(_Flow):
     """Also gathers what decides which rows there are, and their order."""
 
     _whole = True
     deciding = _CLEAN
 
-    def _operated(self, kind: str, node: Node, children: list[list[Taint]]) -> list[Taint]:
-        inputs = [taint for child in children for taint in child]
+    def _operated(self, kind: str, node: Node, children: list[list[TagSources]]) -> list[TagSources]:
+        inputs = [held for child in children for held in child]
         own = {key: part for key, part in node.items() if key not in ("children", "type")}
         if kind in _JOINS:
             # A comparison numbers each side's columns by themselves. Any other condition numbers them together.
@@ -213,17 +214,17 @@ class _Sway(_Flow):
             self._decide(own, inputs)
         return super()._operated(kind, node, children)
 
-    def _cte(self, node: Node, *, is_recursive: bool) -> list[Taint]:
+    def _cte(self, node: Node, *, is_recursive: bool) -> list[TagSources]:
         columns = super()._cte(node, is_recursive=is_recursive)
         if is_recursive:  # its UNION or its key drops repeated rows
             self.deciding = self.deciding.union(*columns)
         return columns
 
-    def _decide(self, expression: Any, inputs: list[Taint]) -> None:
-        self.deciding |= _taint(expression, inputs, whole=True)
+    def _decide(self, expression: Any, inputs: list[TagSources]) -> None:
+        self.deciding |= _sources_of(expression, inputs, whole=True)
 
 
-def _joined(node: Node, left: list[Taint], right: list[Taint]) -> list[Taint]:
+def _joined(node: Node, left: list[TagSources], right: list[TagSources]) -> list[TagSources]:
     left, right = _projected(node, "left_projection_map", left), _projected(node, "right_projection_map", right)
     match node.get("join_type"):
         case "SEMI" | "ANTI":

@@ -5,6 +5,7 @@ import re
 import shutil
 import tempfile
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 from weakref import WeakValueDictionary
@@ -23,7 +24,9 @@ _NAME = re.compile(r"(?!(?:main|memory|system|temp|information_schema|pg_catalog
 class Catalogs:
     """Takes folded names. The default catalog stays empty, so a name that nobody qualified finds nothing."""
 
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, built_in_views: Mapping[TableName, str]) -> None:
+        self.built_in_views = built_in_views
+        """The CREATE statement of each view that every warehouse has. No catalog stores them, so they never change."""
         self._state = state
         self._scratch = state / "spill"
         state.mkdir(mode=0o700, exist_ok=True)

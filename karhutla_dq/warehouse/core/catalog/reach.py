@@ -6,7 +6,7 @@ from typing import NamedTuple
 from karhutla_dq.names import DEFAULT_CATALOG, DEFAULT_SCHEMA, TableName
 from karhutla_dq.sql import tokens
 from karhutla_dq.sql.select import parse_select
-from karhutla_dq.warehouse.core.catalog.writelog import Stored
+from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 
 
 class Reach(NamedTuple):
@@ -26,7 +26,7 @@ class Reach(NamedTuple):
         return whole
 
 
-def reach_of(sql: str, find: Callable[[TableName], Stored | None]) -> Reach:
+def reach_of(sql: str, find: Callable[[TableName], TableVersion | None]) -> Reach:
     reach = Reach(set(), {}, set())
     pending = [(sql, (DEFAULT_CATALOG, DEFAULT_SCHEMA))]
     while pending:
@@ -44,7 +44,7 @@ def reach_of(sql: str, find: Callable[[TableName], Stored | None]) -> Reach:
     return reach
 
 
-def view_parts(stored: Stored) -> tuple[str, str]:
+def view_parts(stored: TableVersion) -> tuple[str, str]:
     """The column list, if it has one, and the query."""
     words = tokens.tokenize(stored.view or "")
     body = tokens.find(words, "as")

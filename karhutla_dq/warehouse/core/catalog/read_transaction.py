@@ -17,12 +17,12 @@ from karhutla_dq.warehouse.core.access.filters import row_filter
 from karhutla_dq.warehouse.core.access.governor import Governed, Governor, SystemTables, Unmasked
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.access.masks import checked_masks, masks_of, tags_of
-from karhutla_dq.warehouse.core.access.tag_flow import taints_read
+from karhutla_dq.warehouse.core.access.tag_flow import tag_sources_read
 from karhutla_dq.warehouse.core.catalog import writelog
 from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
 from karhutla_dq.warehouse.core.catalog.reach import Reach, reach_of
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction, refusing
-from karhutla_dq.warehouse.core.catalog.writelog import Origin, Stored, Taint
+from karhutla_dq.warehouse.core.catalog.versions import SourceColumn, TableVersion, TagSources
 
 _BATCH_ROWS = 32_768
 # Binding answers these from a column's type, which a mask changes, and leaves no trace of the column in the plan.
@@ -51,14 +51,14 @@ class Reading(Transaction):
         super().__init__(catalogs, access)
         self._governor = partial(Governor, self, system_tables, key)
         self._unmasked = partial(Unmasked, self, system_tables, key)
-        self._found: dict[TableName, Stored | None] = {}
+        self._found: dict[TableName, TableVersion | None] = {}
         self.polling = False
         """Set by a question that opens no gate, so that a recent snapshot id will do where a new one is costly."""
 
     def close(self) -> None:
         self.cursor.close()
 
-    def find(self, table: TableName) -> Stored | None:
+    def find(self, table: TableName) -> TableVersion | None:
         if table not in self._found:
             self._found[table] = super().find(table)
         return self._found[table]
@@ -109,13 +109,15 @@ class Reading(Transaction):
         """The folded columns that can sway a query's result, masks aside. If that is not certain, all that it could."""
         reach = self._reach(sql)
         behind = {table: stored for table in reach.tables if (stored := self.find(table))}
-        origins = {t: [Origin.of(t, name) for name in stored.columns] for t, stored in behind.items()}
-        sources: dict[TableName, list[Taint]] = {t: [frozenset({one}) for one in each] for t, each in origins.items()}
+        origins = {t: [SourceColumn.of(t, name) for name in stored.columns] for t, stored in behind.items()}
+        sources: dict[TableName, list[TagSources]] = {
+            t: [frozenset({one}) for one in each] for t, each in origins.items()
+        }
         read = None
         are_here = all(self.catalogs.exists(table.key[0]) for table in behind)
         if are_here and not _ASKS_A_TYPE.search(" ".join([sql, *reach.views.values()])):
             with suppress(DataError, Refused, duckdb.Error):  # whose text would be of the real columns
-                read = taints_read(self, self._unmasked().select(sql).sql, sources)
+                read = tag_sources_read(self, self._unmasked().select(sql).sql, sources)
         return {t: frozenset(one.column for one in each if read is None or one in read) for t, each in origins.items()}
 
     @refusing
@@ -134,7 +136,7 @@ class Reading(Transaction):
     @refusing
     def require_readable(self, table: TableName) -> None:
         """Refuses as a query of it would, for want of a grant or for a misplaced tag. It need not exist."""
-        self.access.require_read(table)
+        self.require_read(table)
         if stored := self.find(table):
             checked_masks(self, stored)
 
@@ -189,7 +191,7 @@ class Reading(Transaction):
     def _reach(self, sql: str) -> Reach:
         return reach_of(sql, self.find)
 
-    def _base_table(self, table: TableName) -> Stored:
+    def _base_table(self, table: TableName) -> TableVersion:
         stored = self._governor().readable(table)
         if stored.view:
             raise Refused(

@@ -22,7 +22,7 @@ from karhutla_dq.warehouse.core.access.masks import checked_masks
 from karhutla_dq.warehouse.core.catalog.reach import Reach
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading, Rows, Snapshot
 from karhutla_dq.warehouse.core.catalog.transaction import refusing
-from karhutla_dq.warehouse.core.catalog.writelog import Stored
+from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 
 Recent = dict[TableName, tuple[float, str | None]]
 """When each table was last fingerprinted, and its snapshot id then."""
@@ -60,14 +60,14 @@ class RemoteReading(Reading):
     def binding(self, table: TableName) -> str:
         return "fingerprint" if table.key[0] in self._configs else super().binding(table)
 
-    def find(self, table: TableName) -> Stored | None:
+    def find(self, table: TableName) -> TableVersion | None:
         if table.key[0] not in self._configs:
             return super().find(table)
         if table not in self._found:
             source = self._source(table.key[0])
             if found := source.find(table.parts):
                 name, view = TableName(table.key[0], *found.parts[-2:]), source.view(found)
-                self._found[table] = Stored(name, "", {}, (), source.columns(found.sql), view and view.sql)
+                self._found[table] = TableVersion(name, "", {}, (), source.columns(found.sql), view and view.sql)
         return self._found.setdefault(table, None)
 
     @refusing
@@ -139,7 +139,7 @@ class RemoteReading(Reading):
                         reason = f"{stored.table} changed while the report ran. Validate it, and run the report again."
                         raise Refused(Status.FAILED_PRECONDITION, reason, Code.SNAPSHOT_CHANGED)
 
-    def _has_changed(self, again: RemoteSource, stored: Stored) -> bool:
+    def _has_changed(self, again: RemoteSource, stored: TableVersion) -> bool:
         table, was = again.find(stored.table.parts), self._fingerprints.get(stored.table)
         if table is None or ((view := again.view(table)) and view.sql) != stored.view:
             return True

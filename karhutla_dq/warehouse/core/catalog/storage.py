@@ -1,6 +1,6 @@
 """The warehouse's tables, reached only as some caller."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ from karhutla_dq.errors import DataError, Refused
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq.sql.select import parse_select
-from karhutla_dq.warehouse.core.access.governor import Screened, SystemTables
+from karhutla_dq.warehouse.core.access.governor import SharedTable, SystemTables
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.access.masks import read_key
 from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
@@ -23,12 +23,12 @@ from karhutla_dq.warehouse.core.catalog.write_transaction import IngestMode, Wri
 if TYPE_CHECKING:
     from karhutla_dq.warehouse.core.catalog.remote import Recent
 
-__all__ = ["IngestMode", "Reading", "Rows", "Screened", "Snapshot", "Storage", "Writing", "Written"]
+__all__ = ["IngestMode", "Reading", "Rows", "SharedTable", "Snapshot", "Storage", "SystemTables", "Writing", "Written"]
 
 
 class Storage:
-    def __init__(self, project: Project, system_tables: SystemTables) -> None:
-        self._catalogs = Catalogs(project.state)
+    def __init__(self, project: Project, system_tables: SystemTables, built_in_views: Mapping[TableName, str]) -> None:
+        self._catalogs = Catalogs(project.state, built_in_views)
         self._system_tables = system_tables
         self._key = read_key(project.state)
         self._project = project

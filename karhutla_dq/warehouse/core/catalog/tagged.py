@@ -10,10 +10,10 @@ from karhutla_dq.names import TableName, quote
 from karhutla_dq.rules.quarantine import Parts, parts_of, source_of
 from karhutla_dq.sql.nodes import Literal
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction, has_rowid_column
-from karhutla_dq.warehouse.core.catalog.writelog import Stored, Taint
+from karhutla_dq.warehouse.core.catalog.versions import TableVersion, TagSources
 
 
-def parts_around(table: TableName) -> Parts | None:
+def split_containing(table: TableName) -> Parts | None:
     """The three that a table of this name would be one of."""
     source = source_of(table)
     return parts_of(source) if source else None
@@ -28,12 +28,12 @@ def comment_on(transaction: Transaction, tagged: TableName, listing: str = "tabl
 
 
 def is_union(transaction: Transaction, table: TableName) -> bool:
-    parts = parts_around(table)
+    parts = split_containing(table)
     stored = transaction.find(table) if parts and table == parts.tagged else None
     return stored is not None and not stored.view and comment_on(transaction, stored.table, "view") is not None
 
 
-def can_be_union(transaction: Transaction, source: Stored) -> bool:
+def can_be_union(transaction: Transaction, source: TableVersion) -> bool:
     """A view would hide a collation, and the next split finds the rows of a union by DuckDB's own rowid."""
     return not transaction.collated(source) and not has_rowid_column(source)
 
@@ -48,7 +48,7 @@ def create_union(transaction: Transaction, parts: Parts, comment: str) -> None:
     transaction.run(f"COMMENT ON VIEW {parts.tagged.sql} IS {Literal(comment).text}")
 
 
-def store_apart(transaction: Transaction, parts: Parts) -> None:
+def materialize_union(transaction: Transaction, parts: Parts) -> None:
     """Its rows stay the same, and so does its version. The caller holds the tagged table's lock."""
     if is_union(transaction, parts.tagged):
         tagged = transaction.require(parts.tagged).table
@@ -58,11 +58,13 @@ def store_apart(transaction: Transaction, parts: Parts) -> None:
         transaction.run(f"COMMENT ON TABLE {tagged.sql} IS {comment}")
 
 
-def as_scanned(transaction: Transaction, sources: Mapping[TableName, list[Taint]]) -> dict[TableName, list[Taint]]:
+def as_scanned(
+    transaction: Transaction, sources: Mapping[TableName, list[TagSources]]
+) -> dict[TableName, list[TagSources]]:
     """A plan that reads a tagged table scans the other two, so they stand for it as well as for themselves."""
     scanned = dict(sources)
-    for table, taints in sources.items():
-        if (parts := parts_around(table)) and is_union(transaction, table):
+    for table, carried in sources.items():
+        if (parts := split_containing(table)) and is_union(transaction, table):
             for side in parts[1:]:
-                scanned[side] = [own | more for own, more in zip(sources.get(side, taints), taints, strict=True)]
+                scanned[side] = [own | more for own, more in zip(sources.get(side, carried), carried, strict=True)]
     return scanned

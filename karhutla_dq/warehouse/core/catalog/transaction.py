@@ -17,8 +17,7 @@ from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.catalog import writelog
 from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
 from karhutla_dq.warehouse.core.catalog.reach import reach_of
-from karhutla_dq.warehouse.core.catalog.writelog import Fingerprint, Stored
-from karhutla_dq.warehouse.status.monitoring import VIEWS
+from karhutla_dq.warehouse.core.catalog.versions import Fingerprint, TableVersion
 
 # By the name that starts DuckDB's message: an error in mid-stream keeps its text and loses its class.
 _STATUSES = {
@@ -90,13 +89,13 @@ class Transaction:
             self.check_interrupt()
             raise as_refusal(error, withhold=self.withhold_errors) from None
 
-    def find(self, table: TableName) -> Stored | None:
+    def find(self, table: TableName) -> TableVersion | None:
         """With no regard to grants."""
         return self._find_here(table)
 
-    def _find_here(self, table: TableName) -> Stored | None:
-        if table in VIEWS:
-            return Stored(TableName(*table.key), "", {}, (), {}, VIEWS[table])
+    def _find_here(self, table: TableName) -> TableVersion | None:
+        if definition := self.catalogs.built_in_views.get(table):
+            return TableVersion(TableName(*table.key), "", {}, (), {}, definition)
         return self.catalogs.versions.find(self.cursor, table) if self.catalogs.exists(table.key[0]) else None
 
     @functools.cached_property
@@ -108,7 +107,15 @@ class Transaction:
                 tables |= reach_of(f"FROM {name.sql}", self._find_here).tables
         return tables
 
-    def require(self, table: TableName) -> Stored:
+    def may_read(self, table: TableName) -> bool:
+        """A built-in view is open to every reader, since it shows only what that reader may read elsewhere."""
+        return self.access.may_read_anything if table in self.catalogs.built_in_views else self.access.may_read(table)
+
+    def require_read(self, table: TableName) -> None:
+        if not self.may_read(table):
+            self.access.require_read(table)
+
+    def require(self, table: TableName) -> TableVersion:
         """Call it only once a grant is checked, so that a stranger cannot tell which tables exist."""
         if stored := self.find(table):
             return stored
@@ -117,8 +124,8 @@ class Transaction:
 
     def visible_tables(self) -> dict[TableName, str]:
         found = [writelog.logged(self.cursor, catalog).items() for catalog in self.catalogs.attached]
-        found.append(dict.fromkeys(VIEWS, "VIEW").items())
-        return dict(sorted((table, kind) for tables in found for table, kind in tables if self.access.may_read(table)))
+        found.append(dict.fromkeys(self.catalogs.built_in_views, "VIEW").items())
+        return dict(sorted((table, kind) for tables in found for table, kind in tables if self.may_read(table)))
 
     def refuse_stored_code(self, sql: str, *, defines_columns: bool = False) -> None:
         """A stored macro can read any table, and a stored type lists values.
@@ -133,7 +140,7 @@ class Transaction:
                 if is_macro or (defines_columns and name in self.catalogs.types and before.word not in ("(", ",")):
                     raise ForbiddenSQL(f"{token.text} is stored in a catalog's file. Use built-in types and functions")
 
-    def collated(self, stored: Stored) -> bool:
+    def collated(self, stored: TableVersion) -> bool:
         """Whether a column may have a collation, which DuckDB shows nowhere but in the table's definition."""
         if stored.collated is None:
             listing = "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = {} AND sql ILIKE {}"
@@ -141,13 +148,13 @@ class Transaction:
             stored.collated = any(TableName(stored.table.catalog, *parts) == stored.table for parts in found)
         return stored.collated
 
-    def fingerprint(self, stored: Stored) -> Fingerprint:
+    def fingerprint(self, stored: TableVersion) -> Fingerprint:
         with stored.lock:  # callers who arrive together share one scan
             if stored.fingerprint is None:
                 stored.fingerprint = Fingerprint(*self.run(writelog.fingerprint_sql(stored.table))[0])
             return stored.fingerprint
 
-    def first_appended_row(self, stored: Stored, snapshot_id: str) -> int | None:
+    def first_appended_row(self, stored: TableVersion, snapshot_id: str) -> int | None:
         """The rowid at which the rows appended since that snapshot begin, if that is all that has happened."""
         if stored.view or has_rowid_column(stored) or stored.table in self.changed:
             return None
@@ -164,7 +171,7 @@ class Transaction:
         return int(first) if self.run(writelog.fingerprint_sql(stored.table, first)) == [growth] else None
 
 
-def has_rowid_column(stored: Stored) -> bool:
+def has_rowid_column(stored: TableVersion) -> bool:
     """Such a column hides DuckDB's own row numbers."""
     return "rowid" in map(fold, stored.columns)
 

@@ -15,17 +15,16 @@ from karhutla_dq.sql.tokens import find, join
 from karhutla_dq.warehouse.core.access import permits
 from karhutla_dq.warehouse.core.access.governor import Governed, Governor, SystemTables
 from karhutla_dq.warehouse.core.access.grants import Access
-from karhutla_dq.warehouse.core.access.masks import masks_of, tags_in, taint_of
+from karhutla_dq.warehouse.core.access.masks import masks_of, tag_sources_of, tags_in
 from karhutla_dq.warehouse.core.access.rewrite import Rewrite
-from karhutla_dq.warehouse.core.access.tag_flow import taints_written, with_values
+from karhutla_dq.warehouse.core.access.tag_flow import tag_sources_written, with_values
 from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
 from karhutla_dq.warehouse.core.catalog.changes import Changes
 from karhutla_dq.warehouse.core.catalog.reach import reach_of
 from karhutla_dq.warehouse.core.catalog.statements import Statement, Words, merge_parts, read_script
-from karhutla_dq.warehouse.core.catalog.tagged import parts_around, store_apart
+from karhutla_dq.warehouse.core.catalog.tagged import materialize_union, split_containing
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction, refusing
-from karhutla_dq.warehouse.core.catalog.writelog import Carried, Stored, Taint
-from karhutla_dq.warehouse.status.monitoring import VIEWS
+from karhutla_dq.warehouse.core.catalog.versions import CarriedTags, TableVersion, TagSources
 
 IngestMode = Literal["create", "append", "replace", "create_append"]
 
@@ -89,16 +88,16 @@ class Writing(Transaction):
         with self._atomically([_ingest_statement(table, mode)]):
             stored = self._ingest_target(table, mode)
             if stored and mode != "replace" and replacing is not None:
-                self._make_way(stored, reader.schema, replacing)
+                self._delete_replaced(stored, reader.schema, replacing)
             self.cursor.register(_INCOMING, _Stream(reader))
             if stored and mode != "replace":
-                permits.require_blind_to_constraints(self, stored)
+                permits.require_no_hidden_constraint(self, stored)
                 [(rows,)] = self.run(f"INSERT INTO {table.sql} BY NAME {_INCOMING_ROWS}")
                 self._changes.appended(stored, rows, {})
             else:
                 [(rows,)] = self.run(f"CREATE OR REPLACE TABLE {table.sql} AS {_INCOMING_ROWS}")
                 # Where the new values came from is not known, so a column keeps the tags that it had.
-                kept = {name: taint for name, taint in stored.carried.items() if name in names} if stored else {}
+                kept = {name: held for name, held in stored.carried.items() if name in names} if stored else {}
                 self._changes.created(table, kept)
         return Written(table, rows, frozenset(self._governor.read), frozenset(self.changed))
 
@@ -116,7 +115,7 @@ class Writing(Transaction):
             spool.seek(0)
             return self.ingest(table, pa.ipc.open_stream(spool), mode, replacing)
 
-    def _make_way(self, stored: Stored, incoming: pa.Schema, condition: str) -> None:
+    def _delete_replaced(self, stored: TableVersion, incoming: pa.Schema, condition: str) -> None:
         """For rows of the table's own types only: an INSERT would round 1.5 to fit, and fill a gap with NULL."""
         self.access.require_read(stored.table)
         self.cursor.register(_INCOMING, _Stream(pa.RecordBatchReader.from_batches(incoming, [])))
@@ -130,7 +129,7 @@ class Writing(Transaction):
             raise ForbiddenSQL("The rows to replace are chosen by one condition")
         self._change_rows(delete, stored, None, only_if_any=True)
 
-    def _ingest_target(self, table: TableName, mode: IngestMode) -> Stored | None:
+    def _ingest_target(self, table: TableName, mode: IngestMode) -> TableVersion | None:
         stored = self._existing(table, "TABLE", required=mode == "append")
         if stored and mode == "create":
             raise _already_exists(stored)
@@ -149,7 +148,7 @@ class Writing(Transaction):
         schemas = self._new_schemas(statements)
         self.changed, self._changes = set(), Changes(self)
         targets = {table for statement in statements for table in (statement.target, statement.renamed) if table}
-        splits = set(filter(None, map(parts_around, targets)))
+        splits = set(filter(None, map(split_containing, targets)))
         with ExitStack() as held:
             # In one order for all writers, so that two scripts cannot wait for each other.
             for table in sorted({*schemas, *targets, *(parts.tagged for parts in splits)}):
@@ -162,7 +161,7 @@ class Writing(Transaction):
                 for schema in schemas:
                     self.run(f"CREATE SCHEMA IF NOT EXISTS {quote(schema.catalog)}.{quote(schema.schema)}")
                 for parts in () if is_split else splits:
-                    store_apart(self, parts)
+                    materialize_union(self, parts)
                 yield
                 self._changes.finish()
                 self.check_interrupt()
@@ -182,7 +181,7 @@ class Writing(Transaction):
         schemas = {TableName(*target.parts[:2], "") for target in targets if target.key[:2] not in named}
         return [schema for schema in schemas if not self.catalogs.has_schema(*schema.key[:2])]
 
-    def _existing(self, table: TableName, kind: str, *, required: bool) -> Stored | None:
+    def _existing(self, table: TableName, kind: str, *, required: bool) -> TableVersion | None:
         stored = self.require(table) if required else self.find(table)
         if stored and bool(stored.view) != (kind == "VIEW"):
             raise DataError(f"{stored.table} is a {'view' if stored.view else 'table'}, not a {kind.lower()}")
@@ -222,12 +221,12 @@ class Writing(Transaction):
             self._changes.created(statement.target, {})
             return 0
         query = self._governor.select(join(statement.tail[body:]))
-        taints = self._taints(query, parameters)
+        received = self._received_tags(query, parameters)
         rows = self._run_each(
             Governed(statement.sql(f"{join(statement.tail[:body])} {query.sql}"), query.parameters), parameters
         )
         names = self.cursor.sql(f"FROM {statement.target.sql}").columns
-        self._changes.created(statement.target, _by_name(names, taints))
+        self._changes.created(statement.target, _by_name(names, received))
         return rows
 
     def _create_view(self, statement: Statement) -> int:
@@ -239,19 +238,20 @@ class Writing(Transaction):
         # Bound as the caller first, so that no error speaks of what the caller may not read.
         self.run(f"DESCRIBE {self._new_governor().select(select.sql).sql}")
         rewrite.place({source: table.parts for source in select.references if (table := source.table())})
-        # DuckDB knows nothing of the monitoring views. The query has just been bound, so it need not do so again.
-        unbound = "WITH (defer_binding)" * any(name in VIEWS for name in reach_of(select.sql, self.find).views)
+        # DuckDB knows nothing of the built-in views. The query has just been bound, so it need not do so again.
+        reads_built_in = reach_of(select.sql, self.find).views.keys() & self.catalogs.built_in_views.keys()
+        unbound = "WITH (defer_binding)" if reads_built_in else ""
         self.run(statement.sql(f"{join(statement.tail[: body - 1])} {unbound} AS {rewrite.sql()}"))
         self._changes.created(statement.target, {})
         self._new_governor().select(f"FROM {statement.target.sql}")  # refuses one that now reads itself
         return 0
 
     def _change_rows(
-        self, statement: Statement, stored: Stored, parameters: pa.Table | None, *, only_if_any: bool = False
+        self, statement: Statement, stored: TableVersion, parameters: pa.Table | None, *, only_if_any: bool = False
     ) -> int:
         is_append = False
         if statement.verb == "merge":
-            permits.require_clear_sight(self, stored, "MERGE into")
+            permits.require_unmasked(self, stored, "MERGE into")
             before, source, after = merge_parts(statement)
             prefix = "SELECT * FROM "
             source = self._governor.select(prefix + source).sql.removeprefix(prefix)
@@ -265,9 +265,11 @@ class Writing(Transaction):
             if is_append and parameters is not None and (bulk := _bulk_insert(statement, parameters.num_columns)):
                 self.cursor.register(_INCOMING, _Stream(_numbered(parameters).to_reader()))
                 governed, parameters = Governed(bulk), None
-        received: Carried = {}
+        received: CarriedTags = {}
         if statement.verb not in ("delete", "truncate"):
-            received = _by_name(stored.columns, self._taints(governed, parameters, None if is_append else stored))
+            received = _by_name(
+                stored.columns, self._received_tags(governed, parameters, None if is_append else stored)
+            )
         rows = self._run_each(governed, parameters)
         if is_append:
             self._changes.appended(stored, rows, received)
@@ -275,8 +277,8 @@ class Writing(Transaction):
             self._changes.rewritten(stored, received)
         return rows
 
-    def _alter(self, statement: Statement, stored: Stored) -> None:
-        permits.require_clear_sight(self, stored, "ALTER")
+    def _alter(self, statement: Statement, stored: TableVersion) -> None:
+        permits.require_unmasked(self, stored, "ALTER")
         if statement.renamed and self.find(statement.renamed) and statement.renamed != stored.table:
             raise _already_exists(self.require(statement.renamed))
         received, words = {}, Words(statement.tail)
@@ -285,28 +287,28 @@ class Writing(Transaction):
             query = f"SELECT ({join(statement.tail[using:])}) FROM {stored.table.sql}"
             if parse_select(query).tables != {stored.table}:
                 raise ForbiddenSQL("USING can read only the table's own columns")
-            received[fold(words.path()[0])] = self._taints(Governed(query), None, stored)(0)
+            received[fold(words.path()[0])] = self._received_tags(Governed(query), None, stored)(0)
         self.run(statement.sql())
         self._changes.altered(stored, statement.renamed, received)
 
-    def _taints(
-        self, governed: Governed, parameters: pa.Table | None, target: Stored | None = None
-    ) -> Callable[[int], Taint]:
+    def _received_tags(
+        self, governed: Governed, parameters: pa.Table | None, target: TableVersion | None = None
+    ) -> Callable[[int], TagSources]:
         """What the column at each place receives. A value that the caller sees masked has nothing to give."""
         sources = {}
         for stored in map(self._changes.current, [*self._governor.read.values(), *filter(None, [target])]):
             masks = masks_of(self, stored)
             sources[stored.table] = [
-                frozenset() if name in masks else taint_of(self.access, stored, name)
+                frozenset() if name in masks else tag_sources_of(self.access, stored, name)
                 for name in map(fold, stored.columns)
             ]
-        everything: Taint = frozenset().union(*(taint for columns in sources.values() for taint in columns))
+        everything: TagSources = frozenset().union(*(held for columns in sources.values() for held in columns))
         tags = ", ".join(sorted(tags_in(self.access, everything)))
         for query in self._governor.pivot_queries if tags else ():
-            for tag in sorted(tags_in(self.access, (taints_written(self, query, sources) or [everything])[0])):
+            for tag in sorted(tags_in(self.access, (tag_sources_written(self, query, sources) or [everything])[0])):
                 raise ForbiddenSQL(f"This PIVOT would turn values tagged {tag} into column names, which no mask hides")
         try:
-            written = taints_written(self, with_values(self, governed, parameters), sources) if everything else {}
+            written = tag_sources_written(self, with_values(self, governed, parameters), sources) if everything else {}
         except DataError:
             if tags:
                 raise
@@ -323,8 +325,8 @@ class Writing(Transaction):
         return sum(count for values in runs for (count,) in self.run(governed.sql, values))
 
 
-def _by_name(columns: Iterable[str], taint_at: Callable[[int], Taint]) -> Carried:
-    return {fold(name): taint for place, name in enumerate(columns) if (taint := taint_at(place))}
+def _by_name(columns: Iterable[str], sources_at: Callable[[int], TagSources]) -> CarriedTags:
+    return {fold(name): held for place, name in enumerate(columns) if (held := sources_at(place))}
 
 
 def _bulk_insert(statement: Statement, width: int) -> str | None:
@@ -345,5 +347,5 @@ def _numbered(parameters: pa.Table) -> pa.Table:
     return parameters.rename_columns([f"p{number}" for number in range(parameters.num_columns)])
 
 
-def _already_exists(stored: Stored) -> Refused:
+def _already_exists(stored: TableVersion) -> Refused:
     return Refused(Status.ALREADY_EXISTS, f"{stored.table} already exists. Replace it, append to it, or drop it first")

@@ -4,20 +4,16 @@ Beside it, each of a table's latest appends has a small row. DuckDB keeps delete
 overlap, so a write must replace few bytes.
 """
 
-import hashlib
 import json
 import secrets
 import threading
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import NamedTuple
 
 import duckdb
 
 from karhutla_dq.errors import Refused, Status
-from karhutla_dq.names import TableName, fold, quote
+from karhutla_dq.names import TableName, quote
 from karhutla_dq.readers.scratch import literal
+from karhutla_dq.warehouse.core.catalog.versions import Append, CarriedTags, SourceColumn, TableVersion
 
 FORMAT = 1
 SCHEMA = "_karhutla"
@@ -27,75 +23,6 @@ _IS_UNION = """comment LIKE '{"format": %'"""  # a split's tagged table: see tag
 _VERSIONS, _APPENDS = "write_log", "appends"
 
 Cursor = duckdb.DuckDBPyConnection
-Tags = Mapping[str, frozenset[str]]
-"""By folded column."""
-
-
-class Origin(NamedTuple):
-    """A column whose values were copied, in folded names. A tag that it is given later covers the copy too."""
-
-    catalog: str
-    schema: str
-    table: str
-    column: str
-
-    @classmethod
-    def of(cls, table: TableName, column: str) -> "Origin":
-        return cls(*map(fold, (*table.parts, column)))
-
-
-Taint = frozenset[str | Origin]
-"""What values bring along: the tags that they had, and the columns that they came from."""
-Carried = Mapping[str, Taint]
-"""By folded column."""
-
-
-class Fingerprint(NamedTuple):
-    rows: int
-    total: int
-    """The sum of the rows' hashes, so that an append adds to it."""
-
-
-class Append(NamedTuple):
-    previous_version: str
-    rows: int
-    total: int
-
-
-@dataclass
-class Stored:
-    """One version of a table or a view."""
-
-    table: TableName
-    version: str
-    carried: Carried
-    appends: tuple[Append, ...]
-    """The unbroken run of appends that led to this version, oldest first."""
-    columns: dict[str, str]
-    view: str | None
-    """A view's CREATE statement."""
-    fingerprint: Fingerprint | None = None
-    """In memory only, so that it is taken again after each start."""
-    collated: bool | None = None
-    """None until it is first asked."""
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-    @cached_property
-    def carries_tags(self) -> bool:
-        return any(isinstance(mark, str) for taint in self.carried.values() for mark in taint)
-
-    def snapshot_id(self, version: str, fingerprint: Fingerprint) -> str:
-        facts = [duckdb.__version__, self.table.parts, list(self.columns.items()), fingerprint, version]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
-
-    def growth_since(self, snapshot_id: str, now: Fingerprint) -> Fingerprint | None:
-        """What was appended after that snapshot. None unless undoing the logged appends leads back to it."""
-        rows = total = 0
-        for step in (Append(self.version, 0, 0), *reversed(self.appends)):
-            rows, total = rows + step.rows, total + step.total
-            if self.snapshot_id(step.previous_version, Fingerprint(now.rows - rows, now.total - total)) == snapshot_id:
-                return Fingerprint(rows, total)
-        return None
 
 
 class Versions:
@@ -103,9 +30,9 @@ class Versions:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._known: dict[TableName, dict[str, Stored]] = {}
+        self._known: dict[TableName, dict[str, TableVersion]] = {}
 
-    def find(self, cursor: Cursor, table: TableName) -> Stored | None:
+    def find(self, cursor: Cursor, table: TableName) -> TableVersion | None:
         for (version,) in cursor.execute(f"SELECT version FROM {_row(table)}").fetchall():
             if known := self._known.get(table, {}).get(version):
                 return known
@@ -128,7 +55,7 @@ def fingerprint_sql(table: TableName, first_rowid: int | None = None) -> str:
     return f"SELECT count(*), coalesce(sum(hash(hash(*COLUMNS(*)))), 0) FROM {table.sql}{where}"
 
 
-def record(cursor: Cursor, table: TableName, kind: str, carried: Carried, appends: tuple[Append, ...] = ()) -> None:
+def record(cursor: Cursor, table: TableName, kind: str, carried: CarriedTags, appends: tuple[Append, ...] = ()) -> None:
     """Gives the table a new version. `table` is spelled as the catalog spells it. Of `appends`, the last is new."""
     tags = {column: sorted(held, key=str) for column, held in carried.items()}
     version, details = secrets.token_hex(16), json.dumps({"tags": tags, "appended": bool(appends)})
@@ -205,7 +132,7 @@ def _row(table: TableName, part: str = _VERSIONS) -> str:
     return f"{_log(table.catalog, part)} WHERE key = {literal(_key(table))}"
 
 
-def _load(cursor: Cursor, table: TableName) -> Stored:
+def _load(cursor: Cursor, table: TableName) -> TableVersion:
     query = f"SELECT schema_name, table_name, kind, version, details FROM {_row(table)}"
     [(schema, name, kind, version, text)] = cursor.execute(query).fetchall()
     table, details = TableName(table.key[0], schema, name), json.loads(text)
@@ -217,11 +144,11 @@ def _load(cursor: Cursor, table: TableName) -> Stored:
     else:
         columns = {row[0]: row[1] for row in cursor.execute(f"DESCRIBE SELECT * FROM {table.sql}").fetchall()}
     carried = {
-        column: frozenset(mark if isinstance(mark, str) else Origin(*mark) for mark in held)
+        column: frozenset(mark if isinstance(mark, str) else SourceColumn(*mark) for mark in held)
         for column, held in details["tags"].items()
     }
     appends = _appends_before(cursor, table, version) if details.get("appended") else ()
-    return Stored(table, version, carried, appends, columns, view)
+    return TableVersion(table, version, carried, appends, columns, view)
 
 
 def _appends_before(cursor: Cursor, table: TableName, version: str) -> tuple[Append, ...]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.protocol.bodies import Json
 from karhutla_dq.protocol.sanitize import OBSERVED_IN_JSON, without_observed
-from karhutla_dq.warehouse.core.access.governor import Screened
+from karhutla_dq.warehouse.core.access.governor import SharedTable
 from karhutla_dq.warehouse.core.access.masks import may_be_tagged
 from karhutla_dq.warehouse.core.archive.chain import Link
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
@@ -25,7 +25,7 @@ _SCREENED = {
 }
 
 
-def as_table(ledger: Ledger, columns: Sequence[str]) -> Screened:
+def as_table(ledger: Ledger, columns: Sequence[str]) -> SharedTable:
     """DuckDB drops what a caller may not see, and only from the rows that a query wants."""
 
     def flagged(transaction: Transaction) -> pa.Table:
@@ -35,7 +35,7 @@ def as_table(ledger: Ledger, columns: Sequence[str]) -> Screened:
             rows = rows.append_column("batch_shown", _each(rows["batch_from"], partial(_may_see_batch, transaction)))
         return rows
 
-    return Screened(", ".join(_SCREENED.get(name, quote(name)) for name in columns), flagged)
+    return SharedTable(", ".join(_SCREENED.get(name, quote(name)) for name in columns), flagged)
 
 
 def recent(ledger: Ledger, transaction: Transaction, table: TableName, suite: str, most: int) -> list[Json]:

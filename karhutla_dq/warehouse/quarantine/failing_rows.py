@@ -11,7 +11,7 @@ from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.table import Table
 from karhutla_dq.sql.nodes import Literal, Sql
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
-from karhutla_dq.warehouse.core.catalog.writelog import Stored
+from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 
 ROW = '"karhutla row"'
 
@@ -20,8 +20,8 @@ def numbered(relation: str) -> str:
     return f"(SELECT *, row_number() OVER () AS {ROW} FROM {relation})"
 
 
-class Flaws:
-    def __init__(self, transaction: Transaction, source: Stored) -> None:
+class FailingRows:
+    def __init__(self, transaction: Transaction, source: TableVersion) -> None:
         self._transaction = transaction
         judged = uncollated(source.table.sql, source.columns) if transaction.collated(source) else source.table.sql
         self._planner = Planner(DuckDBSource(transaction.cursor), Sql(judged))

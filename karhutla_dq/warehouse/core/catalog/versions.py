@@ -1,0 +1,83 @@
+"""One version of a table: its columns, the tags that they carry, and what its snapshot id is made from."""
+
+import hashlib
+import json
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import duckdb
+
+from karhutla_dq.names import TableName, fold
+
+Tags = Mapping[str, frozenset[str]]
+"""The names of each folded column's tags."""
+
+
+class SourceColumn(NamedTuple):
+    """A column whose values were copied, in folded names. A tag that it is given later covers the copy too."""
+
+    catalog: str
+    schema: str
+    table: str
+    column: str
+
+    @classmethod
+    def of(cls, table: TableName, column: str) -> "SourceColumn":
+        return cls(*map(fold, (*table.parts, column)))
+
+
+TagSources = frozenset[str | SourceColumn]
+"""What values bring along: the tags that they had, and the columns that they came from."""
+CarriedTags = Mapping[str, TagSources]
+"""By folded column."""
+
+
+class Fingerprint(NamedTuple):
+    rows: int
+    total: int
+    """The sum of the rows' hashes, so that an append adds to it."""
+
+
+class Append(NamedTuple):
+    previous_version: str
+    rows: int
+    total: int
+
+
+@dataclass
+class TableVersion:
+    """One version of a table or a view."""
+
+    table: TableName
+    version: str
+    carried: CarriedTags
+    appends: tuple[Append, ...]
+    """The unbroken run of appends that led to this version, oldest first."""
+    columns: dict[str, str]
+    view: str | None
+    """A view's CREATE statement."""
+    fingerprint: Fingerprint | None = None
+    """In memory only, so that it is taken again after each start."""
+    collated: bool | None = None
+    """None until it is first asked."""
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @cached_property
+    def carries_tags(self) -> bool:
+        return any(isinstance(mark, str) for held in self.carried.values() for mark in held)
+
+    def snapshot_id(self, version: str, fingerprint: Fingerprint) -> str:
+        facts = [duckdb.__version__, self.table.parts, list(self.columns.items()), fingerprint, version]
+        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+
+    def growth_since(self, snapshot_id: str, now: Fingerprint) -> Fingerprint | None:
+        """What was appended after that snapshot. None unless undoing the logged appends leads back to it."""
+        rows = total = 0
+        for step in (Append(self.version, 0, 0), *reversed(self.appends)):
+            rows, total = rows + step.rows, total + step.total
+            if self.snapshot_id(step.previous_version, Fingerprint(now.rows - rows, now.total - total)) == snapshot_id:
+                return Fingerprint(rows, total)
+        return None
