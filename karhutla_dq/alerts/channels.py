@@ -21,7 +21,7 @@ for _name in ("apprise", "urllib3.connection", "urllib3.connectionpool", "urllib
 
 
 def send(alert: Alert, variable: str, project: str) -> str | None:
-    """Why it was not delivered, if it was not."""
+    """Sends an alert to the URL in `variable`. Returns why it was not delivered, or None if it was."""
     import apprise
 
     failing = {finding.severity for finding in alert.findings if finding.state != "recovered"}

@@ -56,7 +56,7 @@ def alert(project: Project, runs: Runs, connect: Callable[[], Connection]) -> li
 
 
 def alert_from_command(project: Project, runs: Runs) -> None:
-    """No trouble with alerts changes a command's result."""
+    """Sends a command's alerts. Any trouble is logged as a warning, and never changes the command's result."""
     try:
         with Client(project) as client:
             troubles = alert(project, runs, lambda: client.connection("verifier"))
@@ -68,7 +68,7 @@ def alert_from_command(project: Project, runs: Runs) -> None:
 
 @contextmanager
 def open_outbox(project: Project, config: Alerts) -> Iterator["Outbox"]:
-    """One process at a time, since the sensor and a command can meet."""
+    """Opens the outbox under a lock, since the sensor and a command can run at the same time."""
     folder = private_folder(project, "alerts")
     try:
         with (folder / "lock").open("w") as lock:
@@ -97,6 +97,7 @@ class Outbox:
         return bool(self._database.execute("SELECT 1 FROM runs WHERE run_id = ?", [run_id]).fetchone())
 
     def read(self, run: Run) -> None:
+        """Marks the run as read, and queues an alert for each channel that has something new to hear."""
         with self._database:
             self._database.execute("INSERT INTO runs VALUES (?, ?)", [run.run_id, run.ended])
             for channel in self._config.channels:
@@ -114,12 +115,13 @@ class Outbox:
                     self._database.execute("INSERT INTO queue (channel, alert) VALUES (?, ?)", queued)
 
     def caught_up(self) -> None:
+        """Notes that every finished run has been read, so that the next look starts from now."""
         with self._database:
             self._database.execute("UPDATE clock SET looked = ?", [self._opened])
             self._database.execute("DELETE FROM runs WHERE ended < ?", [self.since - 86400])
 
     def deliver(self) -> list[str]:
-        """Says which channels still have alerts waiting, and why. Each keeps its order, and holds up no other."""
+        """Sends each channel its alerts in order, beside the others. Says which channels still wait, and why."""
         name = self._project.settings.tenant or self._project.root.name
         waiting, troubles = dict(self._config.channels), []
         deadline = time.monotonic() + _SENDING_SECONDS
@@ -141,7 +143,7 @@ class Outbox:
         return troubles + [f"An alert waits for the channel {each}: there was no time to send all." for each in late]
 
     def record(self, store: Callable[[dict[str, Any]], object]) -> None:
-        """Hands on each alert that is new or newly delivered. One that is both delivered and recorded leaves."""
+        """Calls `store` with each alert that is new or newly delivered, and then deletes the delivered ones."""
         unrecorded = "SELECT position, alert FROM queue WHERE NOT recorded ORDER BY position"
         for position, alert in self._database.execute(unrecorded).fetchall():
             store(Alert.model_validate_json(alert).on_record())

@@ -1,4 +1,4 @@
-"""/api/v1/checkpoints. The pages make their changes through it too."""
+"""The REST API under /api/v1/checkpoints. The pages make their changes through it too."""
 
 from typing import Annotated
 from uuid import UUID
@@ -128,7 +128,7 @@ def set_schedule(visit: Operator, name: str, schedule: NewSchedule, seen: Seen =
 
 @router.delete("/{name}/schedule", status_code=204)
 def remove_schedule(visit: Operator, name: str, seen: Seen = None) -> None:
-    """It then runs only when asked."""
+    """Removes its schedule, so that it runs only when asked."""
     _reschedule(visit, name, None, seen)
 
 
@@ -140,13 +140,13 @@ def run(visit: Operator, name: str, response: Response) -> Run:
 
 @router.post("/{name}/run-subset", status_code=202)
 def run_subset(visit: Operator, name: str, subset: Subset, response: Response) -> Run:
-    """The same, on these batches alone. A batch neither opens nor closes the gate, and no report is issued."""
+    """Launches it on these batches alone. A batch neither opens nor closes the gate, and no report is issued."""
     return _launch(visit, name, split_batches(",".join(subset.batch_definition_ids)), response)
 
 
 @router.get("/{name}/runs")
 def list_runs(visit: Visitor, name: str, limit: Annotated[int, Query(ge=1, le=1000)] = 50) -> list[Run]:
-    """Newest first, also after the checkpoint has been deleted."""
+    """Lists its runs, newest first, even after the checkpoint has been deleted."""
     checkpoint_path(visit.project, name)
     return visit.dagster.runs(name, limit)
 

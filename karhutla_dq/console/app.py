@@ -1,4 +1,4 @@
-"""The application. One guard stands before every route, so none can be added without it."""
+"""The web application. One middleware authenticates every request, so no route can be added without it."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from importlib.metadata import version
@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from karhutla_dq.console import api, pages
 from karhutla_dq.console.dagster import Dagster
 from karhutla_dq.console.rendering import HEADERS, page
-from karhutla_dq.console.visitor import Door
+from karhutla_dq.console.visitor import BrowserSessions
 from karhutla_dq.errors import DataError, KarhutlaError, Refused, Status
 from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse.server.service import log_fault
@@ -38,14 +38,14 @@ def create_app(project: Project, dagster_url: str | None, more_hosts: Sequence[s
         redoc_url=None,
         separate_input_output_schemas=False,
     )
-    door = Door(project, Dagster(project, dagster_url))
+    sessions = BrowserSessions(project, Dagster(project, dagster_url))
     hosts = {"127.0.0.1", "localhost", *map(str.lower, more_hosts)}
 
     async def guarded(request: Request, proceed: Callable[[Request], Awaitable[Response]]) -> Response:
         # Or a site could point its own name at this address, and so count as the console's origin.
         if request.headers.get("host", "").lower().partition(":")[0] not in hosts:
             return PlainTextResponse("The console does not answer to this host's name. See --allow-host.", 400)
-        request.state.visit = visit = await run_in_threadpool(door.admit, request)
+        request.state.visit = visit = await run_in_threadpool(sessions.identify, request)
         with visit.warehouse:
             return await proceed(request)
 
@@ -60,8 +60,8 @@ def create_app(project: Project, dagster_url: str | None, more_hosts: Sequence[s
 
     app.add_exception_handler(HTTPException, _refusal)
     app.add_exception_handler(RequestValidationError, _refusal)
-    app.post("/api/session", include_in_schema=False)(door.sign_in)
-    app.delete("/api/session", include_in_schema=False, status_code=204)(door.sign_out)
+    app.post("/api/session", include_in_schema=False)(sessions.sign_in)
+    app.delete("/api/session", include_in_schema=False, status_code=204)(sessions.sign_out)
     app.include_router(api.router)
     app.include_router(pages.router)
     return app

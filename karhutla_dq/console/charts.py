@@ -24,7 +24,7 @@ class Chart:
 
 
 def by_day(values: Mapping[date, float], limit: float | None = None) -> Chart:
-    """Days lie on a true time axis, so a gap in the data shows as one."""
+    """Lays out one value a day on a true time axis, so that missing days show as gaps."""
     first, span = min(values), (max(values) - min(values)).days
     highest = max(*values.values(), (limit or 0) * 1.15) or 1
     power = 10 ** math.floor(math.log10(highest))

@@ -53,32 +53,32 @@ class Dagster:
         self._stale = False
 
     def link(self, asset: TableName | str) -> str:
-        """To a table, or to a report by its name."""
+        """The address of a table's or a report's page in Dagster. A report is given by its name."""
         key = table_key(asset) if isinstance(asset, TableName) else report_key(asset)
         return f"{self.url}/assets/{'/'.join(map(quote, own_key(self._project.settings.tenant, key).path))}"
 
     def last_runs(self) -> dict[str, Run | None]:
-        """By job, for each that Dagster has loaded."""
+        """The latest run of each job that Dagster has loaded, by the job's name."""
         jobs = (
             job for ours in self._repositories(f"jobs {{ name runs(limit: 1) {{ {_RUN} }} }}") for job in ours["jobs"]
         )
         return {job["name"]: self._run(job["runs"][0]) if job["runs"] else None for job in jobs}
 
     def schedules(self) -> dict[str, dict[str, Any]]:
-        """By job, as Dagster has them, which is not as the files have them until it has reloaded."""
+        """The schedules that Dagster has loaded, by job. They differ from edited files until it reloads."""
         fields = "pipelineName cronSchedule scheduleState { status } futureTicks(limit: 1) { results { timestamp } }"
         found = (each for ours in self._repositories(f"schedules {{ {fields} }}") for each in ours["schedules"])
         return {each["pipelineName"]: each for each in found}
 
     def runs(self, checkpoint: str, limit: int = 50, run_id: str | None = None) -> list[Run]:
-        """Newest first. A deleted checkpoint keeps them."""
+        """A checkpoint's runs, newest first. A deleted checkpoint keeps them."""
         query = f"""query($only: RunsFilter, $limit: Int) {{
             runsOrError(filter: $only, limit: $limit) {{ {_FAULT} ... on Runs {{ results {{ {_RUN} }} }} }} }}"""
         only = {"pipelineName": job_name(self._project, checkpoint), "runIds": [run_id] if run_id else None}
         return list(map(self._run, self._ask(query, only=only, limit=limit)["results"]))
 
     def locate(self, checkpoint: str) -> dict[str, str]:
-        """Where its job is. Dagster is reloaded if the file is newer than what it knows."""
+        """Finds a checkpoint's job, for `launch`. Reloads Dagster first if the file is newer than what it knows."""
         job = job_name(self._project, checkpoint)
         with self._reloading:
             if self._stale or not (found := self._holding(job)):
@@ -99,7 +99,7 @@ class Dagster:
         return self._run(launched["run"])
 
     def reload_soon(self) -> None:
-        """After an edit, which need not wait the seconds that this takes."""
+        """Reloads Dagster in the background, so that an edit need not wait for it."""
 
         def reload() -> None:
             try:
@@ -114,7 +114,7 @@ class Dagster:
             threading.Thread(target=reload, daemon=True).start()
 
     def _reload(self) -> None:
-        """Other teams' code locations are left alone, unless ours failed to load and cannot be told from them."""
+        """Reloads this project's code locations, or all of them if ours failed to load and cannot be told apart."""
         query = f"mutation($name: String!) {{ reloadRepositoryLocation(repositoryLocationName: $name) {{ {_FAULT} }} }}"
         locations = {ours["location"]["name"] for ours in self._repositories("")}
         self._stale = False
@@ -131,7 +131,7 @@ class Dagster:
         ]
 
     def _repositories(self, fields: str) -> list[dict[str, Any]]:
-        """Those with this tenant's checkpoints, known by the sensor that comes with them."""
+        """The repositories that hold this tenant's checkpoints, known by the sensor that comes with them."""
         query = f"""{{ repositoriesOrError {{ {_FAULT}
             ... on RepositoryConnection {{ nodes {{ name location {{ name }} sensors {{ name }} {fields} }} }} }} }}"""
         sensor = {"name": tenant_name(self._project, "watch_checkpoint_files")}

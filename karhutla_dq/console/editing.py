@@ -1,4 +1,4 @@
-"""Changes a checkpoint's file: on the record first, then whole or not at all."""
+"""Changes a checkpoint's file. Each change is first recorded in the audit trail, and then written atomically."""
 
 import io
 import threading
@@ -70,7 +70,7 @@ def _unchanged(project: Project, name: str, seen: str | None) -> bytes:
 
 
 def _as_yaml(checkpoint: Checkpoint, before: bytes) -> bytes:
-    """Only the keys that changed are written anew, so the rest keep their comments."""
+    """The file's new content. Only the keys that changed are written anew, so the rest keep their comments."""
     wanted = _fields(checkpoint)
     # PyYAML would write this one character bare, and read it back as a space.
     plain = yaml.safe_dump(wanted, sort_keys=False, allow_unicode="\\x85" not in ascii(wanted)).encode()

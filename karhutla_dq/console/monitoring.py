@@ -14,13 +14,15 @@ _CHARTED_SOURCES, _LISTED_RULES = 3, 10
 
 
 @dataclass(frozen=True)
-class Scope:
+class MonitoringQuery:
+    """Reads the monitoring views for one table or all, from a given day or from the start."""
+
     visit: Visit
     table: TableName | None
     since: date | None
 
     def rows_of(self, view: str, *, charted: bool = True) -> str:
-        """A FROM clause. A chart has no day beyond Python's calendar."""
+        """A FROM clause for the view's matching rows. With `charted`, a day that Python cannot hold is NULL."""
         conditions = ["true", *([f"event_date >= DATE '{self.since}'"] if self.since else [])]
         if self.table and view == "dq_expectations_summary":
             conditions.append(f"lower(table_name) = lower({Literal(str(self.table)).text})")
@@ -51,7 +53,7 @@ class Scope:
         }
 
     def _rates(self, limits: dict[str, float]) -> list[dict[str, Any]]:
-        """Nearest to its threshold first. Only the first few get a chart."""
+        """Each source's quarantine rates, the nearest to its threshold first. Only the first few get a chart."""
         found = self.visit.warehouse.query(f"""
             SELECT source, max(event_date) AS day, arg_max(quarantine_rate, event_date) AS rate,
                    max(quarantine_rate) AS worst, sum(quarantine_count)::BIGINT AS aside,

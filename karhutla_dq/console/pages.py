@@ -16,7 +16,7 @@ from fastapi.responses import StreamingResponse
 
 from karhutla_dq.client.reports import VerifiedReport, fetch_report, list_reports, verify_report
 from karhutla_dq.console import editing
-from karhutla_dq.console.monitoring import VIEWS, Scope
+from karhutla_dq.console.monitoring import VIEWS, MonitoringQuery
 from karhutla_dq.console.rendering import page
 from karhutla_dq.console.visitor import Visit, Visitor
 from karhutla_dq.disk import files_under
@@ -89,18 +89,18 @@ def report_rows(visit: Visitor, name: str, run: str) -> Response:
         return _csv(f"{name}-{run}.csv", pa.RecordBatchReader.from_batches(rows.schema_arrow, rows.iter_batches()))
 
 
-def _scope(visit: Visitor, table: str = "", days: Annotated[int, Query(ge=0, le=36_500)] = 0) -> Scope:
+def _scope(visit: Visitor, table: str = "", days: Annotated[int, Query(ge=0, le=36_500)] = 0) -> MonitoringQuery:
     since = datetime.now(visit.project.settings.timezone).date() - timedelta(days - 1) if days else None
-    return Scope(visit, TableName.parse(table) if table else None, since)
+    return MonitoringQuery(visit, TableName.parse(table) if table else None, since)
 
 
 @router.get("/monitoring")
-def monitoring(request: Request, scope: Annotated[Scope, Depends(_scope)], days: int = 0) -> Response:
+def monitoring(request: Request, scope: Annotated[MonitoringQuery, Depends(_scope)], days: int = 0) -> Response:
     return page(request, "monitoring", table=str(scope.table or ""), days=days, **scope.figures())
 
 
 @router.get("/monitoring/{view}.csv")
-def monitoring_rows(scope: Annotated[Scope, Depends(_scope)], view: str) -> Response:
+def monitoring_rows(scope: Annotated[MonitoringQuery, Depends(_scope)], view: str) -> Response:
     if view not in VIEWS:
         raise HTTPException(404, f"The views are {', '.join(VIEWS)}")
     return _csv(
@@ -150,7 +150,7 @@ def _choices(visit: Visit) -> dict[str, Any]:
 
 
 def _from_dagster(ask: Callable[[], Any], otherwise: Any) -> tuple[Any, str | None]:
-    """A page still shows the files when Dagster is away, and says what is missing."""
+    """Returns Dagster's answer, or `otherwise` and the reason if it cannot be reached, so the page still shows."""
     try:
         return ask(), None
     except DataError as error:
@@ -187,7 +187,7 @@ def _csv(name: str, rows: pa.RecordBatchReader) -> Response:
 
 
 def _download(name: str, kind: str, write: Callable[[IO[bytes]], None]) -> Response:
-    """Written whole before it is sent, so that a failure cannot pass for a short file."""
+    """Sends a file, which is written whole first so that a failure cannot pass for a short file."""
     file = tempfile.TemporaryFile()  # noqa: SIM115  (closed once it is sent)
     write(file)
     headers = {"Content-Disposition": f'attachment; filename="{name}"', "Content-Length": str(file.tell())}

@@ -51,7 +51,7 @@ def _moment(context: Context, when: datetime | str | float) -> str:
 
 
 def _prose(message: str) -> Markup:
-    """A message's `commands` as code."""
+    """Shows the parts of a message that stand in backticks as code."""
     parts = enumerate(message.split("`"))
     return Markup().join(Markup("<code>{}</code>").format(part) if place % 2 else part for place, part in parts)
 
@@ -64,7 +64,7 @@ def _brief(number: float) -> str:
 
 
 def _is_split(table: dict[str, Any]) -> bool:
-    """It is not verified, and that needs no mending: no critical rule fails but those whose rows are set aside."""
+    """True if a table is unverified, but its quarantine sets aside the rows of every failing critical rule."""
     beyond = (rule["severity"] == "critical" and not rule["set_aside"] for rule in table["failing"])
     return bool(table["valid"] and table["problems"]) and not any(beyond)
 

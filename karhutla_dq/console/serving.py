@@ -18,7 +18,7 @@ from karhutla_dq.warehouse.core.access.grants import OPERATOR, local_users
 
 @contextmanager
 def serving(project: Project, port: int, dagster_url: str | None, more_hosts: Sequence[str] = ()) -> Iterator[str]:
-    """Its address. It speaks no TLS, so it listens on loopback only."""
+    """Serves the console, and gives its address. It speaks no TLS, so it listens on loopback only."""
     app = create_app(project, dagster_url, more_hosts)
     config = uvicorn.Config(
         app, log_level="error", access_log=False, server_header=False, ws="none", timeout_graceful_shutdown=3
@@ -37,9 +37,9 @@ def serving(project: Project, port: int, dagster_url: str | None, more_hosts: Se
 
 @contextmanager
 def sign_in_link(project: Project, url: str) -> Iterator[str]:
-    """With a token of the local operator, if there is one, that lasts as long as the block.
+    """Gives a link that signs in as the local operator, if there is one, for as long as the block lasts.
 
-    It stands after the #, which a browser sends to no server.
+    The token stands after the #, which a browser sends to no server.
     """
     tokens, token = Tokens(project), None
     with suppress(ConfigError):  # The first page says what is wrong with the policy.

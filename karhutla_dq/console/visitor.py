@@ -1,4 +1,4 @@
-"""Who is asking. The warehouse answers that on every request, so a revoked token is refused at once."""
+"""Identifies the visitor. The warehouse is asked on every request, so a revoked token is refused at once."""
 
 import hmac
 from dataclasses import dataclass
@@ -20,6 +20,8 @@ _COOKIE_BYTES = 4000
 
 @dataclass(frozen=True)
 class Visit:
+    """One request's visitor, with a connection to the warehouse in their name."""
+
     project: Project
     dagster: Dagster
     warehouse: Connection
@@ -28,7 +30,7 @@ class Visit:
 
     @property
     def operates(self) -> bool:
-        """For the pages to hide buttons by. The warehouse has the last word."""
+        """True for an operator. Pages use it only to hide buttons: the warehouse checks each change itself."""
         return OPERATOR in self.roles
 
     def rows(self, sql: str) -> list[dict[str, Any]]:
@@ -43,8 +45,10 @@ async def _visit(request: Request) -> Visit:
 Visitor = Annotated[Visit, Depends(_visit)]
 
 
-class Door:
-    """A browser sends a host's cookies to all its ports, so any other local server may be handed ours.
+class BrowserSessions:
+    """Signs browsers in and out, and finds the visitor behind each request.
+
+    A browser sends a host's cookies to all its ports, so any other local server may be handed ours.
 
     The cookie is therefore sealed, and of no use at the warehouse. Nor is it enough for a change, which also needs the
     proof that signing in gave. The page keeps that in storage that belongs to this port alone.
@@ -54,7 +58,7 @@ class Door:
         self._project, self._dagster = project, dagster
         self._key = Fernet.generate_key()
 
-    def admit(self, request: Request) -> Visit:
+    def identify(self, request: Request) -> Visit:
         token = self._token(request)
         # Given no token, `connect` would make one of its own.
         if not token or not token.isascii() or not token.isprintable() or " " in token:
@@ -97,5 +101,5 @@ class Door:
 
 
 def _cookie(request: Request) -> str:
-    """Two consoles on one host must not sign each other out."""
+    """The cookie's name. It holds the port, so that two consoles on one host do not sign each other out."""
     return f"karhutla_{request.url.port or 0}"

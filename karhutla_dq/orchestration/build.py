@@ -46,13 +46,13 @@ def build_definitions(
         defined_elsewhere: Tables that are assets of your own. They get their checks, and no second asset.
         executor: In-process, since a process for each step costs seconds. None leaves the choice to your project.
     """
-    with _uncollected():
+    with _collector_paused():
         return definitions_of(Outline(Project(project_dir)), roles, resources, defined_elsewhere, executor)
 
 
 @contextmanager
-def _uncollected() -> Iterator[None]:
-    """Thousands of checks make many lasting objects, which the collector would scan again and again as they grow."""
+def _collector_paused() -> Iterator[None]:
+    """Pauses the garbage collector, which would scan the objects of thousands of checks again and again."""
     collecting = gc.isenabled()
     gc.disable()
     try:
@@ -105,7 +105,7 @@ def definitions_of(
 
 
 def _automation(outline: Outline, users: Users) -> dg.Definitions:
-    """All that runs by itself. The sensors are there even with nothing to do, since each tick reads the files."""
+    """Builds the jobs, schedules and sensors. Sensors exist even with nothing to do, since ticks read the files."""
     if "config/project.yaml" in outline.broken:
         return dg.Definitions()  # Not even the tenant is known.
     project, schedules, sensors = outline.project, [], []

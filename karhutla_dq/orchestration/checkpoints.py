@@ -21,7 +21,7 @@ from karhutla_dq.project.project import Project
 def checkpoint_job(
     project: Project, file: CheckpointFile, users: Users, observe: Observer = unobserved
 ) -> dg.JobDefinition:
-    """A file that cannot be read still has its job, which fails and says why."""
+    """Builds a checkpoint's job. A file that cannot be read still has one, which fails and says why."""
     name, reports = job_name(project, file.name), "reporter" in users
 
     @dg.op(
@@ -99,6 +99,7 @@ def checkpoint_schedule(project: Project, file: CheckpointFile, job: dg.JobDefin
 
 def cancel_deleted(instance: dg.DagsterInstance, project: Project) -> int:
     """Cancels the queued runs and the backfills of checkpoints that are gone. Their history stays."""
+    # Dagster has no public Python call that cancels a backfill.
     from dagster._core.execution.backfill import BulkActionsFilter, BulkActionStatus
 
     def deleted(run: dg.DagsterRun) -> bool:

@@ -48,13 +48,13 @@ class DagsterUI:
 
 
 def stop_on_signals() -> None:
-    """Each is taken as Ctrl-C. SIGINT too: a shell's background job ignores it, and would hand that on to Dagster."""
+    """Treats each stop signal as Ctrl-C. A shell's background job ignores SIGINT, and Dagster would inherit that."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
 
 
 def free_port(port: int, option: str = "--port") -> int:
-    """The port, if nothing listens on it. For 0, any such port."""
+    """Returns the port, or raises if it is in use. For 0, it finds a free one."""
     try:
         with socket.create_server((HOST, port)) as trial:
             return int(trial.getsockname()[1])
@@ -66,11 +66,11 @@ def free_port(port: int, option: str = "--port") -> int:
 
 @contextmanager
 def warehouse_kept_up(project: Project) -> Iterator[str]:
-    """The warehouse's URL. One that was running already is left running."""
+    """Keeps the warehouse running through the block, and gives its URL. It stops only one that it started."""
     if url := warehouse_url(project):
         yield url
         return
-    theirs = RunFolder(project).find()
+    was_running = RunFolder(project).find()
     pause = max(project.settings.idle_timeout.total_seconds(), 1) / 3
     leaving = threading.Event()
 
@@ -87,7 +87,7 @@ def warehouse_kept_up(project: Project) -> Iterator[str]:
     finally:
         leaving.set()
         keeper.join()
-        if not theirs:
+        if not was_running:
             stop_server(project)
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 import dagster as dg
-from dagster._core.instance import InstanceRef
 
 from karhutla_dq.client.local import ensure_server
 from karhutla_dq.client.route import warehouse_url
@@ -17,6 +16,7 @@ from karhutla_dq.orchestration.home import dagster_home
 from karhutla_dq.project.project import Project
 
 # Dagster would capture this process's output through two helper processes, and keep a copy of it.
+# The class that turns this off has no public module to name it by.
 _NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
@@ -42,7 +42,7 @@ def execute(
 
 @contextmanager
 def _warehouse_starting(project: Project) -> Iterator[None]:
-    """While Dagster opens its storage. If it does not start, the first step that needs it will say why."""
+    """Starts the warehouse in the background. If it does not start, the first step that needs it will say why."""
 
     def start() -> None:
         with suppress(KarhutlaError, OSError):
@@ -58,16 +58,21 @@ def _warehouse_starting(project: Project) -> Iterator[None]:
 
 
 def _instance(project: Project) -> dg.DagsterInstance:
+    """Opens the instance in the project's Dagster home. Given a folder, `local_temp` is persistent."""
     home = str(dagster_home(project))
     try:
-        return dg.DagsterInstance.from_ref(InstanceRef.from_dir(home, overrides={"compute_logs": _NO_CAPTURE}))
+        return dg.DagsterInstance.local_temp(home, overrides={"compute_logs": _NO_CAPTURE})
     except dg.DagsterError as error:
         raise ConfigError(f"Dagster's home {home} cannot be used: {error}") from None
 
 
 @contextmanager
 def _event_log_kept_open(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
-    """Dagster connects afresh for each event, and SQLite merges and deletes its log whenever nobody is connected."""
+    """Holds the event log's SQLite files open, which makes each event cheaper to store.
+
+    Dagster connects afresh for each event, and SQLite merges and deletes its log whenever nobody is connected.
+    """
+    # Dagster has no public way to find these files.
     from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
 
     log = instance.event_log_storage

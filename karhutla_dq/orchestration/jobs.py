@@ -22,7 +22,7 @@ def project_job(
     tags: Mapping[str, str] | None = None,
     partitions: Sequence[Partition] = (),
 ) -> Callable[[Callable[[], None]], dg.JobDefinition]:
-    """As `dg.job`. Its backfill page offers the days, or else the months, that all of `partitions` have."""
+    """Like `dg.job`, with the project's tags. Its backfills offer the days or months that all `partitions` share."""
     tenant = project.settings.tenant
     return dg.job(
         name=name,

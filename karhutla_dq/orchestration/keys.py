@@ -18,11 +18,12 @@ _NOT_IN_CHECK_NAMES = re.compile(r"[^A-Za-z0-9_]+")
 
 
 def _escape(text: str, odd: str = _ODD) -> str:
-    """Percent-encoding with X for %. It can be undone, so two names never meet."""
+    """Percent-encodes with X in place of %. It can be undone, so two names never collide."""
     return re.sub(odd, lambda match: "".join(f"X{byte:02X}" for byte in match[0].encode(errors="surrogatepass")), text)
 
 
 def own_key(tenant: str | None, key: dg.AssetKey) -> dg.AssetKey:
+    """Puts the tenant's name before the key, if there is a tenant."""
     return key.with_prefix(tenant) if tenant else key
 
 
@@ -57,7 +58,7 @@ def op_name(verb: str, key: dg.AssetKey) -> str:
 
 
 def check_names(rules: Sequence[tuple[str, ...]]) -> list[str]:
-    """A name for each of one table's checks, from (rule,) or (suite, rule). Those that would meet get a digest."""
+    """A name for each of one table's checks, from (rule,) or (suite, rule). Those that would collide get a digest."""
     plain = ["__".join(_NOT_IN_CHECK_NAMES.sub("_", part) for part in rule)[:200] for rule in rules]
     uses = Counter(plain)
     return [

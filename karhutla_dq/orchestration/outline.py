@@ -76,7 +76,7 @@ class Outline:
 
     @property
     def blockers(self) -> list[str]:
-        """The broken files that leave loads or checks unknown, so that nothing else may pass for complete."""
+        """The broken files that block every load and report, since the loads or checks are unknown without them."""
         labels = "config/project.yaml", "config/sources.yaml", "config/tables.yaml", "suites"
         return [label for label in labels if label in self.broken]
 
@@ -145,7 +145,7 @@ class Outline:
         self.broken |= {file.label: str(file.problem) for file in folder.misnamed() if file.label not in shown}
 
     def _measure_depths(self) -> None:
-        """Also cuts each circle of derived tables, since Dagster would refuse the whole project for one."""
+        """Sets each table's depth, and breaks any cycle of derived tables, for which Dagster would refuse them all."""
         parents = {name: table.parents for name, table in self.tables.items()}
         for circle in cut_circles(parents):
             path = " > ".join(map(str, circle))
