@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from karhutla_dq.errors import SuiteError
+from karhutla_dq.formats.files import read_suite_file
 from karhutla_dq.formats.gx.custom import find_custom_types
+from karhutla_dq.formats.gx.suite import parse_suite
 from karhutla_dq.formats.koality.rule import KoalityRule
+from karhutla_dq.formats.koality.suites import suites_of_config
 from karhutla_dq.names import TableName
-from karhutla_dq.project.checks import suites_of_config
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.check import holds
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import Rule
-from karhutla_dq.rules.suite import Suite, parse_suite, read_suite_file
 
 _HIGHER_IS_STRICTER = {"mostly", "min_value", "strict_min", "strict_max", "strictly", "exact_match", "double_sided"}
 _LOWER_IS_STRICTER = {"max_value", "threshold", "multiplier", "or_equal", "ties_okay"}
@@ -52,10 +53,10 @@ def _suites_in(project: Project, path: str, now: datetime) -> dict[TableName | N
     if not re.search(rb"\bcheck_bundles[\"']?\s*:", content):
         custom = find_custom_types(settings.expectation_modules, project.root)
         return {None: parse_suite(content, path, custom=custom, now=now).rules}
-    suites = suites_of_config(content, path, Path(path), settings.timezone, frozenset(project.sources))
-    if problem := next((each for each in suites.values() if isinstance(each, str)), None):
+    files = suites_of_config(content, path, Path(path), settings.timezone, frozenset(project.sources))
+    if problem := next((file.problem for file in files.values() if file.problem), None):
         raise SuiteError(problem)
-    return {table: each.rules for table, each in suites.items() if isinstance(each, Suite)}
+    return {table: file.suite.rules for table, file in files.items() if file.suite}
 
 
 def compare_rules(old: Sequence[Rule], new: Sequence[Rule]) -> list[Change]:

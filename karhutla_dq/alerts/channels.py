@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from contextvars import ContextVar
 
+from karhutla_dq.config_files import expand_variables
 from karhutla_dq.errors import ConfigError
-from karhutla_dq.project.files import expand_variables
 from karhutla_dq.protocol.alerts import Alert, Finding
 
 MAX_LINES = 20

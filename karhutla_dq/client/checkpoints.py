@@ -22,7 +22,6 @@ from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.suite import Suite
 
 # A Koality check chooses its own days, and would find nothing in a slice of any other.
-_CHOOSES_ITS_DAYS = "config/checks/"
 
 
 @dataclass(frozen=True)
@@ -178,7 +177,7 @@ def checkpoint_problems(project: Project, checkpoint: Checkpoint) -> Iterator[st
 
 def _dated(project: Project, table: TableName) -> list[str]:
     files = project.suites.of(table)
-    return [file.suite.name for file in files if file.suite and file.label.startswith(_CHOOSES_ITS_DAYS)]
+    return [file.suite.name for file in files if file.suite and not file.suite.sliceable]
 
 
 def _only_dated(project: Project, step: Step) -> bool:

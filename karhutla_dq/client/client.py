@@ -15,13 +15,14 @@ from karhutla_dq.engine.openlineage import emit_published
 from karhutla_dq.engine.plan import Planner, Progress
 from karhutla_dq.engine.run import run_suite
 from karhutla_dq.errors import Refused, Status, SuiteError
+from karhutla_dq.formats.gx.suite import load_suite
 from karhutla_dq.names import TableName, did_you_mean, quote, split_name
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.result_formats import COUNTS_ONLY
 from karhutla_dq.rules.results import Validation
 from karhutla_dq.rules.rule import Rule
-from karhutla_dq.rules.suite import Suite, load_suite
+from karhutla_dq.rules.suite import Suite
 from karhutla_dq.sql.nodes import Literal, Sql
 
 ATTEMPTS = 3

@@ -11,9 +11,9 @@ import duckdb
 from karhutla_dq.backends.routing import read_select
 from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.client.connection import Connection
+from karhutla_dq.config_files import expand_variables
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName, did_you_mean
-from karhutla_dq.project.files import expand_variables
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.project.sources import SourceConfig

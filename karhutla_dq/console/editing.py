@@ -10,11 +10,11 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
 from karhutla_dq.client.checkpoints import checkpoint_problems
+from karhutla_dq.config_files import parse_yaml
 from karhutla_dq.console.visitor import Visit
 from karhutla_dq.disk import sha256, unavailable, write_file
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.checkpoints import FOLDER, Checkpoint, checkpoint_path, read_checkpoints
-from karhutla_dq.project.files import parse_yaml
 from karhutla_dq.project.project import Project
 
 one_at_a_time = threading.RLock()

@@ -11,9 +11,9 @@ from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.console.app import create_app
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.orchestration.dev import HOST
+from karhutla_dq.project.policy import OPERATOR, local_users
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.tokens import Tokens
-from karhutla_dq.warehouse.core.access.grants import OPERATOR, local_users
 
 
 @contextmanager

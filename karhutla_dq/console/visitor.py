@@ -11,8 +11,8 @@ from karhutla_dq.client.connection import Connection, connect
 from karhutla_dq.console.dagster import Dagster
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.project.identity import is_loopback
+from karhutla_dq.project.policy import OPERATOR
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.core.access.grants import OPERATOR
 
 _SESSION_SECONDS = 12 * 3600
 _COOKIE_BYTES = 4000

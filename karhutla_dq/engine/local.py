@@ -13,13 +13,14 @@ from karhutla_dq.engine.openlineage import emit_local
 from karhutla_dq.engine.plan import Progress
 from karhutla_dq.engine.run import run_suite
 from karhutla_dq.errors import ConfigError, SuiteError
+from karhutla_dq.formats.gx.suite import load_suite
 from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.readers.open import needs_scratch, open_dataset
 from karhutla_dq.readers.scratch import head_start
 from karhutla_dq.rules.readings import readings_for
 from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.results import Validation
-from karhutla_dq.rules.suite import Suite, load_suite
+from karhutla_dq.rules.suite import Suite
 from karhutla_dq.strict import explain
 
 if TYPE_CHECKING:

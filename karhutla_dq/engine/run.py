@@ -10,8 +10,8 @@ from karhutla_dq.engine.peers import measure_with_peers
 from karhutla_dq.engine.plan import Planner, Progress
 from karhutla_dq.engine.scans import Values
 from karhutla_dq.errors import ConfigError, DataError
-from karhutla_dq.formats.gx.custom import CustomCheck
 from karhutla_dq.rules.check import Outcome
+from karhutla_dq.rules.custom import CustomCheck
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Count, Metric, Steps
 from karhutla_dq.rules.result_formats import SUMMARY, ResultFormat

@@ -11,8 +11,8 @@ from karhutla_dq.engine.grouping import SLICE, Answers, Grouping, over
 from karhutla_dq.engine.plan import Planner
 from karhutla_dq.engine.run import drive, result_of, run_suite, steps_of, table_of
 from karhutla_dq.errors import DataError
-from karhutla_dq.formats.gx.custom import CustomCheck
 from karhutla_dq.project.partitions import Filter, Period, Slice, Timeline
+from karhutla_dq.rules.custom import CustomCheck
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Count, Metric, Query, Steps
 from karhutla_dq.rules.result_formats import COUNTS_ONLY

@@ -209,8 +209,8 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
 
     def _lineage(self) -> "Destination":
         """Airflow's own [openlineage] settings, which need no provider to be read."""
+        from karhutla_dq.config_files import parse_yaml
         from karhutla_dq.engine.openlineage import Destination
-        from karhutla_dq.project.files import parse_yaml
 
         if not self.use_open_lineage or conf.getboolean("openlineage", "disabled", fallback=False):
             return Destination(enabled=False)

@@ -13,10 +13,10 @@ from karhutla_dq.orchestration.keys import check_names, op_name, table_key
 from karhutla_dq.orchestration.markdown import as_text
 from karhutla_dq.orchestration.outline import Outline, TableOutline
 from karhutla_dq.orchestration.resources import Verifier
-from karhutla_dq.project.suites import SuiteFile
 from karhutla_dq.rules.results import summarize
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import Rule
+from karhutla_dq.rules.suite import SuiteFile
 
 if TYPE_CHECKING:
     from karhutla_dq.client.client import Verification

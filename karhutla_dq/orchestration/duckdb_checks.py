@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 
 from karhutla_dq.errors import ConfigError, DataError, SuiteError
+from karhutla_dq.formats.gx.suite import load_suite
 from karhutla_dq.names import did_you_mean, fold, quote
 from karhutla_dq.orchestration.asset_checks import check_result, check_spec, unread_spec
 from karhutla_dq.orchestration.failures import without_row_values
@@ -14,7 +15,6 @@ from karhutla_dq.orchestration.keys import check_names, op_name
 from karhutla_dq.orchestration.markdown import as_text
 from karhutla_dq.rules.result_formats import COUNTS_ONLY
 from karhutla_dq.rules.results import RuleResult
-from karhutla_dq.rules.suite import load_suite
 
 if TYPE_CHECKING:
     import duckdb

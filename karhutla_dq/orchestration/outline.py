@@ -11,9 +11,9 @@ from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import FOLDER, read_checkpoints
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
-from karhutla_dq.project.suites import SuiteFile
 from karhutla_dq.project.tables import TableConfig, Tables, cut_circles
 from karhutla_dq.rules.quarantine import parts_of
+from karhutla_dq.rules.suite import SuiteFile
 
 Content = TypeVar("Content")
 

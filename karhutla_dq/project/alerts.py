@@ -7,8 +7,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from karhutla_dq.config_files import Duration, Table
 from karhutla_dq.names import TableName, did_you_mean
-from karhutla_dq.project.files import Duration, Table
 from karhutla_dq.rules.rule import Severity
 from karhutla_dq.strict import Strict
 

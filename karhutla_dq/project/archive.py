@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import StringConstraints, model_validator
 
-from karhutla_dq.project.files import Duration, expand_variables
+from karhutla_dq.config_files import Duration, expand_variables
 from karhutla_dq.project.project import Project
 from karhutla_dq.strict import Strict
 

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from karhutla_dq.config_files import Table, read_config, visible_entries
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import did_you_mean
 from karhutla_dq.project.cron import Schedule
-from karhutla_dq.project.files import Table, read_config, visible_entries
 from karhutla_dq.project.partitions import split_batches
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import ReportName

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from karhutla_dq.project.files import Duration
+from karhutla_dq.config_files import Duration
 from karhutla_dq.strict import Strict
 
 # Asymmetric only: with a shared secret, whoever can check a token can also make one.

@@ -7,15 +7,20 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, StrictStr, StringConstraints, field_validator, model_validator
 
+from karhutla_dq.config_files import Duration, Table
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
 from karhutla_dq.project.classification import Classification
-from karhutla_dq.project.files import Duration, Table
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.quarantine import parts_of, source_of
 from karhutla_dq.strict import Strict
 
 Right = Literal["read", "write"]
+
+RUNNER, AUDITOR, OPERATOR = "dq_runner", "auditor", "operator"
+"""The roles whose names mean something to the warehouse."""
+DEFAULT_ROLES = {"loader": "loader", "verifier": RUNNER, "reporter": "reporter", "operator": OPERATOR}
+"""The local users of a project that has no policy, each with its role."""
 
 
 class ResourceGroup(Strict):
@@ -138,6 +143,13 @@ class Policy(Strict):
                 hint = did_you_mean(group, self.resource_groups)
                 raise ValueError(f"roles > {name}: there is no resource group {group!r}.{hint}")
         return self
+
+
+def local_users(project: Project) -> list[str]:
+    policy = project.config("policy", Policy)
+    if policy is None:
+        return list(DEFAULT_ROLES)
+    return list(dict.fromkeys(subject.match.user for subject in policy.subjects if subject.match.user is not None))
 
 
 def read_access_files(project: Project) -> tuple[Policy | None, Classification]:

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from karhutla_dq.config_files import Model, read_config
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName, did_you_mean
-from karhutla_dq.project.files import Model, read_config
 from karhutla_dq.project.reports import Report, Reports
 from karhutla_dq.project.settings import Settings
 from karhutla_dq.project.sources import SourceConfig, Sources
@@ -52,5 +52,4 @@ class Project:
 
     @property
     def suites(self) -> SuiteFolder:
-        settings = self.settings
-        return SuiteFolder(self.root, settings.expectation_modules, settings.timezone)
+        return SuiteFolder(self.root, self.settings)

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
+from karhutla_dq.config_files import Table
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import did_you_mean, fold
-from karhutla_dq.project.files import Table
 from karhutla_dq.project.parameters import Parameter, ParameterName
 from karhutla_dq.strict import Strict
 

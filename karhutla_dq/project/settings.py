@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator
 
-from karhutla_dq.project.files import Duration
+from karhutla_dq.config_files import Duration
 from karhutla_dq.strict import Strict
 
 

@@ -8,9 +8,9 @@ from urllib.parse import quote, unquote
 
 from pydantic import Field, field_validator
 
+from karhutla_dq.config_files import Duration, expand_variables
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import DEFAULT_CATALOG, URL, fold
-from karhutla_dq.project.files import Duration, expand_variables
 from karhutla_dq.strict import Strict
 
 Engine = Literal["postgres", "spark", "flight"]

@@ -1,157 +1,78 @@
-"""Each table's suites, from suites/, config/checks/ and config/tables.yaml. A broken file never counts as a pass."""
+"""Each table's suites, in every format. A broken file is listed with its problem, and never counts as a pass."""
 
-import os
-from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from urllib.parse import quote
-from zoneinfo import ZoneInfo
 
-from karhutla_dq.errors import ConfigError, SuiteError
-from karhutla_dq.formats.gx.custom import CustomTypes, find_custom_types
-from karhutla_dq.names import TableName, fold
-from karhutla_dq.project.files import read_config, visible_entries
-from karhutla_dq.project.generated import generated_suites
-from karhutla_dq.project.sources import Sources
+from karhutla_dq.config_files import read_config
+from karhutla_dq.errors import ConfigError
+from karhutla_dq.formats.declared.format import TABLES
+from karhutla_dq.formats.format import SuiteFormat
+from karhutla_dq.formats.registry import FORMATS
+from karhutla_dq.names import TableName
+from karhutla_dq.project.settings import Settings
+from karhutla_dq.project.sources import SourceConfig, Sources
 from karhutla_dq.project.tables import Tables
 from karhutla_dq.rules.quarantine import ADDED
-from karhutla_dq.rules.suite import Suite, parse_suite, read_suite_file
+from karhutla_dq.rules.suite import SuiteFile
 
-TABLES = "config/tables.yaml"
-
-# Files that look meant as suites. Notes and editors' backups are passed over.
-_SUITE_ENDINGS = (".json", ".jsn", ".json5", ".jsonc", ".json.txt", ".yaml", ".yml")
-_CHECKS_ENDINGS = (*_SUITE_ENDINGS, ".yaml.txt", ".yml.txt", ".yam", ".ymal")
-_UTC = ZoneInfo("UTC")
-
-
-@dataclass(frozen=True)
-class SuiteFile:
-    label: str
-    """Its path in the project."""
-    suite: Suite | None = None
-    problem: str | None = None
+_SOURCES = "config/sources.yaml"
 
 
 class SuiteFolder:
-    """The folder as it is when first asked. Files are parsed again only when their bytes change."""
+    """A project's suites as they are when first asked. Files are parsed again only when their bytes change."""
 
-    def __init__(self, root: Path, modules: tuple[str, ...] = (), zone: ZoneInfo = _UTC) -> None:
-        self._root = root
-        self._modules = modules
-        self._zone = zone
+    def __init__(self, root: Path, settings: Settings) -> None:
+        self.root = root
+        self.settings = settings
+        formats = [each(self) for each in FORMATS]
+        self._written = [each for each in formats if not each.from_tables_yaml]
+        self._generated = [each for each in formats if each.from_tables_yaml]
+
+    @cached_property
+    def declared(self) -> Tables:
+        return read_config(self.root / TABLES, Tables, TABLES) or Tables()
+
+    @cached_property
+    def sources(self) -> dict[str, SourceConfig]:
+        return (read_config(self.root / _SOURCES, Sources, _SOURCES) or Sources()).sources
 
     def tables(self) -> list[TableName]:
-        tables = {table for table in (*self._entries, *self._checks) if table}
-        with suppress(ConfigError):
-            tables |= {table for table, config in self._declared.tables.items() if config.references}
-            tables |= set(filter(self._declared.checked_as, self._declared.split_from))
+        """The tables that have a suite."""
+        tables = {table for each in self._written for table in each.tables()}
+        with suppress(ConfigError):  # `of` reports a broken tables.yaml for every table
+            tables.update(table for each in self._generated for table in each.tables())
         return sorted(tables)
 
     def misnamed(self) -> list[SuiteFile]:
-        return [*map(_misnamed, self._entries.get(None, ())), *self._checks.get(None, ())]
+        """The files whose table cannot be told."""
+        return [file for each in self._written for file in each.misnamed()]
 
     def of(self, table: TableName) -> list[SuiteFile]:
-        files, generated = self._written(table), []
+        """The table's suites. The valid table of a split also has those of its source."""
+        files, generated = _files_of(table, self._written), []
         try:
-            if source := self._declared.checked_as(table):
-                files += [_inherited(file) for file in self._written(source) if file not in files]
-                generated += self._generated(source)
-            generated += self._generated(table)
+            if source := self.declared.checked_as(table):
+                files += [_inherited(file) for file in _files_of(source, self._written) if file not in files]
+                generated += _files_of(source, self._generated)
+            generated += _files_of(table, self._generated)
         except ConfigError as error:
             # Its foreign keys and its quarantine are not known.
             files.append(SuiteFile(TABLES, problem=str(error)))
-        return _told_apart(files, generated)
-
-    def _generated(self, table: TableName) -> list[SuiteFile]:
-        place = f"{TABLES}#{quote(str(table), safe='')}"
-        return [SuiteFile(f"{place}.{each.name}", each) for each in generated_suites(table, self._declared, self._zone)]
-
-    def _written(self, table: TableName) -> list[SuiteFile]:
-        files = [file for name in self._entries.get(table, ()) for file in self._read(f"suites/{name}")]
-        for name in self._entries.get(None, ()):
-            if fold(table.table) in fold(name).replace(" ", ".").split("."):
-                files.append(_misnamed(name))
-        # A config that is too broken to name its tables may be meant for any of them.
-        return files + self._checks.get(table, []) + self._checks.get(None, [])
-
-    @cached_property
-    def _declared(self) -> Tables:
-        return read_config(self._root / TABLES, Tables, TABLES) or Tables()
-
-    @cached_property
-    def _entries(self) -> dict[TableName | None, list[str]]:
-        """The names in suites/, by their table."""
-        names = defaultdict(list)
-        for entry in visible_entries(self._root, "suites"):
-            if _is_meant(entry, _SUITE_ENDINGS):
-                is_folder = not entry.name.lower().endswith(_SUITE_ENDINGS) or os.path.isdir(entry)  # noqa: PTH112
-                names[_table_of(entry.name, is_folder)].append(entry.name)
-        return names
-
-    @cached_property
-    def _checks(self) -> dict[TableName | None, list[SuiteFile]]:
-        files = defaultdict(list)
-        for table, file in self._read_checks("config/checks"):
-            files[table].append(file)
-        return files
-
-    @cached_property
-    def _catalogs(self) -> frozenset[str]:
-        tables, label = (*self._declared.tables, *self._entries), "config/sources.yaml"
-        remote = (read_config(self._root / label, Sources, label) or Sources()).sources
-        return frozenset([*remote, *(table.key[0] for table in tables if table)])
-
-    def _read_checks(self, top: str) -> Iterator[tuple[TableName | None, SuiteFile]]:
-        for label, content in self._contents(top, _CHECKS_ENDINGS) if os.path.lexists(self._root / top) else ():
-            if isinstance(content, str):
-                yield None, SuiteFile(label, problem=content)
-                continue
-            try:
-                yield from _parsed_checks(content, label, self._root / label, self._zone, self._catalogs)
-            except SuiteError as error:
-                yield None, SuiteFile(label, problem=str(error))
-            except ConfigError as error:
-                yield None, SuiteFile(label, problem=f"{label}: its tables are not known until this is mended: {error}")
-
-    def _read(self, top: str) -> Iterator[SuiteFile]:
-        for label, content in self._contents(top, _SUITE_ENDINGS):
-            if isinstance(content, str):
-                yield SuiteFile(label, problem=content)
-                continue
-            try:
-                yield _parsed(content, label, self._root / label, find_custom_types(self._modules, self._root))
-            except SuiteError as error:
-                yield SuiteFile(label, problem=str(error))
-
-    def _contents(self, label: str, endings: tuple[str, ...]) -> Iterator[tuple[str, bytes | str]]:
-        """A file, or each that is meant in a folder at any depth: its label, and its bytes or why there are none."""
-        try:
-            if os.path.isdir(self._root / label):  # noqa: PTH112 (Path.is_dir can raise)
-                for entry in visible_entries(self._root, label):
-                    if _is_meant(entry, endings):
-                        yield from self._contents(f"{label}/{entry.name}", endings)
-            else:
-                yield label, read_suite_file(self._root / label, label)
-        except (SuiteError, ConfigError) as error:
-            yield label, str(error)
+        return _flag_repeated_names(files, generated)
 
 
-def _is_meant(entry: os.DirEntry[str], endings: tuple[str, ...]) -> bool:
-    """A link that leads nowhere may have led to a folder of suites."""
-    broken_link = entry.is_symlink() and not os.path.exists(entry)  # noqa: PTH110 (Path.exists can raise)
-    return broken_link or entry.is_dir() or entry.name.lower().endswith(endings)
+def _files_of(table: TableName, formats: list[SuiteFormat]) -> list[SuiteFile]:
+    return [file for each in formats for file in each.files_of(table)]
 
 
 def _inherited(file: SuiteFile) -> SuiteFile:
     return replace(file, suite=file.suite and replace(file.suite, ignored=ADDED))
 
 
-def _told_apart(written: list[SuiteFile], generated: list[SuiteFile]) -> list[SuiteFile]:
-    """No two suites may share a name. Nor may a generated rule, since a row's failed rules are known by name alone."""
+def _flag_repeated_names(written: list[SuiteFile], generated: list[SuiteFile]) -> list[SuiteFile]:
+    """Flags a suite or a generated rule whose name is taken: a quarantined row lists its failed rules by name."""
     files: list[SuiteFile] = []
     suites: dict[str, str] = {}
     rules: dict[str, str] = {}
@@ -164,37 +85,3 @@ def _told_apart(written: list[SuiteFile], generated: list[SuiteFile]) -> list[Su
                 problem = f"{file.label}: {rules[rule.name]} also has a rule named {rule.name!r}: rename one"
         files.append(replace(file, suite=None, problem=problem) if problem else file)
     return files
-
-
-@lru_cache(maxsize=4096)
-def _table_of(name: str, is_dir: bool) -> TableName | None:
-    try:
-        name.encode()  # A file's name need not be Unicode, and a table's must.
-        return TableName.parse(name if is_dir else name[:-5]) if is_dir or name.lower().endswith(".json") else None
-    except (ConfigError, UnicodeError):
-        return None
-
-
-def _misnamed(name: str) -> SuiteFile:
-    advice = "name it catalog.schema.table.json, as in warehouse.main.orders.json, or put it in a folder of that name"
-    return SuiteFile(f"suites/{name}", problem=f"suites/{name} belongs to no table: {advice}")
-
-
-@lru_cache(maxsize=2048)
-def _parsed(content: bytes, label: str, path: Path, custom: CustomTypes) -> SuiteFile:
-    try:
-        return SuiteFile(label, parse_suite(content, label, path=path, custom=custom))
-    except SuiteError as error:
-        return SuiteFile(label, problem=str(error))
-
-
-@lru_cache(maxsize=256)
-def _parsed_checks(
-    content: bytes, label: str, path: Path, zone: ZoneInfo, catalogs: frozenset[str]
-) -> list[tuple[TableName | None, SuiteFile]]:
-    from karhutla_dq.project.checks import suites_of_config
-
-    return [
-        (table, SuiteFile(label, found) if isinstance(found, Suite) else SuiteFile(label, problem=found))
-        for table, found in suites_of_config(content, label, path, zone, catalogs).items()
-    ]

@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
 
+from karhutla_dq.config_files import Table
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.cron import Schedule
-from karhutla_dq.project.files import Table
 from karhutla_dq.project.partitions import BatchName, Partition, Period
 from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.rules.check import ColumnName

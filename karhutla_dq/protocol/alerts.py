@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, BeforeValidator, Field
 
-from karhutla_dq.project.files import Table
+from karhutla_dq.config_files import Table
 from karhutla_dq.rules.rule import Severity
 from karhutla_dq.strict import Strict
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field, StrictInt, ValidationError
 
+from karhutla_dq.config_files import Table
 from karhutla_dq.errors import Code, Refused, Status
-from karhutla_dq.project.files import Table
 from karhutla_dq.strict import Strict, explain
 
 Json = dict[str, Any]

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
 
-from karhutla_dq.project.files import Table
+from karhutla_dq.config_files import Table
 from karhutla_dq.project.partitions import MAX_SLICES
 from karhutla_dq.protocol.bodies import Count, read_body
 from karhutla_dq.protocol.sanitize import is_number

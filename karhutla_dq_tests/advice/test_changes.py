@@ -6,7 +6,7 @@ from click.testing import CliRunner
 import karhutla_dq
 from karhutla_dq.advice.changes import compare_rules
 from karhutla_dq.cli.main import main
-from karhutla_dq.rules.suite import load_suite
+from karhutla_dq.formats.gx.suite import load_suite
 from karhutla_dq_tests.engine.drawing import draw_rule, draw_table
 from karhutla_dq_tests.projects import rule, run_command, suite, write_files
 

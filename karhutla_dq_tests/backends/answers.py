@@ -17,8 +17,8 @@ import pytest
 
 import karhutla_dq
 from karhutla_dq.engine.run import run_suite
+from karhutla_dq.formats.gx.suite import load_suite
 from karhutla_dq.rules.result_formats import COUNTS_ONLY
-from karhutla_dq.rules.suite import load_suite
 from karhutla_dq_tests.engine.drawing import draw_rule, draw_table
 from karhutla_dq_tests.engine.test_conformance import FOLDER, agrees, right_answer
 from karhutla_dq_tests.projects import rule, suite

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import karhutla_dq
-from karhutla_dq.rules.suite import read_rule
+from karhutla_dq.formats.registry import read_rule
 from karhutla_dq_tests.engine.drawing import draw_rule, draw_table
 from karhutla_dq_tests.engine.test_conformance import agrees
 from karhutla_dq_tests.projects import rule, suite, write_files

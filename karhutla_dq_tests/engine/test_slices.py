@@ -11,10 +11,10 @@ import pytest
 from karhutla_dq.engine.run import run_suite
 from karhutla_dq.engine.slices import Slices
 from karhutla_dq.errors import DataError
+from karhutla_dq.formats.gx.suite import load_suite
 from karhutla_dq.project.partitions import Filter, Partition, Period
 from karhutla_dq.readers.open import open_dataset
 from karhutla_dq.rules.result_formats import COUNTS_ONLY
-from karhutla_dq.rules.suite import load_suite
 from karhutla_dq_tests.engine.drawing import draw_rule, draw_table
 from karhutla_dq_tests.engine.test_conformance import agrees
 from karhutla_dq_tests.engine.test_reference import EVEN

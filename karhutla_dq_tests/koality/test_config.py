@@ -5,7 +5,7 @@ import pytest
 from karhutla_dq.errors import ConfigError, SuiteError
 from karhutla_dq.formats.koality.config import read_config
 from karhutla_dq.formats.koality.overwrites import overwritten
-from karhutla_dq.project.checks import parse_checks
+from karhutla_dq.formats.koality.suites import parse_checks
 from karhutla_dq_tests.koality.configs import check, config, day, where
 
 COUNT = check("Count", table="t")

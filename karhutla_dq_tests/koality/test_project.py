@@ -6,10 +6,10 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from karhutla_dq.client.client import Client
+from karhutla_dq.formats.registry import read_rule
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.results import jsonable
-from karhutla_dq.rules.suite import read_rule
 from karhutla_dq_tests.koality.configs import check, config, day, where
 from karhutla_dq_tests.koality.test_filters import EVERY_TYPE, SHOPS, of_shop
 from karhutla_dq_tests.projects import rule, run_command, suite, write_files

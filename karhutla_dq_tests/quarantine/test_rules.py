@@ -1,9 +1,9 @@
 import pytest
 
 from karhutla_dq.errors import ConfigError, Refused, SuiteError
+from karhutla_dq.formats.gx.suite import load_suite
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
-from karhutla_dq.rules.suite import load_suite
 from karhutla_dq_tests.projects import rule, suite, write_files
 
 POSITIVE = rule("column_values_to_be_between", {"name": "positive"}, column="amount", min_value=0)

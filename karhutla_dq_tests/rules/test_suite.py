@@ -6,7 +6,9 @@ import pytest
 
 import karhutla_dq
 from karhutla_dq import SuiteError
-from karhutla_dq.rules.suite import MAX_RULES, load_suite, read_rule
+from karhutla_dq.formats.gx.suite import load_suite
+from karhutla_dq.formats.registry import read_rule
+from karhutla_dq.rules.suite import MAX_RULES
 from karhutla_dq_tests.projects import rule, suite
 
 NOT_NULL = rule("column_values_to_not_be_null", column="a")

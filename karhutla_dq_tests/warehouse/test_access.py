@@ -2,9 +2,10 @@ import pytest
 
 from karhutla_dq.errors import Refused
 from karhutla_dq.names import TableName
+from karhutla_dq.project.policy import local_users
 from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse.core.access.caller import Caller
-from karhutla_dq.warehouse.core.access.grants import Access, local_users
+from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq_tests.projects import rule, suite, write_files
 
 T = TableName.parse("warehouse.main.t")

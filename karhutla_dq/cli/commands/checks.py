@@ -127,10 +127,10 @@ def validate(config_path: str, overwrites: tuple[str, ...], variables: tuple[str
 
 
 def _load(path: str, overwrites: Iterable[str]) -> "Config":
+    from karhutla_dq.formats.files import read_suite_file
     from karhutla_dq.formats.koality.config import read_config
     from karhutla_dq.formats.koality.overwrites import overwritten
-    from karhutla_dq.project.checks import parse_checks
-    from karhutla_dq.rules.suite import read_suite_file
+    from karhutla_dq.formats.koality.suites import parse_checks
 
     document = parse_checks(read_suite_file(Path(path), path), path)
     return read_config(overwritten(document, _pairs(overwrites, "-o takes PATH=VALUE")), path)

@@ -41,8 +41,8 @@ def command(
     from karhutla_dq.cli.output.progress import reader_notes
     from karhutla_dq.engine.local import open_for, together
     from karhutla_dq.engine.run import run_suite
+    from karhutla_dq.formats.gx.suite import load_suite
     from karhutla_dq.rules.result_formats import SUMMARY
-    from karhutla_dq.rules.suite import load_suite
 
     project, stored = current_project(), project_table(target, table)
     if export:

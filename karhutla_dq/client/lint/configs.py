@@ -10,8 +10,8 @@ from typing import Any, Generic
 import yaml
 from pydantic import ValidationError
 
+from karhutla_dq.config_files import Model, parse_yaml, read_config
 from karhutla_dq.errors import ConfigError
-from karhutla_dq.project.files import Model, parse_yaml, read_config
 
 Place = tuple[str | int, ...]
 

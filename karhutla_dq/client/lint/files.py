@@ -10,15 +10,16 @@ from karhutla_dq.backends.routing import read_select
 from karhutla_dq.client.checkpoints import checkpoint_problems
 from karhutla_dq.client.lint.configs import ConfigFile, Place, Problem
 from karhutla_dq.client.loading import locate
+from karhutla_dq.config_files import visible_entries
 from karhutla_dq.errors import ConfigError, DataError, KarhutlaError, SuiteError
+from karhutla_dq.formats.gx.suite import load_suite
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.alerts import Alerts
 from karhutla_dq.project.archive import ArchiveConfig
 from karhutla_dq.project.checkpoints import FOLDER, read_checkpoints
 from karhutla_dq.project.classification import Classification
-from karhutla_dq.project.files import visible_entries
 from karhutla_dq.project.identity import Identity
-from karhutla_dq.project.policy import Policy
+from karhutla_dq.project.policy import DEFAULT_ROLES, Policy
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report, Reports
 from karhutla_dq.project.settings import Settings
@@ -26,8 +27,7 @@ from karhutla_dq.project.sources import SourceConfig, Sources
 from karhutla_dq.project.suites import SuiteFolder
 from karhutla_dq.project.tables import TableConfig, Tables, cut_circles
 from karhutla_dq.rules.failure import RuleError
-from karhutla_dq.rules.suite import Suite, load_suite
-from karhutla_dq.warehouse.core.access.grants import DEFAULT_ROLES
+from karhutla_dq.rules.suite import Suite
 
 _NOTES = (".md", ".txt", ".rst")
 _FOLDERS = ("checks", "checkpoints")
@@ -84,8 +84,7 @@ class ProjectFiles:
         self.alerts = self._config("alerts", Alerts)
         declared = self.tables.value or Tables()
         self.declared = dict.fromkeys(declared.split_from, TableConfig()) | declared.tables
-        chosen = settings.value or Settings()
-        self.folder = SuiteFolder(project.root, chosen.expectation_modules, chosen.timezone)
+        self.folder = SuiteFolder(project.root, settings.value or Settings())
         try:
             self._checkpoints = read_checkpoints(project)
         except ConfigError as error:

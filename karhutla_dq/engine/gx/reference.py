@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from karhutla_dq.backends.source import Dataset, query_errors
 from karhutla_dq.engine.gx.sandbox import failure, run_sandboxed, supervise
-from karhutla_dq.formats.gx.custom import CustomCheck
 from karhutla_dq.rules.check import Outcome
+from karhutla_dq.rules.custom import CustomCheck
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.results import jsonable

@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import Any, Self
 
+from karhutla_dq.formats.gx.rule import Expectation
 from karhutla_dq.formats.koality import matches, types, windows
 from karhutla_dq.formats.koality.check import CHECK_TYPES, KoalityCheck
 from karhutla_dq.names import did_you_mean
@@ -71,6 +72,7 @@ class KoalitySuite(Suite):
     """One config's checks of one table."""
 
     rules: tuple[KoalityRule, ...]
+    sliceable = False
 
     def at(self, now: datetime | None = None, parameters: Mapping[str, Any] | None = None) -> Self:
         moment = now or datetime.now(UTC)
@@ -80,7 +82,8 @@ class KoalitySuite(Suite):
         return str(self.rules[index].config["meta"]["place"])
 
 
-def read_published(kind: str, arguments: dict[str, Any], severity: Severity) -> Rule:
-    check = check_type(kind).model_validate(arguments)
+def read_published(config: Any) -> Rule:
+    entry = Expectation.model_validate(config)
+    check = check_type(entry.type).model_validate(entry.kwargs)
     # With its clock stopped, its digest is not the reviewed rule's: only `matches` can accept its day.
-    return replace(KoalityRule.of(check, severity), clock={})
+    return replace(KoalityRule.of(check, "warning" if entry.severity == "warning" else "critical"), clock={})

@@ -9,10 +9,10 @@ from graphlib import CycleError, TopologicalSorter
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
-from karhutla_dq.project.suites import SuiteFile
 from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import digest_of
+from karhutla_dq.rules.suite import SuiteFile
 from karhutla_dq.warehouse.core.catalog.reach import reach_of
 from karhutla_dq.warehouse.core.catalog.tagged import comment_on
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction

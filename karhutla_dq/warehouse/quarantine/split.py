@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.project import Project
-from karhutla_dq.project.suites import SuiteFile
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.quarantine import ADDED, parts_of
 from karhutla_dq.rules.references import ForeignKey
 from karhutla_dq.rules.results import summarize
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import Rule
+from karhutla_dq.rules.suite import SuiteFile
 from karhutla_dq.warehouse.core.access.governor import Governor
 from karhutla_dq.warehouse.core.access.masks import checked_masks, tag_sources_of
 from karhutla_dq.warehouse.core.catalog.tagged import can_be_union, create_union, materialize_union

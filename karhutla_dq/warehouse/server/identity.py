@@ -3,10 +3,10 @@
 from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.names import did_you_mean
 from karhutla_dq.project.identity import Identity
+from karhutla_dq.project.policy import local_users
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.tokens import PREFIX, Sessions, Tokens
 from karhutla_dq.warehouse.core.access.caller import Caller
-from karhutla_dq.warehouse.core.access.grants import local_users
 
 
 def require_local_user(project: Project, user: str) -> None:

@@ -4,11 +4,11 @@ from typing import Annotated, Literal
 
 from pydantic import StringConstraints
 
+from karhutla_dq.project.policy import OPERATOR, RUNNER
 from karhutla_dq.project.reports import ReportName
 from karhutla_dq.protocol.alerts import Alert
 from karhutla_dq.protocol.bodies import Json, read_body
 from karhutla_dq.strict import Strict
-from karhutla_dq.warehouse.core.access.grants import OPERATOR, RUNNER
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.status import alerts

@@ -15,11 +15,12 @@ from pydantic import StrictBool
 
 from karhutla_dq.errors import KarhutlaError, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.project.policy import AUDITOR, local_users
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol import limits
 from karhutla_dq.protocol.bodies import Json, OneTable, read_body
 from karhutla_dq.sql.select import parse_select
-from karhutla_dq.warehouse.core.access.grants import AUDITOR, Access, Denied, local_users
+from karhutla_dq.warehouse.core.access.grants import Access, Denied
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.archive.store import open_archive
 from karhutla_dq.warehouse.core.catalog.storage import IngestMode, Reading, SharedTable, Storage, Writing, Written

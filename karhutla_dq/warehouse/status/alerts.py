@@ -7,8 +7,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from karhutla_dq.project.policy import AUDITOR, RUNNER
 from karhutla_dq.protocol.alerts import Alert
-from karhutla_dq.warehouse.core.access.grants import AUDITOR, RUNNER, Access
+from karhutla_dq.warehouse.core.access.grants import Access
 
 Recorded = list[tuple[str, dict[str, Any]]]
 """Who recorded each alert, and what. One alert is recorded again at each attempt to deliver it."""

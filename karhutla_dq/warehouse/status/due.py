@@ -6,10 +6,10 @@ from functools import cache, partial
 
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName
+from karhutla_dq.project.policy import RUNNER
 from karhutla_dq.protocol.bodies import Json
 from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.rules.rule import digest_of
-from karhutla_dq.warehouse.core.access.grants import RUNNER
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.decision import Reason
 from karhutla_dq.warehouse.core.gate.facts import Gate, watches

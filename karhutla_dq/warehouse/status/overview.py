@@ -8,10 +8,10 @@ from datetime import datetime
 from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.project.reports import Report
-from karhutla_dq.project.suites import SuiteFile
 from karhutla_dq.protocol.bodies import Json, OneTable, read_body
 from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.rules.rows import RowCheck
+from karhutla_dq.rules.suite import SuiteFile
 from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.decision import Behind, Reason, stray_failures

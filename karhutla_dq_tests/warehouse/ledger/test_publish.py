@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from karhutla_dq.errors import Refused, SuiteError
+from karhutla_dq.formats.registry import read_rule
 from karhutla_dq.protocol.publishing import belies_a_pass
-from karhutla_dq.rules.suite import read_rule
 from karhutla_dq_tests.projects import SHARED, rule
 from karhutla_dq_tests.warehouse.bank import (
     ACCOUNT_RULES,

@@ -8,21 +8,22 @@ from functools import cached_property, lru_cache
 from karhutla_dq.backends.routing import read_select
 from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 from karhutla_dq.names import DEFAULT_CATALOG, TableName, quote
-from karhutla_dq.project.policy import Match, Policy, ResourceGroup, Right, Role, Subject, read_access_files
+from karhutla_dq.project.policy import (
+    AUDITOR,
+    DEFAULT_ROLES,
+    OPERATOR,
+    RUNNER,
+    Match,
+    Policy,
+    ResourceGroup,
+    Right,
+    Role,
+    Subject,
+    read_access_files,
+)
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.warehouse.core.access.caller import Caller
-
-RUNNER, AUDITOR, OPERATOR = "dq_runner", "auditor", "operator"
-"""The roles whose names mean something to the warehouse."""
-DEFAULT_ROLES = {"loader": "loader", "verifier": RUNNER, "reporter": "reporter", "operator": OPERATOR}
-
-
-def local_users(project: Project) -> list[str]:
-    policy = project.config("policy", Policy)
-    if policy is None:
-        return list(DEFAULT_ROLES)
-    return list(dict.fromkeys(subject.match.user for subject in policy.subjects if subject.match.user is not None))
 
 
 @lru_cache(maxsize=16)

@@ -14,10 +14,10 @@ from boto3.exceptions import Boto3Error
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from karhutla_dq.config_files import expand_variables
 from karhutla_dq.disk import files_under
 from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.project.archive import Bucket
-from karhutla_dq.project.files import expand_variables
 from karhutla_dq.warehouse.core.archive.store import CANNOT_READ, CANNOT_WRITE
 
 _PLACE = "config/archive.yaml"

@@ -8,9 +8,8 @@ from shlex import quote
 from typing import Any
 
 from karhutla_dq.names import TableName
-from karhutla_dq.project.suites import SuiteFile
 from karhutla_dq.rules.quarantine import SplitIsExact
-from karhutla_dq.rules.suite import Suite
+from karhutla_dq.rules.suite import Suite, SuiteFile
 from karhutla_dq.warehouse.core.ledger.ledger import Verdict
 
 _CLOCK_SKEW = timedelta(minutes=5)

@@ -10,13 +10,13 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from karhutla_dq.config_files import Table
 from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean
-from karhutla_dq.project.files import Table
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
-from karhutla_dq.project.suites import SuiteFile
 from karhutla_dq.protocol.bodies import Json, read_body
+from karhutla_dq.rules.suite import SuiteFile
 from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading, view_id
 from karhutla_dq.warehouse.core.gate.decision import Behind, Facts, Problem, problems

@@ -7,13 +7,13 @@ from datetime import datetime
 from typing import Any
 
 from karhutla_dq.errors import SuiteError
+from karhutla_dq.formats.registry import read_rule
 from karhutla_dq.names import TableName, fold
-from karhutla_dq.project.suites import SuiteFile
 from karhutla_dq.protocol import sanitize
 from karhutla_dq.protocol.publishing import Publish, PublishedRule, belies_a_pass
 from karhutla_dq.rules.failure import ErrorCode
 from karhutla_dq.rules.rule import Rule
-from karhutla_dq.rules.suite import Suite, read_rule
+from karhutla_dq.rules.suite import Suite, SuiteFile
 from karhutla_dq.warehouse.core.ledger.runner_view import Reads, Sight
 
 _PARTIAL = {

@@ -10,11 +10,11 @@ from pydantic import Field
 from karhutla_dq.errors import Code, Refused, Status
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.partitions import chosen_by, require_unmasked, slice_labelled
+from karhutla_dq.project.policy import RUNNER
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.bodies import Json, OneTable, read_body
 from karhutla_dq.protocol.publishing import Publish, PublishSlices
-from karhutla_dq.warehouse.core.access.grants import RUNNER
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.ledger.basis import basis_of, views_of_reports
 from karhutla_dq.warehouse.core.ledger.judgement import Judge, Judgement

@@ -8,11 +8,12 @@ from typing import Annotated
 from pydantic import Field, StringConstraints
 
 from karhutla_dq.errors import Refused, Status
+from karhutla_dq.project.policy import AUDITOR
 from karhutla_dq.project.reports import ReportName
 from karhutla_dq.protocol.bodies import Count, Json, read_body
 from karhutla_dq.protocol.evidence import MANIFEST, PREFIX, SIGNATURE, issued, location, summary
 from karhutla_dq.strict import Strict
-from karhutla_dq.warehouse.core.access.grants import AUDITOR, Access
+from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.archive.store import Archive
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading

@@ -1,40 +1,42 @@
-"""config/checks/: Koality configs, each as one suite for every table that it checks."""
+"""Turns a Koality config into one suite for each table that it checks."""
 
 from collections import defaultdict
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from karhutla_dq.config_files import parse_yaml
 from karhutla_dq.errors import ConfigError, SuiteError
 from karhutla_dq.formats.koality.columns import name_parts
 from karhutla_dq.formats.koality.config import BrokenConfig, read_config, suite_of
 from karhutla_dq.names import DEFAULT_CATALOG, DEFAULT_SCHEMA, TableName, fold
-from karhutla_dq.project.files import parse_yaml
-from karhutla_dq.rules.suite import Suite
+from karhutla_dq.rules.suite import SuiteFile
 
 
 def parse_checks(content: bytes, label: str) -> Any:
     return parse_yaml(content, label, as_typed=True)
 
 
+@lru_cache(maxsize=256)
 def suites_of_config(
     content: bytes, label: str, path: Path, zone: ZoneInfo, catalogs: frozenset[str]
-) -> dict[TableName | None, Suite | str]:
-    """Each table's suite, or what is wrong. Under None, a problem that could concern any table."""
+) -> dict[TableName | None, SuiteFile]:
+    """Each table's suite or problem. A problem that could concern any table is under None."""
     try:
         text = content.decode("utf-8-sig")
         config = read_config(parse_checks(content, label), label)
     except UnicodeDecodeError:
-        return {None: f"{label}: it is not in UTF-8: save it in that encoding"}
+        return {None: SuiteFile(label, problem=f"{label}: it is not in UTF-8: save it in that encoding")}
     except BrokenConfig as broken:
         try:
             tables = [_locate(name, broken.accessor, catalogs) for name in broken.tables or ()]
         except ConfigError:
             tables = []
-        return dict.fromkeys(tables, str(broken)) if tables else {None: str(broken)}
+        return dict.fromkeys(tables or [None], SuiteFile(label, problem=str(broken)))
     except (ConfigError, SuiteError) as error:
-        return {None: str(error)}
+        return {None: SuiteFile(label, problem=str(error))}
 
     def locate(name: str) -> TableName:
         return _locate(name, config.database_accessor, catalogs)
@@ -43,11 +45,11 @@ def suites_of_config(
     for entry in config.entries:
         rules[locate(entry.check.table)].append(entry.rule(locate, today, zone))
     name = label.removeprefix("config/").rpartition(".")[0]
-    return {table: suite_of(name, own, text, path) for table, own in rules.items()}
+    return {table: SuiteFile(label, suite_of(name, own, text, path)) for table, own in rules.items()}
 
 
 def _locate(name: str, accessor: str, catalogs: frozenset[str]) -> TableName:
-    """An accessor that is none of the project's catalogs was an alias in `database_setup`, which never runs here."""
+    """A table's full name. A project never runs `database_setup`, so an unknown accessor means the default catalog."""
     parts, alias = name_parts(name), fold(accessor)
     if len(parts) > 1 and fold(parts[0]) in (alias, DEFAULT_CATALOG):
         alias, parts = fold(parts[0]), parts[1:]

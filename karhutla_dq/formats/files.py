@@ -1,0 +1,39 @@
+"""Finds and reads the files that hold suites. A file that cannot be read is reported, never passed over."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from karhutla_dq.config_files import visible_entries
+from karhutla_dq.errors import ConfigError, SuiteError
+
+MAX_SUITE_BYTES = 16 * 1024 * 1024
+# Files that look meant as suites. Notes and editors' backups are passed over.
+SUITE_ENDINGS = (".json", ".jsn", ".json5", ".jsonc", ".json.txt", ".yaml", ".yml")
+
+
+def read_suite_file(path: Path, label: str) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(MAX_SUITE_BYTES + 1)
+    except OSError as error:
+        raise SuiteError(f"{label} cannot be read: {error.strerror}") from None
+
+
+def read_files(root: Path, label: str, endings: tuple[str, ...]) -> Iterator[tuple[str, bytes | str]]:
+    """Reads one file, or a folder's files at any depth. Yields each label with its bytes, or with an error message."""
+    try:
+        if os.path.isdir(root / label):  # noqa: PTH112 (Path.is_dir can raise)
+            for entry in visible_entries(root, label):
+                if may_hold_suites(entry, endings):
+                    yield from read_files(root, f"{label}/{entry.name}", endings)
+        else:
+            yield label, read_suite_file(root / label, label)
+    except (SuiteError, ConfigError) as error:
+        yield label, str(error)
+
+
+def may_hold_suites(entry: os.DirEntry[str], endings: tuple[str, ...]) -> bool:
+    """True for a folder, a file with one of these endings, or a broken link, which may have led to either."""
+    broken_link = entry.is_symlink() and not os.path.exists(entry)  # noqa: PTH110 (Path.exists can raise)
+    return broken_link or entry.is_dir() or entry.name.lower().endswith(endings)
