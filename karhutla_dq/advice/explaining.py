@@ -26,13 +26,17 @@ _MOST_DIMENSIONS = 40
 
 @dataclass(frozen=True)
 class Offender:
+    """A value that breaks a rule, how many rows hold it, and the allowed value closest to it."""
+
     value: Any
     rows: int
     nearest: Any = None
 
 
 @dataclass(frozen=True)
-class Gathering:
+class Cluster:
+    """A value of another column that many of a rule's failing rows share."""
+
     column: str
     value: str
     failures: int
@@ -44,11 +48,11 @@ class Gathering:
 class Explanation:
     result: RuleResult
     offenders: Sequence[Offender] = field(default=())
-    gatherings: Sequence[Gathering] = field(default=())
+    clusters: Sequence[Cluster] = field(default=())
 
 
 def explain(dataset: Dataset, failures: Sequence[RuleResult], tagged: Collection[str] = ()) -> list[Explanation]:
-    """A `tagged` column shows only where a rule on it fails, never as a segment."""
+    """Explains each failure. A `tagged` column's values are shown only for a rule on that column."""
     table = table_of(dataset)
     planner = Planner(dataset.source, table.relation)
     by_row = [failure for failure in failures if has_rows(failure)]
@@ -59,6 +63,7 @@ def explain(dataset: Dataset, failures: Sequence[RuleResult], tagged: Collection
 
 
 def has_rows(result: RuleResult) -> bool:
+    """True if the rule judges single rows, and some of them break it."""
     return isinstance(result.rule.check, RowCheck) and bool(result.result.get("unexpected_count"))
 
 
@@ -109,15 +114,15 @@ def _explain(
         else Offender(tuple(values), count)
         for *values, count in commonest
     ]
-    failed, gatherings = failure.result["unexpected_count"], []
+    failed, clusters = failure.result["unexpected_count"], []
     for column, counts in zip(others, spread[0][0] if spread else (), strict=True):
         for value, count in sorted(dict(counts or ()).items(), key=lambda entry: -entry[1])[:2]:
             # A fair part of the failures, in a segment that fails at least twice as often as the table.
             if count >= max(0.25 * failed, min(failed, 3)) and count / dimensions[column][value] >= 2 * failed / rows:
-                gatherings.append(Gathering(column.name, value, count, dimensions[column][value]))
-    gatherings.sort(key=lambda each: -each.failures * each.failures / each.rows)
+                clusters.append(Cluster(column.name, value, count, dimensions[column][value]))
+    clusters.sort(key=lambda each: -each.failures * each.failures / each.rows)
     # Several columns can name the same rows, as a day and its timestamp do. One or two failures show no pattern.
-    distinct = list({(each.failures, each.rows): each for each in gatherings}.values())
+    distinct = list({(each.failures, each.rows): each for each in clusters}.values())
     return Explanation(failure, offenders, distinct[: 3 if failed > 2 else 1])
 
 

@@ -25,7 +25,10 @@ _ROW = Sql('"karhutla row number"')
 
 
 def export_failing_rows(found: Sequence[tuple[Dataset, Validation]], path: Path) -> int:
-    """To Parquet or CSV, whole or not at all. The datasets are one table, or readings of one file. Gives the count."""
+    """Writes a Parquet or CSV file, whole or not at all, and returns its number of rows.
+
+    The datasets must all be one table, or readings of one file.
+    """
 
     def count(batch: pa.RecordBatch) -> pa.RecordBatch:
         sizes.append(len(batch))

@@ -22,7 +22,7 @@ _FAMILIES = ({Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL}, {Kind.DATE, Kind.TIMESTAM
 
 
 def periods_of(project: Project, table: TableName, batches: Sequence[str]) -> list[Period]:
-    """One for each file, in order."""
+    """The days or months that the batches cover, in order. Each has one file."""
     config, today = project.tables[table], datetime.now(project.settings.timezone).date()
     for name in filter(is_name, batches):
         raise ConfigError(f"{table} has a file for each day or month, and none for the batch {name!r}")
@@ -39,7 +39,7 @@ def load_periods(
     batches: Sequence[str],
     tried: Callable[[Period, Exception | None], object] = lambda *_: None,
 ) -> TableState:
-    """A file that is missing or wrong does not hold up the others. `tried` is told of each, with its error if any."""
+    """Loads each period's file, and only then raises if any failed. `tried` is told of each, with its error if any."""
     periods = periods_of(project, table, batches)
     problems: dict[Period, ConfigError | DataError] = {}
     for period in periods:
@@ -58,13 +58,13 @@ def load_periods(
         lines = [f"{period.label}: {str(error).rstrip('.')}." for period, error in list(problems.items())[:_MOST_TOLD]]
         again = f"karhutla-dq run --only {shlex.quote(str(table))} --batch {','.join(one.label for one in problems)}"
         lines.append(f"Loaded {len(periods) - len(problems):,} of {len(periods):,}. To try the rest again: {again}")
-        quotes_no_row = all(isinstance(error, ConfigError) for error in problems.values())
+        quotes_no_row = not any(error.may_quote_row for error in problems.values())
         raise (ConfigError if quotes_no_row else DataError)("\n".join(lines))
     return table_state(connection, table)
 
 
 def _columns(connection: Connection, table: TableName) -> dict[str, str]:
-    """Empty if there is no such table. Unlike a snapshot, this costs no scan after a day was replaced."""
+    """The table's columns and types, or none if it does not exist. Unlike a snapshot, this needs no scan."""
     try:
         described = connection.query(f"DESCRIBE {table.sql}").read_all()
     except Refused as refusal:

@@ -76,7 +76,7 @@ def load_data(
 
 
 def send(connection: Connection, table: TableName, dataset: Dataset, rows: str, replacing: str | None = None) -> None:
-    """They take the place of the table's rows that meet the condition `replacing`, or else of the table."""
+    """Uploads the relation `rows`. It replaces the rows that meet the condition `replacing`, or else the table."""
     # Without this, Arrow has no HUGEINT, UUID or TIMETZ, and such columns would change type on the way.
     dataset.source.fetch("SET arrow_lossless_conversion = true")
     reader = dataset.source.stream(f"SELECT * FROM {rows}")

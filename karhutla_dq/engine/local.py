@@ -61,13 +61,13 @@ def validate(
         whole = engine == "gx" or (detail is not None and detail.shows_rows)
         with open_for(loaded, data, table, options, whole=whole) as parts:
             runs = [run_suite(*part, engine=engine, result_format=detail, progress=progress) for part in parts]
-    validation = together(loaded, runs)
+    validation = merge_runs(loaded, runs)
     emit_local(validation, data, table)
     return validation
 
 
 def _load(suite: Any, parameters: Mapping[str, Any] | None, project: "Project | str | None") -> Suite:
-    """The project is read only for a suite that cannot do without its types."""
+    """Loads the suite. If that fails, tries again with the custom rule types that the project declares."""
     try:
         return load_suite(suite, parameters)
     except SuiteError:
@@ -102,7 +102,8 @@ def open_for(
         yield list(zip([dataset, *map(stack.enter_context, again)], parts, strict=True))
 
 
-def together(suite: Suite, runs: Sequence[Validation]) -> Validation:
+def merge_runs(suite: Suite, runs: Sequence[Validation]) -> Validation:
+    """One validation of the suite, from those of its parts on each reading of the data."""
     results = {result.rule: result for run in runs for result in run.results}
     in_order = tuple(results[rule] for rule in suite.rules)
     return replace(runs[0], suite=suite, results=in_order, seconds=sum(run.seconds for run in runs))

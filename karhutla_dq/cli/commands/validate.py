@@ -13,7 +13,7 @@ from karhutla_dq.cli.targets import check_output, once_loaded, project_table, wr
 from karhutla_dq.errors import ConfigError
 
 if TYPE_CHECKING:
-    from karhutla_dq.cli.output.findings import Outcome
+    from karhutla_dq.cli.output.findings import TargetFindings
 
 _FORMAT_BY_ENDING = {".json": "json", ".xml": "junit", ".html": "html", ".htm": "html"}
 
@@ -77,7 +77,7 @@ def command(
         with once_loaded(stored), progress_line() as progress, Client(project_folder()) as client:
             verified = client.validate(stored, suite, parameters=parameters, engine=engine, progress=progress)
         suites = tuple(findings.of_published(str(verified.table), published) for published in verified.published)
-        outcome = findings.Outcome(str(verified.table), suites, tuple(verified.problems))
+        found = findings.TargetFindings(str(verified.table), suites, tuple(verified.problems))
         document = verified.to_json_dict
     else:
         from karhutla_dq.engine.local import validate
@@ -96,20 +96,20 @@ def command(
                 project=project_folder(),
                 progress=progress,
             )
-        outcome = findings.Outcome(validation.target, (findings.of_validation(validation, notes),))
+        found = findings.TargetFindings(validation.target, (findings.of_validation(validation, notes),))
         document = validation.to_json_dict
 
     style = style or _FORMAT_BY_ENDING.get(output.suffix.lower() if output else "", "text")
-    results = json.dumps(document(), indent=2) + "\n" if style == "json" else _render(outcome, style)
+    results = json.dumps(document(), indent=2) + "\n" if style == "json" else _render(found, style)
     if output:
         write_output(output, click.unstyle(results))
-        click.echo(_render(outcome, "text"), nl=False)
+        click.echo(_render(found, "text"), nl=False)
     else:
         # XML and HTML declare UTF-8, whatever the terminal's own encoding is.
         click.echo(results if style == "text" else results.encode(), nl=False)
-    conclude(outcome.passed)
+    conclude(found.passed)
 
 
-def _render(outcome: "Outcome", style: str) -> str:
-    text: str = import_module(f"karhutla_dq.cli.output.{style}").render(outcome)
+def _render(found: "TargetFindings", style: str) -> str:
+    text: str = import_module(f"karhutla_dq.cli.output.{style}").render(found)
     return text

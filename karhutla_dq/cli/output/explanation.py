@@ -36,7 +36,7 @@ def _facts(explanation: Explanation, passes: Mapping[str, datetime] | None) -> I
     for title, key in (("Unexpected", "partial_unexpected_list"), ("Missing", "partial_missing_list")):
         if not explanation.offenders and result.result.get(key):
             yield title, ", ".join(map(_shown, result.result[key]))
-    for index, place in enumerate(explanation.gatherings):
+    for index, place in enumerate(explanation.clusters):
         share = f"{place.failures:,} of the failures, in {counted(place.rows, 'row')}"
         yield "" if index else "Gathered at", f"{place.column} = {place.value}: {share}"
     if passes is not None:

@@ -16,8 +16,8 @@ _EXAMPLES = 5
 _EXAMPLE_LENGTH = 60
 
 
-class State(StrEnum):
-    """In the order in which they are shown."""
+class RuleState(StrEnum):
+    """How a rule ended. Results are shown in this order."""
 
     FAILED = "failed"
     ERROR = "error"
@@ -26,11 +26,11 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class RuleFinding:
     """One rule's result. Its text is printable."""
 
     name: str
-    state: State
+    state: RuleState
     critical: bool
     demand: str
     summary: str
@@ -40,16 +40,16 @@ class Finding:
 
     @property
     def blocks(self) -> bool:
-        return self.critical and self.state is not State.PASSED
+        return self.critical and self.state is not RuleState.PASSED
 
 
 @dataclass(frozen=True)
-class Findings:
+class SuiteFindings:
     """One suite's results, failures first."""
 
     target: str
     validation: Validation
-    rules: tuple[Finding, ...]
+    rules: tuple[RuleFinding, ...]
     notes: tuple[str, ...] = ()
     receipt: dict[str, Any] | None = None
 
@@ -64,12 +64,12 @@ class Findings:
     @property
     def tally(self) -> str:
         counts = Counter(rule.state for rule in self.rules)
-        errors, warnings = counts[State.ERROR], counts[State.WARNING]
+        errors, warnings = counts[RuleState.ERROR], counts[RuleState.WARNING]
         parts = (
-            (counts[State.FAILED], "failed"),
+            (counts[RuleState.FAILED], "failed"),
             (errors, "could not be evaluated"),
             (warnings, "warning" if warnings == 1 else "warnings"),
-            (counts[State.PASSED], "passed"),
+            (counts[RuleState.PASSED], "passed"),
         )
         return ", ".join(f"{count:,} {word}" for count, word in parts if count)
 
@@ -96,11 +96,11 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """All that one command found."""
+class TargetFindings:
+    """The results of all the suites that ran on one file or table."""
 
     target: str
-    suites: tuple[Findings, ...]
+    suites: tuple[SuiteFindings, ...]
     problems: tuple[str, ...] = ()
     """Why some of the table's suite files could not be run."""
 
@@ -109,36 +109,36 @@ class Outcome:
         return not self.problems and all(suite.passed for suite in self.suites)
 
 
-def of_validation(validation: Validation, notes: list[str]) -> Findings:
+def of_validation(validation: Validation, notes: list[str]) -> SuiteFindings:
     findings = [_finding(result) for result in validation.results]
-    return Findings(printable(validation.target), validation, _ranked(findings), tuple(map(printable, notes)))
+    return SuiteFindings(printable(validation.target), validation, _ranked(findings), tuple(map(printable, notes)))
 
 
-def of_published(table: str, published: "Published") -> Findings:
+def of_published(table: str, published: "Published") -> SuiteFindings:
     """Where the warehouse overrules the runner, as it does on a masked column, its verdict is the one shown."""
     validation, receipt = published.validation, published.receipt
     pairs = zip(validation.results, receipt["results"], strict=True)
     findings = [_finding(result, judged) for result, judged in pairs]
-    return Findings(printable(table), validation, _ranked(findings), tuple(map(printable, receipt["notes"])), receipt)
+    return SuiteFindings(printable(table), validation, _ranked(findings), tuple(map(printable, receipt["notes"])), receipt)
 
 
-def _ranked(findings: list[Finding]) -> tuple[Finding, ...]:
-    order = list(State)
+def _ranked(findings: list[RuleFinding]) -> tuple[RuleFinding, ...]:
+    order = list(RuleState)
     return tuple(sorted(findings, key=lambda finding: (not finding.blocks, order.index(finding.state))))
 
 
-def _finding(result: RuleResult, judged: dict[str, Any] | None = None) -> Finding:
+def _finding(result: RuleResult, judged: dict[str, Any] | None = None) -> RuleFinding:
     success, errored, critical, summary = result.success, bool(result.error), result.rule.critical, result.summary
     if judged:
         if (bool(judged["error"]), judged["success"]) != (errored, success):
             summary = summarize(judged["success"], judged["result"], judged["error"])
         success, errored, critical = judged["success"], bool(judged["error"]), judged["severity"] == "critical"
-    state = State.ERROR if errored else State.PASSED if success else State.FAILED if critical else State.WARNING
+    state = RuleState.ERROR if errored else RuleState.PASSED if success else RuleState.FAILED if critical else RuleState.WARNING
     examples = () if success or judged else _examples(result.result)
     share = None if errored else result.result.get("unexpected_percent")
     rule = result.rule
     demand = " ".join(rule.description.split("\n"))
-    return Finding(printable(rule.name), state, critical, printable(demand), printable(summary), examples, share)
+    return RuleFinding(printable(rule.name), state, critical, printable(demand), printable(summary), examples, share)
 
 
 def _examples(result: dict[str, Any]) -> tuple[str, ...]:

@@ -2,11 +2,11 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from karhutla_dq.cli.output.findings import Outcome
+from karhutla_dq.cli.output.findings import TargetFindings
 from karhutla_dq.cli.output.words import printable
 
 
-def render(outcome: Outcome) -> str:
+def render(found: TargetFindings) -> str:
     pages = Environment(
         loader=PackageLoader("karhutla_dq.cli.output", "."),
         autoescape=True,
@@ -15,4 +15,4 @@ def render(outcome: Outcome) -> str:
         lstrip_blocks=True,
     )
     pages.filters["printable"] = printable
-    return pages.get_template("page.html").render(outcome=outcome) + "\n"
+    return pages.get_template("page.html").render(found=found) + "\n"

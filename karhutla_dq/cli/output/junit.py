@@ -2,17 +2,17 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from karhutla_dq.cli.output.findings import Finding, Findings, Outcome, State
+from karhutla_dq.cli.output.findings import RuleFinding, SuiteFindings, TargetFindings, RuleState
 from karhutla_dq.cli.output.words import printable
 
 
-def render(outcome: Outcome) -> str:
-    root = Element("testsuites", name=printable(outcome.target))
-    root.extend(map(_suite, outcome.suites))
-    if outcome.problems:
+def render(found: TargetFindings) -> str:
+    root = Element("testsuites", name=printable(found.target))
+    root.extend(map(_suite, found.suites))
+    if found.problems:
         unrun = SubElement(root, "testsuite", name="suite files")
-        for number, problem in enumerate(outcome.problems, 1):
-            case = SubElement(unrun, "testcase", name=f"suite file {number}", classname=printable(outcome.target))
+        for number, problem in enumerate(found.problems, 1):
+            case = SubElement(unrun, "testcase", name=f"suite file {number}", classname=printable(found.target))
             SubElement(case, "error", message=printable(problem))
     for element in (root, *root):
         for total, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
@@ -21,7 +21,7 @@ def render(outcome: Outcome) -> str:
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + tostring(root, encoding="unicode") + "\n"
 
 
-def _suite(suite: Findings) -> Element:
+def _suite(suite: SuiteFindings) -> Element:
     validation = suite.validation
     started = validation.validated_at.strftime("%Y-%m-%dT%H:%M:%S")
     element = Element("testsuite", name=suite.suite, time=f"{validation.seconds:.3f}", timestamp=started)
@@ -31,12 +31,12 @@ def _suite(suite: Findings) -> Element:
     return element
 
 
-def _case(rule: Finding, group: str) -> Element:
+def _case(rule: RuleFinding, group: str) -> Element:
     case = Element("testcase", name=rule.name, classname=group)
     lines = [rule.demand, rule.summary, *([f"Such as: {', '.join(rule.examples)}"] if rule.examples else [])]
     if rule.blocks:
-        tag = "error" if rule.state is State.ERROR else "failure"
+        tag = "error" if rule.state is RuleState.ERROR else "failure"
         SubElement(case, tag, message=rule.summary).text = "\n".join(lines)
-    elif rule.state is not State.PASSED:
+    elif rule.state is not RuleState.PASSED:
         SubElement(case, "system-out").text = "\n".join(["WARNING", *lines])
     return case

@@ -4,23 +4,23 @@ from collections.abc import Iterator
 
 from click import style
 
-from karhutla_dq.cli.output.findings import Finding, Findings, Outcome, State
+from karhutla_dq.cli.output.findings import RuleFinding, SuiteFindings, TargetFindings, RuleState
 from karhutla_dq.cli.output.words import INDENT, badge, counted, printable
 
 # More passed rules than this would push the failures off the screen.
 _PASSED_SHOWN = 12
 
 
-def render(outcome: Outcome) -> str:
-    blocks = ["\n".join(_suite(suite)) for suite in outcome.suites]
-    for problem in outcome.problems:
+def render(found: TargetFindings) -> str:
+    blocks = ["\n".join(_suite(suite)) for suite in found.suites]
+    for problem in found.problems:
         lines = map(printable, problem.split("\n"))
         blocks.append(badge("NOT RUN") + f"\n{INDENT}".join(lines))
-    if len(blocks) > 1 or outcome.problems:
-        unrun = f", {counted(len(outcome.problems), 'suite file')} not run" if outcome.problems else ""
-        passed = sum(suite.passed for suite in outcome.suites)
-        ran = f"{passed} of {counted(len(outcome.suites), 'suite')} passed{unrun}"
-        blocks.append(f"{_verdict(outcome.passed)} {printable(outcome.target)}: {ran}")
+    if len(blocks) > 1 or found.problems:
+        unrun = f", {counted(len(found.problems), 'suite file')} not run" if found.problems else ""
+        passed = sum(suite.passed for suite in found.suites)
+        ran = f"{passed} of {counted(len(found.suites), 'suite')} passed{unrun}"
+        blocks.append(f"{_verdict(found.passed)} {printable(found.target)}: {ran}")
     return "\n\n".join(blocks) + "\n"
 
 
@@ -28,12 +28,12 @@ def _verdict(passed: bool) -> str:
     return style("PASSED" if passed else "FAILED", fg="green" if passed else "red", bold=True)
 
 
-def _suite(suite: Findings) -> Iterator[str]:
+def _suite(suite: SuiteFindings) -> Iterator[str]:
     yield f"{style(suite.target, bold=True)}, suite {suite.suite}: {suite.extent}"
     yield ""
-    passed = [rule for rule in suite.rules if rule.state is State.PASSED]
+    passed = [rule for rule in suite.rules if rule.state is RuleState.PASSED]
     for rule in suite.rules:
-        if rule.state is not State.PASSED:
+        if rule.state is not RuleState.PASSED:
             yield from _failure(rule)
             yield ""
     if 0 < len(passed) <= _PASSED_SHOWN:
@@ -47,8 +47,8 @@ def _suite(suite: Findings) -> Iterator[str]:
         yield str(suite.gate)
 
 
-def _failure(rule: Finding) -> Iterator[str]:
-    aside = " (a warning rule)" if rule.state is State.ERROR and not rule.critical else ""
+def _failure(rule: RuleFinding) -> Iterator[str]:
+    aside = " (a warning rule)" if rule.state is RuleState.ERROR and not rule.critical else ""
     yield f"{badge(rule.state.upper())}{style(rule.name, bold=True)}{aside}"
     yield f"{INDENT}{rule.demand}"
     yield f"{INDENT}{rule.summary}"
