@@ -15,12 +15,12 @@ from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold
 from karhutla_dq.readers.export import write_csv
 from karhutla_dq.rules.failure import RuleError
+from karhutla_dq.rules.quarantine import FAILED_RULES
 from karhutla_dq.rules.results import Validation
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.table import Table
 from karhutla_dq.sql.nodes import Literal, Name, Sql, joined
 
-FAILED_RULES = "_dq_failed_rules"
 _ROW = Sql('"karhutla row number"')
 
 

@@ -15,7 +15,7 @@ from sqlalchemy.dialects import mysql
 
 from karhutla_dq.backends.copies import Copy, write_parquet
 from karhutla_dq.backends.remote import Unreachable, first_line
-from karhutla_dq.errors import ConfigError, DataError
+from karhutla_dq.errors import Code, ConfigError, DataError
 from karhutla_dq.names import did_you_mean, fold
 from karhutla_dq.project.sources import Url
 
@@ -40,7 +40,10 @@ def open_database(url: Url) -> Iterator["Database"]:
             # SQLite would create a file that is not there.
             path = Path(url.place[1:])
             if not path.is_file():
-                raise DataError(f"{url} does not exist. An absolute path takes four slashes: sqlite:////data/shop.db")
+                raise DataError(
+                    f"{url} does not exist. An absolute path takes four slashes: sqlite:////data/shop.db",
+                    code=Code.UNREACHABLE,
+                )
             address = address.set(database=path.resolve().as_uri()).update_query_dict({"mode": "ro", "uri": "true"})
         engine = sa.create_engine(address, poolclass=sa.NullPool)
     except ImportError as error:
@@ -54,7 +57,8 @@ def open_database(url: Url) -> Iterator["Database"]:
     try:
         connection = engine.connect()
     except Exception as error:  # not every driver's errors are wrapped
-        raise Unreachable(f"{url} cannot be reached: {first_line(url, getattr(error, 'orig', error))}") from None
+        cause = first_line(url, getattr(error, "orig", error))
+        raise Unreachable(f"{url} cannot be reached: {cause}", code=Code.UNREACHABLE) from None
     with connection, warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):
         yield Database(url, connection)
 
@@ -86,7 +90,9 @@ class Database:
         schema, name = ".".join(parts[:-1]) or None, parts[-1]
         names = self.table_names(schema)
         if name not in names and not (name := next((known for known in names if fold(known) == fold(name)), "")):
-            raise DataError(f"{self._url} has no table {'.'.join(parts)!r}.{did_you_mean(parts[-1], names)}")
+            raise DataError(
+                f"{self._url} has no table {'.'.join(parts)!r}.{did_you_mean(parts[-1], names)}", code=Code.BAD_CONFIG
+            )
         with self._asking():
             declared = {each["name"]: each["type"] for each in sa.inspect(self._connection).get_columns(name, schema)}
             choices = {column: _choices(kind) for column, kind in declared.items() if wants(column)}

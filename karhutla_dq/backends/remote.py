@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import pyarrow as pa
 
 from karhutla_dq.backends.source import Dataset, QueryError
-from karhutla_dq.errors import ConfigError, DataError
+from karhutla_dq.errors import Code, ConfigError, DataError
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
 from karhutla_dq.project.sources import Engine, Url
 from karhutla_dq.rules.rule import digest_of
@@ -83,7 +83,7 @@ class RemoteSource:
         except ConfigError:
             raise
         except Exception as error:  # each driver has its own
-            raise Unreachable(f"{url} cannot be reached: {self._cause(error)}") from None
+            raise Unreachable(f"{url} cannot be reached: {self._cause(error)}", code=Code.UNREACHABLE) from None
 
     def _connect(self) -> None:
         raise NotImplementedError
@@ -192,7 +192,7 @@ class RemoteSource:
             return table
         names = self.table_names()
         hint = did_you_mean(".".join(parts[-2:]), names) or did_you_mean(parts[-1], [n.split(".")[-1] for n in names])
-        raise DataError(f"{self.catalog or self.url} has no table {'.'.join(parts)!r}.{hint}")
+        raise DataError(f"{self.catalog or self.url} has no table {'.'.join(parts)!r}.{hint}", code=Code.BAD_CONFIG)
 
     def tables_in_view(self, name: TableName) -> list[TableName]:
         """By their names in the project."""

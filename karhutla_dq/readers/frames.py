@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from karhutla_dq.backends.source import Dataset
-from karhutla_dq.errors import DataError
+from karhutla_dq.errors import Code, DataError
 from karhutla_dq.names import quote
 from karhutla_dq.readers.load import LOADED, Load
 
@@ -35,13 +35,14 @@ def read_frame(load: Load, data: Any) -> Dataset:
         raise DataError(f"The {load.label} cannot be read as a table: {error}") from None
     raise DataError(
         f"A {type(data).__name__} cannot be validated. "
-        "Give a path, a DuckDB connection or relation, or a pandas, Polars or Arrow frame."
+        "Give a path, a DuckDB connection or relation, or a pandas, Polars or Arrow frame.",
+        code=Code.BAD_CONFIG,
     )
 
 
 def _names(load: Load, labels: Any) -> list[str]:
     if not len(labels):
-        raise DataError(f"The {load.label} has no columns")
+        raise DataError(f"The {load.label} has no columns", code=Code.BAD_CONFIG)
     return load.distinct_names([str(label) for label in labels])
 
 

@@ -39,7 +39,7 @@ def command(
     from karhutla_dq.advice.explaining import explain
     from karhutla_dq.cli.output.explanation import render
     from karhutla_dq.cli.output.progress import reader_notes
-    from karhutla_dq.engine.local import open_for, merge_runs
+    from karhutla_dq.engine.local import merge_runs, open_for
     from karhutla_dq.engine.run import run_suite
     from karhutla_dq.formats.gx.suite import load_suite
     from karhutla_dq.rules.result_formats import SUMMARY
@@ -76,7 +76,9 @@ def command(
                 explanations += explain(dataset, [result for result in runs[-1].results if not result.success], tagged)
                 found.append((dataset, runs[-1]))
             explanations.sort(key=lambda explanation: not explanation.result.rule.critical)
-            click.echo(render(merge_runs(each, runs), explanations, last_passes(dataset, each.name) if stored else None))
+            click.echo(
+                render(merge_runs(each, runs), explanations, last_passes(dataset, each.name) if stored else None)
+            )
         for problem in problems:
             say(problem)
         if export and found:

@@ -119,7 +119,9 @@ def of_published(table: str, published: "Published") -> SuiteFindings:
     validation, receipt = published.validation, published.receipt
     pairs = zip(validation.results, receipt["results"], strict=True)
     findings = [_finding(result, judged) for result, judged in pairs]
-    return SuiteFindings(printable(table), validation, _ranked(findings), tuple(map(printable, receipt["notes"])), receipt)
+    return SuiteFindings(
+        printable(table), validation, _ranked(findings), tuple(map(printable, receipt["notes"])), receipt
+    )
 
 
 def _ranked(findings: list[RuleFinding]) -> tuple[RuleFinding, ...]:
@@ -133,7 +135,15 @@ def _finding(result: RuleResult, judged: dict[str, Any] | None = None) -> RuleFi
         if (bool(judged["error"]), judged["success"]) != (errored, success):
             summary = summarize(judged["success"], judged["result"], judged["error"])
         success, errored, critical = judged["success"], bool(judged["error"]), judged["severity"] == "critical"
-    state = RuleState.ERROR if errored else RuleState.PASSED if success else RuleState.FAILED if critical else RuleState.WARNING
+    state = (
+        RuleState.ERROR
+        if errored
+        else RuleState.PASSED
+        if success
+        else RuleState.FAILED
+        if critical
+        else RuleState.WARNING
+    )
     examples = () if success or judged else _examples(result.result)
     share = None if errored else result.result.get("unexpected_percent")
     rule = result.rule

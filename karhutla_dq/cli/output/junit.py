@@ -2,7 +2,7 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from karhutla_dq.cli.output.findings import RuleFinding, SuiteFindings, TargetFindings, RuleState
+from karhutla_dq.cli.output.findings import RuleFinding, RuleState, SuiteFindings, TargetFindings
 from karhutla_dq.cli.output.words import printable
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from click import style
 
-from karhutla_dq.cli.output.findings import RuleFinding, SuiteFindings, TargetFindings, RuleState
+from karhutla_dq.cli.output.findings import RuleFinding, RuleState, SuiteFindings, TargetFindings
 from karhutla_dq.cli.output.words import INDENT, badge, counted, printable
 
 # More passed rules than this would push the failures off the screen.
