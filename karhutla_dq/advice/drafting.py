@@ -22,10 +22,11 @@ from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Query, Steps
-from karhutla_dq.rules.table import MOMENTS, NUMBERS, Column, Kind, Table
+from karhutla_dq.rules.table import MOMENTS, NUMBERS, Column, Table
 from karhutla_dq.rules.types.distinct import value_counts
 from karhutla_dq.rules.types.statistics import quantiles
-from karhutla_dq.sql.nodes import TRUE, Literal, Sql, when
+from karhutla_dq.sql.kinds import Kind
+from karhutla_dq.sql.nodes import TRUE, Literal, Op, Sql, when
 
 _MOST_CATEGORIES = 60
 _MOST_SHAPES = 5000
@@ -188,7 +189,7 @@ class _Drafter:
                 nines = Sql("replace({}, {}, '9')", nines, Literal(digit))
             counts = Sql("(SELECT {} AS v, sum(n) AS n FROM {} GROUP BY 1) AS alike", nines, counts)
         alphabet = Literal(digits + ascii_uppercase + ascii_lowercase), Literal("9" * 10 + "A" * 26 + "a" * 26)
-        shape = Sql("translate(left(CAST(v AS VARCHAR), 100), {}, {})", *alphabet)
+        shape = Op.TEXT_SHAPE(Sql("v"), *alphabet)
         template = "SELECT {}, sum(n) FROM {} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {}"
         (rows,) = yield (Query(Sql(template, shape, counts, Literal(_MOST_SHAPES))),)
         return Counter({shape: int(count) for shape, count in rows})

@@ -16,7 +16,8 @@ from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Query, Steps
 from karhutla_dq.rules.results import RuleResult
 from karhutla_dq.rules.rows import RowCheck
-from karhutla_dq.rules.table import MOMENTS, Column, Kind, Table
+from karhutla_dq.rules.table import MOMENTS, Column, Table
+from karhutla_dq.sql.kinds import Kind
 from karhutla_dq.sql.nodes import Literal, Name, Sql, joined
 
 _SHOWN = 5

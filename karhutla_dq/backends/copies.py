@@ -17,9 +17,8 @@ from karhutla_dq.backends.source import Dataset
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import DEFAULT_CATALOG, DEFAULT_SCHEMA, quote
 from karhutla_dq.readers.load import LOADED, Load, file_list
-from karhutla_dq.rules.types.queries import BATCH
 from karhutla_dq.sql.dialects import require_no_order
-from karhutla_dq.sql.nodes import Sql
+from karhutla_dq.sql.nodes import BATCH, Sql
 
 _MEMORY = "1GB"  # DuckDB spills what is over it to disk
 
@@ -62,7 +61,8 @@ class _Copies(DuckDBSource):
         self._copied: set[tuple[str, ...]] = set()
 
     def spell(self, select: Sql) -> str:
-        require_no_order(select, "A database")
+        with of_one_rule():
+            require_no_order(select, "A database")
         return super().spell(select)
 
     def admit(self, sql: str) -> None:

@@ -8,8 +8,7 @@ import duckdb
 from karhutla_dq.backends.source import LANES, LongRows, QueryError
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
-from karhutla_dq.rules.types.queries import BATCH
-from karhutla_dq.sql.nodes import Sql
+from karhutla_dq.sql.nodes import BATCH, Sql
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 from urllib.parse import parse_qsl
 
 import pyarrow as pa
@@ -11,8 +11,8 @@ from adbc_driver_flightsql import dbapi
 from karhutla_dq.backends.remote import RemoteSource, View
 from karhutla_dq.backends.source import QueryError
 from karhutla_dq.names import quote
-from karhutla_dq.sql.dialects import OVER_BATCH, Dialect, RemoteColumn, RemoteTable, over_batch
-from karhutla_dq.sql.nodes import Sql
+from karhutla_dq.sql.dialects import Dialect, RemoteColumn, RemoteTable, as_in_duckdb
+from karhutla_dq.sql.nodes import Op, Sql
 
 if TYPE_CHECKING:
     from karhutla_dq.sql.remote_select import Statement
@@ -21,10 +21,16 @@ if TYPE_CHECKING:
 class DuckDBDialect(Dialect):
     name = "A Flight SQL server"
     inline = "NOT MATERIALIZED "
+    spellings: ClassVar = {
+        **as_in_duckdb(*Op),
+        Op.PREVIOUS: None,
+        Op.OVER_BATCH: Dialect.over_batch,
+        Op.DESCRIBE: Dialect.describe,
+    }
 
     def translate(self, node: Sql) -> str:
-        if node.template == OVER_BATCH:
-            return over_batch(self, *node.parts)
+        if node.op is not None:
+            return super().translate(node)
         return node.template.format(*map(self.spell, node.parts)) if node.parts else node.text
 
 

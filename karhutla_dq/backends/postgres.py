@@ -14,10 +14,9 @@ from karhutla_dq.backends.remote import RemoteSource, Unreachable, View, driver,
 from karhutla_dq.backends.source import QueryError
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import fold, quote
-from karhutla_dq.rules.table import Kind, kind_of
-from karhutla_dq.sql import dialects as sql
-from karhutla_dq.sql.dialects import Dialect, RemoteColumn, RemoteTable
-from karhutla_dq.sql.nodes import OtherTable, Sql
+from karhutla_dq.sql.dialects import SHARED, Dialect, RemoteColumn, RemoteTable, as_in_duckdb
+from karhutla_dq.sql.kinds import Kind, kind_of
+from karhutla_dq.sql.nodes import Op, OtherTable, Sql
 from karhutla_dq.sql.patterns import respell_regex
 
 # Whatever a role's or a database's settings say. A fingerprint hashes rows as text, which most of these shape.
@@ -107,17 +106,18 @@ class PostgresDialect(Dialect):
         parent = f"({self.spell(keys)}) AS karhutla_keys ({labels})"
         return f"(EXISTS (SELECT 1 FROM {parent} WHERE ({labels}) = ({self.spell(key)})))"
 
-    differences: ClassVar = sql.SHARED | {
-        sql.NOT_NAN: "nullif({}, 'NaN')",
-        sql.NUMBERED: sql.NUMBERED,
-        sql.RANKED: "percentile_disc(ARRAY[{1}]) WITHIN GROUP (ORDER BY {0})",
-        sql.FOUND_ROWS: sql.FOUND_ROWS.replace("SELECT found", "SELECT to_json(found.*)"),
+    spellings: ClassVar = {
+        **SHARED,
+        **as_in_duckdb(Op.NUMBERED),
+        Op.IN_OTHER_TABLE: _found_in,
+        Op.NAN_AS_NULL: "nullif({}, 'NaN')",
+        Op.MIN: lambda dialect, value: dialect._extreme(value, "min", "bool_and"),
+        Op.MAX: lambda dialect, value: dialect._extreme(value, "max", "bool_or"),
+        Op.SUM: _sum,
+        Op.QUANTILES: "percentile_disc(ARRAY[{1}]) WITHIN GROUP (ORDER BY {0})",
         # Nearly every key is a group. Its workers share a sort, where one alone would fill a hash table and spill it.
-        sql.REPEATED: sql.REPEATED.replace("{1}", "{1} ORDER BY {0}"),
-        "(({}) IN ({}))": _found_in,
-        "sum({})": _sum,
-        "min({})": lambda dialect, value: dialect._extreme(value, "min", "bool_and"),
-        "max({})": lambda dialect, value: dialect._extreme(value, "max", "bool_or"),
+        Op.REPEATED_KEYS: "SELECT {0}, count(*) AS n FROM ({1} ORDER BY {0}) AS keyed GROUP BY {0} HAVING count(*) > 1",
+        Op.ROWS_AS_STRUCTS: "SELECT to_json(found.*) FROM {} AS found",
     }
 
 

@@ -14,15 +14,12 @@ from karhutla_dq.errors import Code, ConfigError, DataError
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
 from karhutla_dq.project.sources import Engine, Url
 from karhutla_dq.rules.rule import digest_of
-from karhutla_dq.rules.types.queries import BATCH
-from karhutla_dq.sql.dialects import Dialect, RemoteTable, nodes
-from karhutla_dq.sql.nodes import Literal, OtherTable, Sql
+from karhutla_dq.sql.dialects import Dialect, RemoteTable
+from karhutla_dq.sql.nodes import BATCH, CONDITION, Literal, OtherTable, Sql, Untranslatable
 
 if TYPE_CHECKING:
     from karhutla_dq.sql.remote_select import Statement
 
-_CONDITION = "SELECT 1 WHERE "
-_DESCRIBE = "DESCRIBE SELECT * FROM "
 _DOTTED = re.compile(r'"(?:[^"]|"")+"(?:\."(?:[^"]|"")+")+')
 
 
@@ -48,7 +45,7 @@ def of_one_rule() -> Iterator[None]:
         yield
     except Unreachable:
         raise
-    except DataError as error:
+    except (DataError, Untranslatable) as error:
         raise QueryError(str(error)) from None
 
 
@@ -129,9 +126,10 @@ class RemoteSource:
         self.close()
 
     def spell(self, select: Sql) -> str:
-        for other in (node.text for node in nodes(select) if isinstance(node, OtherTable)):
+        for other in (node.text for node in select.walk() if isinstance(node, OtherTable)):
             self._leaves[other] = self._placed(other, lambda table: table.select(table.columns))
-        return self.dialect(select, self._leaf).statement()
+        with of_one_rule():
+            return self.dialect(select, self._leaf).statement()
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         with self.asking():
@@ -154,7 +152,7 @@ class RemoteSource:
     def admit(self, sql: str) -> None:
         placed = self._placed(sql, lambda table: table.sql)
         # A tree holds a statement bare or in brackets, and of one that stands for a condition, only that.
-        bare, placed = (text.removeprefix(_CONDITION) if sql.endswith("\n") else text for text in (sql, placed))
+        bare, placed = (text.removeprefix(CONDITION) if sql.endswith("\n") else text for text in (sql, placed))
         self._leaves |= dict.fromkeys([f"({bare}\n)", f"({bare})"], f"({placed}\n)") | {bare: placed}
 
     def _placed(self, sql: str, spell: Callable[[RemoteTable], str]) -> str:
@@ -246,10 +244,6 @@ class RemoteSource:
         if text not in self._leaves and _DOTTED.fullmatch(text):
             with of_one_rule():
                 self._leaves[text] = self.require(split_name(text))
-        elif text.startswith(_DESCRIBE):
-            columns = self.columns(text.removeprefix(_DESCRIBE)).items()
-            rows = ", ".join(f"({self.literal(name)}, {self.literal(kind)})" for name, kind in columns)
-            return f"SELECT * FROM (VALUES {rows}) AS described"
         return self._leaves.get(text)
 
 

@@ -15,10 +15,9 @@ from karhutla_dq.backends.remote import RemoteSource, View, driver, duckdb_type
 from karhutla_dq.backends.source import QueryError
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import fold, quote
-from karhutla_dq.rules.table import Kind, kind_of
-from karhutla_dq.sql import dialects as sql
-from karhutla_dq.sql.dialects import Dialect, RemoteColumn, RemoteTable
-from karhutla_dq.sql.nodes import Sql
+from karhutla_dq.sql.dialects import SHARED, Dialect, RemoteColumn, RemoteTable, as_in_duckdb
+from karhutla_dq.sql.kinds import Kind, kind_of
+from karhutla_dq.sql.nodes import Op, Sql
 from karhutla_dq.sql.patterns import respell_regex
 
 # Whatever the cluster's own settings say. Most of these turn a silently different answer into an error.
@@ -81,14 +80,18 @@ class SparkDialect(Dialect):
         picks = ", ".join(f"min(CASE WHEN share > {self.spell(share)} THEN v END)" for share in shares.parts)
         return f"first((SELECT array({picks}) FROM ({running})))"
 
-    differences: ClassVar = sql.SHARED | {
-        sql.NOT_NAN: "nanvl({}, CAST(NULL AS FLOAT))",
-        sql.NUMBERED: "SELECT *, monotonically_increasing_id() AS {} FROM {} WHERE {}",
-        sql.RANKED: _ranked,
-        sql.FOUND_ROWS: sql.FOUND_ROWS.replace("SELECT found", "SELECT struct(found.*)"),
+    spellings: ClassVar = {
+        **SHARED,
+        **as_in_duckdb(Op.IN_OTHER_TABLE, Op.MIN, Op.MAX),
+        Op.NAN_AS_NULL: "nanvl({}, CAST(NULL AS FLOAT))",
+        Op.SUM: _sum,
+        Op.QUANTILES: _ranked,
+        Op.NUMBERED: "SELECT *, monotonically_increasing_id() AS {} FROM {} WHERE {}",
         # Nearly every key is a group, so counting them before the shuffle too would spare it nothing.
-        sql.REPEATED: sql.REPEATED.replace("{1}", "{1} DISTRIBUTE BY {0}"),
-        "sum({})": _sum,
+        Op.REPEATED_KEYS: (
+            "SELECT {0}, count(*) AS n FROM ({1} DISTRIBUTE BY {0}) AS keyed GROUP BY {0} HAVING count(*) > 1"
+        ),
+        Op.ROWS_AS_STRUCTS: "SELECT struct(found.*) FROM {} AS found",
     }
 
 

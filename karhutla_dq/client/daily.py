@@ -15,7 +15,7 @@ from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.project.partitions import Period, is_name, slices_of
 from karhutla_dq.project.project import Project
 from karhutla_dq.readers.open import open_dataset
-from karhutla_dq.rules.table import Kind, kind_of
+from karhutla_dq.sql.kinds import Kind, kind_of
 
 _MOST_TOLD = 10
 _FAMILIES = ({Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL}, {Kind.DATE, Kind.TIMESTAMP})

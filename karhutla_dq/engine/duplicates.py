@@ -4,7 +4,7 @@ from karhutla_dq.backends.source import Source, rows_of
 from karhutla_dq.rules.metrics import Duplicates, Found, Steps
 from karhutla_dq.rules.rows import RowCheck, Unique
 from karhutla_dq.rules.table import Column, Table
-from karhutla_dq.sql.nodes import TRUE, Literal, Sql, all_of, joined
+from karhutla_dq.sql.nodes import TRUE, Literal, Op, Sql, all_of, joined
 
 _MOST_CANDIDATES = 100_000
 
@@ -12,7 +12,7 @@ _MOST_CANDIDATES = 100_000
 def _keyed(relation: Sql, metric: Duplicates, among: Sql = TRUE) -> tuple[Sql, list[Sql]]:
     labels = [Sql(f"k{index}") for index in range(len(metric.key))]
     key = joined(", ", (Sql("{} AS {}", *pair) for pair in zip(metric.key, labels, strict=True)))
-    return Sql("SELECT {} FROM {} WHERE {}", key, relation, all_of(metric.where, among)), labels
+    return Op.SELECT(key, relation, all_of(metric.where, among)), labels
 
 
 def with_appended(source: Source, relation: Sql, appended: Sql, metric: Duplicates, before: Found) -> Found:
@@ -34,9 +34,7 @@ def with_appended(source: Source, relation: Sql, appended: Sql, metric: Duplicat
 
 def by_grouping(source: Source, relation: Sql, metric: Duplicates, among: Sql = TRUE) -> Found:
     keyed, labels = _keyed(relation, metric, among)
-    groups = Sql(
-        "SELECT {0}, count(*) AS n FROM ({1}) AS keyed GROUP BY {0} HAVING count(*) > 1", joined(", ", labels), keyed
-    )
+    groups = Op.REPEATED_KEYS(joined(", ", labels), keyed)
     if not metric.examples:
         ((rows, distinct),) = rows_of(source, Sql("SELECT sum(n), count(*) FROM ({}) AS repeated", groups))
         return Found(int(rows or 0), distinct)

@@ -7,19 +7,7 @@ from typing import Any, NamedTuple
 from karhutla_dq.backends.source import Source, rows_of
 from karhutla_dq.rules.metrics import Count, Metric, Query
 from karhutla_dq.rules.table import Column
-from karhutla_dq.sql.nodes import (
-    PRESENT,
-    Literal,
-    Name,
-    OtherTable,
-    Sql,
-    all_of,
-    any_of,
-    conjuncts,
-    joined,
-    untrue,
-    when,
-)
+from karhutla_dq.sql.nodes import Literal, Name, Op, OtherTable, Sql, all_of, any_of, conjuncts, joined, untrue, when
 
 _SPARE = 4  # times the rows wanted, so that rules which fail about as often all get theirs
 MOST_LEADS = 200  # with more offending values, a plain scan soon meets some
@@ -34,10 +22,7 @@ class Wanted(NamedTuple):
 def wanted_by(metric: Metric, relation: Sql) -> Wanted | None:
     """If it asks for some columns of the first rows that meet a condition."""
     match metric:
-        case Query(Sql(template="{} LIMIT {}", parts=(select, Literal(value=most))), ()) if (
-            select.template == "SELECT {} FROM {} WHERE {}"
-        ):
-            shown, rows, where = select.parts
+        case Query(Sql(op=Op.LIMIT, parts=(Sql(op=Op.SELECT, parts=(shown, rows, where)), Literal(value=most))), ()):
             plain = shown.parts and all(isinstance(part, Name) for part in shown.parts)
             if plain and rows == relation and not where.holds(OtherTable):
                 return Wanted(shown.parts, where, most)
@@ -47,7 +32,7 @@ def wanted_by(metric: Metric, relation: Sql) -> Wanted | None:
 def offending(count: Count) -> Sql | None:
     """For a count of the values that are present and pass a test, the condition for those that fail it."""
     present, *tests = conjuncts(count.where)
-    return all_of(present, untrue(*tests)) if len(tests) == 1 and present.template == PRESENT else None
+    return all_of(present, untrue(*tests)) if len(tests) == 1 and present.op is Op.PRESENT else None
 
 
 class Leads:

@@ -15,7 +15,7 @@ from karhutla_dq.project.partitions import Period, Timeline
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Ranked, Rejections
 from karhutla_dq.rules.table import Column
-from karhutla_dq.sql.nodes import Literal, Name, Sql, Statistic, all_of, joined, when
+from karhutla_dq.sql.nodes import Literal, Name, Op, Sql, Statistic, all_of, joined, when
 
 SLICE = Name("karhutla slice")
 """Stands for one slice's rows, in what a rule asks."""
@@ -38,7 +38,7 @@ def substituted(tree: Sql, change: Callable[[Sql], Sql | None]) -> Sql:
     """With each node that `change` gives a replacement for, replaced."""
     if (replacement := change(tree)) is not None:
         return replacement
-    return Sql(tree.template, *(substituted(part, change) for part in tree.parts)) if tree.parts else tree
+    return tree.with_parts(substituted(part, change) for part in tree.parts) if tree.parts else tree
 
 
 def over(select: Sql, relation: Sql) -> Sql:
@@ -91,7 +91,7 @@ class Grouping:
         answers, at = {}, 0
         for asked, each in zip(group, terms, strict=True):
             # What the terms give on no rows.
-            nothing = tuple(0 if term.template.startswith("count") else None for term in each)
+            nothing = tuple(0 if term.op in (Op.COUNT, Op.COUNT_IF) else None for term in each)
             for index, metric in asked.items():
                 cells = found[index][0][at : at + len(each)] if index in found else nothing
                 value = cells[0] if len(each) == 1 else cells
@@ -111,7 +111,7 @@ class Grouping:
             for by_index in (dict(zip(fitted, values, strict=True)) for values in zip(*fitted.values(), strict=True))
         )
         where = substituted(first.where, lambda node: next(lookups) if _is_fitted(node) else None)
-        return [Sql("count({})", when(where, Sql("1")))]
+        return [Op.COUNT(when(where, Sql("1")))]
 
     def _alone(self, group: Sequence[Asked]) -> Answers:
         (asked,) = group
@@ -158,9 +158,9 @@ class Grouping:
             self._source.admit(statement)
         if "count(" not in select.text and not metric.written_by_user:
             # A column's values as they are stored. Only a plain scan keeps their order.
-            if not re.fullmatch(r"SELECT CAST\(\{\} AS \w+\) FROM \{\} WHERE \{\}", select.template):
+            if select.op is not Op.SELECT or select.parts[0].op is not Op.CAST:
                 return None
-            labelled = Sql("SELECT {}, " + select.template.removeprefix("SELECT "), _INDEX, *select.parts)
+            labelled = Op.SELECT(joined(", ", (_INDEX, select.parts[0])), *select.parts[1:])
             among = Sql("(SELECT * FROM {} WHERE {} IN ({}))", self._rows, _INDEX, joined(", ", map(Literal, indexes)))
             return self._by_index(over(labelled, among))
         # DuckDB turns a lateral join into one pass, with the index in every GROUP BY and join of the query.

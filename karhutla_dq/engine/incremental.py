@@ -23,7 +23,7 @@ from karhutla_dq.rules.metrics import (
     expressions,
 )
 from karhutla_dq.rules.types.statistics import EXACT_ROWS
-from karhutla_dq.sql.nodes import OtherTable
+from karhutla_dq.sql.nodes import OtherTable, Statistic
 
 _MOST_CELLS = 1000
 _SCALARS: dict[str, Any] = {"Decimal": Decimal, "date": date.fromisoformat, "datetime": datetime.fromisoformat}
@@ -61,7 +61,7 @@ class Incremental:
         if columns_of(metric) & self._tagged:
             # A count is safe, unless its predicate was built from the column's own statistics.
             return isinstance(metric, Duplicates | Rejections) or (
-                isinstance(metric, Count) and not metric.where.fitted
+                isinstance(metric, Count) and not metric.where.holds(Statistic)
             )
         return True
 

@@ -10,7 +10,7 @@ from karhutla_dq.engine.plan import METRICS_PER_SCAN
 from karhutla_dq.engine.scans import Fused, Values, terms_of
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Metric, Peer, Query, Ranked
-from karhutla_dq.sql.nodes import TRUE, Literal, Sql, joined
+from karhutla_dq.sql.nodes import TRUE, Literal, Op, Sql, joined
 
 _ANY_PEER = Sql('"karhutla peer"')
 
@@ -47,7 +47,7 @@ def _joints(relation: Sql, metrics: Sequence[Metric]) -> Iterator[_Joint]:
             return _ANY_PEER, frozenset([tree.value])
         parts = [general(part) for part in tree.parts]
         named = frozenset().union(*(peers for _, peers in parts))
-        return Sql(tree.template, *(part for part, _ in parts)) if named else tree, named
+        return tree.with_parts(part for part, _ in parts) if named else tree, named
 
     scans: dict[tuple[Sql, type], dict[Fused, Asked]] = defaultdict(lambda: defaultdict(dict))
     queries: dict[tuple[Query, type], Asked] = defaultdict(dict)
@@ -76,7 +76,7 @@ def _joints(relation: Sql, metrics: Sequence[Metric]) -> Iterator[_Joint]:
                 # The planner fuses one peer's counts well. A quantile it would take over the whole table's rows.
                 if len(questions[chunk[0]]) > 1 or any(isinstance(question, Ranked) for question in chunk):
                     terms = joined(", ", (term for question in chunk for term in terms_of(question, True)))
-                    select = Sql("SELECT {} FROM {} WHERE {}", terms, relation, scope)
+                    select = Op.SELECT(terms, relation, scope)
                     yield _joint(Query(select), [questions[question] for question in chunk])
 
 
@@ -93,7 +93,7 @@ def _within(metric: Fused, scope: Sql) -> Fused:
     def simpler(tree: Sql) -> Sql:
         if tree == scope:
             return TRUE
-        return Sql(tree.template, *map(simpler, tree.parts)) if scope.text in tree.text and tree.parts else tree
+        return tree.with_parts(map(simpler, tree.parts)) if scope.text in tree.text and tree.parts else tree
 
     return Count(simpler(metric.where)) if isinstance(metric, Count) else replace(metric, value=simpler(metric.value))
 

@@ -14,8 +14,8 @@ from karhutla_dq.engine import examples, scans
 from karhutla_dq.engine.scans import Fused, Values
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Count, Duplicates, Metric, Query, Rejections, columns_of
+from karhutla_dq.rules.search import search_in
 from karhutla_dq.sql.nodes import TRUE, Literal, Name, Sql, joined
-from karhutla_dq.sql.regex import search_in
 
 MEDIUM = 80_000
 """From this many rows it pays to look at the data and to share out the scan, though each query has a cost."""

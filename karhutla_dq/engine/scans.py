@@ -11,15 +11,10 @@ from karhutla_dq.engine import duplicates
 from karhutla_dq.engine.examples import MOST_LEADS, Leads, offending
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Ranked, Rejections, columns_of
-from karhutla_dq.sql.nodes import PRESENT, Literal, Name, Sql, joined, when
+from karhutla_dq.sql.nodes import Literal, Name, Op, Sql, joined, when
 
 _PIECE = 2048  # values that Python holds at once, and tests before it looks for Ctrl-C
-_TERMS = {
-    "min": ["min({})"],
-    "max": ["max({})"],
-    "sum": ["sum({})"],
-    "moments": ["count({})", "avg({})", "var_pop({})"],
-}
+_TERMS = {"min": [Op.MIN], "max": [Op.MAX], "sum": [Op.SUM], "moments": [Op.COUNT, Op.MEAN, Op.VARIANCE]}
 
 Values = dict[Metric, Any]
 Fused = Count | Aggregate | Ranked
@@ -27,7 +22,7 @@ Fused = Count | Aggregate | Ranked
 
 def scan(source: Source, relation: Sql, metrics: Sequence[Fused], scope: Sql) -> Values:
     terms = [terms_of(metric, source.is_duckdb) for metric in metrics]
-    (row,) = rows_of(source, Sql("SELECT {} FROM {} WHERE {}", joined(", ", chain(*terms)), relation, scope))
+    (row,) = rows_of(source, Op.SELECT(joined(", ", chain(*terms)), relation, scope))
     cells = iter(row)
     values: Values = {}
     for metric, each in zip(metrics, terms, strict=True):
@@ -44,7 +39,7 @@ def count_by_value(source: Source, relation: Sql, leads: Leads | None, metrics: 
     selected = joined(", ", (Sql(template, names[columns], weights[columns]) for columns in names))
     sets = joined(", ", (Sql("({})", name) for name in names.values()))
     counted = Sql("SELECT {} FROM {} GROUP BY GROUPING SETS ({})", selected, relation, sets)
-    terms = [Sql("sum({})", when(metric.where, weights[columns_of(metric)])) for metric in metrics]
+    terms = [Op.SUM(when(metric.where, weights[columns_of(metric)])) for metric in metrics]
     failing = {m: when(where, names[columns_of(m)]) for m in metrics if leads and (where := offending(m))}
     terms += [Sql("min({}, {})", value, Literal(MOST_LEADS + 1)) for value in failing.values()]
     (row,) = rows_of(source, Sql("SELECT {} FROM ({}) AS counted", joined(", ", terms), counted))
@@ -87,14 +82,14 @@ def query(source: Source, metric: Query) -> list[tuple[Any, ...]]:
 def terms_of(metric: Fused, duckdb: bool) -> list[Sql]:
     """The aggregates that measure it. A Count's can be NULL for 0."""
     match metric:
-        case Count(where) if where.template == PRESENT:
-            return [Sql("count({})", *where.parts)]
+        case Count(where) if where.op is Op.PRESENT:
+            return [Op.COUNT(*where.parts)]
         case Count(where) if duckdb and not where.scope:
-            return [Sql("count_if({})", where)]
+            return [Op.COUNT_IF(where)]
         case Count(where):  # slower, but it evaluates nothing on the rows outside a rule's condition
-            return [Sql("count({})", when(where, Sql("1")))]
+            return [Op.COUNT(when(where, Sql("1")))]
         case Ranked(value, positions, count):
             # Half a step past each position, so that no rounding can pick its neighbour.
             shares = joined(", ", (Literal((position + 0.5) / count) for position in positions))
-            return [Sql("quantile_disc({}, [{}])", value, shares)]
-    return [Sql(template, metric.value) for template in _TERMS[metric.function]]
+            return [Op.QUANTILES(value, shares)]
+    return [term(metric.value) for term in _TERMS[metric.function]]

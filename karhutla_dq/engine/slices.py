@@ -20,7 +20,7 @@ from karhutla_dq.rules.results import RuleResult, Validation
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.rules.table import Table
-from karhutla_dq.sql.nodes import Sql
+from karhutla_dq.sql.nodes import CONDITION, Op, Sql
 
 
 class Slices:
@@ -72,12 +72,12 @@ class Slices:
     def _relation(self, one: Slice) -> Sql:
         if isinstance(one, Filter):
             # Parsed by itself first, so that it cannot close the brackets around it.
-            self._dataset.source.admit(f"SELECT 1 WHERE {one.condition}\n")
+            self._dataset.source.admit(f"{CONDITION}{one.condition}\n")
             where = Sql(f"({one.condition}\n)")
         else:
             assert self._timeline
             where = self._timeline.within(one)
-        return Sql("(SELECT * FROM {} WHERE {})", Sql(self._dataset.relation), where)
+        return Op.SLICE(Sql(self._dataset.relation), where)
 
     def _measure(self, wanted: Iterable[tuple[int, Metric]]) -> Answers:
         missing: dict[int, list[Metric]] = defaultdict(list)

@@ -10,8 +10,9 @@ from pydantic import AfterValidator, BeforeValidator, StringConstraints, model_v
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import did_you_mean, fold
-from karhutla_dq.rules.table import MOMENTS, Column, Kind, kind_of
+from karhutla_dq.rules.table import MOMENTS, Column
 from karhutla_dq.sql import nodes as sql
+from karhutla_dq.sql.kinds import Kind, kind_of
 from karhutla_dq.strict import Strict
 
 MAX_SLICES = 5_000

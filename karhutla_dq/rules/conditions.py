@@ -13,8 +13,9 @@ from typing import Any
 
 from karhutla_dq.names import did_you_mean
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.table import Column, Kind, Table, comparable
-from karhutla_dq.sql.nodes import FALSE, Literal, Sql, all_of, any_of, compare, untrue
+from karhutla_dq.rules.table import Column, Table, comparable
+from karhutla_dq.sql.kinds import Kind
+from karhutla_dq.sql.nodes import FALSE, Literal, Op, Sql, all_of, any_of, cast, compare, untrue
 from karhutla_dq.sql.regex import portable
 
 MAX_CONDITION_LENGTH = 100_000
@@ -231,7 +232,7 @@ def condition_sql(node: Node, table: Table) -> Sql:
         case ("==", operand, ("value", value)):
             return _operand(operand, table).is_in([value])
         case ("search", operand, (_, pattern)):
-            return Sql("regexp_matches({}, {})", _operand(operand, table).text, _regex(pattern), costly=True)
+            return Op.MATCHES(_operand(operand, table).text, _regex(pattern), costly=True)
         case (operator, operand, ("value", value)) if operator in _ORDER:
             return _operand(operand, table, like=value).compared(operator, value)
         case (operator, left, right) if operator == "==" or operator in _ORDER:
@@ -267,7 +268,7 @@ def _operand(node: Node, table: Table, like: Any = None) -> Column:
             return Column(str(number), "DOUBLE", Kind.FLOAT, Literal(float(number)))
         case ("length", operand):
             column = _operand(operand, table)
-            return replace(column, type="BIGINT", kind=Kind.INTEGER, value=Sql("length({})", column.text))
+            return replace(column, type="BIGINT", kind=Kind.INTEGER, value=Op.LENGTH(column.text))
         case (method, operand) if method in _TEXT_METHODS:
             text = Sql(_TEXT_METHODS[method], _operand(operand, table).text, costly=True)
             return Column.of(condition_in_words(node), "VARCHAR", text)
@@ -290,13 +291,15 @@ def _computed(operator: str, sides: list[Column]) -> tuple[str, Sql]:
     if operator == "//":  # by zero, it gives an infinity
         whole &= isinstance(divisor := sides[1].value, Literal) and divisor.value != 0
     type_name = "HUGEINT" if whole else "DOUBLE"
-    values = [Sql(f"CAST({{}} AS {type_name})", side.value) for side in sides]
+    values = [cast(side.value, type_name) for side in sides]
+    if operator == "/":
+        return type_name, Op.DIVIDE(*values)
     if operator not in ("%", "//"):
         templates = {"abs": "abs({})", "**": "pow({}, {})"}
         return type_name, Sql(templates.get(operator, f"({{0}} {operator} {{1}})"), *values)
     # Python's remainder takes the divisor's sign, as DuckDB's fmod does, and SQL's takes the dividend's.
     if whole:
-        remainder = Sql("(({0} % {1} + {1}) % {1})", values[0], Sql("nullif({}, 0)", values[1]))
+        remainder = Op.REMAINDER(values[0], Sql("nullif({}, 0)", values[1]))
         quotient = "(({0} - {2}) // {1})"
     else:
         remainder = Sql("fmod({}, {})", *values)

@@ -10,8 +10,9 @@ from karhutla_dq.rules.check import Check, ColumnName, FullName, Outcome, Share
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Query, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
-from karhutla_dq.rules.table import MOMENTS, Column, Kind, Table
-from karhutla_dq.sql.nodes import Literal, Name, Sql, joined
+from karhutla_dq.rules.table import MOMENTS, Column, Table
+from karhutla_dq.sql.kinds import Kind
+from karhutla_dq.sql.nodes import Literal, Name, Op, Sql, joined
 
 FAILED_RULES, INGESTED_AT = ADDED = ("_dq_failed_rules", "_ingested_at")
 ADDED_TYPES = {FAILED_RULES: "VARCHAR[]", INGESTED_AT: "TIMESTAMP WITH TIME ZONE"}
@@ -117,7 +118,7 @@ class SplitIsExact(SplitCheck):
         return None
 
     def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
-        described = yield [_query(Sql(f"DESCRIBE SELECT * FROM {each.sql}")) for each in self.tables]
+        described = yield [_query(Op.DESCRIBE(Sql(each.sql))) for each in self.tables]
         types, *sides = ({row[0]: row[1] for row in rows} for rows in described)
         if any({name: kind for name, kind in side.items() if name not in ADDED} != types for side in sides):
             raise RuleError(ErrorCode.WRONG_TYPE, f"the columns of {self.source} have changed. Split it again")

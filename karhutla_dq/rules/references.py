@@ -9,7 +9,7 @@ from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.rules.check import ColumnName, FullName
 from karhutla_dq.rules.rows import RowCheck, Test
 from karhutla_dq.rules.table import Table
-from karhutla_dq.sql.nodes import Name, OtherTable, Sql, all_of, joined
+from karhutla_dq.sql.nodes import Name, Op, OtherTable, Sql, all_of, joined
 
 
 class ForeignKey(RowCheck):
@@ -49,4 +49,4 @@ class ForeignKey(RowCheck):
 
     def expected(self, table: Table) -> Test:
         key = joined(", ", (Name(table.column(name).name) for name in self.column_list))
-        return Sql("(({}) IN ({}))", key, self._keys)
+        return Op.IN_OTHER_TABLE(key, self._keys)

@@ -8,7 +8,7 @@ from karhutla_dq.rules.check import Check, ColumnCheck, Outcome, Share
 from karhutla_dq.rules.metrics import Count, Duplicates, Found, Query, Rejections, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import Column, Table
-from karhutla_dq.sql.nodes import PRESENT, TRUE, Literal, Name, Sql, all_of, joined, untrue
+from karhutla_dq.sql.nodes import TRUE, Literal, Name, Op, Sql, all_of, joined, untrue
 
 # Up to this many rows, duplicates and Python's rejections are listed in row order, as GX lists them.
 _ORDERED_EXAMPLES_ROWS = 10_000
@@ -75,7 +75,7 @@ class RowCheck(Check):
                 isinstance(found, Found) and rows > _ORDERED_EXAMPLES_ROWS and detail.examples and not detail.shows_rows
             )
             listed = _expand(found, detail) if quick or not unexpected else None
-            if isinstance(test, Sql) and test.template == PRESENT and not detail.shows_rows:
+            if isinstance(test, Sql) and test.op is Op.PRESENT and not detail.shows_rows:
                 listed = [(None,)] * min(unexpected, detail.examples or unexpected)
             result |= yield from self._examples(table, test, detail, listed)
         return Outcome(seen == 0 or (seen - unexpected) / seen >= self.mostly, result)
@@ -88,11 +88,11 @@ class RowCheck(Check):
             (found,) = yield (replace(test, where=examined, examples=None),)
             test = untrue(Column.of("", "VARCHAR", test.value).is_in(value for (value,), _ in found.examples))
         if isinstance(test, Sql):
-            return Sql("SELECT {} FROM {} WHERE {}", shown, table.relation, all_of(examined, untrue(test)))
+            return Op.SELECT(shown, table.relation, all_of(examined, untrue(test)))
         if isinstance(test, Unique):
             test = Across(Sql("(count(*) OVER (PARTITION BY {}) = 1)", joined(", ", test.key)))
-        numbered = Sql("SELECT *, row_number() OVER () AS {} FROM {} WHERE {}", _POSITION, table.relation, examined)
-        return Sql("SELECT {} FROM ({}) QUALIFY {} ORDER BY {}", shown, numbered, untrue(test.predicate), _POSITION)
+        numbered = Op.NUMBERED(_POSITION, table.relation, examined)
+        return Op.QUALIFY(shown, numbered, untrue(test.predicate), _POSITION)
 
     def _examples(
         self, table: Table, test: Test, detail: ResultFormat, listed: list[tuple[Any, ...]] | None
@@ -101,9 +101,7 @@ class RowCheck(Check):
         names = [*self.subjects, *index, *(table.types if detail.include_unexpected_rows else ())]
         if listed is None:
             select = yield from self.failing(table, joined(", ", (Name(table.column(n).name) for n in names)), test)
-            (listed,) = yield (
-                Query(Sql("{} LIMIT {}", select, Literal(detail.examples)) if detail.examples else select),
-            )
+            (listed,) = yield (Query(Op.LIMIT(select, Literal(detail.examples)) if detail.examples else select),)
         few, width = detail.partial_unexpected_count, len(self.subjects)
         values = [row[0] if width == 1 else list(row[:width]) for row in listed]
         lists: dict[str, list[Any]] = (

@@ -9,51 +9,20 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, tzinfo
 from decimal import Decimal
-from enum import StrEnum
-from functools import lru_cache
 from typing import Any
 
 from karhutla_dq.names import did_you_mean, fold
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.sql.nodes import FALSE, PRESENT, TRUE, Literal, Name, Sql, all_of, any_of, compare, joined, scoped
+from karhutla_dq.sql.kinds import Kind, kind_of
+from karhutla_dq.sql.nodes import FALSE, TRUE, Literal, Name, Op, Sql, all_of, any_of, cast, compare, joined, scoped
 
 # Past this many members, a set travels as one JSON literal: DuckDB parses a long IN list slowly.
 _LONG_SET = 200
 _YEAR_FIRST = "^(?: ){0,}(?:[0-9]){4,4}"  # as `regex.portable` would write it
 
 
-class Kind(StrEnum):
-    INTEGER = "integers"
-    FLOAT = "floating-point numbers"
-    DECIMAL = "decimals"
-    BOOLEAN = "booleans"
-    TEXT = "text"
-    DATE = "dates"
-    TIMESTAMP = "timestamps"
-    INSTANT = "timestamps with a time zone"
-    TIME = "times of day"
-    OTHER = "values of another type"
-
-
 NUMBERS = frozenset({Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL, Kind.BOOLEAN})
 MOMENTS = frozenset({Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT})
-
-_KINDS = {
-    Kind.INTEGER: r"U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER",
-    Kind.FLOAT: r"FLOAT|DOUBLE",
-    Kind.DECIMAL: r"DECIMAL\(\d+, ?\d+\)",
-    Kind.BOOLEAN: r"BOOLEAN",
-    Kind.TEXT: r'VARCHAR|UUID|JSON|"NULL"|ENUM\((?s:.*)\)',
-    Kind.DATE: r"DATE",
-    Kind.TIMESTAMP: r"TIMESTAMP(_S|_MS|_NS)?",
-    Kind.INSTANT: r"TIMESTAMP WITH TIME ZONE|TIMESTAMPTZ(_NS)?",
-    Kind.TIME: r"TIME",
-}
-
-
-@lru_cache(maxsize=1024)
-def kind_of(type_name: str) -> Kind:
-    return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, type_name)), Kind.OTHER)
 
 
 def parse_moment(text: str) -> date | datetime:
@@ -84,14 +53,14 @@ class Column:
     def of(name: str, type_name: str, stored: Sql, inferred: bool = False) -> "Column":
         kind = kind_of(type_name)
         if kind is Kind.FLOAT:
-            stored = Sql("nullif({}, CAST('NaN' AS FLOAT))", stored)
+            stored = Op.NAN_AS_NULL(stored)
         elif kind is Kind.TEXT and type_name != "VARCHAR":
-            stored = Sql("CAST({} AS VARCHAR)", stored)
+            stored = cast(stored, "VARCHAR")
         return Column(name, type_name, kind, stored, inferred or type_name == '"NULL"')
 
     @property
     def present(self) -> Sql:
-        return Sql(PRESENT, self.value)
+        return Op.PRESENT(self.value)
 
     @property
     def missing(self) -> Sql:
@@ -102,12 +71,12 @@ class Column:
         """As Python's `str` writes it."""
         if self.kind is Kind.BOOLEAN:
             return Sql("(CASE {} WHEN TRUE THEN 'True' WHEN FALSE THEN 'False' END)", self.value)
-        return self.value if self.kind is Kind.TEXT else Sql("CAST({} AS VARCHAR)", self.value)
+        return self.value if self.kind is Kind.TEXT else cast(self.value, "VARCHAR")
 
     def day(self, zone: tzinfo) -> Sql:
         """As a DATE in that zone. A timestamp with no zone is already local."""
-        local = Sql("timezone({}, {})", Literal(str(zone)), self.value) if self.kind is Kind.INSTANT else self.value
-        return Sql("CAST({} AS DATE)", local)
+        local = Op.IN_TIME_ZONE(Literal(str(zone)), self.value) if self.kind is Kind.INSTANT else self.value
+        return cast(local, "DATE")
 
     def wrong_type(self, wanted: str) -> RuleError:
         holds = self.type if self.kind is Kind.OTHER else self.kind
@@ -120,17 +89,16 @@ class Column:
         if kind in NUMBERS:
             plain = Sql("(NOT contains({}, '_'))", self.value) if self.inferred else TRUE
         else:
-            plain = Sql("regexp_matches({}, {})", self.value, Literal(_YEAR_FIRST))
-        spoilt = Sql("(CASE WHEN {0} THEN {1} ELSE '? ' || {1} END)", plain, self.value)
-        text = self.value if plain == TRUE else spoilt
-        value = Sql(f"{'CAST' if strict else 'TRY_CAST'}({{}} AS {type_name})", text, costly=True)
+            plain = Op.MATCHES(self.value, Literal(_YEAR_FIRST))
+        text = self.value if plain == TRUE else Op.UNCASTABLE_UNLESS(plain, self.value)
+        value = cast(text, type_name, strict=strict, costly=True)
         return Column.of(self.name, type_name, value, self.inferred)
 
     def as_numbers(self, *, strict: bool = True) -> "Column":
         if self.kind is Kind.TEXT and self.inferred:
             return self.cast(Kind.FLOAT, strict=strict)
         if self.kind is Kind.BOOLEAN:
-            return replace(self, type="INTEGER", kind=Kind.INTEGER, value=Sql("CAST({} AS INTEGER)", self.value))
+            return replace(self, type="INTEGER", kind=Kind.INTEGER, value=cast(self.value, "INTEGER"))
         if self.kind not in NUMBERS:
             raise self.wrong_type("numbers")
         return self
@@ -209,7 +177,7 @@ class Column:
         test = compare(column.value, operator, Literal(bound))
         if self.kind is Kind.TEXT and type(value) is int and 2**53 <= abs(value) < 10**38:
             # As doubles, long IDs kept as text would be rounded.
-            exact = compare(Sql("TRY_CAST({} AS HUGEINT)", self.value), operator, Literal(value))
+            exact = compare(cast(self.value, "HUGEINT", strict=False), operator, Literal(value))
             return all_of(column.present, Sql("coalesce({}, {})", exact, test))
         return test
 
@@ -243,8 +211,7 @@ class Column:
         costly = self.kind is Kind.TEXT
         if len(members) > _LONG_SET and self.kind in (Kind.TEXT, Kind.INTEGER):
             element = Literal('["VARCHAR"]' if self.kind is Kind.TEXT else '["HUGEINT"]')
-            template = "({} IN (SELECT unnest(from_json({}, {}))))"
-            return Sql(template, self.value, Literal(json.dumps(members)), element, costly=costly)
+            return Op.IN_JSON_LIST(self.value, Literal(json.dumps(members)), element, costly=costly)
         return Sql("({} IN ({}))", self.value, joined(", ", map(Literal, members)), costly=costly)
 
 

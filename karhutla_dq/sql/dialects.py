@@ -10,35 +10,25 @@ from typing import Any, ClassVar
 
 import duckdb
 
-from karhutla_dq.backends.source import QueryError
 from karhutla_dq.names import fold, quote
-from karhutla_dq.rules.table import Kind, kind_of
-from karhutla_dq.rules.types.queries import BATCH
-from karhutla_dq.sql.nodes import Literal, Name, Sql, Statistic
+from karhutla_dq.sql.kinds import Kind, kind_of
+from karhutla_dq.sql.nodes import BATCH, Literal, Name, Op, Sql, Statistic, Untranslatable
 from karhutla_dq.sql.patterns import as_portable, respell_like
 from karhutla_dq.sql.regex import portable
 
-Difference = str | Callable[..., str]
-"""Another template, or a function of the dialect and the parts."""
+Spelling = str | Callable[..., str] | None
+"""A named node on one engine: a template, a function of the dialect and the node's parts, or None to refuse it."""
 
-OVER_BATCH = f"WITH {BATCH} AS NOT MATERIALIZED (SELECT * FROM {{}}) {{}}"
-NUMBERED = "SELECT *, row_number() OVER () AS {} FROM {} WHERE {}"
-NOT_NAN = "nullif({}, CAST('NaN' AS FLOAT))"
-REMAINDER = "(({0} % {1} + {1}) % {1})"
-RANKED = "quantile_disc({}, [{}])"
-REPEATED = "SELECT {0}, count(*) AS n FROM ({1}) AS keyed GROUP BY {0} HAVING count(*) > 1"
-FOUND_ROWS = "SELECT found FROM {} AS found LIMIT 200"
-
-# A template that is not among the differences passes as it is, if it keeps to SQL that means the same everywhere.
+# A node with no name passes as it is only if it keeps to SQL that means the same everywhere.
 _BEFORE_BRACKET = frozenset(
-    {"count", "min", "max", "sum", "abs", "length", "coalesce", "nullif", "select", "from", "join", "on", "where"}
+    {"count", "min", "max", "sum", "abs", "coalesce", "nullif", "select", "from", "join", "on", "where"}
     | {"by", "over", "in", "exists", "and", "or", "not", "when", "then", "else", "all", "as", "filter", "having"}
-    | {"octet_length"}
 )
-_UNPORTABLE = re.compile(r"[\[%/\\]|::|\b(?:qualify|i?like|similar|glob|using sample|interval)\b", re.I)
-_CAST = re.compile(r"CAST\((\{\}|0) AS ([\w(), ]+)\)")
-_SAME_TYPE = {NOT_NAN: 0, "{}": 0, "(CASE WHEN {} THEN {} END)": 1}
-_SAME_TYPE["(CASE WHEN {0} THEN {1} ELSE '? ' || {1} END)"] = 1
+_UNPORTABLE = re.compile(
+    r"[\[%/\\]|::|\b(?:qualify|i?like|similar|glob|using sample|interval|semi|describe)\b|\b(?:min|max|sum)(?=\(\{)",
+    re.I,
+)
+_TYPE_FROM_PART = {Op.NAN_AS_NULL: 0, Op.WHEN: 1, Op.UNCASTABLE_UNLESS: 1}
 _ISO_TIMESTAMP = r"(?a)\A\d{4}-\d\d-\d\d([ T]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?)?\Z"
 
 
@@ -68,36 +58,29 @@ class RemoteTable:
         return f"(SELECT {values or 1} FROM {self.sql})"
 
 
-def nodes(tree: Sql) -> list[Sql]:
-    found = [tree]
-    for node in found:
-        found += node.parts
-    return found
-
-
 def require_no_order(tree: Sql, holder: str) -> None:
-    """An index can hand over a column sorted, however its rows were written, and the rule would pass."""
-    if any(re.match(r"(lag|lead)\(.* OVER \(\)$", node.template) for node in nodes(tree) if node.parts):
-        raise QueryError(f"{holder} keeps no order of rows. Name the order in an unexpected_rows_expectation")
+    """Refuses a rule on the order of rows. An index can hand over a column sorted, and the rule would pass."""
+    if any(node.op is Op.PREVIOUS for node in tree.walk()):
+        raise Untranslatable(f"{holder} keeps no order of rows. Name the order in an unexpected_rows_expectation")
 
 
 class Dialect:
-    """Spells one tree."""
+    """Spells one tree for one engine. A subclass gives the class variables, `text` and `matches`."""
 
     name: ClassVar[str]
     types: ClassVar[Mapping[str, str]]
     """Its names for DuckDB's types."""
-    differences: ClassVar[Mapping[str, Difference]]
+    spellings: ClassVar[Mapping[Op, Spelling]]
     local_time: ClassVar[str]
-    """A template, of a zone's name and an instant."""
+    """A template that takes a zone's name and an instant, and gives the local time there."""
     inline: ClassVar[str] = ""
-    """What keeps a CTE from being stored."""
+    """The words that keep the engine from materializing a CTE."""
 
     def __init__(self, tree: Sql, leaf: Callable[[str], RemoteTable | str | None]) -> None:
-        """`leaf` knows the texts that are no templates: a table's name, and a user's statement."""
+        """`leaf` looks up a node's text, and gives the table that it names or the user's statement that it is."""
         self._tree = tree
         self._leaf = leaf
-        leaves = map(self._known, nodes(tree))
+        leaves = map(self._known, tree.walk())
         self.tables = list(dict.fromkeys(table for table in leaves if isinstance(table, RemoteTable)))
         self._read: dict[RemoteTable, str] = {}
         self._as_stored = False
@@ -108,7 +91,7 @@ class Dialect:
         body = self.spell(self._tree)
         if not self._read:
             return body
-        templates = (node.template for node in nodes(self._tree) if type(node) is Sql and node.template != NUMBERED)
+        templates = (node.template for node in self._tree.walk() if type(node) is Sql and node.op is not Op.NUMBERED)
         whole = any(re.search(r"(^|SELECT )\*", template) for template in templates)
         views = []
         for table, alias in self._read.items():
@@ -119,7 +102,7 @@ class Dialect:
     def spell(self, node: Sql) -> str:
         if isinstance(node, Name):
             if any(sum(fold(name) in node.columns for name in table.columns) > 1 for table in self.tables):
-                raise QueryError(f"two columns are named {node.name!r} but for their case, and rules ignore case")
+                raise Untranslatable(f"two columns are named {node.name!r} but for their case, and rules ignore case")
             return node.text
         if known := self._known(node):
             return known if isinstance(known, str) else self._relation(known)
@@ -128,39 +111,53 @@ class Dialect:
     def translate(self, node: Sql) -> str:
         if isinstance(node, Literal):
             if isinstance(node, Statistic) and node.value != node.value:
-                raise QueryError("the column holds an infinite value, so it has no deviation")
+                raise Untranslatable("the column holds an infinite value, so it has no deviation")
             return self.literal(node.value)
-        difference = self.differences.get(node.template)
-        if callable(difference):
-            return difference(self, *node.parts)
-        if difference is None and (cast := _CAST.fullmatch(node.template)):
-            return self.cast(node.parts[0] if node.parts else Literal(0), cast[2])
-        if difference is None and (word := _unportable(node.template)):
-            raise self.cannot(f"DuckDB's {word}")
-        template = difference or node.template
+        if node.op is None:
+            if word := _unportable(node.template):
+                raise self.cannot(f"DuckDB's {word}")
+            template = node.template
+        elif (spelling := self.spellings.get(node.op)) is None:
+            raise self.cannot(f"DuckDB's {node.op.name}")
+        elif callable(spelling):
+            return spelling(self, *node.parts)
+        else:
+            template = spelling
         return template.format(*map(self.spell, node.parts)) if node.parts else template
 
     def as_stored(self, relation: Sql) -> str:
-        """Custom SQL meets a table with its own types and collations."""
+        """Spells a relation for custom SQL, which sees a table with its own types and collations."""
         self._as_stored = True
         spelt, self._as_stored = self.spell(relation), False
         return spelt
 
     def scanned(self) -> str:
-        """The rows that the statement's aggregates are of."""
-        if self._tree.template != "SELECT {} FROM {} WHERE {}":
+        """The relation that the statement aggregates."""
+        if self._tree.op is not Op.SELECT:
             raise self.cannot("a quantile of each group")
         return self.spell(self._tree.parts[1])
 
     def _known(self, node: Sql) -> RemoteTable | str | None:
-        is_leaf = not isinstance(node, Name | Literal) and (not node.parts or node.template.startswith("{}.{}"))
-        return self._leaf(node.text) if is_leaf else None
+        return None if node.parts or isinstance(node, Name | Literal) else self._leaf(node.text)
+
+    def describe(self, relation: Sql) -> str:
+        """Lists a table's columns and their types, as DuckDB's DESCRIBE does."""
+        if not isinstance(table := self._leaf(relation.text), RemoteTable):
+            raise Untranslatable(f"{relation.text} is not a table of {self.name}")
+        pairs = ((Literal(name), Literal(column.type)) for name, column in table.columns.items())
+        rows = ", ".join(f"({self.spell(name)}, {self.spell(kind)})" for name, kind in pairs)
+        return f"SELECT * FROM (VALUES {rows}) AS described"
+
+    def over_batch(self, relation: Sql, select: Sql) -> str:
+        return f"WITH {BATCH} AS {self.inline}(SELECT * FROM {self.as_stored(relation)}) {self.spell(select)}"
 
     def _relation(self, table: RemoteTable) -> str:
         return table.sql if self._as_stored else self._read.setdefault(table, f"karhutla_table_{len(self._read)}")
 
-    def cannot(self, what: str) -> QueryError:
-        return QueryError(f"{self.name} has no exact counterpart of {what}. Write it as an unexpected_rows_expectation")
+    def cannot(self, what: str) -> Untranslatable:
+        return Untranslatable(
+            f"{self.name} has no exact counterpart of {what}. Write it as an unexpected_rows_expectation"
+        )
 
     def literal(self, value: Any) -> str:
         match value:
@@ -181,17 +178,19 @@ class Dialect:
         raise NotImplementedError
 
     def type_of(self, node: Sql) -> str:
-        """DuckDB's name, or nothing where no spelling depends on it."""
+        """DuckDB's name for the node's type, or "" where no spelling depends on it."""
         if isinstance(node, Name):
             types = {table.columns[node.name].type for table in self.tables if node.name in table.columns}
             if len(types) > 1:
                 raise self.cannot(f"a cast of {node.name}, which has two types in the two tables")
             return next(iter(types), "")
-        if node.template in _SAME_TYPE and node.parts:
-            return self.type_of(node.parts[_SAME_TYPE[node.template]])
-        if cast := _CAST.fullmatch(node.template):
-            return cast[2]
-        return "BIGINT" if node.template in ("length({})", "octet_length({})") else ""
+        if node.op in _TYPE_FROM_PART:
+            return self.type_of(node.parts[_TYPE_FROM_PART[node.op]])
+        if len(node.parts) == 1 and node.text == node.parts[0].text:
+            return self.type_of(node.parts[0])
+        if node.op is Op.CAST:
+            return node.parts[1].text
+        return "BIGINT" if node.op in (Op.LENGTH, Op.BYTE_LENGTH) else ""
 
     def cast(self, operand: Sql, target: str) -> str:
         value, origin = self.spell(operand), self.type_of(operand)
@@ -242,9 +241,9 @@ def _timezone(dialect: Dialect, zone: Literal, moment: Sql) -> str:
 
 @lru_cache(maxsize=256)
 def _instant(zone: Sql, local: Sql) -> datetime:
-    """Asked of DuckDB, since engines differ on an hour that comes twice."""
+    """The instant of a local time. DuckDB works it out, since engines differ on an hour that comes twice."""
     with duckdb.connect() as connection:
-        ((seconds,),) = connection.execute(Sql("SELECT epoch(timezone({}, {}))", zone, local).text).fetchall()
+        ((seconds,),) = connection.execute(Sql("SELECT epoch({})", Op.IN_TIME_ZONE(zone, local)).text).fetchall()
     return datetime.fromtimestamp(seconds, UTC)
 
 
@@ -257,37 +256,45 @@ def _variance(dialect: Dialect, operand: Sql) -> str:
     return "CASE WHEN max({0}) - min({0}) = 0 THEN 0 ELSE var_pop({0}) END".format(dialect.double(operand))
 
 
-def over_batch(dialect: Dialect, relation: Sql, select: Sql) -> str:
-    return f"WITH {BATCH} AS {dialect.inline}(SELECT * FROM {dialect.as_stored(relation)}) {dialect.spell(select)}"
+def _z_score(dialect: Dialect, value: Sql, mean: Sql, deviation: Sql) -> str:
+    return f"(({dialect.double(value)} - {dialect.spell(mean)}) / {dialect.spell(deviation)})"
 
 
-SHARED: dict[str, Difference] = {
-    "avg({})": lambda dialect, value: f"avg({dialect.double(value)})",
-    "var_pop({})": _variance,
-    REMAINDER: REMAINDER,  # of whole numbers
-    "({0} / {1})": "({0} / {1})",  # both are doubles, and a divisor of 0 is an error
-    "((CAST({} AS DOUBLE) - {}) / {})": lambda dialect, value, mean, deviation: (
-        f"(({dialect.double(value)} - {dialect.spell(mean)}) / {dialect.spell(deviation)})"
-    ),
-    "SELECT CAST({} AS DOUBLE) FROM {} WHERE {}": lambda dialect, value, relation, where: (
-        f"SELECT {dialect.double(value)} FROM {dialect.spell(relation)} WHERE {dialect.spell(where)}"
-    ),
-    "regexp_matches({}, {})": _regex,
-    "timezone({}, {})": _timezone,
-    "SELECT count(*) FROM ({}) AS l SEMI JOIN ({}) AS r ON {}": (
-        "SELECT count(*) FROM ({}) AS l WHERE EXISTS (SELECT 1 FROM ({}) AS r WHERE {})"
-    ),
-    "SELECT 1 FROM ({}) LIMIT 1": "SELECT 1 FROM ({}) AS found LIMIT 1",
-    "translate(left(CAST(v AS VARCHAR), 100), {}, {})": lambda dialect, *alphabets: (
-        f"translate(left(CAST(v AS {dialect.types['VARCHAR']}), 100), {', '.join(map(dialect.spell, alphabets))})"
-    ),
-    "({} LIKE {})": _like,
-    "({} LIKE {} ESCAPE {})": _like,
-    "({} IN (SELECT unnest(from_json({}, {}))))": _long_set,
-    "SELECT {} FROM ({}) QUALIFY {} ORDER BY {}": (
+def _text_shape(dialect: Dialect, *parts: Sql) -> str:
+    value, *alphabets = map(dialect.spell, parts)
+    return f"translate(left(CAST({value} AS {dialect.types['VARCHAR']}), 100), {', '.join(alphabets)})"
+
+
+def as_in_duckdb(*ops: Op) -> dict[Op, Spelling]:
+    """The spellings of nodes whose DuckDB template means the same on the other engine."""
+    return {op: op.value for op in ops}
+
+
+SHARED: dict[Op, Spelling] = {
+    **as_in_duckdb(Op.PRESENT, Op.WHEN, Op.UNCASTABLE_UNLESS, Op.LENGTH, Op.BYTE_LENGTH, Op.COUNT, Op.SELECT, Op.LIMIT),
+    **as_in_duckdb(Op.REMAINDER),  # its operands are whole numbers
+    **as_in_duckdb(Op.DIVIDE),  # its operands are doubles, and a divisor of 0 is an error
+    Op.MATCHES: _regex,
+    Op.LIKE: _like,
+    Op.LIKE_WITH_ESCAPE: _like,
+    Op.IN_JSON_LIST: _long_set,
+    Op.CAST: lambda dialect, value, target: dialect.cast(value, target.text),
+    Op.TRY_CAST: None,
+    Op.Z_SCORE: _z_score,
+    Op.IN_TIME_ZONE: _timezone,
+    Op.TEXT_SHAPE: _text_shape,
+    Op.PREVIOUS: None,
+    Op.COUNT_IF: None,
+    Op.MEAN: lambda dialect, value: f"avg({dialect.double(value)})",
+    Op.VARIANCE: _variance,
+    Op.SLICE: "(SELECT * FROM {} WHERE {}) AS karhutla_slice",
+    Op.QUALIFY: (
         "SELECT {0} FROM (SELECT *, {2} AS karhutla_broken FROM ({1}) AS numbered) AS judged"
         " WHERE karhutla_broken ORDER BY {3}"
     ),
-    "(SELECT * FROM {} WHERE {})": "(SELECT * FROM {} WHERE {}) AS karhutla_slice",
-    OVER_BATCH: over_batch,
+    Op.COUNT_MATCHED: "SELECT count(*) FROM ({}) AS l WHERE EXISTS (SELECT 1 FROM ({}) AS r WHERE {})",
+    Op.ANY_ROW: "SELECT 1 FROM ({}) AS found LIMIT 1",
+    Op.OVER_BATCH: Dialect.over_batch,
+    Op.DESCRIBE: Dialect.describe,
 }
+"""The spellings that PostgreSQL and Spark have in common."""

@@ -1,21 +1,87 @@
-"""SQL as small trees. Templates are ours; users' text enters only through `Name` and `Literal`, which quote it."""
+"""SQL as small trees. Templates are ours; users' text enters only through `Name` and `Literal`, which quote it.
 
-from collections.abc import Iterable
+Write `Sql("SELECT count(*) FROM {}", rows)` for SQL that means the same on every engine, or that only DuckDB runs.
+Anything else is a named node, such as `Op.MATCHES(text, regex)`, which each dialect spells or refuses by its name.
+"""
+
+from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
+from enum import Enum, unique
 from typing import Any
 
 from karhutla_dq.names import fold, quote
+
+BATCH = "karhutla_batch"
+"""The name under which custom SQL finds the rows being validated."""
+CONDITION = "SELECT 1 WHERE "
+"""Goes before a user's condition, so that it can be checked as a statement."""
+
+
+class Untranslatable(Exception):
+    """An engine has no SQL that gives exactly DuckDB's answer for this tree."""
+
+
+@unique
+class Op(Enum):
+    """The named nodes, each with its template for DuckDB. Dialects and the planner go by the name, never the text."""
+
+    # Conditions
+    PRESENT = "({} IS NOT NULL)"
+    MATCHES = "regexp_matches({}, {})"
+    LIKE = "({} LIKE {})"
+    LIKE_WITH_ESCAPE = "({} LIKE {} ESCAPE {})"
+    IN_JSON_LIST = "({} IN (SELECT unnest(from_json({}, {}))))"
+    IN_OTHER_TABLE = "(({}) IN ({}))"
+    # Values
+    CAST = "CAST({} AS {})"
+    TRY_CAST = "TRY_CAST({} AS {})"
+    NAN_AS_NULL = "nullif({}, CAST('NaN' AS FLOAT))"
+    WHEN = "(CASE WHEN {} THEN {} END)"
+    UNCASTABLE_UNLESS = "(CASE WHEN {0} THEN {1} ELSE '? ' || {1} END)"
+    LENGTH = "length({})"
+    BYTE_LENGTH = "octet_length({})"
+    DIVIDE = "({0} / {1})"
+    REMAINDER = "(({0} % {1} + {1}) % {1})"
+    Z_SCORE = "((CAST({} AS DOUBLE) - {}) / {})"
+    IN_TIME_ZONE = "timezone({}, {})"
+    TEXT_SHAPE = "translate(left(CAST({} AS VARCHAR), 100), {}, {})"
+    PREVIOUS = "lag({}) OVER ()"
+    # Aggregates
+    COUNT = "count({})"
+    COUNT_IF = "count_if({})"
+    MIN = "min({})"
+    MAX = "max({})"
+    SUM = "sum({})"
+    MEAN = "avg({})"
+    VARIANCE = "var_pop({})"
+    QUANTILES = "quantile_disc({}, [{}])"
+    # Queries
+    SELECT = "SELECT {} FROM {} WHERE {}"
+    LIMIT = "{} LIMIT {}"
+    SLICE = "(SELECT * FROM {} WHERE {})"
+    NUMBERED = "SELECT *, row_number() OVER () AS {} FROM {} WHERE {}"
+    QUALIFY = "SELECT {} FROM ({}) QUALIFY {} ORDER BY {}"
+    REPEATED_KEYS = "SELECT {0}, count(*) AS n FROM ({1}) AS keyed GROUP BY {0} HAVING count(*) > 1"
+    COUNT_MATCHED = "SELECT count(*) FROM ({}) AS l SEMI JOIN ({}) AS r ON {}"
+    ANY_ROW = "SELECT 1 FROM ({}) LIMIT 1"
+    ROWS_AS_STRUCTS = "SELECT found FROM {} AS found"
+    OVER_BATCH = f"WITH {BATCH} AS NOT MATERIALIZED (SELECT * FROM {{}}) {{}}"
+    DESCRIBE = "DESCRIBE SELECT * FROM {}"
+
+    def __call__(self, *parts: "Sql", costly: bool = False) -> "Sql":
+        return Sql(self._value_, *parts, costly=costly, op=self)
 
 
 class Sql:
     """`template` is spelt for DuckDB, with `{}` for each part. `text` is the whole tree in that spelling."""
 
-    __slots__ = ("columns", "costly", "needs", "parts", "scope", "template", "text")
+    __slots__ = ("columns", "costly", "needs", "op", "parts", "scope", "template", "text")
 
-    def __init__(self, template: str, *parts: "Sql", costly: bool = False) -> None:
+    def __init__(self, template: str, *parts: "Sql", costly: bool = False, op: Op | None = None) -> None:
         self.template = template
         self.parts = parts
+        self.op = op
         self.text: str = template.format(*(part.text for part in parts)) if parts else template
         self.columns: frozenset[str] = frozenset().union(*(part.columns for part in parts))
         self.costly: bool = costly or any(part.costly for part in parts)
@@ -25,13 +91,19 @@ class Sql:
         self.scope: Sql | None = None
         """A condition outside which this is false or NULL. `scoped`, `all_of` and `when` keep track of it."""
 
-    @property
-    def fitted(self) -> bool:
-        """Whether it holds a value that came from the data."""
-        return self.holds(Statistic)
-
     def holds(self, kind: type["Sql"]) -> bool:
+        """True if this node or any below it is of that class."""
         return isinstance(self, kind) or any(part.holds(kind) for part in self.parts)
+
+    def walk(self) -> list["Sql"]:
+        """This node and every node below it."""
+        found = [self]
+        for node in found:
+            found += node.parts
+        return found
+
+    def with_parts(self, parts: Iterable["Sql"]) -> "Sql":
+        return Sql(self.template, *parts, op=self.op)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sql) and self.text == other.text
@@ -61,6 +133,8 @@ class Literal(Sql):
 
 
 class Statistic(Literal):
+    """A value that was computed from the data, such as a column's mean."""
+
     __slots__ = ()
 
 
@@ -97,7 +171,15 @@ def _spell(value: Any) -> str:
 
 TRUE = Literal(True)
 FALSE = Literal(False)
-PRESENT = "({} IS NOT NULL)"
+
+
+def cast(value: Sql, type_name: str, *, strict: bool = True, costly: bool = False) -> Sql:
+    """A value that does not fit the type fails the query or, if not `strict`, becomes NULL."""
+    return (Op.CAST if strict else Op.TRY_CAST)(value, Sql(type_name), costly=costly)
+
+
+def table_named(parts: Sequence[str]) -> Sql:
+    return Name(parts[0]) if len(parts) == 1 else Sql(".".join(map(quote, parts)))
 
 
 def joined(separator: str, parts: Iterable[Sql], empty: Sql = FALSE) -> Sql:
@@ -108,9 +190,7 @@ def joined(separator: str, parts: Iterable[Sql], empty: Sql = FALSE) -> Sql:
 def all_of(*conditions: Sql) -> Sql:
     """True where all are. Elsewhere it is false or NULL, and which of the two is left open."""
     implied = {operand for condition in conditions for operand in condition.needs}
-    needed = [
-        each for each in conditions if each != TRUE and not (each.template == PRESENT and each.parts[0] in implied)
-    ]
+    needed = [each for each in conditions if each != TRUE and not (each.op is Op.PRESENT and each.parts[0] in implied)]
     if len(needed) < 2:
         return next(iter(needed), TRUE)
     together = _within(needed[0].scope, Sql("({})", joined(" AND ", needed)))
@@ -119,7 +199,7 @@ def all_of(*conditions: Sql) -> Sql:
 
 
 def conjuncts(condition: Sql) -> tuple[Sql, ...]:
-    """What `all_of` joined."""
+    """The conditions that `all_of` joined into this one."""
     inner = condition.parts[0] if condition.template == "({})" else TRUE
     return inner.parts if set(inner.template.split(" AND ")) == {"{}"} else (condition,)
 
@@ -129,12 +209,12 @@ def any_of(*conditions: Sql) -> Sql:
 
 
 def untrue(condition: Sql) -> Sql:
-    """False or NULL."""
+    """True where the condition is false or NULL."""
     return Sql("({} IS NOT TRUE)", condition)
 
 
 def when(condition: Sql, value: Sql) -> Sql:
-    return value if condition == TRUE else _within(condition.scope, Sql("(CASE WHEN {} THEN {} END)", condition, value))
+    return value if condition == TRUE else _within(condition.scope, Op.WHEN(condition, value))
 
 
 def scoped(condition: Sql) -> Sql:

@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-from karhutla_dq.backends.source import QueryError
+from karhutla_dq.sql.nodes import Untranslatable
 from karhutla_dq.sql.regex import portable
 
-# All that rules.regex.portable writes: an escape, the syntax of groups, repeats and classes, an anchor, a character.
+# All that regex.portable writes: an escape, the syntax of groups, repeats and classes, an anchor, a character.
 _REGEX_PART = re.compile(r"\\(000|.)|(\(\?:|\{\d+,\d*\}|[][()|?^-])|(\$)|(.)", re.S)
 _REPEATED_CLASS = re.compile(r"\(\?:(\[[^]]*\])\)")
 
@@ -53,6 +53,6 @@ def respell_like(pattern: str, escape: str | None) -> str:
     for character in characters:
         is_wildcard = character in "%_" and character != escape
         if character == escape and not (character := next(characters, "")):
-            raise QueryError("a LIKE pattern cannot end with its escape character")
+            raise Untranslatable("a LIKE pattern cannot end with its escape character")
         spelt.append("\\" + character if character in "%_\\" and not is_wildcard else character)
     return "".join(spelt)

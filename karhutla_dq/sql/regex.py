@@ -10,10 +10,7 @@ from array import array
 from collections.abc import Iterable
 from functools import cache, lru_cache
 from importlib import import_module
-from typing import Any, Literal
-
-from karhutla_dq.rules.table import Column
-from karhutla_dq.sql.nodes import Sql, all_of, conjuncts
+from typing import Any
 
 # Private, but the only way to see a pattern as Python does. The property tests compare the result with `re`.
 _parser: Any = import_module("re._parser")
@@ -24,31 +21,7 @@ _MAX_REPEAT = 255
 _MAX_RANGES = 20_000  # after expanding repeats; a larger program overflows RE2's memory budget
 
 Ranges = tuple[tuple[int, int], ...]
-MatchOn = Literal["any", "all", "none"]
 EVERY_CHARACTER: Ranges = ((0, _LAST),)
-
-
-class Search(Sql):
-    """A test of a column by portable patterns. It keeps them, so that the engine can run them outside the database."""
-
-    __slots__ = ("column", "match_on", "patterns")
-
-    def __init__(self, test: Sql, column: Column, patterns: tuple[str, ...], match_on: MatchOn) -> None:
-        super().__init__("{}", test)
-        self.column, self.patterns, self.match_on = column, patterns, match_on
-
-    @property
-    def is_literal(self) -> bool:
-        """Whether it only asks for a prefix or a substring, which DuckDB finds without a regex."""
-        return all(re.fullmatch(r"\^?(?:\\.|[^\\(\[^$])*", pattern) for pattern in self.patterns)
-
-
-def search_in(condition: Sql) -> tuple[Search, Sql] | None:
-    """The search that this condition ends with, and what else it asks of a row, besides that the text is present."""
-    *others, last = conjuncts(condition)
-    if not isinstance(last, Search) or last.column.present not in others:
-        return None
-    return last, all_of(*(other for other in others if other != last.column.present))
 
 
 class _NeedsPython(Exception):

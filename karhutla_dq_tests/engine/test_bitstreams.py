@@ -8,10 +8,10 @@ import pytest
 import karhutla_dq
 from karhutla_dq.engine import plan
 from karhutla_dq.engine.fast import bitstreams, streaming
+from karhutla_dq.rules.search import Search
 from karhutla_dq.rules.table import Column
 from karhutla_dq.rules.types.text import searched
 from karhutla_dq.sql.nodes import Name
-from karhutla_dq.sql.regex import Search
 from karhutla_dq_tests.projects import rule, suite
 from karhutla_dq_tests.rules.test_regex import ALPHABET, draw_pattern
 

@@ -13,7 +13,7 @@ from karhutla_dq.engine import duplicates, plan
 from karhutla_dq.engine.examples import Leads
 from karhutla_dq.engine.fast import sorting, streaming
 from karhutla_dq.rules.metrics import Duplicates
-from karhutla_dq.sql.nodes import PRESENT, Name, Sql
+from karhutla_dq.sql.nodes import Name, Op
 from karhutla_dq_tests.engine.drawing import draw_rule, draw_table
 from karhutla_dq_tests.projects import rule, suite
 
@@ -182,7 +182,7 @@ def test_sorted_keys_give_what_grouping_gives(monkeypatch, kind, least, step, at
     keys = [least, least + 200 * step, *(least + random.randint(0, 200) * step for _ in range(150)), "NULL", "NULL"]
     rows = ", ".join(f"(CAST('{key}' AS {kind}))" if key != "NULL" else "(NULL)" for key in keys)
     connection.execute(f"CREATE TABLE t AS FROM (VALUES {rows}) AS v(k)")
-    metric, source = Duplicates((Name("k"),), Sql(PRESENT, Name("k")), 5), DuckDBSource(connection)
+    metric, source = Duplicates((Name("k"),), Op.PRESENT(Name("k")), 5), DuckDBSource(connection)
     monkeypatch.setattr(sorting, "_AT_ONCE", at_once)
     found = streaming.measure(source, Name("t"), len(keys), [metric], Leads())[metric]
     assert found == duplicates.by_grouping(source, Name("t"), metric)

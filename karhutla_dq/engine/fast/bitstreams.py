@@ -14,7 +14,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from karhutla_dq.sql.regex import EVERY_CHARACTER, Ranges, Search, characters_of, parse
+from karhutla_dq.rules.search import Search
+from karhutla_dq.sql.regex import EVERY_CHARACTER, Ranges, characters_of, parse
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Stream: TypeAlias = Array

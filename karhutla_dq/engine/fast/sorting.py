@@ -14,7 +14,7 @@ import pyarrow as pa
 from karhutla_dq.backends.source import Source, rows_of
 from karhutla_dq.engine.duplicates import by_grouping
 from karhutla_dq.rules.metrics import Duplicates, Found
-from karhutla_dq.sql.nodes import PRESENT, Literal, Sql, conjuncts, joined
+from karhutla_dq.sql.nodes import Literal, Op, Sql, conjuncts, joined
 
 Numbers: TypeAlias = np.ndarray[Any, Any]
 
@@ -50,7 +50,7 @@ class KeySort:
 
     def _least_of_narrow_range(self) -> int | None:
         # A NULL has a hash, but it is no number.
-        if len(self._metric.key) > 1 or Sql(PRESENT, *self._metric.key) not in conjuncts(self._metric.where):
+        if len(self._metric.key) > 1 or Op.PRESENT(*self._metric.key) not in conjuncts(self._metric.where):
             return None
         # DuckDB settles the test of the type while planning, and knows a stored column's ends without a scan.
         template = "SELECT min({0}), max({0}) FROM {1} WHERE typeof({0}) IN ('SMALLINT', 'INTEGER', 'BIGINT')"

@@ -10,9 +10,10 @@ from karhutla_dq.engine.fast.bitstreams import LONGEST, TooCostly, count_matches
 from karhutla_dq.engine.fast.sorting import KeySort
 from karhutla_dq.errors import DataError
 from karhutla_dq.rules.metrics import Count, Duplicates, Metric
-from karhutla_dq.rules.table import Column, Kind
-from karhutla_dq.sql.nodes import TRUE, Literal, Sql, joined, when
-from karhutla_dq.sql.regex import Search, search_in
+from karhutla_dq.rules.search import Search, search_in
+from karhutla_dq.rules.table import Column
+from karhutla_dq.sql.kinds import Kind
+from karhutla_dq.sql.nodes import TRUE, Literal, Op, Sql, joined, when
 
 
 def measure(
@@ -47,7 +48,7 @@ def _scan(
         failed: dict[Count, list[str]] = {metric: [] for metric in searches}
         selected = list(dict.fromkeys(read.values()))
         scope, *others = {metric.where.scope or TRUE for metric in metrics}
-        select = Sql("SELECT {} FROM {} WHERE {}", joined(", ", selected), relation, TRUE if others else scope)
+        select = Op.SELECT(joined(", ", selected), relation, TRUE if others else scope)
         for batch in batches(source, select):
             columns = dict(zip(selected, batch.columns, strict=True))
             for metric, key in keys.items():

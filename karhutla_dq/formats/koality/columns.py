@@ -6,7 +6,8 @@ from dataclasses import replace
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import did_you_mean, fold, split_name
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.table import Column, Kind, Table
+from karhutla_dq.rules.table import Column, Table
+from karhutla_dq.sql.kinds import Kind
 from karhutla_dq.sql.nodes import Literal, Name, Sql
 
 _TYPE_TOKENS = re.compile(r""""(?:[^"]|"")*"|'(?:[^']|'')*'|[(),]""")

@@ -15,9 +15,10 @@ from pydantic import BeforeValidator, PlainValidator, model_validator
 from karhutla_dq.formats.koality.columns import column_at, column_path
 from karhutla_dq.rules.check import ColumnName, parse_number
 from karhutla_dq.rules.metrics import Peer
-from karhutla_dq.rules.table import MOMENTS, NUMBERS, Column, Kind, Table, parse_moment
+from karhutla_dq.rules.table import MOMENTS, NUMBERS, Column, Table, parse_moment
 from karhutla_dq.sql import nodes as sql
-from karhutla_dq.sql.nodes import Sql, all_of, any_of, compare, untrue
+from karhutla_dq.sql.kinds import Kind
+from karhutla_dq.sql.nodes import Op, Sql, all_of, any_of, cast, compare, untrue
 from karhutla_dq.strict import Strict
 
 _RELATIVE = re.compile(r"(yesterday|today|tomorrow) *(?:([+-]) *(\d{1,5}))?", re.IGNORECASE)
@@ -158,9 +159,9 @@ class Slice:
         start = Sql("({} + {})", sql.Literal(day), sql.Literal(shift)) if shift else sql.Literal(day)
         if column.kind not in (Kind.TIMESTAMP, Kind.INSTANT):
             return compare(self.day_of(column), operator, start)
-        start = Sql("CAST({} AS TIMESTAMP)", start)
+        start = cast(start, "TIMESTAMP")
         if column.kind is Kind.INSTANT:
-            start = Sql("timezone({}, {})", sql.Literal(self.zone.key), start)
+            start = Op.IN_TIME_ZONE(sql.Literal(self.zone.key), start)
         return compare(column.value, operator, start)
 
     def meeting(self, chosen: Filter, column: Column) -> Sql:
@@ -168,7 +169,8 @@ class Slice:
         if chosen.value is None:
             return column.present if negated else column.missing
         if operator.endswith("LIKE"):
-            return compare(column.text, operator, sql.Literal(str(chosen.value)))
+            pattern = sql.Literal(str(chosen.value))
+            return Op.LIKE(column.text, pattern) if operator == "LIKE" else compare(column.text, operator, pattern)
         values = tuple(map(str, chosen.days(self.today))) if chosen.holds_days else chosen.values
         if operator in ("<", "<=", ">", ">="):
             if chosen.type == "date":

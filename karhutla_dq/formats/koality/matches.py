@@ -12,7 +12,7 @@ from karhutla_dq.names import TableName, fold
 from karhutla_dq.rules.check import ColumnName
 from karhutla_dq.rules.metrics import Query, Steps
 from karhutla_dq.rules.table import Table
-from karhutla_dq.sql.nodes import Name, Sql, all_of, joined
+from karhutla_dq.sql.nodes import Op, Sql, all_of, joined, table_named
 
 
 class MatchRateCheck(KoalityCheck):
@@ -62,7 +62,7 @@ class MatchRateCheck(KoalityCheck):
 
     @property
     def _right_relation(self) -> Sql:
-        return joined(".", map(Name, name_parts(self.right_table)))
+        return table_named(name_parts(self.right_table))
 
     def queries(self, table: TableName) -> tuple[str, ...]:
         return (self._reads_right,)
@@ -81,18 +81,18 @@ class MatchRateCheck(KoalityCheck):
 
     def measure(self, table: Table) -> Steps[float]:
         reads = (self._reads_right,)
-        rows, described = yield from self.over_rows(table, Query(Sql(f"DESCRIBE {self._reads_right}"), reads))
+        rows, described = yield from self.over_rows(table, Query(Op.DESCRIBE(self._right_relation), reads))
         other = Table(self._right_relation, {name: type_name for name, type_name, *_ in described})
         other = other.narrowed(self.right.condition(other))
         left, right = _keys(self.slice, table, self.keys_left), _keys(self.right, other, self.keys_right)
         same = all_of(*(Sql(f"l.k{index} = r.k{index}") for index in range(len(self.keys_left))))
-        join = Sql("SELECT count(*) FROM ({}) AS l SEMI JOIN ({}) AS r ON {}", left, right, same)
+        join = Op.COUNT_MATCHED(left, right, same)
         (((matched,),),) = yield (Query(join, reads),)
-        if not matched and not (yield (Query(Sql("SELECT 1 FROM ({}) LIMIT 1", right), reads),))[0]:
+        if not matched and not (yield (Query(Op.ANY_ROW(right), reads),))[0]:
             raise EmptySlice("right")
         return float(matched / rows)
 
 
 def _keys(side: Slice, table: Table, names: tuple[str, ...]) -> Sql:
     keys = (Sql(f"{{}} AS k{index}", side.column(table, name).value) for index, name in enumerate(names))
-    return Sql("SELECT {} FROM {} WHERE {}", joined(", ", keys), table.relation, table.selected)
+    return Op.SELECT(joined(", ", keys), table.relation, table.selected)

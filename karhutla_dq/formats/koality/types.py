@@ -11,7 +11,7 @@ from karhutla_dq.rules.metrics import Aggregate, Count, Query, Steps
 from karhutla_dq.rules.table import MOMENTS, Table
 from karhutla_dq.rules.types.statistics import count_present
 from karhutla_dq.sql import nodes as sql
-from karhutla_dq.sql.nodes import Sql, all_of, when
+from karhutla_dq.sql.nodes import Op, Sql, all_of, when
 
 
 class Share(KoalityCheck):
@@ -42,7 +42,7 @@ class RegexMatchCheck(Share):
 
     def meets(self, table: Table) -> Sql:
         # Koality's patterns are the database's own, so they are not rewritten as a GX suite's are.
-        return Sql("regexp_matches({}, {})", self.checked(table).text, sql.Literal(self.regex_to_match), costly=True)
+        return Op.MATCHES(self.checked(table).text, sql.Literal(self.regex_to_match), costly=True)
 
 
 class ValuesInSetCheck(Share):

@@ -14,7 +14,7 @@ from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import Column, Table
 from karhutla_dq.rules.types.statistics import count_present, quantiles
 from karhutla_dq.sql import nodes as sql
-from karhutla_dq.sql.nodes import Sql, all_of, compare, when
+from karhutla_dq.sql.nodes import Op, Sql, all_of, compare, when
 
 ROLLING_DAYS = 14
 
@@ -77,7 +77,7 @@ class RelCountChangeCheck(Windowed):
         day, selected = self.slice.day_of(self.dates(table)), self.window(table, -self.rolling_days, 0).selected
         daily = Sql("SELECT {} AS d, {} AS n FROM {} WHERE {} GROUP BY 1", day, count, table.relation, selected)
         today, before = (when(compare(Sql("d"), sign, sql.Literal(self.day)), Sql("n")) for sign in "=<")
-        select = Sql("SELECT max({}), sum({}), count({}) FROM ({}) AS daily", today, before, before, daily)
+        select = Sql("SELECT {}, {}, {} FROM ({}) AS daily", Op.MAX(today), Op.SUM(before), Op.COUNT(before), daily)
         (((current, total, days),),) = yield (Query(select),)
         if current is None:
             raise EmptySlice

@@ -1,6 +1,8 @@
 """Row counts, other tables and custom SQL."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, field_validator
@@ -11,10 +13,7 @@ from karhutla_dq.rules.check import Bounded, Check, Number, Outcome, Share
 from karhutla_dq.rules.metrics import Count, Query, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import Table
-from karhutla_dq.sql.nodes import Name, Sql, joined
-
-BATCH = "karhutla_batch"
-"""The name under which custom SQL finds the rows being validated."""
+from karhutla_dq.sql.nodes import BATCH, Literal, Op, Sql, table_named
 
 _MOST_ROWS_SHOWN = 200
 
@@ -33,11 +32,15 @@ def _table_name(written: str) -> str:
     return written
 
 
-def _over_batch(relation: Sql, template: str, *statements: str) -> Query:
+def _over_batch(relation: Sql, build: Callable[..., Sql], *statements: str) -> Query:
+    """The query that `build` makes of users' statements, in which `{batch}` reads the relation."""
     # The line break ends a comment on a statement's last line.
     bracketed = [Sql(f"({statement}\n)") for statement in statements]
-    select = Sql(f"WITH {BATCH} AS NOT MATERIALIZED (SELECT * FROM {{}}) {{}}", relation, Sql(template, *bracketed))
-    return Query(select, written_by_user=statements)
+    return Query(Op.OVER_BATCH(relation, build(*bracketed)), written_by_user=statements)
+
+
+def _first_rows(statement: Sql) -> Sql:
+    return Op.LIMIT(Op.ROWS_AS_STRUCTS(statement), Literal(_MOST_ROWS_SHOWN))
 
 
 class RowCountCheck(Check):
@@ -69,7 +72,7 @@ class ExpectTableRowCountToEqualOtherTable(Check):
     other_table_name: Annotated[str, AfterValidator(_table_name)]
 
     def _count_other(self) -> str:
-        return Sql("SELECT count(*) FROM {}", joined(".", map(Name, split_name(self.other_table_name)))).text
+        return Sql("SELECT count(*) FROM {}", table_named(split_name(self.other_table_name))).text
 
     def queries(self, table: TableName) -> tuple[str, ...]:
         return (self._count_other(),)
@@ -99,7 +102,9 @@ class CustomSqlCheck(Check):
 
     def queries(self, table: TableName) -> tuple[str, ...]:
         template = f"SELECT {self.judges} FROM {{}} AS found"
-        return tuple(_over_batch(Sql(table.sql), template, each).select.text for each in self.statements())
+        return tuple(
+            _over_batch(Sql(table.sql), partial(Sql, template), each).select.text for each in self.statements()
+        )
 
     @field_validator("unexpected_rows_query", check_fields=False)
     @classmethod
@@ -121,11 +126,11 @@ class UnexpectedRowsExpectation(CustomSqlCheck):
         return (_statement(self.unexpected_rows_query),)
 
     def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
-        (((count,),),) = yield (_over_batch(table.relation, "SELECT count(*) FROM {} AS found", *self.statements()),)
+        counted = partial(Sql, "SELECT count(*) FROM {} AS found")
+        (((count,),),) = yield (_over_batch(table.relation, counted, *self.statements()),)
         result = {"observed_value": count}
         if detail.examples is None:
-            template = f"SELECT found FROM {{}} AS found LIMIT {_MOST_ROWS_SHOWN}"
-            (rows,) = yield (_over_batch(table.relation, template, *self.statements()),)
+            (rows,) = yield (_over_batch(table.relation, _first_rows, *self.statements()),)
             result["details"] = {"unexpected_rows": [row for (row,) in rows]}
         return Outcome(count == 0, result)
 
@@ -147,7 +152,7 @@ class ExpectQueryResultsToMatchComparison(CustomSqlCheck):
             "SELECT (SELECT count(*) FROM {0} AS base), (SELECT count(*) FROM {1} AS other),"
             " (SELECT count(*) FROM ({0} INTERSECT ALL {1}) AS shared)"
         )
-        (((*sizes, matches),),) = yield (_over_batch(table.relation, template, *self.statements()),)
+        (((*sizes, matches),),) = yield (_over_batch(table.relation, partial(Sql, template), *self.statements()),)
         percent = (1 - matches / max(sizes)) * 100 if max(sizes) else 0.0
         result = {"unexpected_count": max(sizes) - matches, "unexpected_percent": percent}
         return Outcome(100 - percent >= self.mostly * 100, result)

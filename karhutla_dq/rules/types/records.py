@@ -7,8 +7,9 @@ from pydantic import Field
 
 from karhutla_dq.rules.check import ColumnName, Member, Number, Sight
 from karhutla_dq.rules.rows import RowCheck, Test, Unique
-from karhutla_dq.rules.table import Column, Kind, Table, comparable
-from karhutla_dq.sql.nodes import FALSE, TRUE, Sql, all_of, any_of, compare, joined, untrue
+from karhutla_dq.rules.table import Column, Table, comparable
+from karhutla_dq.sql.kinds import Kind
+from karhutla_dq.sql.nodes import FALSE, TRUE, Op, Sql, all_of, any_of, cast, compare, joined, untrue
 
 # Past this many pairs, each row's pair is looked up as one key instead of being tested against them in turn.
 _FEW_PAIRS = 50
@@ -113,7 +114,7 @@ class ExpectColumnPairValuesToBeInSet(PairCheck):
         tests = [all_of(among(columns[0], [one]), among(columns[1], many)) for one, many in partners.items()]
         if keys:
             left, right = (column.text for column in columns)
-            size = Sql("CAST({} AS VARCHAR)", Sql("length({})", left))
+            size = cast(Op.LENGTH(left), "VARCHAR")
             tests.append(
                 Column.of("the pair", "VARCHAR", Sql("({} || ':' || {} || {})", size, left, right)).is_in(keys)
             )
@@ -150,7 +151,7 @@ class ExpectMulticolumnSumToEqual(ListCheck):
         kinds = {column.kind for column in numbers}
         # The first term sets the width of the sum, so that small integer types do not overflow.
         wide = "DOUBLE" if Kind.FLOAT in kinds else "DECIMAL(38,0)" if Kind.DECIMAL in kinds else "HUGEINT"
-        total = joined(" + ", [Sql(f"CAST(0 AS {wide})"), *(column.value for column in numbers)])
+        total = joined(" + ", [cast(Sql("0"), wide), *(column.value for column in numbers)])
         return Column.of("the sum", wide, Sql("({})", total)).is_in([self.sum_total])
 
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from karhutla_dq.rules.check import Bounded, Check, ColumnCheck, ColumnName, Number, Outcome, Share, Sight
 from karhutla_dq.rules.result_formats import ResultFormat
-from karhutla_dq.rules.table import MOMENTS, Column, Kind, Table
+from karhutla_dq.rules.table import MOMENTS, Column, Table
+from karhutla_dq.sql.kinds import Kind
 from karhutla_dq.sql.nodes import Name
 
 # The usual names from SQL, pandas, Python and Spark: for every type of a kind, then for one width.

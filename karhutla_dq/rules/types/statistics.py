@@ -11,8 +11,9 @@ from pydantic import model_validator
 from karhutla_dq.rules.check import Bound, Bounded, ColumnCheck, Outcome, Share, holds
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Query, Ranked, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
-from karhutla_dq.rules.table import MOMENTS, Column, Kind, Table
-from karhutla_dq.sql.nodes import Sql, all_of, when
+from karhutla_dq.rules.table import MOMENTS, Column, Table
+from karhutla_dq.sql.kinds import Kind
+from karhutla_dq.sql.nodes import Op, Sql, all_of, cast, when
 from karhutla_dq.strict import Strict
 
 # A sum of doubles depends on the order of its terms in the last bits. Up to this many rows, a statistic that
@@ -33,7 +34,7 @@ def as_numpy_does(table: Table, column: Column) -> Steps[dict[str, float] | None
         return None
     import numpy as np
 
-    select = Sql("SELECT CAST({} AS DOUBLE) FROM {} WHERE {}", column.value, table.relation, table.selected)
+    select = Op.SELECT(cast(column.value, "DOUBLE"), table.relation, table.selected)
     (found,) = yield (Query(select),)
     values = np.array([value for (value,) in found], dtype=float)
     count = int(np.count_nonzero(values == values))

@@ -13,11 +13,13 @@ from karhutla_dq.rules.check import Number, Sight
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Rejections
 from karhutla_dq.rules.rows import Test, ValueCheck
-from karhutla_dq.rules.table import Column, Kind
+from karhutla_dq.rules.search import MatchOn, Search
+from karhutla_dq.rules.table import Column
 from karhutla_dq.rules.types.values import RangeCheck
 from karhutla_dq.sql import nodes as sql
-from karhutla_dq.sql.nodes import Sql, all_of, any_of, untrue
-from karhutla_dq.sql.regex import MatchOn, Search, portable
+from karhutla_dq.sql.kinds import Kind
+from karhutla_dq.sql.nodes import Op, Sql, all_of, any_of, untrue
+from karhutla_dq.sql.regex import portable
 
 
 class TextCheck(ValueCheck):
@@ -27,7 +29,7 @@ class TextCheck(ValueCheck):
 
 
 def _lengths(column: Column) -> Column:
-    length = Sql("octet_length({})", column.value) if column.type == "BLOB" else Sql("length({})", column.text)
+    length = Op.BYTE_LENGTH(column.value) if column.type == "BLOB" else Op.LENGTH(column.text)
     return Column.of(f"the length of {column.name}", "BIGINT", length)
 
 
@@ -58,7 +60,7 @@ def searched(column: Column, patterns: tuple[str, ...], match_on: MatchOn) -> Te
     except (re.error, OverflowError, RecursionError) as error:
         raise RuleError(ErrorCode.BAD_ARGUMENT, f"the regex is not valid: {error}") from None
     if len(rewritten) == len(patterns):
-        matches = [Sql("regexp_matches({}, {})", column.text, sql.Literal(each), costly=True) for each in rewritten]
+        matches = [Op.MATCHES(column.text, sql.Literal(each), costly=True) for each in rewritten]
         return Search(_combine(matches, match_on), column, rewritten, match_on)
     searches = [re.compile(pattern).search for pattern in patterns]
     combine = all if match_on == "all" else any
@@ -110,11 +112,8 @@ class LikeCheck(TextCheck):
     escape: str | None = Field(default=None, min_length=1, max_length=1)
 
     def like(self, column: Column, patterns: tuple[str, ...], match_on: MatchOn) -> Test:
-        if self.escape is None:
-            matches = [Sql("({} LIKE {})", column.text, sql.Literal(pattern), costly=True) for pattern in patterns]
-        else:
-            template, escape = "({} LIKE {} ESCAPE {})", sql.Literal(self.escape)
-            matches = [Sql(template, column.text, sql.Literal(pattern), escape, costly=True) for pattern in patterns]
+        like, escape = (Op.LIKE, []) if self.escape is None else (Op.LIKE_WITH_ESCAPE, [sql.Literal(self.escape)])
+        matches = [like(column.text, sql.Literal(pattern), *escape, costly=True) for pattern in patterns]
         return _combine(matches, match_on)
 
 

@@ -7,10 +7,11 @@ from karhutla_dq.rules.check import Bounded, Member, Number, Sight, holds
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Steps
 from karhutla_dq.rules.rows import Across, Test, Unique, ValueCheck
-from karhutla_dq.rules.table import Column, Kind, Table
+from karhutla_dq.rules.table import Column, Table
 from karhutla_dq.rules.types.statistics import mean_and_deviation, quantiles
 from karhutla_dq.sql import nodes as sql
-from karhutla_dq.sql.nodes import TRUE, Sql, Statistic, all_of, compare, untrue
+from karhutla_dq.sql.kinds import Kind
+from karhutla_dq.sql.nodes import TRUE, Op, Sql, Statistic, all_of, cast, compare, untrue
 
 
 class NullCheck(ValueCheck):
@@ -101,9 +102,7 @@ class OrderCheck(ValueCheck):
         # Whether such a column is in order as text or as numbers cannot be told, so it must be in order as both.
         forms = [column, column.as_numbers(strict=False)] if column.kind is Kind.TEXT and column.inferred else [column]
         against = sign if not self.strictly else f"{sign}="
-        return Across(
-            all_of(*(untrue(compare(form.value, against, Sql("lag({}) OVER ()", form.value))) for form in forms))
-        )
+        return Across(all_of(*(untrue(compare(form.value, against, Op.PREVIOUS(form.value))) for form in forms)))
 
 
 class ExpectColumnValuesToBeIncreasing(OrderCheck):
@@ -139,7 +138,7 @@ class ExpectColumnValueZScoresToBeLessThan(ValueCheck):
         mean, deviation = yield from _spread(table, column)
         if not deviation:
             return TRUE
-        score = Sql("((CAST({} AS DOUBLE) - {}) / {})", column.value, Statistic(mean), Statistic(deviation))
+        score = Op.Z_SCORE(column.value, Statistic(mean), Statistic(deviation))
         if self.double_sided:
             return compare(Sql("abs({})", score), "<", sql.Literal(float(abs(self.threshold))))
         return compare(score, "<", sql.Literal(float(self.threshold)))
@@ -154,7 +153,7 @@ class ExpectColumnValuesToNotBeOutliers(ValueCheck):
 
     def test(self, table: Table) -> Steps[Test]:
         column = table.column(self.column).as_numbers()
-        value = Sql("CAST({} AS DOUBLE)", column.value)
+        value = cast(column.value, "DOUBLE")
         if self.multiplier < 0:
             raise RuleError(ErrorCode.BAD_ARGUMENT, "multiplier cannot be negative")
         if self.method == "iqr":
