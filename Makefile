@@ -1,10 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint constraints
+.PHONY: demo quick test lint constraints
 
 demo: .venv/.installed
 	$(BIN)/karhutla-dq demo
+
+# The tests that say most for their time: rules, the engine, readers, config files, the gate and a client's round trip.
+QUICK := rules project \
+	engine/test_run.py engine/test_plan.py engine/test_columns.py \
+	readers/test_delimited.py readers/test_formats.py \
+	koality/test_config.py cli/test_lint.py \
+	warehouse/gate/test_gate.py client/test_client.py
+
+quick: .venv/.installed-dev
+	$(BIN)/pytest -n 2 --dist loadfile $(addprefix karhutla_dq_tests/,$(QUICK))
 
 test: .venv/.installed-dev
 	$(BIN)/pytest -n auto --dist loadfile

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar, cast
 
 import yaml
-from pydantic import BaseModel, PlainSerializer, PlainValidator, ValidationError
+from pydantic import BaseModel, BeforeValidator, PlainSerializer, PlainValidator, ValidationError
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
@@ -39,6 +39,22 @@ _ADVICE = {
 Model = TypeVar("Model", bound=BaseModel)
 
 
+class YamlError(ConfigError):
+    """A file's YAML cannot be parsed."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+
+
+def line_of(error: Exception) -> int | None:
+    return error.line if isinstance(error, YamlError) else None
+
+
+def file_and_line(label: str, line: int | None) -> str:
+    return f"{label}, line {line}" if line else label
+
+
 def parse_duration(value: object) -> timedelta:
     if isinstance(value, timedelta):
         return value
@@ -60,6 +76,8 @@ def _parse_table(value: object) -> TableName:
 
 Duration = Annotated[timedelta, PlainValidator(parse_duration)]
 Table = Annotated[TableName, PlainValidator(_parse_table), PlainSerializer(str)]
+# Lets a file give one text where a list is expected.
+OneOrMore = BeforeValidator(lambda written: [written] if isinstance(written, str) else written)
 
 
 def expand_variables(text: str, place: str) -> str:
@@ -130,9 +148,9 @@ def parse_yaml(content: bytes, label: str, *, as_typed: bool = False) -> Any:
         return yaml.load(content, _AsTyped if as_typed else _Loader)
     except yaml.MarkedYAMLError as error:
         # libyaml puts the end of a file on a line of its own.
-        line = f", line {min(error.problem_mark.line + 1, len(content.splitlines()))}" if error.problem_mark else ""
+        line = min(error.problem_mark.line + 1, len(content.splitlines())) if error.problem_mark else None
         hint = next((f". {advice}" for sign, advice in _ADVICE.items() if sign in str(error.problem)), "")
-        raise ConfigError(f"{label}{line}: {error.problem}{hint}") from None
+        raise YamlError(f"{file_and_line(label, line)}: {error.problem}{hint}", line) from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # The last two: a misused !!tag.
         raise ConfigError(f"{label} is not valid YAML in UTF-8: {str(error).splitlines()[0]}") from None
     except RecursionError:

@@ -37,13 +37,19 @@ def split_name(text: str) -> tuple[str, ...]:
     return tuple(part[1:-1].replace('""', '"') if part[0] == '"' else part for part in re.findall(_PART, text))
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A sentence to append to a message, or nothing when no choice is near."""
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that `word` is most likely a misspelling of, or None if none is near."""
     from difflib import get_close_matches
 
     by_folded = {fold(choice): choice for choice in choices}
     near = get_close_matches(fold(word[:200]), by_folded, n=1)
-    return f" Did you mean {by_folded[near[0]]!r}?" if near else ""
+    return by_folded[near[0]] if near else None
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing when no choice is near."""
+    near = nearest(word, choices)
+    return "" if near is None else f" Did you mean {near!r}?"
 
 
 @total_ordering

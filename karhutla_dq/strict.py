@@ -1,10 +1,23 @@
 """Typed models for what users write. An unknown key is an error that gives the place and the nearest spelling."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from karhutla_dq.names import did_you_mean
+from karhutla_dq.names import did_you_mean, nearest
+
+Place = tuple[str | int, ...]
+"""The keys and indexes that lead to a value in a file."""
+
+
+class UnknownKey(ValueError):
+    def __init__(self, key: object, known: Collection[str]) -> None:
+        hint = did_you_mean(str(key), known) or f" It takes: {', '.join(known) or 'nothing'}."
+        super().__init__(f"unknown key {key!r}.{hint}")
+        self.key = key
+        self.meant = nearest(str(key), known)
+        """The known key that it is probably a misspelling of."""
 
 
 class Strict(BaseModel):
@@ -18,18 +31,32 @@ class Strict(BaseModel):
             known = [field.alias or name for name, field in cls.model_fields.items()]
             for key in data:
                 if key not in known:
-                    hint = did_you_mean(str(key), known) or f" It takes: {', '.join(known) or 'nothing'}."
-                    raise ValueError(f"unknown key {key!r}.{hint}")
+                    raise UnknownKey(key, known)
         return data
 
 
+class InvalidValue(NamedTuple):
+    place: Place
+    cause: str
+    error: Exception | None = None
+    """What a validator raised, if one did."""
+
+    def __str__(self) -> str:
+        return f"{' > '.join(map(str, self.place))}: {self.cause}" if self.place else self.cause
+
+
+def invalid_values(error: ValidationError) -> list[InvalidValue]:
+    """Each value that a model refused. The input itself is left out, since it may be a secret."""
+    return [
+        InvalidValue(
+            tuple(step for step in each["loc"] if step != "[key]"),
+            "is required" if each["type"] == "missing" else each["msg"].removeprefix("Value error, "),
+            each.get("ctx", {}).get("error"),
+        )
+        for each in error.errors(include_url=False, include_input=False)
+    ]
+
+
 def explain(error: ValueError, most: int = 3) -> str:
-    """Place and cause of the first few problems, without the offending input, which may be a secret."""
-    if not isinstance(error, ValidationError):
-        return str(error)
-    problems = []
-    for problem in error.errors(include_url=False, include_input=False)[:most]:
-        place = " > ".join(str(step) for step in problem["loc"] if step != "[key]")
-        cause = "is required" if problem["type"] == "missing" else problem["msg"].removeprefix("Value error, ")
-        problems.append(f"{place}: {cause}" if place else cause)
-    return "; ".join(problems)
+    """A message with the place and the cause of the first few invalid values."""
+    return "; ".join(map(str, invalid_values(error)[:most])) if isinstance(error, ValidationError) else str(error)

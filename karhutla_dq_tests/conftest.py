@@ -1,6 +1,7 @@
 import os
 import signal
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 import karhutla_dq  # noqa: F401  (turns off the dependencies' telemetry)
@@ -20,3 +21,12 @@ os.environ["OPENLINEAGE_DISABLED"] = "true"
 # A shell's background job ignores SIGINT, and so would the commands that tests interrupt. Undoing that in `preexec_fn`
 # would fork, and gRPC's threads can abort a forked child before it starts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+# First, since pytest would otherwise skip a test that found no cases to take as its parameters.
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    from karhutla_dq_tests.projects import reference_cases  # a plugin, which pytest must import first
+
+    for marker in item.iter_markers("reference_cases"):
+        reference_cases(*marker.args)

@@ -48,3 +48,9 @@ def needs(available, what):
     """Skips a test on a machine that lacks a browser or a server. In CI nothing may be skipped for that."""
     if not available:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def reference_cases(name):
+    """The path of a file or folder in ../shared. If it is absent, the test is skipped, or fails in CI."""
+    needs((SHARED / name).exists(), f"the reference cases ../shared/{name}")
+    return SHARED / name

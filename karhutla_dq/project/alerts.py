@@ -3,11 +3,11 @@
 import re
 from collections.abc import Collection
 from datetime import timedelta
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from karhutla_dq.config_files import Duration, Table
+from karhutla_dq.config_files import Duration, OneOrMore, Table
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.rules.rule import Severity
 from karhutla_dq.strict import Strict
@@ -25,10 +25,6 @@ def _web_address(written: str) -> str:
     return written.rstrip("/")
 
 
-def _listed(written: Any) -> Any:
-    return [written] if isinstance(written, str) else written
-
-
 # No colon or slash, so that a URL put in a name's place is not passed on.
 ChannelName = Annotated[str, Field(pattern=r"^[\w .#-]{1,100}$")]
 
@@ -36,9 +32,9 @@ ChannelName = Annotated[str, Field(pattern=r"^[\w .#-]{1,100}$")]
 class AlertRule(Strict):
     """What is left out matches everything."""
 
-    channels: Annotated[tuple[ChannelName, ...], BeforeValidator(_listed), Field(min_length=1)] | None = None
-    checkpoints: Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1)] | None = None
-    tables: Annotated[tuple[Table, ...], BeforeValidator(_listed), Field(min_length=1)] | None = None
+    channels: Annotated[tuple[ChannelName, ...], OneOrMore, Field(min_length=1)] | None = None
+    checkpoints: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] | None = None
+    tables: Annotated[tuple[Table, ...], OneOrMore, Field(min_length=1)] | None = None
     severity: Severity = "critical"
     """The least that matches."""
     repeat_after: Duration | None = None

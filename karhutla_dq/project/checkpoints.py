@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from karhutla_dq.config_files import Table, read_config, visible_entries
+from karhutla_dq.config_files import Table, line_of, read_config, visible_entries
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import did_you_mean
 from karhutla_dq.project.cron import Schedule
@@ -64,6 +64,8 @@ class CheckpointFile:
     """Its path in the project."""
     checkpoint: Checkpoint | None = None
     problem: str | None = None
+    line: int | None = None
+    """The line that the problem is on, if that is known."""
 
     @property
     def has_job(self) -> bool:
@@ -100,7 +102,7 @@ def _read(path: Path) -> CheckpointFile:
             raise ConfigError(f"{label}: name it with up to 100 letters, digits, - and _, and then .yaml")
         return CheckpointFile(name, label, read_config(path, Checkpoint, label))
     except ConfigError as error:
-        return CheckpointFile(name, label, problem=str(error))
+        return CheckpointFile(name, label, problem=str(error), line=line_of(error))
 
 
 def tenant_name(project: Project, name: str) -> str:

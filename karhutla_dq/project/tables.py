@@ -6,9 +6,9 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import Field, StringConstraints, field_validator, model_validator
 
-from karhutla_dq.config_files import Table
+from karhutla_dq.config_files import OneOrMore, Table
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.cron import Schedule
@@ -19,11 +19,7 @@ from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.strict import Strict
 
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-_Columns = Annotated[
-    tuple[ColumnName, ...],
-    BeforeValidator(lambda names: [names] if isinstance(names, str) else names),
-    Field(min_length=1),
-]
+_Columns = Annotated[tuple[ColumnName, ...], OneOrMore, Field(min_length=1)]
 _DATE = re.compile(r"(?<!\$)\{date(?::([^}]+))?\}")
 _ORIGINS = ("file", "sql", "duckdb")
 

@@ -63,6 +63,8 @@ class SuiteFile:
     """Its path in the project."""
     suite: Suite | None = None
     problem: str | None = None
+    line: int | None = None
+    """The line that the problem is on, if that is known."""
 
 
 def named_apart(rules: list[AnyRule], label: str) -> tuple[AnyRule, ...]:

@@ -102,9 +102,7 @@ def test_a_draft_catches_a_planted_fault(fault, caught_by):
     assert caught_by in failed(connection.execute(fault), suite, "t")
 
 
-@pytest.mark.skipif(
-    not (SHARED / "data/flights").is_dir(), reason="the whole year of flights is not beside this checkout"
-)
+@pytest.mark.reference_cases("data/flights")
 def test_a_draft_of_february_raises_no_critical_alarm_in_any_other_month():
     suite = drafted(ROOT / "data/flights.parquet").suite("flights")
     year = duckdb.read_parquet(str(SHARED / "data/flights/flights.parquet"))

@@ -119,7 +119,7 @@ class SameAnswers:
 
         return run
 
-    @pytest.mark.skipif(not FOLDER.is_dir(), reason="the GX reference cases are not beside this checkout")
+    @pytest.mark.reference_cases("gx")
     def test_each_reference_case_gets_the_answer_of_gx(self, server, judge):
         stack, groups, loaded = Stack(), defaultdict(list), {}
         for title, tables, expectation, right in reference_cases():

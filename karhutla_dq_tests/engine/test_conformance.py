@@ -1,4 +1,4 @@
-"""The reference cases, with GX's answers. They lie outside the project, so these tests skip where they are absent."""
+"""The reference cases, with GX's answers. They lie outside the project, in ../shared/gx."""
 
 import json
 import runpy
@@ -10,7 +10,7 @@ import karhutla_dq
 from karhutla_dq_tests.projects import SHARED, suite
 
 FOLDER = SHARED / "gx"
-pytestmark = pytest.mark.skipif(not FOLDER.is_dir(), reason="the GX reference cases are not beside this checkout")
+pytestmark = pytest.mark.reference_cases("gx")
 
 # Where GX's answer is an accident of pandas or of a limit: what the user meant instead.
 MEANT = {

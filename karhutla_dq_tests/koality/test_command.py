@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from karhutla_dq.cli.main import main
 from karhutla_dq.engine.koality.database import with_variables
 from karhutla_dq_tests.koality.configs import check, config, day, where
-from karhutla_dq_tests.projects import ROOT, SHARED, run_command, write_files
+from karhutla_dq_tests.projects import ROOT, reference_cases, run_command, write_files
 
 ATTACH = "ATTACH 'warehouse.duckdb' AS warehouse;"
 ORDERS = "CREATE TABLE orders AS SELECT nullif(i, 0) AS id, 'S' || i % 2 AS shop FROM range(100) r(i)"
@@ -51,8 +51,7 @@ def shop(value):
 
 @pytest.mark.parametrize("case", "ab")
 def test_the_reference_checks_give_koalitys_names_values_and_verdicts(case):
-    if not (source := SHARED / "koality" / case).is_dir():
-        pytest.skip("the reference cases are not here")
+    source = reference_cases(f"koality/{case}")
     duckdb.connect("case.duckdb").execute((source / "setup.sql").read_text()).close()
     done = run_command("checks", "run", "--config_path", source / "config.yaml", "--format", "json")
     expected = json.loads((source / "expected.json").read_text())["checks"]
@@ -62,8 +61,7 @@ def test_the_reference_checks_give_koalitys_names_values_and_verdicts(case):
 
 
 def test_every_example_in_the_formats_description_runs():
-    if not (source := SHARED / "background" / "koality.txt").is_file():
-        pytest.skip("the format's description is not here")
+    source = reference_cases("background/koality.txt")
     text, yesterday = source.read_text(), datetime.now(UTC).date() - timedelta(1)
     dates = ["order_date", "created_at", "date", "BQ_PARTITIONTIME"]
     texts = ["email", "my_column", "unique_id", "product_id", "sku", "order_id", "customer_id", "region"]

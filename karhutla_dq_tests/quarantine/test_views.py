@@ -108,7 +108,7 @@ def test_a_broken_config_fails_a_query_on_the_views_and_no_listing(shop):
     shop.rows("FROM information_schema.columns")
 
 
-@pytest.mark.skipif(not (SHARED / "data/flights").is_dir(), reason="needs the full year of nycflights13")
+@pytest.mark.reference_cases("data/flights")
 def test_the_views_give_the_known_faults_of_a_year_of_flights(shop):
     def warning(name, kind, **arguments):
         return rule(kind, {"name": name, "severity": "warning"}, **arguments)

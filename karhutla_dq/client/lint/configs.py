@@ -1,6 +1,5 @@
-"""Reads a config file past its mistakes, where a run stops at the first."""
+"""Reads a config file and lists all of its problems, each with its line. A run stops at the first."""
 
-import re
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,28 +9,24 @@ from typing import Any, Generic
 import yaml
 from pydantic import ValidationError
 
-from karhutla_dq.config_files import Model, parse_yaml, read_config
+from karhutla_dq.config_files import Model, file_and_line, line_of, parse_yaml, read_config
 from karhutla_dq.errors import ConfigError
-
-Place = tuple[str | int, ...]
+from karhutla_dq.strict import InvalidValue, Place, UnknownKey, invalid_values
 
 _MOST_ROUNDS = 50
-_UNKNOWN_KEY = re.compile(r"unknown key '(.*?)'\.(?: Did you mean '(\w+)'\?| It takes)")
 
 
 @dataclass(frozen=True)
-class Problem:
+class LintProblem:
     file: str
     message: str
     line: int | None = None
 
     @classmethod
-    def from_error(cls, file: str, text: str) -> "Problem":
-        """For a message that begins with the file's name."""
-        rest = text.removeprefix(file)
-        if numbered := re.match(r", line (\d+): ", rest):
-            return cls(file, rest[numbered.end() :], int(numbered[1]))
-        return cls(file, rest.lstrip(":, ") if rest[:1] in ":, " else text)
+    def from_message(cls, file: str, message: str, line: int | None = None) -> "LintProblem":
+        """Takes the file and line off the start of an error's message, so that they are not printed twice."""
+        rest = message.removeprefix(file_and_line(file, line))
+        return cls(file, rest.lstrip(":, ") if rest[:1] in ":, " else message, line)
 
     def __str__(self) -> str:
         return f"{self.file}{f':{self.line}' if self.line else ''}: {self.message}"
@@ -42,40 +37,38 @@ class ConfigFile(Generic[Model]):
 
     def __init__(self, root: Path, name: str, model: type[Model]) -> None:
         self.label = f"config/{name}.yaml"
-        self.problems: list[Problem] = []
+        self.problems: list[LintProblem] = []
         self.value: Model | None = None
         self._path = root / self.label
         try:
             self.value = read_config(self._path, model, self.label)
         except ConfigError as error:
             with suppress(ConfigError, OSError):
-                self.value = self._salvage(parse_yaml(self._path.read_bytes(), self.label), model)
-            self.problems = self.problems or [Problem.from_error(self.label, str(error))]
-        self.sound = not self.problems
+                self.value = self._read_valid_part(parse_yaml(self._path.read_bytes(), self.label), model)
+            self.problems = self.problems or [LintProblem.from_message(self.label, str(error), line_of(error))]
+        self.is_valid = not self.problems
 
     def flag(self, place: Place, cause: str, *key: str) -> None:
-        """With a `key` of the mapping at `place`, the line is that key's."""
-        message = f"{' > '.join(map(str, place))}: {cause}" if place else cause
-        if (problem := Problem(self.label, message, self._line((*place, *key)))) not in self.problems:
+        """Records a problem at `place`. Given a `key` of the mapping there, it points to that key's line."""
+        message = str(InvalidValue(place, cause))
+        if (problem := LintProblem(self.label, message, self._line((*place, *key)))) not in self.problems:
             self.problems.append(problem)
 
-    def _salvage(self, document: Any, model: type[Model]) -> Model | None:
-        """A misspelt key hides the other mistakes of its mapping, so it is mended and the file is read again."""
+    def _read_valid_part(self, document: Any, model: type[Model]) -> Model | None:
+        """Validates again and again, mending misspelt keys and dropping faulty entries, to reveal what they hide."""
         for _ in range(_MOST_ROUNDS):
             try:
                 return model.model_validate(document)
             except ValidationError as error:
-                found = error.errors(include_url=False, include_input=False)
+                found = invalid_values(error)
             mended, faulty = False, []
-            for each in found:
-                place = tuple(step for step in each["loc"] if step != "[key]")
-                cause = "is required" if each["type"] == "missing" else each["msg"].removeprefix("Value error, ")
-                unknown, holder = _UNKNOWN_KEY.match(cause), _at(document, place)
-                if unknown and isinstance(holder, dict) and unknown[1] in holder:
-                    self.flag(place, cause, unknown[1])
-                    value = holder.pop(unknown[1])
-                    if unknown[2]:
-                        holder.setdefault(unknown[2], value)
+            for place, cause, raised in found:
+                holder = _at(document, place)
+                if isinstance(raised, UnknownKey) and isinstance(holder, dict) and raised.key in holder:
+                    self.flag(place, cause, str(raised.key))
+                    value = holder.pop(raised.key)
+                    if raised.meant:
+                        holder.setdefault(raised.meant, value)
                     mended = True
                 else:
                     self.flag(place, cause)
@@ -117,7 +110,7 @@ def _at(document: Any, place: Place) -> Any:
 
 
 def _drop_entries(document: Any, places: list[Place]) -> bool:
-    """Tables and reports stand alone, so the sound ones can be checked further without the others."""
+    """Removes the tables and reports at these places, so that the others can be checked. True if it removed any."""
     dropped = False
     for place in places:
         if len(place) > 1 and place[0] in ("tables", "reports") and place[1] in (entries := document[place[0]]):

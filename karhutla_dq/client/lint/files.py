@@ -8,7 +8,7 @@ from typing import Any
 
 from karhutla_dq.backends.routing import read_select
 from karhutla_dq.client.checkpoints import checkpoint_problems
-from karhutla_dq.client.lint.configs import ConfigFile, Place, Problem
+from karhutla_dq.client.lint.configs import ConfigFile, LintProblem
 from karhutla_dq.client.loading import locate
 from karhutla_dq.config_files import visible_entries
 from karhutla_dq.errors import ConfigError, DataError, KarhutlaError, SuiteError
@@ -28,31 +28,34 @@ from karhutla_dq.project.suites import SuiteFolder
 from karhutla_dq.project.tables import TableConfig, Tables, cut_circles
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.suite import Suite
+from karhutla_dq.strict import Place
 
 _NOTES = (".md", ".txt", ".rst")
 _FOLDERS = ("checks", "checkpoints")
 _SETTINGS_ENDINGS = (".yaml", ".yml", ".json", ".toml")
 
 
-def lint_suite_file(project: Project, path: str, parameters: Mapping[str, Any]) -> list[Problem]:
+def lint_suite_file(project: Project, path: str, parameters: Mapping[str, Any]) -> list[LintProblem]:
     try:
         suite = load_suite(path, parameters, modules=project.settings.expectation_modules, root=project.root)
     except SuiteError as error:
         return _each_line(path, str(error))
-    return list(_rule_queries(path, suite, TableName.qualify("batch"), {}))
+    return list(_query_problems(path, suite, TableName.qualify("batch"), {}))
 
 
-def _each_line(file: str, text: str) -> list[Problem]:
-    return [Problem.from_error(file, line) for line in text.split("\n")]
+def _each_line(file: str, text: str, line: int | None = None) -> list[LintProblem]:
+    return [LintProblem.from_message(file, message, line) for message in text.split("\n")]
 
 
-def _rule_queries(file: str, suite: Suite, table: TableName, sources: Mapping[str, SourceConfig]) -> Iterator[Problem]:
+def _query_problems(
+    file: str, suite: Suite, table: TableName, sources: Mapping[str, SourceConfig]
+) -> Iterator[LintProblem]:
     for number, rule in enumerate(suite.rules, 1):
         try:
             for sql in rule.queries(table):
                 read_select(sources, sql)
         except (KarhutlaError, RuleError) as error:
-            yield Problem(file, f"rule {number}: {_first_line(error)}")
+            yield LintProblem(file, f"rule {number}: {_first_line(error)}")
 
 
 def _first_line(error: Exception) -> str:
@@ -72,7 +75,7 @@ class ProjectFiles:
     def __init__(self, project: Project) -> None:
         self.project = project
         self._configs: list[ConfigFile[Any]] = []
-        self.found: list[Problem] = []
+        self.found: list[LintProblem] = []
         settings = self._config("project", Settings)
         self.tables = self._config("tables", Tables)
         self.reports = self._config("reports", Reports)
@@ -89,11 +92,11 @@ class ProjectFiles:
             self._checkpoints = read_checkpoints(project)
         except ConfigError as error:
             self._checkpoints = {}
-            self.found.append(Problem.from_error(f"{FOLDER}/", str(error)))
+            self.found.append(LintProblem.from_message(f"{FOLDER}/", str(error)))
         self.suites: list[tuple[TableName, str, Suite]] = []
         self.reads: dict[Place, frozenset[TableName]] = {}
         """The tables behind each query that parses."""
-        self._check_strays()
+        self._check_unread_files()
         self._check_suites()
         self._check_tables()
         self._check_reports()
@@ -102,7 +105,7 @@ class ProjectFiles:
         self._check_checkpoints()
 
     @property
-    def problems(self) -> list[Problem]:
+    def problems(self) -> list[LintProblem]:
         found = dict.fromkeys([*(problem for config in self._configs for problem in config.problems), *self.found])
         return sorted(found, key=lambda problem: (problem.file, problem.line or 0))
 
@@ -122,8 +125,8 @@ class ProjectFiles:
         self._configs.append(config := ConfigFile(self.project.root, name, model))
         return config
 
-    def _check_strays(self) -> None:
-        """A misnamed policy.yaml would leave the project on the default policy, with no error anywhere."""
+    def _check_unread_files(self) -> None:
+        """Flags config files that nothing reads. A misnamed policy.yaml would silently leave the default policy on."""
         known = [Path(config.label).name for config in self._configs]
         for path in self._entries("config"):
             meant = path.is_dir() or any(ending in path.name.lower() for ending in _SETTINGS_ENDINGS)
@@ -134,25 +137,25 @@ class ProjectFiles:
             read = path.name in known or (path.name in _FOLDERS and path.is_dir())
             if not read and not told and (meant or (near and not path.suffix)):
                 hint = near or f" The config files are: {', '.join(known)}."
-                self.found.append(Problem(f"config/{path.name}", f"nothing reads this file.{hint}"))
+                self.found.append(LintProblem(f"config/{path.name}", f"nothing reads this file.{hint}"))
         for name in known:
             if (self.project.root / name).is_file():
-                self.found.append(Problem(name, f"nothing reads this file here. Move it to config/{name}."))
+                self.found.append(LintProblem(name, f"nothing reads this file here. Move it to config/{name}."))
 
     def _check_suites(self) -> None:
         files = [(table, file) for table in self.folder.tables() for file in self.folder.of(table)]
         for table, file in [*files, *((None, file) for file in self.folder.misnamed())]:
-            if file.problem and file.label != self.tables.label:  # whose mistakes are told one by one
-                self.found += _each_line(file.label, file.problem)
+            if file.problem and file.label != self.tables.label:  # that file is checked on its own
+                self.found += _each_line(file.label, file.problem, file.line)
             elif file.suite and table:
                 self.suites.append((table, file.label, file.suite))
-                self.found += _rule_queries(file.label, file.suite, table, self.sources)
+                self.found += _query_problems(file.label, file.suite, table, self.sources)
         seen = {file.label for _, file in files} | {problem.file for problem in self.found}
         for entry in self._entries("suites"):
             for path in self._entries(f"suites/{entry.name}") if entry.is_dir() else [entry]:
                 label = path.relative_to(self.project.root).as_posix()
                 if path.is_file() and not seen & {label, f"suites/{entry.name}"} and path.suffix.lower() not in _NOTES:
-                    self.found.append(Problem(label, "nothing reads this file: a suite's name ends in .json"))
+                    self.found.append(LintProblem(label, "nothing reads this file: a suite's name ends in .json"))
 
     def _parse(self, config: ConfigFile[Any], place: Place, sql: str) -> frozenset[TableName]:
         try:
@@ -193,13 +196,13 @@ class ProjectFiles:
             # Any other name may be a view's, which only the warehouse knows.
             for table in sorted(tables & self.declared.keys()):
                 self.flag_no_suite(name, table)
-            for role in report.roles if self.policy.value or self.policy.sound else ():
+            for role in report.roles if self.policy.value or self.policy.is_valid else ():
                 if role not in roles:
                     hint = did_you_mean(role, roles) or f" The roles are: {', '.join(roles)}."
                     self.reports.flag(("reports", name, "roles"), f"there is no role {role!r}.{hint}")
 
     def _check_alerts(self) -> None:
-        """A rule with a misspelt name would stay silent for ever."""
+        """Flags alert rules that name an unknown table or checkpoint, since they would never fire."""
         for index, rule in enumerate(self.alerts.value.rules if self.alerts.value else ()):
             checkpoints, tables = self._checkpoints, {*self.declared, *self.folder.tables()}
             unknown = [
@@ -213,7 +216,7 @@ class ProjectFiles:
 
     def _check_policy(self) -> None:
         policy = self.policy.value or Policy()
-        if self.classification.value or self.classification.sound:
+        if self.classification.value or self.classification.is_valid:
             for name, cause in policy.unknown_tags(self.classification.value or Classification()):
                 self.policy.flag(("roles", name, "unmask"), cause)
         for name, role in policy.roles.items():
@@ -223,14 +226,14 @@ class ProjectFiles:
                 self._parse(self.policy, place, f"SELECT 1 FROM {table.sql} WHERE ({filled}\n)")
 
     def _check_checkpoints(self) -> None:
-        """A mistake in another file would show again in every checkpoint, so names are checked once it is mended."""
+        """Checks the names in checkpoints only once the other files are valid, so that no problem is listed twice."""
         others_are_sound = not self.problems
         for file in self._checkpoints.values():
             if file.checkpoint is None:
-                self.found.append(Problem.from_error(file.label, str(file.problem)))
+                self.found.append(LintProblem.from_message(file.label, str(file.problem), file.line))
             elif others_are_sound:
                 problems = checkpoint_problems(self.project, file.checkpoint)
-                self.found += [Problem(file.label, problem.partition("\n")[0]) for problem in problems]
+                self.found += [LintProblem(file.label, problem.partition("\n")[0]) for problem in problems]
 
     def _entries(self, label: str) -> list[Path]:
         return [Path(entry) for entry in visible_entries(self.project.root, label)]

@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import cache
 
 from karhutla_dq.client.connection import Connection, connect
-from karhutla_dq.client.lint.configs import Problem
+from karhutla_dq.client.lint.configs import LintProblem
 from karhutla_dq.client.lint.files import ProjectFiles, queries_of
 from karhutla_dq.client.loading import table_state
 from karhutla_dq.client.route import warehouse_url
@@ -63,18 +63,18 @@ class _Checks:
         """The warehouse closes a table whose tag or filter does not fit it, and says which file is at fault."""
         for config in (self.files.classification, self.files.policy):
             if reason.startswith(config.label):
-                config.problems.append(Problem.from_error(config.label, reason))
+                config.problems.append(LintProblem.from_message(config.label, reason))
                 reason = f"mend {config.label} first."
         self.unchecked[table] = f"{table} was not checked: {reason}"
 
-    def unknown(self, table: TableName) -> str | None:
-        """Why the name must be a mistake, if it must."""
+    def unknown_table(self, table: TableName) -> str | None:
+        """A message if the table is neither in the warehouse nor declared. Otherwise None."""
         if self.columns(table) is not None or table not in self.absent or table in self.files.declared:
             return None
         near = did_you_mean(str(table), map(str, self.files.declared))
         return f"{table} is neither in the warehouse nor in config/tables.yaml.{near}"
 
-    def lacks(self, table: TableName, column: str) -> str | None:
+    def unknown_column(self, table: TableName, column: str) -> str | None:
         columns = self.columns(table)
         if columns is None or fold(column) in columns:
             return None
@@ -82,19 +82,24 @@ class _Checks:
 
     def suites(self) -> None:
         for table, label, suite in self.files.suites:
-            if cause := self.unknown(table):
-                self.files.found.append(Problem(label, cause))
+            if cause := self.unknown_table(table):
+                self.files.found.append(LintProblem(label, cause))
             for index, rule in enumerate(suite.rules):
-                causes = [self.lacks(table, column) for column in rule.named_columns]
+                causes = [self.unknown_column(table, column) for column in rule.named_columns]
                 for other, columns in rule.check.reads_elsewhere().items():
-                    causes += [self.unknown(other), *(self.lacks(other, column) for column in sorted(columns))]
-                self.files.found += [Problem(label, f"{suite.place_of(index)}: {cause}") for cause in causes if cause]
+                    causes += [
+                        self.unknown_table(other),
+                        *(self.unknown_column(other, column) for column in sorted(columns)),
+                    ]
+                self.files.found += [
+                    LintProblem(label, f"{suite.place_of(index)}: {cause}") for cause in causes if cause
+                ]
 
     def tags(self) -> None:
         classification = self.files.classification
         for name in (classification.value or Classification()).columns:
             *parts, column = split_name(name)
-            if cause := self.unknown(TableName(*parts)) or self.lacks(TableName(*parts), column):
+            if cause := self.unknown_table(TableName(*parts)) or self.unknown_column(TableName(*parts), column):
                 classification.flag(("columns", name), f"{cause} This tag masks nothing.")
 
     def reports(self) -> None:
@@ -110,15 +115,16 @@ class _Checks:
                     sql = fill_parameters(
                         written, {key: blanks.get(fold(key), "NULL") for key in parse_select(written).parameters}
                     )
-                    if all(self.columns(table) is not None for table in read) and (cause := self.unbound(sql)):
+                    if all(self.columns(table) is not None for table in read) and (cause := self.binding_error(sql)):
                         config.flag(place, cause)
-            for table in sorted(tables | self.behind_views(name)):
-                if cause := self.unknown(table):
+            for table in sorted(tables | self.unvalidated_tables(name)):
+                if cause := self.unknown_table(table):
                     config.flag(("reports", name), cause)
                 elif self.columns(table) is not None:
                     self.files.flag_no_suite(name, table)
 
-    def unbound(self, sql: str) -> str | None:
+    def binding_error(self, sql: str) -> str | None:
+        """Runs the query for no rows, and returns the warehouse's error if it has one."""
         try:
             self.connection.query(f"SELECT * FROM ({sql.strip().rstrip(';')}\n) LIMIT 0").read_all()
         except Refused as refusal:
@@ -126,7 +132,8 @@ class _Checks:
                 return " ".join(refusal.reason.partition("\n\n")[0].split())
         return None
 
-    def behind_views(self, report: str) -> set[TableName]:
+    def unvalidated_tables(self, report: str) -> set[TableName]:
+        """The tables that the gate finds behind the report, through views too, and that have no verdict."""
         with suppress(Refused):
             problems = self.connection.action("dq_gate", {"report": report})["problems"]
             return {TableName.parse(each["table"]) for each in problems if each["reason"] == "not_validated"}

@@ -15,10 +15,9 @@ from karhutla_dq.formats.koality.check import KoalityCheck
 from karhutla_dq.formats.koality.columns import name_parts
 from karhutla_dq.formats.koality.filters import Filter
 from karhutla_dq.formats.koality.rule import CHECK_TYPES, KoalityRule, KoalitySuite, check_type
-from karhutla_dq.names import did_you_mean
 from karhutla_dq.rules.check import ColumnName
 from karhutla_dq.rules.suite import MAX_RULES, named_apart
-from karhutla_dq.strict import Strict, explain
+from karhutla_dq.strict import Strict, UnknownKey, explain
 
 RESULT_COLUMNS = ("DATE", "METRIC_NAME", "TABLE", "COLUMN", "VALUE", "LOWER_THRESHOLD", "UPPER_THRESHOLD", "RESULT")
 _MOST_PROBLEMS = 20
@@ -199,10 +198,11 @@ class _Reader:
             if key in GLOBAL_KEYS and not also:
                 self.problems.setdefault(f"{key} belongs in the global defaults", place)
             elif key not in known:
-                hint = did_you_mean(str(key), known)
-                self.problems.setdefault(f"unknown key {key!r}." + (hint or f" It takes: {', '.join(known)}."), place)
-                self.tables_are_certain &= bool(hint) and "table" not in hint
-                level |= {near: value for near in known if repr(near) in hint and near not in (written or {})}
+                unknown = UnknownKey(key, known)
+                self.problems.setdefault(str(unknown), place)
+                self.tables_are_certain &= unknown.meant is not None and "table" not in unknown.meant
+                if unknown.meant and unknown.meant not in (written or {}):
+                    level[unknown.meant] = value
             else:
                 level[key] = value
         filters = level.get("filters") or {}
@@ -212,8 +212,7 @@ class _Reader:
         level["filters"] = {str(name): filter_fields(fields) for name, fields in filters.items()}
         for name, fields in level["filters"].items():
             for key in fields.keys() - Filter.model_fields.keys():
-                hint = did_you_mean(str(key), Filter.model_fields) or f" It takes: {', '.join(Filter.model_fields)}."
-                self.problems.setdefault(f"filters > {name}: unknown key {key!r}.{hint}", place)
+                self.problems.setdefault(f"filters > {name}: {UnknownKey(key, Filter.model_fields)}", place)
         return level
 
     def _note_table(self, merged: Level) -> None:

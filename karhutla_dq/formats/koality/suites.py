@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from karhutla_dq.config_files import parse_yaml
+from karhutla_dq.config_files import line_of, parse_yaml
 from karhutla_dq.errors import ConfigError, SuiteError
 from karhutla_dq.formats.koality.columns import name_parts
 from karhutla_dq.formats.koality.config import BrokenConfig, read_config, suite_of
@@ -36,7 +36,7 @@ def suites_of_config(
             tables = []
         return dict.fromkeys(tables or [None], SuiteFile(label, problem=str(broken)))
     except (ConfigError, SuiteError) as error:
-        return {None: SuiteFile(label, problem=str(error))}
+        return {None: SuiteFile(label, problem=str(error), line=line_of(error))}
 
     def locate(name: str) -> TableName:
         return _locate(name, config.database_accessor, catalogs)

@@ -6,7 +6,7 @@ import duckdb
 import pytest
 
 from karhutla_dq.errors import Refused
-from karhutla_dq_tests.projects import SHARED
+from karhutla_dq_tests.projects import reference_cases
 from karhutla_dq_tests.warehouse.storage.conftest import policy
 from karhutla_dq_tests.warehouses import start_warehouse
 
@@ -90,9 +90,7 @@ def assert_right(pair, visible, sql):
 
 
 def test_the_shared_list_of_queries_reveals_nothing(pair, visible):
-    path = SHARED / "access-queries.json"
-    if not path.exists():
-        pytest.skip("the shared list of queries is not on this machine")
+    path = reference_cases("access-queries.json")
     queries = json.loads(path.read_text())
     for sql in queries["ordinary"]:
         assert_right(pair, visible, sql)
