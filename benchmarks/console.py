@@ -3,6 +3,7 @@
 import json
 import random
 import tempfile
+import uuid
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from itertools import product
@@ -17,11 +18,13 @@ from karhutla_dq.client.client import Client
 from karhutla_dq.console.serving import serving
 from karhutla_dq.names import TableName
 from karhutla_dq.protocol.alerts import Alert, Finding
+from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.warehouse.core.access.caller import Caller
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.archive.store import open_archive
 from karhutla_dq.warehouse.core.ledger import ledger
 from karhutla_dq.warehouse.core.ledger.judgement import Judgement
+from karhutla_dq.warehouse.core.ledger.validations import STORED, row_of
 from karhutla_dq_tests.projects import suite
 from karhutla_dq_tests.warehouses import start_warehouse
 
@@ -66,9 +69,11 @@ def fill(warehouse, days):
                     results[0]["success"] = False
                     results[0]["result"] |= {"unexpected_count": count, "unexpected_percent": count / 10}
                     audit.add("alert", Caller("local:verifier"), facts=alert(name, then["validated_at"]))
-                found = Judgement("checks", results)
-                rows.append(ledger._row(TableName.parse(name), f"{age:064}", found, "local:verifier") | then)
-            history.index.append(pa.Table.from_pylist(rows, ledger._STORED))
+                found = Judgement("checks", [SanitizedResult(**entry) for entry in results])
+                rows.append(
+                    row_of(TableName.parse(name), f"{age:064}", str(uuid.uuid4()), found, "local:verifier") | then
+                )
+            history.index.append(pa.Table.from_pylist(rows, STORED))
         history.index.close()
         audit.close()
         warehouse.start()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks.harness import here, race
 from karhutla_dq.names import TableName
+from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.warehouse.core.archive.store import open_archive
 from karhutla_dq.warehouse.core.ledger.judgement import Judgement
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
@@ -24,7 +25,11 @@ def fill(bank, count):
     bank.warehouse.stop()
     project = bank.warehouse.project
     ledger = Ledger(open_archive(project), project.state)
-    found = Judgement("checks", json.loads(row["results"]), {f"{number:064}" for number in range(len(RULES))})
+    found = Judgement(
+        "checks",
+        [SanitizedResult(**entry) for entry in json.loads(row["results"])],
+        {f"{number:064}" for number in range(len(RULES))},
+    )
     for number in range(count):
         ledger.append_all(TableName.qualify(f"t{number % TABLES}"), row["snapshot_id"], [found], row["run_by"])
     ledger.index.close()

@@ -117,3 +117,13 @@ def public_message(error: BaseException) -> str:
 
 def _withheld(kind: str) -> str:
     return f"{kind}: the message may quote a row, so it is withheld."
+
+
+def log_fault(what: str, error: BaseException) -> None:
+    """Logs the error's kind and place only, since its message may quote a row."""
+    import logging
+    import traceback
+
+    frames = traceback.extract_tb(error.__traceback__)[::-1][:4]
+    places = " < ".join(f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in frames)
+    logging.getLogger("karhutla_dq.faults").error("%s: %s at %s", what, type(error).__name__, places)

@@ -13,6 +13,7 @@ from karhutla_dq.client.route import Line, Route, warehouse_url
 from karhutla_dq.errors import Code, ConfigError, DataError, KarhutlaError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.actions import Action, AnyReply, encode
 from karhutla_dq.protocol.flight import flight_pb2 as pb
 from karhutla_dq.protocol.flight.messages import (
     CODE_HEADER,
@@ -20,14 +21,14 @@ from karhutla_dq.protocol.flight.messages import (
     INGEST_MODES,
     REPLACING,
     SERVICE,
+    IngestMode,
     descriptor,
     pack,
 )
+from karhutla_dq.protocol.status import WhoAmI
 
 if TYPE_CHECKING:
     import pyarrow as pa
-
-    from karhutla_dq.warehouse.core.catalog.write_transaction import IngestMode
 
 
 def connect(
@@ -53,8 +54,16 @@ class Connection:
         """Whether the warehouse is on this machine, where rows cost little to fetch."""
         return self._route.is_near
 
+    def call(self, request: Action[AnyReply]) -> AnyReply:
+        """Sends one of the actions that `karhutla_dq.protocol` declares, and gives its reply."""
+        return request.reply_type().model_validate(self._send(request.action, encode(request, exclude_unset=True)))
+
     def action(self, name: str, body: dict[str, Any]) -> dict[str, Any]:
-        request = pb.Action(type=name, body=json.dumps(body).encode())
+        """The same as plain JSON, as any Flight client would send it."""
+        return self._send(name, json.dumps(body).encode())
+
+    def _send(self, name: str, body: bytes) -> dict[str, Any]:
+        request = pb.Action(type=name, body=body)
         (result,) = self._call("DoAction", request.SerializeToString())
         reply: dict[str, Any] = json.loads(pb.Result.FromString(result).body)
         return reply
@@ -79,7 +88,7 @@ class Connection:
         self,
         table: TableName,
         rows: "pa.RecordBatchReader | pa.Table",
-        mode: "IngestMode" = "create",
+        mode: IngestMode = "create",
         replacing: str | None = None,
     ) -> int:
         """All of the rows or, if reading or sending them fails, none. An append deletes those that meet `replacing`."""
@@ -100,7 +109,7 @@ class Connection:
         # Two serialized messages, joined, read as one with the fields of both.
         first = pb.FlightData(flight_descriptor=descriptor(command)).SerializeToString() + next(frames)
         last = pb.FlightData(app_metadata=END_MARK.encode()).SerializeToString()
-        self.action("dq_whoami", {})  # rows can be read once only, so any reconnecting happens first
+        self.call(WhoAmI())  # rows can be read once only, so any reconnecting happens first
         line = self._route.line()
         try:
             return _rows_written(_upload(line, chain([first], frames, [last])))

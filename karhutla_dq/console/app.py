@@ -13,9 +13,8 @@ from karhutla_dq.console import api, pages
 from karhutla_dq.console.dagster import Dagster
 from karhutla_dq.console.rendering import HEADERS, page
 from karhutla_dq.console.visitor import BrowserSessions
-from karhutla_dq.errors import DataError, KarhutlaError, Refused, Status
+from karhutla_dq.errors import DataError, KarhutlaError, Refused, Status, log_fault
 from karhutla_dq.project.project import Project
-from karhutla_dq.warehouse.server.service import log_fault
 
 _CODES = {
     Status.UNAUTHENTICATED: 401,

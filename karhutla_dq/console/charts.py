@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
-from karhutla_dq.warehouse.status.overview import HISTORY
+from karhutla_dq.protocol.limits import HISTORY
 
 LEFT, RIGHT, TOP, BOTTOM = 54, 524, 10, 150
 _STRIP_HEIGHT, _STRIP_STEP = 26, 6

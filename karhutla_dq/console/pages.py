@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from karhutla_dq.client.reports import VerifiedReport, fetch_report, list_reports, verify_report
+from karhutla_dq.client.reports import fetch_report, list_reports, verify_report
 from karhutla_dq.console import editing
 from karhutla_dq.console.monitoring import VIEWS, MonitoringQuery
 from karhutla_dq.console.rendering import page
@@ -23,10 +23,10 @@ from karhutla_dq.disk import files_under
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import job_name, read_checkpoints
-from karhutla_dq.protocol.evidence import RESULT
+from karhutla_dq.protocol.evidence import RESULT, VerifiedReport
 from karhutla_dq.protocol.keys import Keys
+from karhutla_dq.protocol.limits import RECENT_LINES
 from karhutla_dq.readers.export import write_csv
-from karhutla_dq.warehouse.status.alerts import RECENT_LINES
 
 # Checking a report reads all of it, so a larger one is checked only when asked.
 _CHECKED_UNASKED_ROWS = 100_000

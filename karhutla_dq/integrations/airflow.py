@@ -191,14 +191,16 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
     def _issue(self, names: Sequence[str]) -> tuple[list[dict[str, Any]], list[str]]:
         """A checkpoint's reports, and why any was refused. An `auto` one is issued once for the same snapshots."""
         from karhutla_dq.client.client import Client
-        from karhutla_dq.client.reports import run_report, run_report_once
+        from karhutla_dq.client.reports import run_report
+        from karhutla_dq.protocol.reports import IssuedReport, IssueOnce
 
         issued, refusals = [], []
         for name in names:
             try:
                 with Client(self.data_context_root_dir) as client:
                     reporter, once = client.connection("reporter"), client.project.report(name).auto
-                    issued.append(asdict(run_report_once(reporter, name)[1] if once else run_report(reporter, name)))
+                    report = reporter.call(IssueOnce(name=name)).report if once else run_report(reporter, name)
+                    issued.append(report.model_dump(include=set(IssuedReport.model_fields)))
             except KarhutlaError as error:
                 refusals.append(f"{name}: {_shown(error)}")
         return issued, refusals
@@ -252,7 +254,7 @@ class KarhutlaReportOperator(BaseOperator):  # type: ignore[misc]
         from karhutla_dq.project.project import Project
 
         with _as_task_failure(), connect(Project(self.project_dir), self.user) as connection:
-            return asdict(run_report(connection, self.report_name, self.parameters))
+            return run_report(connection, self.report_name, self.parameters).model_dump()
 
 
 @contextmanager

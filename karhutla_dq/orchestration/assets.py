@@ -18,7 +18,7 @@ from karhutla_dq.rules.quarantine import parts_of
 
 if TYPE_CHECKING:
     from karhutla_dq.client.loading import TableState
-    from karhutla_dq.client.reports import IssuedReport
+    from karhutla_dq.protocol.reports import IssuedReport
 
 # With several groups, the lineage page opens with each folded into one box.
 _GROUP = "karhutla_dq"

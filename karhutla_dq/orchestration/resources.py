@@ -19,6 +19,7 @@ from karhutla_dq.orchestration.failures import StepFailure, storable, without_ro
 from karhutla_dq.orchestration.keys import table_of
 from karhutla_dq.project.partitions import LATEST, Period, split_batches
 from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.reports import IssueOnce
 
 if TYPE_CHECKING:
     import duckdb
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from karhutla_dq.client.client import Verification
     from karhutla_dq.client.connection import Connection
     from karhutla_dq.client.loading import TableState
-    from karhutla_dq.client.reports import IssuedReport
+    from karhutla_dq.protocol.reports import IssuedReport
 
 Users = Mapping[str, "WarehouseUser"]
 """The resources, by role. Jobs get theirs at once: binding them later makes Dagster warn of its own beta parts."""
@@ -167,11 +168,11 @@ class Reporter(WarehouseUser):
 
     def issue_if_due(self, report: str) -> "tuple[bool, IssuedReport]":
         """Whether it is new, and the report. An `auto` one is issued once for the same snapshots."""
-        from karhutla_dq.client.reports import run_report_once
 
         with without_row_values(f"The report {report}", f"report run {report}"):
             if self.project.report(report).auto:
-                return run_report_once(self.connection, report)
+                once = self.connection.call(IssueOnce(name=report))
+                return once.new, once.report
         return True, self.issue(report)
 
 

@@ -24,7 +24,7 @@ from karhutla_dq.project.project import Project
 
 if TYPE_CHECKING:
     from karhutla_dq.client.checkpoints import Step, StepResult, Verdict
-    from karhutla_dq.client.reports import IssuedReport
+    from karhutla_dq.protocol.reports import IssuedReport
 
 Observer = Callable[["StepResult | tuple[str, IssuedReport | Exception]"], None]
 """Told the whole story of each validation and report, for whoever started the run in this process."""

@@ -1,18 +1,14 @@
 """A report's folder: where it lies, signing it, and checking it with nothing but a public key."""
 
 import json
-import re
-from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from karhutla_dq.disk import files_under, sha256
 from karhutla_dq.errors import DataError
 from karhutla_dq.protocol.keys import Signer, Trusted, signed_by
-
-if TYPE_CHECKING:
-    from karhutla_dq.warehouse.core.archive.store import Archive
+from karhutla_dq.protocol.reports import ListedReport
 
 FORMAT = 1
 PREFIX = "reports/"
@@ -22,8 +18,6 @@ RESULT = "result.parquet"
 SQL = "report.sql"
 VALIDATIONS = "validations.json"
 _MAX_MANIFEST_BYTES = 64 * 2**20
-_FILE = re.compile(rf"({PREFIX}[^/]+/[^/]+/)(.+)", re.S)
-_SUMMARY = ("report_id", "name", "snapshot_id", "rows", "result_sha256", "run_by", "issued_at")
 
 
 @dataclass(frozen=True)
@@ -46,19 +40,10 @@ def location(name: str, report_id: str) -> str:
     return f"{PREFIX}{name}/{report_id}/"
 
 
-def summary(manifest_bytes: bytes) -> dict[str, Any]:
+def summary(manifest_bytes: bytes) -> ListedReport:
     manifest = json.loads(manifest_bytes)
-    place = {"location": location(manifest["name"], manifest["report_id"]), "manifest_sha256": sha256(manifest_bytes)}
-    return {name: manifest[name] for name in _SUMMARY} | place
-
-
-def issued(archive: "Archive", prefix: str = PREFIX) -> dict[str, list[str]]:
-    """The files of each report, by its location. An upload that was cut short has no manifest, and is none."""
-    folders = defaultdict(list)
-    for key in archive.list_keys(prefix):
-        if match := _FILE.fullmatch(key):
-            folders[match[1]].append(match[2])
-    return {place: files for place, files in folders.items() if MANIFEST in files}
+    place = location(manifest["name"], manifest["report_id"])
+    return ListedReport(**manifest, location=place, manifest_sha256=sha256(manifest_bytes))
 
 
 def sign(folder: Path, facts: dict[str, Any], signer: Signer) -> bytes:

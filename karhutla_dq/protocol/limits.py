@@ -13,6 +13,10 @@ PAYLOAD_BYTES = 64 * MIB
 PAYLOAD_DEPTH = 100
 MESSAGE_BYTES = 256 * MIB
 CALLS_AT_ONCE = 256
+HISTORY = 40
+"""How many of a suite's validations a table's history shows."""
+RECENT_LINES = 100
+"""How many findings the recent alerts hold."""
 # An upload holds a thread and a place in its resource group, so one that has gone silent must not last for ever.
 UPLOAD_SILENCE_SECONDS = 600
 

@@ -1,16 +1,17 @@
-"""What a runner publishes, as it is read."""
+"""Publishing a validation: what a runner sends, and the receipt that it gets."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
 
 from karhutla_dq.config_files import Table
 from karhutla_dq.project.partitions import MAX_SLICES
-from karhutla_dq.protocol.bodies import Count, read_body
-from karhutla_dq.protocol.sanitize import is_number
+from karhutla_dq.project.policy import RUNNER
+from karhutla_dq.protocol.actions import Action, Count, Reply, read_request
+from karhutla_dq.protocol.results import SanitizedResult, is_number
 from karhutla_dq.rules.failure import ErrorCode
-from karhutla_dq.rules.rule import Rule, Severity
+from karhutla_dq.rules.rule import Severity
 from karhutla_dq.rules.suite import MAX_RULES
 from karhutla_dq.strict import Strict
 
@@ -58,7 +59,33 @@ class PublishedResult(_FromGX):
         return (self.success is False and not listed) or (is_number(counted) and counted > listed)
 
 
-class Publish(Strict):
+class Receipt(Reply):
+    """What the warehouse made of a published result."""
+
+    validation_id: str
+    table: Table
+    snapshot_id: str
+    success: bool
+    failed_critical: int
+    failed_warning: int
+    suite: str | None
+    """None if it is none of the table's suites."""
+    known_suite: bool
+    covered: bool
+    """True if it had every critical rule of its suite, as the file has them."""
+    partial: bool
+    notes: list[str]
+    """Why it will not open the gate."""
+    results: list[SanitizedResult]
+
+
+class Publish(Strict, Action[Receipt]):
+    """[Publishes](gate.md#publishing-a-validation) a validation of a snapshot."""
+
+    action: ClassVar = "dq_publish"
+    role: ClassVar = RUNNER
+    needs: ClassVar = "read"
+
     table: Table
     snapshot_id: str
     result: PublishedResult
@@ -69,20 +96,29 @@ class Publish(Strict):
     """For each of the project's own types, the digest of the module that the runner ran."""
 
 
-class _SliceResult(Strict):
+class SliceResult(Strict):
     batch: str
     results: list[dict[str, Any]]
 
 
-class PublishSlices(Strict):
-    """One suite on many slices. The rules are given once, and each slice's results leave out `expectation_config`."""
+class SliceReceipts(Reply):
+    slices: list[Receipt]
+    """Each one's `results` holds only the rules that failed."""
+
+
+class PublishSlices(Strict, Action[SliceReceipts]):
+    """Publishes one suite on many slices, all or none. A slice's results leave out `expectation_config`."""
+
+    action: ClassVar = "dq_publish_slices"
+    role: ClassVar = RUNNER
+    needs: ClassVar = "read"
 
     table: Table
     snapshot_id: str
     reads: dict[Table, str] | None = None
     suite_name: str
     expectations: list[dict[str, Any]] = Field(min_length=1, max_length=MAX_RULES)
-    slices: list[_SliceResult] = Field(min_length=1, max_length=MAX_SLICES)
+    slices: list[SliceResult] = Field(min_length=1, max_length=MAX_SLICES)
 
     @model_validator(mode="after")
     def _a_result_for_each_rule(self) -> Self:
@@ -96,22 +132,4 @@ class PublishSlices(Strict):
             results = [entry | {"expectation_config": config} for entry, config in pairs]
             body = {"table": self.table, "snapshot_id": self.snapshot_id, "reads": self.reads, "batch": each.batch}
             result = {"suite_name": self.suite_name, "results": results}
-            yield read_body("dq_publish_slices", Publish, body | {"result": result})
-
-
-def belies_a_pass(rule: Rule, result: Mapping[str, Any]) -> bool:
-    """Whether a result's own numbers show that its rule failed. They cannot show that it passed."""
-    stated = {key: float(value) for key, value in result.items() if is_number(value)}
-    demand = {key: float(value) for key, value in rule.demand.items() if is_number(value)}
-    if unexpected := stated.get("unexpected_count"):
-        mostly = demand.get("mostly", 1)
-        if "element_count" not in stated:
-            return mostly == 1
-        examined = stated["element_count"] - stated.get("missing_count", 0)
-        return examined <= 0 or (examined - unexpected) / examined < mostly
-    if (observed := stated.get("observed_value")) is None:
-        return False
-    if rule.type == "unexpected_rows_expectation":
-        return observed > 0
-    low, high = (demand.get(bound, demand.get("value", observed)) for bound in ("min_value", "max_value"))
-    return not low <= observed <= high
+            yield read_request(self.action, Publish, body | {"result": result})

@@ -10,7 +10,7 @@ import pytest
 from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse.core.access.caller import Caller
 from karhutla_dq.warehouse.core.access.grants import Access
-from karhutla_dq.warehouse.core.ledger.ledger import _INDEXED
+from karhutla_dq.warehouse.core.ledger.validations import _INDEXED
 from karhutla_dq.warehouse.status.tallies import Tallies
 from karhutla_dq_tests.projects import write_files
 

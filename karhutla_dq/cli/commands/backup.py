@@ -24,5 +24,5 @@ def command(folder: Path, user: str) -> None:
 
     project = project_with_warehouse()
     with request(project, folder) as body, connect(project, user) as connection:
-        connection.action("dq_backup", body)
+        connection.call(body)
     click.echo(f"Backed up to {folder}. It holds unmasked rows and the signing key: guard it as you do the warehouse.")

@@ -1,5 +1,4 @@
 import json
-from dataclasses import asdict
 
 import click
 
@@ -28,7 +27,7 @@ def command(report: str, user: str, style: str) -> None:
     with connect(working_project(), user) as connection:
         answer = gate(connection, report)
     if style == "json":
-        click.echo(json.dumps(asdict(answer), indent=2))
+        click.echo(json.dumps(answer.model_dump(), indent=2))
     elif not answer.enabled:
         click.echo(f"The gate is open for {report}, because it is turned off (dq_max_age is 0). Nothing was checked.")
     elif answer.open:

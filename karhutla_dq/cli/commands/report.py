@@ -14,7 +14,7 @@ from karhutla_dq.cli.projects import current_project, project_option, working_pr
 from karhutla_dq.errors import ConfigError, DataError, Refused
 
 if TYPE_CHECKING:
-    from karhutla_dq.client.reports import VerifiedReport
+    from karhutla_dq.protocol.evidence import VerifiedReport
 
 
 @click.group("report")
@@ -62,7 +62,7 @@ def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
             conclude(refusal)
     folder = None if warehouse_url(project) else local_folder(project, issued.location)
     if style == "json":
-        click.echo(json.dumps(asdict(issued) | {"path": folder and str(folder)}, indent=2))
+        click.echo(json.dumps(issued.model_dump() | {"path": folder and str(folder)}, indent=2))
         return
     click.echo(f"Issued and signed {name}: {counted(issued.rows, 'row')}, id {issued.report_id}")
     click.echo(folder or f"In the archive at {issued.location}")

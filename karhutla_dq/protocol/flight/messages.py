@@ -1,14 +1,13 @@
 """Flight SQL's commands, to and from bytes, and the few conventions that our client and server share."""
 
-from typing import TYPE_CHECKING, TypeVar
+from typing import Literal, TypeVar
 
 from google.protobuf.message import DecodeError, Message
 
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.protocol.flight import flight_pb2 as pb
 
-if TYPE_CHECKING:
-    from karhutla_dq.warehouse.core.catalog.write_transaction import IngestMode
+IngestMode = Literal["create", "append", "replace", "create_append"]
 
 CODE_HEADER = "karhutla-code"
 """The trailer that carries a refusal's `errors.Code`."""
@@ -30,7 +29,7 @@ END_MARK = "karhutla.end_mark"
 REPLACING = "karhutla.replace_where"
 
 _Options = pb.CommandStatementIngest.TableDefinitionOptions
-INGEST_MODES: dict["IngestMode", _Options] = {
+INGEST_MODES: dict[IngestMode, _Options] = {
     "create": _Options(if_not_exist=_Options.NOT_EXIST_CREATE, if_exists=_Options.EXISTS_FAIL),
     "append": _Options(if_not_exist=_Options.NOT_EXIST_FAIL, if_exists=_Options.EXISTS_APPEND),
     "replace": _Options(if_not_exist=_Options.NOT_EXIST_CREATE, if_exists=_Options.EXISTS_REPLACE),

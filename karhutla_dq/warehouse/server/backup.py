@@ -9,20 +9,24 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from hashlib import sha256 as new_sha256
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
-
-from pydantic import StringConstraints
+from typing import TYPE_CHECKING
 
 from karhutla_dq.disk import files_under, make_folder, sha256, sync, unavailable, write_file
 from karhutla_dq.errors import DataError, Refused, Status
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import RunFolder, private_folder
-from karhutla_dq.protocol.bodies import Json, read_body
-from karhutla_dq.protocol.evidence import MANIFEST, issued
+from karhutla_dq.protocol.evidence import MANIFEST
 from karhutla_dq.protocol.keys import Keys
-from karhutla_dq.strict import Strict
+from karhutla_dq.protocol.operations import TakeBackup
 from karhutla_dq.warehouse.core.archive.chain import Chain, Link, write_head
-from karhutla_dq.warehouse.core.archive.store import Archive, LocalArchive, download, open_archive, pieces
+from karhutla_dq.warehouse.core.archive.store import (
+    Archive,
+    LocalArchive,
+    download,
+    issued_reports,
+    open_archive,
+    pieces,
+)
 
 if TYPE_CHECKING:
     from karhutla_dq.warehouse.core.archive.audit_trail import Audit
@@ -36,13 +40,9 @@ _CONTENTS = "backup.json"
 _REQUESTS = "backups"
 
 
-class _Request(Strict):
-    folder: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{32}$")]
-
-
 @contextmanager
-def request(project: Project, target: Path) -> Iterator[dict[str, str]]:
-    """The body of a dq_backup, whose result is moved to `target` afterwards.
+def request(project: Project, target: Path) -> Iterator[TakeBackup]:
+    """The request for a backup, whose result is moved to `target` afterwards.
 
     A backup holds every row and the signing key. So the server fills only a folder that was made inside its own state,
     which shows that whoever asks holds the files already.
@@ -54,7 +54,7 @@ def request(project: Project, target: Path) -> Iterator[dict[str, str]]:
             raise DataError(f"{target} is not empty. Give a new folder for each backup.")
         target.chmod(0o700)
         folder.mkdir(mode=0o700)
-        yield {"folder": folder.name}
+        yield TakeBackup(folder=folder.name)
         for path in sorted(folder.iterdir(), key=lambda path: path.name == _CONTENTS):
             shutil.move(path, target)
         for path in [*target.rglob("*"), target]:
@@ -65,20 +65,21 @@ def request(project: Project, target: Path) -> Iterator[dict[str, str]]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def take(project: Project, storage: "Storage", ledger: "Ledger", audit: "Audit", body: Json) -> None:
+def take(project: Project, storage: "Storage", ledger: "Ledger", audit: "Audit", asked: TakeBackup) -> None:
     """Each part is fixed before what it cites, and the tables last, so that nothing in it dangles."""
-    folder = project.state / _REQUESTS / read_body("dq_backup", _Request, body).folder
+    folder = project.state / _REQUESTS / asked.folder
     if not folder.is_dir() or any(folder.iterdir()):
         reason = "Run `karhutla-dq backup` on the warehouse's own machine, in its project, as the owner of its files"
         raise Refused(Status.PERMISSION_DENIED, reason)
     archive = ledger.index.chain.archive
     with unavailable("The backup cannot be written"):
-        audit_head = audit.set_aside(folder / _STATE)
-        reports = issued(archive)
-        with ledger.index.current():
-            ledger_head = ledger.index.head
+        heads = {"audit": audit.set_aside(folder / _STATE)}
+        reports = issued_reports(archive)
+        for kind, index in reversed(ledger.indexes.items()):
+            with index.current():
+                heads[kind.chain] = index.head
         storage.copy_to(folder / _STATE)
-        _complete(project, archive, folder, reports, {"audit": audit_head, "dq": ledger_head})
+        _complete(project, archive, folder, reports, heads)
 
 
 def _complete(
@@ -156,7 +157,7 @@ def _put_back(project: Project, folder: Path, files: dict[str, str]) -> None:
 
 def _put_objects(project: Project, archive: Archive, source: Path, keys: set[str]) -> None:
     drafts = private_folder(project, "drafts")
-    for place, names in issued(LocalArchive(source)).items():
+    for place, names in issued_reports(LocalArchive(source)).items():
         # A report appears all at once, and may be too large for memory.
         if (wanted := {place + name for name in names}) <= keys:
             draft = Path(shutil.copytree(source / place, drafts / secrets.token_hex(8)))

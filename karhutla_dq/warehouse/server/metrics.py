@@ -11,8 +11,9 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Proce
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from karhutla_dq.errors import log_fault
 from karhutla_dq.warehouse.server.listening import Listening
-from karhutla_dq.warehouse.server.service import Service, log_fault
+from karhutla_dq.warehouse.server.service import Service
 from karhutla_dq.warehouse.status.overview import health
 
 
@@ -31,7 +32,7 @@ class _Figures(Collector):
         )
         for table, failures, last_success in health(self._service.gate):
             for severity in ("critical", "warning"):
-                failed.add_metric([str(table), severity], sum(each["severity"] == severity for each in failures))
+                failed.add_metric([str(table), severity], sum(each.severity == severity for each in failures))
             # 0 and not absent, so that an alert on age fires for a table that has never passed.
             success.add_metric([str(table)], last_success.timestamp() if last_success else 0)
 

@@ -14,14 +14,16 @@ from typing import IO
 import grpc
 import pyarrow as pa
 
-from karhutla_dq.errors import ConfigError, Status
+from karhutla_dq.errors import ConfigError, Status, log_fault
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import Address, RunFolder
 from karhutla_dq.protocol.tokens import Sessions
 from karhutla_dq.warehouse.server.flight.transport import create_server
 from karhutla_dq.warehouse.server.identity import Authenticator
 from karhutla_dq.warehouse.server.listening import Listening
-from karhutla_dq.warehouse.server.service import Service, log, log_fault
+from karhutla_dq.warehouse.server.service import Service
+
+log = logging.getLogger("karhutla_dq.warehouse")
 
 _TICK_SECONDS = 0.05
 # How long running calls have to finish: after a signal, and after a client's or another server's request to stop.

@@ -1,54 +1,65 @@
 """The warehouse behind the wire: each call is identified, admitted, governed and recorded here."""
 
-import logging
 import secrets
-import traceback
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import partial
-from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import pyarrow as pa
-from pydantic import StrictBool
+from pydantic import BaseModel
 
-from karhutla_dq.errors import KarhutlaError, Refused, Status
+from karhutla_dq.errors import KarhutlaError, Refused, Status, log_fault
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.policy import AUDITOR, local_users
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol import limits
-from karhutla_dq.protocol.bodies import Json, OneTable, read_body
+from karhutla_dq.protocol.actions import Action, Done, Json, Reply, read_request
+from karhutla_dq.protocol.flight.messages import IngestMode
+from karhutla_dq.protocol.gate import AskGate
+from karhutla_dq.protocol.operations import RecordAlert, RecordOperation, TakeBackup
+from karhutla_dq.protocol.publishing import Publish, PublishSlices
+from karhutla_dq.protocol.reports import FetchReport, IssuedReport, IssueOnce, ListReports
+from karhutla_dq.protocol.status import (
+    GetHistory,
+    GetOverview,
+    Identity,
+    ListDueReports,
+    ListDueSplits,
+    ListDueTables,
+    WhoAmI,
+)
+from karhutla_dq.protocol.tables import DescribeTable, SplitDone, SplitTable, TakeSnapshot
 from karhutla_dq.sql.select import parse_select
 from karhutla_dq.warehouse.core.access.grants import Access, Denied
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.archive.store import open_archive
-from karhutla_dq.warehouse.core.catalog.storage import IngestMode, Reading, SharedTable, Storage, Writing, Written
+from karhutla_dq.warehouse.core.catalog.storage import Reading, SharedTable, Storage, Writing, Written
 from karhutla_dq.warehouse.core.gate.facts import Gate
 from karhutla_dq.warehouse.core.ledger import history
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
-from karhutla_dq.warehouse.core.ledger.publishing import Publishing, table_state
+from karhutla_dq.warehouse.core.ledger.publishing import Publishing, describe_table
 from karhutla_dq.warehouse.core.reports.fetch import fetch, list_reports
-from karhutla_dq.warehouse.core.reports.issue import REPORT_SCHEMA, Issuer
+from karhutla_dq.warehouse.core.reports.issue import Issuer
 from karhutla_dq.warehouse.quarantine.split import Split, split
-from karhutla_dq.warehouse.server import backup, notices
+from karhutla_dq.warehouse.server import backup
 from karhutla_dq.warehouse.server.admission import Admission
 from karhutla_dq.warehouse.server.calls import Call, Calls
 from karhutla_dq.warehouse.server.identity import Authenticator
 from karhutla_dq.warehouse.server.report_call import calls_report, read_call
-from karhutla_dq.warehouse.status import due, monitoring, overview
-from karhutla_dq.warehouse.status.alerts import alert_rows
+from karhutla_dq.warehouse.status import alerts, due, monitoring, overview
 from karhutla_dq.warehouse.status.auto_reports import AutoReports
-
-log = logging.getLogger("karhutla_dq.warehouse")
 
 AnyWritten = TypeVar("AnyWritten", bound=Written)
 
 WRITE_SCHEMA = pa.schema([("Count", pa.int64())])
 
 
-class _SplitRequest(OneTable):
-    if_due: StrictBool = False
+REPORT_SCHEMA = pa.schema({name: pa.int64() if name == "rows" else pa.string() for name in IssuedReport.model_fields})
+
+Handler = Callable[[Call, Callable[[Access], Any]], Reply]
+"""Answers one action. Its second argument checks the caller's role, and only then reads the request."""
 
 
 class Service:
@@ -60,42 +71,46 @@ class Service:
         self._archive = archive = open_archive(project)
         archive.clear_drafts()
         self._ledger = ledger = Ledger(archive, project.state)
-        self._audit = audit = Audit(archive, project.state)
+        self._audit = audit = Audit(archive, project.state, alerts.keep_recent)
         self.gate = gate = Gate(project, ledger, max_age)
         self._issuer = Issuer(project, archive, gate, audit)
         publishing, auto = Publishing(project, ledger), AutoReports(project, archive, self._issuer)
-        self._reading_actions: dict[str, Callable[[Reading, Json], Json]] = {
-            "dq_table": table_state,
-            "dq_snapshot": publishing.snapshot,
-            "dq_publish": publishing.publish,
-            "dq_publish_slices": publishing.publish_slices,
-            "dq_gate": gate.answer,
-            "dq_overview": partial(overview.overview, gate),
-            "dq_history": partial(overview.table_history, gate),
-            "dq_tables_due": partial(due.tables_due, gate),
-            "dq_splits_due": partial(due.sources_due, gate),
-            "dq_reports_due": auto.due,
-            "dq_report_once": auto.once,
-            "dq_reports": partial(list_reports, archive),
-            "dq_report_fetch": partial(fetch, archive, audit),
-            "dq_operate": partial(notices.operate, audit),
-            "dq_alert": partial(notices.alert, audit),
+        reading = self._while_reading
+        handlers: dict[type[Action[Any]], Handler] = {
+            WhoAmI: self._who_am_i,
+            DescribeTable: reading(describe_table),
+            TakeSnapshot: reading(publishing.snapshot),
+            Publish: reading(publishing.publish),
+            PublishSlices: reading(publishing.publish_slices),
+            SplitTable: self._split,
+            AskGate: reading(gate.answer),
+            GetOverview: reading(partial(overview.overview, gate)),
+            GetHistory: reading(partial(overview.table_history, gate)),
+            ListDueTables: reading(partial(due.tables_due, gate)),
+            ListDueSplits: reading(partial(due.sources_due, gate)),
+            ListDueReports: reading(auto.due),
+            IssueOnce: reading(auto.once),
+            ListReports: reading(partial(list_reports, archive)),
+            FetchReport: reading(partial(fetch, archive, audit)),
+            RecordOperation: reading(self._record_operation),
+            RecordAlert: reading(self._record_alert),
+            TakeBackup: self._take_backup,
         }
-        self.actions = {*self._reading_actions, "dq_backup", "dq_split", "dq_whoami"}
+        self.actions = {kind.action: (kind, handler) for kind, handler in handlers.items()}
         system_tables: dict[str, Callable[[Access], pa.Table | SharedTable]] = {
             "karhutla_dq_results": lambda _: history.as_table(ledger, history.RESULT_COLUMNS),
             "karhutla_dq_ledger": lambda _: history.as_table(ledger, history.LEDGER_COLUMNS),
             **monitoring.system_tables(project, ledger.index),
             "karhutla_audit": self._audit_trail,
-            "karhutla_alerts": lambda access: alert_rows(audit.alerts(), access),
-            "karhutla_recent_alerts": lambda access: alert_rows(audit.recent_alerts(), access),
+            "karhutla_alerts": lambda access: alerts.alert_rows(alerts.recorded_in(audit.events()), access),
+            "karhutla_recent_alerts": lambda access: alerts.alert_rows(audit.recent_alerts(), access),
         }
         self._storage = Storage(project, system_tables, monitoring.VIEWS)
 
     def close(self) -> None:
         self._storage.close()
         self._audit.close()
-        self._ledger.index.close()
+        self._ledger.close()
 
     def trouble(self) -> str | None:
         """Why the warehouse is not healthy, in words fit for a stranger."""
@@ -163,7 +178,7 @@ class Service:
         if calls_report(sql):
             name, given = read_call(sql, parameters)
             with self._reading(call) as reading:
-                return pa.Table.from_pylist([self._issuer.issue(reading, name, given)], REPORT_SCHEMA)
+                return pa.Table.from_pylist([dict(self._issuer.issue(reading, name, given))], REPORT_SCHEMA)
         rows = self._write(call, lambda writing: writing.execute(sql, parameters)).rows
         return pa.table([[rows]], schema=WRITE_SCHEMA)
 
@@ -203,29 +218,19 @@ class Service:
             # DuckDB passes on only the text of its source's error.
             raise (broken[0] if broken else refusal) from None
 
-    def action(self, call: Call, name: str, body: Callable[[], Json]) -> Json:
+    def action(self, call: Call, name: str, body: Callable[[], Json]) -> Reply:
         """`body` is parsed only once the call is admitted."""
         if name not in self.actions:
             raise Refused(Status.UNIMPLEMENTED, f"There is no action {name[:80]!r}.{did_you_mean(name, self.actions)}")
         call.action = name
-        if name == "dq_whoami":
-            access = self._access(call)
-            return {"identity": access.caller.identity, "roles": sorted(access.roles)}
-        if name == "dq_backup":
-            with self._admitted(call):
-                backup.take(self._project, self._storage, self._ledger, self._audit, body())
-            self._audit.add("backup", call.caller)
-            return {}
-        if name == "dq_split":
-            done = self._write(call, lambda writing: self._split(writing, body()))
-            return {
-                "new": bool(done.tables),
-                "rows": done.rows,
-                "quarantined": done.quarantined,
-                "skipped": done.skipped,
-            }
-        with self._reading(call) as reading:
-            return self._reading_actions[name](reading, body())
+        kind, handler = self.actions[name]
+
+        def request(access: Access) -> Any:
+            if kind.role:
+                access.require_role(kind.role)
+            return read_request(name, cast(type[BaseModel], kind), body())
+
+        return handler(call, request)
 
     def tables(self, call: Call) -> list[tuple[TableName, str]]:
         with self._reading(call) as reading:
@@ -241,9 +246,44 @@ class Service:
                     schemas[table], _ = reading.describe(f"SELECT * FROM {table.sql}")
         return schemas
 
-    def _split(self, writing: Writing, body: Json) -> Split:
-        request = read_body("dq_split", _SplitRequest, body)
-        return split(self._project, writing, request.table, if_due=request.if_due)
+    def _while_reading(self, answer: Callable[[Reading, Any], Reply]) -> Handler:
+        """The handler of an action that runs in one read-only transaction."""
+
+        def handler(call: Call, request: Callable[[Access], Any]) -> Reply:
+            with self._reading(call) as reading:
+                return answer(reading, request(reading.access))
+
+        return handler
+
+    def _who_am_i(self, call: Call, request: Callable[[Access], WhoAmI]) -> Identity:
+        access = self._access(call)
+        request(access)
+        return Identity(identity=access.caller.identity, roles=sorted(access.roles))
+
+    def _take_backup(self, call: Call, request: Callable[[Access], TakeBackup]) -> Done:
+        with self._admitted(call) as access:
+            backup.take(self._project, self._storage, self._ledger, self._audit, request(access))
+        self._audit.add("backup", call.caller)
+        return Done()
+
+    def _split(self, call: Call, request: Callable[[Access], SplitTable]) -> SplitDone:
+        def write(writing: Writing) -> Split:
+            asked = request(writing.access)
+            return split(self._project, writing, asked.table, if_due=asked.if_due)
+
+        done = self._write(call, write)
+        return SplitDone(
+            new=bool(done.tables), rows=done.rows, quarantined=done.quarantined, skipped=dict(done.skipped)
+        )
+
+    def _record_operation(self, reading: Reading, request: RecordOperation) -> Done:
+        if request.change:
+            self._audit.add("checkpoint", reading.access.caller, facts=request.model_dump(exclude_none=True))
+        return Done()
+
+    def _record_alert(self, reading: Reading, request: RecordAlert) -> Done:
+        self._audit.add(alerts.EVENT, reading.access.caller, facts=request.on_record())
+        return Done()
 
     def _audit_trail(self, access: Access) -> pa.Table:
         access.require_role(AUDITOR)
@@ -302,10 +342,3 @@ def _as_refusal(error: Exception, call: Call) -> Refused:
     incident = secrets.token_hex(4)
     log_fault(f"incident {incident} in {call.action or call.method}", error)
     return Refused(Status.INTERNAL, f"The warehouse failed. Its log has the place, under incident {incident}")
-
-
-def log_fault(what: str, error: BaseException) -> None:
-    """The error's kind and place only, since its message may quote a row."""
-    frames = traceback.extract_tb(error.__traceback__)[::-1][:4]
-    places = " < ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
-    log.error("%s: %s at %s", what, type(error).__name__, places)

@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 
 from karhutla_dq.project.policy import AUDITOR, RUNNER
 from karhutla_dq.protocol.alerts import Alert
+from karhutla_dq.protocol.limits import RECENT_LINES
 from karhutla_dq.warehouse.core.access.grants import Access
 
 Recorded = list[tuple[str, dict[str, Any]]]
 """Who recorded each alert, and what. One alert is recorded again at each attempt to deliver it."""
 
 EVENT = "alert"
-RECENT_LINES = 100
 _MOMENT = pa.timestamp("us", "UTC")
 _SCHEMA = pa.schema(
     {
@@ -35,8 +35,9 @@ def recorded_in(events: pa.Table) -> Recorded:
     return list(zip(found["identity"], map(json.loads, found["facts"]), strict=True))
 
 
-def newest(recorded: Recorded) -> Recorded:
-    """Enough alerts to hold the last RECENT_LINES findings."""
+def keep_recent(earlier: Recorded, events: pa.Table) -> Recorded:
+    """Of the earlier alerts and those in these events, enough to hold the last RECENT_LINES findings."""
+    recorded = earlier + recorded_in(events)
     kept, lines = [], 0
     by_time = sorted(_as_last_recorded(recorded), key=lambda entry: datetime.fromisoformat(entry[1]["raised_at"]))
     for entry in reversed(by_time):

@@ -2,14 +2,12 @@
 
 import json
 import threading
-from datetime import datetime
 
 from karhutla_dq.errors import Refused
 from karhutla_dq.project.project import Project
-from karhutla_dq.project.reports import ReportName
-from karhutla_dq.protocol.bodies import Json, read_body
 from karhutla_dq.protocol.evidence import MANIFEST
-from karhutla_dq.strict import Strict
+from karhutla_dq.protocol.reports import IssuedOnce, IssueOnce, ListedReport
+from karhutla_dq.protocol.status import DueReport, DueReports, ListDueReports
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.archive.store import Archive
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
@@ -20,52 +18,48 @@ from karhutla_dq.warehouse.core.reports.issue import Issuer, as_recorded, one_sn
 _SEARCHED = 50  # A snapshot never comes back, so only the newest reports can be of this one.
 
 
-class _Once(Strict):
-    name: ReportName
-
-
 class AutoReports:
     def __init__(self, project: Project, archive: Archive, issuer: Issuer) -> None:
         self._project = project
         self._archive = archive
         self._issuer = issuer
         self._locks: dict[tuple[str, str], threading.Lock] = {}
-        self._found: dict[tuple[str, str], Json] = {}
+        self._found: dict[tuple[str, str], ListedReport | None] = {}
 
-    def due(self, reading: Reading, _: Json) -> Json:
+    def due(self, reading: Reading, _: ListDueReports) -> DueReports:
         reading.polling, due = True, []
         for name in (name for name, report in self._project.reports.items() if report.auto):
             try:
                 decision = self._issuer.decide(reading, name)
             except Refused as refusal:
                 # Due, so that a run fails on it and someone hears.
-                due.append({"name": name, "key": str(refusal.status)})
+                due.append(DueReport(name=name, key=str(refusal.status)))
                 continue
             if not decision.problems and not self._issued(reading.access, name, decision):
-                due.append({"name": name, "key": one_snapshot(decision.snapshots)[:16]})
-        return {"reports": due}
+                due.append(DueReport(name=name, key=one_snapshot(decision.snapshots)[:16]))
+        return DueReports(reports=due)
 
-    def once(self, reading: Reading, body: Json) -> Json:
+    def once(self, reading: Reading, request: IssueOnce) -> IssuedOnce:
         """Issues a report, unless the caller has one on the same snapshots. A closed gate refuses either way."""
-        name = read_body("dq_report_once", _Once, body).name
+        name = request.name
         decision = self._issuer.decide(reading, name)
         with self._locks.setdefault((name, reading.access.caller.identity), threading.Lock()):
             earlier = None if decision.problems else self._issued(reading.access, name, decision)
-            return {"new": earlier is None, "report": earlier or self._issuer.issue(reading, name, {})}
+            return IssuedOnce(new=earlier is None, report=earlier or self._issuer.issue(reading, name, {}))
 
-    def _issued(self, access: Access, name: str, decision: Decision) -> Json | None:
+    def _issued(self, access: Access, name: str, decision: Decision) -> ListedReport | None:
         identity, snapshot_id = access.caller.identity, one_snapshot(decision.snapshots)
-        if self._found.get((name, identity), {}).get("snapshot_id") != snapshot_id:
+        if (known := self._found.get((name, identity))) is None or known.snapshot_id != snapshot_id:
             issued = newest(self._archive, access, name, _SEARCHED)
-            same = (each for each in issued if (each["run_by"], each["snapshot_id"]) == (identity, snapshot_id))
-            self._found[name, identity] = next(filter(self._has_defaults, same), {})
-        return self._found[name, identity] or None
+            same = (each for each in issued if (each.run_by, each.snapshot_id) == (identity, snapshot_id))
+            self._found[name, identity] = next(filter(self._has_defaults, same), None)
+        return self._found[name, identity]
 
-    def _has_defaults(self, issued: Json) -> bool:
+    def _has_defaults(self, issued: ListedReport) -> bool:
         """One that somebody asked for with other values, such as an earlier period, is another report."""
-        then = datetime.fromisoformat(issued["issued_at"]).astimezone(self._project.settings.timezone)
-        report = self._project.report(issued["name"])
+        then = issued.issued_at.astimezone(self._project.settings.timezone)
+        report = self._project.report(issued.name)
         if any(each.default is None for each in report.parameters.values()):
             return False
-        manifest = json.loads(self._archive.read(issued["location"] + MANIFEST) or b"{}")
+        manifest = json.loads(self._archive.read(issued.location + MANIFEST) or b"{}")
         return bool(manifest.get("parameters") == as_recorded(report.values({}, then)))

@@ -2,41 +2,47 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict
 from datetime import datetime
+from functools import partial
 
 from karhutla_dq.errors import ConfigError, Refused, Status
-from karhutla_dq.names import TableName
+from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.reports import Report
-from karhutla_dq.protocol.bodies import Json, OneTable, read_body
+from karhutla_dq.protocol.gate import GateProblem, Reason
+from karhutla_dq.protocol.limits import HISTORY
+from karhutla_dq.protocol.results import SanitizedResult
+from karhutla_dq.protocol.status import (
+    FailingRule,
+    GetHistory,
+    GetOverview,
+    Overview,
+    Refusal,
+    ReportStanding,
+    RuleHistory,
+    SuiteHistory,
+    TableHistory,
+    TableStanding,
+    TrendPoint,
+)
 from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.rules.rows import RowCheck
-from karhutla_dq.rules.suite import SuiteFile
-from karhutla_dq.strict import Strict
+from karhutla_dq.rules.suite import Suite
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
-from karhutla_dq.warehouse.core.gate.decision import Behind, Reason, stray_failures
+from karhutla_dq.warehouse.core.gate.decision import GatedTable, stray_failures
 from karhutla_dq.warehouse.core.gate.facts import Gate
 from karhutla_dq.warehouse.core.ledger.history import recent
 
-HISTORY = 40
 
-
-class _Overview(Strict):
-    report: str | None = None
-
-
-def overview(gate: Gate, reading: Reading, body: Json) -> Json:
-    """Each report's gate, and each table that the caller may read. With `report`, that one and its tables."""
-    only = read_body("dq_overview", _Overview, body).report
+def overview(gate: Gate, reading: Reading, request: GetOverview) -> Overview:
     reading.polling = True
     reports, broken = {}, []
     try:
-        reports = {name: report for name, report in gate.project.reports.items() if only in (None, name)}
+        reports = {name: report for name, report in gate.project.reports.items() if request.report in (None, name)}
     except ConfigError as error:
         broken.append(str(error))
-    gates = [{"name": name} | _report(gate, reading, report) for name, report in reports.items()]
-    known = {TableName.parse(table) for each in gates for table in each["tables"]}
-    if only is None:
+    gates = [_report(gate, reading, name, report) for name, report in reports.items()]
+    known = {table for each in gates for table in each.tables}
+    if request.report is None:
         suites = gate.project.suites
         broken += [str(file.problem) for file in suites.misnamed()]
         known |= set(suites.tables())
@@ -45,108 +51,104 @@ def overview(gate: Gate, reading: Reading, body: Json) -> Json:
         except ConfigError as error:
             broken.append(str(error))
     tables = _tables(gate, reading, sorted(filter(reading.access.may_read, known)))
-    return {"reports": gates, "tables": tables, "broken": broken, "enabled": bool(gate.max_age)}
+    return Overview(reports=gates, tables=tables, broken=broken, enabled=bool(gate.max_age))
 
 
-def table_history(gate: Gate, reading: Reading, body: Json) -> Json:
+def table_history(gate: Gate, reading: Reading, request: GetHistory) -> TableHistory:
     """One table: its suites' rules as the files have them now, and each suite's latest whole-table validations."""
-    table = read_body("dq_history", OneTable, body).table
+    table = request.table
     reading.access.require_read(table)
     reading.polling = True
     files = gate.project.suites.of(table)
     if not files and table not in gate.project.tables and reading.snapshot_id(table) is None:
         raise Refused(Status.NOT_FOUND, f"The project has no table {table}")
     (standing,) = _tables(gate, reading, [table])
-    return standing | {"suites": [_suite(gate, reading, table, file) for file in files if file.suite]}
+    suites = [_suite(gate, reading, table, file.suite, file.label) for file in files if file.suite]
+    return TableHistory(**dict(standing), suites=suites)
 
 
-def health(gate: Gate) -> Iterator[tuple[TableName, list[Json], datetime | None]]:
+def health(gate: Gate) -> Iterator[tuple[TableName, list[SanitizedResult], datetime | None]]:
     """Each table, the failed rules of the validations that the gate goes by, and its last pass."""
     suites = gate.project.suites
     for table, last_success in gate.ledger.last_successes().items():
-        behind = Behind(table, suites.of(table), gate.ledger.latest(table), {})
-        names = {file.suite.name for file in behind.files if file.suite}
-        counted = [verdict for name, verdict in behind.latest.items() if name in names] + stray_failures(behind)
+        gated = GatedTable(table, suites.of(table), gate.ledger.latest(table), {})
+        names = {file.suite.name for file in gated.files if file.suite}
+        counted = [verdict for name, verdict in gated.latest.items() if name in names] + stray_failures(gated)
         yield table, [entry for verdict in counted for entry in verdict.failed], last_success
 
 
-def _suite(gate: Gate, reading: Reading, table: TableName, file: SuiteFile) -> Json:
-    assert file.suite
-    validations = recent(gate.ledger, reading, table, file.suite.name, HISTORY)
-    results = [{entry["name"]: _shown(reading, table, entry) for entry in each.pop("results")} for each in validations]
+def _suite(gate: Gate, reading: Reading, table: TableName, suite: Suite, file: str) -> SuiteHistory:
+    past = recent(gate.ledger, reading, table, suite.name, HISTORY)
+    whole = reading.access.sees_whole(table)
+    results = [{entry.name: _shown(entry, whole) for entry in entries} for _, entries in past]
     rules = [
-        {key: getattr(rule, key) for key in ("name", "severity", "description")}
-        | {"latest": results[-1].get(rule.name) if results else None}
-        | {"trend": [_point(each.get(rule.name)) for each in results]}
-        for rule in file.suite.rules
+        RuleHistory(
+            name=rule.name,
+            severity=rule.severity,
+            description=rule.description,
+            latest=results[-1].get(rule.name) if results else None,
+            trend=[_point(each[rule.name]) if rule.name in each else None for each in results],
+        )
+        for rule in suite.rules
     ]
-    return {"name": file.suite.name, "file": file.label, "rules": rules, "validations": validations}
+    return SuiteHistory(name=suite.name, file=file, rules=rules, validations=[each for each, _ in past])
 
 
-def _report(gate: Gate, reading: Reading, report: Report) -> Json:
-    about: Json = {"description": report.description, "roles": report.roles, "tables": [], "problems": []}
+def _report(gate: Gate, reading: Reading, name: str, report: Report) -> ReportStanding:
+    standing = partial(ReportStanding, name=name, description=report.description, roles=report.roles)
     try:
         decision = gate.decide(reading, report.queries, report.requires)
     except Refused as refusal:
-        return about | {"refusal": {"status": refusal.status, "reason": refusal.reason}}
+        return standing(refusal=Refusal(status=refusal.status, reason=refusal.reason))
     # Having validated a table matters only to someone who could issue the report.
     issuer = bool(set(report.roles) & reading.access.roles)
-    problems = [asdict(each) for each in decision.problems if issuer or each.reason != Reason.SAME_IDENTITY]
-    return about | {"tables": [*map(str, decision.snapshots)], "problems": problems, "refusal": None}
+    problems = tuple(each for each in decision.problems if issuer or each.reason != Reason.SAME_IDENTITY)
+    return standing(tables=tuple(decision.snapshots), problems=problems)
 
 
-def _tables(gate: Gate, reading: Reading, tables: list[TableName]) -> list[Json]:
+def _tables(gate: Gate, reading: Reading, tables: list[TableName]) -> list[TableStanding]:
     try:
         # With the gate off, a table that failed must still not look verified.
-        found = gate.decide(reading, (), tables, even_if_off=True).problems
-        problems = [asdict(each) for each in found if each.reason != Reason.SAME_IDENTITY]
+        problems = gate.decide(reading, (), tables, even_if_off=True).problems
     except Refused as refusal:
         if len(tables) > 1:  # One source that is down must not hide the other tables.
             return [each for table in tables for each in _tables(gate, reading, [table])]
-        problems = [{"table": str(each), "reason": "unknown", "message": refusal.reason} for each in tables]
-    by_table: dict[str, list[Json]] = {}
+        problems = [GateProblem(table=str(each), reason=Reason.UNKNOWN, message=refusal.reason) for each in tables]
+    by_table: dict[str, list[GateProblem]] = {}
     for problem in problems:
-        by_table.setdefault(problem["table"].lower(), []).append(problem)
-    suites, standings, split = gate.project.suites, [], set()
+        if problem.reason != Reason.SAME_IDENTITY:
+            by_table.setdefault(fold(problem.table), []).append(problem)
+    split = set()
     with suppress(ConfigError):  # It is among each table's problems.
         split = set(gate.project.declared.split_from.values())
-    for table in tables:
-        own = {file.suite.name: file.suite for file in suites.of(table) if file.suite}
-        latest = {name: verdict for name, verdict in gate.ledger.latest(table).items() if name in own}
-        splitting = {
-            (name, rule.name)
-            for name in (own if table in split else ())
-            for rule in own[name].rules
-            if rule.critical and isinstance(rule.check, RowCheck)
-        }
-        failing = [
-            _shown(reading, table, entry)
-            | {"suite": name, "set_aside": (name, entry["name"]) in splitting and not entry["error"]}
-            for name, each in latest.items()
-            for entry in each.failed
-        ]
-        standings.append(
-            {
-                "table": str(table),
-                "valid": str(parts_of(table).valid) if table in split else None,
-                "problems": by_table.get(str(table).lower(), []),
-                "validated_at": min((each.validated_at.isoformat() for each in latest.values()), default=None),
-                "failing": failing,
-            }
-        )
-    return standings
+    return [_table(gate, reading, table, table in split, by_table.get(fold(str(table)), [])) for table in tables]
 
 
-def _shown(reading: Reading, table: TableName, entry: Json) -> Json:
-    """Its counts are of the whole table, so a caller under a row filter learns only whether the rule passed."""
-    return entry if reading.access.sees_whole(table) else entry | {"result": {}}
-
-
-def _point(entry: Json | None) -> tuple[bool, float | None] | None:
-    """Whether a rule passed, and its share of failing rows or else its observed value."""
-    if entry is None:
-        return None
-    result = entry["result"]
-    return entry["success"], result.get(
-        "unexpected_percent", result.get("unexpected_count", result.get("observed_value"))
+def _table(
+    gate: Gate, reading: Reading, table: TableName, is_split: bool, problems: list[GateProblem]
+) -> TableStanding:
+    suites = {file.suite.name: file.suite for file in gate.project.suites.of(table) if file.suite}
+    latest = {name: verdict for name, verdict in gate.ledger.latest(table).items() if name and name in suites}
+    failing, whole = [], reading.access.sees_whole(table)
+    for name, verdict in latest.items():
+        splitting = {rule.name for rule in suites[name].critical if is_split and isinstance(rule.check, RowCheck)}
+        for entry in verdict.failed:
+            set_aside, since = entry.name in splitting and not entry.error, verdict.failing_since[entry.name]
+            failing.append(FailingRule(**dict(_shown(entry, whole)), suite=name, since=since, set_aside=set_aside))
+    return TableStanding(
+        table=table,
+        valid=parts_of(table).valid if is_split else None,
+        problems=problems,
+        validated_at=min((each.validated_at for each in latest.values()), default=None),
+        failing=failing,
     )
+
+
+def _shown(entry: SanitizedResult, sees_whole: bool) -> SanitizedResult:
+    """Its counts are of the whole table, so a caller under a row filter learns only whether the rule passed."""
+    return entry if sees_whole else entry.model_copy(update={"result": {}})
+
+
+def _point(entry: SanitizedResult) -> TrendPoint:
+    numbers = (entry.result.get(key) for key in ("unexpected_percent", "unexpected_count", "observed_value"))
+    return TrendPoint(entry.success, next((number for number in numbers if number is not None), None))

@@ -10,7 +10,7 @@ import pytest
 
 from karhutla_dq.errors import Refused, SuiteError
 from karhutla_dq.formats.registry import read_rule
-from karhutla_dq.protocol.publishing import belies_a_pass
+from karhutla_dq.warehouse.core.ledger.judgement import belies_a_pass
 from karhutla_dq_tests.projects import SHARED, rule
 from karhutla_dq_tests.warehouse.bank import (
     ACCOUNT_RULES,

@@ -10,7 +10,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import astuple
 from pathlib import Path
@@ -26,8 +26,7 @@ from karhutla_dq.warehouse.core.access.caller import Caller
 from karhutla_dq.warehouse.core.archive.chain import Chain, Link, Sealed, read_head
 from karhutla_dq.warehouse.core.archive.index import Index, Summary
 from karhutla_dq.warehouse.core.archive.store import Archive
-from karhutla_dq.warehouse.core.ledger import ledger
-from karhutla_dq.warehouse.status.alerts import Recorded, newest, recorded_in
+from karhutla_dq.warehouse.core.ledger.ledger import RECORD_TYPES
 
 CHAIN = "audit"
 SPOOL = "audit"
@@ -51,10 +50,15 @@ _CANNOT_WRITE = "The audit trail cannot be written"
 log = logging.getLogger("karhutla_dq.record")
 
 
+KeepRecent = Callable[[list[Any], pa.Table], list[Any]]
+"""From the recent alerts so far and some newer events, the recent alerts now."""
+
+
 class Audit:
-    def __init__(self, archive: Archive, state: Path) -> None:
-        self._index = Index(Chain(CHAIN, archive, state), state, SCHEMA, _absorb)
-        self._ledger_head = Chain(ledger.CHAIN, archive, state).head_path
+    def __init__(self, archive: Archive, state: Path, keep_recent: KeepRecent) -> None:
+        self._index = Index(Chain(CHAIN, archive, state), state, SCHEMA, self._absorb)
+        self._keep_recent = keep_recent
+        self._ledger_heads = {kind.chain: Chain(kind.chain, archive, state).head_path for kind in RECORD_TYPES}
         self._spool = state / SPOOL
         self._spooling, self._moving = threading.Lock(), threading.Lock()
         self._file: int | None = None
@@ -101,19 +105,23 @@ class Audit:
                 with os.fdopen(to_sync, "ab") as durable_file:
                     os.fsync(durable_file)
 
+    def events(self) -> pa.Table:
+        """Every event but the publishes, which are the ledger's own objects."""
+        with self._waiting() as waiting:
+            return pa.concat_tables([self._index.rows(), waiting])
+
     def rows(self, validations: pa.Table) -> pa.Table:
-        with self._waiting() as waiting:
-            return pa.concat_tables([self._index.rows(), waiting, _published(validations)])
+        return pa.concat_tables([self.events(), _published(validations)])
 
-    def alerts(self) -> Recorded:
+    def recent_alerts(self) -> list[Any]:
+        """It costs the same however long the trail is."""
         with self._waiting() as waiting:
-            events = pa.concat_tables([self._index.rows(), waiting])
-        return recorded_in(events)
+            return self._keep_recent(self._index.summary.get("alerts", []), waiting)
 
-    def recent_alerts(self) -> Recorded:
-        """It reads no history."""
-        with self._waiting() as waiting:
-            return newest(self._index.summary.get("alerts", []) + recorded_in(waiting))
+    def _absorb(self, summary: Summary, sealed: Sealed) -> pa.Table:
+        summary["batch"] = sealed.notes["batch"]
+        summary["alerts"] = self._keep_recent(summary.get("alerts", []), sealed.rows)
+        return sealed.rows
 
     @contextmanager
     def _waiting(self) -> Iterator[pa.Table]:
@@ -131,7 +139,8 @@ class Audit:
                 with self._index.current():
                     # A crash may have come between storing a batch and deleting it here.
                     if path.name != self._index.summary.get("batch") and (rows := _read_batch(path)).num_rows:
-                        self._index.append(rows, {"batch": path.name, "ledger": astuple(read_head(self._ledger_head))})
+                        heads = {chain: astuple(read_head(head)) for chain, head in self._ledger_heads.items()}
+                        self._index.append(rows, {"batch": path.name, "heads": heads})
                 path.unlink()
 
     def set_aside(self, state: Path) -> Link:
@@ -196,10 +205,9 @@ def waiting_reports(state: Path) -> set[str]:
     return found
 
 
-def _absorb(summary: Summary, sealed: Sealed) -> pa.Table:
-    summary["batch"] = sealed.notes["batch"]
-    summary["alerts"] = newest(summary.get("alerts", []) + recorded_in(sealed.rows))
-    return sealed.rows
+def heads_noted(batch: Sealed) -> dict[str, Link]:
+    """The newest link of each of the ledger's chains when the batch was stored. Older batches note one chain."""
+    return {chain: Link(*head) for chain, head in (batch.notes.get("heads") or {"dq": batch.notes["ledger"]}).items()}
 
 
 def _read_batch(path: Path) -> pa.Table:

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from karhutla_dq.project.project import Project
-from karhutla_dq.protocol.evidence import VerifiedReport, issued, location, verify_report
+from karhutla_dq.protocol.evidence import VerifiedReport, location, verify_report
 from karhutla_dq.protocol.keys import Keys, Trusted
 from karhutla_dq.warehouse.core.archive import audit_trail as trail
 from karhutla_dq.warehouse.core.archive.chain import Chain, Damage, Link, Sealed
-from karhutla_dq.warehouse.core.archive.store import Archive, LocalArchive, download, open_archive
-from karhutla_dq.warehouse.core.ledger import ledger
+from karhutla_dq.warehouse.core.archive.store import Archive, LocalArchive, download, issued_reports, open_archive
+from karhutla_dq.warehouse.core.ledger.ledger import RECORD_TYPES
+from karhutla_dq.warehouse.core.ledger.validations import VALIDATIONS
 
 
 @dataclass
@@ -25,18 +26,21 @@ class Inspection:
 def inspect_archive(project: Project) -> Inspection:
     """Reads what cites before what is cited, so that nothing written meanwhile looks missing."""
     archive, found = open_archive(project), Inspection()
-    expected, witness = trail.waiting_reports(project.state), Link()
+    expected, witnesses = trail.waiting_reports(project.state), {kind.chain: Link() for kind in RECORD_TYPES}
     for batch in _sound(Chain(trail.CHAIN, archive, project.state), None, found):
         found.audit_batches += 1
-        witness = max(witness, Link(*batch.notes["ledger"]))
+        witnesses |= {chain: max(witnesses.get(chain, head), head) for chain, head in trail.heads_noted(batch).items()}
         expected |= trail.reports_in(batch.rows)
-    reports = issued(archive)
+    reports = issued_reports(archive)
     stored = {
-        (validation_id, sealed.link.sha256)
-        for sealed in _sound(Chain(ledger.CHAIN, archive, project.state), witness, found)
-        for validation_id in sealed.rows["validation_id"].to_pylist()
+        kind: {
+            (record_id, sealed.link.sha256)
+            for sealed in _sound(Chain(kind.chain, archive, project.state), witnesses[kind.chain], found)
+            for record_id in sealed.rows[kind.id_column].to_pylist()
+        }
+        for kind in RECORD_TYPES
     }
-    found.validations, found.reports = len(stored), len(reports)
+    found.validations, found.reports = len(stored[VALIDATIONS]), len(reports)
     found.problems += [f"{place} was issued, and is missing" for place in sorted(expected - reports.keys())]
     keys = Keys(project.state).trusted()
     for place, files in reports.items():
@@ -45,7 +49,7 @@ def inspect_archive(project: Project) -> Inspection:
         if report.manifest and location(report.manifest["name"], report.manifest["report_id"]) != place:
             problems.append("it holds another report")
         for cited in report.validations:
-            if (cited["validation_id"], cited["sha256"]) not in stored:
+            if (cited["validation_id"], cited["sha256"]) not in stored[VALIDATIONS]:
                 problems.append(f"it cites validation {cited['validation_id']}, which is missing or altered")
         found.problems += [f"{place}: {problem}" for problem in problems]
     found.problems += [f"{key} was overwritten or deleted; its first version stands" for key in archive.overwritten()]

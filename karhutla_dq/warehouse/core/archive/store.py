@@ -1,8 +1,10 @@
 """Where objects are written once. Any failure to reach them is UNAVAILABLE, and never passes for absence."""
 
 import os
+import re
 import secrets
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Protocol
@@ -11,8 +13,10 @@ from karhutla_dq.disk import make_folder, sync, unavailable, write_file
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.archive import ArchiveConfig
 from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.evidence import MANIFEST, PREFIX
 
 CANNOT_READ = "The archive cannot be read"
+_REPORT_FILE = re.compile(rf"({PREFIX}[^/]+/[^/]+/)(.+)", re.S)
 CANNOT_WRITE = "The archive cannot be written"
 _PIECE_BYTES = 16 * 2**20
 
@@ -137,3 +141,12 @@ def download(archive: Archive, key: str, target: Path) -> None:
     target.parent.mkdir(parents=True, exist_ok=True)
     with target.open("wb") as file:
         file.writelines(pieces(archive, key))
+
+
+def issued_reports(archive: Archive, prefix: str = PREFIX) -> dict[str, list[str]]:
+    """The files of each report, by its location. An upload that was cut short has no manifest, and is none."""
+    folders = defaultdict(list)
+    for key in archive.list_keys(prefix):
+        if match := _REPORT_FILE.fullmatch(key):
+            folders[match[1]].append(match[2])
+    return {place: files for place, files in folders.items() if MANIFEST in files}

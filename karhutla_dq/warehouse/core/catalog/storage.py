@@ -18,12 +18,12 @@ from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading, Rows, Snapshot
 from karhutla_dq.warehouse.core.catalog.statements import VERBS, holds_write
 from karhutla_dq.warehouse.core.catalog.transaction import as_refusal
-from karhutla_dq.warehouse.core.catalog.write_transaction import IngestMode, Writing, Written
+from karhutla_dq.warehouse.core.catalog.write_transaction import Writing, Written
 
 if TYPE_CHECKING:
     from karhutla_dq.warehouse.core.catalog.remote import Recent
 
-__all__ = ["IngestMode", "Reading", "Rows", "SharedTable", "Snapshot", "Storage", "SystemTables", "Writing", "Written"]
+__all__ = ["Reading", "Rows", "SharedTable", "Snapshot", "Storage", "SystemTables", "Writing", "Written"]
 
 
 class Storage:

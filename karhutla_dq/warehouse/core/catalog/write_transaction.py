@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal
 
 import pyarrow as pa
 
 from karhutla_dq.errors import DataError, Refused, Status
 from karhutla_dq.names import TableName, fold, quote
+from karhutla_dq.protocol.flight.messages import IngestMode
 from karhutla_dq.sql.select import ForbiddenSQL, parse_select
 from karhutla_dq.sql.tokens import find, join
 from karhutla_dq.warehouse.core.access import permits
@@ -25,8 +25,6 @@ from karhutla_dq.warehouse.core.catalog.statements import Statement, Words, merg
 from karhutla_dq.warehouse.core.catalog.tagged import materialize_union, split_containing
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction, refusing
 from karhutla_dq.warehouse.core.catalog.versions import CarriedTags, TableVersion, TagSources
-
-IngestMode = Literal["create", "append", "replace", "create_append"]
 
 _INCOMING = "karhutla_incoming"
 _INCOMING_ROWS = f"SELECT * FROM temp.main.{_INCOMING}"

@@ -3,36 +3,20 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from enum import StrEnum
 from shlex import quote
-from typing import Any
 
 from karhutla_dq.names import TableName
+from karhutla_dq.protocol.gate import GateProblem, Reason
+from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.rules.quarantine import SplitIsExact
 from karhutla_dq.rules.suite import Suite, SuiteFile
-from karhutla_dq.warehouse.core.ledger.ledger import Verdict
+from karhutla_dq.warehouse.core.ledger.validations import Verdict
 
 _CLOCK_SKEW = timedelta(minutes=5)
 
 
-class Reason(StrEnum):
-    NOT_VALIDATED = "not_validated"
-    DATA_CHANGED = "data_changed"
-    FAILED_CRITICAL = "failed_critical"
-    TOO_OLD = "too_old"
-    SAME_IDENTITY = "same_identity"
-    SUITE_CHANGED = "suite_changed"
-
-
 @dataclass(frozen=True)
-class Problem:
-    table: str
-    reason: Reason
-    message: str
-
-
-@dataclass(frozen=True)
-class Behind:
+class GatedTable:
     """A base table behind the report."""
 
     table: TableName
@@ -45,7 +29,7 @@ class Behind:
 
 @dataclass(frozen=True)
 class Facts:
-    tables: Sequence[Behind]
+    tables: Sequence[GatedTable]
     snapshots: Mapping[TableName, str | None]
     """Now, of those tables and of all that their validations read. None for what does not exist."""
     remedies: Mapping[TableName, str]
@@ -57,50 +41,58 @@ class Facts:
     max_age: timedelta
 
 
-def problems(facts: Facts) -> list[Problem]:
+def problems(facts: Facts) -> list[GateProblem]:
     """Every reason to refuse."""
-    found = [Problem(str(each.table), *problem) for each in facts.tables for problem in _of_table(each, facts)]
+    found = [
+        GateProblem(table=str(each.table), reason=reason, message=message, suite=suite)
+        for each in facts.tables
+        for reason, message, suite in _of_table(each, facts)
+    ]
     for name in sorted(facts.system_tables):
         message = "It is a system table, which no suite can verify. Copy it into a table, and validate that."
-        found.append(Problem(name, Reason.NOT_VALIDATED, message))
+        found.append(GateProblem(table=name, reason=Reason.NOT_VALIDATED, message=message))
     if not facts.tables and not found:
         message = "The report reads no table, so nothing in it was verified. Name its sources under `requires`."
-        found.append(Problem("(no table)", Reason.NOT_VALIDATED, message))
+        found.append(GateProblem(table="(no table)", reason=Reason.NOT_VALIDATED, message=message))
     # Or a loader could escape a table's suite, by putting a view in the table's place.
     for view in sorted(facts.views_with_suites):
         message = "It has a suite, and is a view, which cannot be validated. Load it as a table, or remove the suite."
-        found.append(Problem(str(view), Reason.NOT_VALIDATED, message))
+        found.append(GateProblem(table=str(view), reason=Reason.NOT_VALIDATED, message=message))
     return found
 
 
-def stray_failures(behind: Behind) -> list[Verdict]:
+def stray_failures(gated: GatedTable) -> list[Verdict]:
     """Critical failures of no suite that the table has now. Only a later result of one that it has lifts them."""
-    names = {file.suite.name for file in behind.files if file.suite}
-    known = max((verdict.link.position for name, verdict in behind.latest.items() if name in names), default=0)
-    return [verdict for verdict in behind.latest.values() if verdict.link.position > known and verdict.failed_critical]
+    names = {file.suite.name for file in gated.files if file.suite}
+    known = max((verdict.link.position for name, verdict in gated.latest.items() if name in names), default=0)
+    return [verdict for verdict in gated.latest.values() if verdict.link.position > known and verdict.failed_critical]
 
 
-def _of_table(behind: Behind, facts: Facts) -> Iterator[tuple[Reason, str]]:
-    again = f"run `karhutla-dq validate {quote(str(behind.table))}`"
-    if facts.snapshots[behind.table] is None:
-        yield Reason.NOT_VALIDATED, f"It does not exist. {facts.remedies[behind.table]}, then {again}."
+def _of_table(gated: GatedTable, facts: Facts) -> Iterator[tuple[Reason, str, str | None]]:
+    again = f"run `karhutla-dq validate {quote(str(gated.table))}`"
+    if facts.snapshots[gated.table] is None:
+        yield Reason.NOT_VALIDATED, f"It does not exist. {facts.remedies[gated.table]}, then {again}.", None
         return
-    if not behind.files:
-        yield Reason.NOT_VALIDATED, f"It has no suite. Write suites/{behind.table}.json, then {again}."
-    for file in behind.files:
+    if not gated.files:
+        yield Reason.NOT_VALIDATED, f"It has no suite. Write suites/{gated.table}.json, then {again}.", None
+    for file in gated.files:
         if file.suite is None:
-            yield Reason.SUITE_CHANGED, f"{str(file.problem).rstrip('.')}. Mend the file, then {again}."
-        elif (verdict := behind.latest.get(file.suite.name)) is None:
-            yield Reason.NOT_VALIDATED, f"Suite {file.suite.name!r} has no validation of the whole table: {again}."
+            yield Reason.SUITE_CHANGED, f"{str(file.problem).rstrip('.')}. Mend the file, then {again}.", None
+        elif (verdict := gated.latest.get(file.suite.name)) is None:
+            yield (
+                Reason.NOT_VALIDATED,
+                f"Suite {file.suite.name!r} has no validation of the whole table: {again}.",
+                file.suite.name,
+            )
         else:
-            for reason, what, step in _of_suite(file.suite, verdict, behind, facts):
-                yield reason, f"Suite {file.suite.name!r} {what}. {step} {again}."
-    for verdict in stray_failures(behind):
+            for reason, what, step in _of_suite(file.suite, verdict, gated, facts):
+                yield reason, f"Suite {file.suite.name!r} {what}. {step} {again}.", file.suite.name
+    for verdict in stray_failures(gated):
         failed = f"Its latest validation, of a suite that is not in suites/, failed {_failures(verdict)}"
-        yield Reason.FAILED_CRITICAL, f"{failed}. Look into that, then {again}."
+        yield Reason.FAILED_CRITICAL, f"{failed}. Look into that, then {again}.", None
 
 
-def _of_suite(suite: Suite, verdict: Verdict, behind: Behind, facts: Facts) -> Iterator[tuple[Reason, str, str]]:
+def _of_suite(suite: Suite, verdict: Verdict, gated: GatedTable, facts: Facts) -> Iterator[tuple[Reason, str, str]]:
     """Each reason, what the suite's validation did, and the next step."""
     # Validating a stale split again would only fail.
     exact = next((rule.check for rule in suite.rules if isinstance(rule.check, SplitIsExact)), None)
@@ -110,7 +102,7 @@ def _of_suite(suite: Suite, verdict: Verdict, behind: Behind, facts: Facts) -> I
         elif snapshot_id != facts.snapshots[table]:
             step = _split_again(exact) if exact and table == exact.tables[0] else "To check the new data,"
             yield Reason.DATA_CHANGED, f"was validated before {table} changed", step
-    for view, definition in behind.views.items():
+    for view, definition in gated.views.items():
         if view not in verdict.snapshots and verdict.views.get(view, definition) != definition:
             yield Reason.DATA_CHANGED, f"was validated before the view {view} was redefined", "Review the view, then"
     if verdict.failed_critical:
@@ -134,10 +126,10 @@ def _failures(verdict: Verdict) -> str:
     return _some([_failure(entry) for entry in verdict.failed_critical])
 
 
-def _failure(entry: Mapping[str, Any]) -> str:
-    if "tag" in entry:
-        return f"{entry['name']} (the verifier's role needs `unmask` of {entry['tag']})"
-    return f"{entry['name']} (error: {entry['error']})" if entry["error"] else str(entry["name"])
+def _failure(entry: SanitizedResult) -> str:
+    if entry.tag:
+        return f"{entry.name} (the verifier's role needs `unmask` of {entry.tag})"
+    return f"{entry.name} (error: {entry.error})" if entry.error else entry.name
 
 
 def _some(names: Sequence[str]) -> str:

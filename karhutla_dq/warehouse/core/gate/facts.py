@@ -2,30 +2,26 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from shlex import quote
-from typing import Self
 
-from pydantic import Field, model_validator
-
-from karhutla_dq.config_files import Table
 from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
-from karhutla_dq.protocol.bodies import Json, read_body
+from karhutla_dq.protocol.gate import AskGate, GateAnswer, GateProblem
 from karhutla_dq.rules.suite import SuiteFile
-from karhutla_dq.strict import Strict
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading, view_id
-from karhutla_dq.warehouse.core.gate.decision import Behind, Facts, Problem, problems
-from karhutla_dq.warehouse.core.ledger.ledger import Ledger, Verdict
+from karhutla_dq.warehouse.core.gate.decision import Facts, GatedTable, problems
+from karhutla_dq.warehouse.core.ledger.ledger import Ledger
+from karhutla_dq.warehouse.core.ledger.validations import Verdict
 
 
 @dataclass(frozen=True)
 class Decision:
-    problems: list[Problem]
+    problems: list[GateProblem]
     snapshots: dict[TableName, str | None]
     """Of the tables behind the report."""
     views: dict[TableName, str]
@@ -33,17 +29,6 @@ class Decision:
     max_age: timedelta
     grounds: list[tuple[SuiteFile, Verdict]]
     """Each suite as it stood, and the validation that answers for it."""
-
-
-class _Question(Strict):
-    report: str | None = None
-    tables: list[Table] = Field(default=[], max_length=10_000)
-
-    @model_validator(mode="after")
-    def _one_question(self) -> Self:
-        if (self.report is None) == (not self.tables):
-            raise ValueError("give either a report or some tables")
-        return self
 
 
 class Gate:
@@ -64,14 +49,12 @@ class Gate:
             raise Refused(Status.NOT_FOUND, f"config/reports.yaml has no report {name[:100]!r}.{hint}")
         return reports[name]
 
-    def answer(self, reading: Reading, body: Json) -> Json:
-        question = read_body("dq_gate", _Question, body)
+    def answer(self, reading: Reading, question: AskGate) -> GateAnswer:
         if question.report is None:
             decision = self.decide(reading, [f"FROM {table.sql}" for table in question.tables])
         else:
             decision = self.decide_report(reading, question.report, self.report(question.report))
-        found = [asdict(problem) for problem in decision.problems]
-        return {"open": not found, "problems": found, "enabled": bool(decision.max_age)}
+        return GateAnswer(open=not decision.problems, problems=tuple(decision.problems), enabled=bool(decision.max_age))
 
     def decide_report(self, reading: Reading, name: str, report: Report) -> Decision:
         try:
@@ -98,7 +81,7 @@ class Gate:
             latest = {table: self.ledger.latest(table) for table in snapshots}
         suites, under = self.project.suites, cache(lambda view: reading.reach(f"FROM {view.sql}").tables)
         tables = [
-            Behind(
+            GatedTable(
                 table,
                 suites.of(table),
                 latest[table],

@@ -1,26 +1,34 @@
 """What is kept with a validation, to tell later whether it is out of date."""
 
 from contextlib import suppress
+from typing import NamedTuple
 
 from karhutla_dq.backends.routing import read_select
 from karhutla_dq.errors import ConfigError, DataError, Refused
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
-from karhutla_dq.protocol.bodies import Json
 from karhutla_dq.rules.rule import digest_of
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.warehouse.core.access.filters import read_by_filters
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading, view_id
 
 
-def basis_of(reading: Reading, table: TableName, suite: Suite) -> Json:
-    """For sensors: all that a suite's verdict depends on, the clock aside. Unlike the gate, they mind warnings too."""
+class Basis(NamedTuple):
+    """All that a suite's verdict depends on, but for the clock. Sensors use it, and unlike the gate mind warnings."""
+
+    rules: str
+    """A digest of the suite's rules."""
+    tables: dict[str, str | None]
+    """The snapshot of each table, and the id of each view, that they read."""
+
+
+def basis_of(reading: Reading, table: TableName, suite: Suite) -> Basis:
     names = {table}
     for sql in (sql for rule in suite.rules for sql in rule.queries(table)):
         with suppress(Refused):  # The rule fails whatever the data.
             reach = reading.reach(sql)
             names |= {*reach.tables, *reach.views}
-    return {"rules": digest_of_rules(suite), "tables": {str(each): reading.state(each) for each in names}}
+    return Basis(digest_of_rules(suite), {str(each): reading.state(each) for each in names})
 
 
 def digest_of_rules(suite: Suite) -> str:

@@ -8,13 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from karhutla_dq.names import TableName, fold, quote
-from karhutla_dq.protocol.bodies import Json
-from karhutla_dq.protocol.sanitize import OBSERVED_IN_JSON, without_observed
+from karhutla_dq.protocol.actions import Json
+from karhutla_dq.protocol.results import OBSERVED_IN_JSON, SanitizedResult
+from karhutla_dq.protocol.status import PastValidation
 from karhutla_dq.warehouse.core.access.governor import SharedTable
 from karhutla_dq.warehouse.core.access.masks import may_be_tagged
 from karhutla_dq.warehouse.core.archive.chain import Link
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
-from karhutla_dq.warehouse.core.ledger.ledger import FACTS, SCOPE, Ledger
+from karhutla_dq.warehouse.core.ledger.ledger import Ledger
+from karhutla_dq.warehouse.core.ledger.validations import FACTS, SCOPE
 
 LEDGER_COLUMNS = [*FACTS.names, *SCOPE.names, "object", "results"]
 RESULT_COLUMNS = [*FACTS.names, "results"]
@@ -38,15 +40,17 @@ def as_table(ledger: Ledger, columns: Sequence[str]) -> SharedTable:
     return SharedTable(", ".join(_SCREENED.get(name, quote(name)) for name in columns), flagged)
 
 
-def recent(ledger: Ledger, transaction: Transaction, table: TableName, suite: str, most: int) -> list[Json]:
-    """The suite's last whole-table validations, oldest first. It reads no others."""
+def recent(
+    ledger: Ledger, transaction: Transaction, table: TableName, suite: str, most: int
+) -> list[tuple[PastValidation, list[SanitizedResult]]]:
+    """The suite's last whole-table validations, oldest first, each with its results."""
     rows = ledger.index.rows()
     ours = pc.and_(pc.equal(pc.ascii_lower(rows["table_name"]), fold(str(table))), pc.equal(rows["suite"], suite))
     places = pc.indices_nonzero(pc.and_(ours, pc.is_null(rows["partial"])).combine_chunks())[-most:].to_pylist()
     rows = rows.select(["validation_id", "validated_at", "run_by", "observed_from", "results"])
     found: list[Json] = pa.concat_tables([rows[:0], *(rows.slice(place, 1) for place in places)]).to_pylist()
     shown = {origin: _may_observe(transaction, origin) for origin in {row["observed_from"] for row in found}}
-    return [_readable(row, shown[row.pop("observed_from")]) for row in found]
+    return [(PastValidation(**row), _results(row, shown[row["observed_from"]])) for row in found]
 
 
 def cited(ledger: Ledger, transaction: Transaction, link: Link) -> Json | None:
@@ -58,13 +62,13 @@ def cited(ledger: Ledger, transaction: Transaction, link: Link) -> Json | None:
     row = {name: stored[name] for name in (*FACTS.names, *SCOPE.names, "covered", "results")}
     row |= {name: json.loads(row[name]) for name in ("reads", "covered")}
     place = {"object": link.key, "sha256": link.sha256}
-    return _readable(row, _may_observe(transaction, stored.get("observed_from"))) | place
+    results = [entry.model_dump() for entry in _results(row, _may_observe(transaction, stored.get("observed_from")))]
+    return row | {"validated_at": row["validated_at"].isoformat(), "results": results} | place
 
 
-def _readable(row: Json, observed_shown: bool) -> Json:
-    results = json.loads(row["results"])
-    results = results if observed_shown else without_observed(results)
-    return row | {"validated_at": row["validated_at"].isoformat(), "results": results}
+def _results(row: Json, observed_shown: bool) -> list[SanitizedResult]:
+    results = [SanitizedResult(**entry) for entry in json.loads(row["results"])]
+    return results if observed_shown else [entry.without_observed() for entry in results]
 
 
 def _may_observe(transaction: Transaction, origin: str | None) -> bool:

@@ -1,7 +1,7 @@
 """What the server makes of a published result: which suite, what it covered, and whether it was of the whole table."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -9,12 +9,21 @@ from typing import Any
 from karhutla_dq.errors import SuiteError
 from karhutla_dq.formats.registry import read_rule
 from karhutla_dq.names import TableName, fold
-from karhutla_dq.protocol import sanitize
-from karhutla_dq.protocol.publishing import Publish, PublishedRule, belies_a_pass
+from karhutla_dq.protocol.publishing import Publish, PublishedRule
+from karhutla_dq.protocol.results import (
+    UNKNOWN_RULE,
+    RuleLabel,
+    SanitizedResult,
+    is_number,
+    label_of,
+    label_of_unreviewed,
+    sanitize,
+)
 from karhutla_dq.rules.failure import ErrorCode
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.suite import Suite, SuiteFile
-from karhutla_dq.warehouse.core.ledger.runner_view import Reads, Sight
+from karhutla_dq.warehouse.core.ledger.basis import Basis
+from karhutla_dq.warehouse.core.ledger.runner_view import Reads, RunnerView
 
 _PARTIAL = {
     "batch": "It is of one slice of the table.",
@@ -28,8 +37,7 @@ _NOTHING = Reads([], set(), None)
 @dataclass
 class Judgement:
     suite: str | None
-    results: list[dict[str, Any]] = field(default_factory=list)
-    """Sanitized."""
+    results: list[SanitizedResult] = field(default_factory=list)
     covered: set[str] = field(default_factory=set)
     covers_suite: bool = False
     partial: str | None = None
@@ -44,11 +52,11 @@ class Judgement:
     """The slice's label, if the table has such a slice."""
     batch_from: list[str] = field(default_factory=list)
     """The folded columns that chose its rows."""
-    basis: dict[str, Any] | None = None
+    basis: Basis | None = None
     """What would make it out of date. None unless it had every rule of its suite."""
 
     def failed(self, severity: str) -> int:
-        return sum(not entry["success"] and entry["severity"] == severity for entry in self.results)
+        return sum(not entry.success and entry.severity == severity for entry in self.results)
 
 
 @dataclass(frozen=True)
@@ -59,7 +67,7 @@ class _Recognised:
     """The suite file's if it matches one, and None if it is no rule that we know."""
     covers: bool
     """It is one of the file's critical rules."""
-    words: dict[str, Any]
+    label: RuleLabel
     reads: Reads | None
     """None if the runner cannot have run it."""
 
@@ -70,7 +78,7 @@ class Judge:
     def __init__(
         self,
         first: Publish,
-        own: Sight,
+        own: RunnerView,
         files: Sequence[SuiteFile],
         reads_of: Callable[[Rule], Reads | None],
         now: datetime,
@@ -86,35 +94,36 @@ class Judge:
             same_code = published and (first.code or {}).get(published.type, published.code) == published.code
             reviewed = reviewed_rules.claim(published) if published and same_code else None
             rule = reviewed or published
-            words = sanitize.label(reviewed or (published and reviewed_rules.namesake(published)), published, columns)
+            named = reviewed or (published and reviewed_rules.namesake(published))
+            label = label_of(named) if named else label_of_unreviewed(published, columns) if published else UNKNOWN_RULE
             covers = reviewed is not None and reviewed.critical
-            self._rules.append(_Recognised(rule, covers, words, reads_of(rule) if rule else None))
+            self._rules.append(_Recognised(rule, covers, label, reads_of(rule) if rule else None))
         self.has_every_rule = not reviewed_rules.unclaimed
 
     def judge(self, publish: Publish, *, keep_observed: bool = True) -> Judgement:
         suite, own = self.suite, self._own
         found = Judgement(suite.name if suite else None)
         counts: set[int | None] = {publish.rows}
-        repeats: dict[str, list[dict[str, Any]]] = defaultdict(list)
+        repeats: dict[str, list[int]] = defaultdict(list)
         filtered = not own.whole
         for entry, known in zip(publish.result.results, self._rules, strict=True):
             rule, reads = known.rule, known.reads or _NOTHING
-            kept = sanitize.entry(
-                known.words,
+            kept = sanitize(
+                known.label,
                 (rule or entry).severity,
                 bool(entry.success),
                 _error(entry, known),
                 entry.result or {},
                 masked_tags=reads.masked_tags,
-                reads_no_tag=keep_observed and reads.untagged is not None,
+                keep_observed=keep_observed and reads.untagged is not None,
             )
             found.results.append(kept)
-            if reads.untagged and "observed_value" in kept["result"]:
+            if reads.untagged and "observed_value" in kept.result:
                 for table, columns in reads.untagged.items():
                     found.observed_from.setdefault(table, set()).update(columns)
             if rule is None:
                 continue
-            repeats[rule.digest].append(kept)
+            repeats[rule.digest].append(len(found.results) - 1)
             counts.add(rule.table_rows(entry.result or {}))
             filtered |= not all(other.whole for other in reads.others)
             if rule.critical:
@@ -184,17 +193,34 @@ def _error(entry: PublishedRule, known: _Recognised) -> ErrorCode | None:
     return error
 
 
-def _fail_contradictions(found: Judgement, repeats: list[list[dict[str, Any]]], hides_a_failure: bool) -> None:
-    failure = {"success": False, "error": ErrorCode.CONTRADICTORY.value}
-    for same_rule in repeats:
-        if not all(entry["success"] for entry in same_rule):
-            for entry in same_rule:
-                entry.update(failure if entry["success"] else {})
+def belies_a_pass(rule: Rule, result: Mapping[str, Any]) -> bool:
+    """Whether a result's own numbers show that its rule failed. They cannot show that it passed."""
+    stated = {key: float(value) for key, value in result.items() if is_number(value)}
+    demand = {key: float(value) for key, value in rule.demand.items() if is_number(value)}
+    if unexpected := stated.get("unexpected_count"):
+        mostly = demand.get("mostly", 1)
+        if "element_count" not in stated:
+            return mostly == 1
+        examined = stated["element_count"] - stated.get("missing_count", 0)
+        return examined <= 0 or (examined - unexpected) / examined < mostly
+    if (observed := stated.get("observed_value")) is None:
+        return False
+    if rule.type == "unexpected_rows_expectation":
+        return observed > 0
+    low, high = (demand.get(bound, demand.get("value", observed)) for bound in ("min_value", "max_value"))
+    return not low <= observed <= high
+
+
+def _fail_contradictions(found: Judgement, repeats: list[list[int]], hides_a_failure: bool) -> None:
+    """`repeats` has, for each rule, the places of its results. A rule that both passed and failed has failed."""
+    failure = {"success": False, "error": ErrorCode.CONTRADICTORY}
+    for places in repeats:
+        passed = [place for place in places if found.results[place].success]
+        for place in passed if len(passed) < len(places) else ():
+            found.results[place] = found.results[place].model_copy(update=failure)
     # Kept as a failure, not refused: a refusal would leave an earlier pass standing.
     if hides_a_failure and not found.failed("critical"):
-        found.results.append(
-            sanitize.entry(sanitize.label(None, None, {}), "critical", False, ErrorCode.CONTRADICTORY, {})
-        )
+        found.results.append(sanitize(UNKNOWN_RULE, "critical", False, ErrorCode.CONTRADICTORY, {}))
 
 
 def _partial(batch: str | None, filtered: bool, counts: set[int | None], rows: int) -> str | None:
@@ -218,8 +244,8 @@ def _notes(found: Judgement, suite: Suite | None, files: Sequence[SuiteFile]) ->
         notes.append(f"It neither opens nor closes the gate. {_PARTIAL[found.partial]}")
     if unsaid := [str(table) for table, snapshot_id in found.reads.items() if snapshot_id is None]:
         notes.append(f"Critical rules read {', '.join(unsaid)}. To open the gate, give each one's snapshot in `reads`.")
-    for tags in sorted({entry["tag"] for entry in found.results if "tag" in entry}):
+    for tags in sorted({entry.tag for entry in found.results if entry.tag}):
         notes.append(f"Rules read columns that are masked for the runner. Add {tags} to `unmask` in its role.")
-    if any(entry["error"] == ErrorCode.CONTRADICTORY.value for entry in found.results):
+    if any(entry.error is ErrorCode.CONTRADICTORY for entry in found.results):
         notes.append("It contradicts itself, which counts as a failure. Publish the result as the validator gave it.")
     return notes

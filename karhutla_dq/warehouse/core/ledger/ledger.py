@@ -1,94 +1,50 @@
-"""Every published validation, in the server's order: one object for each publish in the archive, under dq/."""
+"""The ledger: the signed records that the gate goes by, each kind in the order in which the server took them."""
 
-import json
 import uuid
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pyarrow as pa
 
 from karhutla_dq.names import TableName, fold
-from karhutla_dq.protocol.bodies import Json
-from karhutla_dq.protocol.sanitize import without_observed
-from karhutla_dq.warehouse.core.archive.chain import Chain, Link, Sealed
-from karhutla_dq.warehouse.core.archive.index import Index, Summary
+from karhutla_dq.warehouse.core.archive.chain import Chain
+from karhutla_dq.warehouse.core.archive.index import Index
 from karhutla_dq.warehouse.core.archive.store import Archive
 from karhutla_dq.warehouse.core.ledger.judgement import Judgement
+from karhutla_dq.warehouse.core.ledger.validations import STORED, VALIDATIONS, Verdict, read_verdict, row_of
 
-CHAIN = "dq"
-
-FACTS = pa.schema(
-    {
-        "table_name": pa.string(),
-        "suite": pa.string(),
-        "validation_id": pa.string(),
-        "snapshot_id": pa.string(),
-        "success": pa.bool_(),
-        "evaluated": pa.int64(),
-        "failed_critical": pa.int64(),
-        "failed_warning": pa.int64(),
-        "validated_at": pa.timestamp("us", "UTC"),
-        "run_by": pa.string(),
-    }
-)
-SCOPE = pa.schema({"partial": pa.string(), "covers_suite": pa.bool_(), "reads": pa.string(), "batch": pa.string()})
-_ORIGINS = pa.schema({"observed_from": pa.string(), "batch_from": pa.string()})
-_STORED = pa.schema(
-    [*FACTS, *SCOPE, *_ORIGINS, *((name, pa.string()) for name in ("covered", "basis", "views", "results"))]
-)
-# For the monitoring views, which would otherwise parse every result again after each start.
-_COUNTS = pa.large_list(
-    pa.struct({"rule": pa.large_string(), "is_key": pa.bool_(), "passed": pa.int64(), "failed": pa.int64()})
-)
-_INDEXED = pa.schema(
-    [*FACTS, *SCOPE, *_ORIGINS, ("object", pa.string()), ("results", pa.large_string()), ("counts", _COUNTS)]
-)
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """A suite's latest whole-table validation."""
-
-    link: Link
-    """Its object, and its position in the server's order."""
-    validated_at: datetime
-    run_by: str
-    snapshots: Mapping[TableName, str | None]
-    """Of its table, and of those that its critical rules read. None where the runner did not say."""
-    covered: Collection[str]
-    """The digests of the suite file's critical rules that it evaluated."""
-    failed: Sequence[Json]
-    """Sanitized, with no observed value, and each with the time `since` when it has failed."""
-    views: Mapping[TableName, str]
-    """The id of each view that a report then read."""
-    basis: Json | None
-
-    @property
-    def failed_critical(self) -> list[Json]:
-        return [entry for entry in self.failed if entry["severity"] == "critical"]
+RECORD_TYPES = (VALIDATIONS,)
 
 
 class Ledger:
     def __init__(self, archive: Archive, state: Path) -> None:
-        self.index = Index(Chain(CHAIN, archive, state), state, _INDEXED, _absorb)
+        self.indexes = {
+            kind: Index(Chain(kind.chain, archive, state), state, kind.schema, kind.absorb) for kind in RECORD_TYPES
+        }
+        self.index = self.indexes[VALIDATIONS]
 
-    def append_all(
-        self, table: TableName, snapshot_id: str, judgements: Sequence[Judgement], identity: str
-    ) -> list[Json]:
-        """As one object, and returns once the archive has it. Only slices share one, since a report cites its own."""
-        rows = [_row(table, snapshot_id, found, identity) for found in judgements]
+    def close(self) -> None:
+        for index in self.indexes.values():
+            index.close()
+
+    def append_all(self, table: TableName, snapshot_id: str, found: Sequence[Judgement], identity: str) -> list[str]:
+        """Stores validations as one object, and gives their ids once the archive has it."""
+        ids = [str(uuid.uuid4()) for _ in found]
+        rows = [row_of(table, snapshot_id, *each, identity) for each in zip(ids, found, strict=True)]
         with self.index.current():  # so that times follow the order
             now = {"validated_at": datetime.now(UTC)}
-            self.index.append(pa.Table.from_pylist([row | now for row in rows], _STORED))
-        return rows
+            self.index.append(pa.Table.from_pylist([row | now for row in rows], STORED))
+        return ids
 
     def latest(self, table: TableName) -> dict[str | None, Verdict]:
-        """By suite. Nothing from before a damaged object counts, since that object may have been a later failure."""
+        """Each suite's latest whole-table validation.
+
+        Nothing from before a damaged object counts, since that object may have been a later failure.
+        """
         with self.index.current():
             saved = self.index.summary.get(fold(str(table)), {}).get("latest", {})
-            verdicts = {suite or None: _verdict(each) for suite, each in saved.items()}
+            verdicts = {suite or None: read_verdict(each) for suite, each in saved.items()}
             return {suite: each for suite, each in verdicts.items() if each.link.position > self.index.damaged_to}
 
     def last_successes(self) -> dict[TableName, datetime | None]:
@@ -96,80 +52,3 @@ class Ledger:
         with self.index.current():
             found = [(known["table"], known["last_success"]) for known in self.index.summary.values()]
         return {TableName.parse(table): at and datetime.fromisoformat(at) for table, at in found}
-
-
-def _row(table: TableName, snapshot_id: str, found: Judgement, identity: str) -> Json:
-    return {
-        "table_name": str(table),
-        "suite": found.suite,
-        "validation_id": str(uuid.uuid4()),
-        "snapshot_id": snapshot_id,
-        "success": all(entry["success"] for entry in found.results),
-        "evaluated": len(found.results),
-        "failed_critical": found.failed("critical"),
-        "failed_warning": found.failed("warning"),
-        "run_by": identity,
-        "partial": found.partial,
-        "covers_suite": found.covers_suite,
-        "reads": json.dumps({str(other): seen for other, seen in found.reads.items()}),
-        "covered": json.dumps(sorted(found.covered)),
-        "results": json.dumps(found.results),
-        "batch": found.batch,
-        "batch_from": found.batch and json.dumps({str(table): found.batch_from}),
-        "basis": json.dumps(found.basis),
-        "views": json.dumps({str(view): seen for view, seen in found.views.items()}),
-        "observed_from": json.dumps(
-            {str(each): sorted(found.observed_from.get(each, ())) for each in sorted({table, *found.observed_from})}
-        ),
-    }
-
-
-def _absorb(summary: Summary, sealed: Sealed) -> pa.Table:
-    """It must not fail: the object is in the archive already, and every start would meet it again."""
-    return pa.Table.from_pylist([_absorb_row(summary, row, sealed.link) for row in sealed.rows.to_pylist()], _INDEXED)
-
-
-def _absorb_row(summary: Summary, row: Json, link: Link) -> Json:
-    results, at = json.loads(row["results"]), row["validated_at"].isoformat()
-    if row["partial"] is None:
-        blank: Summary = {"table": row["table_name"], "latest": {}, "last_success": None}
-        known = summary.setdefault(fold(row["table_name"]), blank)
-        if not row["failed_critical"]:
-            known["last_success"] = at
-        # A pass of no known suite opens nothing, so it must not displace a failure.
-        if row["suite"] is not None or row["failed_critical"]:
-            before = known["latest"].get(row["suite"] or "", {}).get("failed", ())
-            since = {entry["name"]: entry["since"] for entry in before}
-            failed = without_observed([entry for entry in results if not entry["success"]])
-            known["latest"][row["suite"] or ""] = {
-                "link": astuple(link),
-                "validated_at": at,
-                "run_by": row["run_by"],
-                "snapshots": {row["table_name"]: row["snapshot_id"], **json.loads(row["reads"])},
-                "covered": json.loads(row["covered"]),
-                "failed": [entry | {"since": since.get(entry["name"], at)} for entry in failed],
-                "views": json.loads(row.get("views", "{}")),
-                "basis": json.loads(row.get("basis", "null")),
-            }
-    return row | {"object": link.key, "counts": list(filter(None, map(_counts, results)))}
-
-
-def _counts(entry: Json) -> Json | None:
-    rows, failed = entry["result"].get("element_count"), entry["result"].get("unexpected_count")
-    if entry["error"] or rows is None or failed is None or not failed <= rows < 2**63:
-        return None
-    name = entry["name"].encode(errors="replace")  # JSON can hold half a surrogate pair, and Arrow cannot
-    return {"rule": name, "is_key": entry["type"] == "foreign_key", "passed": int(rows - failed), "failed": int(failed)}
-
-
-def _verdict(saved: Json) -> Verdict:
-    return Verdict(
-        link=Link(*saved["link"]),
-        validated_at=datetime.fromisoformat(saved["validated_at"]),
-        run_by=saved["run_by"],
-        snapshots={TableName.parse(table): seen for table, seen in saved["snapshots"].items()},
-        covered=frozenset(saved["covered"]),
-        failed=saved["failed"],
-        views={TableName.parse(view): seen for view, seen in saved["views"].items()},
-        basis=saved["basis"],
-    )

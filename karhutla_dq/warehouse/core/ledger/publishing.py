@@ -5,32 +5,22 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache, partial
 
-from pydantic import Field
-
 from karhutla_dq.errors import Code, Refused, Status
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.partitions import chosen_by, require_unmasked, slice_labelled
-from karhutla_dq.project.policy import RUNNER
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.tables import TableConfig
-from karhutla_dq.protocol.bodies import Json, OneTable, read_body
-from karhutla_dq.protocol.publishing import Publish, PublishSlices
+from karhutla_dq.protocol.publishing import Publish, PublishSlices, Receipt, SliceReceipts
+from karhutla_dq.protocol.tables import DescribeTable, Mask, RunnerSnapshot, TableState, TakeSnapshot
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.ledger.basis import basis_of, views_of_reports
 from karhutla_dq.warehouse.core.ledger.judgement import Judge, Judgement
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
-from karhutla_dq.warehouse.core.ledger.runner_view import Sight, others_of, reads_of, sight_of, sight_of_other
-
-_REPLY = ("validation_id", "snapshot_id", "success", "failed_critical", "failed_warning", "suite")
+from karhutla_dq.warehouse.core.ledger.runner_view import RunnerView, others_of, reads_of, view_of, view_of_other
 
 
-class _SnapshotRequest(OneTable):
-    since: list[str] = Field(default=[], max_length=100)
-
-
-def table_state(reading: Reading, body: Json) -> Json:
-    """What any reader may know of a table."""
-    return _described(reading, sight_of(reading, read_body("dq_table", OneTable, body).table))
+def describe_table(reading: Reading, request: DescribeTable) -> TableState:
+    return _described(reading, view_of(reading, request.table))
 
 
 class Publishing:
@@ -38,53 +28,49 @@ class Publishing:
         self._project = project
         self._ledger = ledger
         # A mask or a filter that is lifted between snapshot and publish was still on the rows that were validated.
-        self._narrowed: dict[tuple[str, TableName], Sight] = {}
+        self._narrowed: dict[tuple[str, TableName], RunnerView] = {}
 
-    def snapshot(self, reading: Reading, body: Json) -> Json:
+    def snapshot(self, reading: Reading, request: TakeSnapshot) -> RunnerSnapshot:
         access = reading.access
-        access.require_role(RUNNER)
-        request = read_body("dq_snapshot", _SnapshotRequest, body)
-        own = sight_of(reading, request.table)
+        own = view_of(reading, request.table)
         rules = [rule for file in self._project.suites.of(own.table) if file.suite for rule in file.suite.rules]
         tables = {table for rule in rules for table in others_of(reading, rule, own.table) or ()}
-        others = [sight_of_other(reading, table) for table in sorted(tables)]
-        for sight in (own, *others):
-            if sight.masks or not sight.whole:
-                self._narrowed[access.caller.identity, sight.table] = sight
+        others = [view_of_other(reading, table) for table in sorted(tables)]
+        for seen in (own, *others):
+            if seen.masks or not seen.whole:
+                self._narrowed[access.caller.identity, seen.table] = seen
             else:
-                self._narrowed.pop((access.caller.identity, sight.table), None)
-        return _described(reading, own) | {
-            "access": access.digest,
-            "identity": access.caller.identity,
-            "limited": access.resource_group is not None,
-            "appended_since": [earlier for earlier in request.since if reading.appended_since(own.table, earlier)],
-            "reads": {str(other.table): other.snapshot_id for other in others},
-        }
+                self._narrowed.pop((access.caller.identity, seen.table), None)
+        return RunnerSnapshot(
+            **dict(_described(reading, own)),
+            access=access.digest,
+            identity=access.caller.identity,
+            limited=access.resource_group is not None,
+            appended_since=[earlier for earlier in request.since if reading.appended_since(own.table, earlier)],
+            reads={other.table: other.snapshot_id for other in others},
+        )
 
-    def publish(self, reading: Reading, body: Json) -> Json:
-        reading.access.require_role(RUNNER)
-        (receipt,) = self._publish(reading, [read_body("dq_publish", Publish, body)])
+    def publish(self, reading: Reading, request: Publish) -> Receipt:
+        (receipt,) = self._publish(reading, [request])
         return receipt
 
-    def publish_slices(self, reading: Reading, body: Json) -> Json:
-        """All or none, as one object in the archive. Each receipt's `results` holds only those that failed."""
-        reading.access.require_role(RUNNER)
-        receipts = self._publish(reading, list(read_body("dq_publish_slices", PublishSlices, body).singly()))
-        return {"slices": [each | {"results": [e for e in each["results"] if not e["success"]]} for each in receipts]}
+    def publish_slices(self, reading: Reading, request: PublishSlices) -> SliceReceipts:
+        """All or none, as one object in the archive."""
+        return SliceReceipts(slices=self._publish(reading, list(request.singly()), only_failures=True))
 
-    def _publish(self, reading: Reading, requests: Sequence[Publish]) -> list[Json]:
+    def _publish(self, reading: Reading, requests: Sequence[Publish], *, only_failures: bool = False) -> list[Receipt]:
         """The requests differ only in their slices and their rules' results."""
         request, identity = requests[0], reading.access.caller.identity
         given = {**(request.reads or {}), request.table: request.snapshot_id}
 
         @cache
-        def as_validated(table: TableName) -> Sight:
-            sight = (sight_of if table == request.table else sight_of_other)(reading, table)
-            if given.get(table, sight.snapshot_id) != sight.snapshot_id:
-                reason = f"{sight.table} changed during validation. Take a new snapshot and validate again."
+        def as_validated(table: TableName) -> RunnerView:
+            seen = (view_of if table == request.table else view_of_other)(reading, table)
+            if given.get(table, seen.snapshot_id) != seen.snapshot_id:
+                reason = f"{seen.table} changed during validation. Take a new snapshot and validate again."
                 raise Refused(Status.FAILED_PRECONDITION, reason, Code.SNAPSHOT_CHANGED)
-            before = self._narrowed.get((identity, table), sight)
-            return replace(sight, masks={**sight.masks, **before.masks}, whole=sight.whole and before.whole)
+            before = self._narrowed.get((identity, table), seen)
+            return replace(seen, masks={**seen.masks, **before.masks}, whole=seen.whole and before.whole)
 
         own = as_validated(request.table)
         files = self._project.suites.of(own.table)
@@ -97,23 +83,23 @@ class Publishing:
         else:
             config = self._project.declared.config_of(own.table)
             judgements = [_judge_slice(judge, each, own, config) for each in requests]
-        rows = self._ledger.append_all(own.table, own.snapshot_id, judgements, identity)
-        return [_receipt(row, found) for row, found in zip(rows, judgements, strict=True)]
+        ids = self._ledger.append_all(own.table, own.snapshot_id, judgements, identity)
+        return [_receipt(own, *each, only_failures) for each in zip(ids, judgements, strict=True)]
 
 
-def _described(reading: Reading, sight: Sight) -> Json:
-    return {
-        "table": str(sight.table),
-        "snapshot_id": sight.snapshot_id,
-        "columns": sight.columns,
-        "collated": reading.is_collated(sight.table),
-        "rows": sight.rows if sight.whole else None,
-        "masks": sight.masks,
-        "tagged": sorted(sight.tagged),
-    }
+def _described(reading: Reading, seen: RunnerView) -> TableState:
+    return TableState(
+        table=seen.table,
+        snapshot_id=seen.snapshot_id,
+        columns=dict(seen.columns),
+        collated=reading.is_collated(seen.table),
+        rows=seen.rows if seen.whole else None,
+        masks={column: Mask(*mask) for column, mask in seen.masks.items()},
+        tagged=sorted(seen.tagged),
+    )
 
 
-def _judge_slice(judge: Judge, request: Publish, own: Sight, config: TableConfig) -> Judgement:
+def _judge_slice(judge: Judge, request: Publish, own: RunnerView, config: TableConfig) -> Judgement:
     """A label that names no slice of the table is the client's own text, and is not kept."""
     one = slice_labelled(request.batch or "", config.partition, config.batches)
     if one:
@@ -129,12 +115,18 @@ def _judge_slice(judge: Judge, request: Publish, own: Sight, config: TableConfig
     return found
 
 
-def _receipt(row: Json, found: Judgement) -> Json:
-    return {name: row[name] for name in _REPLY} | {
-        "table": row["table_name"],
-        "known_suite": found.suite is not None,
-        "covered": found.covers_suite,
-        "partial": found.partial is not None,
-        "notes": found.notes,
-        "results": found.results,
-    }
+def _receipt(own: RunnerView, validation_id: str, found: Judgement, only_failures: bool) -> Receipt:
+    return Receipt(
+        validation_id=validation_id,
+        table=own.table,
+        snapshot_id=own.snapshot_id,
+        success=all(entry.success for entry in found.results),
+        failed_critical=found.failed("critical"),
+        failed_warning=found.failed("warning"),
+        suite=found.suite,
+        known_suite=found.suite is not None,
+        covered=found.covers_suite,
+        partial=found.partial is not None,
+        notes=found.notes,
+        results=[entry for entry in found.results if not (only_failures and entry.success)],
+    )

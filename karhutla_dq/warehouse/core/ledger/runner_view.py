@@ -15,7 +15,9 @@ _CANNOT_BE_READ = (Status.NOT_FOUND, Status.PERMISSION_DENIED, Status.INVALID_AR
 
 
 @dataclass(frozen=True)
-class Sight:
+class RunnerView:
+    """A table as a runner sees it."""
+
     table: TableName
     snapshot_id: str
     rows: int
@@ -33,25 +35,27 @@ class Sight:
 class Reads:
     """What one rule reads."""
 
-    others: list[Sight]
+    others: list[RunnerView]
     """The tables besides its own, and the views on the way to them."""
     masked_tags: set[str]
-    """Those whose masks could sway its verdict."""
+    """The tags whose masks could change its verdict."""
     untagged: Columns | None
     """All the columns that it reads, if they all exist and none is tagged."""
 
 
-def sight_of(reading: Reading, name: TableName) -> Sight:
+def view_of(reading: Reading, name: TableName) -> RunnerView:
+    """Refuses a SQL view, and a table that the runner may not read."""
     snapshot = reading.snapshot(name)
     table = snapshot.table
     tagged, masks, whole = frozenset(reading.tags(table)), reading.masks(table), reading.access.sees_whole(table)
-    return Sight(table, snapshot.snapshot_id, snapshot.rows, snapshot.columns, tagged, masks, whole)
+    return RunnerView(table, snapshot.snapshot_id, snapshot.rows, snapshot.columns, tagged, masks, whole)
 
 
-def sight_of_other(reading: Reading, name: TableName) -> Sight:
+def view_of_other(reading: Reading, name: TableName) -> RunnerView:
+    """For a table or a SQL view that a rule reads besides its own table."""
     if definition := reading.definition(name):
-        return Sight(name, view_id(definition), 0, {}, frozenset(), {}, whole=True, is_view=True)
-    return sight_of(reading, name)
+        return RunnerView(name, view_id(definition), 0, {}, frozenset(), {}, whole=True, is_view=True)
+    return view_of(reading, name)
 
 
 def others_of(reading: Reading, rule: Rule, own: TableName) -> set[TableName] | None:
@@ -67,7 +71,7 @@ def others_of(reading: Reading, rule: Rule, own: TableName) -> set[TableName] | 
         return None
 
 
-def reads_of(reading: Reading, own: Sight, look: Callable[[TableName], Sight], rule: Rule) -> Reads | None:
+def reads_of(reading: Reading, own: RunnerView, look: Callable[[TableName], RunnerView], rule: Rule) -> Reads | None:
     """None if the runner cannot have run the rule's SQL."""
     if (names := others_of(reading, rule, own.table)) is None:
         return None
@@ -75,20 +79,20 @@ def reads_of(reading: Reading, own: Sight, look: Callable[[TableName], Sight], r
     named, beyond = rule.columns or frozenset(), _columns_beyond(reading, rule, own, others)
     tags = {tag for column, (tag, mask) in own.masks.items() if column in named and not rule.survives(column, mask)}
     read, clear = {}, True
-    for sight in (own, *(other for other in others if not other.is_view)):
-        unnamed = beyond.get(sight.table, frozenset())
-        tags |= {tag for column, (tag, _) in sight.masks.items() if column in unnamed}
-        read[sight.table] = unnamed | named if sight is own else unnamed
-        clear &= read[sight.table] <= set(map(fold, sight.columns)) - sight.tagged
+    for seen in (own, *(other for other in others if not other.is_view)):
+        unnamed = beyond.get(seen.table, frozenset())
+        tags |= {tag for column, (tag, _) in seen.masks.items() if column in unnamed}
+        read[seen.table] = unnamed | named if seen is own else unnamed
+        clear &= read[seen.table] <= set(map(fold, seen.columns)) - seen.tagged
     return Reads(others, tags, read if clear else None)
 
 
-def _columns_beyond(reading: Reading, rule: Rule, own: Sight, others: list[Sight]) -> Columns:
-    """Those that it reads other than as its own subjects and conditions. Where that is not known, all."""
+def _columns_beyond(reading: Reading, rule: Rule, own: RunnerView, others: list[RunnerView]) -> Columns:
+    """The columns that a rule reads besides those it names. Where that is not known, every column."""
     if isinstance(rule.check, CustomSqlCheck):
         queries = list(rule.queries(own.table))
     elif rule.columns is None:
-        return {sight.table: frozenset(map(fold, sight.columns)) for sight in (own, *others)}
+        return {seen.table: frozenset(map(fold, seen.columns)) for seen in (own, *others)}
     elif not any(other.is_view for other in others):
         return rule.check.reads_elsewhere()
     else:  # a view may give any column any name

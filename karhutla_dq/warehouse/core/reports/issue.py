@@ -22,8 +22,9 @@ from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
 from karhutla_dq.protocol import evidence
-from karhutla_dq.protocol.bodies import Json
+from karhutla_dq.protocol.actions import Json
 from karhutla_dq.protocol.keys import Keys
+from karhutla_dq.protocol.reports import ListedReport
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.archive.store import CANNOT_WRITE, Archive
@@ -32,17 +33,6 @@ from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 from karhutla_dq.warehouse.core.ledger.history import cited
 from karhutla_dq.warehouse.core.reports.copies import write_copy
 
-REPORT_SCHEMA = pa.schema(
-    {
-        "report_id": pa.string(),
-        "name": pa.string(),
-        "snapshot_id": pa.string(),
-        "rows": pa.int64(),
-        "location": pa.string(),
-        "result_sha256": pa.string(),
-        "manifest_sha256": pa.string(),
-    }
-)
 _ROW_GROUP_BYTES = 32 * 2**20
 
 
@@ -58,8 +48,8 @@ class Issuer:
     def decide(self, reading: Reading, name: str) -> Decision:
         return self._gate.decide_report(reading, name, self._permitted(reading.access, name))
 
-    def issue(self, reading: Reading, name: str, given: Mapping[str, Any]) -> Json:
-        """Gives the fields of REPORT_SCHEMA."""
+    def issue(self, reading: Reading, name: str, given: Mapping[str, Any]) -> ListedReport:
+        """`given` are the values of its parameters. A closed gate or a false assert raises `Refused`."""
         report = self._permitted(reading.access, name)
         try:
             values = report.values(given, datetime.now(self._project.settings.timezone))
@@ -99,10 +89,10 @@ class Issuer:
                 for kind in dict.fromkeys(report.copies):
                     write_copy(folder / evidence.RESULT, kind, reading.check_interrupt)
                 issued = evidence.summary(evidence.sign(folder, manifest, Keys(self._project.state).signer()))
-                self._archive.put_folder(issued["location"], folder, last=evidence.MANIFEST)
-        facts = {key: issued[key] for key in ("name", "report_id", "location", "manifest_sha256")}
+                self._archive.put_folder(issued.location, folder, last=evidence.MANIFEST)
+        facts = issued.model_dump(include={"name", "report_id", "location", "manifest_sha256"})
         self._audit.add("report_run", reading.access.caller, decision.snapshots, facts)
-        return {key: issued[key] for key in REPORT_SCHEMA.names}
+        return issued
 
     def _permitted(self, access: Access, name: str) -> Report:
         report = self._gate.report(name)

@@ -1,6 +1,5 @@
 """Flight's methods, as calls to the service. Each takes and gives serialized messages."""
 
-import json
 from collections.abc import Callable, Generator, Iterator
 from itertools import chain
 
@@ -10,6 +9,7 @@ from google.protobuf.message import Message
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import DEFAULT_CATALOG, DEFAULT_SCHEMA, TableName
 from karhutla_dq.protocol import limits
+from karhutla_dq.protocol.actions import encode
 from karhutla_dq.protocol.flight import flight_pb2 as pb
 from karhutla_dq.protocol.flight.frames import gathered, to_bytes, to_frames
 from karhutla_dq.protocol.flight.messages import END_MARK, INGEST_MODES, REPLACING, pack, parse, unpack
@@ -124,7 +124,7 @@ def _do_action(service: Service, call: Call, requests: Iterator[bytes]) -> Repli
         raise Refused(Status.UNIMPLEMENTED, "Each statement commits by itself: connect with autocommit")
     elif action.type != "ClosePreparedStatement":  # there is nothing to free
         reply = service.action(call, action.type, lambda: uploads.read_json(action.body))
-        yield pb.Result(body=json.dumps(reply).encode()).SerializeToString()
+        yield pb.Result(body=encode(reply)).SerializeToString()
 
 
 def _prepare(service: Service, call: Call, request: Message) -> Message:

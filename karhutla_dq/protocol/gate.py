@@ -1,0 +1,57 @@
+"""Asking the gate, and its answer."""
+
+from enum import StrEnum
+from typing import ClassVar, Self
+
+from pydantic import Field, model_validator
+
+from karhutla_dq.config_files import Table
+from karhutla_dq.protocol.actions import Action, Reply
+from karhutla_dq.strict import Strict
+
+
+class Reason(StrEnum):
+    NOT_VALIDATED = "not_validated"
+    DATA_CHANGED = "data_changed"
+    FAILED_CRITICAL = "failed_critical"
+    TOO_OLD = "too_old"
+    SAME_IDENTITY = "same_identity"
+    SUITE_CHANGED = "suite_changed"
+    UNKNOWN = "unknown"
+    """Only in an overview, for a table whose state could not be found out. The gate itself refuses the call."""
+
+
+class GateProblem(Reply):
+    """One reason why the gate is closed."""
+
+    table: str
+    reason: Reason
+    message: str
+    suite: str | None = Field(default=None, exclude_if=lambda suite: suite is None)
+    """The suite whose validation is at fault, if it is one's."""
+
+
+class GateAnswer(Reply):
+    open: bool
+    problems: tuple[GateProblem, ...]
+    enabled: bool
+    """False when dq_max_age is 0, and nothing was checked."""
+
+    def __bool__(self) -> bool:
+        return self.open
+
+
+class AskGate(Strict, Action[GateAnswer]):
+    """Asks [the gate](gate.md) about a report, or about some tables."""
+
+    action: ClassVar = "dq_gate"
+    needs: ClassVar = "read"
+
+    report: str | None = None
+    tables: list[Table] = Field(default=[], max_length=10_000)
+
+    @model_validator(mode="after")
+    def _one_question(self) -> Self:
+        if (self.report is None) == (not self.tables):
+            raise ValueError("give either a report or some tables")
+        return self

@@ -1,0 +1,75 @@
+"""Actions on reports: issuing one once, listing them, and fetching their files."""
+
+from datetime import datetime
+from typing import Annotated, ClassVar
+
+from pydantic import Field, StringConstraints
+
+from karhutla_dq.project.reports import ReportName
+from karhutla_dq.protocol.actions import Action, Count, Reply
+from karhutla_dq.strict import Strict
+
+ReportId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]{1,64}$")]
+
+
+class IssuedReport(Reply):
+    """The row that `CALL karhutla_report_run` gives."""
+
+    report_id: str
+    name: str
+    snapshot_id: str
+    rows: int
+    location: str
+    """Its folder, within the archive."""
+    result_sha256: str
+    manifest_sha256: str
+
+
+class ListedReport(IssuedReport):
+    run_by: str
+    issued_at: datetime
+
+
+class IssuedOnce(Reply):
+    new: bool
+    report: ListedReport
+
+
+class IssueOnce(Strict, Action[IssuedOnce]):
+    """Issues a report, unless the caller has it on the same snapshots."""
+
+    action: ClassVar = "dq_report_once"
+    needs: ClassVar = "one of the report's roles"
+
+    name: ReportName
+
+
+class ReportList(Reply):
+    reports: list[ListedReport]
+
+
+class ListReports(Strict, Action[ReportList]):
+    """Lists the caller's reports, newest first. An `auditor` gets all."""
+
+    action: ClassVar = "dq_reports"
+
+    name: ReportName | None = None
+    limit: int = Field(default=50, ge=1, le=10_000)
+
+
+class ReportPiece(Reply):
+    files: list[str] | None = Field(default=None, exclude_if=lambda files: files is None)
+    content: str | None = Field(default=None, exclude_if=lambda content: content is None)
+    more: bool | None = Field(default=None, exclude_if=lambda more: more is None)
+
+
+class FetchReport(Strict, Action[ReportPiece]):
+    """Gives the names of a report's `files` or, with `file`, that one's next piece in base64."""
+
+    action: ClassVar = "dq_report_fetch"
+    needs: ClassVar = "its issuer, or role `auditor`"
+
+    name: ReportName
+    report_id: ReportId
+    file: str | None = None
+    offset: Count = 0

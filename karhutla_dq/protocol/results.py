@@ -1,0 +1,112 @@
+"""A rule's result as it may be stored and shown. An allowlist: `sanitize` builds all of it, from no client's text."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, Self
+
+from pydantic import Field
+
+from karhutla_dq.names import fold
+from karhutla_dq.protocol.actions import Reply
+from karhutla_dq.rules.failure import ErrorCode
+from karhutla_dq.rules.results import RuleResult, jsonable, summarize
+from karhutla_dq.rules.rule import Rule, Severity
+
+_COUNTS = ("element_count", "unexpected_count", "missing_count")
+_PERCENTS = ("unexpected_percent", "unexpected_percent_total", "unexpected_percent_nonmissing", "missing_percent")
+
+OBSERVED_IN_JSON = r'(, )?"observed_value": [^,}]+'
+"""Deleting this from stored JSON does what `without_observed` does. The key comes last, and quotes are escaped."""
+
+
+class RuleLabel(NamedTuple):
+    name: str
+    type: str
+    column: str | None
+
+
+UNKNOWN_RULE = RuleLabel("unknown", "unknown", None)
+
+
+class SanitizedResult(Reply):
+    name: str
+    type: str
+    column: str | None
+    severity: Severity
+    success: bool
+    error: ErrorCode | None
+    tag: str | None = Field(default=None, exclude_if=lambda tag: tag is None)
+    """With the error `masked_column`: the tags that the verifier would have to unmask."""
+    result: dict[str, Any]
+    """Those of GX's counts and percentages that are numbers, and `observed_value` where that may be shown."""
+
+    @staticmethod
+    def of(found: RuleResult, *, keep_observed: bool = False) -> "SanitizedResult":
+        """For a result that no warehouse has seen. Only one that reads no tagged column may keep its observed value."""
+        rule, error = found.rule, found.error.code if found.error else None
+        result = jsonable(found.result)
+        return sanitize(label_of(rule), rule.severity, found.success, error, result, keep_observed=keep_observed)
+
+    @property
+    def blocks(self) -> bool:
+        """True if it is a critical rule that failed."""
+        return self.severity == "critical" and not self.success
+
+    @property
+    def summary(self) -> str:
+        """One sentence, such as "3 of 100 rows (3%) fail."."""
+        return summarize(self.success, self.result, self.error)
+
+    def without_observed(self) -> Self:
+        """For a reader who may not read all that it came from: a minimum or a maximum is still a row's value."""
+        return self.model_copy(update={"result": _numbers(self.result, keep_observed=False)})
+
+
+def sanitize(
+    label: RuleLabel,
+    severity: Severity,
+    success: bool,
+    error: ErrorCode | None,
+    result: Mapping[str, Any],
+    *,
+    masked_tags: Collection[str] = (),
+    keep_observed: bool = False,
+) -> SanitizedResult:
+    """`masked_tags` are from the classification. Only `result` is as the client sent it."""
+    return SanitizedResult(
+        name=label.name,
+        type=label.type,
+        column=label.column,
+        severity=severity,
+        success=success and error is None,
+        error=error,
+        tag=", ".join(sorted(masked_tags)) or None,
+        result=_numbers(result, keep_observed=keep_observed),
+    )
+
+
+def label_of(reviewed: Rule) -> RuleLabel:
+    """For a rule from one of the project's own files."""
+    return RuleLabel(reviewed.name, reviewed.type, reviewed.column)
+
+
+def label_of_unreviewed(published: Rule, columns: Mapping[str, str]) -> RuleLabel:
+    """For a rule that only a client vouches for: our own name for its type, and those of the table's columns it names.
+
+    `columns` maps folded names to the table's spelling.
+    """
+    named = [columns[key] for key in map(fold, published.named_columns) if key in columns]
+    return RuleLabel("_".join([*named, published.type]), published.type, columns.get(fold(published.column or "")))
+
+
+def is_number(value: Any) -> bool:
+    return (type(value) is int and abs(value) < 2**128) or (type(value) is float and math.isfinite(value))
+
+
+def _numbers(result: Mapping[str, Any], *, keep_observed: bool) -> dict[str, Any]:
+    kept = {key: result[key] for key in _COUNTS if is_number(result.get(key)) and result[key] >= 0}
+    kept |= {key: result[key] for key in _PERCENTS if is_number(result.get(key)) and 0 <= result[key] <= 100}
+    observed = result.get("observed_value")
+    if keep_observed and (type(observed) is bool or is_number(observed)):
+        kept["observed_value"] = observed
+    return kept

@@ -1,0 +1,154 @@
+"""Questions that change nothing and decide nothing: who is asking, what is due, and where things stand."""
+
+from datetime import datetime
+from typing import ClassVar, NamedTuple
+
+from karhutla_dq.config_files import Table
+from karhutla_dq.errors import Status
+from karhutla_dq.project.policy import RUNNER
+from karhutla_dq.protocol.actions import Action, Reply
+from karhutla_dq.protocol.gate import GateProblem, Reason
+from karhutla_dq.protocol.results import SanitizedResult
+from karhutla_dq.rules.rule import Severity
+from karhutla_dq.strict import Strict
+
+
+class Identity(Reply):
+    identity: str
+    roles: list[str]
+
+
+class WhoAmI(Strict, Action[Identity]):
+    """Tells whom the token stands for."""
+
+    action: ClassVar = "dq_whoami"
+
+
+class DueTable(Reply):
+    table: Table
+    reason: Reason
+    key: str
+    """The same for as long as the cause is, so that a sensor asks for each run once."""
+
+
+class DueTables(Reply):
+    tables: list[DueTable]
+
+
+class ListDueTables(Strict, Action[DueTables]):
+    """Lists each `table` that needs validating, with the `reason`."""
+
+    action: ClassVar = "dq_tables_due"
+    role: ClassVar = RUNNER
+
+
+class ListDueSplits(Strict, Action[DueTables]):
+    """Lists each `table` whose [split is stale](quarantine.md#keeping-the-split-current), parents first."""
+
+    action: ClassVar = "dq_splits_due"
+    needs: ClassVar = "read"
+
+
+class DueReport(Reply):
+    name: str
+    key: str
+
+
+class DueReports(Reply):
+    reports: list[DueReport]
+
+
+class ListDueReports(Strict, Action[DueReports]):
+    """Lists each `auto` report that could be issued on new snapshots, or that the caller is refused."""
+
+    action: ClassVar = "dq_reports_due"
+
+
+class FailingRule(SanitizedResult):
+    suite: str
+    since: datetime
+    """When it began to fail."""
+    set_aside: bool
+    """True if its failing rows go into quarantine, so that it blocks nothing."""
+
+
+class TableStanding(Reply):
+    table: Table
+    valid: Table | None
+    """For a table with a quarantine, the table of its valid rows."""
+    problems: list[GateProblem]
+    validated_at: datetime | None
+    failing: list[FailingRule]
+
+
+class Refusal(Reply):
+    status: Status
+    reason: str
+
+
+class ReportStanding(Reply):
+    name: str
+    description: str | None
+    roles: tuple[str, ...]
+    tables: tuple[Table, ...] = ()
+    problems: tuple[GateProblem, ...] = ()
+    refusal: Refusal | None = None
+    """Why the gate could not be asked."""
+
+
+class Overview(Reply):
+    reports: list[ReportStanding]
+    tables: list[TableStanding]
+    broken: list[str]
+    """What is wrong with the project's files."""
+    enabled: bool
+
+
+class GetOverview(Strict, Action[Overview]):
+    """Gives each report's gate, and the failing rules of each table that the caller may read."""
+
+    action: ClassVar = "dq_overview"
+
+    report: str | None = None
+    """Only this report, and its tables."""
+
+
+class TrendPoint(NamedTuple):
+    success: bool
+    value: float | None
+    """The share of failing rows, or else the observed value."""
+
+
+class RuleHistory(Reply):
+    name: str
+    severity: Severity
+    description: str
+    latest: SanitizedResult | None
+    trend: list[TrendPoint | None]
+    """One for each of the suite's `validations`. None where that one did not have the rule."""
+
+
+class PastValidation(Reply):
+    validation_id: str
+    validated_at: datetime
+    run_by: str
+
+
+class SuiteHistory(Reply):
+    name: str
+    file: str
+    rules: list[RuleHistory]
+    validations: list[PastValidation]
+
+
+class TableHistory(TableStanding):
+    suites: list[SuiteHistory]
+
+
+class GetHistory(Strict, Action[TableHistory]):
+    """Gives a table's rules, and each suite's last 40 whole-table validations."""
+
+    action: ClassVar = "dq_history"
+    needs: ClassVar = "read"
+
+    table: Table
