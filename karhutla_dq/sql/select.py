@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import duckdb
 
-from karhutla_dq.errors import ConfigError, DataError
+from karhutla_dq.errors import Code, ConfigError, DataError
 from karhutla_dq.names import DEFAULT_CATALOG, DEFAULT_SCHEMA, TableName, did_you_mean, fold
 from karhutla_dq.sql import tokens
 
@@ -37,7 +37,13 @@ _DENIED_FUNCTIONS = re.compile(
 _TYPE_READERS = frozenset({"from_json", "from_json_strict", "json_transform", "json_transform_strict"})
 
 
-class ForbiddenSQL(DataError):
+class BadSQL(DataError):
+    """A statement is refused before any row is read, so the message quotes none."""
+
+    code = Code.BAD_SQL
+
+
+class ForbiddenSQL(BadSQL):
     """Valid SQL that reaches for more than tables."""
 
 
@@ -55,13 +61,13 @@ class Reference(NamedTuple):
             try:
                 return TableName.parse(self.path[1])
             except ConfigError as error:
-                raise DataError(str(error)) from None
+                raise BadSQL(str(error)) from None
         return None
 
 
 def resolve_table(path: tuple[str, ...], catalog: str = DEFAULT_CATALOG, schema: str = DEFAULT_SCHEMA) -> TableName:
     if len(path) > 3:
-        raise DataError(f"{'.'.join(path)!r} is not a table name: it has more than three parts")
+        raise BadSQL(f"{'.'.join(path)!r} is not a table name: it has more than three parts")
     if len(path) == 2 and fold(path[0]) == fold(catalog):
         return TableName(catalog, DEFAULT_SCHEMA, path[1])
     return TableName(*(catalog, schema)[: 3 - len(path)], *path)
@@ -79,7 +85,7 @@ class Select:
 
 
 def parse_select(sql: str) -> Select:
-    """Raises DataError unless this is exactly one SELECT that passes the allowlists."""
+    """Raises BadSQL unless this is exactly one SELECT that passes the allowlists."""
     return (_parse_short if len(sql) < 20_000 else _parse_long)(sql)
 
 
@@ -101,7 +107,7 @@ def _ask_parser(sql: str, *values: str) -> list[tuple[Any, ...]]:
         with _parser().cursor() as cursor:
             return cursor.execute(sql, values).fetchall()
     except duckdb.Error as error:
-        raise DataError(str(error).partition("\n")[0]) from None
+        raise BadSQL(str(error).partition("\n")[0]) from None
 
 
 def statement_types(sql: str) -> list[str]:
@@ -111,12 +117,12 @@ def statement_types(sql: str) -> list[str]:
         with _parser().cursor() as cursor:
             return [statement.type.name for statement in cursor.extract_statements(sql)]
     except duckdb.Error as error:
-        raise DataError(str(error).partition("\n")[0]) from None
+        raise BadSQL(str(error).partition("\n")[0]) from None
 
 
 def _require_text(sql: str) -> None:
     if re.search("[\0\ud800-\udfff]", sql):
-        raise DataError("The SQL holds a NUL character or is not valid Unicode")
+        raise BadSQL("The SQL holds a NUL character or is not valid Unicode")
 
 
 def read_tree(sql: str, *, compact: bool = False) -> Node:
@@ -129,10 +135,10 @@ def read_tree(sql: str, *, compact: bool = False) -> Node:
     if answer.get("error"):
         if "Only SELECT" in answer["error_message"]:
             raise ForbiddenSQL("Only a SELECT can run here (and a PIVOT's IN list cannot be a subquery)")
-        raise DataError(f"The SQL cannot be parsed: {answer['error_message']}")
+        raise BadSQL(f"The SQL cannot be parsed: {answer['error_message']}")
     statements: list[Node] = answer.get("statements", [])
     if len(statements) != 1:
-        raise DataError(f"Send one SELECT at a time: this SQL holds {len(statements)} statements")
+        raise BadSQL(f"Send one SELECT at a time: this SQL holds {len(statements)} statements")
     return statements[0]
 
 
@@ -141,7 +147,7 @@ def _serialize(sql: str, compact: bool) -> Node:
     try:
         answer: Node = json.loads(_ask_parser(f"SELECT json_serialize_sql(?{options})", sql)[0][0])
     except RecursionError:
-        raise DataError("The SQL is nested too deeply: the limit is about 300 levels") from None
+        raise BadSQL("The SQL is nested too deeply: the limit is about 300 levels") from None
     return answer
 
 
@@ -236,7 +242,7 @@ class Survey:
             if name not in _functions():
                 if is_denied_function(name):
                     raise ForbiddenSQL(f"The function {name} is not allowed")
-                raise DataError(f"There is no built-in function {name!r}.{did_you_mean(name, _functions())}")
+                raise BadSQL(f"There is no built-in function {name!r}.{did_you_mean(name, _functions())}")
             if name in _TYPE_READERS and node.get("arguments"):
                 structure = constant_text(node["arguments"][-1]["expression"])
                 if structure is None or re.search(r"[.\\]", structure):
@@ -289,7 +295,7 @@ class Survey:
         if name.startswith("karhutla_"):
             arguments = [constant_text(argument["expression"]) for argument in function.get("arguments", ())]
             if None in arguments:
-                raise DataError(f"The arguments of {name} must be string literals")
+                raise BadSQL(f"The arguments of {name} must be string literals")
             self.sources.append((Reference("function", (name, *map(str, arguments))), node))
         elif name not in _TABLE_FUNCTIONS:
             raise ForbiddenSQL(f"The table function {name} is not allowed. These are: {', '.join(_TABLE_FUNCTIONS)}")

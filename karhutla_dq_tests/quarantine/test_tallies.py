@@ -10,8 +10,9 @@ import pytest
 from karhutla_dq.project.project import Project
 from karhutla_dq.warehouse.core.access.caller import Caller
 from karhutla_dq.warehouse.core.access.grants import Access
+from karhutla_dq.warehouse.core.catalog.storage import SharedTable, Storage
 from karhutla_dq.warehouse.core.ledger.validations import _INDEXED
-from karhutla_dq.warehouse.status.tallies import Tallies
+from karhutla_dq.warehouse.status.tallies import RULE_COLUMNS, Tallies
 from karhutla_dq_tests.projects import write_files
 
 FILES = {
@@ -38,13 +39,15 @@ def expected(ledger, zone):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_each_suite_and_day_is_counted_from_its_latest_validation_however_the_ledger_grew(tmp_path, seed):
+def test_each_suite_and_day_is_counted_from_its_latest_validation_however_the_ledger_grew(tmp_path, request, seed):
     project, draw, ledger = Project(write_files(tmp_path, FILES)), random.Random(seed), []
     tallies = Tallies(project, SimpleNamespace(rows=lambda: pa.Table.from_pylist(ledger, _INDEXED)))
-    reading = SimpleNamespace(access=Access(project, Caller("local:reporter")), catalogs=None)
+    storage = Storage(project, {"karhutla_days": lambda _: SharedTable(RULE_COLUMNS, tallies.rows)}, {})
+    request.addfinalizer(storage.close)
     now = datetime(2024, 3, 8, tzinfo=UTC)  # the clocks change two days later
     for _ in range(25):
-        rows = tallies.rows(reading).to_table().to_pylist()
+        with storage.reading(Access(project, Caller("local:reporter"))) as reading:
+            rows = reading.query("FROM karhutla_days()").reader.read_all().to_pylist()
         found = sorted((row["table_name"].lower(), row["event_date"], row["failed"]) for row in rows)
         assert found == expected(ledger, project.settings.timezone)
         for _ in range(draw.randrange(8)):

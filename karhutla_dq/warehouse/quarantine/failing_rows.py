@@ -17,6 +17,7 @@ ROW = '"karhutla row"'
 
 
 def numbered(relation: str) -> str:
+    """The relation with a further column, ROW, that numbers its rows from 1."""
     return f"(SELECT *, row_number() OVER () AS {ROW} FROM {relation})"
 
 
@@ -26,23 +27,24 @@ class FailingRows:
         judged = uncollated(source.table.sql, source.columns) if transaction.collated(source) else source.table.sql
         self._planner = Planner(DuckDBSource(transaction.cursor), Sql(judged))
         self._table = Table(Sql(numbered(judged)), source.columns)
-        transaction.run("CREATE OR REPLACE TEMP TABLE flaws (position BIGINT, rule VARCHAR, critical BOOLEAN)")
+        transaction.run("CREATE OR REPLACE TEMP TABLE failures (position BIGINT, rule VARCHAR, critical BOOLEAN)")
 
     def find(self, rule: Rule) -> None:
+        """Notes the rows that break this rule. Raises RuleError if it cannot be run."""
         try:
             assert isinstance(rule.check, RowCheck)
             steps = failing_in_duckdb(rule.check, rule.check.select(self._table), Sql(ROW))
             select = drive({rule: steps}, self._planner.measure)[rule]
             if isinstance(select, RuleError):
                 raise select
-            template = "INSERT INTO temp.flaws SELECT *, {}, {} FROM ({})"
+            template = "INSERT INTO temp.failures SELECT *, {}, {} FROM ({})"
             self._planner.fetch(Sql(template, Literal(rule.name), Literal(rule.critical), select))
         except QueryError as error:
             raise RuleError(ErrorCode.QUERY_FAILED, str(error)) from None
 
     def conclude(self) -> None:
-        """Fills temp.verdicts: each flawed row's position, the names of its rules, and whether it goes aside."""
+        """Fills temp.verdicts: each failing row's position, the names of its rules, and whether it goes aside."""
         self._transaction.run(
             "CREATE OR REPLACE TEMP TABLE verdicts AS SELECT position, list_sort(list(rule)) AS names,"
-            " bool_or(critical) AS aside FROM temp.flaws GROUP BY position"
+            " bool_or(critical) AS aside FROM temp.failures GROUP BY position"
         )

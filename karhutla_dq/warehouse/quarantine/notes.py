@@ -33,13 +33,13 @@ class SplitNotes:
 
 
 def read_notes(transaction: Transaction, tagged: TableName) -> SplitNotes:
-    """`tagged` is spelled as the catalog spells it."""
+    """The notes, which are empty if no split left any. `tagged` is spelled as the catalog spells it."""
     notes = json.loads(comment_on(transaction, tagged, "view") or comment_on(transaction, tagged) or "{}")
     return SplitNotes(**notes) if notes.pop("format", None) == FORMAT else SplitNotes()
 
 
 def split_basis(transaction: Transaction, source: TableName, files: Sequence[SuiteFile]) -> tuple[str, set[TableName]]:
-    """A digest of all that a split made now would depend on, the clock aside, and the tables and views in it."""
+    """A digest of the rules and table versions that a split would depend on, and the tables and views it reads."""
 
     def find(table: TableName) -> TableVersion | None:
         return transaction.find(table) if transaction.catalogs.exists(table.key[0]) else None
@@ -56,7 +56,7 @@ def split_basis(transaction: Transaction, source: TableName, files: Sequence[Sui
 
 
 def is_current(transaction: Transaction, source: TableName, basis: str) -> bool:
-    """A write to one of the three leaves it so. That is for the verifier to find, and not for a split to cover up."""
+    """True if the split matches its inputs. Edits to its outputs are ignored, so that the verifier finds them."""
     tagged, *sides = map(transaction.find, parts_of(source))
     return tagged is not None and all(sides) and read_notes(transaction, tagged.table).basis == basis
 

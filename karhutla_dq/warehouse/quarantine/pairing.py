@@ -1,4 +1,4 @@
-"""Finds each of a source's rows in its earlier split. Values decide, and an earlier row serves one identical row."""
+"""Finds each of a source's rows in its earlier split. Rows pair one to one, by equal values."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -17,12 +17,13 @@ Array: TypeAlias = np.ndarray[Any, Any]
 
 class Pairs(NamedTuple):
     position: Array
-    """In the source."""
+    """The row's number in the source, from 1."""
     place: Array
     """Its rowid in the earlier valid table. Negative if it stood elsewhere."""
     since: Array
     """Its `_ingested_at`, in microseconds."""
     same_tags: Array
+    """True if it fails the same rules as before."""
 
     def where(self, chosen: Array) -> "Pairs":
         return Pairs(*(column[chosen] for column in self))
@@ -32,7 +33,7 @@ _NO_PAIRS = Pairs(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.i
 
 
 def pair_rows(transaction: Transaction, source: TableVersion) -> Pairs:
-    """Reads temp.verdicts."""
+    """Pairs the source's rows with those of its earlier split. It needs temp.verdicts, to compare failed rules."""
     parts = parts_of(source.table)
     union = is_union(transaction, parts.tagged)
     holders = parts[1:] if union or not transaction.find(parts.tagged) else parts[:1]
@@ -87,7 +88,7 @@ def count_rows(transaction: Transaction, stored: TableVersion) -> int:
 
 
 def register_arrays(transaction: Transaction, name: str, **columns: Array) -> None:
-    """As the table temp.<name>."""
+    """Lets SQL read the arrays as the columns of temp.<name>."""
     transaction.cursor.register(name, pa.table(columns))
 
 

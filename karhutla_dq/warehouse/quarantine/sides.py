@@ -13,8 +13,8 @@ from karhutla_dq.warehouse.quarantine.pairing import Array, Pairs, count_rows, p
 _MOST_BITS = 2**25
 
 
-def write_sides(transaction: Transaction, source: TableVersion) -> int:
-    """From temp.verdicts. Gives the number of rows set aside."""
+def write_sides(transaction: Transaction, source: TableVersion) -> tuple[int, int]:
+    """Writes both tables by temp.verdicts. Returns the number of rows in all, and the number set aside."""
     parts, pairs = parts_of(source.table), pair_rows(transaction, source)
     aside = np.zeros(count_rows(transaction, source) + 1, bool)  # positions start at 1
     aside[transaction.cursor.execute("SELECT position FROM temp.verdicts WHERE aside").fetchnumpy()["position"]] = True
@@ -33,7 +33,7 @@ def write_sides(transaction: Transaction, source: TableVersion) -> int:
     transaction.run(f"{write} {_select(transaction, source, valid, pairs, 'NOT aside')}")
     rows = _select(transaction, source, aside, pairs, "aside")
     transaction.run(f"CREATE OR REPLACE TABLE {parts.quarantine.sql} AS {rows}")
-    return int(aside.sum())
+    return len(aside) - 1, int(aside.sum())
 
 
 def _can_update_in_place(transaction: Transaction, source: TableVersion) -> bool:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from karhutla_dq.errors import ConfigError, Refused, Status
+from karhutla_dq.errors import Code, ConfigError, Refused, Status
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.failure import ErrorCode, RuleError
@@ -14,10 +14,8 @@ from karhutla_dq.rules.results import summarize
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.suite import SuiteFile
-from karhutla_dq.warehouse.core.access.governor import Governor
-from karhutla_dq.warehouse.core.access.masks import checked_masks, tag_sources_of
-from karhutla_dq.warehouse.core.catalog.tagged import can_be_union, create_union, materialize_union
-from karhutla_dq.warehouse.core.catalog.versions import Fingerprint, TableVersion
+from karhutla_dq.warehouse.core.catalog.derivation import Derivation
+from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 from karhutla_dq.warehouse.core.catalog.write_transaction import Writing, Written
 from karhutla_dq.warehouse.quarantine.failing_rows import ROW, FailingRows
 from karhutla_dq.warehouse.quarantine.notes import SplitNotes, is_current, split_basis
@@ -33,19 +31,24 @@ class Split(Written):
     """The warnings that could not be evaluated, and why. No row is tagged with them."""
 
 
+class _AlreadyCurrent(Exception):
+    """The split matches its inputs, so its transaction is given up."""
+
+
 class _Aborted(Exception):
     """A warning's query failed, and took the transaction with it."""
 
 
 def split(project: Project, writing: Writing, table: TableName, *, if_due: bool = False) -> Split:
-    """With `if_due`, a split that is current stands, and so do its verdicts."""
+    """Replaces the table's tagged, valid and quarantine tables. With `if_due`, only if they are stale."""
     files = _suite_files(project, table)
     rules = _row_rules(files)
     skipped: dict[Rule, str] = {}
     while True:
         try:
-            with writing.refusals():
-                return _split(writing, table, files, rules, skipped, if_due)
+            return _split(writing, table, files, rules, skipped, if_due)
+        except _AlreadyCurrent:
+            return Split(parts_of(table).tagged, 0, (), 0, {})
         except _Aborted:
             continue
 
@@ -61,7 +64,7 @@ def _suite_files(project: Project, table: TableName) -> list[SuiteFile]:
 
 
 def _row_rules(files: Sequence[SuiteFile]) -> list[Rule]:
-    """Each name means one rule. Where suites use a name for different rules, each gets its suite's before it."""
+    """The suites' row-level rules, each once. Different rules that share a name become `suite.name`."""
     found = {
         (rule.name, rule.severity, rule.digest): (file.suite.name, rule)
         for file in files
@@ -83,56 +86,38 @@ def _split(
     skipped: dict[Rule, str],
     if_due: bool,
 ) -> Split:
-    writing.access.require_read(name)
-    with writing.rebuilding(parts_of(name)) as (new_governor, changes):
-        source = _whole(writing, writing.require(name), None)
-        _check_names(writing, source)
-        parts, read = parts_of(source.table), {source.table}
+    with writing.deriving(name, parts_of(name), "The split") as derivation:
+        source, parts = derivation.source, parts_of(derivation.source.table)
+        _require_splittable(writing, source)
         basis, _ = split_basis(writing, name, files)
         if if_due and is_current(writing, name, basis):  # under the lock, since another split may just have ended
-            return Split(parts.tagged, 0, frozenset(), frozenset(), 0, {})
-        flaws = FailingRows(writing, source)
+            raise _AlreadyCurrent
+        failing = FailingRows(writing, source)
         # Warnings first, so that little work is lost if one of them aborts the transaction.
         for rule in sorted((rule for rule in rules if rule not in skipped), key=lambda rule: rule.critical):
             try:
-                read |= _other_tables(writing, new_governor(), rule, source)
-                flaws.find(rule)
+                _declare_reads(derivation, rule)
+                failing.find(rule)
             except RuleError as error:
                 writing.check_interrupt()
                 _give_up(source, rule, error, skipped)
-        flaws.conclude()
-        aside = write_sides(writing, source)
+        failing.conclude()
+        rows, aside = write_sides(writing, source)
         applied = {rule.name: isinstance(rule.check, ForeignKey) for rule in rules if rule not in skipped}
-        create_union(writing, parts, SplitNotes(basis, applied).text)
-        carried = {column: tag_sources_of(writing.access, source, column) for column in _columns(source)}
-        for part in parts:
-            changes.created(part, carried)
-        if not can_be_union(writing, source):
-            materialize_union(writing, parts)
-        sides = [writing.fingerprint(writing.require(part)) for part in parts[1:]]
-        whole = writing.require(parts.tagged).fingerprint = Fingerprint(*map(sum, zip(*sides, strict=True)))
+        derivation.unite(parts, SplitNotes(basis, applied).text)
     notes = {rule.name: why for rule, why in skipped.items()}
-    return Split(parts.tagged, whole.rows, frozenset(read), frozenset(parts), aside, notes)
+    return Split(parts.tagged, rows, writing.writes, aside, notes)
 
 
 def _columns(stored: TableVersion) -> set[str]:
     return set(map(fold, stored.columns))
 
 
-def _whole(writing: Writing, stored: TableVersion, needed: frozenset[str] | None) -> TableVersion:
-    """A split runs on real values, so its caller must see every row, and the `needed` columns or else all."""
-    who, masks = writing.access.caller.identity, checked_masks(writing, stored)
-    if stored.view:
-        raise Refused(Status.INVALID_ARGUMENT, f"{stored.table} is a view, and only a table can be split")
-    if writing.access.row_filtered(stored.table):
-        raise Refused(Status.PERMISSION_DENIED, f"The split reads all of {stored.table}, and {who} has a row filter")
-    for column in sorted(masks.keys() if needed is None else masks.keys() & needed):
-        problem = f"The split reads {stored.table}.{column}, so a role of {who} must unmask {masks[column][0]}"
-        raise Refused(Status.PERMISSION_DENIED, problem)
-    return stored
-
-
-def _check_names(writing: Writing, source: TableVersion) -> None:
+def _require_splittable(writing: Writing, source: TableVersion) -> None:
+    if source.view:
+        raise Refused(
+            Status.INVALID_ARGUMENT, f"{source.table} is a view, and only a table can be split", Code.IS_A_VIEW
+        )
     for column in sorted(_columns(source) & {*ADDED, ROW.strip('"')}):
         raise ConfigError(f"{source.table} has a column {column}, which the split adds itself. Rename it")
     for stored in map(writing.find, parts_of(source.table)):
@@ -140,20 +125,18 @@ def _check_names(writing: Writing, source: TableVersion) -> None:
             raise ConfigError(f"The split would replace {stored.table}, which no split made. Rename it, or drop it")
 
 
-def _other_tables(writing: Writing, governor: Governor, rule: Rule, source: TableVersion) -> set[TableName]:
-    """Those that the rule reads, once it is certain that the caller may."""
+def _declare_reads(derivation: Derivation, rule: Rule) -> None:
+    """Declares the other tables that the rule reads. A missing one fails the rule, and not the whole split."""
     try:
-        for query in rule.queries(source.table):
-            governor.select(query)
+        derivation.also_read(rule.queries(derivation.source.table), rule.check.reads_elsewhere())
     except Refused as refusal:
-        raise (
-            RuleError(ErrorCode.BAD_ARGUMENT, refusal.reason) if refusal.status is Status.NOT_FOUND else refusal
-        ) from None
-    needed = rule.check.reads_elsewhere()
-    return {_whole(writing, stored, needed.get(table)).table for table, stored in governor.read.items()}
+        if refusal.status is Status.NOT_FOUND:
+            raise RuleError(ErrorCode.BAD_ARGUMENT, refusal.reason) from None
+        raise
 
 
 def _give_up(source: TableVersion, rule: Rule, error: RuleError, skipped: dict[Rule, str]) -> None:
+    """Refuses the split if the rule that could not be run is critical. A warning is added to `skipped`."""
     why = summarize(False, {}, error.code if error.code in _MAY_QUOTE_A_ROW else error.message.rstrip("."))
     if rule.critical:
         problem = f"{source.table} was not split, and its earlier split stands. The critical rule {rule.name}: {why}"

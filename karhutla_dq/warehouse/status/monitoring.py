@@ -8,7 +8,7 @@ from karhutla_dq.rules.quarantine import RATE
 from karhutla_dq.warehouse.core.archive.index import Index
 from karhutla_dq.warehouse.core.catalog.storage import SharedTable, SystemTables
 from karhutla_dq.warehouse.status.split_days import SplitDays
-from karhutla_dq.warehouse.status.tallies import Tallies
+from karhutla_dq.warehouse.status.tallies import RULE_COLUMNS, Tallies
 
 _RULE_DAYS = """(
     SELECT table_name, source, event_date, rule.name AS rule, rule.is_reference, rule.failed,
@@ -41,6 +41,6 @@ def system_tables(project: Project, ledger: Index) -> SystemTables:
     split_days, tallies = SplitDays(project), Tallies(project, ledger)
     return {
         "karhutla_split_days": lambda _: SharedTable("*", split_days.rows),
-        "karhutla_validated_days": lambda _: SharedTable("* EXCLUDE (shown)", tallies.rows),
-        "karhutla_validated_orphans": lambda _: SharedTable("* EXCLUDE (shown)", partial(tallies.rows, orphans=True)),
+        "karhutla_validated_days": lambda _: SharedTable(RULE_COLUMNS, tallies.rows),
+        "karhutla_validated_orphans": lambda _: SharedTable(RULE_COLUMNS, partial(tallies.rows, orphans=True)),
     }

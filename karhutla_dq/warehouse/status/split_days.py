@@ -42,7 +42,7 @@ class SplitDays:
     def _visible(self, transaction: Transaction, declared: Tables) -> Iterator[pa.Table]:
         access, zone = transaction.access, self._project.settings.timezone
         for source, config in declared.tables.items():
-            if not config.quarantine or not access.may_read(source) or access.row_filtered(source):
+            if not config.quarantine or not access.sees_whole(source):
                 continue
             parts = [stored for part in parts_of(source) if (stored := transaction.find(part))]
             if len(parts) < 3 or not all(stored.columns.keys() >= {*ADDED} for stored in parts):
@@ -60,7 +60,7 @@ class SplitDays:
 
 
 def _partition(sides: list[TableVersion], name: str) -> Column | None:
-    """None if it holds no dates. The rule on the rate then fails, and says why."""
+    """The partition column, or None if it holds no dates. The rule on the rate then fails, and says why."""
     with suppress(RuleError):
         valid, aside = (Table(Sql(stored.table.sql), stored.columns).column(name) for stored in sides)
         return valid if valid == aside and valid.kind in MOMENTS else None

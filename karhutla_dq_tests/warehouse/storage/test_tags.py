@@ -210,3 +210,22 @@ def test_a_misplaced_tag_refuses_the_table_that_it_was_meant_for(tables, column,
     refusal = tables.refusal(f"FROM {table}", "clerk")
     assert column in refusal and hint in refusal
     assert tables.sql("SELECT count(*) FROM d", "clerk") == [(1,)]
+
+
+@pytest.mark.parametrize("table", ["warehouse.main.nothing_like_it", "wrong.main.keyed"])
+def test_a_tag_on_an_unknown_table_refuses_columns_of_that_name_until_the_table_is_declared(store, table):
+    here = store(FILES | {"config/classification.yaml": CLASSIFICATION | {"columns": {f"{table}.nik": "nik"}}})
+    here.sql("CREATE TABLE keyed AS SELECT 'x' AS nik")
+    assert f"{table}.nik, whose table does not exist" in here.refusal("FROM keyed", "clerk")
+    assert here.sql("FROM keyed", "officer") == [("x",)]
+    write_files(here.project.root, {"config/tables.yaml": {"tables": {table: {"description": "Not loaded yet"}}}})
+    assert here.sql("FROM keyed", "clerk") == [("x",)]
+
+
+def test_a_tag_on_another_engine_refuses_no_local_table(store):
+    classification = CLASSIFICATION | {"columns": {"core.public.people.nik": "nik"}}
+    sources = {"sources": {"core": {"url": "postgresql:///core?host=/no/such/folder"}}}
+    here = store(FILES | {"config/classification.yaml": classification, "config/sources.yaml": sources})
+    here.sql("CREATE TABLE keyed AS SELECT 'x' AS nik")
+    assert here.sql("CREATE TABLE copy AS FROM keyed", "clerk") == 1
+    assert here.sql("FROM keyed", "clerk") == [("x",)]

@@ -26,7 +26,7 @@ class RowFilter(NamedTuple):
 
 class _Template(NamedTuple):
     sql: str
-    """With $1, $2... in place of the claims."""
+    """The condition, with $1, $2... in place of the claims."""
     claims: tuple[str, ...]
     has_subquery: bool
     tables: frozenset[TableName]

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from karhutla_dq.errors import ConfigError, DataError, Refused, Status
+from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.names import DEFAULT_CATALOG, DEFAULT_SCHEMA, TableName, did_you_mean, fold, quote
 from karhutla_dq.rules.quarantine import source_of
-from karhutla_dq.sql.select import Reference, Select, parse_select
+from karhutla_dq.sql.select import BadSQL, Reference, Select, parse_select
 from karhutla_dq.warehouse.core.access.filters import row_filter
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.access.listings import listing
@@ -26,7 +26,7 @@ from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 
 
 class SharedTable(NamedTuple):
-    """A system table too large to copy for each caller, who gets `columns`, a SELECT list, over its rows."""
+    """A system table that is too large to copy for each caller, who sees only the SELECT list `columns` over it."""
 
     columns: str
     rows: Callable[[Transaction], pa.Table]
@@ -43,6 +43,8 @@ _APPENDED = "karhutla_appended"
 
 @dataclass(frozen=True)
 class Governed:
+    """SQL that obeys the caller's grants, masks and row filters, and the names of its parameters."""
+
     sql: str
     parameters: tuple[str, ...] = ()
 
@@ -58,13 +60,13 @@ class Governed:
 
 
 class Governor:
-    """For one statement."""
+    """Checks one statement's grants, and rewrites it to obey the caller's masks and row filters."""
 
     def __init__(self, transaction: Transaction, system_tables: SystemTables, key: bytes) -> None:
         self.read: dict[TableName, TableVersion] = {}
-        """The base tables behind all that it has governed."""
+        """The base tables that the statement reads."""
         self.pivot_queries: list[str] = []
-        """Those that found the values of a PIVOT with no IN list."""
+        """The queries that were run to find the values of each PIVOT with no IN list."""
         self._transaction = transaction
         self._system_tables = system_tables
         self._key = key
@@ -99,6 +101,7 @@ class Governor:
 
     def _rewritten(self, rewrite: Rewrite, places: dict[Reference, Place]) -> Governed:
         rewrite.place(places)
+        self._transaction.names_hold_values |= rewrite.select.has_open_pivot
         self.pivot_queries += rewrite.fill_pivots(self._transaction.run)
         return Governed(rewrite.sql(), rewrite.select.parameters)
 
@@ -126,7 +129,7 @@ class Governor:
             )
             raise Refused(Status.PERMISSION_DENIED, problem)
         if self._depth >= MAX_VIEW_DEPTH:
-            raise DataError(f"The view {stored.table} reads itself, or lies more than {MAX_VIEW_DEPTH} views deep")
+            raise BadSQL(f"The view {stored.table} reads itself, or lies more than {MAX_VIEW_DEPTH} views deep")
         columns, body = view_parts(stored)
         self._depth += 1
         governed = self.select(body, stored.table.parts[:2])
@@ -174,11 +177,11 @@ class Governor:
             hint = did_you_mean(name, [*self._system_tables, _APPENDED])
             raise Refused(Status.NOT_FOUND, f"There is no table function {name}.{hint}")
         elif arguments:
-            raise DataError(f"{name}() takes no argument")
+            raise BadSQL(f"{name}() takes no argument")
         else:
             rows = self._system_tables[name](self._transaction.access)
         if isinstance(rows, SharedTable):
-            behind = f"{label}.unscreened"  # no statement can name it: it has a dot, and is in no catalog
+            behind = f"{label}.shared"  # no statement can name it: it has a dot, and is in no catalog
             try:
                 self._transaction.cursor.register(behind, rows.rows(self._transaction))
             except ConfigError as error:  # as a refusal, which a listing passes over
@@ -190,7 +193,7 @@ class Governor:
     def _place_appended(self, reference: Reference, label: str) -> Place:
         table = reference.table()
         if table is None or len(reference.path) != 3:
-            raise DataError(f"Write {_APPENDED}('catalog.schema.table', 'snapshot id')")
+            raise BadSQL(f"Write {_APPENDED}('catalog.schema.table', 'snapshot id')")
         stored = self.readable(table)
         first = self._transaction.first_appended_row(stored, reference.path[2])
         if first is None:
@@ -199,7 +202,7 @@ class Governor:
         return self._place_rows(stored, label, first)
 
     def _listed_columns(self, table: TableName) -> dict[str, str]:
-        """None for a table or a view that the caller cannot query."""
+        """The columns to list for a table or a view. There are none if the caller cannot query it."""
         try:
             with self._transaction.refusals():
                 stored = self.readable(table)
@@ -217,10 +220,10 @@ class Governor:
 
 
 class Unmasked(Governor):
-    """Lays a statement over the real columns, to see what it reads. Its SQL is to be planned, and never run."""
+    """Rewrites a statement with no mask or filter, to see which columns it reads. Plan its SQL, and never run it."""
 
     def _rewritten(self, rewrite: Rewrite, places: dict[Reference, Place]) -> Governed:
-        raise DataError("A PIVOT with no IN list cannot be planned without reading rows")
+        raise BadSQL("A PIVOT with no IN list cannot be planned without reading rows")
 
     def _place_rows(self, stored: TableVersion, name: str, first_rowid: int | None = None) -> Place:
         return stored.table.parts

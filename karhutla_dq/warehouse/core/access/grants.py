@@ -40,12 +40,12 @@ def _default_policy(catalogs: frozenset[str], tags: tuple[str, ...]) -> Policy:
 
 
 class Denied(Refused):
-    """The policy does not grant it."""
+    """A refusal because the policy grants no such right."""
 
     def __init__(self, reason: str, table: TableName | None) -> None:
         super().__init__(Status.PERMISSION_DENIED, reason)
         self.table = table
-        """As the caller wrote it."""
+        """The table that was refused, spelled as the caller wrote it."""
 
 
 class Access:
@@ -56,7 +56,7 @@ class Access:
             raise Refused(Status.PERMISSION_DENIED, f"All data is refused until this is fixed: {error}") from None
         self.caller = caller
         self.reached: set[TableName] = set()
-        """The tables whose rows its statements were let at. An error can quote those, so a refusal names them."""
+        """The tables that the caller's statements were allowed to read. A refusal is audited as a read of them."""
         self._project = project
         self._is_default = policy is None
         self.policy = policy or _default_policy(frozenset({DEFAULT_CATALOG}), tuple(self.classification.tags))
@@ -71,7 +71,7 @@ class Access:
 
     @property
     def resource_group(self) -> tuple[str, ResourceGroup] | None:
-        """That of the caller's first role, in the policy's order, that has one."""
+        """The resource group of the caller's first role that has one, in the policy's order."""
         groups = (role.resource_group for role in self._held.values() if role.resource_group is not None)
         return next(((name, self.policy.resource_groups[name]) for name in groups), None)
 
@@ -92,7 +92,7 @@ class Access:
             raise self._denied(f"may not read {table}", table)
 
     def require_writer(self) -> None:
-        """One select_only role is enough to bar writing, so a verifier who is also given `loader` still cannot."""
+        """Refuses a caller with any select_only role, so a verifier who is also given `loader` cannot write."""
         for name, role in self._held.items():
             if role.select_only:
                 raise Refused(
@@ -100,13 +100,16 @@ class Access:
                 )
 
     def require_write(self, scope: tuple[str, ...]) -> None:
-        """`scope` is the folded name of a table or a schema."""
+        """Refuses unless the caller may write there. `scope` is the folded name of a table or a schema."""
         self.require_writer()
-        if scope[0] in self._project.sources:
+        if self.is_on_another_engine(scope[0]):
             reason = f"{scope[0]} is a catalog on another engine (config/sources.yaml). Write to it there"
             raise Refused(Status.PERMISSION_DENIED, reason)
         if not self._granting("write", scope):
             raise self._denied(f"may not write {'.'.join(scope)}", TableName(*scope) if len(scope) == 3 else None)
+
+    def is_on_another_engine(self, catalog: str) -> bool:
+        return catalog in self._project.sources
 
     def row_filters(self, table: TableName) -> tuple[str, ...]:
         """A row shows if it passes any of these. There are none if some role reads the whole table."""
@@ -117,7 +120,7 @@ class Access:
         return bool(self.row_filters(table))
 
     def sees_whole(self, table: TableName) -> bool:
-        """By the policy alone, since history outlives its tables."""
+        """True if the policy lets the caller read every row. The table need not exist."""
         return self.may_read(table) and not self.row_filtered(table)
 
     def unmasks(self, tag: str) -> bool:
@@ -130,6 +133,7 @@ class Access:
 
     @cached_property
     def digest(self) -> str:
+        """A hash that changes whenever the caller's grants, masks or row filters may have."""
         filtered = any(role.row_filters for role in self._held.values())
         # A token's own facts change with each token, and matter only if a filter reads them.
         used = " ".join(sql for role in self._held.values() for sql in role.row_filters.values())
@@ -151,13 +155,19 @@ class Access:
         return [role for role in roles if role.may(right, scope)]
 
     @cached_property
+    def declared_tables(self) -> set[TableName]:
+        """The tables that have a suite or are in config/tables.yaml, and those of their splits. They need not exist."""
+        tables: set[TableName] = set()
+        with suppress(ConfigError):
+            tables.update(self._project.suites.tables())
+        with suppress(ConfigError):
+            tables.update(self._project.tables, self._project.declared.split_from)
+        return tables
+
+    @cached_property
     def _default_roles(self) -> list[Role]:
-        tables: list[TableName] = []
-        with suppress(ConfigError):
-            tables += self._project.suites.tables()
-        with suppress(ConfigError):
-            tables += self._project.tables
-        catalogs = frozenset({DEFAULT_CATALOG, *(table.key[0] for table in tables), *self._project.sources})
+        declared = (table.key[0] for table in self.declared_tables)
+        catalogs = frozenset({DEFAULT_CATALOG, *declared, *self._project.sources})
         policy = _default_policy(catalogs, tuple(self.classification.tags))
         return [policy.roles[name] for name in self._held]
 

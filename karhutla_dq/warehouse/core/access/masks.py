@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Collection
-from difflib import SequenceMatcher
 from pathlib import Path
 
 from karhutla_dq.disk import write_file
@@ -32,7 +31,7 @@ def read_key(state: Path) -> bytes:
 
 
 def set_key_variables(transaction: Transaction, key: bytes) -> None:
-    """As variables, which no caller can read: the key is then in no SQL text that an error could quote."""
+    """Puts the HMAC key in SQL variables, which no caller can read, so that no error can quote it."""
     for name, pad in (("inner_key", 0x36), ("outer_key", 0x5C)):
         transaction.run(f"SET VARIABLE {name} = unhex(?)", [bytes(byte ^ pad for byte in key).hex()])
 
@@ -54,7 +53,7 @@ def tags_of(access: Access, stored: TableVersion) -> Tags:
 
 
 def tag_sources_of(access: Access, stored: TableVersion, column: str) -> TagSources:
-    """What a copy of this folded column's real values takes along."""
+    """The tags and source columns that a copy of this folded column's unmasked values carries."""
     held = stored.carried.get(column, frozenset()) | {SourceColumn.of(stored.table, column)}
     return held | tags_in(access, held)
 
@@ -62,7 +61,7 @@ def tag_sources_of(access: Access, stored: TableVersion, column: str) -> TagSour
 def may_be_tagged(
     transaction: Transaction, table: TableName, columns: Collection[str], *, masked: bool = False
 ) -> bool:
-    """Of folded columns as they once were. One that is gone may live on, tagged, under another name.
+    """True if any of these folded columns is tagged, or no longer exists: it may have been renamed.
 
     With `masked`, a tag that the caller sees through does not count.
     """
@@ -90,7 +89,7 @@ def masks_of(transaction: Transaction, stored: TableVersion) -> Masks:
 
 
 def checked_masks(transaction: Transaction, stored: TableVersion) -> Masks:
-    """Refuses the table while a tag that was meant to hide something in it hides nothing."""
+    """The caller's masks on the table. It is refused while a tag that may be meant for it names nothing."""
     access = transaction.access
     masks, columns = masks_of(transaction, stored), set(map(fold, stored.columns))
     for column in sorted(masks.keys() - columns):
@@ -103,16 +102,18 @@ def checked_masks(transaction: Transaction, stored: TableVersion) -> Masks:
     untagged = columns - tags_of(access, stored).keys()
     for other, tags in access.classification.by_table.items():
         for column in sorted(tags.keys() & untagged):
-            pairs = [pair for pair in zip(other.key, stored.table.key, strict=True) if pair[0] != pair[1]]
-            if (
-                all(SequenceMatcher(None, *pair).ratio() >= 0.85 for pair in pairs)
-                and not access.unmasks(tags[column])
-                and transaction.find(other) is None
-            ):
-                raise _misplaced(
-                    tags[column], f"{other}.{column}", f"whose table does not exist. Is it {stored.table}?"
-                )
+            if not access.unmasks(tags[column]) and _is_unknown(transaction, other, stored.table):
+                problem = f"whose table does not exist. Is it {stored.table}? If not, declare it in config/tables.yaml."
+                raise _misplaced(tags[column], f"{other}.{column}", problem)
     return masks
+
+
+def _is_unknown(transaction: Transaction, tagged: TableName, being_read: TableName) -> bool:
+    """True if the table neither exists nor is declared. Another engine is asked only when its own table is read."""
+    access, catalog = transaction.access, tagged.key[0]
+    if catalog != being_read.key[0] and access.is_on_another_engine(catalog):
+        return False
+    return transaction.find(tagged) is None and tagged not in access.declared_tables
 
 
 def _misplaced(tag: str, column: str, problem: str) -> Refused:

@@ -3,7 +3,7 @@
 A write meets its target's real rows, so it is accepted only where those can tell the caller nothing hidden.
 """
 
-from karhutla_dq.errors import Refused, Status
+from karhutla_dq.errors import Code, Refused, Status
 from karhutla_dq.names import fold
 from karhutla_dq.warehouse.core.access.masks import checked_masks
 from karhutla_dq.warehouse.core.access.rewrite import Rewrite
@@ -20,6 +20,7 @@ def _denied(reason: str) -> Refused:
 
 
 def require_target(transaction: Transaction, statement: Statement) -> None:
+    """Refuses unless the caller may write to the statement's target, and to its new name if it has one."""
     access, target = transaction.access, statement.target
     access.require_write(statement.scope)
     catalog, schema = statement.scope[:2]
@@ -28,7 +29,7 @@ def require_target(transaction: Transaction, statement: Statement) -> None:
     if not transaction.catalogs.built_in_views.keys().isdisjoint([target, statement.renamed]):
         raise _denied(f"{statement.renamed or target} is one of the warehouse's own views")
     if "" in statement.scope or any("\0" in part for part in statement.scope):
-        raise Refused(Status.INVALID_ARGUMENT, "A name cannot be empty or hold a NUL character")
+        raise Refused(Status.INVALID_ARGUMENT, "A name cannot be empty or hold a NUL character", Code.BAD_SQL)
     if access.row_filtered(target):
         raise _denied(f"{access.caller.identity} sees only some rows of {target}, and so cannot write to it")
     if statement.renamed:
@@ -40,6 +41,7 @@ def require_target(transaction: Transaction, statement: Statement) -> None:
 
 
 def require_unmasked(transaction: Transaction, stored: TableVersion, action: str) -> None:
+    """Refuses unless the caller may read the table with no column masked."""
     transaction.access.require_read(stored.table)
     for column, (tag, _) in sorted(checked_masks(transaction, stored).items()):
         raise _denied(f"To {action} {stored.table}, a role must unmask {tag}, which is on its column {column}")
@@ -47,7 +49,7 @@ def require_unmasked(transaction: Transaction, stored: TableVersion, action: str
 
 
 def require_no_hidden_constraint(transaction: Transaction, stored: TableVersion) -> None:
-    """A key or a CHECK on a hidden column would let a writer test guesses at its values."""
+    """Refuses if a hidden column has a key or a CHECK, which would let a writer test guesses at its values."""
     may_read = transaction.access.may_read(stored.table)
     masks = checked_masks(transaction, stored)
     if may_read and not masks:
@@ -64,7 +66,7 @@ def require_no_hidden_constraint(transaction: Transaction, stored: TableVersion)
 
 
 def require_row_change(transaction: Transaction, stored: TableVersion, rewrite: Rewrite) -> bool:
-    """For an INSERT, UPDATE or DELETE. Tells whether it can only append."""
+    """Refuses an INSERT, UPDATE or DELETE that could reveal a hidden value. Returns True if it can only append."""
     write = rewrite.write or {}
     if write["returning_list"]:
         raise _denied("RETURNING is not accepted")

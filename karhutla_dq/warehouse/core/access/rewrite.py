@@ -4,9 +4,8 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold
-from karhutla_dq.sql.select import ForbiddenSQL, Node, Reference, Survey, read_tree, write_tree
+from karhutla_dq.sql.select import BadSQL, ForbiddenSQL, Node, Reference, Survey, read_tree, write_tree
 
 Place = tuple[str, str, str]
 
@@ -62,7 +61,7 @@ class Rewrite:
             for length in (3, 2):
                 if len(names) > length and (table := prefixes.get(tuple(map(fold, names[:length])))):
                     if sum(other.key[2] == table for other in self.select.tables) > 1:
-                        raise DataError(f"Two tables here are named {table}: give each an alias, and use it in columns")
+                        raise BadSQL(f"Two tables here are named {table}: give each an alias, and use it in columns")
                     del names[: length - 1]
                     break
 
@@ -76,9 +75,7 @@ class Rewrite:
             queries.append(self._confirm(Rewrite(write_tree(query))))
             values = run(queries[-1])
             if not 1 <= len(values) <= MAX_PIVOT_VALUES:
-                raise DataError(
-                    f"A PIVOT needs 1 to {MAX_PIVOT_VALUES:,} values in its column, or a list: ON x IN (...)"
-                )
+                raise BadSQL(f"A PIVOT needs 1 to {MAX_PIVOT_VALUES:,} values in its column, or a list: ON x IN (...)")
             [blank] = column["entries"]
             column["entries"] = [copy.deepcopy(blank) for _ in values]
             for entry, (value,) in zip(column["entries"], values, strict=True):
@@ -95,7 +92,7 @@ class Rewrite:
         return self._confirm(written)
 
     def _confirm(self, written: "Rewrite") -> str:
-        """It is the text that runs, so a name that DuckDB printed without its quotes must not change what is read."""
+        """The rewritten text, once checked to read only the intended tables: DuckDB may print a name unquoted."""
         if any(source.kind != "table" or source.path not in self._places for source in written.select.references):
             raise ForbiddenSQL("The tables that this statement reads are not certain")
         return written.select.sql

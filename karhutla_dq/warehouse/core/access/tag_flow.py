@@ -10,10 +10,9 @@ from typing import Any
 
 import pyarrow as pa
 
-from karhutla_dq.errors import DataError
 from karhutla_dq.names import TableName
 from karhutla_dq.readers.scratch import literal
-from karhutla_dq.sql.select import Node
+from karhutla_dq.sql.select import BadSQL, Node
 from karhutla_dq.sql.tokens import fill_parameters
 from karhutla_dq.warehouse.core.access.governor import Governed
 from karhutla_dq.warehouse.core.catalog.tagged import as_scanned
@@ -21,7 +20,7 @@ from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 from karhutla_dq.warehouse.core.catalog.versions import TagSources
 
 Sources = Mapping[TableName, list[TagSources]]
-"""Of each table's columns, in their order."""
+"""The tag sources of each table's columns, in their order."""
 
 _CLEAN: TagSources = frozenset()
 _UNCERTAIN = (LookupError, ValueError, RecursionError)
@@ -34,7 +33,7 @@ _BESIDE_THE_VALUE = {"partitions", "orders", "order_bys", "lambda_expr"}
 
 
 def tag_sources_written(transaction: Transaction, sql: str, sources: Sources) -> dict[int, TagSources] | None:
-    """By position: of a query's results, or of what a write puts in its table's columns. None if it is not certain."""
+    """The tag sources of each column that a query returns or a write fills, by position. None if not certain."""
     written: dict[int, TagSources] = {}
     try:
         for place, held in _Flow(as_scanned(transaction, sources)).destinations(_plan(transaction, sql)):
@@ -45,7 +44,7 @@ def tag_sources_written(transaction: Transaction, sql: str, sources: Sources) ->
 
 
 def tag_sources_read(transaction: Transaction, sql: str, sources: Sources) -> TagSources | None:
-    """Of every column that can sway a query's result, by choosing or ordering rows too. None if it is not certain."""
+    """The tag sources of all columns that a query shows, or chooses or orders rows by. None if not certain."""
     flow = _Influence(as_scanned(transaction, sources))
     try:
         shown = [held for _, held in flow.destinations(_plan(transaction, sql))]
@@ -57,13 +56,13 @@ def tag_sources_read(transaction: Transaction, sql: str, sources: Sources) -> Ta
 def _plan(transaction: Transaction, sql: str) -> Node:
     answer = json.loads(transaction.run("SELECT json_serialize_plan(?)", [sql])[0][0])
     if answer["error"] and answer["error_type"] in ("binder", "catalog"):
-        raise DataError(answer["error_message"].partition("\n\nLINE ")[0])
+        raise BadSQL(answer["error_message"].partition("\n\nLINE ")[0])
     [plan] = answer["plans"]
     return dict(plan)
 
 
 def with_values(transaction: Transaction, governed: Governed, parameters: pa.Table | None) -> str:
-    """A plan needs values. They are not NULL where that can be helped, since `nik || NULL` binds to a constant."""
+    """The SQL with sample values for its parameters, to plan. NULL is avoided: `nik || NULL` binds to a constant."""
     if parameters is None:
         return governed.sql
     sample = [column.drop_null()[:1] or pa.nulls(1) for column in parameters.columns]
@@ -77,7 +76,7 @@ def with_values(transaction: Transaction, governed: Governed, parameters: pa.Tab
 
 
 def _sources_of(expression: Any, inputs: list[TagSources], *, whole: bool = False) -> TagSources:
-    """With `whole`, of all that it reads, and not only of what its value can show."""
+    """The tag sources of the inputs that an expression's value can show or, with `whole`, of all that it reads."""
     if isinstance(expression, dict):
         kind = expression.get("type")
         if kind == "BOUND_REF":
@@ -93,7 +92,7 @@ def _sources_of(expression: Any, inputs: list[TagSources], *, whole: bool = Fals
 
 
 def _reorders(write: Node) -> bool:
-    """DuckDB puts an INSERT's values in the table's order while it binds, and leaves this map empty."""
+    """True if a write's values are not in the table's order. So far DuckDB always orders them while it binds."""
     return any(write.get("column_index_map", {}).values())
 
 
@@ -102,7 +101,7 @@ def _projected(node: Node, key: str, columns: list[TagSources]) -> list[TagSourc
 
 
 class _Flow:
-    """An operator that it does not know raises LookupError."""
+    """Follows values through a plan's operators. One that it does not know raises LookupError."""
 
     _whole = False
 

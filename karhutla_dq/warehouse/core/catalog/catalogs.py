@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 import duckdb
 
 from karhutla_dq.disk import sync
-from karhutla_dq.errors import Refused, Status
+from karhutla_dq.errors import Code, Refused, Status
 from karhutla_dq.names import DEFAULT_SCHEMA, TableName, fold, quote
 from karhutla_dq.readers.scratch import literal, open_database
 from karhutla_dq.warehouse.core.catalog import writelog
@@ -66,6 +66,7 @@ class Catalogs:
             raise Refused(
                 Status.INVALID_ARGUMENT,
                 f"{name!r} cannot name a catalog: use up to 63 letters, digits, _ and -, and no name of DuckDB's own",
+                Code.BAD_SQL,
             )
         with self._lock:
             if not self.exists(name):
@@ -87,12 +88,12 @@ class Catalogs:
         return tempfile.TemporaryFile(dir=self._scratch)
 
     def table_lock(self, table: TableName) -> threading.Lock:
-        """It lasts while someone holds on to it, so names that are used once leave nothing behind."""
+        """The lock that the table's writers take. It is forgotten once nobody refers to it."""
         with self._lock:
             return self._table_locks.setdefault(table, threading.Lock())
 
     def copy_to(self, folder: Path) -> None:
-        """Through DuckDB: opening its files here would drop its locks on them, and could catch half a write."""
+        """Has DuckDB copy each catalog. Opening its files here would drop its locks, and could catch half a write."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name in filter(self.exists, self._on_disk()):
             with tempfile.TemporaryDirectory(dir=self._scratch) as scratch, self.cursor() as cursor:

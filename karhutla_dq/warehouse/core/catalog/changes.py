@@ -1,6 +1,8 @@
-"""Keeps the write log, and the fingerprints that are cheap to have, in step with one write transaction."""
+"""Records what one write transaction changes. Every ingest, statement and derived write is logged here."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Literal, NamedTuple
 
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.warehouse.core.access.masks import tag_sources_of, tags_of
@@ -12,8 +14,24 @@ from karhutla_dq.warehouse.core.catalog.versions import Append, CarriedTags, Fin
 _FIRST_UNCOMMITTED_ROWID = 36028797018960000
 
 
+WriteKind = Literal["ingest", "sql", "derived"]
+
+
+class Write(NamedTuple):
+    """One statement's change to one table or view."""
+
+    table: TableName
+    kind: WriteKind
+    inputs: Mapping[TableName, TableVersion]
+    """The base tables that it read, besides the rows that it changed, as the write log had them then."""
+
+
 class Changes:
-    def __init__(self, transaction: Transaction) -> None:
+    def __init__(self, transaction: Transaction, kind: WriteKind) -> None:
+        self.writes: list[Write] = []
+        self.inputs: Mapping[TableName, TableVersion] = {}
+        """What the statement that is now running has read."""
+        self._kind = kind
         self._transaction = transaction
         self._appended: dict[TableName, int] = {}
         """The tables that have only grown, and by how many rows. Their new version is logged at the end."""
@@ -21,7 +39,7 @@ class Changes:
         self._created: set[TableName] = set()
 
     def current(self, stored: TableVersion) -> TableVersion:
-        """With the origins of the rows that this transaction has appended, which the log does not have yet."""
+        """The table with the tags that this transaction's appends brought, which the log does not have yet."""
         return replace(stored, carried=self._carried[stored.table]) if stored.table in self._appended else stored
 
     def created(self, table: TableName, carried: CarriedTags) -> None:
@@ -31,22 +49,22 @@ class Changes:
         self._created.add(table)
 
     def appended(self, stored: TableVersion, rows: int, received: CarriedTags) -> None:
-        table, access, carried = stored.table, self._transaction.access, self._with(stored, received)
+        table, access, carried = stored.table, self._transaction.access, self._merged_tags(stored, received)
         has_only_grown = table in self._appended or table not in self._transaction.changed
         same_tags = tags_of(access, replace(stored, carried=carried)) == tags_of(access, stored)
         if has_only_grown and same_tags and not has_rowid_column(stored):
             self._appended[table], self._carried[table] = self._appended.get(table, 0) + rows, carried
-            self._transaction.changed.add(table)
+            self._note_write(table)
         else:
             self._record(table, carried)
 
     def rewritten(self, stored: TableVersion, received: CarriedTags) -> None:
-        """Its fingerprint waits for the next snapshot, so that a run of small updates costs one scan."""
-        self._record(stored.table, self._with(stored, received))
+        """Logs any change to rows but an append. The next snapshot takes the fingerprint, so many cost one scan."""
+        self._record(stored.table, self._merged_tags(stored, received))
 
     def altered(self, stored: TableVersion, renamed: TableName | None, received: CarriedTags) -> None:
-        """A tag follows its column to a new name, or to its table's new name."""
-        stored = replace(stored, carried=self._with(stored, received))
+        """Logs an ALTER TABLE. A tag follows its column when the column or the table is renamed."""
+        stored = replace(stored, carried=self._merged_tags(stored, received))
         before = [fold(name) for name in stored.columns]
         after = [fold(name) for name in self._transaction.cursor.sql(f"FROM {(renamed or stored.table).sql}").columns]
         carried = {column: held for column, held in stored.carried.items() if column in after}
@@ -62,16 +80,21 @@ class Changes:
     def dropped(self, stored: TableVersion) -> None:
         writelog.erase(self._transaction.cursor, stored.table)
         self._transaction.catalogs.versions.forget(stored.table)
-        self._transaction.changed.add(stored.table)
+        self._note_write(stored.table)
         self._appended.pop(stored.table, None)
 
     def finish(self) -> None:
-        """Just before the commit."""
+        """Logs the appends and takes the fingerprints of new tables. Call it just before the commit."""
         for table, rows in self._appended.items():
             self._log_append(self._transaction.require(table), rows)
         for table in self._created:
             if (stored := self._transaction.find(table)) and not stored.view:
                 self._transaction.fingerprint(stored)
+
+    def _note_write(self, table: TableName) -> None:
+        """Every change to a table or a view passes through here, inside its transaction."""
+        self.writes.append(Write(table, self._kind, dict(self.inputs)))
+        self._transaction.changed.add(table)
 
     def _log_append(self, before: TableVersion, rows: int) -> None:
         [new] = self._transaction.run(writelog.fingerprint_sql(before.table, _FIRST_UNCOMMITTED_ROWID))
@@ -85,11 +108,11 @@ class Changes:
 
     def _record(self, table: TableName, carried: CarriedTags, kind: str = "TABLE") -> None:
         writelog.record(self._transaction.cursor, table, kind, carried)
-        self._transaction.changed.add(table)
+        self._note_write(table)
         self._appended.pop(table, None)
 
-    def _with(self, stored: TableVersion, received: CarriedTags) -> CarriedTags:
-        """What its columns carry, and what they received that is not their own."""
+    def _merged_tags(self, stored: TableVersion, received: CarriedTags) -> CarriedTags:
+        """The tags that the table's columns carry, plus those just received from other columns."""
         carried = dict(self.current(stored).carried)
         own = self._transaction.access.classification.by_table.get(stored.table, {})
         for column, held in received.items():

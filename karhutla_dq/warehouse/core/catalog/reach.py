@@ -45,7 +45,7 @@ def reach_of(sql: str, find: Callable[[TableName], TableVersion | None]) -> Reac
 
 
 def view_parts(stored: TableVersion) -> tuple[str, str]:
-    """The column list, if it has one, and the query."""
+    """A view's list of columns, which may be empty, and its query."""
     words = tokens.tokenize(stored.view or "")
     body = tokens.find(words, "as")
     return tokens.join(words[tokens.find(words, "(") : body]), tokens.join(words[body + 1 :]).removesuffix(";")

@@ -13,6 +13,7 @@ import pyarrow as pa
 from karhutla_dq.disk import sha256
 from karhutla_dq.errors import Code, DataError, Refused, Status
 from karhutla_dq.names import TableName
+from karhutla_dq.sql.select import BadSQL
 from karhutla_dq.warehouse.core.access.filters import row_filter
 from karhutla_dq.warehouse.core.access.governor import Governed, Governor, SystemTables, Unmasked
 from karhutla_dq.warehouse.core.access.grants import Access
@@ -34,15 +35,15 @@ class Snapshot:
     table: TableName
     snapshot_id: str
     rows: int
-    """Of the whole table, whatever the caller's row filter."""
+    """The number of rows in the whole table, whatever the caller's row filter."""
     columns: dict[str, str]
-    """With the types that the caller's queries meet: most masks give VARCHAR."""
+    """Each column's type as the caller sees it: most masks give VARCHAR."""
 
 
 @dataclass(frozen=True)
 class Rows:
     reader: pa.RecordBatchReader
-    """Good until the next call on its Reading."""
+    """It can be read only until the next call on its Reading."""
     tables: frozenset[TableName]
 
 
@@ -53,7 +54,7 @@ class Reading(Transaction):
         self._unmasked = partial(Unmasked, self, system_tables, key)
         self._found: dict[TableName, TableVersion | None] = {}
         self.polling = False
-        """Set by a question that opens no gate, so that a recent snapshot id will do where a new one is costly."""
+        """If True, a recent snapshot id may stand in for a costly new one. Never set it when issuing a report."""
 
     def close(self) -> None:
         self.cursor.close()
@@ -71,7 +72,7 @@ class Reading(Transaction):
         return Rows(pa.RecordBatchReader.from_batches(reader.schema, self._batches(reader)), frozenset(governor.read))
 
     def report_query(self, sql: str, parameters: pa.Table | None = None) -> Rows:
-        """For SQL from the project's reviewed files, which may also run on another engine."""
+        """Like `query`, for SQL from the project's reviewed files, which may also run on another engine."""
         return self.query(sql, parameters)
 
     def binding(self, table: TableName) -> str:
@@ -83,7 +84,7 @@ class Reading(Transaction):
 
     @refusing
     def describe(self, sql: str, parameters: pa.Table | None = None) -> tuple[pa.Schema, int]:
-        """Parameters that are not given are taken as NULL, so a column that is just one has no certain type yet."""
+        """A query's schema and its number of parameters. Parameters that are not given are taken as NULL."""
         governed = self._governor().select(sql)
         count = len(governed.parameters)
         if parameters is None and count:
@@ -95,18 +96,18 @@ class Reading(Transaction):
 
     @refusing
     def reach(self, *queries: str) -> Reach:
-        """What lies behind them, through CTEs, subqueries and views. It checks no grant."""
+        """The tables and views that the queries read, through CTEs, subqueries and views. It checks no grant."""
         return Reach(set(), {}, set()).joined(*map(self._reach, queries))
 
     @refusing
     def reach_of_filters(self, tables: Iterable[TableName]) -> Reach:
-        """What the caller's row filters on these tables read, and which so decides what the caller sees of them."""
+        """The tables and views that the caller's row filters on these tables read."""
         filters = (row_filter(self.access, table) for table in tables)
         return self.reach(*(f"SELECT {shown.sql}" for shown in filters if shown and shown.can_fail))
 
     @refusing
     def columns_read(self, sql: str) -> dict[TableName, frozenset[str]]:
-        """The folded columns that can sway a query's result, masks aside. If that is not certain, all that it could."""
+        """The folded columns that can affect a query's result, masks aside. If not certain, all of its tables'."""
         reach = self._reach(sql)
         behind = {table: stored for table in reach.tables if (stored := self.find(table))}
         origins = {t: [SourceColumn.of(t, name) for name in stored.columns] for t, stored in behind.items()}
@@ -129,7 +130,7 @@ class Reading(Transaction):
 
     @refusing
     def snapshot_id(self, table: TableName) -> str | None:
-        """For the gate: it checks no grant. None if there is no such base table."""
+        """The table's snapshot id, or None if there is no such base table. It checks no grant."""
         stored = self.find(table)
         return None if stored is None or stored.view else stored.snapshot_id(stored.version, self.fingerprint(stored))
 
@@ -142,7 +143,7 @@ class Reading(Transaction):
 
     @refusing
     def definition(self, name: TableName) -> str | None:
-        """None if it is not a view."""
+        """A view's CREATE statement. None if there is no such view."""
         stored = self.find(name)
         return stored.view if stored else None
 
@@ -182,7 +183,7 @@ class Reading(Transaction):
 
     @refusing
     def views_among(self, names: Collection[TableName]) -> set[TableName]:
-        """It checks no grant, and costs a query for each catalog of the warehouse's own, not for each name."""
+        """Those of the names that are views. It checks no grant, and runs one query for each local catalog."""
         logs = (writelog.logged(self.cursor, catalog) for catalog in self.catalogs.attached)
         kinds = {table: kind for log in logs for table, kind in log.items()}
         elsewhere = (stored for name in names if not self.catalogs.exists(name.key[0]) and (stored := self.find(name)))
@@ -211,7 +212,7 @@ class Reading(Transaction):
 
 
 def view_id(definition: str) -> str:
-    """What a view has in place of a snapshot id: redefining one changes what is read, as a write does."""
+    """A hash of a view's definition, which stands in for a snapshot id."""
     return sha256(definition.encode())
 
 
@@ -219,5 +220,5 @@ def _one_row(governed: Governed, parameters: pa.Table | None) -> Any:
     if parameters is None or not parameters.num_columns:
         return None
     if parameters.num_rows != 1:
-        raise DataError(f"A query takes one row of parameters, and this one was given {parameters.num_rows}")
+        raise BadSQL(f"A query takes one row of parameters, and this one was given {parameters.num_rows}")
     return next(governed.values(parameters))

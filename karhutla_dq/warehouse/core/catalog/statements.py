@@ -5,9 +5,15 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Literal
 
-from karhutla_dq.errors import DataError
 from karhutla_dq.names import DEFAULT_CATALOG, TableName, fold, quote
-from karhutla_dq.sql.select import ForbiddenSQL, is_denied_function, parse_select, resolve_table, statement_types
+from karhutla_dq.sql.select import (
+    BadSQL,
+    ForbiddenSQL,
+    is_denied_function,
+    parse_select,
+    resolve_table,
+    statement_types,
+)
 from karhutla_dq.sql.tokens import Token, find, join, split, tokenize
 
 MAX_STATEMENTS = 10_000
@@ -36,11 +42,11 @@ class Statement:
 
     @property
     def is_optional(self) -> bool:
-        """It says IF EXISTS or IF NOT EXISTS."""
+        """True if it says IF EXISTS or IF NOT EXISTS."""
         return self.head.endswith(" exists")
 
     def sql(self, tail: str | None = None) -> str:
-        """With the target in full, so that DuckDB can take it for no other."""
+        """The statement's text with its target's full name, so that DuckDB cannot take it for another table."""
         name = ".".join(map(quote, self.target.parts[: len(self.scope)]))
         return f"{self.head} {name} {join(self.tail) if tail is None else tail}"
 
@@ -65,7 +71,7 @@ class Words:
         parts: list[str] = []
         while not parts or self.take("."):
             if self.place == len(self.tokens) or not self.tokens[self.place].is_name:
-                raise DataError("Write a name as an identifier, in double quotes if it needs them")
+                raise BadSQL("Write a name as an identifier, in double quotes if it needs them")
             parts.append(self.tokens[self.place].name)
             self.place += 1
         return tuple(parts)
@@ -84,10 +90,10 @@ def read_script(sql: str) -> list[Statement]:
     statement_types(sql)  # DuckDB's grammar has the first word, and words the syntax errors
     pieces = [piece for piece in split(tokenize(sql), ";") if piece]
     if not 1 <= len(pieces) <= MAX_STATEMENTS:
-        raise DataError(f"A script holds 1 to {MAX_STATEMENTS:,} statements, and this one has {len(pieces):,}")
+        raise BadSQL(f"A script holds 1 to {MAX_STATEMENTS:,} statements, and this one has {len(pieces):,}")
     statements = [_read_statement(piece) for piece in pieces]
     if len({statement.scope[0] for statement in statements}) > 1:
-        raise DataError("A script is one transaction, which can write to one catalog only. Send one for each")
+        raise BadSQL("A script is one transaction, which can write to one catalog only. Send one for each")
     return statements
 
 
@@ -115,7 +121,7 @@ def _read_statement(tokens: Sequence[Token]) -> Statement:
     tail = tokens[words.place :]
     if kind == "schema":
         if len(path) > 2:
-            raise DataError("A schema's name is schema or catalog.schema")
+            raise BadSQL("A schema's name is schema or catalog.schema")
         catalog, schema = (DEFAULT_CATALOG, *path)[-2:]
         statement = Statement(verb, "SCHEMA", TableName(catalog, schema, ""), head, tail)
     else:
@@ -148,7 +154,7 @@ def _check_tail(statement: Statement) -> Statement:
 
 
 def _check_definitions(tokens: Sequence[Token], depth: int) -> None:
-    """Columns and constraints. DuckDB itself allows no subquery in them."""
+    """Refuses columns and constraints that could get round a grant or a mask. DuckDB itself refuses subqueries."""
     for token, following in pairwise(tokens):
         if token.word == "references":
             # A violation would tell of another table's rows, whatever the grants.

@@ -67,7 +67,7 @@ class Storage:
         return None
 
     def is_write(self, sql: str) -> bool:
-        """Which of the two to give it to. Each refuses what is not for it, so a wrong guess is harmless."""
+        """True if the SQL is for `Writing`, and not `Reading`. Each refuses the other's, so a wrong guess is safe."""
         if sql.lstrip()[:8].lower().startswith(VERBS):
             return True
         try:
@@ -77,7 +77,7 @@ class Storage:
         return False
 
     def copy_to(self, folder: Path) -> None:
-        """Each catalog as of one moment, write log included, as files that work when put back in `.karhutla`."""
+        """Copies each catalog as of one moment, with its write log, to a file that works when put in `.karhutla`."""
         try:
             self._catalogs.copy_to(Path(folder))
         except (duckdb.Error, OSError) as error:

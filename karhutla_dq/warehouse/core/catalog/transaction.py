@@ -40,7 +40,7 @@ Self = TypeVar("Self", bound="Transaction")
 
 
 def refusing(method: Callable[Concatenate[Self, Arguments], Answer]) -> Callable[Concatenate[Self, Arguments], Answer]:
-    """Whatever goes wrong in the method leaves it as `Refused`."""
+    """Makes the method raise `Refused` in place of the errors of SQL, DuckDB, Arrow and the disk."""
 
     @functools.wraps(method)
     def guarded(self: Self, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Answer:
@@ -57,11 +57,13 @@ class Transaction:
         self.cursor = catalogs.cursor()
         self.withhold_errors = False
         """Set once a row filter is in use that may fail on, and quote, a hidden row."""
+        self.names_hold_values = False
+        """Set once a PIVOT has made column names of values, after which even a binder's error may quote a row."""
         self.changed: set[TableName] = set()
         self._interrupted = False
 
     def interrupt(self) -> None:
-        """From any thread."""
+        """Cancels the running statement and any later one. Any thread may call it."""
         self._interrupted = True
         try:
             self.cursor.interrupt()
@@ -73,7 +75,7 @@ class Transaction:
             raise Refused(Status.CANCELLED, "The statement was cancelled")
 
     def run(self, sql: str, values: Any = None) -> list[tuple[Any, ...]]:
-        """Ungoverned."""
+        """Runs SQL without grants, masks or row filters."""
         self.check_interrupt()
         return self.cursor.execute(sql, values).fetchall()
 
@@ -83,14 +85,18 @@ class Transaction:
             yield
         except DataError as error:
             status = Status.PERMISSION_DENIED if isinstance(error, ForbiddenSQL) else Status.INVALID_ARGUMENT
-            code = Code.REFUSED if isinstance(error, ForbiddenSQL) else error.code
-            raise Refused(status, str(error)[:_MESSAGE_CHARACTERS], code) from None
+            raise self._coded(Refused(status, str(error)[:_MESSAGE_CHARACTERS], error.code)) from None
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             self.check_interrupt()
-            raise as_refusal(error, withhold=self.withhold_errors) from None
+            raise self._coded(as_refusal(error, withhold=self.withhold_errors)) from None
+
+    def _coded(self, refusal: Refused) -> Refused:
+        if self.names_hold_values and (refusal.status, refusal.code) == (Status.INVALID_ARGUMENT, Code.BAD_SQL):
+            refusal.code = Code.BAD_DATA
+        return refusal
 
     def find(self, table: TableName) -> TableVersion | None:
-        """With no regard to grants."""
+        """The version of a table or view that this transaction sees, or None. It checks no grant."""
         return self._find_here(table)
 
     def _find_here(self, table: TableName) -> TableVersion | None:
@@ -100,7 +106,7 @@ class Transaction:
 
     @functools.cached_property
     def queried(self) -> set[TableName]:
-        """For the default policy's verifier: the tables behind the suites' SQL, where any column may be needed."""
+        """The tables behind the suites' SQL, which the default policy's verifier sees unmasked. Empty for others."""
         tables = set(self.access.queried_by_suites)
         for name in self.access.queried_by_suites:
             with suppress(DataError):
@@ -116,7 +122,7 @@ class Transaction:
             self.access.require_read(table)
 
     def require(self, table: TableName) -> TableVersion:
-        """Call it only once a grant is checked, so that a stranger cannot tell which tables exist."""
+        """Like `find`, but refuses if there is none. Check a grant first, or strangers learn which tables exist."""
         if stored := self.find(table):
             return stored
         names = [name.table for name in self.visible_tables() if name.key[:2] == table.key[:2]]
@@ -128,7 +134,7 @@ class Transaction:
         return dict(sorted((table, kind) for tables in found for table, kind in tables if self.may_read(table)))
 
     def refuse_stored_code(self, sql: str, *, defines_columns: bool = False) -> None:
-        """A stored macro can read any table, and a stored type lists values.
+        """Refuses SQL that uses a stored macro, which can read any table, or a stored type, which lists values.
 
         A query finds a macro only by a dotted name. A column's definition finds both in its table's catalog.
         """
@@ -172,11 +178,12 @@ class Transaction:
 
 
 def has_rowid_column(stored: TableVersion) -> bool:
-    """Such a column hides DuckDB's own row numbers."""
+    """True if a column is named rowid, and so hides DuckDB's own row numbers."""
     return "rowid" in map(fold, stored.columns)
 
 
 def as_refusal(error: Exception, *, withhold: bool = False) -> Refused:
+    """An error of DuckDB, Arrow or the disk as a refusal. With `withhold`, it quotes no value."""
     # The excerpt and the stack trace are of the rewritten statement, which the caller never wrote.
     message = str(error).partition("\n\nLINE ")[0].partition("\n\nStack Trace")[0].strip()[:_MESSAGE_CHARACTERS]
     kind = message.partition(" Error: ")[0]

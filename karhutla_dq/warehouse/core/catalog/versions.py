@@ -30,9 +30,9 @@ class SourceColumn(NamedTuple):
 
 
 TagSources = frozenset[str | SourceColumn]
-"""What values bring along: the tags that they had, and the columns that they came from."""
+"""Where a column's tags come from: the tags that its values had when copied, and the columns they were copied from."""
 CarriedTags = Mapping[str, TagSources]
-"""By folded column."""
+"""What each folded column of a table has received from other columns."""
 
 
 class Fingerprint(NamedTuple):
@@ -58,11 +58,11 @@ class TableVersion:
     """The unbroken run of appends that led to this version, oldest first."""
     columns: dict[str, str]
     view: str | None
-    """A view's CREATE statement."""
+    """A view's CREATE statement. None for a table."""
     fingerprint: Fingerprint | None = None
-    """In memory only, so that it is taken again after each start."""
+    """None until it is first needed. It is never stored, so it is taken again after each start."""
     collated: bool | None = None
-    """None until it is first asked."""
+    """Whether a column has a collation. None until it is first needed."""
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     @cached_property

@@ -1,6 +1,6 @@
 """Writes as the caller. Each call is one transaction, which also gives every table that it changes a new version."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +10,7 @@ import pyarrow as pa
 from karhutla_dq.errors import DataError, Refused, Status
 from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.protocol.flight.messages import IngestMode
-from karhutla_dq.sql.select import ForbiddenSQL, parse_select
+from karhutla_dq.sql.select import BadSQL, ForbiddenSQL, parse_select
 from karhutla_dq.sql.tokens import find, join
 from karhutla_dq.warehouse.core.access import permits
 from karhutla_dq.warehouse.core.access.governor import Governed, Governor, SystemTables
@@ -19,7 +19,8 @@ from karhutla_dq.warehouse.core.access.masks import masks_of, tag_sources_of, ta
 from karhutla_dq.warehouse.core.access.rewrite import Rewrite
 from karhutla_dq.warehouse.core.access.tag_flow import tag_sources_written, with_values
 from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
-from karhutla_dq.warehouse.core.catalog.changes import Changes
+from karhutla_dq.warehouse.core.catalog.changes import Changes, Write, WriteKind
+from karhutla_dq.warehouse.core.catalog.derivation import Derivation
 from karhutla_dq.warehouse.core.catalog.reach import reach_of
 from karhutla_dq.warehouse.core.catalog.statements import Statement, Words, merge_parts, read_script
 from karhutla_dq.warehouse.core.catalog.tagged import materialize_union, split_containing
@@ -35,13 +36,20 @@ class Written:
     table: TableName | None
     """The last statement's target. None for a schema."""
     rows: int
-    read: frozenset[TableName]
-    tables: frozenset[TableName]
-    """Every table and view that changed."""
+    writes: tuple[Write, ...]
+
+    @property
+    def tables(self) -> frozenset[TableName]:
+        """Every table and view that changed."""
+        return frozenset(write.table for write in self.writes)
+
+    @property
+    def read(self) -> frozenset[TableName]:
+        return frozenset(table for write in self.writes for table in write.inputs)
 
 
 class _Stream:
-    """Given the reader itself, DuckDB would go through pyarrow.dataset, which reads ahead without a bound."""
+    """A reader as a bare Arrow stream. DuckDB scans a reader through pyarrow.dataset, which reads far ahead."""
 
     def __init__(self, reader: pa.RecordBatchReader) -> None:
         self.schema = reader.schema
@@ -53,37 +61,41 @@ class Writing(Transaction):
         super().__init__(catalogs, access)
         self._new_governor = partial(Governor, self, system_tables, key)
         self._governor = self._new_governor()
-        self._changes = Changes(self)
+        self._changes = Changes(self, "sql")
+
+    @property
+    def writes(self) -> tuple[Write, ...]:
+        """What the latest transaction changed."""
+        return tuple(self._changes.writes)
 
     @refusing
     def execute(self, sql: str, parameters: pa.Table | None = None) -> Written:
-        """One statement, once for each row of parameters, or a script of several."""
+        """Runs one statement, once for each row of parameters, or a script of several."""
         self.access.require_writer()
         statements = read_script(sql)
         if parameters is not None and not parameters.num_columns:
             parameters = None
         if parameters is not None and len(statements) > 1:
-            raise DataError("Parameters go with one statement, not with a script")
+            raise BadSQL("Parameters go with one statement, not with a script")
         rows = 0
-        read: set[TableName] = set()
-        with self._atomically(statements):
+        with self._atomically("sql", statements):
             for statement in statements:
-                self._governor = self._new_governor()
+                self._start_statement()
                 rows += self._apply(statement, parameters)
-                read.update(self._governor.read)
         last = statements[-1]
         target = None if last.kind == "SCHEMA" else last.renamed or last.target
-        return Written(target, rows, frozenset(read), frozenset(self.changed))
+        return Written(target, rows, self.writes)
 
     @refusing
     def ingest(
         self, table: TableName, reader: pa.RecordBatchReader, mode: IngestMode, replacing: str | None = None
     ) -> Written:
-        """Appended columns are matched by name. Rows that meet the condition `replacing` make way for them."""
+        """Writes the rows. An append matches columns by name, and first deletes the rows that meet `replacing`."""
         names = [fold(name) for name in reader.schema.names]
         if not names or "" in names or len(set(names)) < len(names):
-            raise DataError("The rows to ingest need at least one column, and a different name for each")
-        with self._atomically([_ingest_statement(table, mode)]):
+            raise BadSQL("The rows to ingest need at least one column, and a different name for each")
+        with self._atomically("ingest", [_ingest_statement(table, mode)]):
+            self._start_statement()
             stored = self._ingest_target(table, mode)
             if stored and mode != "replace" and replacing is not None:
                 self._delete_replaced(stored, reader.schema, replacing)
@@ -97,13 +109,13 @@ class Writing(Transaction):
                 # Where the new values came from is not known, so a column keeps the tags that it had.
                 kept = {name: held for name, held in stored.carried.items() if name in names} if stored else {}
                 self._changes.created(table, kept)
-        return Written(table, rows, frozenset(self._governor.read), frozenset(self.changed))
+        return Written(table, rows, self.writes)
 
     @refusing
     def ingest_when_complete(
         self, table: TableName, reader: pa.RecordBatchReader, mode: IngestMode, replacing: str | None = None
     ) -> Written:
-        """For a client that may fall silent and never say why. Its rows wait on disk, and hold up no other writer."""
+        """Like `ingest`, but saves all the rows to disk first, so that a stalled client blocks no other writer."""
         permits.require_target(self, _ingest_statement(table, mode))
         self._ingest_target(table, mode)
         with self.catalogs.spool() as spool:
@@ -113,8 +125,25 @@ class Writing(Transaction):
             spool.seek(0)
             return self.ingest(table, pa.ipc.open_stream(spool), mode, replacing)
 
+    @contextmanager
+    def deriving(self, source: TableName, targets: Sequence[TableName], purpose: str) -> Iterator[Derivation]:
+        """One transaction, in which the warehouse's own SQL replaces `targets` by rows of `source`.
+
+        The block runs that SQL with `run`. When it ends, the targets' versions, fingerprints, tags and inputs are
+        recorded. If it raises, nothing changes. `purpose` is the subject of a refusal, as in "The split".
+        """
+        self.require_read(source)
+        statements = [_ingest_statement(table, "replace") for table in targets]
+        with self.refusals(), self._atomically("derived", statements):
+            derivation = Derivation(self, self._new_governor, source, purpose)
+            yield derivation
+            derivation.record(self._changes, targets)
+
     def _delete_replaced(self, stored: TableVersion, incoming: pa.Schema, condition: str) -> None:
-        """For rows of the table's own types only: an INSERT would round 1.5 to fit, and fill a gap with NULL."""
+        """Deletes the rows that meet the condition, if the new rows have all the table's columns in its types.
+
+        Otherwise the INSERT that follows would round 1.5 to fit, or fill a missing column with NULL.
+        """
         self.access.require_read(stored.table)
         self.cursor.register(_INCOMING, _Stream(pa.RecordBatchReader.from_batches(incoming, [])))
         offered = {fold(name): kind for name, kind, *_ in self.run(f"DESCRIBE {_INCOMING_ROWS}")}
@@ -133,18 +162,17 @@ class Writing(Transaction):
             raise _already_exists(stored)
         return stored
 
-    @contextmanager
-    def rebuilding(self, tables: Iterable[TableName]) -> Iterator[tuple[Callable[[], Governor], Changes]]:
-        """One transaction, for a split to replace these tables with its own SQL."""
-        with self._atomically([_ingest_statement(table, "replace") for table in tables], is_split=True):
-            yield self._new_governor, self._changes
+    def _start_statement(self) -> None:
+        self._governor = self._new_governor()
+        self._changes.inputs = self._governor.read
 
     @contextmanager
-    def _atomically(self, statements: list[Statement], *, is_split: bool = False) -> Iterator[None]:
+    def _atomically(self, kind: WriteKind, statements: list[Statement]) -> Iterator[None]:
+        """One transaction for these statements, with their targets checked and locked. An error rolls it back."""
         for statement in statements:
             permits.require_target(self, statement)
         schemas = self._new_schemas(statements)
-        self.changed, self._changes = set(), Changes(self)
+        self.changed, self._changes = set(), Changes(self, kind)
         targets = {table for statement in statements for table in (statement.target, statement.renamed) if table}
         splits = set(filter(None, map(split_containing, targets)))
         with ExitStack() as held:
@@ -158,8 +186,9 @@ class Writing(Transaction):
             try:
                 for schema in schemas:
                     self.run(f"CREATE SCHEMA IF NOT EXISTS {quote(schema.catalog)}.{quote(schema.schema)}")
-                for parts in () if is_split else splits:
-                    materialize_union(self, parts)
+                for parts in splits:
+                    if kind != "derived" or not targets.issuperset(parts):
+                        materialize_union(self, parts)
                 yield
                 self._changes.finish()
                 self.check_interrupt()
@@ -171,7 +200,7 @@ class Writing(Transaction):
             self.run("COMMIT")
 
     def _new_schemas(self, statements: list[Statement]) -> list[TableName]:
-        """A catalog and a schema come into being with their first table. The schema does so in its transaction."""
+        """Creates the catalogs that new tables need, and returns the schemas that the transaction must create."""
         named = {statement.scope for statement in statements if statement.kind == "SCHEMA"}
         targets = [statement.target for statement in statements if statement.verb == "create"]
         for target in targets:
@@ -182,7 +211,7 @@ class Writing(Transaction):
     def _existing(self, table: TableName, kind: str, *, required: bool) -> TableVersion | None:
         stored = self.require(table) if required else self.find(table)
         if stored and bool(stored.view) != (kind == "VIEW"):
-            raise DataError(f"{stored.table} is a {'view' if stored.view else 'table'}, not a {kind.lower()}")
+            raise BadSQL(f"{stored.table} is a {'view' if stored.view else 'table'}, not a {kind.lower()}")
         return stored
 
     def _apply(self, statement: Statement, parameters: pa.Table | None) -> int:
@@ -232,7 +261,7 @@ class Writing(Transaction):
         rewrite = Rewrite(join(statement.tail[body:]))
         select = rewrite.select
         if select.has_open_pivot or select.parameters or any(source.kind != "table" for source in select.references):
-            raise DataError("A view can read tables and views, with no parameter, and a PIVOT in it needs an IN list")
+            raise BadSQL("A view can read tables and views, with no parameter, and a PIVOT in it needs an IN list")
         # Bound as the caller first, so that no error speaks of what the caller may not read.
         self.run(f"DESCRIBE {self._new_governor().select(select.sql).sql}")
         rewrite.place({source: table.parts for source in select.references if (table := source.table())})
@@ -292,7 +321,7 @@ class Writing(Transaction):
     def _received_tags(
         self, governed: Governed, parameters: pa.Table | None, target: TableVersion | None = None
     ) -> Callable[[int], TagSources]:
-        """What the column at each place receives. A value that the caller sees masked has nothing to give."""
+        """The tags that each written column receives, by its position. A value that is read masked brings none."""
         sources = {}
         for stored in map(self._changes.current, [*self._governor.read.values(), *filter(None, [target])]):
             masks = masks_of(self, stored)

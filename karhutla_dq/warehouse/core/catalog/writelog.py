@@ -76,13 +76,13 @@ def erase(cursor: Cursor, table: TableName) -> None:
 
 
 def logged(cursor: Cursor, catalog: str) -> dict[TableName, str]:
-    """Each table's kind: TABLE or VIEW."""
+    """The catalog's tables and views by the write log, each with its kind: TABLE or VIEW."""
     rows = cursor.execute(f"SELECT schema_name, table_name, kind FROM {_log(catalog)}").fetchall()
     return {TableName(catalog, schema, name): kind for schema, name, kind in rows}
 
 
 def existing(cursor: Cursor, catalog: str) -> dict[TableName, str]:
-    """The same, from DuckDB's own catalog."""
+    """The catalog's tables and views as DuckDB lists them, each with its kind. A split's union counts as a TABLE."""
     where = f"WHERE database_name = {literal(catalog)} AND schema_name <> '{SCHEMA}' AND NOT internal"
     rows = cursor.execute(
         f"SELECT schema_name, table_name, 'TABLE' FROM duckdb_tables() {where} "
@@ -111,7 +111,7 @@ def adopt(cursor: Cursor, catalog: str) -> None:
 
 
 def _drop_broken_unions(cursor: Cursor, catalog: str) -> None:
-    """One of its sides was dropped or altered while the server was down. The next split makes it again."""
+    """Drops each union whose sides were dropped or altered while the server was down. The next split remakes it."""
     where = f"database_name = {literal(catalog)} AND {_IS_UNION}"
     for parts in cursor.execute(f"SELECT schema_name, view_name FROM duckdb_views() WHERE {where}").fetchall():
         try:
