@@ -29,6 +29,17 @@ class GateProblem(Reply):
     message: str
     suite: str | None = Field(default=None, exclude_if=lambda suite: suite is None)
     """The suite whose validation is at fault, if it is one's."""
+    next_step: str = ""
+    """What to do about it. The message ends with these words."""
+
+    @classmethod
+    def of(cls, table: object, reason: Reason, cause: str, next_step: str, suite: str | None = None) -> Self:
+        return cls(table=str(table), reason=reason, message=f"{cause}. {next_step}", suite=suite, next_step=next_step)
+
+    @property
+    def cause(self) -> str:
+        """The message without its next step, and without a final full stop."""
+        return self.message.removesuffix(self.next_step).rstrip(". ")
 
 
 class GateAnswer(Reply):

@@ -55,6 +55,8 @@ class SanitizedResult(Reply):
     @property
     def summary(self) -> str:
         """One sentence, such as "3 of 100 rows (3%) fail."."""
+        if self.type == "unexpected_rows_expectation" and (rows := self.result.get("observed_value")):
+            return f"Its query finds {rows:,} unexpected row{'s' * (rows != 1)}."
         return summarize(self.success, self.result, self.error)
 
     def without_observed(self) -> Self:

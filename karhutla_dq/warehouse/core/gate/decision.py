@@ -43,21 +43,17 @@ class Facts:
 
 def problems(facts: Facts) -> list[GateProblem]:
     """Every reason to refuse."""
-    found = [
-        GateProblem(table=str(each.table), reason=reason, message=message, suite=suite)
-        for each in facts.tables
-        for reason, message, suite in _of_table(each, facts)
-    ]
+    found = [GateProblem.of(each.table, *problem) for each in facts.tables for problem in _of_table(each, facts)]
     for name in sorted(facts.system_tables):
-        message = "It is a system table, which no suite can verify. Copy it into a table, and validate that."
-        found.append(GateProblem(table=name, reason=Reason.NOT_VALIDATED, message=message))
+        cause = "It is a system table, which no suite can verify"
+        found.append(GateProblem.of(name, Reason.NOT_VALIDATED, cause, "Copy it into a table, and validate that."))
     if not facts.tables and not found:
-        message = "The report reads no table, so nothing in it was verified. Name its sources under `requires`."
-        found.append(GateProblem(table="(no table)", reason=Reason.NOT_VALIDATED, message=message))
+        cause = "The report reads no table, so nothing in it was verified"
+        found.append(GateProblem.of("(no table)", Reason.NOT_VALIDATED, cause, "Name its sources under `requires`."))
     # Or a loader could escape a table's suite, by putting a view in the table's place.
     for view in sorted(facts.views_with_suites):
-        message = "It has a suite, and is a view, which cannot be validated. Load it as a table, or remove the suite."
-        found.append(GateProblem(table=str(view), reason=Reason.NOT_VALIDATED, message=message))
+        cause = "It has a suite, and is a view, which cannot be validated"
+        found.append(GateProblem.of(view, Reason.NOT_VALIDATED, cause, "Load it as a table, or remove the suite."))
     return found
 
 
@@ -68,28 +64,27 @@ def stray_failures(gated: GatedTable) -> list[Verdict]:
     return [verdict for verdict in gated.latest.values() if verdict.link.position > known and verdict.failed_critical]
 
 
-def _of_table(gated: GatedTable, facts: Facts) -> Iterator[tuple[Reason, str, str | None]]:
-    again = f"run `karhutla-dq validate {quote(str(gated.table))}`"
+def _of_table(gated: GatedTable, facts: Facts) -> Iterator[tuple[Reason, str, str, str | None]]:
+    """Each reason, its cause, the next step, and the suite at fault."""
+    command = f"`karhutla-dq validate {quote(str(gated.table))}`"
+    again = f"run {command}"
     if facts.snapshots[gated.table] is None:
-        yield Reason.NOT_VALIDATED, f"It does not exist. {facts.remedies[gated.table]}, then {again}.", None
+        yield Reason.NOT_VALIDATED, "It does not exist", f"{facts.remedies[gated.table]}, then {again}.", None
         return
     if not gated.files:
-        yield Reason.NOT_VALIDATED, f"It has no suite. Write suites/{gated.table}.json, then {again}.", None
+        yield Reason.NOT_VALIDATED, "It has no suite", f"Write suites/{gated.table}.json, then {again}.", None
     for file in gated.files:
         if file.suite is None:
-            yield Reason.SUITE_CHANGED, f"{str(file.problem).rstrip('.')}. Mend the file, then {again}.", None
+            yield Reason.SUITE_CHANGED, str(file.problem).rstrip("."), f"Mend the file, then {again}.", None
         elif (verdict := gated.latest.get(file.suite.name)) is None:
-            yield (
-                Reason.NOT_VALIDATED,
-                f"Suite {file.suite.name!r} has no validation of the whole table: {again}.",
-                file.suite.name,
-            )
+            cause = f"Suite {file.suite.name!r} has no validation of the whole table"
+            yield Reason.NOT_VALIDATED, cause, f"Run {command}.", file.suite.name
         else:
             for reason, what, step in _of_suite(file.suite, verdict, gated, facts):
-                yield reason, f"Suite {file.suite.name!r} {what}. {step} {again}.", file.suite.name
+                yield reason, f"Suite {file.suite.name!r} {what}", f"{step} {again}.", file.suite.name
     for verdict in stray_failures(gated):
         failed = f"Its latest validation, of a suite that is not in suites/, failed {_failures(verdict)}"
-        yield Reason.FAILED_CRITICAL, f"{failed}. Look into that, then {again}.", None
+        yield Reason.FAILED_CRITICAL, failed, f"Look into that, then {again}.", None
 
 
 def _of_suite(suite: Suite, verdict: Verdict, gated: GatedTable, facts: Facts) -> Iterator[tuple[Reason, str, str]]:
@@ -107,7 +102,8 @@ def _of_suite(suite: Suite, verdict: Verdict, gated: GatedTable, facts: Facts) -
             yield Reason.DATA_CHANGED, f"was validated before the view {view} was redefined", "Review the view, then"
     if verdict.failed_critical:
         inexact = "split_is_exact" in map(_failure, verdict.failed_critical)
-        step = _split_again(exact) if exact and inexact else "`explain` tells why. Mend that, then"
+        explain = f"`karhutla-dq explain {quote(str(gated.table))}` tells why. Mend that, then"
+        step = _split_again(exact) if exact and inexact else explain
         yield Reason.FAILED_CRITICAL, f"failed {_failures(verdict)}", step
     if not -_CLOCK_SKEW <= facts.now - verdict.validated_at <= facts.max_age:
         when = f"was validated at {verdict.validated_at:%Y-%m-%d %H:%M:%S} UTC"
