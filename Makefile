@@ -11,7 +11,8 @@ QUICK := rules project \
 	engine/test_run.py engine/test_plan.py engine/test_columns.py \
 	readers/test_delimited.py readers/test_formats.py \
 	koality/test_config.py cli/test_lint.py \
-	warehouse/gate/test_gate.py client/test_client.py
+	warehouse/gate/test_gate.py \
+	client/test_client.py::test_an_unchanged_table_is_not_read_again_and_an_append_is_read_alone
 
 quick: .venv/.installed-dev
 	$(BIN)/pytest -n 2 --dist loadfile $(addprefix karhutla_dq_tests/,$(QUICK))

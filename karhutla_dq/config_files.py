@@ -107,7 +107,7 @@ class _Loader(yaml.composer.Composer, yaml.CSafeLoader):
 
 
 def _count_values(node: yaml.Node, counted: dict[yaml.Node, int]) -> int:
-    """A few aliases can stand for billions of values, or for themselves. A long text counts as several."""
+    """Counts the values with aliases written out, which can be billions or endless. A long text counts as several."""
     if isinstance(node, yaml.ScalarNode):
         return 1 + len(node.value) // 64
     if node not in counted:
@@ -132,7 +132,7 @@ def _refuse_repeated_keys(mapping: yaml.MappingNode) -> None:
 
 
 class _AsTyped(_Loader):
-    """For files that hold a table's values, where YAML would read NO as false, 010 as 8 and 12:30 as 750."""
+    """Keeps as text what YAML would reinterpret: NO as false, 010 as 8 and 12:30 as 750."""
 
     def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
         plain = _PLAIN_FORMS.get(node.tag.rpartition(":")[2])
@@ -158,7 +158,7 @@ def parse_yaml(content: bytes, label: str, *, as_typed: bool = False) -> Any:
 
 
 def refuse_broken_link(path: Path, label: str) -> None:
-    """For a path that was not found. What was meant to restrict something must not pass for absent."""
+    """Raises if a missing path is, or lies under, a broken link. A lost policy must not count as no policy."""
     for place, name in zip((path, *path.parents), (label, *map(str, Path(label).parents[:-1])), strict=False):
         if place.is_symlink() and not place.exists():
             raise ConfigError(f"{name} is a link to something that does not exist")

@@ -48,7 +48,7 @@ def compare_files(project: Project, old: str, new: str) -> list[Change]:
 
 
 def _suites_in(project: Project, path: str, now: datetime) -> dict[TableName | None, Sequence[Rule]]:
-    """Told apart by content, which is read once: the pipe that `<(git show ...)` makes has no telling name."""
+    """A file's rules, by table. The format is told from the content, since the file may be a nameless pipe."""
     content, settings = read_suite_file(Path(path), path), project.settings
     if not re.search(rb"\bcheck_bundles[\"']?\s*:", content):
         custom = find_custom_types(settings.expectation_modules, project.root)

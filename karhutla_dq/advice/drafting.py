@@ -45,7 +45,7 @@ _EMAIL = r"^[^@ ]+@[^@ ]+\.[^@ .]+$"
 class Draft:
     expectations: list[dict[str, Any]] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
-    """For the person drafting. They quote the values of columns that are not personal."""
+    """Notes on what looks wrong in the data. They may quote values, but only of columns that are not personal."""
     tags: dict[str, str] = field(default_factory=dict)
     """The columns that look personal."""
 
@@ -69,7 +69,7 @@ def draft_suite(dataset: Dataset, tagged: Collection[str] = (), masked: Collecti
     draft.add("table_row_count_to_be_between", "has_rows", min_value=1)
     draft.add("table_columns_to_match_set", "has_its_columns", column_set=list(table.types), exact_match=False)
     drafters = [
-        _Drafter(table, table.column(name), planner.rows, fold(name) in tagged, dataset.source.is_duckdb)
+        _ColumnDrafter(table, table.column(name), planner.rows, fold(name) in tagged, dataset.source.is_duckdb)
         for name in table.types
         if fold(name) not in masked
     ]
@@ -86,7 +86,7 @@ def draft_suite(dataset: Dataset, tagged: Collection[str] = (), masked: Collecti
 
 
 def _draft_whole_rows(draft: Draft, planner: Planner, columns: list[Column]) -> None:
-    """With no key, a row that was loaded twice shows only as a whole."""
+    """For a table with no key, drafts a rule that no whole row appears twice."""
     repeats = Duplicates(tuple(column.value for column in columns), TRUE)
     found = planner.measure([repeats])[repeats]
     if len(columns) > 2 and not isinstance(found, RuleError) and found.rows <= max(2, _RARE * planner.rows):
@@ -96,7 +96,7 @@ def _draft_whole_rows(draft: Draft, planner: Planner, columns: list[Column]) -> 
         draft.add("compound_columns_to_be_unique", "no_row_twice", len(columns) > 5, column_list=names)
 
 
-class _Drafter:
+class _ColumnDrafter:
     def __init__(self, table: Table, column: Column, rows: int, tagged: bool, on_duckdb: bool) -> None:
         self.table = table
         self.column = column
@@ -140,8 +140,8 @@ class _Drafter:
     def _rule(self, kind: str, title: str, critical: bool = True, **arguments: Any) -> None:
         self.draft.add(f"column_{kind}", f"{self.column.name}_{title}", critical, column=self.column.name, **arguments)
 
-    def _tiers(self, kind: str, title: str, certain: bool, **arguments: Any) -> None:
-        """If it is not certain, one exception is a warning, and only many are critical."""
+    def _graded_rule(self, kind: str, title: str, certain: bool, **arguments: Any) -> None:
+        """Drafts a critical rule if `certain`. Otherwise drafts a warning, and a critical rule that allows 2%."""
         self._rule(kind, title, certain, **arguments)
         if not certain and self.rows >= 100:
             self._rule(kind, f"mostly_{title}", mostly=0.98, **arguments)
@@ -153,7 +153,7 @@ class _Drafter:
         missing = 1 - present / self.rows
         if not missing:
             # An instrument misses a reading now and then. A record seldom lacks its code or its date.
-            self._tiers("values_to_not_be_null", "present", self.column.kind is not Kind.FLOAT and self.rows >= 20)
+            self._graded_rule("values_to_not_be_null", "present", self.column.kind is not Kind.FLOAT and self.rows >= 20)
         elif missing < 0.2:
             for title, critical, allowed in (
                 ("usually", False, 2 * missing + 0.01),
@@ -173,6 +173,7 @@ class _Drafter:
                 self._doubt(repeated, "sharing a value, in what looks like a key")
 
     def _shapes(self, *, repeats: bool) -> Steps[Counter[str]]:
+        """Counts the values' shapes, in which each digit is written 9 and each letter A or a."""
         column = self.column
         counts = value_counts(self.table, column)
         if self.on_duckdb:
@@ -199,7 +200,7 @@ class _Drafter:
         allowed: dict[str, int] = {}
         for value, count in rows:
             meant = next(
-                (other for other, often in allowed.items() if often >= 4 * count and _slip(value, other)), None
+                (other for other, often in allowed.items() if often >= 4 * count and _is_misspelling(value, other)), None
             )
             if allowed and (not value.strip() or (count <= max(1, _RARE * present) and _NO_VALUE.fullmatch(value))):
                 self._doubt(count, f"with {value!r}, which looks like a missing value")
@@ -210,7 +211,7 @@ class _Drafter:
         # Where some values are rare, others may be rarer still, and absent from this sample.
         closed = 1 < len(allowed) <= 12 and min(allowed.values()) >= max(3, _RARE * present)
         if len(allowed) > 1:
-            self._tiers("values_to_be_in_set", "known", closed, value_set=sorted(allowed))
+            self._graded_rule("values_to_be_in_set", "known", closed, value_set=sorted(allowed))
         else:
             self._rule("values_to_be_in_set", "known", False, value_set=sorted(allowed))
 
@@ -233,7 +234,7 @@ class _Drafter:
             certain = len(usual) == 1 and present >= 20
         if odd := sum(count for shape, count in shapes.items() if not re.search(regex, shape)):
             self._doubt(odd, f"out of the usual format, {regex}")
-        self._tiers("values_to_match_regex", "format", certain, regex=regex)
+        self._graded_rule("values_to_match_regex", "format", certain, regex=regex)
 
     def _numbers(self, present: int) -> Steps[None]:
         column, edge = self.column, min(0.25, max(_RARE, 2 / present))
@@ -260,8 +261,8 @@ class _Drafter:
             if negative:
                 self._doubt(negative, "below 0, in a column that is otherwise never negative")
             # A temperature may be positive all summer. A column that piles up at 0 cannot go below it.
-            walled = bool(_NEVER_NEGATIVE.search(self._words)) or zero > 4 * _RARE * present
-            self._rule("values_to_be_between", "not_negative", walled, min_value=0)
+            never_negative = bool(_NEVER_NEGATIVE.search(self._words)) or zero > 4 * _RARE * present
+            self._rule("values_to_be_between", "not_negative", never_negative, min_value=0)
         # In a column that is mostly one value, or in a short one, the bulk says little about the tails.
         certain = third > first and present >= 100
         for count, extreme in zip(beyond[:2], beyond[2:], strict=True):
@@ -287,8 +288,8 @@ class _Drafter:
                 self._rule("median_to_be_between", title, critical, **bounds)
 
 
-def _slip(value: str, other: str) -> bool:
-    """Short codes differ by a letter on purpose, and so do labels that differ in a number."""
+def _is_misspelling(value: str, other: str) -> bool:
+    """True if `value` looks like `other` misspelt. Short codes, and labels that differ in a number, never do."""
     plain, meant = (re.sub(r"[\W_]", "", text).casefold() for text in (value, other))
     if plain == meant:
         return bool(plain)
@@ -302,7 +303,7 @@ def _slip(value: str, other: str) -> bool:
 
 
 def _pattern(family: Counter[str]) -> str:
-    """A run has a fixed length where nearly all values agree on it."""
+    """A regex for a family of shapes. A run of digits or letters has a fixed length if nearly all values agree."""
     ((commonest, count),) = family.most_common(1)
     runs = [[(mark, len(list(run))) for mark, run in groupby(shape)] for shape in family]
     fixed = count >= min(0.98 * family.total(), family.total() - 1) and count > 2
@@ -319,7 +320,7 @@ def _pattern(family: Counter[str]) -> str:
 
 
 def _rounded(value: float, toward: Any) -> float:
-    """To two significant digits."""
+    """Rounds to two significant digits, with math.floor or math.ceil."""
     step = 10.0 ** (math.floor(math.log10(abs(value))) - 1) if value else 1
     rounded = float(f"{toward(value / step) * step:.2g}")
     return int(rounded) if rounded.is_integer() and abs(rounded) < 1e15 else rounded

@@ -50,9 +50,9 @@ def personal_tag(name: str, shapes: Mapping[str, int]) -> str | None:
 
 
 def may_be_personal(name: str, shapes: Mapping[str, int], distinct: int) -> bool:
-    """Too unsure for a tag, and enough to keep a column's values out of a suite.
+    """True if a column's values should stay out of a suite, though the signs are too weak for a tag.
 
-    That is free text, a phone number in even one value, or many values that are written as people's names are.
+    The signs are free text, a phone number in even one value, or many values that are written as people's names are.
     """
     return bool(
         _FREE_TEXT.search(words_of(name))

@@ -24,7 +24,7 @@ from karhutla_dq.readers.paths import matching_paths, type_by_ending
 _WORKSPACE = (
     "load_from:\n  - python_module:\n      module_name: karhutla_dq.definitions\n      location_name: karhutla-dq\n"
 )
-_BESIDE = {
+_SUPPORT_FILES = {
     "workspace.yaml": _WORKSPACE,
     "dagster.yaml": "telemetry:\n  enabled: false\n",
     ".gitignore": "# The warehouse, the archive and the keys.\n.karhutla/\n.tmp_dagster_home*/\n",
@@ -33,7 +33,7 @@ _BESIDE = {
         "/suites/ @your-org/data-reviewers\n/config/ @your-org/data-reviewers\n/.github/ @your-org/data-reviewers\n"
     ),
 }
-_EMPTY = {
+_EMPTY_PROJECT = {
     "config/tables.yaml": "tables:\n  # warehouse.main.orders:\n  #   file: data/orders.csv\n",
     "config/reports.yaml": "# reports:\n#   order_count:\n#     sql: SELECT count(*) AS orders FROM orders\n",
     "suites/README.md": "Draft a suite with `karhutla-dq suggest FILE -o suites/warehouse.main.T.json`\n",
@@ -41,7 +41,7 @@ _EMPTY = {
 
 
 @dataclass(frozen=True)
-class Started:
+class NewProject:
     written: list[str]
     kept: list[str]
     """Files that were there already."""
@@ -49,14 +49,14 @@ class Started:
 
 
 @dataclass(frozen=True)
-class _Origin:
+class _SourceTable:
     path: Path
     read: ReadOptions
     table: str | None = None
-    """Within a DuckDB file."""
+    """The table's name, if the file is a DuckDB database."""
 
     def entry(self, root: Path) -> dict[str, Any]:
-        """As tables.yaml has it."""
+        """The table's entry in tables.yaml."""
         where = Path(os.path.relpath(self.path.resolve(), root.resolve())).as_posix()
         if self.table:
             return {"duckdb": {"path": where, "table": self.table}}
@@ -64,11 +64,11 @@ class _Origin:
         return {"file": where, "read": options} if options else {"file": where}
 
 
-def start_project(root: Path, sources: Sequence[tuple[Path, ReadOptions]]) -> Started:
-    """All the data is read before anything is written."""
+def start_project(root: Path, sources: Sequence[tuple[Path, ReadOptions]]) -> NewProject:
+    """Writes a project with a drafted suite for each source. If any source cannot be read, nothing is written."""
     tables: dict[TableName, dict[str, Any]] = {}
     drafts, problems = {}, []
-    origins = _origins(sources)
+    origins = _source_tables(sources)
     for origin in origins:
         name = _table_name(origin, tables, alone=sum(each.path == origin.path for each in origins) == 1)
         try:
@@ -79,13 +79,13 @@ def start_project(root: Path, sources: Sequence[tuple[Path, ReadOptions]]) -> St
     if problems:
         hint = ["To give one file options of its own, add: --from FILE OPTIONS"] if len(origins) > 1 else []
         raise DataError("\n".join([*problems, *hint]))
-    own = _project_files(tables, drafts) if tables else _EMPTY
+    own = _project_files(tables, drafts) if tables else _EMPTY_PROJECT
     if taken := [name for name in own if os.path.lexists(root / name)]:
         raise ConfigError(
             f"{root / taken[0]} exists already, so nothing was written. Give a new folder, or use `suggest`"
         )
-    kept = [name for name in _BESIDE if os.path.lexists(root / name)]
-    new = {name: text for name, text in (own | _BESIDE).items() if name not in kept}
+    kept = [name for name in _SUPPORT_FILES if os.path.lexists(root / name)]
+    new = {name: text for name, text in (own | _SUPPORT_FILES).items() if name not in kept}
     try:
         for label, text in new.items():
             (root / label).parent.mkdir(parents=True, exist_ok=True)
@@ -93,19 +93,19 @@ def start_project(root: Path, sources: Sequence[tuple[Path, ReadOptions]]) -> St
                 file.write(text)
     except OSError as error:
         raise ConfigError(f"{error.filename} cannot be written: {error.strerror}") from None
-    return Started(list(new), kept, drafts)
+    return NewProject(list(new), kept, drafts)
 
 
 def suite_text(draft: Draft, name: str) -> str:
-    """One rule a line, so that a change reads well in a review."""
+    """The draft as JSON, with one rule on each line, so that a change reads well in a review."""
     rules = ",\n".join(f"    {json.dumps(rule, ensure_ascii=False)}" for rule in draft.expectations)
     return f'{{\n  "name": {json.dumps(name, ensure_ascii=False)},\n  "expectations": [\n{rules}\n  ]\n}}\n'
 
 
-def _origins(sources: Sequence[tuple[Path, ReadOptions]]) -> list[_Origin]:
-    """A file that is named with options of its own is read only so, even if its folder is given too."""
+def _source_tables(sources: Sequence[tuple[Path, ReadOptions]]) -> list[_SourceTable]:
+    """The tables in the sources. A file given with its own options uses them, even if its folder is given too."""
     named = {given.resolve() for given, read in sources if read.model_fields_set}
-    found: dict[tuple[Path, str | None], _Origin] = {}
+    found: dict[tuple[Path, str | None], _SourceTable] = {}
     for given, read in sources:
         for path in _files_in(given):
             if path.resolve() not in named or (path == given and read.model_fields_set):
@@ -114,7 +114,7 @@ def _origins(sources: Sequence[tuple[Path, ReadOptions]]) -> list[_Origin]:
 
 
 def _files_in(given: Path) -> list[Path]:
-    """Beside a folder's data lie notes, and the lock and index files of Excel and macOS."""
+    """The data files at a path, without READMEs and the lock and index files of Excel and macOS."""
     if not given.is_dir():
         # A path that matches nothing is left for the reader to refuse, with the nearest spelling.
         return [path for path in matching_paths(given) if not path.name.startswith("~$")] or [given]
@@ -124,25 +124,25 @@ def _files_in(given: Path) -> list[Path]:
     return paths
 
 
-def _tables_in(path: Path, read: ReadOptions) -> list[_Origin]:
+def _tables_in(path: Path, read: ReadOptions) -> list[_SourceTable]:
     kind = path.is_file() and (read.file_type or type_by_ending(path))
     try:
         if kind == "duckdb":
             with duckdb.connect(path, read_only=True) as connection:
                 found = connection.sql("SELECT schema_name, table_name FROM duckdb_tables() ORDER BY ALL").fetchall()
             names = [table if schema == "main" else f"{quote(schema)}.{quote(table)}" for schema, table in found]
-            return [_Origin(path, read, name) for name in names] or [_Origin(path, read)]
+            return [_SourceTable(path, read, name) for name in names] or [_SourceTable(path, read)]
         if kind == "xlsx" and read.sheet is None:
             with CalamineWorkbook.from_path(path) as workbook:
                 sheets = [workbook.get_sheet_by_name(name) for name in workbook.sheet_names]
             if len(names := [sheet.name for sheet in sheets if sheet.height > 1 and sheet.width > 1]) > 1:
-                return [_Origin(path, read.model_copy(update={"sheet": name})) for name in names]
+                return [_SourceTable(path, read.model_copy(update={"sheet": name})) for name in names]
     except (duckdb.Error, CalamineError, OSError):
         pass  # The reader says why the file cannot be opened, and what to do.
-    return [_Origin(path, read)]
+    return [_SourceTable(path, read)]
 
 
-def _table_name(origin: _Origin, taken: dict[TableName, Any], *, alone: bool) -> TableName:
+def _table_name(origin: _SourceTable, taken: dict[TableName, Any], *, alone: bool) -> TableName:
     written = origin.table or (not alone and origin.read.sheet) or Path(origin.path.name.removesuffix(".gz")).stem
     plain = unicodedata.normalize("NFKD", written).encode("ascii", "ignore").decode().lower()
     stem = "_".join(re.findall("[a-z0-9]+", plain)) or "data"

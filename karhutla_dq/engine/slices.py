@@ -11,7 +11,7 @@ from karhutla_dq.engine.grouping import SLICE, Answers, Grouping, over
 from karhutla_dq.engine.plan import Planner
 from karhutla_dq.engine.run import drive, result_of, run_suite, steps_of, table_of
 from karhutla_dq.errors import DataError
-from karhutla_dq.project.partitions import Filter, Period, Slice, Timeline
+from karhutla_dq.project.partitions import NamedBatch, Period, Slice, Timeline
 from karhutla_dq.rules.custom import CustomCheck
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Count, Metric, Query, Steps
@@ -70,7 +70,7 @@ class Slices:
         return validations
 
     def _relation(self, one: Slice) -> Sql:
-        if isinstance(one, Filter):
+        if isinstance(one, NamedBatch):
             # Parsed by itself first, so that it cannot close the brackets around it.
             self._dataset.source.admit(f"{CONDITION}{one.condition}\n")
             where = Sql(f"({one.condition}\n)")

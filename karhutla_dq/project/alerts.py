@@ -1,4 +1,4 @@
-"""config/alerts.yaml"""
+"""config/alerts.yaml: which failures are sent to which channels."""
 
 import re
 from collections.abc import Collection
@@ -30,17 +30,17 @@ ChannelName = Annotated[str, Field(pattern=r"^[\w .#-]{1,100}$")]
 
 
 class AlertRule(Strict):
-    """What is left out matches everything."""
+    """Chooses failures to send. A key that is left out matches every failure."""
 
     channels: Annotated[tuple[ChannelName, ...], OneOrMore, Field(min_length=1)] | None = None
     checkpoints: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] | None = None
     tables: Annotated[tuple[Table, ...], OneOrMore, Field(min_length=1)] | None = None
     severity: Severity = "critical"
-    """The least that matches."""
+    """The lowest severity that is sent."""
     repeat_after: Duration | None = None
 
     def matches(self, checkpoint: str | None, tables: Collection[TableName], severity: Severity) -> bool:
-        """With no `tables`, the failure could concern any."""
+        """True if the rule covers this failure. One that names no tables matches any rule's tables."""
         return (
             severity in ("critical", self.severity)
             and (self.checkpoints is None or checkpoint in self.checkpoints)

@@ -1,4 +1,4 @@
-"""config/archive.yaml"""
+"""config/archive.yaml: where signed records and reports are kept."""
 
 from datetime import timedelta
 from pathlib import Path

@@ -25,11 +25,11 @@ BATCHES_TAG = "karhutla/batches"
 TENANT_TAG = "karhutla/tenant"
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}"
-_MEANT = (".yaml", ".yml", ".yaml.txt", ".json")
+_ENDINGS = (".yaml", ".yml", ".yaml.txt", ".json")
 
 
 def _batches(written: Any) -> str:
-    """YAML reads a day as a date."""
+    """Checks a `batch` value and returns it as text with commas. YAML may have read it as a list or a date."""
     try:
         return ",".join(split_batches(",".join(map(str, written)) if isinstance(written, list) else str(written)))
     except ConfigError as error:
@@ -80,8 +80,8 @@ def checkpoint_path(project: Project, name: str) -> Path:
 
 
 def read_checkpoints(project: Project) -> dict[str, CheckpointFile]:
-    """By name. A file that cannot be read has a `problem`, and leaves the others alone."""
-    meant = [entry for entry in visible_entries(project.root, FOLDER) if entry.name.lower().endswith(_MEANT)]
+    """Every checkpoint file, by name. One that cannot be read has a `problem`, and the others still load."""
+    meant = [entry for entry in visible_entries(project.root, FOLDER) if entry.name.lower().endswith(_ENDINGS)]
     files = [_read(Path(entry)) for entry in meant]
     return {file.name: file for file in files if file.checkpoint or file.problem}
 
@@ -112,6 +112,7 @@ def tenant_name(project: Project, name: str) -> str:
 
 
 def job_name(project: Project, checkpoint: str) -> str:
-    """Dagster takes no hyphen, so `flights-daily` is `checkpoint_flights__daily`. No two names meet."""
+    """The checkpoint's job in Dagster, which takes no hyphen: `flights-daily` is `checkpoint_flights__daily`."""
+    # The escapes keep any two checkpoints from getting the same job name.
     spelt = re.sub(r"(?<=[_-])_|_(?=[_-])", "X5F", checkpoint.replace("X", "X58")).replace("-", "__")
     return tenant_name(project, f"checkpoint_{spelt}")

@@ -1,4 +1,4 @@
-"""config/classification.yaml"""
+"""config/classification.yaml: the tags on columns, and each tag's mask."""
 
 from functools import cached_property
 from typing import Annotated, Any, Literal, Self
@@ -50,7 +50,7 @@ class Classification(Strict):
 
     @cached_property
     def by_column(self) -> dict[tuple[str, ...], str]:
-        """By the four folded parts of a column's name."""
+        """Each column's tag, by its folded catalog, schema, table and name."""
         return {(*table.key, column): tag for table, tags in self.by_table.items() for column, tag in tags.items()}
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""config/identity.yaml"""
+"""config/identity.yaml: the OIDC issuer whose tokens the warehouse accepts."""
 
 from datetime import timedelta
 from ipaddress import ip_address
@@ -15,7 +15,7 @@ Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256
 
 
 def is_loopback(host: str) -> bool:
-    """No name is looked up: one that points at this machine today may not tomorrow."""
+    """True for localhost and loopback addresses. Other names are not resolved, since DNS can change."""
     try:
         return host.lower() == "localhost" or ip_address(host).is_loopback
     except ValueError:

@@ -95,6 +95,6 @@ def _days(text: str, today: date) -> tuple[date, date]:
 
 
 def _months(year: int, place: int, length: int) -> tuple[date, date]:
-    """A year is cut into runs of `length` months. Place -1 is the last run of the year before."""
+    """The first day of the year's month, quarter or year number `place`, from 0, and the day after its last."""
     first, after = (date(year + month // 12, month % 12 + 1, 1) for month in (place * length, (place + 1) * length))
     return first, after

@@ -59,14 +59,14 @@ class Period:
 
 
 @dataclass(frozen=True)
-class Filter:
-    """A named batch: the rows that meet an SQL condition."""
+class NamedBatch:
+    """The rows that meet an SQL condition."""
 
     label: str
     condition: str
 
 
-Slice = Period | Filter
+Slice = Period | NamedBatch
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ class Partition(Strict):
         return self
 
     def timeline(self, types: Mapping[str, str], zone: tzinfo) -> Timeline:
-        """`types` are the table's columns, as a snapshot gives them."""
+        """Finds the partition's column among the table's column `types`. Raises unless it holds dates or times."""
         name = next((name for name in types if fold(name) == fold(self.column)), None)
         if name is None:
             raise ConfigError(
@@ -128,14 +128,14 @@ class Partition(Strict):
         return min(ended, Period.of(self.end, self.by)) if self.end else ended
 
     def parts_of(self, whole: Period) -> Iterator[Period]:
-        """Its own periods in a slice: on a daily table, a month's days."""
+        """The table's periods that lie in `whole`. For a month of a daily table, these are its days."""
         period = Period.of(max(whole.first, self.start), self.by)
         while period.first < whole.next.first and period.first <= (self.end or date.max):
             yield period
             period = period.next
 
     def periods(self, batch: str, today: date) -> Iterator[Period]:
-        """Those of a day, a month, `latest` or a range. On a monthly table, a day stands for its month."""
+        """The periods in a batch: a day, a month, `latest` or a range. On a monthly table, a day means its month."""
         ends = [self.latest(today) if end == LATEST else Period.parse(end) for end in _ends(batch)]
         by: Grain = "day" if self.by == "day" and any(end.by == "day" for end in ends) else "month"
         period, last = Period.of(ends[0].first, by), Period.of(ends[-1].next.first, by).previous
@@ -176,7 +176,7 @@ def slices_of(
     found: dict[Slice, None] = {}
     for batch in batches:
         if batch in filters:
-            found[Filter(batch, filters[batch])] = None
+            found[NamedBatch(batch, filters[batch])] = None
         elif partition and not is_name(batch):
             for period in partition.periods(batch, today):
                 found[period] = None
@@ -187,7 +187,7 @@ def slices_of(
 
 def slice_labelled(label: str, partition: Partition | None, filters: Mapping[str, str]) -> Slice | None:
     if label in filters:
-        return Filter(label, filters[label])
+        return NamedBatch(label, filters[label])
     try:
         return Period.parse(label) if partition else None
     except ConfigError:
@@ -204,7 +204,7 @@ BatchName = Annotated[str, AfterValidator(_batch_name)]
 
 
 def chosen_by(one: Slice, partition: Partition | None, columns: Iterable[str]) -> list[str]:
-    """Those of some folded column names that may decide which rows are in a slice."""
+    """Which of these folded column names may decide whether a row is in the slice."""
     if isinstance(one, Period):
         return [column for column in columns if partition and column == fold(partition.column)]
     text = fold(one.condition).replace('""', '"')
@@ -214,7 +214,7 @@ def chosen_by(one: Slice, partition: Partition | None, columns: Iterable[str]) -
 
 
 def require_unmasked(one: Slice, partition: Partition | None, masks: Mapping[str, Sequence[str]]) -> None:
-    """Through a mask, a slice would hold other rows than its label says."""
+    """Raises if the slice depends on a masked column, since it would then hold other rows than its label says."""
     for column in chosen_by(one, partition, masks):
         cause = f"The batch {one.label} depends on column {column!r}, which is masked for this runner"
         raise ConfigError(f"{cause}: add {masks[column][0]} to its role's unmask")

@@ -54,11 +54,15 @@ class Role(Strict):
         return frozenset(grants)
 
     def may(self, right: Right, scope: tuple[str, ...]) -> bool:
-        """`scope` is the folded name of a table or a schema."""
+        """True if the role has this right on `scope`, the folded name of a table or a schema."""
         return any((right, scope[:length]) in self.grants for length in range(1, len(scope) + 1))
 
     def filter_on(self, table: TableName) -> str:
-        """A source's filter holds on what is split from it. That goes by name, so no edit of tables.yaml lifts it."""
+        """The role's row filter on a table, as SQL, or empty text if it has none.
+
+        A split's tables also get their source's filter. The source is found by name, so no edit of tables.yaml
+        lifts the filter.
+        """
         held = [self.row_filters[name] for name in (source_of(table), table) if name and name in self.row_filters]
         return " AND ".join(f"({condition}\n)" for condition in held) if len(held) > 1 else "".join(held)
 
@@ -123,7 +127,7 @@ class Policy(Strict):
         return frozenset(named.union(*map(parts_of, named)))
 
     def unknown_tags(self, classification: Classification) -> Iterator[tuple[str, str]]:
-        """Each role that would unmask a tag that does not exist, and what to say of it."""
+        """Yields a role's name and a message for each `unmask` that names a tag that does not exist."""
         for name, role in self.roles.items():
             for tag in role.unmask:
                 if tag not in classification.tags:

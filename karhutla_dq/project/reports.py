@@ -1,4 +1,4 @@
-"""config/reports.yaml"""
+"""config/reports.yaml: each report's query, parameters and asserts."""
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -54,7 +54,7 @@ class Report(Strict):
         return values
 
     def misused_parameter(self, used: Iterable[str]) -> str | None:
-        """`used` are the names in its queries. A manifest must not show a period that the query ignored."""
+        """A message if its queries use an undeclared parameter, or ignore a declared one that a manifest would show."""
         names = set(map(fold, used))
         for name in sorted(names - self.parameters.keys()):
             return f"${name} is not under parameters.{did_you_mean(name, self.parameters)}"

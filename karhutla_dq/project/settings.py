@@ -1,4 +1,4 @@
-"""config/project.yaml"""
+"""config/project.yaml: the settings of the whole project."""
 
 import re
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""config/tables.yaml"""
+"""config/tables.yaml: where each table comes from, its slices, its foreign keys and its quarantine."""
 
 import re
 from collections import Counter
@@ -69,7 +69,7 @@ class TableConfig(Strict):
     duckdb: StagingTable | None = None
     partition: Partition | None = None
     schedule: Schedule | None = None
-    """When the latest of its dated files is due."""
+    """When each day's or month's file is due."""
     batches: dict[BatchName, _Text] = Field(default={})
     """Named slices: an SQL condition each."""
     references: dict[_Text, Reference] = Field(default={})
@@ -130,7 +130,7 @@ class Tables(Strict):
         }
 
     def config_of(self, table: TableName) -> TableConfig:
-        """The tables of a split can be sliced as their source is."""
+        """A table's config. The tables of a split inherit their source's partition and batches."""
         own = self.tables.get(table) or TableConfig()
         if table not in self.split_from:
             return own
@@ -139,12 +139,12 @@ class Tables(Strict):
         return own.model_copy(update=slicing)
 
     def checked_as(self, table: TableName) -> TableName | None:
-        """For a valid table, the source whose suites it is held to."""
+        """The source table, if this is the valid table of its split and so must pass its suites. Otherwise None."""
         source = self.split_from.get(table)
         return source if source and table == parts_of(source).valid else None
 
     def source_name(self, table: TableName) -> str:
-        """As the monitoring views call it: by its own name, if that can mean no other table in them."""
+        """The table's name in the monitoring views: the short name if that is unambiguous, else the full name."""
         return table.table if table in self.tables and self._monitored[table.key[2]] == 1 else str(table)
 
     @cached_property

@@ -187,7 +187,7 @@ def _method(owner: Node, method: str, arguments: list[Node]) -> Node | None:
 
 
 def condition_columns(node: Node | None, *, as_text: bool = False) -> Iterator[str]:
-    """With `as_text`, only those that a `str` method reads."""
+    """The columns that a condition names. With `as_text`, only those that a `str` method reads."""
     if node and node[0] == "column":
         yield from () if as_text else node[1:]
     elif node and node[0] not in ("value", "values"):
@@ -286,7 +286,7 @@ def _operand(node: Node, table: Table, like: Any = None) -> Column:
 
 
 def _computed(operator: str, sides: list[Column]) -> tuple[str, Sql]:
-    """Its type and its value. Integers stay integers where they can: a double would round a long ID."""
+    """The SQL type and the SQL of an arithmetic operation. Integers stay whole, since a double rounds a long ID."""
     whole = all(side.kind is Kind.INTEGER for side in sides) and operator not in ("/", "**")
     if operator == "//":  # by zero, it gives an infinity
         whole &= isinstance(divisor := sides[1].value, Literal) and divisor.value != 0

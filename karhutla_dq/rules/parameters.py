@@ -35,7 +35,7 @@ def expression_of(argument: Any) -> str | None:
 
 
 def resolve(expression: str, parameters: Mapping[str, Any], now: Callable[[], datetime]) -> Any:
-    """Raises ValueError, naming the cause."""
+    """Computes an expression's value. Raises ValueError, naming the cause."""
 
     def evaluate(node: ast.expr) -> Any:
         match node:

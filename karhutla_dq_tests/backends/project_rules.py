@@ -12,7 +12,7 @@ import pytest
 from karhutla_dq.backends.duckdb import DuckDBSource
 from karhutla_dq.backends.source import Dataset
 from karhutla_dq.engine.run import run_suite
-from karhutla_dq.formats.koality.config import read_config, suite_of
+from karhutla_dq.formats.koality.config import parse_config, suite_of
 from karhutla_dq.rules.references import ForeignKey
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.suite import Suite
@@ -78,7 +78,7 @@ class SameProjectRules:
     def koality(self, both, server, source):
         def run(checks):
             bundles = [{"name": "all", "defaults": {"table": "sales"}, "checks": checks}]
-            config = read_config({"name": "checks", "check_bundles": bundles}, "checks")
+            config = parse_config({"name": "checks", "check_bundles": bundles}, "checks")
             place = f"{server.catalog}.{server.schema}.{{}}".format
             return both(source, suite_of("checks", [entry.rule(place, DAY, ZONE) for entry in config.entries]))
 

@@ -12,7 +12,7 @@ from karhutla_dq.engine.run import run_suite
 from karhutla_dq.engine.slices import Slices
 from karhutla_dq.errors import DataError
 from karhutla_dq.formats.gx.suite import load_suite
-from karhutla_dq.project.partitions import Filter, Partition, Period
+from karhutla_dq.project.partitions import NamedBatch, Partition, Period
 from karhutla_dq.readers.open import open_dataset
 from karhutla_dq.rules.result_formats import COUNTS_ONLY
 from karhutla_dq_tests.engine.drawing import draw_rule, draw_table
@@ -131,11 +131,11 @@ def test_a_time_with_no_zone_is_already_local(kind):
 def test_a_filter_is_a_slice_and_cannot_be_more_than_a_condition():
     table = pa.table({"at": [date(2024, 1, 1)] * 3, "n": [1, 2, 3]})
     rules = suite(rule("unexpected_rows_expectation", unexpected_rows_query="FROM {batch}"))
-    (found,) = together(table, rules, [Filter("big", "n > 1 -- a comment")])
+    (found,) = together(table, rules, [NamedBatch("big", "n > 1 -- a comment")])
     assert (found.rows, found.results[0].result) == (2, {"observed_value": 2})
     for condition in ("n > 1) OR (TRUE", "nope > 1", "n IN (FROM read_csv('x.csv'))"):
         with pytest.raises(DataError, match="The batch big"):
-            together(table, rules, [Filter("big", condition)])
+            together(table, rules, [NamedBatch("big", condition)])
 
 
 def test_a_projects_own_expectation_sees_only_the_slice(tmp_path):

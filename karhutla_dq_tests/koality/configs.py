@@ -4,7 +4,7 @@ from datetime import date
 
 from karhutla_dq.engine.koality.database import open_database
 from karhutla_dq.engine.koality.run import run_checks
-from karhutla_dq.formats.koality.config import read_config
+from karhutla_dq.formats.koality.config import parse_config
 
 TODAY = date(2026, 3, 10)
 
@@ -29,7 +29,7 @@ def where(column, operator, value, **more):
 
 def results(setup, *checks, show=None, **defaults):
     """The checks run on the table `t`, unless they name another."""
-    read = read_config(config(*checks, **{"table": "t"} | defaults), "checks.yaml")
+    read = parse_config(config(*checks, **{"table": "t"} | defaults), "checks.yaml")
     with open_database(setup, "", show) as database:
         return run_checks(read, database, TODAY)
 

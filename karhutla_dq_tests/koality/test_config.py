@@ -3,7 +3,7 @@ import copy
 import pytest
 
 from karhutla_dq.errors import ConfigError, SuiteError
-from karhutla_dq.formats.koality.config import read_config
+from karhutla_dq.formats.koality.config import parse_config
 from karhutla_dq.formats.koality.overwrites import overwritten
 from karhutla_dq.formats.koality.suites import parse_checks
 from karhutla_dq_tests.koality.configs import check, config, day, where
@@ -34,11 +34,11 @@ check_bundles:
 
 
 def entries(document, *overwrites):
-    return read_config(overwritten(document, (each.split("=", 1) for each in overwrites)), "c.yaml").entries
+    return parse_config(overwritten(document, (each.split("=", 1) for each in overwrites)), "c.yaml").entries
 
 
 def filters(*overwrites):
-    return [" and ".join(map(str, entry.check.slice.active)) for entry in entries(LAYERED, *overwrites)]
+    return [" and ".join(map(str, entry.check.selection.active)) for entry in entries(LAYERED, *overwrites)]
 
 
 def test_defaults_merge_by_filter_and_field_and_never_leak_into_later_checks():
@@ -171,7 +171,7 @@ OTHER_SHOP = {"filters": {"shop": SHOP["shop_id"]}}
 )
 def test_a_mistake_gets_one_line_that_names_its_cause(document, cause):
     with pytest.raises(SuiteError, match=cause) as raised:
-        read_config(document, "c.yaml")
+        parse_config(document, "c.yaml")
     assert str(raised.value).startswith("c.yaml: ") and "\n" not in str(raised.value)
 
 

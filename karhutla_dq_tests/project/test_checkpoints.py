@@ -7,7 +7,7 @@ import pytest
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.checkpoints import Checkpoint, job_name, read_checkpoint, read_checkpoints
 from karhutla_dq.project.cron import check_cron
-from karhutla_dq.project.partitions import Filter, Partition, chosen_by, slices_of, split_batches
+from karhutla_dq.project.partitions import NamedBatch, Partition, chosen_by, slices_of, split_batches
 from karhutla_dq.project.project import Project
 from karhutla_dq_tests.projects import write_files
 
@@ -113,4 +113,4 @@ def test_latest_stops_at_the_partitions_end():
     ("condition", "depends"), [('"NIK" > 1', True), ("COLUMNS('n.*') > 1", True), ("nik_kind = 'a'", False)]
 )
 def test_a_filter_depends_on_each_column_that_it_can_reach(condition, depends):
-    assert bool(chosen_by(Filter("f", condition), None, ["nik"])) == depends
+    assert bool(chosen_by(NamedBatch("f", condition), None, ["nik"])) == depends

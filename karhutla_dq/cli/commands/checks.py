@@ -128,12 +128,12 @@ def validate(config_path: str, overwrites: tuple[str, ...], variables: tuple[str
 
 def _load(path: str, overwrites: Iterable[str]) -> "Config":
     from karhutla_dq.formats.files import read_suite_file
-    from karhutla_dq.formats.koality.config import read_config
+    from karhutla_dq.formats.koality.config import parse_config
     from karhutla_dq.formats.koality.overwrites import overwritten
     from karhutla_dq.formats.koality.suites import parse_checks
 
     document = parse_checks(read_suite_file(Path(path), path), path)
-    return read_config(overwritten(document, _pairs(overwrites, "-o takes PATH=VALUE")), path)
+    return parse_config(overwritten(document, _pairs(overwrites, "-o takes PATH=VALUE")), path)
 
 
 def _setup(config: "Config", given: Iterable[str]) -> str:
@@ -145,7 +145,7 @@ def _setup(config: "Config", given: Iterable[str]) -> str:
 
 
 def _pairs(written: Iterable[str], form: str) -> list[tuple[str, str]]:
-    """The message does not repeat a pair, which may be a secret."""
+    """Splits each NAME=VALUE. An error does not repeat the text, which may be a secret."""
     pairs = [each.partition("=") for each in written]
     for number, (name, sign, _) in enumerate(pairs, 1):
         if not sign or not name.strip():

@@ -57,7 +57,7 @@ def _failures(results: Sequence["CheckResult"]) -> list[str]:
 
 
 def _as_json(value: Any) -> Any:
-    """JSON has no infinity, so it is spelt as Python spells it."""
+    """Makes a value fit for JSON, which has no infinity: that becomes the text "inf"."""
     if isinstance(value, dict):
         return {str(key): _as_json(member) for key, member in value.items()}
     if isinstance(value, list | tuple):

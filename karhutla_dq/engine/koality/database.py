@@ -21,11 +21,11 @@ _ATTACHING = re.compile(r"\s*(ATTACH|INSTALL|LOAD|USE)\b", re.IGNORECASE)
 
 
 class MissingTable(DataError):
-    """Koality's `table_exists`."""
+    """A check's table does not exist. Koality reports this as `table_exists`."""
 
 
 def with_variables(setup: str, variables: Mapping[str, str]) -> str:
-    """Between quotes a value stays text. Elsewhere it is SQL, as the config's author chose."""
+    """Fills in each ${NAME}. Between quotes the value is escaped, and elsewhere it is pasted in as SQL."""
 
     def piece(found: re.Match[str]) -> str:
         def value(variable: re.Match[str]) -> str:
@@ -41,7 +41,7 @@ def with_variables(setup: str, variables: Mapping[str, str]) -> str:
 
 
 def first_line(error: Exception) -> str:
-    """The later lines quote the statement, which may hold a secret."""
+    """An error's first line. The later lines quote the statement, which may hold a secret."""
     return str(error).partition("\n")[0]
 
 
@@ -66,7 +66,7 @@ class Database(DuckDBSource):
         return super().fetch(sql)
 
     def admit(self, sql: str) -> None:
-        """A config that may run any `database_setup` may read any table."""
+        """Allows every query, since the config's `database_setup` can already run any SQL."""
 
     @property
     def zone(self) -> ZoneInfo:
@@ -77,7 +77,7 @@ class Database(DuckDBSource):
             raise ConfigError(f"database_setup sets the time zone {name!r}: use a name like Asia/Jakarta") from None
 
     def relations(self, name: str) -> list[str]:
-        """What a table's name can stand for. Koality takes it whole, which is the last reading."""
+        """The quoted names to try for a table: split at its dots, and then whole, as Koality reads it."""
         parts, prefix = name_parts(name), (self._accessor,) if self._accessor else ()
         if len(parts) > 1 and fold(parts[0]) in self._kinds:
             qualified = parts

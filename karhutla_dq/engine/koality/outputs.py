@@ -1,4 +1,4 @@
-"""`result_table` and `log_path`. Neither may be something that the checks read."""
+"""Writes results to `result_table` and `log_path`. Neither may be something that the checks read."""
 
 import os
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ def require_safe_outputs(config: Config, database: Database) -> None:
 
 
 def _same_name(first: str, second: str) -> bool:
-    """Unless their catalogs or schemas say that they are two tables."""
+    """True if two names may mean one table: all the parts that both give are equal."""
     return all(fold(a) == fold(b) for a, b in zip(name_parts(first)[::-1], name_parts(second)[::-1], strict=False))
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any, Literal
 
-from karhutla_dq.formats.koality.check import EmptySlice, NoBaseline
+from karhutla_dq.formats.koality.check import EmptySelection, NoBaseline
 from karhutla_dq.formats.koality.config import Entry
 from karhutla_dq.rules.results import RuleResult
 
@@ -51,7 +51,7 @@ class CheckResult:
 
     @property
     def message(self) -> str:
-        """In the form of Koality's log, which alerts may match on."""
+        """The failure, worded as in Koality's log, since users' alerts may match on it."""
         notes = self.entry.reporting
         if self.metric == "data_exists":
             return f"No data in {self.table} on {self.day} for: {self.identifier}"
@@ -78,7 +78,7 @@ def without_table(entry: Entry, day: date, table: str, cause: str) -> CheckResul
 
 def of_rule(entry: Entry, day: date, found: RuleResult) -> CheckResult:
     check, error = entry.check, found.error
-    if isinstance(error, EmptySlice):
+    if isinstance(error, EmptySelection):
         empty = entry.tables[error.side == "right"]
         return CheckResult(entry, day, "data_exists", empty, entry.identifier, "FAIL")
     status: Status = "SUCCESS" if found.success else "FAIL"
@@ -99,7 +99,7 @@ def of_rule(entry: Entry, day: date, found: RuleResult) -> CheckResult:
 
 
 def collapsed(results: Iterable[CheckResult]) -> list[CheckResult]:
-    """For the table and the log: one row for all that found no data, or no table, on one day."""
+    """Merges the results that found no data, or no table, into one for each table and day."""
     measured, absent = [], defaultdict(list)
     for each in results:
         if each.limits:

@@ -56,7 +56,7 @@ def run_checks(config: Config, database: Database, today: date | None = None) ->
 
 
 def require_valid_patterns(config: Config, label: str) -> None:
-    """Only DuckDB knows which regexes it takes. `database_setup` is not run."""
+    """Raises if DuckDB refuses one of the config's regexes. It does not run `database_setup`."""
     patterns = {each.arguments["regex_to_match"]: each for each in config.entries if "regex_to_match" in each.arguments}
     with open_database("", "") as database:
         for pattern, entry in patterns.items():

@@ -24,7 +24,7 @@ _REFUSED_IF_SET = {
 
 
 def upgrade_keys(written: Any) -> Any:
-    """A suite or one of its entries, under today's keys."""
+    """Renames the 0.x keys of a suite, or of one of its rules, to those of 1.x."""
     if not isinstance(written, dict):
         return written
     upgraded = {_KEYS.get(key, key): value for key, value in written.items() if key not in _WITHOUT_MEANING}

@@ -1,4 +1,4 @@
-"""The base of Koality's check types: one metric of a filtered slice, between two thresholds."""
+"""The base of Koality's check types: one metric of the rows that its filters select, between two thresholds."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, Field, model_validator
 
 from karhutla_dq.formats.koality.columns import name_parts
-from karhutla_dq.formats.koality.filters import Filter, Slice
+from karhutla_dq.formats.koality.filters import Filter, Selection
 from karhutla_dq.rules.check import Bounded, ColumnName, Number, Outcome
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Count, Metric, Steps
@@ -23,8 +23,8 @@ NoLowerLimit = AfterValidator(lambda limit: None if limit == -math.inf else limi
 NoUpperLimit = AfterValidator(lambda limit: None if limit == math.inf else limit)
 
 
-class EmptySlice(RuleError):
-    """Koality's `data_exists`."""
+class EmptySelection(RuleError):
+    """A check's filters select no rows. Koality reports this as `data_exists`."""
 
     def __init__(self, side: Literal["left", "right"] = "left") -> None:
         super().__init__(ErrorCode.NO_DATA, f"its filters select no data{' in right_table' * (side == 'right')}")
@@ -55,7 +55,7 @@ class KoalityCheck(Bounded):
     max_value: Annotated[Number | None, NoUpperLimit] = Field(None, alias="upper_threshold")
     filters: dict[str, Filter] = Field(default_factory=dict)
     today: date | None = None
-    """What relative dates count from. It is set only if there are any."""
+    """The day that relative dates count from. It is set only if a filter has one."""
     timezone: ZoneInfo = ZoneInfo("UTC")
 
     @classmethod
@@ -65,12 +65,12 @@ class KoalityCheck(Bounded):
 
     @classmethod
     def config_keys(cls) -> list[str]:
-        """What a config may say of it."""
+        """The keys that a config may set on this type of check."""
         ours = {*Bounded.model_fields, "today", "timezone"}
         return [field.alias or name for name, field in cls.model_fields.items() if field.alias or name not in ours]
 
     @model_validator(mode="after")
-    def _makes_sense(self) -> Self:
+    def _column_and_filters_fit(self) -> Self:
         if self.check_column == "*" and not self.takes_rows:
             raise ValueError("check_column must name a column: this check cannot take *")
         for kind in ("date", "identifier"):
@@ -79,30 +79,30 @@ class KoalityCheck(Bounded):
         return self
 
     def measure(self, table: Table) -> Steps[Any]:
-        """The metric's value."""
+        """Computes the value that is compared with the thresholds."""
         raise NotImplementedError
 
     def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
-        return self.within(plain((yield from self.measure(table))))
+        return self.within(decimal_as_float((yield from self.measure(table))))
 
     def over_rows(self, table: Table, *metrics: Metric) -> Steps[Sequence[Any]]:
-        """The number of selected rows, which is not 0, and then the metrics' values."""
+        """Returns the number of selected rows and then the metrics' values. Raises if no row is selected."""
         values = yield (Count(table.selected), *metrics)
         if not values[0]:
-            raise EmptySlice
+            raise EmptySelection
         return values
 
     @property
-    def slice(self) -> Slice:
-        return Slice(self.table, self.filters, self.today, self.timezone)
+    def selection(self) -> Selection:
+        return Selection(self.table, self.filters, self.today, self.timezone)
 
     @property
-    def slices(self) -> tuple[Slice, ...]:
-        return (self.slice,)
+    def selections(self) -> tuple[Selection, ...]:
+        return (self.selection,)
 
     @property
     def is_relative(self) -> bool:
-        return any(each.is_relative for part in self.slices for each in part.filters.values())
+        return any(each.is_relative for part in self.selections for each in part.filters.values())
 
     def filter_of(self, kind: str) -> tuple[str, Filter] | None:
         return next(((name, each) for name, each in self.filters.items() if each.type == kind), None)
@@ -118,14 +118,14 @@ class KoalityCheck(Bounded):
         return f"{name_parts(self.check_column)[-1]}_{self.metric.format_map(vars(self))}"
 
     def checked(self, table: Table) -> Column:
-        return self.slice.column(table, self.check_column)
+        return self.selection.column(table, self.check_column)
 
     def select(self, table: Table) -> Table:
-        return table.narrowed(self.slice.condition(table))
+        return table.narrowed(self.selection.condition(table))
 
     @property
     def subjects(self) -> tuple[str, ...]:
-        return () if self.check_column == "*" else self.slice.stored(self.check_column)
+        return () if self.check_column == "*" else self.selection.stored(self.check_column)
 
     @property
     def column(self) -> str | None:
@@ -133,16 +133,16 @@ class KoalityCheck(Bounded):
 
     @property
     def filter_columns(self) -> tuple[str, ...]:
-        return self.slice.columns
+        return self.selection.columns
 
     def variant(self) -> str:
-        return " ".join(sorted(str(each) for each in self.slice.active if each.type != "identifier"))
+        return " ".join(sorted(str(each) for each in self.selection.active if each.type != "identifier"))
 
     def describe(self) -> str:
-        conditions = " and ".join(map(str, self.slice.active))
+        conditions = " and ".join(map(str, self.selection.active))
         return f"{super().describe()}, where {conditions}" if conditions else super().describe()
 
 
-def plain(value: Any) -> Any:
-    """Thresholds are written as floats, and the decimal 0.1 is not the float 0.1."""
+def decimal_as_float(value: Any) -> Any:
+    """Turns a Decimal into a float. Thresholds are floats, and the decimal 0.1 does not equal the float 0.1."""
     return float(value) if isinstance(value, Decimal) else value

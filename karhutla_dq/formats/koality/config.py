@@ -74,14 +74,14 @@ class Entry:
 
     bundle: int
     place: str
-    """As an overwrite names it."""
+    """Its path in the config, as `-o` takes it: check_bundles.orders.0."""
     check: KoalityCheck
     arguments: Mapping[str, Any]
     reporting: Reporting
 
     @property
     def tables(self) -> tuple[str, ...]:
-        return tuple(part.table for part in self.check.slices)
+        return tuple(part.table for part in self.check.selections)
 
     @property
     def identifier_column(self) -> str:
@@ -139,7 +139,7 @@ def suite_of(name: str, rules: Iterable[KoalityRule], text: str = "", path: Path
     return KoalitySuite(name, named_apart(list(rules), name), text, path)
 
 
-def read_config(written: Any, label: str) -> Config:
+def parse_config(written: Any, label: str) -> Config:
     """Raises BrokenConfig, with a line for each problem."""
     try:
         if not isinstance(written, dict):
@@ -159,7 +159,7 @@ def read_config(written: Any, label: str) -> Config:
 
 
 def filter_fields(written: Any) -> Level:
-    """A bare value stands for a filter's `value`."""
+    """A filter as a mapping. A bare value is short for `{value: ...}`."""
     return written if isinstance(written, dict) else {"value": written}
 
 
@@ -191,7 +191,7 @@ class _Reader:
             self.problems.setdefault(cause, place)
 
     def _level(self, place: str, written: Level | None, also: tuple[str, ...] = ()) -> Level:
-        """Its known keys. A misspelt one is read as what it was meant for, so that it causes no further problem."""
+        """Keeps one level's known keys. A misspelt key is reported, then read as the key meant."""
         known = (*CHECK_KEYS, *also)
         level: Level = {}
         for key, value in (written or {}).items():
@@ -222,7 +222,7 @@ class _Reader:
 
 
 def _merged(inherited: Level, own: Level) -> Level:
-    """Filters merge by name and then by field."""
+    """A level's own keys over those it inherits. Filters merge by name and then by field."""
     filters = {name: inherited["filters"].get(name, {}) | fields for name, fields in own["filters"].items()}
     return inherited | own | {"filters": inherited["filters"] | filters}
 
@@ -238,7 +238,7 @@ def _entry(bundle: int, place: str, merged: Level, own: Level) -> Entry:
         if arguments.get(key, 0) is None:
             raise ValueError(f"{key} is empty: give it a number, or {'-' * key.startswith('l')}.inf for no limit")
     check, reporting = kind.model_validate(arguments), _part(Reporting, merged)
-    for part in check.slices:
+    for part in check.selections:
         if len(name_parts(part.table)) > 3:
             raise ValueError(f"{part.table!r} is not a table name: it has more than three parts")
         for name, each in part.filters.items():

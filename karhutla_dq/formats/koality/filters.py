@@ -98,7 +98,7 @@ class Filter(Strict):
         return self.holds_days and any(_RELATIVE.fullmatch(str(value).strip()) for value in self.values)
 
     def days(self, today: date | None) -> list[date]:
-        """`today` may be left out if no value is relative."""
+        """Its values as dates. `today` may be None if no value is relative."""
         return [parse_day(value, today or date.min) for value in self.values]
 
     def __str__(self) -> str:
@@ -109,25 +109,25 @@ class Filter(Strict):
 
 
 @dataclass(frozen=True)
-class Slice:
+class Selection:
     """The rows of one table that a check's filters select."""
 
     table: str
     filters: Mapping[str, Filter]
     today: date | None
     zone: ZoneInfo
-    """Where an instant's day begins."""
+    """The time zone in which timestamps are cut into days."""
 
     @property
     def active(self) -> list[Filter]:
         return [each for each in self.filters.values() if not each.only_labels]
 
     @property
-    def undated(self) -> "Slice":
+    def undated(self) -> "Selection":
         return replace(self, filters={name: each for name, each in self.filters.items() if each.type != "date"})
 
     def stored(self, *names: str) -> tuple[str, ...]:
-        """The table's columns behind these names."""
+        """The table's columns that these names refer to, without any struct fields."""
         return tuple(column_path(name, self.table)[0] for name in names)
 
     @property
@@ -139,10 +139,10 @@ class Slice:
 
     def condition(self, table: Table) -> Sql:
         named = [(each, self.column(table, each.column)) for each in self.active]
-        return all_of(*(_inherited(each, repr(each.value), column, self.today, self.zone) for each, column in named))
+        return all_of(*(_cached_condition(each, repr(each.value), column, self.today, self.zone) for each, column in named))
 
     def is_in(self, column: Column, values: tuple[Any, ...]) -> Sql:
-        return column.is_in(self._fitted(column, value) for value in values)
+        return column.is_in(self._as_column_value(column, value) for value in values)
 
     def day_of(self, column: Column) -> Sql:
         if column.kind not in (*MOMENTS, Kind.TEXT):
@@ -151,7 +151,7 @@ class Slice:
         return column.value if column.kind is Kind.DATE else column.day(self.zone)
 
     def between(self, column: Column, day: date, first: int, last: int) -> Sql:
-        """From `first` to `last` days after `day`."""
+        """True for the rows from `first` to `last` days after `day`."""
         return all_of(self._from(column, ">=", day, first), self._from(column, "<", day, last + 1))
 
     def _from(self, column: Column, operator: str, day: date, shift: int) -> Sql:
@@ -164,7 +164,7 @@ class Slice:
             start = Op.IN_TIME_ZONE(sql.Literal(self.zone.key), start)
         return compare(column.value, operator, start)
 
-    def meeting(self, chosen: Filter, column: Column) -> Sql:
+    def filter_condition(self, chosen: Filter, column: Column) -> Sql:
         operator, negated = chosen.operator, chosen.operator in ("!=", "NOT IN")
         if chosen.value is None:
             return column.present if negated else column.missing
@@ -176,7 +176,7 @@ class Slice:
             if chosen.type == "date":
                 side = "<" if "<" in operator else ">="
                 return self._from(column, side, date.fromisoformat(values[0]), int(operator in ("<=", ">")))
-            value = self._fitted(column, values[0])
+            value = self._as_column_value(column, values[0])
             # Strict, so that a row which cannot be read does not slip out of the check.
             return column.as_type_of(value, strict=True).compared(operator, value)
         if chosen.type == "date":
@@ -188,11 +188,11 @@ class Slice:
         return all_of(column.present, untrue(found)) if negated else found
 
     def _peer(self, column: Column, value: Any) -> Peer | None:
-        value = self._fitted(column, value)
+        value = self._as_column_value(column, value)
         return Peer(value) if (column.kind, type(value)) in ((Kind.TEXT, str), (Kind.INTEGER, int)) else None
 
-    def _fitted(self, column: Column, value: Any) -> Any:
-        """Raises if the column cannot hold such a value: passing it over would change which rows are judged."""
+    def _as_column_value(self, column: Column, value: Any) -> Any:
+        """Converts a filter's value to the column's type. Raises if it cannot, so that no filter is ignored."""
         if column.kind is Kind.TEXT:
             return value.lower() if column.type == "UUID" and isinstance(value, str) else value
         with suppress(ValueError):
@@ -207,6 +207,6 @@ class Slice:
 
 
 @lru_cache(maxsize=1024)
-def _inherited(chosen: Filter, spelt: str, column: Column, today: date | None, zone: ZoneInfo) -> Sql:
-    """Built once for all the checks that share it. `spelt` tells 1 from true, which Python finds equal."""
-    return Slice("", {}, today, zone).meeting(chosen, column)
+def _cached_condition(chosen: Filter, spelt: str, column: Column, today: date | None, zone: ZoneInfo) -> Sql:
+    """A filter's SQL, built once for all checks that share it. `spelt` keeps 1 and true apart in the cache."""
+    return Selection("", {}, today, zone).filter_condition(chosen, column)

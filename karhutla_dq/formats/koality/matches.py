@@ -5,9 +5,9 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from karhutla_dq.formats.koality.check import EmptySlice, KoalityCheck
+from karhutla_dq.formats.koality.check import EmptySelection, KoalityCheck
 from karhutla_dq.formats.koality.columns import name_parts
-from karhutla_dq.formats.koality.filters import Filter, Slice
+from karhutla_dq.formats.koality.filters import Filter, Selection
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.rules.check import ColumnName
 from karhutla_dq.rules.metrics import Query, Steps
@@ -45,20 +45,20 @@ class MatchRateCheck(KoalityCheck):
         return self.join_columns_right or self.join_columns or ()
 
     @property
-    def slice(self) -> Slice:
-        return Slice(self.table, self.filters | (self.filters_left or {}), self.today, self.timezone)
+    def selection(self) -> Selection:
+        return Selection(self.table, self.filters | (self.filters_left or {}), self.today, self.timezone)
 
     @property
-    def right(self) -> Slice:
-        return Slice(self.right_table, self.filters | (self.filters_right or {}), self.today, self.timezone)
+    def right(self) -> Selection:
+        return Selection(self.right_table, self.filters | (self.filters_right or {}), self.today, self.timezone)
 
     @property
-    def slices(self) -> tuple[Slice, ...]:
-        return self.slice, self.right
+    def selections(self) -> tuple[Selection, ...]:
+        return self.selection, self.right
 
     @property
     def subjects(self) -> tuple[str, ...]:
-        return self.slice.stored(*self.keys_left)
+        return self.selection.stored(*self.keys_left)
 
     @property
     def _right_relation(self) -> Sql:
@@ -84,15 +84,15 @@ class MatchRateCheck(KoalityCheck):
         rows, described = yield from self.over_rows(table, Query(Op.DESCRIBE(self._right_relation), reads))
         other = Table(self._right_relation, {name: type_name for name, type_name, *_ in described})
         other = other.narrowed(self.right.condition(other))
-        left, right = _keys(self.slice, table, self.keys_left), _keys(self.right, other, self.keys_right)
+        left, right = _keys(self.selection, table, self.keys_left), _keys(self.right, other, self.keys_right)
         same = all_of(*(Sql(f"l.k{index} = r.k{index}") for index in range(len(self.keys_left))))
         join = Op.COUNT_MATCHED(left, right, same)
         (((matched,),),) = yield (Query(join, reads),)
         if not matched and not (yield (Query(Op.ANY_ROW(right), reads),))[0]:
-            raise EmptySlice("right")
+            raise EmptySelection("right")
         return float(matched / rows)
 
 
-def _keys(side: Slice, table: Table, names: tuple[str, ...]) -> Sql:
+def _keys(side: Selection, table: Table, names: tuple[str, ...]) -> Sql:
     keys = (Sql(f"{{}} AS k{index}", side.column(table, name).value) for index, name in enumerate(names))
     return Op.SELECT(joined(", ", keys), table.relation, table.selected)

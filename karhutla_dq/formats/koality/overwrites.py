@@ -17,7 +17,7 @@ Level = dict[str, Any]
 
 
 def overwritten(document: Any, overwrites: Iterable[tuple[str, str]]) -> Any:
-    """Copies whatever it changes, since a YAML alias shares one mapping between several places."""
+    """Applies the overwrites to a copy, since a YAML alias shares one mapping between several places."""
     for path, value in overwrites:
         try:
             document = _in_document(_mapping(document), path, value)
@@ -57,7 +57,7 @@ def _in_bundle(defaults: Level, bundle: Level, steps: list[str], value: str) -> 
 
 
 def _set(levels: Sequence[Level], steps: list[str], value: str) -> Level:
-    """The last of the levels, changed. It inherits from the others."""
+    """Returns the last level with the value set. The earlier levels are those that it inherits from."""
     level = levels[-1]
     filters = [str(name) for each in levels for name in _mapping(each.get("filters"))]
     match ["filters", *steps] if steps and steps[0] in filters and steps[0] not in _FILTER_GROUPS else steps:

@@ -27,7 +27,7 @@ def check_type(name: Any) -> type[KoalityCheck]:
 
 @dataclass(frozen=True, eq=False)
 class KoalityRule(Rule):
-    """Its filters keep their relative dates as written, and its argument `today` is the clock."""
+    """Its filters keep relative dates as written. They count from the argument `today`, which each run sets."""
 
     check: KoalityCheck
 
@@ -85,5 +85,5 @@ class KoalitySuite(Suite):
 def read_published(config: Any) -> Rule:
     entry = Expectation.model_validate(config)
     check = check_type(entry.type).model_validate(entry.kwargs)
-    # With its clock stopped, its digest is not the reviewed rule's: only `matches` can accept its day.
+    # Without `clock`, its digest differs from the project's rule's, so `matches` must check that its day is recent.
     return replace(KoalityRule.of(check, "warning" if entry.severity == "warning" else "critical"), clock={})

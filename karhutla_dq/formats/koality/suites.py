@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from karhutla_dq.config_files import line_of, parse_yaml
 from karhutla_dq.errors import ConfigError, SuiteError
 from karhutla_dq.formats.koality.columns import name_parts
-from karhutla_dq.formats.koality.config import BrokenConfig, read_config, suite_of
+from karhutla_dq.formats.koality.config import BrokenConfig, parse_config, suite_of
 from karhutla_dq.names import DEFAULT_CATALOG, DEFAULT_SCHEMA, TableName, fold
 from karhutla_dq.rules.suite import SuiteFile
 
@@ -26,7 +26,7 @@ def suites_of_config(
     """Each table's suite or problem. A problem that could concern any table is under None."""
     try:
         text = content.decode("utf-8-sig")
-        config = read_config(parse_checks(content, label), label)
+        config = parse_config(parse_checks(content, label), label)
     except UnicodeDecodeError:
         return {None: SuiteFile(label, problem=f"{label}: it is not in UTF-8: save it in that encoding")}
     except BrokenConfig as broken:
@@ -34,7 +34,8 @@ def suites_of_config(
             tables = [_locate(name, broken.accessor, catalogs) for name in broken.tables or ()]
         except ConfigError:
             tables = []
-        return dict.fromkeys(tables or [None], SuiteFile(label, problem=str(broken)))
+        file = SuiteFile(label, problem=str(broken))
+        return dict.fromkeys(tables, file) if tables else {None: file}
     except (ConfigError, SuiteError) as error:
         return {None: SuiteFile(label, problem=str(error), line=line_of(error))}
 

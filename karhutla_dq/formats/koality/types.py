@@ -1,4 +1,4 @@
-"""The checks of one slice of one table."""
+"""The checks that measure the selected rows of one table."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -51,7 +51,7 @@ class ValuesInSetCheck(Share):
     value_set: tuple[Scalar, ...] = Field(min_length=1)
 
     def meets(self, table: Table) -> Sql:
-        return self.slice.is_in(self.checked(table), self.value_set)
+        return self.selection.is_in(self.checked(table), self.value_set)
 
 
 class Grouped(KoalityCheck):

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import Field, model_validator
 
-from karhutla_dq.formats.koality.check import EmptySlice, KoalityCheck, NoBaseline, plain
+from karhutla_dq.formats.koality.check import EmptySelection, KoalityCheck, NoBaseline, decimal_as_float
 from karhutla_dq.formats.koality.types import ValuesInSetCheck
 from karhutla_dq.rules.check import Outcome
 from karhutla_dq.rules.metrics import Aggregate, Query, Steps
@@ -30,12 +30,12 @@ class Windowed(KoalityCheck):
         return self
 
     def dates(self, table: Table) -> Column:
-        return self.slice.column(table, next(each.column for each in self.filters.values() if each.type == "date"))
+        return self.selection.column(table, next(each.column for each in self.filters.values() if each.type == "date"))
 
     def window(self, table: Table, first: int, last: int) -> Table:
         """The rows from `first` to `last` days after the day."""
-        days = self.slice.between(self.dates(table), cast(date, self.day), first, last)
-        return table.narrowed(all_of(days, self.slice.undated.condition(table)))
+        days = self.selection.between(self.dates(table), cast(date, self.day), first, last)
+        return table.narrowed(all_of(days, self.selection.undated.condition(table)))
 
     def select(self, table: Table) -> Table:
         return self.window(table, 0, 0)
@@ -51,8 +51,8 @@ class RollingValuesInSetCheck(Windowed, ValuesInSetCheck):
     def measure(self, table: Table) -> Steps[float]:
         try:
             return (yield from super().measure(table))
-        except EmptySlice:
-            yield from self.over_rows(table.narrowed(self.slice.undated.condition(table)))
+        except EmptySelection:
+            yield from self.over_rows(table.narrowed(self.selection.undated.condition(table)))
             raise NoBaseline(f"the day and the {ROLLING_DAYS} before it") from None
 
 
@@ -74,13 +74,13 @@ class RelCountChangeCheck(Windowed):
 
     def measure(self, table: Table) -> Steps[float]:
         count = Sql("count(DISTINCT {})", self.checked(table).value) if self.subjects else Sql("count(*)")
-        day, selected = self.slice.day_of(self.dates(table)), self.window(table, -self.rolling_days, 0).selected
+        day, selected = self.selection.day_of(self.dates(table)), self.window(table, -self.rolling_days, 0).selected
         daily = Sql("SELECT {} AS d, {} AS n FROM {} WHERE {} GROUP BY 1", day, count, table.relation, selected)
         today, before = (when(compare(Sql("d"), sign, sql.Literal(self.day)), Sql("n")) for sign in "=<")
         select = Sql("SELECT {}, {}, {} FROM ({}) AS daily", Op.MAX(today), Op.SUM(before), Op.COUNT(before), daily)
         (((current, total, days),),) = yield (Query(select),)
         if current is None:
-            raise EmptySlice
+            raise EmptySelection
         if not days:
             raise NoBaseline(f"the {self.rolling_days} days before")
         # One division of integers, so that a change of exactly a fifth is exactly 0.2.
@@ -112,9 +112,9 @@ class IqrOutlierCheck(Windowed):
         column = self.checked(table).as_numbers()
         value, history = when(table.selected, column.value), self.window(table, -self.interval_days, -1)
         extremes = yield Aggregate("min", value), Aggregate("max", value), count_present(history, column)
-        least, most = map(plain, extremes[:2])
+        least, most = map(decimal_as_float, extremes[:2])
         if least is None:
-            raise EmptySlice
+            raise EmptySelection
         first, third = yield from quantiles(history, column, (0.25, 0.75), "linear")
         if first is None:
             raise NoBaseline(f"the {self.interval_days} days before", least if self.how == "lower" else most)
