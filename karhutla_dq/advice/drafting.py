@@ -153,7 +153,9 @@ class _ColumnDrafter:
         missing = 1 - present / self.rows
         if not missing:
             # An instrument misses a reading now and then. A record seldom lacks its code or its date.
-            self._graded_rule("values_to_not_be_null", "present", self.column.kind is not Kind.FLOAT and self.rows >= 20)
+            self._graded_rule(
+                "values_to_not_be_null", "present", self.column.kind is not Kind.FLOAT and self.rows >= 20
+            )
         elif missing < 0.2:
             for title, critical, allowed in (
                 ("usually", False, 2 * missing + 0.01),
@@ -200,7 +202,8 @@ class _ColumnDrafter:
         allowed: dict[str, int] = {}
         for value, count in rows:
             meant = next(
-                (other for other, often in allowed.items() if often >= 4 * count and _is_misspelling(value, other)), None
+                (other for other, often in allowed.items() if often >= 4 * count and _is_misspelling(value, other)),
+                None,
             )
             if allowed and (not value.strip() or (count <= max(1, _RARE * present) and _NO_VALUE.fullmatch(value))):
                 self._doubt(count, f"with {value!r}, which looks like a missing value")

@@ -13,6 +13,7 @@ from karhutla_dq.names import TableName, did_you_mean, fold, split_name
 from karhutla_dq.project.classification import Classification
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Reports
+from karhutla_dq.protocol.gate import AskGate, Reason
 from karhutla_dq.sql.select import parse_select
 from karhutla_dq.sql.tokens import fill_parameters
 
@@ -135,6 +136,6 @@ class _Checks:
     def unvalidated_tables(self, report: str) -> set[TableName]:
         """The tables that the gate finds behind the report, through views too, and that have no verdict."""
         with suppress(Refused):
-            problems = self.connection.action("dq_gate", {"report": report})["problems"]
-            return {TableName.parse(each["table"]) for each in problems if each["reason"] == "not_validated"}
+            problems = self.connection.call(AskGate(report=report)).problems
+            return {TableName.parse(each.table) for each in problems if each.reason is Reason.NOT_VALIDATED}
         return set()

@@ -139,7 +139,9 @@ class Selection:
 
     def condition(self, table: Table) -> Sql:
         named = [(each, self.column(table, each.column)) for each in self.active]
-        return all_of(*(_cached_condition(each, repr(each.value), column, self.today, self.zone) for each, column in named))
+        return all_of(
+            *(_cached_condition(each, repr(each.value), column, self.today, self.zone) for each, column in named)
+        )
 
     def is_in(self, column: Column, values: tuple[Any, ...]) -> Sql:
         return column.is_in(self._as_column_value(column, value) for value in values)

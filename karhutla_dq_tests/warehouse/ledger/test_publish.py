@@ -11,7 +11,7 @@ import pytest
 from karhutla_dq.errors import Refused, SuiteError
 from karhutla_dq.formats.registry import read_rule
 from karhutla_dq.warehouse.core.ledger.judgement import belies_a_pass
-from karhutla_dq_tests.projects import SHARED, rule
+from karhutla_dq_tests.projects import reference_cases, rule
 from karhutla_dq_tests.warehouse.bank import (
     ACCOUNT_RULES,
     ACCOUNTS,
@@ -108,9 +108,7 @@ def test_a_pass_whose_observed_value_is_out_of_bounds_is_a_failure(bank):
 
 
 def test_no_honest_gx_pass_is_taken_for_a_contradiction():
-    corpus = SHARED / "gx" / "cases.jsonl"
-    if not corpus.exists():
-        pytest.skip("needs the corpus of GX results")
+    corpus = reference_cases("gx/cases.jsonl")
     passes = 0
     for case in map(json.loads, corpus.read_text().splitlines()):
         try:
