@@ -8,7 +8,7 @@ from karhutla_dq.client.lint.configs import LintProblem
 from karhutla_dq.client.lint.files import ProjectFiles, queries_of
 from karhutla_dq.client.loading import table_state
 from karhutla_dq.client.route import warehouse_url
-from karhutla_dq.errors import Refused, Status
+from karhutla_dq.errors import Code, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
 from karhutla_dq.project.classification import Classification
 from karhutla_dq.project.project import Project
@@ -57,15 +57,16 @@ class _Checks:
                 if table in self.files.declared:
                     self.unchecked[table] = f"{table} is not loaded yet, so its columns were not checked."
             elif refusal.status is Status.PERMISSION_DENIED:
-                self._denied(table, refusal.reason)
+                self._denied(table, refusal)
             return None
 
-    def _denied(self, table: TableName, reason: str) -> None:
-        """The warehouse closes a table whose tag or filter does not fit it, and says which file is at fault."""
-        for config in (self.files.classification, self.files.policy):
-            if reason.startswith(config.label):
-                config.problems.append(LintProblem.from_message(config.label, reason))
-                reason = f"mend {config.label} first."
+    def _denied(self, table: TableName, refusal: Refused) -> None:
+        """Notes that a table was refused. If a misplaced tag or row filter is the cause, flags its file too."""
+        at_fault = {Code.MISPLACED_TAG: self.files.classification, Code.MISPLACED_FILTER: self.files.policy}
+        reason = refusal.reason
+        if config := at_fault.get(refusal.code):
+            config.problems.append(LintProblem.from_message(config.label, reason))
+            reason = f"mend {config.label} first."
         self.unchecked[table] = f"{table} was not checked: {reason}"
 
     def unknown_table(self, table: TableName) -> str | None:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from karhutla_dq.errors import ConfigError, Refused, Status
+from karhutla_dq.errors import Code, ConfigError, Refused, Status
 from karhutla_dq.names import DEFAULT_CATALOG, DEFAULT_SCHEMA, TableName, did_you_mean, fold, quote
 from karhutla_dq.rules.quarantine import source_of
 from karhutla_dq.sql.select import BadSQL, Reference, Select, parse_select
@@ -127,7 +127,7 @@ class Governor:
             problem = (
                 f"config/policy.yaml has a row filter on the view {stored.table}. Put it on the table that it reads"
             )
-            raise Refused(Status.PERMISSION_DENIED, problem)
+            raise Refused(Status.PERMISSION_DENIED, problem, Code.MISPLACED_FILTER)
         if self._depth >= MAX_VIEW_DEPTH:
             raise BadSQL(f"The view {stored.table} reads itself, or lies more than {MAX_VIEW_DEPTH} views deep")
         columns, body = view_parts(stored)

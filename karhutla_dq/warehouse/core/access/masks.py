@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from karhutla_dq.disk import write_file
-from karhutla_dq.errors import Refused, Status
+from karhutla_dq.errors import Code, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean, fold, quote
 from karhutla_dq.project.classification import Tag
 from karhutla_dq.rules.quarantine import FAILED_RULES, source_of
@@ -120,6 +120,7 @@ def _misplaced(tag: str, column: str, problem: str) -> Refused:
     return Refused(
         Status.PERMISSION_DENIED,
         f"config/classification.yaml puts the tag {tag} on {column}, {problem} Fix it to read the table",
+        Code.MISPLACED_TAG,
     )
 
 
