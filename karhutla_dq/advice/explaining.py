@@ -14,7 +14,7 @@ from karhutla_dq.names import fold
 from karhutla_dq.rules.check import Bounded, holds
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Query, Steps
-from karhutla_dq.rules.results import RuleResult
+from karhutla_dq.rules.results import RuleResult, Validation
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.table import MOMENTS, Column, Table
 from karhutla_dq.sql.kinds import Kind
@@ -52,8 +52,9 @@ class Explanation:
     clusters: Sequence[Cluster] = field(default=())
 
 
-def explain(dataset: Dataset, failures: Sequence[RuleResult], tagged: Collection[str] = ()) -> list[Explanation]:
+def explain(dataset: Dataset, validation: Validation, tagged: Collection[str] = ()) -> list[Explanation]:
     """Explains each failure. A `tagged` column's values are shown only for a rule on that column."""
+    failures = [result for result in validation.results if not result.success]
     table = table_of(dataset)
     planner = Planner(dataset.source, table.relation)
     by_row = [failure for failure in failures if has_rows(failure)]

@@ -9,11 +9,12 @@ from datetime import datetime
 
 from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.client.connection import Connection
-from karhutla_dq.client.loading import TableState, locate, send, table_state
+from karhutla_dq.client.loading import locate, send, table_state
 from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.project.partitions import Period, is_name, slices_of
 from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.tables import TableState
 from karhutla_dq.readers.open import open_dataset
 from karhutla_dq.sql.kinds import Kind, kind_of
 

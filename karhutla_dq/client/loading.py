@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +16,20 @@ from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.project.sources import SourceConfig
+from karhutla_dq.protocol.tables import DescribeTable, SplitDone, SplitTable, TableState
 from karhutla_dq.readers.open import open_dataset
 from karhutla_dq.readers.paths import matching_paths
 
 OpenStaging = Callable[[Path], AbstractContextManager[duckdb.DuckDBPyConnection]]
 
 
-@dataclass(frozen=True)
-class TableState:
-    snapshot_id: str
-    rows: int | None
-    """None for a caller under a row filter."""
-    columns: dict[str, str]
-
-
 def table_state(connection: Connection, table: TableName) -> TableState:
-    reply = connection.action("dq_table", {"table": str(table)})
-    return TableState(reply["snapshot_id"], reply["rows"], reply["columns"])
+    return connection.call(DescribeTable(table=table))
+
+
+def split_table(connection: Connection, source: TableName, *, if_due: bool = False) -> SplitDone:
+    """Rebuilds the tagged, valid and quarantine tables of a source. With `if_due`, only if they are stale."""
+    return connection.call(SplitTable(table=source, if_due=if_due))
 
 
 def load_table(project: Project, connection: Connection, table: TableName, open_staging: OpenStaging) -> TableState:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 from karhutla_dq.backends.open import open_catalog
 from karhutla_dq.backends.remote import RemoteSource
@@ -10,18 +9,20 @@ from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.errors import Code, DataError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.project.sources import SourceConfig
+from karhutla_dq.protocol.tables import TableState
 
 
 @contextmanager
-def remote_dataset(config: SourceConfig, snapshot: Mapping[str, Any]) -> Iterator[Dataset]:
-    table = TableName.parse(snapshot["table"])
-    if snapshot["rows"] is None:
-        reason = f"{snapshot['identity']} has a row filter on {table}, and that cannot be honoured on another engine"
+def remote_dataset(config: SourceConfig, state: TableState, reads: Mapping[TableName, str]) -> Iterator[Dataset]:
+    """Refuses unless the table, and the others in `reads`, have the snapshots that the warehouse gave."""
+    table = state.table
+    if state.rows is None:
+        reason = f"This user has a row filter on {table}, and that cannot be honoured on another engine"
         raise Refused(Status.PERMISSION_DENIED, f"{reason}. Validate as one who has none")
     with open_catalog(table.key[0], config) as source:
         try:
-            for name, snapshot_id in {snapshot["table"]: snapshot["snapshot_id"], **snapshot["reads"]}.items():
-                _require_same(source, TableName.parse(name), snapshot_id)
+            for name, snapshot_id in {table: state.snapshot_id, **reads}.items():
+                _require_same(source, name, snapshot_id)
         except QueryError as error:
             raise DataError(f"{table} cannot be read: {error}") from None
         yield source.dataset(source.require(table.parts), str(table))

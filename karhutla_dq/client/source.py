@@ -1,12 +1,13 @@
 """The warehouse as a source for the engine."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from karhutla_dq.backends.source import QueryError, uncollated
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.errors import DataError, Refused, Status
+from karhutla_dq.protocol.tables import TableState
 from karhutla_dq.sql.nodes import Sql
 
 if TYPE_CHECKING:
@@ -72,9 +73,9 @@ class WarehouseSource:
             raise QueryError(str(error)) from None
 
 
-def as_stored(relation: str, state: Mapping[str, Any]) -> str:
-    """Rows of the table that the warehouse described in `state`, with no collation."""
-    return uncollated(relation, state["columns"]) if state["collated"] else relation
+def as_stored(relation: str, state: TableState) -> str:
+    """The relation with its text compared byte for byte, whatever collation the table's columns have."""
+    return uncollated(relation, state.columns) if state.collated else relation
 
 
 def _values(column: "pa.ChunkedArray") -> list[Any]:

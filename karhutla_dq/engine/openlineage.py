@@ -19,11 +19,12 @@ from karhutla_dq.rules.results import Validation
 
 if TYPE_CHECKING:
     from karhutla_dq.project.project import Project
+    from karhutla_dq.protocol.results import SanitizedResult
 
 log = logging.getLogger("karhutla_dq.openlineage")
 
 WAIT_SECONDS = 5.0
-REST_SECONDS = 60.0
+PAUSE_SECONDS = 60.0
 """After a failure nothing is sent for this long, so that a run of many tables waits only once."""
 
 _PRODUCER = "urn:karhutla-dq"
@@ -36,7 +37,7 @@ _OBSERVED = {
     "expect_column_unique_value_count_to_be_between": "distinctCount",
 }
 
-_resting_until = 0.0
+_paused_until = 0.0
 
 
 @dataclass(frozen=True)
@@ -76,18 +77,24 @@ def emit_local(validation: Validation, data: Any, table: str | None) -> None:
         namespace, name = "file", str(Path(data).expanduser().absolute()) + (f"/{table}" if table else "")
     else:
         namespace, name = "memory", table or validation.target
-    _send(destination, namespace, name, validation, [{}] * len(validation.results), None)
+    _send(destination, namespace, name, validation, _sanitized(validation), None)
 
 
-def emit_published(project: "Project", validation: Validation, receipt: Mapping[str, Any], table: TableName) -> None:
-    """The warehouse's receipt has the last word on each verdict, and holds only the numbers that may be shown."""
+def emit_published(project: "Project", validation: Validation, results: "Sequence[SanitizedResult]", table: TableName) -> None:
+    """`results` are from the warehouse, which decides each verdict and which observed values may be shown."""
     if destination := _wanted():
-        _send(destination, _namespace(project), str(table), validation, receipt["results"], None)
+        _send(destination, _namespace(project), str(table), validation, results, None)
 
 
 def emit_slice(project: "Project", validation: Validation, batch: str, table: TableName) -> None:
     if destination := _wanted():
-        _send(destination, _namespace(project), str(table), validation, [{}] * len(validation.results), batch)
+        _send(destination, _namespace(project), str(table), validation, _sanitized(validation), batch)
+
+
+def _sanitized(validation: Validation) -> "list[SanitizedResult]":
+    from karhutla_dq.protocol.results import SanitizedResult
+
+    return [SanitizedResult.of(result) for result in validation.results]
 
 
 def _namespace(project: "Project") -> str:
@@ -95,10 +102,10 @@ def _namespace(project: "Project") -> str:
 
 
 def _wanted() -> Destination | None:
-    """Decided without importing the client, which takes longer than a small validation."""
+    """Where to send events, or None. It does not import OpenLineage, which takes longer than a small validation."""
     destination = _destination.get() or Destination()
     off = not destination.enabled or os.environ.get("OPENLINEAGE_DISABLED", "").strip().lower() == "true"
-    if off or time.monotonic() < _resting_until:
+    if off or time.monotonic() < _paused_until:
         return None
     by_variable = any(name.startswith(_VARIABLES) and os.environ[name] for name in os.environ)
     by_file = any(os.path.isfile(os.path.expanduser(file)) for file in _FILES)  # noqa: PTH111, PTH113 (neither raises)
@@ -110,10 +117,10 @@ def _send(
     namespace: str,
     name: str,
     validation: Validation,
-    entries: Sequence[Mapping[str, Any]],
+    results: "Sequence[SanitizedResult]",
     batch: str | None,
 ) -> None:
-    global _resting_until
+    global _paused_until
     outcome: list[str | None] = []
 
     def deliver(event: Any) -> None:
@@ -128,7 +135,7 @@ def _send(
     try:
         from openlineage.client import OpenLineageClient
 
-        event = _event(destination, namespace, name, validation, _facets(validation, entries, batch))
+        event = _event(destination, namespace, name, validation, _facets(validation, results, batch))
     except ImportError:
         outcome.append("the client is not installed: pip install 'karhutla-dq[openlineage]'")
     else:
@@ -137,8 +144,8 @@ def _send(
         sender.start()
         sender.join(WAIT_SECONDS)
     if trouble := outcome[0] if outcome else f"no answer in {WAIT_SECONDS:g} s":
-        _resting_until = time.monotonic() + REST_SECONDS
-        log.warning("OpenLineage was not told of %s (%s). Nothing is sent for %g s.", name, trouble, REST_SECONDS)
+        _paused_until = time.monotonic() + PAUSE_SECONDS
+        log.warning("OpenLineage was not told of %s (%s). Nothing is sent for %g s.", name, trouble, PAUSE_SECONDS)
 
 
 def _event(destination: Destination, namespace: str, name: str, validation: Validation, facets: dict[str, Any]) -> Any:
@@ -157,30 +164,30 @@ def _event(destination: Destination, namespace: str, name: str, validation: Vali
     )
 
 
-def _facets(validation: Validation, entries: Sequence[Mapping[str, Any]], batch: str | None) -> dict[str, Any]:
+def _facets(validation: Validation, results: "Sequence[SanitizedResult]", batch: str | None) -> dict[str, Any]:
     from openlineage.client.generated import base_subset_dataset as subset
     from openlineage.client.generated import data_quality_assertions_dataset as quality
     from openlineage.client.generated import data_quality_metrics_input_dataset as metrics
 
     assertions, columns = [], dict[str, dict[str, Any]]()
-    for found, entry in zip(validation.results, entries, strict=True):
-        rule, success = found.rule, entry.get("success", found.success)
+    for found, sanitized in zip(validation.results, results, strict=True):
+        rule, success = found.rule, sanitized.success
         assertions.append(
             quality.Assertion(
                 rule.type,
                 success,
                 rule.column,
-                severity="error" if entry.get("severity", rule.severity) == "critical" else "warn",
+                severity="error" if sanitized.severity == "critical" else "warn",
                 name=rule.name,
-                status="pass" if success else "error" if entry.get("error", found.error) else "fail",
+                status="pass" if success else "error" if sanitized.error else "fail",
             )
         )
         # Under a condition, a rule's numbers are not the column's.
-        if rule.column and not entry.get("error") and not rule.config["kwargs"].get("row_condition"):
+        if rule.column and not sanitized.error and not rule.config["kwargs"].get("row_condition"):
             nulls = "unexpected_count" if rule.type == "expect_column_values_to_not_be_null" else "missing_count"
-            measured = {"nullCount": found.result.get(nulls)}
+            measured = {"nullCount": sanitized.result.get(nulls)}
             if rule.type in _OBSERVED:
-                measured[_OBSERVED[rule.type]] = entry.get("result", {}).get("observed_value")
+                measured[_OBSERVED[rule.type]] = sanitized.result.get("observed_value")
             if known := {key: value for key, value in measured.items() if type(value) in (int, float)}:
                 columns.setdefault(rule.column, {}).update(known)
     by_column = {column: metrics.ColumnMetrics(**numbers) for column, numbers in columns.items()}

@@ -1,9 +1,10 @@
 import click
 
-from karhutla_dq.cli.exit_status import Exit
+from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.options import format_option
 from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.cli.projects import project_option, working_project
+from karhutla_dq.errors import ConfigError
 
 
 @click.group("checkpoint")
@@ -44,30 +45,41 @@ def run(name: str, batches: tuple[str, ...], style: str) -> None:
     from karhutla_dq.alerts.findings import Run
     from karhutla_dq.alerts.outbox import alert_from_command
     from karhutla_dq.cli.output.checkpoint import CheckpointPrinter
-    from karhutla_dq.client.checkpoints import run_steps, steps_of
+    from karhutla_dq.client.checkpoints import CheckpointOutcome, ReportBlocked, ReportFailed, ReportIssued, StepOutcome, run_checkpoint
     from karhutla_dq.client.client import Client
     from karhutla_dq.project.checkpoints import read_checkpoint
     from karhutla_dq.project.partitions import split_batches
 
     project, name = working_project(), name.removesuffix(".yaml")
     checkpoint, printer = read_checkpoint(project, name), CheckpointPrinter(as_json=style == "json")
+    outcomes: list[CheckpointOutcome] = []
+
+    def show(outcome: CheckpointOutcome) -> None:
+        outcomes.append(outcome)
+        printer.show(outcome)
+
     if batches:
         # Without Dagster, whose start would take longer than a year of slices. The ledger has their history.
-        steps, notes = steps_of(project, checkpoint, split_batches(",".join(batches)))
-        printer.notes(notes)
-        results = []
         with Client(project) as client:
-            for result in run_steps(client, steps):
-                printer.show(result)
-                results.append(result)
-        alert_from_command(project, lambda _: [Run.of_batches(name, results)])
+            for outcome in run_checkpoint(client, checkpoint, split_batches(",".join(batches))):
+                show(outcome)
+        validated = [outcome for outcome in outcomes if isinstance(outcome, StepOutcome)]
+        alert_from_command(project, lambda _: [Run.of_batches(name, validated)])
     else:
-        from karhutla_dq.orchestration.runs import run_checkpoint
+        from karhutla_dq.orchestration import runs
 
-        run_checkpoint(project, name, printer.show)
-    printer.finish(() if batches else checkpoint.reports)
-    if printer.errors or printer.failures:
-        raise SystemExit(Exit.COULD_NOT_RUN if printer.errors else Exit.FAILED)
+        runs.run_checkpoint(project, name, show)
+        # Dagster skips the op that issues the reports, so that op tells of none.
+        if not any(isinstance(outcome, ReportIssued | ReportFailed | ReportBlocked) for outcome in outcomes):
+            for report in checkpoint.reports:
+                show(ReportBlocked(report))
+    printer.show_totals()
+    steps = [outcome for outcome in outcomes if isinstance(outcome, StepOutcome)]
+    conclude(
+        *(step.passed for step in steps),
+        *(error for step in steps for error in step.errors),
+        *(outcome.error for outcome in outcomes if isinstance(outcome, ReportFailed)),
+    )
 
 
 @command.command("list")
@@ -92,5 +104,4 @@ def list_checkpoints() -> None:
             facts = f"{counted(len(each.validations), 'validation')}, {counted(len(each.reports), 'report')}"
             facts += f", at {when}" if when else ", no schedule"
         click.echo(printable(f"{name:{max(map(len, files))}}  {facts}"))
-    if any(file.problem for file in files.values()):
-        raise SystemExit(Exit.COULD_NOT_RUN)
+    conclude(*(ConfigError(file.problem) for file in files.values() if file.problem))

@@ -1,6 +1,6 @@
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +11,12 @@ from karhutla_dq.cli.projects import current_project, project_option
 from karhutla_dq.cli.read_options import read_options, reading
 from karhutla_dq.cli.targets import check_output, once_loaded, project_table
 from karhutla_dq.errors import ConfigError
+
+if TYPE_CHECKING:
+    from karhutla_dq.backends.source import Dataset
+    from karhutla_dq.names import TableName
+    from karhutla_dq.project.project import Project
+    from karhutla_dq.rules.results import Validation
 
 
 @click.command("explain")
@@ -36,13 +42,7 @@ def command(
       karhutla-dq explain warehouse.main.weather
       karhutla-dq explain orders.csv --suite orders.json --export bad.csv
     """
-    from karhutla_dq.advice.explaining import explain
-    from karhutla_dq.cli.output.explanation import render
     from karhutla_dq.cli.output.progress import reader_notes
-    from karhutla_dq.engine.local import merge_runs, open_for
-    from karhutla_dq.engine.run import run_suite
-    from karhutla_dq.formats.gx.suite import load_suite
-    from karhutla_dq.rules.result_formats import SUMMARY
 
     project, stored = current_project(), project_table(target, table)
     if export:
@@ -50,35 +50,12 @@ def command(
         if export.suffix.lower() not in (".parquet", ".csv"):
             raise ConfigError(f"--export writes a .parquet or a .csv file, not {export.name}")
     with reader_notes(), ExitStack() as stack:
-        problems: tuple[str, ...] = ()
-        tagged: list[str] = []
         if stored:
-            from karhutla_dq.client.client import Client, under_masks
-            from karhutla_dq.client.reading import last_passes, seen_by
-
-            stack.enter_context(once_loaded(stored))
-            client = stack.enter_context(Client(project))
-            suites, problems = client.suites(stored, suite, parameters)
-            dataset, tagged, masks = seen_by(client.connection(user), stored)
-            readings = [[(dataset, each)] for each in suites]
+            found, problems = _explain_table(stack, project, stored, suite, parameters, user)
         elif suite:
-            suites = [load_suite(suite, parameters, modules=project.settings.expectation_modules, root=project.root)]
-            readings = [stack.enter_context(open_for(suites[0], target, table, reading(), whole=True))]
+            found, problems = _explain_file(stack, project, target, table, suite, parameters), ()
         else:
             raise ConfigError("Name the suite whose failures to explain, with --suite FILE")
-
-        found = []
-        for each, parts in zip(suites, readings, strict=True):
-            runs, explanations = [], []
-            for dataset, part in parts:
-                refused = under_masks(part, masks) if stored else {}
-                runs.append(run_suite(dataset, part, result_format=SUMMARY, refused=refused))
-                explanations += explain(dataset, [result for result in runs[-1].results if not result.success], tagged)
-                found.append((dataset, runs[-1]))
-            explanations.sort(key=lambda explanation: not explanation.result.rule.critical)
-            click.echo(
-                render(merge_runs(each, runs), explanations, last_passes(dataset, each.name) if stored else None)
-            )
         for problem in problems:
             say(problem)
         if export and found:
@@ -86,3 +63,45 @@ def command(
 
             say(f"Wrote {counted(export_failing_rows(found, export), 'row')} to {export}")
     conclude(not problems and all(validation.passed for _, validation in found))
+
+
+def _explain_table(
+    stack: ExitStack, project: "Project", table: "TableName", chosen: str | None, parameters: dict[str, Any], user: str
+) -> "tuple[list[tuple[Dataset, Validation]], tuple[str, ...]]":
+    """Prints each suite's failures. Returns what ran on what, and why any suite file cannot be read."""
+    from karhutla_dq.advice.explaining import explain
+    from karhutla_dq.cli.output.explanation import render
+    from karhutla_dq.client.client import Client
+    from karhutla_dq.client.history import last_passes
+    from karhutla_dq.client.tables import open_table
+    from karhutla_dq.rules.result_formats import SUMMARY
+
+    stack.enter_context(once_loaded(table))
+    client = stack.enter_context(Client(project))
+    suites, problems = client.suites(table, chosen, parameters)
+    connection = client.connection(user)
+    opened = stack.enter_context(open_table(project, connection, table))
+    found = [(opened.dataset_for(suite), opened.run(suite, SUMMARY)) for suite in suites]
+    for dataset, validation in found:
+        passes = last_passes(connection, opened.state.table, validation.suite.name)
+        click.echo(render(validation, explain(dataset, validation, opened.state.tagged), passes))
+    return found, problems
+
+
+def _explain_file(
+    stack: ExitStack, project: "Project", target: str, table: str | None, suite_file: str, parameters: dict[str, Any]
+) -> "list[tuple[Dataset, Validation]]":
+    """Prints the suite's failures. Returns each reading of the file, with the rules' results on it."""
+    from karhutla_dq.advice.explaining import explain
+    from karhutla_dq.cli.output.explanation import render
+    from karhutla_dq.engine.local import merge_runs, open_for
+    from karhutla_dq.engine.run import run_suite
+    from karhutla_dq.formats.gx.suite import load_suite
+    from karhutla_dq.rules.result_formats import SUMMARY
+
+    suite = load_suite(suite_file, parameters, modules=project.settings.expectation_modules, root=project.root)
+    readings = stack.enter_context(open_for(suite, target, table, reading(), whole=True))
+    found = [(dataset, run_suite(dataset, part, result_format=SUMMARY)) for dataset, part in readings]
+    explanations = [each for dataset, validation in found for each in explain(dataset, validation)]
+    click.echo(render(merge_runs(suite, [validation for _, validation in found]), explanations, None))
+    return found

@@ -37,11 +37,13 @@ def command(target: str, table: str | None, output: Path | None, user: str) -> N
     with reader_notes(), ExitStack() as stack:
         if stored := project_table(target, table):
             from karhutla_dq.client.connection import connect
-            from karhutla_dq.client.reading import seen_by
+            from karhutla_dq.client.tables import open_table
 
             stack.enter_context(once_loaded(stored))
-            dataset, tagged, masks = seen_by(stack.enter_context(connect(current_project(), user)), stored)
-            draft, name = draft_suite(dataset, tagged, masks), stored.table
+            project = current_project()
+            opened = stack.enter_context(open_table(project, stack.enter_context(connect(project, user)), stored))
+            masks = opened.state.masks
+            draft, name = draft_suite(opened.dataset, opened.state.tagged, masks), stored.table
             draft.doubts += [f"{column}: it is masked for {user}, so it has no rules" for column in masks]
         else:
             dataset = stack.enter_context(open_dataset(target, table, reading()))

@@ -16,7 +16,7 @@ def render(validation: Validation, explanations: Sequence[Explanation], passes: 
         f"{len(explanations)} of {counted(len(validation.results), 'rule')} fail" if explanations else "no rule fails"
     )
     lines = [printable(f"{validation.target}, suite {validation.suite.name}: {failed}")]
-    for explanation in explanations:
+    for explanation in sorted(explanations, key=lambda each: not each.result.rule.critical):
         rule = explanation.result.rule
         lines += [
             "",

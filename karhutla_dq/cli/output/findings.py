@@ -7,10 +7,12 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
 from karhutla_dq.cli.output.words import counted, printable
-from karhutla_dq.rules.results import RuleResult, Validation, jsonable, summarize
+from karhutla_dq.rules.results import RuleResult, Validation, jsonable
 
 if TYPE_CHECKING:
-    from karhutla_dq.client.client import Published
+    from karhutla_dq.client.validation import Published
+    from karhutla_dq.protocol.publishing import Receipt
+    from karhutla_dq.protocol.results import SanitizedResult
 
 _EXAMPLES = 5
 _EXAMPLE_LENGTH = 60
@@ -51,7 +53,7 @@ class SuiteFindings:
     validation: Validation
     rules: tuple[RuleFinding, ...]
     notes: tuple[str, ...] = ()
-    receipt: dict[str, Any] | None = None
+    receipt: "Receipt | None" = None
 
     @property
     def suite(self) -> str:
@@ -59,7 +61,7 @@ class SuiteFindings:
 
     @property
     def passed(self) -> bool:
-        return not self.receipt["failed_critical"] if self.receipt else self.validation.passed
+        return not self.receipt.failed_critical if self.receipt else self.validation.passed
 
     @property
     def tally(self) -> str:
@@ -82,11 +84,11 @@ class SuiteFindings:
         """What a published verdict means for the reports that read the table."""
         if self.receipt is None:
             return None
-        if self.receipt["partial"]:
+        if self.receipt.partial:
             cause = "it is not for the whole table"
-        elif not self.receipt["known_suite"]:
+        elif not self.receipt.known_suite:
             cause = "the suite is not one of the project's"
-        elif not self.receipt["covered"]:
+        elif not self.receipt.covered:
             cause = "it does not cover the critical rules of the project's suite file"
         elif not self.passed:
             cause = "a critical rule did not pass"
@@ -117,10 +119,10 @@ def of_validation(validation: Validation, notes: list[str]) -> SuiteFindings:
 def of_published(table: str, published: "Published") -> SuiteFindings:
     """Where the warehouse overrules the runner, as it does on a masked column, its verdict is the one shown."""
     validation, receipt = published.validation, published.receipt
-    pairs = zip(validation.results, receipt["results"], strict=True)
+    pairs = zip(validation.results, receipt.results, strict=True)
     findings = [_finding(result, judged) for result, judged in pairs]
     return SuiteFindings(
-        printable(table), validation, _ranked(findings), tuple(map(printable, receipt["notes"])), receipt
+        printable(table), validation, _ranked(findings), tuple(map(printable, receipt.notes)), receipt
     )
 
 
@@ -129,21 +131,14 @@ def _ranked(findings: list[RuleFinding]) -> tuple[RuleFinding, ...]:
     return tuple(sorted(findings, key=lambda finding: (not finding.blocks, order.index(finding.state))))
 
 
-def _finding(result: RuleResult, judged: dict[str, Any] | None = None) -> RuleFinding:
+def _finding(result: RuleResult, judged: "SanitizedResult | None" = None) -> RuleFinding:
     success, errored, critical, summary = result.success, bool(result.error), result.rule.critical, result.summary
     if judged:
-        if (bool(judged["error"]), judged["success"]) != (errored, success):
-            summary = summarize(judged["success"], judged["result"], judged["error"])
-        success, errored, critical = judged["success"], bool(judged["error"]), judged["severity"] == "critical"
-    state = (
-        RuleState.ERROR
-        if errored
-        else RuleState.PASSED
-        if success
-        else RuleState.FAILED
-        if critical
-        else RuleState.WARNING
-    )
+        if (bool(judged.error), judged.success) != (errored, success):
+            summary = judged.summary
+        success, errored, critical = judged.success, bool(judged.error), judged.severity == "critical"
+    failure = RuleState.FAILED if critical else RuleState.WARNING
+    state = RuleState.ERROR if errored else RuleState.PASSED if success else failure
     examples = () if success or judged else _examples(result.result)
     share = None if errored else result.result.get("unexpected_percent")
     rule = result.rule
