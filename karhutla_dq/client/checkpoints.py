@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from karhutla_dq.client.client import Client
-from karhutla_dq.client.validation import Published, validate_slices, validate_table
 from karhutla_dq.client.loading import split_table
 from karhutla_dq.client.reports import run_report
 from karhutla_dq.client.steps import Step, step_notes, step_slices, step_suites, steps_of
+from karhutla_dq.client.validation import Published, validate_slices, validate_table
 from karhutla_dq.errors import ConfigError, SuiteError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import Checkpoint
 from karhutla_dq.protocol.reports import IssuedReport, IssueOnce
-from karhutla_dq.protocol.status import ListDueSplits
 from karhutla_dq.protocol.results import SanitizedResult
+from karhutla_dq.protocol.status import ListDueSplits
 from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.rules.rows import RowCheck
 
@@ -35,6 +35,7 @@ class SuiteVerdict:
     """For a slice, only those that failed."""
     validation_id: str
     snapshot_id: str
+    """Both ids are empty if the results were never published."""
     set_aside: frozenset[str] = frozenset()
     """The names of the rules whose failing rows go into quarantine. These fail no run."""
 
@@ -61,7 +62,8 @@ class SuiteVerdict:
             result.model_dump(mode="json") | ({"set_aside": True} if result.name in self.set_aside else {})
             for result in self.results
         ]
-        return facts | {"results": results}
+        ids = {"validation_id": self.validation_id or None, "snapshot_id": self.snapshot_id or None}
+        return facts | ids | {"results": results}
 
 
 @dataclass(frozen=True)
@@ -195,9 +197,7 @@ def _set_aside(step: Step, published: Published) -> frozenset[str]:
     )
 
 
-def _verdict(
-    published: Published, batch: str | None, set_aside: frozenset[str] = frozenset()
-) -> SuiteVerdict:
+def _verdict(published: Published, batch: str | None, set_aside: frozenset[str] = frozenset()) -> SuiteVerdict:
     validation, receipt = published.validation, published.receipt
     return SuiteVerdict(
         suite=validation.suite.name,

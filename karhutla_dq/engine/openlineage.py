@@ -80,7 +80,9 @@ def emit_local(validation: Validation, data: Any, table: str | None) -> None:
     _send(destination, namespace, name, validation, _sanitized(validation), None)
 
 
-def emit_published(project: "Project", validation: Validation, results: "Sequence[SanitizedResult]", table: TableName) -> None:
+def emit_published(
+    project: "Project", validation: Validation, results: "Sequence[SanitizedResult]", table: TableName
+) -> None:
     """`results` are from the warehouse, which decides each verdict and which observed values may be shown."""
     if destination := _wanted():
         _send(destination, _namespace(project), str(table), validation, results, None)

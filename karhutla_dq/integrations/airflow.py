@@ -1,10 +1,9 @@
 """Airflow 3 operators. Airflow parses a DAG's file again and again, so the engine is imported only when a task runs."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
@@ -13,12 +12,14 @@ from airflow.sdk import BaseHook, BaseOperator, conf
 from airflow.sdk.exceptions import AirflowException
 from airflow.sdk.log import mask_secret
 
-from karhutla_dq.errors import ConfigError, DataError, KarhutlaError, Refused
+from karhutla_dq.errors import ConfigError, public_message
 from karhutla_dq.names import TableName, did_you_mean, split_name
 from karhutla_dq.names import quote as quote_name
 
 if TYPE_CHECKING:
+    from karhutla_dq.client.checkpoints import CheckpointOutcome, SuiteVerdict
     from karhutla_dq.engine.openlineage import Destination
+    from karhutla_dq.protocol.reports import IssuedReport
 
 _UNSUPPORTED = {
     "data_context_config": "Put the suites in a folder, and give data_context_root_dir",
@@ -85,7 +86,7 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
         self._check_arguments()
 
     def _check_arguments(self) -> None:
-        """An argument that would be ignored is refused: its author expects something else to be validated."""
+        """Refuses an argument that is missing, or that this kind of validation would ignore."""
         needs, takes = {
             "checkpoint_name": ((), ("batch",)),
             "dataframe_to_validate": (("expectation_suite_name",), ("data_asset_name", "schema")),
@@ -106,35 +107,29 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
 
     def execute(self, context: Mapping[str, Any]) -> dict[str, Any]:
         from karhutla_dq.engine.openlineage import sending_to
-        from karhutla_dq.rules.results import summarize
 
         with _as_task_failure(), sending_to(self._lineage()):
             self._check_arguments()  # a template may have given None
-            local = self._mode in ("conn_id", "dataframe_to_validate")
-            validations, problems, due = ([self._validate_data()], [], ()) if local else self._validate_project()
-        failed = [(each, entry) for each in validations for entry in each["results"] if not entry["success"]]
-        for each, entry in failed:
-            found = summarize(False, entry["result"], entry["error"])
-            place = f"{each['table']} {each['batch'] or ''}".strip()
-            self.log.warning("%s: %s (%s): %s", place, entry["name"], entry["severity"], found)
-        blocking = (entry for _, entry in failed if entry["severity"] == "critical" and not entry.get("set_aside"))
-        critical = list(dict.fromkeys(entry["name"] for entry in blocking))
-        result: dict[str, Any] = {
-            "success": not (failed or problems),
-            "passed": not (critical or problems),
-            "validations": validations,
-        }
-        result["reports"], refusals = self._issue(due if result["passed"] else ())
-        problems += refusals
-        if problems or (critical and self.fail_task_on_validation_failure):
+            found = _TaskResult()
+            if self._mode in ("conn_id", "dataframe_to_validate"):
+                found.verdicts.append((self.data_asset_name, self._validate_data()))
+            else:
+                self._validate_project(found)
+        for warning in found.warnings():
+            self.log.warning("%s", warning)
+        result = found.to_json_dict()
+        if found.errors or found.refusals or (found.blocking and self.fail_task_on_validation_failure):
             if self.do_xcom_push:
                 context["ti"].xcom_push("return_value", result)
-            raise AirflowException("\n".join(problems) or f"Critical rules failed: {', '.join(critical[:_MOST_NAMED])}")
+            critical = f"Critical rules failed: {', '.join(found.blocking[:_MOST_NAMED])}"
+            raise AirflowException("\n".join(found.errors + found.refusals) or critical)
         return result
 
-    def _validate_data(self) -> dict[str, Any]:
+    def _validate_data(self) -> "SuiteVerdict":
+        """Validates a frame or a database's table. Nothing is published."""
+        from karhutla_dq.client.checkpoints import SuiteVerdict
         from karhutla_dq.engine.local import validate
-        from karhutla_dq.protocol.sanitize import label, numbers
+        from karhutla_dq.protocol.results import SanitizedResult
         from karhutla_dq.rules.result_formats import COUNTS_ONLY
 
         root, table = Path(self.data_context_root_dir), self.data_asset_name
@@ -142,68 +137,26 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
         data = self.dataframe_to_validate
         if self.conn_id is not None:
             data, table = _url_of(self.conn_id), ".".join(map(quote_name, self._table_parts()))
-        try:
-            validation = validate(data, suite, table, result_format=COUNTS_ONLY, project=str(root))
-        except DataError as error:
-            if self.conn_id is not None:
-                raise
-            raise DataError(str(error).partition(": ")[0]) from None  # the rest is a library's, and may quote a row
-        results = [
-            label(each.rule, None, {})
-            | {"severity": each.rule.severity, "success": each.success, "error": each.error and each.error.code.value}
-            # No classification says which columns are sensitive, and a maximum is some row's value.
-            | {"result": numbers(each.result, keep_observed=each.rule.columns == frozenset())}
-            for each in validation.results
-        ]
-        about = {"table": self.data_asset_name, "suite": validation.suite.name, "batch": None, "rows": validation.rows}
-        return about | {"results": results, "validation_id": None, "snapshot_id": None}
+        validation = validate(data, suite, table, result_format=COUNTS_ONLY, project=str(root))
+        # No classification says which columns are sensitive, and a maximum is some row's value.
+        results = [SanitizedResult.of(r, keep_observed=r.rule.columns == frozenset()) for r in validation.results]
+        return SuiteVerdict(validation.suite.name, None, validation.rows, len(results), tuple(results), "", "")
 
-    def _validate_project(self) -> tuple[list[dict[str, Any]], list[str], Sequence[str]]:
-        """The validations, what could not run, and the reports that are to follow."""
-        from karhutla_dq.client.checkpoints import Step, run_step, split_as_loader, steps_of
+    def _validate_project(self, found: "_TaskResult") -> None:
+        """Runs a checkpoint, or one step on a table of the project, and adds each outcome to `found`."""
+        from karhutla_dq.client.checkpoints import run_checkpoint, run_steps
         from karhutla_dq.client.client import Client
+        from karhutla_dq.client.steps import Step
         from karhutla_dq.project.checkpoints import read_checkpoint
         from karhutla_dq.project.partitions import split_batches
 
         batches = () if self.batch is None else tuple(split_batches(str(self.batch)))
-        validations, problems, notes = list[dict[str, Any]](), list[str](), list[str]()
-        reports: Sequence[str] = ()
         with Client(self.data_context_root_dir) as client:
             if self.checkpoint_name is None:
-                steps = [Step(TableName.qualify(*self._table_parts()), self.expectation_suite_name, batches)]
+                step = Step(TableName.qualify(*self._table_parts()), self.expectation_suite_name, batches)
+                found.add(run_steps(client, [step]))
             else:
-                checkpoint = read_checkpoint(client.project, self.checkpoint_name)
-                steps, notes = steps_of(client.project, checkpoint, batches)
-                reports = () if batches else checkpoint.reports
-            for step in steps:
-                try:
-                    outcome = run_step(client, client.connection("verifier"), step, partial(split_as_loader, client))
-                except KarhutlaError as error:
-                    problems.append(f"{step.table}: {_shown(error)}")
-                else:
-                    validations += [{"table": str(step.table)} | asdict(verdict) for verdict in outcome.verdicts]
-                    problems += outcome.problems
-                    notes += outcome.notes
-        for note in notes:
-            self.log.warning("%s", note)
-        return validations, problems, reports
-
-    def _issue(self, names: Sequence[str]) -> tuple[list[dict[str, Any]], list[str]]:
-        """A checkpoint's reports, and why any was refused. An `auto` one is issued once for the same snapshots."""
-        from karhutla_dq.client.client import Client
-        from karhutla_dq.client.reports import run_report
-        from karhutla_dq.protocol.reports import IssuedReport, IssueOnce
-
-        issued, refusals = [], []
-        for name in names:
-            try:
-                with Client(self.data_context_root_dir) as client:
-                    reporter, once = client.connection("reporter"), client.project.report(name).auto
-                    report = reporter.call(IssueOnce(name=name)).report if once else run_report(reporter, name)
-                    issued.append(report.model_dump(include=set(IssuedReport.model_fields)))
-            except KarhutlaError as error:
-                refusals.append(f"{name}: {_shown(error)}")
-        return issued, refusals
+                found.add(run_checkpoint(client, read_checkpoint(client.project, self.checkpoint_name), batches))
 
     def _table_parts(self) -> tuple[str, ...]:
         parts = split_name(str(self.data_asset_name))
@@ -257,25 +210,70 @@ class KarhutlaReportOperator(BaseOperator):  # type: ignore[misc]
             return run_report(connection, self.report_name, self.parameters).model_dump()
 
 
+@dataclass
+class _TaskResult:
+    """What a validating task found, in a form that Airflow may store: nothing here quotes a row."""
+
+    verdicts: "list[tuple[str | None, SuiteVerdict]]" = field(default_factory=list)
+    """Each with its table's name."""
+    reports: "list[IssuedReport]" = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+    """Why a validation could not run."""
+    refusals: list[str] = field(default_factory=list)
+    """Why a report was not issued."""
+
+    def add(self, outcomes: "Iterable[CheckpointOutcome]") -> None:
+        from karhutla_dq.client.checkpoints import Note, ReportFailed, ReportIssued, StepOutcome
+
+        for outcome in outcomes:
+            match outcome:
+                case Note(text):
+                    self.notes.append(text)
+                case StepOutcome(step, verdicts, errors):
+                    self.verdicts += [(str(step.table), verdict) for verdict in verdicts]
+                    self.errors += [f"{step.table}: {public_message(error)}" for error in errors]
+                case ReportIssued(_, report):
+                    self.reports.append(report)
+                case ReportFailed(name, error):
+                    self.refusals.append(f"{name}: {public_message(error)}")
+
+    @property
+    def blocking(self) -> list[str]:
+        """The names of the rules whose failure fails the task."""
+        return list(dict.fromkeys(result.name for _, verdict in self.verdicts for result in verdict.blocking))
+
+    def warnings(self) -> Iterator[str]:
+        yield from self.notes
+        for table, verdict in self.verdicts:
+            place = f"{table} {verdict.batch or ''}".strip()
+            yield from (f"{place}: {each.name} ({each.severity}): {each.summary}" for each in verdict.failed)
+
+    def to_json_dict(self) -> dict[str, Any]:
+        return {
+            "success": not (self.errors or any(verdict.failed for _, verdict in self.verdicts)),
+            "passed": not (self.errors or self.blocking),
+            "validations": [{"table": table, **verdict.to_json_dict()} for table, verdict in self.verdicts],
+            "reports": [report.model_dump() for report in self.reports],
+        }
+
+
 @contextmanager
 def _as_task_failure() -> Iterator[None]:
+    """Airflow stores an exception and its causes, so this replaces each with one that has only the public message."""
     try:
         yield
-    except KarhutlaError as error:
-        failure = AirflowException(_shown(error))
+    except AirflowException:
+        raise
+    except Exception as error:
+        failure = AirflowException(public_message(error))
     else:
         return
     raise failure from None
 
 
-def _shown(error: KarhutlaError) -> str:
-    if isinstance(error, Refused) and error.may_quote_row:
-        return f"{error.status}. The message may quote a row, so it is kept out of Airflow. Run the command to see it."
-    return str(error)
-
-
 def _suite_file(root: Path, name: str) -> Path:
-    """In a GX project's expectations/, where a dot in a name stands for a folder, or in a project's suites/."""
+    """Finds a suite in expectations/ or suites/. As in GX, a dot in its name stands for a folder."""
     found = {
         ".".join(path.relative_to(root / folder).with_suffix("").parts): path
         for folder in ("suites", "expectations")
@@ -289,7 +287,7 @@ def _suite_file(root: Path, name: str) -> Path:
 
 
 def _url_of(conn_id: str) -> str:
-    """It holds the password, so it is never logged or kept on the operator."""
+    """The connection's database URL. It holds the password, so it is never logged or kept on the operator."""
     connection = BaseHook.get_connection(conn_id)
     password = quote(connection.password or "", safe="")
     if password:
@@ -311,7 +309,7 @@ def _url_of(conn_id: str) -> str:
 
 
 def _url_from_hook(connection: Any) -> str:
-    """As a hook makes its own SQLAlchemy engine: many have only `get_uri`."""
+    """The URL that the connection's hook would give SQLAlchemy. Many hooks have only `get_uri`."""
     try:
         hook = connection.get_hook()
         try:

@@ -45,7 +45,14 @@ def run(name: str, batches: tuple[str, ...], style: str) -> None:
     from karhutla_dq.alerts.findings import Run
     from karhutla_dq.alerts.outbox import alert_from_command
     from karhutla_dq.cli.output.checkpoint import CheckpointPrinter
-    from karhutla_dq.client.checkpoints import CheckpointOutcome, ReportBlocked, ReportFailed, ReportIssued, StepOutcome, run_checkpoint
+    from karhutla_dq.client.checkpoints import (
+        CheckpointOutcome,
+        ReportBlocked,
+        ReportFailed,
+        ReportIssued,
+        StepOutcome,
+        run_checkpoint,
+    )
     from karhutla_dq.client.client import Client
     from karhutla_dq.project.checkpoints import read_checkpoint
     from karhutla_dq.project.partitions import split_batches

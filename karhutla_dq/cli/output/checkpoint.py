@@ -34,7 +34,9 @@ class CheckpointPrinter:
             case ReportIssued(name, report):
                 self._line("signed", f"{name}  {report.location}", {"report": name, **report.model_dump()})
             case ReportFailed(name, error):
-                self._line("REFUSED" if status_of(error) is Exit.FAILED else "ERROR", name, {"report": name}, str(error))
+                self._line(
+                    "REFUSED" if status_of(error) is Exit.FAILED else "ERROR", name, {"report": name}, str(error)
+                )
             case ReportBlocked(name):
                 self._line("blocked", name, {"report": name})
 

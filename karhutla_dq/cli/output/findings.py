@@ -121,9 +121,7 @@ def of_published(table: str, published: "Published") -> SuiteFindings:
     validation, receipt = published.validation, published.receipt
     pairs = zip(validation.results, receipt.results, strict=True)
     findings = [_finding(result, judged) for result, judged in pairs]
-    return SuiteFindings(
-        printable(table), validation, _ranked(findings), tuple(map(printable, receipt.notes)), receipt
-    )
+    return SuiteFindings(printable(table), validation, _ranked(findings), tuple(map(printable, receipt.notes)), receipt)
 
 
 def _ranked(findings: list[RuleFinding]) -> tuple[RuleFinding, ...]:
