@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 
 from benchmarks import workloads
 from benchmarks.harness import here, race
-from karhutla_dq.client.checkpoints import Step, run_steps
+from karhutla_dq.client.checkpoints import run_steps
 from karhutla_dq.client.client import Client
+from karhutla_dq.client.steps import Step
 from karhutla_dq.names import TableName
 from karhutla_dq_tests.projects import rule, run_command, suite
 from karhutla_dq_tests.warehouses import start_warehouse
@@ -56,7 +57,7 @@ def contenders(client):
 
     def step(batches, results):
         (result,) = run_steps(client, [Step(ORDERS, batches=batches)])
-        assert len(result.verdicts) == results, result.problems
+        assert len(result.verdicts) == results, result.errors
 
     return {
         ("the command", "whole"): here(lambda: command("validate", ORDERS), forget),

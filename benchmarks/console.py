@@ -56,7 +56,7 @@ def fill(warehouse, days):
         rows = f"SELECT range - {2 * (name in OVERDRAWN)} AS balance FROM range(1000)"
         warehouse.connect("loader").execute(f"CREATE TABLE {name} AS {rows}")
     with Client(warehouse.root) as client:
-        passed = client.validate(NAMES[0]).published[0].receipt["results"]
+        passed = client.validate(NAMES[0]).published[0].receipt.model_dump()["results"]
         warehouse.stop()
         archive, state, chance = open_archive(warehouse.project), warehouse.project.state, random.Random(0)
         history, audit = ledger.Ledger(archive, state), Audit(archive, state)

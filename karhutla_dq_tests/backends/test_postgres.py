@@ -149,7 +149,7 @@ class TestCatalog(GatedReports):
         assert "accounts" in done.stdout and "totals" in done.stdout
 
     def test_a_checkpoint_validates_its_days(self, bank):
-        from karhutla_dq.client.slices import validate_slices
+        from karhutla_dq.client.validation import validate_slices
         from karhutla_dq.names import TableName
         from karhutla_dq.project.partitions import Period
 

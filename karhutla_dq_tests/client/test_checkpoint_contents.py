@@ -2,9 +2,10 @@
 
 import pytest
 
-from karhutla_dq.client.checkpoints import checkpoint_problems, run_steps, steps_of
+from karhutla_dq.client.checkpoints import Note, StepOutcome, run_checkpoint
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.reports import run_report
+from karhutla_dq.client.steps import checkpoint_problems, steps_of
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.checkpoints import Checkpoint
 from karhutla_dq_tests.orchestration.branch import BRANCH, PARTITION, SALES, load
@@ -31,10 +32,10 @@ def branch(module_warehouse):
 
 
 def run(branch, validations, *batches):
-    steps, notes = steps_of(branch.project, Checkpoint(validations=validations), batches)
     with Client(branch.root) as client:
-        results = list(run_steps(client, steps))
-    return [each.passed for each in results], [*notes, *(note for each in results for note in each.notes)]
+        outcomes = list(run_checkpoint(client, Checkpoint(validations=validations), batches))
+    notes = [each.text for each in outcomes if isinstance(each, Note)]
+    return [each.passed for each in outcomes if isinstance(each, StepOutcome)], notes
 
 
 def test_a_backfill_leaves_koality_suites_out_and_says_so(branch):

@@ -4,10 +4,11 @@ import json
 
 import pytest
 
-from karhutla_dq.client.checkpoints import Step, run_steps
+from karhutla_dq.client.checkpoints import run_steps
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.client.reports import gate
+from karhutla_dq.client.steps import Step
 from karhutla_dq.errors import Refused
 from karhutla_dq.names import TableName
 from karhutla_dq.warehouse.core.archive.inspection import inspect_archive
@@ -43,7 +44,7 @@ def test_each_slice_has_a_result_under_its_label_in_the_history_even_an_empty_on
     result = run(branch, "2024-03-01..2024-03-04", "north")
     expected = [("2024-03-01", 1, True), ("2024-03-02", 1, True), ("2024-03-03", 1, False), ("2024-03-04", 0, True)]
     assert [(each.batch, each.rows, each.passed) for each in result.verdicts] == [*expected, ("north", 1, True)]
-    assert [entry["name"] for entry in result.verdicts[2].failed] == ["amount_positive"]
+    assert [entry.name for entry in result.verdicts[2].failed] == ["amount_positive"]
     for _ in range(2):
         kept = ledger(branch, f"snapshot_id = '{result.verdicts[0].snapshot_id}'")
         assert [(row["batch"], row["validation_id"], row["failed_critical"], row["evaluated"]) for row in kept] == [
@@ -89,7 +90,7 @@ def test_a_slice_is_not_chosen_through_a_mask(branch, column, batch):
     subjects = [{"match": {"user": "verifier"}, "roles": ["dq_runner"]}]
     branch.write_files({"config/policy.yaml": {"roles": roles, "subjects": subjects}})
     result = run(branch, batch)
-    assert not result.verdicts and "add secret to its role's unmask" in result.problems[0]
+    assert not result.verdicts and "add secret to its role's unmask" in str(result.errors[0])
 
 
 def test_a_slice_that_a_tagged_column_picks_out_keeps_no_observed_value(branch):
@@ -109,5 +110,5 @@ def test_a_month_of_days_takes_the_warehouse_no_more_queries_than_two_days(branc
 
 
 def test_a_misspelt_suite_or_batch_is_an_error_and_no_pass(branch):
-    assert "Did you mean 'checks'" in run(branch, suite="check").problems[0]
-    assert "Did you mean 'north'" in run(branch, "nort").problems[0]
+    assert "Did you mean 'checks'" in str(run(branch, suite="check").errors[0])
+    assert "Did you mean 'north'" in str(run(branch, "nort").errors[0])

@@ -6,9 +6,10 @@ from random import Random
 import pytest
 
 from karhutla_dq import Client, Refused, SuiteError
-from karhutla_dq.client import metric_cache as recall
+from karhutla_dq.client import metric_cache
 from karhutla_dq.client.source import WarehouseSource
 from karhutla_dq.engine import incremental, plan
+from karhutla_dq.errors import Code
 from karhutla_dq.names import TableName
 from karhutla_dq_tests.engine.drawing import draw_rule, draw_table
 from karhutla_dq_tests.engine.test_conformance import agrees
@@ -92,7 +93,7 @@ def test_nothing_is_reused_across_a_change_of_engine_or_tags_nor_for_a_bound_tha
     served.connect("loader").execute(f"{CREATE}; ALTER TABLE t ADD COLUMN seen TIMESTAMP DEFAULT '2000-01-01'")
     with Client(served.root) as client:
         assert [reads(), reads()] == [True, False]
-        monkeypatch.setattr(recall, "_engine_version", lambda: "another")
+        monkeypatch.setattr(metric_cache, "_engine_version", lambda: "another")
         assert [reads(), reads()] == [True, False]
         tags = {"tags": {"pii.pay": {"mask": "null"}}, "columns": {"warehouse.main.t.salary": "pii.pay"}}
         served.write_files({"config/classification.yaml": tags})
@@ -160,8 +161,18 @@ def test_a_validation_starts_again_when_the_data_changes_under_it(warehouse):
         assert verification.published[0].validation.rows == 101
         assert not verification.passed
         loader.execute("DELETE FROM t WHERE id = 5")
-        with pytest.raises(Refused, match="FAILED_PRECONDITION.*tried 3 times"):
+        with pytest.raises(Refused, match="FAILED_PRECONDITION.*tried 3 times") as refused:
             client.validate("t", progress=lambda *_: loader.execute("UPDATE t SET salary = salary + 1"))
+        assert refused.value.code is Code.SNAPSHOT_CHANGED
+
+
+def test_a_mistake_in_the_config_is_not_tried_again(warehouse):
+    served = warehouse({SUITE: RULES})
+    served.connect("loader").execute(CREATE)
+    served.write_files({"config/classification.yaml": {"tagz": {}}})
+    with Client(served.root) as client, pytest.raises(Refused, match="classification.yaml") as refused:
+        client.validate("t")
+    assert "tried" not in str(refused.value)
 
 
 def test_a_table_with_no_suite_or_a_broken_one_never_passes(warehouse):

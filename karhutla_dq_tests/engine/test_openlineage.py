@@ -7,7 +7,8 @@ from unittest import mock
 import pytest
 
 import karhutla_dq
-from karhutla_dq.client.checkpoints import Step, run_steps
+from karhutla_dq.client.checkpoints import run_steps
+from karhutla_dq.client.steps import Step
 from karhutla_dq.engine import openlineage
 from karhutla_dq.names import TableName
 from karhutla_dq_tests.integrations.receivers import webhook

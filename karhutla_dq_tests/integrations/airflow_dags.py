@@ -43,6 +43,9 @@ with DAG("cases", params={"table": "strawberries"}) as dag:
     for name in ("closing", "miscast"):
         report >> KarhutlaValidateOperator(task_id=name, data_context_root_dir=BANK, checkpoint_name=name)
     checkpoint >> KarhutlaReportOperator(task_id="bad_cast", project_dir=BANK, report_name="cast")
+    checkpoint >> KarhutlaValidateOperator(
+        task_id="bad_batch", data_context_root_dir=BANK, data_asset_name="accounts", batch="odd"
+    )
 
 
 def refusal(**arguments):

@@ -88,6 +88,7 @@ def airflow(request, tmp_path_factory, module_warehouse):
     more["config/checkpoints/daily.yaml"] = {"validations": [{"table": ACCOUNTS}]}
     for name, reports in {"closing": ["count"], "miscast": ["cast", "count"]}.items():
         more[f"config/checkpoints/{name}.yaml"] = {"validations": [{"table": ACCOUNTS}], "reports": reports}
+    more["config/tables.yaml"] = {"tables": {ACCOUNTS: {"batches": {"odd": "CAST(nik || 'x' AS INTEGER) > 0"}}}}
     bank = Bank(module_warehouse(FILES | more)).load()
 
     with (
@@ -133,7 +134,7 @@ def airflow(request, tmp_path_factory, module_warehouse):
 
 def test_each_task_ends_as_its_data_deserves(airflow):
     succeeding = "tutorial templated lenient sqlite mysql provided frame checkpoint report closing"
-    failing = "failing wrong_password needs_tls mysql_tls unprovided no_suite early_report bad_cast miscast"
+    failing = "failing wrong_password needs_tls mysql_tls unprovided no_suite early_report bad_cast miscast bad_batch"
     assert {task: state for task, state in airflow.states.items() if task.startswith("cases.")} == {
         f"cases.{task}": state
         for state, tasks in {"success": succeeding, "failed": failing}.items()
@@ -169,7 +170,7 @@ def test_a_failure_is_in_xcom_whether_or_not_it_fails_the_task(airflow):
         "Install that database's Airflow provider",
         "Did you mean 'strawberry_suite'",
         "The gate is closed for report 'totals'",
-        "kept out of Airflow",
+        "the message may quote a row, so it is withheld",
     ],
 )
 def test_the_log_says_why_a_task_failed(airflow, cause):

@@ -75,7 +75,7 @@ def test_every_type_is_published_covered_and_opens_the_gate(shop):
     shop.write({FILE: config(*checks, table="t", result_table="t")})
     assert shop.reasons() == ["not_validated"]
     for engine in ("sql", "gx"):
-        receipt = shop.validate(engine=engine).receipt
+        receipt = shop.validate(engine=engine).receipt.model_dump()
         assert [each["error"] for each in receipt["results"] if not each["success"]] == []
     assert (receipt["suite"], receipt["covered"], receipt["partial"]) == ("checks/daily", True, False)
     assert receipt["results"][0]["name"].startswith("v_null_ratio_S0_")
@@ -87,17 +87,17 @@ def test_every_type_is_published_covered_and_opens_the_gate(shop):
 
 
 def test_a_match_rate_is_measured_again_when_only_its_other_table_changed(shop):
-    assert shop.validate(MATCH).receipt["success"]
+    assert shop.validate(MATCH).receipt.model_dump()["success"]
     shop.loader.execute("DELETE FROM r WHERE v > 5")
-    assert not shop.validate().receipt["success"]
+    assert not shop.validate().receipt.model_dump()["success"]
     assert shop.reasons() == ["failed_critical"]
 
 
 def test_no_data_closes_the_gate_unless_the_check_only_monitors(shop):
     empty = COUNT | {"filters": day()}
-    (result,) = shop.validate(empty).receipt["results"]
+    (result,) = shop.validate(empty).receipt.model_dump()["results"]
     assert (result["error"], shop.reasons()) == ("no_data", ["failed_critical"])
-    receipt = shop.validate(empty, COUNT | {"upper_threshold": 1}, monitor_only=True).receipt
+    receipt = shop.validate(empty, COUNT | {"upper_threshold": 1}, monitor_only=True).receipt.model_dump()
     assert (receipt["failed_warning"], shop.reasons()) == (2, [])
 
 
@@ -120,7 +120,7 @@ def test_days_are_the_projects(shop):
     hours = f"TIMESTAMPTZ '{today} 00:00:00 {zone}' - to_hours(i)"
     shop.loader.execute(f"CREATE OR REPLACE TABLE t AS SELECT {hours} AS d, {{'n': i}} AS s FROM range(1, 37) r(i)")
     checks = [check("Min", "s.n"), check("Max", "s.n"), check("RelCountChange", "*", rolling_days=1)]
-    receipt = shop.validate(*checks, table="t", filters=day()).receipt
+    receipt = shop.validate(*checks, table="t", filters=day()).receipt.model_dump()
     assert [each["result"]["observed_value"] for each in receipt["results"]] == [1, 24, 1]
     assert shop.reasons() == []
 
@@ -141,7 +141,7 @@ def test_a_masked_column_gives_no_verdict_and_a_tagged_one_no_value(shop, masked
     shop.loader.execute("CREATE OR REPLACE VIEW seen AS SELECT shop AS place, v FROM t")
     tagged = BASE["config/classification.yaml"] | {"columns": {f"warehouse.main.{masked}": "secret"}}
     shop.write({"config/classification.yaml": tagged})
-    (result,) = shop.validate(written).receipt["results"]
+    (result,) = shop.validate(written).receipt.model_dump()["results"]
     assert (result["error"], result["success"]) == (error, not error)
     assert ("observed_value" in result["result"]) == (written == MATCH)
 

@@ -51,7 +51,7 @@ class Shop:
         """Each rule's sanitized result, by its name."""
         with Client(self.warehouse.root) as client:
             done = client.validate(self.name(table), connection=self.warehouse.connect("verifier"))
-        return {entry["name"]: entry for each in done.published for entry in each.receipt["results"]}
+        return {entry.name: entry.model_dump() for each in done.published for entry in each.receipt.results}
 
     def failed(self, table="@orders_valid"):
         return {name for name, entry in self.validate(table).items() if not entry["success"]}

@@ -1,5 +1,6 @@
-from karhutla_dq.client.checkpoints import run_steps, steps_of
+from karhutla_dq.client.checkpoints import run_steps
 from karhutla_dq.client.client import Client
+from karhutla_dq.client.steps import steps_of
 from karhutla_dq.orchestration import build_definitions
 from karhutla_dq.project.checkpoints import read_checkpoint
 from karhutla_dq_tests.projects import rule
@@ -18,7 +19,7 @@ def test_a_checkpoint_slices_the_valid_table_as_it_would_the_source(shop):
     with Client(shop.warehouse.root) as client:
         steps, _ = steps_of(client.project, read_checkpoint(client.project, "c"), ["2024-03-01..2024-03-02", "large"])
         (result,) = run_steps(client, steps)
-    assert (result.problems, result.passed) == ([], True)
+    assert (result.errors, result.passed) == ((), True)
     assert [(each.batch, each.rows) for each in result.verdicts] == [("2024-03-01", 3), ("2024-03-02", 6), ("large", 3)]
     counted = "SELECT day(event_date), passed_records FROM dq_expectations_summary WHERE table_name = '@orders_valid'"
     assert sorted(shop.rows(counted)) == [(1, 3), (2, 6)]

@@ -1,8 +1,8 @@
 import pytest
 
-from karhutla_dq.client.checkpoints import run_step, run_steps, steps_of
+from karhutla_dq.client.checkpoints import StepOutcome, run_steps
 from karhutla_dq.client.client import Client
-from karhutla_dq.errors import ConfigError
+from karhutla_dq.client.steps import steps_of
 from karhutla_dq.project.checkpoints import Checkpoint
 from karhutla_dq_tests.projects import rule, run_command
 
@@ -24,7 +24,8 @@ def steps(shop, *validations):
 
 def run(shop, *validations):
     with Client(shop.warehouse.root) as client:
-        return [(each.step.table.table, each.passed) for each in run_steps(client, steps(shop, *validations))]
+        outcomes = list(run_steps(client, steps(shop, *validations)))
+    return [(each.step.table.table, each.passed) for each in outcomes if isinstance(each, StepOutcome)]
 
 
 def test_a_checkpoint_on_a_source_splits_it_and_opens_the_gate_of_its_valid_table(shop):
@@ -48,12 +49,13 @@ def test_a_rule_on_the_whole_source_and_too_many_bad_rows_each_fail_the_checkpoi
 
 
 def test_a_runner_with_no_loader_checks_a_current_split_and_refuses_a_stale_one(shop):
-    verifier, (_, valid) = shop.warehouse.connect("verifier"), steps(shop)
+    _, valid = steps(shop)
     with Client(shop.warehouse.root) as client:
-        with pytest.raises(ConfigError, match="stale, and this runner has no loader"):
-            run_step(client, verifier, valid)
+        (refused,) = run_steps(client, [valid], may_split=False)
+        assert not refused.passed and "stale, and this runner has no loader" in str(refused.errors[0])
         shop.split()
-        assert run_step(client, verifier, valid).passed
+        (checked,) = run_steps(client, [valid], may_split=False)
+        assert checked.passed
 
 
 def test_the_command_calls_a_source_with_rows_set_aside_flawed_and_does_not_fail(shop):
@@ -61,3 +63,11 @@ def test_the_command_calls_a_source_with_rows_set_aside_flawed_and_does_not_fail
     done = run_command("checkpoint", "run", "c", cwd=shop.warehouse.root)
     assert done.returncode == 0, done.stderr
     assert done.stdout.startswith("flawed")
+
+
+def test_explain_and_validate_agree_on_the_columns_of_a_valid_table(shop):
+    shop.configure(POSITIVE, rule("table_columns_to_match_set", column_set=["amount"]))
+    shop.split()
+    for command in ("validate", "explain"):
+        done = run_command(command, shop.name("@orders_valid"), cwd=shop.warehouse.root)
+        assert done.returncode == 0 and "_dq_failed_rules" not in done.stdout, done.stdout + done.stderr

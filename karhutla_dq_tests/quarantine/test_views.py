@@ -2,8 +2,8 @@ from datetime import UTC, date, datetime
 
 import pyarrow.parquet as pq
 import pytest
-from karhutla_dq.client.slices import validate_slices
 
+from karhutla_dq.client.validation import validate_slices
 from karhutla_dq.errors import Refused
 from karhutla_dq.names import TableName
 from karhutla_dq.project.partitions import Period

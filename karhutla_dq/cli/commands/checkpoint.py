@@ -82,6 +82,8 @@ def run(name: str, batches: tuple[str, ...], style: str) -> None:
                 show(ReportBlocked(report))
     printer.show_totals()
     steps = [outcome for outcome in outcomes if isinstance(outcome, StepOutcome)]
+    if not steps:
+        raise ConfigError(f"The run of {name} ended before its first validation. Dagster's log of it says why")
     conclude(
         *(step.passed for step in steps),
         *(error for step in steps for error in step.errors),

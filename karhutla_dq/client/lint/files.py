@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from karhutla_dq.backends.routing import read_select
-from karhutla_dq.client.checkpoints import checkpoint_problems
 from karhutla_dq.client.lint.configs import ConfigFile, LintProblem
 from karhutla_dq.client.loading import locate
+from karhutla_dq.client.steps import checkpoint_problems
 from karhutla_dq.config_files import visible_entries
 from karhutla_dq.errors import ConfigError, DataError, KarhutlaError, SuiteError
 from karhutla_dq.formats.gx.suite import load_suite

@@ -26,7 +26,7 @@ def query(sql):
 
 
 def validate(bank, user, table=ACCOUNTS):
-    return Client(bank.root).validate(table, connection=bank[user]).published[0].receipt["results"]
+    return Client(bank.root).validate(table, connection=bank[user]).published[0].receipt.model_dump()["results"]
 
 
 def tagging(column, mask="redact"):
