@@ -34,7 +34,7 @@ def collector(monkeypatch):
     # The client copies its settings into variables of its own.
     with webhook() as server, mock.patch.dict(os.environ, OPENLINEAGE_DISABLED="false"):
         os.environ["OPENLINEAGE_URL"] = f"http://{server.address}"
-        monkeypatch.setattr(openlineage, "_resting_until", 0.0)
+        monkeypatch.setattr(openlineage, "_paused_until", 0.0)
         monkeypatch.setattr(openlineage, "WAIT_SECONDS", 60.0)
         yield server
 
