@@ -29,7 +29,7 @@ RULE_COLUMNS = """table_name, source, event_date, unnest(counts).is_key AND coun
 _COUNTED = """
 WITH dated AS (
     SELECT place, table_name, source, counts_orphans, suite, partial, first_day IS NOT NULL AS is_slice,
-           counts_orphans AND list_bool_or([rule.is_key AND rule.failed > 0 FOR rule IN counts]) AS has_orphans,
+           counts_orphans AND broke_a_key AS has_orphans,
            -- The day on which a snapshot was first validated stands for the day of ingestion.
            coalesce(first_day, timezone($zone, arg_min(validated_at, place) OVER snapshot)::DATE) AS event_date,
            min(place) FILTER (first_day IS NOT NULL) OVER (PARTITION BY table_name, snapshot_id, suite) AS first_slice
@@ -48,7 +48,7 @@ WITH dated AS (
 SELECT table_name, source, event_date, counts_orphans, has_orphans, has_slices
 FROM temp.ledger LEFT JOIN counted USING (place) ORDER BY place
 """
-_FACTS = ["suite", "snapshot_id", "validated_at", "partial", "batch", "counts"]
+_FACTS = ["suite", "snapshot_id", "validated_at", "partial", "batch"]
 _TABLES = pa.schema(
     dict.fromkeys(("spelling", "table_name", "source", "partitioned_by"), pa.string()) | {"counts_orphans": pa.bool_()}
 )
@@ -84,11 +84,18 @@ class Tallies:
 def _counted(transaction: Transaction, ledger: pa.Table, declared: Tables, zone: tzinfo) -> pa.Table:
     places = pa.array(range(ledger.num_rows), pa.int64())
     facts = ledger.select(_FACTS).append_column("spelling", ledger["table_name"]).append_column("place", places)
+    facts = facts.append_column("broke_a_key", pc.is_in(places, _with_broken_keys(ledger["counts"])))
     with transaction.catalogs.cursor() as cursor:  # Not the caller's own, since it holds every table's validations.
         cursor.register("ledger", facts)
         cursor.register("tables", _tables(ledger, declared))
         cursor.register("periods", _periods(ledger))
         return cursor.sql(_COUNTED, params={"zone": str(zone)}).to_arrow_table()
+
+
+def _with_broken_keys(counts: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The places of the validations in which a foreign key failed. DuckDB would copy each rule's name to find them."""
+    rules = pa.Table.from_struct_array(pc.list_flatten(counts))
+    return pc.list_parent_indices(counts).filter(pc.and_(rules["is_key"], pc.greater(rules["failed"], 0)))
 
 
 def _tables(ledger: pa.Table, declared: Tables) -> pa.Table:
