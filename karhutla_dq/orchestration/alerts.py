@@ -1,19 +1,22 @@
-"""Reads the checks, slices and failures of each finished run into the project's alerts."""
+"""Finds what each finished Dagster run has for the alerts.
 
-from collections.abc import Iterator, Mapping
+Our own steps store a typed record of each outcome. Of a user's own steps, and of those that crashed, only their
+success or the kind of their failure is known.
+"""
+
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import Any
+from functools import partial
 
 import dagster as dg
 
-from karhutla_dq.alerts.findings import Run
-from karhutla_dq.alerts.outbox import Outbox, alert, alert_from_command
-from karhutla_dq.client.connection import Connection
+from karhutla_dq.alerts.findings import Examined, Run
+from karhutla_dq.alerts.outbox import Outbox, alert_from_command
 from karhutla_dq.names import TableName
-from karhutla_dq.orchestration.failures import PROBLEMS, StepFailure
+from karhutla_dq.orchestration.failures import StepFailure, is_explained
 from karhutla_dq.orchestration.keys import report_key, table_key
 from karhutla_dq.orchestration.outline import Outline
-from karhutla_dq.orchestration.resources import Verifier
+from karhutla_dq.orchestration.recording import read_record
 from karhutla_dq.orchestration.tenants import PROJECT_TAG, project_tag
 from karhutla_dq.project.checkpoints import CHECKPOINT_TAG, TENANT_TAG
 from karhutla_dq.project.project import Project
@@ -21,30 +24,19 @@ from karhutla_dq.protocol.alerts import Finding
 
 _FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
 _Event = dg.DagsterEventType
-_READ = {
-    *(_Event.ASSET_CHECK_EVALUATION, _Event.STEP_EXPECTATION_RESULT, _Event.ASSET_MATERIALIZATION),
-    *(_Event.ASSET_OBSERVATION, _Event.STEP_SUCCESS, _Event.STEP_FAILURE, _Event.RUN_FAILURE),
-}
+_READ = {_Event.STEP_EXPECTATION_RESULT, _Event.STEP_SUCCESS, _Event.STEP_FAILURE, _Event.RUN_FAILURE}
 
-
-def alert_as(verifier: Verifier, project: Project, instance: dg.DagsterInstance) -> list[str]:
-    """For the sensor. Says what still waits, and why."""
-
-    def connect() -> Connection:
-        try:
-            return verifier.connection
-        except StepFailure as failure:
-            raise failure.error or failure from None
-
-    return alert(project, lambda outbox: _unread(project, instance, outbox), connect)
+_Subject = tuple[str, TableName | None]
+"""What an alert calls a step, such as "load", and its table."""
 
 
 def alert_now(project: Project, instance: dg.DagsterInstance) -> None:
-    """After a command's run, which cannot count on a daemon."""
-    alert_from_command(project, lambda outbox: _unread(project, instance, outbox))
+    """Sends the alerts of all unread runs. A command calls it, since no daemon may be running."""
+    alert_from_command(project, partial(unread_runs, project, instance))
 
 
-def _unread(project: Project, instance: dg.DagsterInstance, outbox: Outbox) -> Iterator[Run]:
+def unread_runs(project: Project, instance: dg.DagsterInstance, outbox: Outbox) -> Iterator[Run]:
+    """The finished runs that the outbox has not read, in the order in which they ended."""
     recent = dg.RunsFilter(statuses=_FINISHED, updated_after=datetime.fromtimestamp(outbox.since - 1, UTC))
     ended = [(record.end_time or 0, record.dagster_run) for record in instance.get_run_records(recent)]
     outline = None
@@ -56,13 +48,9 @@ def _unread(project: Project, instance: dg.DagsterInstance, outbox: Outbox) -> I
 
 
 def _read(outline: Outline, instance: dg.DagsterInstance, source: dg.DagsterRun, run: Run) -> Run:
-    """Finds nothing in another project's run."""
+    """Fills `run` with what `source` looked at. It stays empty if `source` is another project's."""
     project, tenant = outline.project, outline.project.settings.tenant
-    tables = {table_key(name, tenant): name for name in outline.tables}
-    # What it means when a step that makes this asset fails.
-    making: dict[dg.AssetKey, tuple[str, TableName | None]] = {key: ("load", name) for key, name in tables.items()}
-    making |= {report_key(name, tenant): (f"report {name}", None) for name in outline.reports}
-    steps = _steps(instance, source, making, tables)
+    steps = _subjects_by_step(outline, instance, source)
     if PROJECT_TAG not in source.tags:
         ours = any(steps.values())
     elif tenant:
@@ -79,43 +67,27 @@ def _read(outline: Outline, instance: dg.DagsterInstance, source: dg.DagsterRun,
     job = f"checkpoint {run.checkpoint}" if run.checkpoint else f"job {source.job_name}"
     cancelled = source.status is dg.DagsterRunStatus.CANCELED
     if not cancelled:
-        run.step(job)
+        run.add(Examined.step(job))
 
-    told_by_day = set()
     for record in instance.get_records_for_run(source.run_id, of_type=_READ).records:
         event = record.event_log_entry.get_dagster_event()
-        data: Any = event.event_specific_data
-        if event.event_type is _Event.ASSET_CHECK_EVALUATION:
-            # A check with no validation stands for a broken file, which its step's failure tells of.
-            if data.asset_key in tables and "validation_id" in data.metadata:
-                run.rules(tables[data.asset_key], data.check_name, None, [] if data.passed else [_sanitized(data)])
-        elif event.event_type is _Event.STEP_EXPECTATION_RESULT:
-            facts = _values(data.expectation_result.metadata)
-            if {"table", "suite", "batch", "failed"} <= facts.keys():
-                run.rules(TableName.parse(facts["table"]), facts["suite"], facts["batch"], facts["failed"])
-            elif {"table", "days"} <= facts.keys():
-                run.days(TableName.parse(facts["table"]), facts["days"])
-                told_by_day |= set() if data.expectation_result.success else {event.step_key}
-        elif (event.is_step_materialization or event.is_asset_observation) and event.asset_key in making:
-            run.step(*making[event.asset_key])
+        if event.is_expectation_result:
+            run.add(*read_record(event))
         elif event.is_step_success:
-            for subject, table in steps.get(str(event.step_key), ()):
-                run.step(subject, table)
-        elif event.is_step_failure and not cancelled and event.step_key not in told_by_day:
-            for subject, table, problem in _problems(data, steps.get(str(event.step_key), [(job, None)])):
-                run.step(subject, table, problem)
+            run.add(*(Examined.step(*subject) for subject in steps.get(str(event.step_key), ())))
+        elif event.is_step_failure and not cancelled and not is_explained(event):
+            subjects = steps.get(str(event.step_key), [(job, None)])
+            run.add(*(Examined.step(*subject, _public_cause(event)) for subject in subjects))
         elif event.is_job_failure and source.tags.get("dagster/failure_reason") != "STEP_FAILURE":
-            run.step(job, None, "The run crashed, or could not start.")
+            run.add(Examined.step(job, None, "The run crashed, or could not start."))
     return run
 
 
-def _steps(
-    instance: dg.DagsterInstance,
-    run: dg.DagsterRun,
-    making: Mapping[dg.AssetKey, tuple[str, TableName | None]],
-    tables: Mapping[dg.AssetKey, TableName],
-) -> dict[str, list[tuple[str, TableName | None]]]:
-    """Which of the project's loads, validations and reports each step of an asset is."""
+def _subjects_by_step(outline: Outline, instance: dg.DagsterInstance, run: dg.DagsterRun) -> dict[str, list[_Subject]]:
+    """For each asset step of a run, which of the project's loads, validations and reports it does."""
+    tables = {table_key(name, outline.tenant): name for name in outline.tables}
+    making: dict[dg.AssetKey, _Subject] = {key: ("load", name) for key, name in tables.items()}
+    making |= {report_key(name, outline.tenant): (f"report {name}", None) for name in outline.reports}
     plan = run.execution_plan_snapshot_id and instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)
     steps = {}
     for step in plan.steps if plan else ():
@@ -129,25 +101,9 @@ def _steps(
     return steps
 
 
-def _sanitized(check: dg.AssetCheckEvaluation) -> dict[str, Any]:
-    facts = _values(check.metadata)
-    severity = "warning" if check.severity is dg.AssetCheckSeverity.WARN else "critical"
-    name = facts.get("rule", check.check_name)
-    return {"name": name, "severity": severity, "result": facts, "summary": check.description}
-
-
-def _problems(failure: Any, subjects: list[tuple[str, TableName | None]]) -> list[tuple[str, TableName | None, str]]:
-    kind = failure.error.cls_name if failure.error else "an error"
-    if kind == "DagsterAssetCheckFailedError":  # Its checks have said it all.
-        return []
-    if kind != StepFailure.__name__:
-        # Anyone's code may have raised it, and quoted a row.
-        kind = failure.error.cause.cls_name if failure.error and failure.error.cause else kind
-        return [(*subject, f"It failed with {kind}.") for subject in subjects]
-    if listed := _values(failure.user_failure_data.metadata).get(PROBLEMS):
-        return [(subject, table and TableName.parse(table), problem) for subject, table, problem in listed]
-    return [(*subject, failure.user_failure_data.description) for subject in subjects]
-
-
-def _values(metadata: Mapping[str, dg.MetadataValue[Any]]) -> dict[str, Any]:
-    return {name: value.value for name, value in metadata.items()}
+def _public_cause(failure: dg.DagsterEvent) -> str:
+    """Why a step failed. Of an error that is not ours it gives only the type, since its message may quote a row."""
+    error, described = failure.step_failure_data.error, failure.step_failure_data.user_failure_data
+    if error and error.cls_name == StepFailure.__name__ and described and described.description:
+        return described.description
+    return f"It failed with {(error.cause or error).cls_name if error else 'an error'}."

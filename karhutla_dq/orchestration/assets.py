@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
+from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
-from karhutla_dq.orchestration.failures import StepFailure
 from karhutla_dq.orchestration.keys import file_key, op_name, report_key, table_key, table_of
 from karhutla_dq.orchestration.markdown import as_code, as_text
 from karhutla_dq.orchestration.outline import Outline, ReportOutline, TableOutline
@@ -18,7 +18,8 @@ from karhutla_dq.rules.quarantine import parts_of
 
 if TYPE_CHECKING:
     from karhutla_dq.client.loading import TableState
-    from karhutla_dq.protocol.reports import IssuedReport
+    from karhutla_dq.client.reports import IssuedReport
+    from karhutla_dq.orchestration.outcomes import RunOutcome
 
 # With several groups, the lineage page opens with each folded into one box.
 _GROUP = "karhutla_dq"
@@ -46,15 +47,29 @@ def report_result(key: dg.AssetKey, issued: "IssuedReport") -> dg.MaterializeRes
     return dg.MaterializeResult(asset_key=key, metadata=metadata, data_version=dg.DataVersion(issued.report_id))
 
 
-def materialization(result: dg.MaterializeResult[None]) -> dg.AssetMaterialization:
-    """The same, from an op that is no asset's."""
-    assert result.asset_key and result.data_version
-    version = {"dagster/data_version": result.data_version.value}
-    return dg.AssetMaterialization(result.asset_key, metadata=result.metadata, tags=version)
+def _results(
+    context: dg.AssetExecutionContext, outline: Outline, name: object, outcomes: Iterable["RunOutcome"]
+) -> Iterator[Any]:
+    """Records the outcomes of the asset step called `name`, and yields its assets' results."""
+    from karhutla_dq.client.checkpoints import ReportIssued
+    from karhutla_dq.orchestration.outcomes import TableObserved, TableWritten
+    from karhutla_dq.orchestration.recording import announce, recorded
+
+    announce(name)
+    for outcome in recorded(context.op_execution_context, outcomes):
+        match outcome:
+            case TableWritten():
+                yield table_result(table_key(outcome.table, outline.tenant), outcome.state)
+            case TableObserved(state=state) if state:
+                yield dg.ObserveResult(metadata=table_metadata(state), data_version=dg.DataVersion(state.snapshot_id))
+            case TableObserved():
+                yield dg.ObserveResult(metadata={"view": True})
+            case ReportIssued():
+                yield report_result(report_key(outcome.name, outline.tenant), outcome.report)
 
 
 def batches_asked(context: dg.OpExecutionContext) -> str | None:
-    """By the run's tag, or else by its partition."""
+    """The batches that the run was started for: those of its tag, or else its partition."""
     return context.run.tags.get(BATCHES_TAG) or (context.partition_key if context.has_partition_key else None)
 
 
@@ -69,7 +84,7 @@ def _digest(text: str) -> str:
 def _step(
     name: str, specs: Sequence[dg.AssetSpec], parents: Iterable[TableName], outline: Outline, **options: Any
 ) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
-    """As `dg.multi_asset`. It waits for `parents`, and for the files without which nothing may pass for complete."""
+    """Like `dg.multi_asset`. The step waits for `parents`, and for the broken files that block everything."""
     after = [table_key(table, outline.tenant) for table in sorted(parents)]
     after += [file_key(label, outline.tenant) for label in outline.blockers]
     # As `deps`, a_b/c and a/b_c would get one name, and the step would wait for only one of them.
@@ -103,17 +118,18 @@ def loaded_table(table: TableOutline, outline: Outline) -> dg.AssetsDefinition:
     )
 
     @_step(op_name("load", spec.key), [spec], table.parents, outline)
-    def load(context: dg.AssetExecutionContext, loader: Loader) -> dg.MaterializeResult[None]:
-        if table.problem:
-            raise StepFailure(table.problem)
+    def load(context: dg.AssetExecutionContext, loader: Loader) -> Iterator[Any]:
+        from karhutla_dq.orchestration import outcomes, steps
+
+        refused = [outcomes.TableFailed(table.name, ConfigError(table.problem))] if table.problem else []
         batches = batches_asked(context.op_execution_context)
-        return table_result(spec.key, loader.load(table.name, batches, context.log_event))
+        yield from _results(context, outline, table.name, refused or steps.load(loader.client(), table.name, batches))
 
     return load
 
 
 def split_tables(source: TableOutline, outline: Outline) -> dg.AssetsDefinition:
-    """One step rebuilds all three, whichever are selected."""
+    """The three tables of a quarantine. One step rebuilds all three, whichever are selected."""
     parts = [outline.tables[part] for part in parts_of(source.name)]
     problem = next((part.problem for part in parts if part.problem), None)
     parents = frozenset.intersection(*(part.parents for part in parts))  # less those that lead round in a circle
@@ -129,12 +145,12 @@ def split_tables(source: TableOutline, outline: Outline) -> dg.AssetsDefinition:
     ]
 
     @_step(op_name("split", table_key(source.name, outline.tenant)), specs, parents, outline, can_subset=True)
-    def split(context: dg.AssetExecutionContext, loader: Loader) -> Iterator[dg.MaterializeResult[None]]:
-        if problem:
-            raise StepFailure(problem)
-        loader.split(source.name)
-        for key in sorted(context.selected_asset_keys):
-            yield table_result(key, loader.state(table_of(key)))
+    def split(context: dg.AssetExecutionContext, loader: Loader) -> Iterator[Any]:
+        from karhutla_dq.orchestration import outcomes, steps
+
+        chosen = [table_of(key) for key in sorted(context.selected_asset_keys)]
+        refused = [outcomes.TableFailed(part, ConfigError(problem)) for part in chosen if problem]
+        yield from _results(context, outline, chosen[0], refused or steps.split(loader.client(), source.name, chosen))
 
     return split
 
@@ -143,16 +159,10 @@ def external_table(table: TableOutline, outline: Outline) -> dg.AssetsDefinition
     description = table.config.description or "Loaded by someone else."
     spec = _table_spec(table, outline, description=description, kinds={table.engine})
 
-    def observe(verifier: Verifier) -> Iterator[dg.ObserveResult]:
-        try:
-            state = verifier.state(table.name)
-        except StepFailure as failure:
-            # A report or a rule may read a view, which has no snapshot. The gate goes by the tables behind it.
-            if " is a view. " not in str(failure.error):
-                raise
-            yield dg.ObserveResult(metadata={"view": True})
-            return
-        yield dg.ObserveResult(metadata=table_metadata(state), data_version=dg.DataVersion(state.snapshot_id))
+    def observe(context: dg.AssetExecutionContext, verifier: Verifier) -> Iterator[Any]:
+        from karhutla_dq.orchestration import steps
+
+        yield from _results(context, outline, table.name, steps.observe(verifier.client(), table.name))
 
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
         observable = dg.multi_observable_source_asset(name=op_name("observe", spec.key), specs=[spec])
@@ -182,10 +192,13 @@ def report_asset(report: ReportOutline, outline: Outline) -> dg.AssetsDefinition
     }
 
     @_step(op_name("issue", key), [spec], report.tables, outline, config_schema=fields)
-    def issue(context: dg.AssetExecutionContext, reporter: Reporter) -> dg.MaterializeResult[None]:
-        if report.problem:
-            raise StepFailure(report.problem)
-        return report_result(key, reporter.issue(report.name, context.op_execution_context.op_config))
+    def issue(context: dg.AssetExecutionContext, reporter: Reporter) -> Iterator[Any]:
+        from karhutla_dq.client.checkpoints import ReportFailed
+        from karhutla_dq.orchestration import steps
+
+        name, parameters = report.name, context.op_execution_context.op_config or {}
+        refused = [ReportFailed(name, ConfigError(report.problem))] if report.problem else []
+        yield from _results(context, outline, name, refused or steps.issue(reporter.client(), name, parameters))
 
     return issue
 
@@ -198,8 +211,10 @@ def broken_file(label: str, outline: Outline) -> dg.AssetsDefinition:
         specs=[dg.AssetSpec(key, description=as_text(problem), group_name="broken_files")],
         check_specs=[dg.AssetCheckSpec("can_be_read", asset=key, description="The file is valid.", blocking=True)],
     )
-    def read() -> Iterator[dg.AssetCheckResult]:
+    def read(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        from karhutla_dq.orchestration.outcomes import FileBroken
+
         yield dg.AssetCheckResult(passed=False, description=as_text(problem))
-        raise StepFailure(problem)
+        yield from _results(context, outline, label, [FileBroken(label, ConfigError(problem))])
 
     return read

@@ -11,16 +11,13 @@ from karhutla_dq.orchestration.assets import batches_asked
 from karhutla_dq.orchestration.failures import StepFailure, without_row_values
 from karhutla_dq.orchestration.jobs import job_schedule, project_job
 from karhutla_dq.orchestration.resources import Reporter, Users, Verifier
-from karhutla_dq.orchestration.steps import Observer, issue_all, unobserved, validate_all
 from karhutla_dq.orchestration.tenants import project_tag
 from karhutla_dq.project.checkpoints import CHECKPOINT_TAG, CheckpointFile, checkpoint_path, job_name, read_checkpoint
 from karhutla_dq.project.partitions import Partition, split_batches
 from karhutla_dq.project.project import Project
 
 
-def checkpoint_job(
-    project: Project, file: CheckpointFile, users: Users, observe: Observer = unobserved
-) -> dg.JobDefinition:
+def checkpoint_job(project: Project, file: CheckpointFile, users: Users) -> dg.JobDefinition:
     """Builds a checkpoint's job. A file that cannot be read still has one, which fails and says why."""
     name, reports = job_name(project, file.name), "reporter" in users
 
@@ -31,7 +28,9 @@ def checkpoint_job(
         description="Validates, in order.",
     )
     def validate(context: dg.OpExecutionContext) -> Iterator[Any]:
-        from karhutla_dq.client.checkpoints import steps_of
+        from karhutla_dq.client.steps import steps_of
+        from karhutla_dq.orchestration.recording import as_events
+        from karhutla_dq.orchestration.steps import validate as run_validations
 
         verifier: Verifier = context.resources.verifier
         with without_row_values(f"Reading {file.label}"):
@@ -40,9 +39,9 @@ def checkpoint_job(
             steps, notes = steps_of(verifier.project, checkpoint, split_batches(asked) if asked else ())
         for note in notes:
             context.log.info(note)
-        yield from validate_all(
-            context, verifier, steps, observe, context.resources.loader if "loader" in users else None
-        )
+        loader = {"loader": context.resources.loader} if "loader" in users else {}
+        outcomes = run_validations(verifier.client(**loader), steps, may_split=bool(loader))
+        yield from as_events(context, project, outcomes)
         # Slices never open the gate, so a backfill issues nothing.
         if checkpoint.reports and not asked:
             yield dg.Output(None)
@@ -55,6 +54,9 @@ def checkpoint_job(
         description="Issues the reports, if every validation passed.",
     )
     def report(context: dg.OpExecutionContext) -> Iterator[Any]:
+        from karhutla_dq.client.checkpoints import issue_reports
+        from karhutla_dq.orchestration.recording import as_events
+
         if not reports:
             raise StepFailure(
                 f"This code location has no reporter. Take `reports` out of {file.label}, and use `auto`."
@@ -62,7 +64,7 @@ def checkpoint_job(
         reporter: Reporter = context.resources.reporter
         with without_row_values(f"Reading {file.label}"):
             names = read_checkpoint(reporter.project, file.name).reports
-        yield from issue_all(context, reporter, names, observe)
+        yield from as_events(context, project, issue_reports(reporter.client(), names))
 
     description = file.problem or (file.checkpoint and file.checkpoint.description) or file.label
     partitions = _partitions(project, file)

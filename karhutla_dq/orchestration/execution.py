@@ -3,7 +3,7 @@
 import sqlite3
 import threading
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 
 import dagster as dg
@@ -12,7 +12,9 @@ from karhutla_dq.client.local import ensure_server
 from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.orchestration.alerts import alert_now
+from karhutla_dq.orchestration.failures import is_explained
 from karhutla_dq.orchestration.home import dagster_home
+from karhutla_dq.orchestration.recording import Listener, listening
 from karhutla_dq.project.project import Project
 
 # Dagster would capture this process's output through two helper processes, and keep a copy of it.
@@ -21,23 +23,24 @@ _NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "clas
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-def execute(
-    project: Project,
-    job: dg.JobDefinition,
-    tags: dict[str, str] | None = None,
-    listen: Callable[[dg.EventLogEntry], None] = lambda _: None,
-) -> dg.ExecuteInProcessResult:
-    """Sends the run's alerts at the end, since a command cannot count on a daemon."""
+def execute(project: Project, job: dg.JobDefinition, listener: Listener, tags: dict[str, str] | None = None) -> None:
+    """Runs the job, tells `listener` each outcome, and sends the run's alerts.
+
+    Raises if the run was interrupted, or failed in a way that no outcome explains.
+    """
     run_id = str(uuid.uuid4())
     with _warehouse_starting(project), _instance(project) as instance, _event_log_kept_open(instance, run_id):
-        instance.add_event_listener(run_id, listen)
-        result = job.execute_in_process(_QUIET, instance, raise_on_error=False, run_id=run_id, tags=tags)
+        with listening(listener):
+            result = job.execute_in_process(_QUIET, instance, raise_on_error=False, run_id=run_id, tags=tags)
         alert_now(project, instance)
-    errors = [event.step_failure_data.error for event in result.all_events if event.is_step_failure]
-    interrupted = any(e and e.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt") for e in errors)
+    failures = [event for event in result.all_events if event.is_step_failure]
+    errors = [error for event in failures if not is_explained(event) and (error := event.step_failure_data.error)]
+    interrupted = any(error.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt") for error in errors)
     if interrupted or result.dagster_run.status is dg.DagsterRunStatus.CANCELED:
         raise KeyboardInterrupt
-    return result
+    if not result.success and not (failures and all(map(is_explained, failures))):
+        cause = (errors[0].cause or errors[0]).message if errors else result.get_run_failure_event().message
+        raise ConfigError(f"Dagster could not finish the run: {cause}")
 
 
 @contextmanager

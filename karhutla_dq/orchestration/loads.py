@@ -5,12 +5,11 @@ calendars differ. So the days are on this job, where Dagster's backfill page fin
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import dagster as dg
 
-from karhutla_dq.names import TableName
-from karhutla_dq.orchestration.assets import batches_asked, materialization, table_result
-from karhutla_dq.orchestration.failures import StepFailure
+from karhutla_dq.orchestration.assets import batches_asked
 from karhutla_dq.orchestration.jobs import job_schedule, project_job
 from karhutla_dq.orchestration.keys import op_name, table_key
 from karhutla_dq.orchestration.outline import TableOutline
@@ -18,29 +17,20 @@ from karhutla_dq.orchestration.resources import Loader, Users
 from karhutla_dq.project.checkpoints import tenant_name
 from karhutla_dq.project.partitions import Period
 from karhutla_dq.project.project import Project
-from karhutla_dq.rules.quarantine import parts_of
-
-
-def split_if_due(loader: Loader, source: TableName) -> Iterator[dg.AssetMaterialization]:
-    if loader.split(source, if_due=True):
-        for part in parts_of(source):
-            yield materialization(table_result(table_key(part, loader.project.settings.tenant), loader.state(part)))
 
 
 def load_job(project: Project, table: TableOutline, users: Users) -> dg.JobDefinition:
     assert table.config.partition
-    tenant = project.settings.tenant
     name = tenant_name(project, op_name("files", table_key(table.name)))
 
     @dg.op(name=f"load__{name}", out={})
-    def load(context: dg.OpExecutionContext, loader: Loader) -> Iterator[dg.AssetMaterialization]:
-        try:
-            state = loader.load(table.name, batches_asked(context), context.log_event)
-            yield materialization(table_result(table_key(table.name, tenant), state))
-            if table.config.quarantine:  # Nobody attends this job, and a stale split keeps the gate closed.
-                yield from split_if_due(loader, table.name)
-        except StepFailure as failure:
-            raise StepFailure.of([("load", table.name, str(failure.description))]) from None
+    def load(context: dg.OpExecutionContext, loader: Loader) -> Iterator[Any]:
+        from karhutla_dq.orchestration import recording, steps
+
+        client = loader.client()
+        yield from recording.as_events(context, project, steps.load(client, table.name, batches_asked(context)))
+        if table.config.quarantine:  # Nobody attends this job, and a stale split keeps the gate closed.
+            yield from recording.as_events(context, project, steps.split(client, table.name))
 
     description = f"Loads {table.config.file} into {table.name}."
 

@@ -12,8 +12,3 @@ def as_text(text: str) -> str:
 
 def as_code(code: str) -> str:
     return "\n".join(f"    {line}" for line in code.splitlines())
-
-
-def plain(markdown: str) -> str:
-    """Undoes `as_text`."""
-    return re.sub(r"\\(.)", r"\1", markdown)

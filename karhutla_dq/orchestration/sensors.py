@@ -2,23 +2,25 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.checkpoints import cancel_deleted
-from karhutla_dq.orchestration.failures import StepFailure, without_row_values
+from karhutla_dq.orchestration.failures import without_row_values
 from karhutla_dq.orchestration.jobs import project_job
-from karhutla_dq.orchestration.loads import split_if_due
 from karhutla_dq.orchestration.resources import Loader, Reporter, Users, Verifier
-from karhutla_dq.orchestration.steps import issue_all, validate_all
 from karhutla_dq.orchestration.tenants import require_sole_tenant
 from karhutla_dq.project.checkpoints import read_checkpoints, tenant_name
 from karhutla_dq.project.project import Project
-from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.rules.rule import digest_of
+
+if TYPE_CHECKING:
+    from karhutla_dq.client.client import Client
+    from karhutla_dq.orchestration.outcomes import RunOutcome
 
 FIRST_RETRY_SECONDS = 300
 LONGEST_RETRY_SECONDS = 6 * 3600
@@ -39,15 +41,10 @@ def split_sensor(project: Project, users: Users) -> dg.SensorDefinition:
             return {}
         return {each["table"]: each["key"] for each in loader.connection.action("dq_splits_due", {})["tables"]}
 
-    def split_due(_: dg.OpExecutionContext, loader: Loader, names: Sequence[str]) -> Iterator[Any]:
-        problems = []
-        for source in map(TableName.parse, names):
-            try:
-                yield from split_if_due(loader, source)
-            except StepFailure as failure:
-                problems.append(("load", parts_of(source).valid, str(failure.description)))
-        if problems:
-            raise StepFailure.of(problems)
+    def split_due(client: "Client", names: Sequence[str]) -> Iterable["RunOutcome"]:
+        from karhutla_dq.orchestration.steps import split
+
+        return (outcome for name in names for outcome in split(client, TableName.parse(name)))
 
     does = "Splits each quarantined table whose rows or rules changed."
     return _when_due(project, users, "loader", "split_when_changed", "split_sources", does, due, split_due)
@@ -57,10 +54,11 @@ def revalidation_sensor(project: Project, users: Users) -> dg.SensorDefinition:
     def due(verifier: Verifier) -> dict[str, str]:
         return {each["table"]: each["key"] for each in verifier.connection.action("dq_tables_due", {})["tables"]}
 
-    def validate_due(context: dg.OpExecutionContext, verifier: Verifier, names: Sequence[str]) -> Iterator[Any]:
-        from karhutla_dq.client.checkpoints import Step
+    def validate_due(client: "Client", names: Sequence[str]) -> Iterable["RunOutcome"]:
+        from karhutla_dq.client.steps import Step
+        from karhutla_dq.orchestration.steps import validate
 
-        return validate_all(context, verifier, [Step(TableName.parse(name)) for name in names])
+        return validate(client, [Step(TableName.parse(name)) for name in names])
 
     does = "Validates the tables that changed, or will soon be too old."
     return _when_due(project, users, "verifier", "revalidate_when_due", "revalidate", does, due, validate_due)
@@ -70,21 +68,24 @@ def report_sensor(project: Project, users: Users) -> dg.SensorDefinition:
     def due(reporter: Reporter) -> dict[str, str]:
         return {each["name"]: each["key"] for each in reporter.connection.action("dq_reports_due", {})["reports"]}
 
-    def issue_due(context: dg.OpExecutionContext, reporter: Reporter, names: Sequence[str]) -> Iterator[Any]:
-        return issue_all(context, reporter, names)
+    def issue_due(client: "Client", names: Sequence[str]) -> Iterable["RunOutcome"]:
+        from karhutla_dq.client.checkpoints import issue_reports
+
+        return issue_reports(client, names)
 
     does = "Issues each auto report when its gate opens on new snapshots."
     return _when_due(project, users, "reporter", "issue_when_open", "issue_reports", does, due, issue_due)
 
 
 def alert_sensor(project: Project) -> dg.SensorDefinition:
-    """It is no run_status_sensor, whose cursor moves on after an error and cannot be shared with a command."""
+    """Sends the alerts. A run_status_sensor would skip a run after an error, and share no cursor with `run`."""
 
     @dg.sensor(**_always_on(project, "alerts"), description="Tells config/alerts.yaml's channels what newly failed.")
     def sensor(context: dg.SensorEvaluationContext, verifier: Verifier) -> dg.SkipReason:
-        from karhutla_dq.orchestration.alerts import alert_as
+        from karhutla_dq.alerts.outbox import alert
+        from karhutla_dq.orchestration.alerts import unread_runs
 
-        troubles = alert_as(verifier, project, context.instance)
+        troubles = alert(project, partial(unread_runs, project, context.instance), lambda: verifier.connection)
         for trouble in troubles:
             context.log.warning(trouble)
         return dg.SkipReason(" ".join(troubles) or "No alert is waiting.")
@@ -93,7 +94,7 @@ def alert_sensor(project: Project) -> dg.SensorDefinition:
 
 
 def files_sensor(project: Project, jobs: Mapping[str, dg.JobDefinition]) -> dg.SensorDefinition:
-    """`jobs` are the checkpoints', by their names."""
+    """Watches the checkpoints' files. `jobs` has each checkpoint's job, by the checkpoint's name."""
 
     @dg.sensor(
         **_always_on(project, "watch_checkpoint_files"),
@@ -128,9 +129,12 @@ def _when_due(
     job_name: str,
     description: str,
     ask: Callable[[Any], Mapping[str, str]],
-    work: Callable[[dg.OpExecutionContext, Any, Sequence[str]], Iterator[Any]],
+    work: Callable[["Client", Sequence[str]], Iterable["RunOutcome"]],
 ) -> dg.SensorDefinition:
-    """A sensor and its job. Both functions get the role's resource. `ask` gives what is due, and a key for why."""
+    """Builds a sensor, and the job that does `work` on what is due.
+
+    `ask` gets the role's resource. It returns each name that is due, with a key that changes when the cause does.
+    """
 
     def due(context: dg.OpExecutionContext | dg.SensorEvaluationContext) -> Mapping[str, str]:
         with without_row_values("Asking what is due"):
@@ -138,9 +142,11 @@ def _when_due(
 
     @dg.op(name=work.__name__, out={}, required_resource_keys={role})
     def op(context: dg.OpExecutionContext, config: Chosen) -> Iterator[Any]:
+        from karhutla_dq.orchestration.recording import as_events
+
         still = due(context)  # Asked again, since another run may have done it meanwhile.
         names = list(still) if config.names is None else [each for each in config.names if each in still]
-        yield from work(context, getattr(context.resources, role), names)
+        yield from as_events(context, project, work(getattr(context.resources, role).client(), names))
 
     # Ahead of a backfill's many runs, behind which a verdict could grow too old.
     tags = {"dagster/priority": "1"}
@@ -161,7 +167,7 @@ def _when_due(
 def _request(
     context: dg.SensorEvaluationContext, job: dg.JobDefinition, due: Mapping[str, str]
 ) -> dg.RunRequest | dg.SkipReason:
-    """One run for all that is due. What a run left due, for the same cause, waits longer each time.
+    """Asks for one run for all that is due. A name that stays due for the same cause waits longer each time.
 
     The cursor holds only those waits: losing it costs an early retry, and repeats nothing that was done.
     """

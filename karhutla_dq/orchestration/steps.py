@@ -1,138 +1,134 @@
-"""What the ops of checkpoints and sensors do, as Dagster events. All that they record comes from sanitized results."""
+"""Loads, splits, validates and issues, with no Dagster step needed. Each yields outcomes, and puts errors in them."""
 
 import shlex
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
-import dagster as dg
-from dagster._core.definitions.asset_checks.asset_check_evaluation import (
-    AssetCheckEvaluationTargetMaterializationData as Target,
-)
-from dagster._core.errors import DagsterAssetCheckFailedError
-
-from karhutla_dq.errors import KarhutlaError
+from karhutla_dq.client.checkpoints import Note, ReportFailed, ReportIssued, SplitRenewed, StepOutcome, run_steps
+from karhutla_dq.client.client import Client
+from karhutla_dq.client.daily import load_periods, periods_of
+from karhutla_dq.client.loading import load_table, split_table, table_state
+from karhutla_dq.client.reports import run_report
+from karhutla_dq.client.steps import Step
+from karhutla_dq.errors import Code, ConfigError, KarhutlaError
 from karhutla_dq.names import TableName
-from karhutla_dq.orchestration.asset_checks import check_result, named_checks
-from karhutla_dq.orchestration.assets import materialization, report_result
-from karhutla_dq.orchestration.failures import StepFailure, without_row_values
-from karhutla_dq.orchestration.keys import report_key, table_key
-from karhutla_dq.orchestration.loads import split_if_due
-from karhutla_dq.orchestration.markdown import as_text
-from karhutla_dq.orchestration.resources import Loader, Reporter, Verifier
-from karhutla_dq.project.project import Project
-
-if TYPE_CHECKING:
-    from karhutla_dq.client.checkpoints import Step, StepResult, Verdict
-    from karhutla_dq.protocol.reports import IssuedReport
-
-Observer = Callable[["StepResult | tuple[str, IssuedReport | Exception]"], None]
-"""Told the whole story of each validation and report, for whoever started the run in this process."""
-
-_MOST_NAMED = 20
+from karhutla_dq.orchestration.check_names import NamedRules, named_rules
+from karhutla_dq.orchestration.outcomes import (
+    CheckedRule,
+    RunOutcome,
+    TableChecked,
+    TableFailed,
+    TableObserved,
+    TableWritten,
+)
+from karhutla_dq.orchestration.staging import open_staging
+from karhutla_dq.project.partitions import LATEST, Period, split_batches
+from karhutla_dq.rules.quarantine import parts_of
 
 
-def unobserved(_: object) -> None:
-    pass
+def load_command(table: TableName, batches: str | None = None) -> str:
+    """The arguments of the command that loads this table alone."""
+    return shlex.join(["run", "--only", str(table), *(["--batch", batches] if batches else [])])
 
 
-def validate_all(
-    context: dg.OpExecutionContext,
-    verifier: Verifier,
-    steps: Sequence["Step"],
-    observe: Observer = unobserved,
-    loader: Loader | None = None,
-) -> Iterator[dg.AssetCheckEvaluation | dg.ExpectationResult]:
-    """Runs every step, in order, and only then fails if any did. The `loader` renews a stale split."""
-    from karhutla_dq.client.checkpoints import StepResult, run_step
-    from karhutla_dq.client.client import Client
-
-    def split(source: TableName) -> None:
-        assert loader
-        for event in split_if_due(loader, source):
-            context.log_event(event)
-
-    client, problems, failed = Client(verifier.project), [], []
-    for step in steps:
-        command = f"validate {shlex.quote(str(step.table))}"
-        try:
-            with without_row_values(f"Validating {step.table}", command):
-                result = run_step(client, verifier.connection, step, split if loader else None)
-        except StepFailure as failure:
-            problems.append(("validation", step.table, str(failure.description)))
-            observe(StepResult(step, problems=[str(failure.error or failure.description)]))
-            continue
-        observe(result)
-        problems += [("validation", step.table, problem) for problem in result.problems]
-        for note in result.notes:
-            context.log.warning(note)
-        failed += [f"{step.table} {each.batch or ''}".strip() for each in result.verdicts if not each.passed]
-        if step.batches:
-            yield from (_slice_event(step, verdict) for verdict in result.verdicts)
+def load(client: Client, table: TableName, batches: str | None = None) -> Iterator[TableWritten | TableFailed]:
+    """Loads a table. If it has a file for each day, `batches` are the days, and by default the latest."""
+    project = client.project
+    periods: list[Period] = []
+    tried: dict[Period, Exception | None] = {}
+    try:
+        if (config := project.tables.get(table)) and config.dated_files:
+            asked = split_batches(batches or LATEST)
+            periods = periods_of(project, table, asked)
+            state = load_periods(project, client.connection("loader"), table, asked, tried.__setitem__)
         else:
-            yield from _check_events(context.instance, client.project, result)
-    if problems:
-        raise StepFailure.of(problems)
-    if failed := list(dict.fromkeys(failed)):
-        more = f" and {len(failed) - _MOST_NAMED:,} more" if len(failed) > _MOST_NAMED else ""
-        raise DagsterAssetCheckFailedError(f"Critical rules failed on {', '.join(failed[:_MOST_NAMED])}{more}")
+            state = load_table(project, client.connection("loader"), table, open_staging)
+    except Exception as error:
+        days = {period.label: tried.get(period, error) for period in periods}
+        yield TableFailed(table, error, load_command(table, batches), days)
+    else:
+        yield TableWritten(table, state, {period.label: None for period in periods})
 
 
-def issue_all(
-    context: dg.OpExecutionContext, reporter: Reporter, names: Sequence[str], observe: Observer = unobserved
-) -> Iterator[dg.AssetMaterialization | dg.AssetObservation]:
-    """Tries every report, and only then fails if any was refused."""
-    problems, project = [], reporter.project
-    for name in names:
+def observe(client: Client, table: TableName) -> Iterator[TableObserved | TableFailed]:
+    """Looks up an external table. It may be a view, for which the gate goes by the tables behind it."""
+    try:
+        yield TableObserved(table, table_state(client.connection("verifier"), table))
+    except Exception as error:
+        is_view = isinstance(error, KarhutlaError) and error.code is Code.IS_A_VIEW
+        yield TableObserved(table, None) if is_view else TableFailed(table, error)
+
+
+def split(client: Client, source: TableName, parts: Sequence[TableName] | None = None) -> Iterator[RunOutcome]:
+    """Splits a quarantined table, and tells of these `parts`. With none named, it splits only if that is due."""
+    valid = parts_of(source).valid
+    try:
+        done = split_table(client.connection("loader"), source, if_due=parts is None)
+    except Exception as error:
+        yield from (TableFailed(part, error, load_command(valid)) for part in parts or [valid])
+        return
+    for rule, why in done.skipped.items():
+        yield Note(f"No row of {source} is tagged with the warning {rule}. {why}")
+    if parts or done.new:
+        yield from _written(client, parts or parts_of(source))
+
+
+def _written(client: Client, tables: Iterable[TableName]) -> Iterator[TableWritten | TableFailed]:
+    for table in tables:
         try:
-            new, issued = reporter.issue_if_due(name)
-        except StepFailure as failure:
-            problems.append((f"report {name}", None, str(failure.description)))
-            observe((name, failure.error or KarhutlaError(failure.description)))
-            continue
-        observe((name, issued))
-        key = report_key(name, project.settings.tenant)
-        result = report_result(key, issued)
-        if new:
-            yield materialization(result)
+            yield TableWritten(table, table_state(client.connection("loader"), table))
+        except Exception as error:
+            yield TableFailed(table, error)
+
+
+def validate(client: Client, steps: Sequence[Step], *, may_split: bool = False) -> Iterator[RunOutcome]:
+    """Runs a checkpoint's steps, and gives each result on a whole table the name of its asset check."""
+    for outcome in run_steps(client, steps, may_split=may_split):
+        if isinstance(outcome, SplitRenewed):
+            yield from _written(client, parts_of(outcome.source))
+        elif isinstance(outcome, StepOutcome) and outcome.verdicts and not outcome.step.batches:
+            checks = _checked_rules(outcome, named_rules(client.project.suites.of(outcome.step.table)))
+            yield TableChecked(outcome.step, outcome.verdicts, outcome.errors, checks)
         else:
-            context.log.info(f"{name} was issued on these snapshots already, as {issued.report_id}.")
-            yield dg.AssetObservation(key, metadata=result.metadata)  # It ends the alert of an earlier refusal.
-    if problems:
-        raise StepFailure.of(problems)
+            yield outcome
 
 
-def _check_events(
-    instance: dg.DagsterInstance, project: Project, result: "StepResult"
-) -> Iterator[dg.AssetCheckEvaluation]:
-    """The same as the table's own checks give, so that its history and its alerts are one."""
-    key = table_key(result.step.table, project.settings.tenant)
-    rule_of, _ = named_checks(project.suites.of(result.step.table))
-    names = {rule: name for name, rule in rule_of.items()}
-    loads = instance.fetch_materializations(key, limit=1).records
-    target = next((Target(storage_id=e.storage_id, run_id=e.run_id, timestamp=e.timestamp) for e in loads), None)
-    for verdict in result.verdicts:
-        evidence = {"validation_id": verdict.validation_id, "snapshot_id": verdict.snapshot_id}
-        for entry in verdict.results:
-            # A rule that has just left its file has no check. It still counts towards the run's verdict.
-            if name := names.get((verdict.suite, entry["name"])):
-                shown = check_result(name, entry, evidence)
-                yield dg.AssetCheckEvaluation(
-                    key, name, shown.passed, shown.metadata, target, shown.severity, shown.description
-                )
+def check(client: Client, table: TableName, named: NamedRules, *, quarantined: bool) -> Iterator[Note | TableChecked]:
+    """Validates a table for the checks that Dagster has loaded. A suite edited since then never passes unseen."""
+    step = Step(table, sets_aside=quarantined)
+    for outcome in run_steps(client, [step], may_split=False) if named.rules else [StepOutcome(step, (), ())]:
+        if isinstance(outcome, Note):
+            yield outcome
+        elif isinstance(outcome, StepOutcome):
+            checks, told = _checked_rules(outcome, named), set(map(str, outcome.errors))
+            problems = [str(file.problem) for file in named.unread.values() if file.problem not in told]
+            problems += _out_of_date(outcome, named) if outcome.verdicts else []
+            yield TableChecked(step, outcome.verdicts, (*outcome.errors, *map(ConfigError, problems)), checks)
 
 
-def _slice_event(step: "Step", verdict: "Verdict") -> dg.ExpectationResult:
-    """Not an asset check's evaluation, which would show as the state of the whole table."""
-    failed: list[Any] = verdict.failed
-    facts: dict[str, Any] = {
-        "table": str(step.table),
-        "suite": verdict.suite,
-        "batch": verdict.batch,
-        "rows": verdict.rows,
-    }
-    names = f" Failed: {', '.join(entry['name'] for entry in failed[:_MOST_NAMED])}." if failed else ""
-    words = f"{step.table} {verdict.batch}: {verdict.evaluated - len(failed)} of {verdict.evaluated} pass.{names}"
-    evidence: dict[str, Any] = {"validation_id": verdict.validation_id, "failed": dg.MetadataValue.json(failed)}
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        return dg.ExpectationResult(verdict.passed, verdict.batch, as_text(words), facts | evidence)
+def _checked_rules(outcome: StepOutcome, named: NamedRules) -> tuple[CheckedRule, ...]:
+    found = {(verdict.suite, each.name): (each, verdict) for verdict in outcome.verdicts for each in verdict.results}
+    return tuple(
+        CheckedRule(name, rule.description, *found[suite, rule.name])
+        for name, (suite, rule) in named.rules.items()
+        if (suite, rule.name) in found
+    )
+
+
+def _out_of_date(outcome: StepOutcome, named: NamedRules) -> Iterator[str]:
+    """The critical rules on which the loaded checks and the suites, as they are now, disagree."""
+    loaded = {(suite, rule.name) for suite, rule in named.rules.values() if rule.critical}
+    results = {(verdict.suite, each.name): each for verdict in outcome.verdicts for each in verdict.results}
+    for _, name in sorted(loaded - results.keys()):
+        yield f"The rule {name} was not evaluated: its suite changed. Reload the definitions."
+    for rule, result in results.items():
+        if result.severity == "critical" and not result.success and rule not in loaded:
+            yield f"The rule {result.name} failed, and has no blocking check yet. Reload the definitions."
+
+
+def issue(client: Client, name: str, parameters: Mapping[str, Any]) -> Iterator[ReportIssued | ReportFailed]:
+    """Issues a report anew, even if it was issued on these snapshots before."""
+    try:
+        yield ReportIssued(name, run_report(client.connection("reporter"), name, parameters), new=True)
+    except Exception as error:
+        yield ReportFailed(name, error)

@@ -1,0 +1,180 @@
+"""Records a step's outcomes: whole for the command that started the run, and sanitized for Dagster and the alerts."""
+
+import shlex
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import dagster as dg
+
+# An op that is no asset check has no public way to say which materialization it checked.
+from dagster._core.definitions.asset_checks.asset_check_evaluation import (
+    AssetCheckEvaluationTargetMaterializationData as Target,
+)
+
+from karhutla_dq.alerts.findings import Examined, examined_slices
+from karhutla_dq.client.checkpoints import Note, ReportFailed, ReportIssued, StepOutcome, SuiteVerdict
+from karhutla_dq.names import TableName
+from karhutla_dq.orchestration.asset_checks import check_result
+from karhutla_dq.orchestration.assets import report_result, table_result
+from karhutla_dq.orchestration.failures import RecordedFailure, stored_message
+from karhutla_dq.orchestration.keys import report_key, table_key
+from karhutla_dq.orchestration.markdown import as_text
+from karhutla_dq.orchestration.outcomes import (
+    Days,
+    FileBroken,
+    RunOutcome,
+    Started,
+    TableChecked,
+    TableFailed,
+    TableObserved,
+    TableWritten,
+)
+from karhutla_dq.orchestration.steps import load_command
+from karhutla_dq.project.project import Project
+
+Listener = Callable[[RunOutcome], None]
+
+_RECORD = "karhutla_outcome"
+_MOST_NAMED = 20
+_listener: ContextVar[Listener] = ContextVar("listener", default=lambda _: None)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Tells `listener` each outcome of the steps that run in this thread during the block."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def announce(name: object) -> None:
+    """Tells the listener that work on this table or report begins."""
+    _listener.get()(Started(str(name)))
+
+
+def recorded(context: dg.OpExecutionContext, outcomes: Iterable[RunOutcome]) -> Iterator[RunOutcome]:
+    """Records each outcome and hands it on. After the last one, it fails the step if any holds an error."""
+    messages = []
+    for outcome in outcomes:
+        _listener.get()(outcome)
+        if isinstance(outcome, Note):
+            context.log.warning(outcome.text)
+        if message := _error_message(outcome):
+            messages.append(message)
+        if examined := list(_examined(outcome, message)):
+            record = dg.MetadataValue.json([each.model_dump(mode="json", exclude_defaults=True) for each in examined])
+            passed = not any(finding.severity == "critical" for each in examined for finding in each.findings)
+            context.log_event(_expectation(passed, _RECORD, None, {_RECORD: record}))
+        yield outcome
+    if messages:
+        raise RecordedFailure("\n".join(dict.fromkeys(messages)))
+
+
+def read_record(event: dg.DagsterEvent) -> list[Examined]:
+    """What `recorded` stored in an expectation event. Any other expectation event holds nothing."""
+    data: Any = event.event_specific_data
+    stored = data.expectation_result.metadata.get(_RECORD)
+    return [Examined.model_validate(each) for each in stored.value] if stored else []
+
+
+def as_events(context: dg.OpExecutionContext, project: Project, outcomes: Iterable[RunOutcome]) -> Iterator[Any]:
+    """Records the outcomes of an op that is no asset, and yields the events that the assets themselves would.
+
+    After the last outcome, it fails the step if there was an error or a critical rule failed.
+    """
+    tenant, failed = project.settings.tenant, []
+    for outcome in recorded(context, outcomes):
+        match outcome:
+            case TableWritten():
+                yield _materialization(table_result(table_key(outcome.table, tenant), outcome.state))
+            case ReportIssued(new=True):
+                yield _materialization(report_result(report_key(outcome.name, tenant), outcome.report))
+            case ReportIssued():
+                context.log.info(f"{outcome.name} was issued on these snapshots already: {outcome.report.report_id}")
+            case TableChecked():
+                yield from _check_events(context.instance, table_key(outcome.step.table, tenant), outcome)
+            case StepOutcome():
+                yield from (_slice_event(outcome.step.table, verdict) for verdict in outcome.verdicts)
+        if isinstance(outcome, StepOutcome):
+            table = outcome.step.table
+            failed += [f"{table} {each.batch or ''}".strip() for each in outcome.verdicts if not each.passed]
+    if failed := list(dict.fromkeys(failed)):
+        more = f" and {len(failed) - _MOST_NAMED:,} more" if len(failed) > _MOST_NAMED else ""
+        raise RecordedFailure(f"Critical rules failed on {', '.join(failed[:_MOST_NAMED])}{more}")
+
+
+def _error_message(outcome: RunOutcome) -> str:
+    """What may be stored of the outcome's errors. It is empty if there are none."""
+    match outcome:
+        case TableFailed():
+            return stored_message(outcome.error, f"Loading {outcome.table}", outcome.command)
+        case StepOutcome():
+            what, command = f"Validating {outcome.step.table}", f"validate {shlex.quote(str(outcome.step.table))}"
+            return "\n".join(stored_message(error, what, command) for error in outcome.errors)
+        case ReportFailed():
+            return stored_message(outcome.error, f"The report {outcome.name}", f"report run {outcome.name}")
+        case FileBroken():
+            return stored_message(outcome.error, f"Reading {outcome.label}")
+    return ""
+
+
+def _examined(outcome: RunOutcome, error_message: str) -> Iterator[Examined]:
+    match outcome:
+        case TableWritten() | TableFailed():
+            yield from _examined_days(outcome.table, outcome.days)
+            if not any(outcome.days.values()):  # A day that failed stays failed until that very day is loaded.
+                yield Examined.step("load", outcome.table, error_message)
+        case TableObserved():
+            yield Examined.step("load", outcome.table)
+        case TableChecked():
+            yield Examined.step("validation", outcome.step.table, error_message)
+            for each in outcome.checks:
+                yield Examined.rules(outcome.step.table, each.check_name, None, [each.result])
+        case StepOutcome():
+            yield from examined_slices(outcome, error_message)
+        case ReportIssued() | ReportFailed():
+            yield Examined.step(f"report {outcome.name}", None, error_message)
+
+
+def _examined_days(table: TableName, days: Days) -> Iterator[Examined]:
+    for day, error in days.items():
+        again = f"To try again: karhutla-dq {load_command(table, day)}"
+        yield Examined.day(table, day, f"{stored_message(error, 'Loading it').rstrip('.')}. {again}" if error else "")
+
+
+def _materialization(result: dg.MaterializeResult[None]) -> dg.AssetMaterialization:
+    assert result.asset_key and result.data_version
+    version = {"dagster/data_version": result.data_version.value}
+    return dg.AssetMaterialization(result.asset_key, metadata=result.metadata, tags=version)
+
+
+def _check_events(
+    instance: dg.DagsterInstance, key: dg.AssetKey, outcome: TableChecked
+) -> Iterator[dg.AssetCheckEvaluation]:
+    """The same evaluations as the table's own checks give, so that the table has one history."""
+    loads = instance.fetch_materializations(key, limit=1).records
+    target = next((Target(storage_id=e.storage_id, run_id=e.run_id, timestamp=e.timestamp) for e in loads), None)
+    for each in outcome.checks:
+        shown = check_result(each.check_name, each.result, each.verdict)
+        yield dg.AssetCheckEvaluation(
+            key, each.check_name, shown.passed, shown.metadata, target, shown.severity, shown.description
+        )
+
+
+def _slice_event(table: TableName, verdict: SuiteVerdict) -> dg.ExpectationResult:
+    """A slice's result. As an asset check's evaluation, it would show as the state of the whole table."""
+    failed = [each.name for each in verdict.failed]
+    names = f" Failed: {', '.join(failed[:_MOST_NAMED])}." if failed else ""
+    words = f"{table} {verdict.batch}: {verdict.evaluated - len(failed)} of {verdict.evaluated} pass.{names}"
+    facts = {"table": str(table), "suite": verdict.suite, "batch": verdict.batch, "rows": verdict.rows}
+    return _expectation(verdict.passed, verdict.batch, as_text(words), facts | {"validation_id": verdict.validation_id})
+
+
+def _expectation(passed: bool, label: str | None, words: str | None, facts: dict[str, Any]) -> dg.ExpectationResult:
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return dg.ExpectationResult(passed, label, words, facts)

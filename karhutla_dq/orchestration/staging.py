@@ -1,0 +1,30 @@
+"""Opens the DuckDB file that a table is copied from, through dagster-duckdb."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import dagster as dg
+import duckdb
+
+from karhutla_dq.errors import ConfigError
+from karhutla_dq.readers.load import NOTES
+
+
+@contextmanager
+def open_staging(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Opens the file read-only, and waits if another program is writing to it."""
+    from dagster_duckdb import DuckDBResource
+
+    try:
+        duckdb.connect(path, read_only=True).close()
+    except duckdb.IOException as error:
+        # DuckDBResource waits 100 seconds for a writer to finish, and as long for a file that is no database.
+        if "lock" not in str(error).lower().replace(str(path).lower(), ""):
+            raise ConfigError(f"{path} is not a DuckDB database that can be opened") from None
+        for log in (dg.get_dagster_logger(), NOTES):  # for the UI, and for a terminal
+            log.warning(f"Waiting for another program to close {path}, for up to 100 seconds. Close that program.")
+    staging = DuckDBResource(database=str(path), connection_config={"access_mode": "READ_ONLY"})
+    # The resource leaves its connection open, and the file locked, after an error.
+    with staging.get_connection() as connection, closing(connection):
+        yield connection
