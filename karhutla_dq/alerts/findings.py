@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from karhutla_dq.client.checkpoints import StepOutcome
+from karhutla_dq.config_files import Table
 from karhutla_dq.errors import public_message
 from karhutla_dq.names import TableName, fold
-from karhutla_dq.project.files import Table
 from karhutla_dq.protocol.alerts import Finding
 from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.strict import Strict

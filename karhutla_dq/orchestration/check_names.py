@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from karhutla_dq.orchestration.keys import check_names
-from karhutla_dq.project.suites import SuiteFile
 from karhutla_dq.rules.rule import Rule
+from karhutla_dq.rules.suite import SuiteFile
 
 
 @dataclass(frozen=True)
