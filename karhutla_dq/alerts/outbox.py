@@ -14,7 +14,6 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-from typing import Any
 
 from karhutla_dq.alerts.channels import send
 from karhutla_dq.alerts.findings import Run, Scope
@@ -25,6 +24,7 @@ from karhutla_dq.project.alerts import Alerts
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import private_folder
 from karhutla_dq.protocol.alerts import Alert, Finding
+from karhutla_dq.protocol.operations import RecordAlert
 
 # Dagster gives a sensor a minute.
 _SENDING_SECONDS = 20
@@ -49,9 +49,9 @@ def alert(project: Project, runs: Runs, connect: Callable[[], Connection]) -> li
             outbox.read(run)
         troubles = outbox.deliver()
         try:
-            outbox.record(lambda stored: connect().action("dq_alert", stored))
+            outbox.record(lambda request: connect().call(request))
         except KarhutlaError as error:
-            troubles.append(f"An alert waits to be recorded in the warehouse: {error}")
+            troubles.append(f"An alert waits to be recorded in the warehouse: {error.public}")
     return troubles
 
 
@@ -142,11 +142,11 @@ class Outbox:
         late = [channel for _, channel, _ in self._database.execute(oldest) if channel in waiting]
         return troubles + [f"An alert waits for the channel {each}: there was no time to send all." for each in late]
 
-    def record(self, store: Callable[[dict[str, Any]], object]) -> None:
+    def record(self, store: Callable[[RecordAlert], object]) -> None:
         """Calls `store` with each alert that is new or newly delivered, and then deletes the delivered ones."""
         unrecorded = "SELECT position, alert FROM queue WHERE NOT recorded ORDER BY position"
         for position, alert in self._database.execute(unrecorded).fetchall():
-            store(Alert.model_validate_json(alert).on_record())
+            store(RecordAlert.model_validate(Alert.model_validate_json(alert).on_record()))
             with self._database:
                 self._database.execute("UPDATE queue SET recorded = 1 WHERE position = ?", [position])
                 self._database.execute("DELETE FROM queue WHERE position = ? AND sent", [position])

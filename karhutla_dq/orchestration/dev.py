@@ -21,6 +21,7 @@ from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.orchestration.home import dagster_home
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import RunFolder, private_folder
+from karhutla_dq.protocol.status import WhoAmI
 
 # The UI has no login, and whoever reaches it can launch runs.
 HOST = "127.0.0.1"
@@ -78,7 +79,7 @@ def warehouse_kept_up(project: Project) -> Iterator[str]:
         with connect(project) as connection:
             while not leaving.wait(pause):
                 with suppress(KarhutlaError):
-                    connection.action("dq_whoami", {})
+                    connection.call(WhoAmI())
 
     keeper = threading.Thread(target=keep_from_idling, daemon=True)
     keeper.start()

@@ -14,7 +14,8 @@ from karhutla_dq.orchestration.failures import without_row_values
 from karhutla_dq.orchestration.keys import check_names, op_name
 from karhutla_dq.orchestration.markdown import as_text
 from karhutla_dq.rules.result_formats import COUNTS_ONLY
-from karhutla_dq.rules.results import RuleResult
+from karhutla_dq.protocol.results import SanitizedResult
+from karhutla_dq.rules.rule import Rule
 
 if TYPE_CHECKING:
     import duckdb
@@ -75,7 +76,8 @@ def build_duckdb_checks(
         selected = {check_key.name for check_key in context.selected_asset_check_keys}
         for name, result in zip(names, validation.results, strict=True):
             if name in selected:
-                yield check_result(name, _sanitized(result, columns, tagged), {})
+                shown = _reads_no_tagged_column(result.rule, columns, tagged)
+                yield check_result(name, SanitizedResult.of(result, keep_observed=shown))
 
     return check
 
@@ -89,7 +91,7 @@ def _unread(key: dg.AssetKey, problem: str) -> dg.AssetChecksDefinition:
 
 
 def _find_table(connection: "duckdb.DuckDBPyConnection", key: dg.AssetKey, schema: str | None) -> str:
-    """dagster-duckdb takes the schema from the asset's metadata, or else from its key's prefix if that is one."""
+    """Finds the asset's table as dagster-duckdb does: by the schema in its metadata, or else by its key's prefix."""
     schemas = {fold(name) for (name,) in connection.execute("SELECT schema_name FROM duckdb_schemas()").fetchall()}
     if not schema and len(key.path) > 1 and fold(key.path[-2]) in schemas:
         schema = key.path[-2]
@@ -114,16 +116,8 @@ def _open_table(connection: "duckdb.DuckDBPyConnection", table: str) -> Iterator
         yield dataset
 
 
-def _sanitized(result: RuleResult, columns: Collection[str], tagged: Collection[str]) -> dict[str, Any]:
-    from karhutla_dq.protocol.sanitize import numbers
-
-    reported = result.to_json_dict()["result"]
-    read = result.rule.columns
-    untagged = not tagged if read is None else all(column in columns and column not in tagged for column in read)
-    return {
-        "type": result.rule.type,
-        "success": result.success,
-        "severity": result.rule.severity,
-        "error": result.error.code.value if result.error else None,
-        "result": numbers(reported, keep_observed=untagged),
-    }
+def _reads_no_tagged_column(rule: Rule, columns: Collection[str], tagged: Collection[str]) -> bool:
+    """True only if that is certain. A rule whose columns are unknown, such as custom SQL, may read any."""
+    if rule.columns is None:
+        return not tagged
+    return all(column in columns and column not in tagged for column in rule.columns)

@@ -16,6 +16,7 @@ from karhutla_dq.orchestration.resources import Loader, Reporter, Users, Verifie
 from karhutla_dq.orchestration.tenants import require_sole_tenant
 from karhutla_dq.project.checkpoints import read_checkpoints, tenant_name
 from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.status import ListDueReports, ListDueSplits, ListDueTables
 from karhutla_dq.rules.rule import digest_of
 
 if TYPE_CHECKING:
@@ -39,7 +40,7 @@ def split_sensor(project: Project, users: Users) -> dg.SensorDefinition:
     def due(loader: Loader) -> dict[str, str]:
         if not loader.project.declared.split_from:  # Such a project may have no token for a loader.
             return {}
-        return {each["table"]: each["key"] for each in loader.connection.action("dq_splits_due", {})["tables"]}
+        return {str(each.table): each.key for each in loader.connection.call(ListDueSplits()).tables}
 
     def split_due(client: "Client", names: Sequence[str]) -> Iterable["RunOutcome"]:
         from karhutla_dq.orchestration.steps import split
@@ -52,7 +53,7 @@ def split_sensor(project: Project, users: Users) -> dg.SensorDefinition:
 
 def revalidation_sensor(project: Project, users: Users) -> dg.SensorDefinition:
     def due(verifier: Verifier) -> dict[str, str]:
-        return {each["table"]: each["key"] for each in verifier.connection.action("dq_tables_due", {})["tables"]}
+        return {str(each.table): each.key for each in verifier.connection.call(ListDueTables()).tables}
 
     def validate_due(client: "Client", names: Sequence[str]) -> Iterable["RunOutcome"]:
         from karhutla_dq.client.steps import Step
@@ -66,7 +67,7 @@ def revalidation_sensor(project: Project, users: Users) -> dg.SensorDefinition:
 
 def report_sensor(project: Project, users: Users) -> dg.SensorDefinition:
     def due(reporter: Reporter) -> dict[str, str]:
-        return {each["name"]: each["key"] for each in reporter.connection.action("dq_reports_due", {})["reports"]}
+        return {each.name: each.key for each in reporter.connection.call(ListDueReports()).reports}
 
     def issue_due(client: "Client", names: Sequence[str]) -> Iterable["RunOutcome"]:
         from karhutla_dq.client.checkpoints import issue_reports
