@@ -20,7 +20,7 @@ from karhutla_dq.client.client import Client
 from karhutla_dq.client.local import stop_server
 from karhutla_dq.client.reports import gate, run_report, verify_report
 from karhutla_dq.errors import Code, ConfigError, Refused
-from karhutla_dq.orchestration.runs import Outcome, State, run_assets
+from karhutla_dq.orchestration.runs import AssetSummary, State, run_assets
 from karhutla_dq.project.archive import local_folder
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.evidence import RESULT
@@ -71,7 +71,7 @@ def _copy_example(folder: Path | None) -> Project:
     return Project(folder)
 
 
-def _load_and_check(project: Project) -> dict[str, Outcome]:
+def _load_and_check(project: Project) -> dict[str, AssetSummary]:
     _act("1. Dagster loads the tables, and runs their Great Expectations suites as asset checks")
     outcomes = _through_dagster(project)
     failed = [outcome.name for outcome in outcomes.values() if outcome.state in (State.FAILED, State.ERROR)]
@@ -80,7 +80,7 @@ def _load_and_check(project: Project) -> dict[str, Outcome]:
     return outcomes
 
 
-def _a_report_is_signed(project: Project, outcome: Outcome) -> Path:
+def _a_report_is_signed(project: Project, outcome: AssetSummary) -> Path:
     _act("2. The report on verified tables comes out signed")
     folder, tables = _signed(project, outcome)
     for row in pq.read_table(folder / RESULT).slice(0, 3).to_pylist():
@@ -89,7 +89,7 @@ def _a_report_is_signed(project: Project, outcome: Outcome) -> Path:
     return folder
 
 
-def _bad_data_blocks_a_report(client: Client, outcome: Outcome) -> None:
+def _bad_data_blocks_a_report(client: Client, outcome: AssetSummary) -> None:
     _act("3. One impossible reading blocks the weather report")
     reporter = client.connection("reporter")
     (top,) = reporter.query("FROM weather ORDER BY wind_speed DESC LIMIT 1").read_all().to_pylist()
@@ -136,7 +136,7 @@ def _bad_rows_are_set_aside(client: Client) -> None:
     _say(f"The verifier proved that no row was lost. The report's strongest wind is {top:.0f} mph.")
 
 
-def _signed(project: Project, outcome: Outcome) -> tuple[Path, list[str]]:
+def _signed(project: Project, outcome: AssetSummary) -> tuple[Path, list[str]]:
     """The report's folder, and the tables on whose validations it was signed."""
     folder = local_folder(project, outcome.location) if outcome.location else None
     report = folder and verify_report(folder, Keys(project.state).trusted())
@@ -163,7 +163,7 @@ def _next_steps(project: Project, report: Path) -> None:
     click.echo(f"   karhutla-dq report verify {report.relative_to(project.root)}")
 
 
-def _through_dagster(project: Project, *only: str) -> dict[str, Outcome]:
+def _through_dagster(project: Project, *only: str) -> dict[str, AssetSummary]:
     with step_line() as progress:
         outcomes = run_assets(project, only, only=bool(only), progress=progress)
     for line in outcome_lines(outcomes):

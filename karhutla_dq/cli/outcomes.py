@@ -12,7 +12,8 @@ import click
 
 from karhutla_dq.cli.output.words import INDENT, badge, counted, failure_lines, printable, tally
 from karhutla_dq.client.route import warehouse_url
-from karhutla_dq.orchestration.runs import Outcome, State
+from karhutla_dq.errors import Refused
+from karhutla_dq.orchestration.runs import AssetSummary, State
 from karhutla_dq.project.archive import local_folder
 from karhutla_dq.project.project import Project
 
@@ -32,7 +33,7 @@ def step_line() -> Iterator[Callable[[str], None]]:
         show("")
 
 
-def print_outcomes(outcomes: Sequence[Outcome], project: Project) -> None:
+def print_outcomes(outcomes: Sequence[AssetSummary], project: Project) -> None:
     for line in outcome_lines(outcomes, project):
         click.echo(line)
     totals = []
@@ -42,45 +43,50 @@ def print_outcomes(outcomes: Sequence[Outcome], project: Project) -> None:
     click.echo("\n" + " ".join(totals))
 
 
-def outcome_lines(outcomes: Sequence[Outcome], project: Project | None = None) -> Iterator[str]:
-    """With `project`, a signed report's line ends with its folder."""
+def outcome_lines(outcomes: Sequence[AssetSummary], project: Project | None = None) -> Iterator[str]:
+    """The lines for each table and report. With `project`, a signed report's line ends with its folder."""
     width = min(max(len(outcome.name) for outcome in outcomes), 60)
     for outcome in outcomes:
         label = _label(outcome)
         facts = ["" if outcome.rows is None else f"{counted(outcome.rows, 'row'):>12}{' ' * (outcome.rows == 1)}"]
         if outcome.checks:
             facts.append(
-                f"{sum(check.passed for check in outcome.checks)} of {counted(len(outcome.checks), 'rule')} pass"
+                f"{sum(check.result.success for check in outcome.checks)} of {counted(len(outcome.checks), 'rule')} pass"
             )
         elif outcome.kind == "table" and outcome.state is State.DONE:
             facts.append("no suite")
         if outcome.location and project:
             facts.append(_whereabouts(project, outcome.location))
         if outcome.state is State.SKIPPED:
-            facts.append(outcome.message)
+            facts.append(outcome.blocked_by)
         heading = f"{outcome.name:{width}}  {'  '.join(filter(None, facts))}".rstrip()
         yield badge(label) + printable(heading)
         yield from _details(outcome)
 
 
-def _details(outcome: Outcome) -> Iterator[str]:
+def _details(outcome: AssetSummary) -> Iterator[str]:
     failed = [
-        (check.critical, f"{check.name}: {check.summary}", textwrap.shorten(check.demand, 160, placeholder=" ..."))
+        (check.result.blocks, f"{check.check_name}: {check.result.summary}", _shortened(check.description))
         for check in outcome.checks
-        if not check.passed
+        if not check.result.success
     ]
     yield from failure_lines(failed, "`karhutla-dq dev` shows them all")
-    if outcome.state is not State.SKIPPED:
-        yield from (f"{INDENT}{printable(line)}" for line in outcome.message.splitlines() if line.strip())
+    messages = (each.reason if isinstance(each, Refused) and each.is_verdict else str(each) for each in outcome.errors)
+    for message in dict.fromkeys(messages):
+        yield from (f"{INDENT}{printable(line)}" for line in message.splitlines() if line.strip())
 
 
-def _label(outcome: Outcome) -> str:
+def _shortened(description: str) -> str:
+    return textwrap.shorten(description, 160, placeholder=" ...")
+
+
+def _label(outcome: AssetSummary) -> str:
     if outcome.state is not State.DONE:
         refused = "REFUSED" if outcome.kind == "report" else "FAILED"
         return {State.FAILED: refused, State.ERROR: "ERROR", State.SKIPPED: "blocked"}[outcome.state]
     if outcome.kind == "report":
         return "signed"
-    if any(check.critical and not check.passed for check in outcome.checks):
+    if any(check.result.blocks for check in outcome.checks):
         return "flawed"  # and no step failed, since its quarantine takes those rows
     return "loaded" if not outcome.checks else "passed"
 

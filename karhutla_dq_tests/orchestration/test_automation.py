@@ -65,7 +65,8 @@ def run(branch, instance=None, job=JOB, **options):
 
 def slices(result):
     events = [event for event in result.all_events if event.is_expectation_result]
-    return [(each.label, each.success) for each in (event.event_specific_data.expectation_result for event in events)]
+    found = (event.event_specific_data.expectation_result for event in events)
+    return [(each.label, each.success) for each in found if "batch" in each.metadata]
 
 
 class Sensor:

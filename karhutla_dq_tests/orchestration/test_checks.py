@@ -6,14 +6,15 @@ import dagster as dg
 import pyarrow as pa
 import pytest
 
-from karhutla_dq.client.client import Client
-from karhutla_dq.client.connection import connect
+from karhutla_dq.client.validation import ATTEMPTS
+from karhutla_dq.client.connection import Connection, connect
 from karhutla_dq.client.loading import table_state
 from karhutla_dq.names import TableName
-from karhutla_dq.orchestration import Reporter, Verifier, build_definitions, report_key, table_key
+from karhutla_dq.orchestration import Reporter, build_definitions, report_key, table_key
 from karhutla_dq.orchestration import asset_checks as checks
 from karhutla_dq.orchestration.runs import State, run_assets
 from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.publishing import Publish
 from karhutla_dq_tests.orchestration.shop import (
     BRANCHES,
     NEGATIVE_AMOUNT,
@@ -88,21 +89,38 @@ def test_running_one_check_publishes_the_whole_suite(shop):
 
 def test_a_validation_is_retried_when_the_data_keeps_changing_under_it(shop, monkeypatch):
     monkeypatch.setattr(checks, "RETRY_SECONDS", 0)
-    attempts = []
+    publish, writes = Connection.call, []
 
-    class Disturbed(Verifier):
-        def verify(self, table):
-            attempts.append(table)
-            if len(attempts) > 1:
-                return super().verify(table)
-            with Client(self.project_dir) as client:
-                write = client.connection("loader").execute
-                return client.validate(str(table), progress=lambda *_: write("UPDATE orders SET amount = amount + 1"))
+    def disturbed(connection, request):
+        if isinstance(request, Publish) and len(writes) < ATTEMPTS:
+            with connect(Project(shop), "loader") as loader:
+                writes.append(loader.execute("UPDATE orders SET amount = amount + 1"))
+        return publish(connection, request)
 
-    result = run(build_definitions(shop, resources={"verifier": Disturbed(project_dir=str(shop))}), only(ORDERS))
+    monkeypatch.setattr(Connection, "call", disturbed)
+    result = run(shop, only(ORDERS))
     assert result.success, failures(result)
     assert sum(event.is_step_up_for_retry for event in result.all_events) == 1
     assert evaluations(result, ORDERS)["mean_amount"].metadata["observed_value"].value > 25
+
+
+def test_a_mistake_in_the_config_is_not_retried(shop):
+    definitions = build_definitions(shop)
+    assert run(definitions, only(ORDERS)).success
+    write_files(shop, {"config/classification.yaml": "it changed : {"})
+    result = run(definitions, dg.AssetSelection.checks_for_assets(ORDERS))
+    assert "classification.yaml" in failures(result)
+    assert "tried" not in failures(result)
+    assert not any(event.is_step_up_for_retry for event in result.all_events)
+
+
+def test_a_run_gives_a_rules_description_as_it_was_written(shop):
+    odd = rule("column_values_to_match_regex", column="branch", regex=r"^\*[a-z]_\d")
+    write_files(shop, {"suites/warehouse.main.branches.json": suite(odd)})
+    (summary,) = run_assets(Project(shop), ["branches"])
+    (written,) = Project(shop).suites.of(TableName.qualify("branches"))[0].suite.rules
+    assert "*[a-z]_" in written.description
+    assert (summary.state, [check.description for check in summary.checks]) == (State.FAILED, [written.description])
 
 
 def test_an_external_table_is_observed_and_checked_before_its_report(shop):
@@ -241,8 +259,8 @@ def test_no_rows_value_reaches_dagsters_storage_from_a_check_a_load_or_a_report(
         result = run(write_files(shop, files), instance=instance)
 
     assert [check.passed for check in evaluations(result, table_key("warehouse.main.people")).values()] == [False] * 6
-    assert failures(result).count("kept out of Dagster") == 3
-    assert files_holding(home, "kept out of Dagster")
+    assert failures(result).count("so it is withheld") == 3
+    assert files_holding(home, "so it is withheld")
     assert not files_holding(home, secret)
     assert not files_holding(home, number)
     assert secret not in "".join(capfd.readouterr())
@@ -259,7 +277,7 @@ def test_a_quarantine_does_not_excuse_a_critical_rule_that_could_not_be_evaluate
 def test_a_run_tells_once_of_a_file_that_blocks_everything(shop):
     outcomes = run_assets(Project(write_files(shop, {"config/tables.yaml": "tables:\n\tx: 1"})))
     assert [each.name for each in outcomes if each.state is not State.SKIPPED] == ["config/tables.yaml"]
-    assert {each.message for each in outcomes[1:]} == {"config/tables.yaml cannot be read"}
+    assert {each.blocked_by for each in outcomes[1:]} == {"config/tables.yaml cannot be read"}
 
 
 def test_a_checkpoint_renews_a_stale_split_only_where_there_is_a_loader(shop):

@@ -36,8 +36,9 @@ def test_bad_rows_are_set_aside_and_the_report_on_the_rest_is_signed(tmp_path):
     outcomes = run(project(tmp_path), "total")
     assert {outcome.state for outcome in outcomes.values()} == {State.DONE}
     assert [outcomes[f"orders_{part}"].rows for part in ("tagged", "valid", "quarantine")] == [100, 98, 2]
-    assert {check.name for check in outcomes["orders"].checks if not check.passed} == {"positive", "unknown_customer"}
-    passed = {check.name for check in outcomes["orders_valid"].checks if check.passed}
+    failed = {check.check_name for check in outcomes["orders"].checks if not check.result.success}
+    assert failed == {"positive", "unknown_customer"}
+    passed = {check.check_name for check in outcomes["orders_valid"].checks if check.result.success}
     assert passed == {"positive", "enough", "unknown_customer", "split_is_exact", "quarantine_rate"}
     assert "flawed" in next(outcome_lines([outcomes["orders"]]))
     assert outcomes["total"].report_id

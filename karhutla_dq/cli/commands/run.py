@@ -1,6 +1,6 @@
 import click
 
-from karhutla_dq.cli.exit_status import Exit
+from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.projects import current_project, project_option
 
 
@@ -35,6 +35,5 @@ def command(assets: tuple[str, ...], only: bool, batches: tuple[str, ...]) -> No
     with reader_notes(), step_line() as progress:
         outcomes = run_assets(project, assets, only=only, batches=batches, progress=progress)
     print_outcomes(outcomes, project)
-    states = {outcome.state for outcome in outcomes}
-    if states != {State.DONE}:
-        raise SystemExit(Exit.COULD_NOT_RUN if State.ERROR in states else Exit.FAILED)
+    errors = [error for outcome in outcomes for error in outcome.errors]
+    conclude(all(outcome.state is State.DONE for outcome in outcomes), *errors)
