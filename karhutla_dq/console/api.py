@@ -21,6 +21,7 @@ from karhutla_dq.project.checkpoints import (
 )
 from karhutla_dq.project.cron import Schedule
 from karhutla_dq.project.partitions import split_batches
+from karhutla_dq.protocol.operations import RecordOperation
 from karhutla_dq.strict import Strict
 
 PREFIX = "/api/v1/checkpoints"
@@ -39,7 +40,7 @@ router = APIRouter(
 
 
 def _operator(visit: Visitor) -> Visit:
-    visit.warehouse.action("dq_operate", {})
+    visit.warehouse.call(RecordOperation())
     return visit
 
 

@@ -7,6 +7,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, PlainTextResponse
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from karhutla_dq.console import api, pages
@@ -15,6 +16,7 @@ from karhutla_dq.console.rendering import HEADERS, page
 from karhutla_dq.console.visitor import BrowserSessions
 from karhutla_dq.errors import DataError, KarhutlaError, Refused, Status, log_fault
 from karhutla_dq.project.project import Project
+from karhutla_dq.strict import explain
 
 _CODES = {
     Status.UNAUTHENTICATED: 401,
@@ -77,6 +79,8 @@ def _refusal(request: Request, error: Exception) -> Response:
         case RequestValidationError():
             places = [(" > ".join(map(str, each["loc"][1:])) or each["loc"][0], each["msg"]) for each in error.errors()]
             code, message = 422, "; ".join(f"{at}: {cause.removeprefix('Value error, ')}" for at, cause in places[:3])
+        case ValidationError():  # The visitor's text does not fit a request to the warehouse.
+            code, message = 422, explain(error)
         case _:
             log_fault("the console failed", error)
             code, message = 500, "The console failed. Its terminal shows the place."

@@ -2,7 +2,7 @@
 
 import io
 import threading
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 from fastapi import HTTPException
@@ -16,6 +16,9 @@ from karhutla_dq.disk import sha256, unavailable, write_file
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.checkpoints import FOLDER, Checkpoint, checkpoint_path, read_checkpoints
 from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.operations import RecordOperation
+
+Change = Literal["create", "edit", "delete", "run"]
 
 one_at_a_time = threading.RLock()
 
@@ -33,9 +36,9 @@ def version_of(content: bytes) -> str:
     return f'"{sha256(content)}"'
 
 
-def record(visit: Visit, change: str, name: str, content: bytes, batches: str | None = None) -> None:
-    facts = {"change": change, "checkpoint": name, "sha256": sha256(content), "batches": batches}
-    visit.warehouse.action("dq_operate", facts)
+def record(visit: Visit, change: Change, name: str, content: bytes, batches: str | None = None) -> None:
+    """Puts a change or a launch on the audit trail, as the visitor."""
+    visit.warehouse.call(RecordOperation(change=change, checkpoint=name, sha256=sha256(content), batches=batches))
 
 
 def save(visit: Visit, name: str, checkpoint: Checkpoint, *, new: bool = False, seen: str | None = None) -> None:

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
-from karhutla_dq.client.reports import fetch_report, list_reports, verify_report
+from karhutla_dq.client.reports import fetch_report, verify_report
 from karhutla_dq.console import editing
 from karhutla_dq.console.monitoring import VIEWS, MonitoringQuery
 from karhutla_dq.console.rendering import page
@@ -26,6 +26,8 @@ from karhutla_dq.project.checkpoints import job_name, read_checkpoints
 from karhutla_dq.protocol.evidence import RESULT, VerifiedReport
 from karhutla_dq.protocol.keys import Keys
 from karhutla_dq.protocol.limits import RECENT_LINES
+from karhutla_dq.protocol.reports import ListReports
+from karhutla_dq.protocol.status import GetHistory, GetOverview, Overview, RuleHistory, SuiteHistory, TableHistory
 from karhutla_dq.readers.export import write_csv
 
 # Checking a report reads all of it, so a larger one is checked only when asked.
@@ -36,40 +38,45 @@ router = APIRouter(include_in_schema=False)
 
 @router.get("/")
 def overview(request: Request, visit: Visitor) -> Response:
-    return page(request, "overview", **visit.warehouse.action("dq_overview", {}))
+    return page(request, "overview", **_overview_values(visit.warehouse.call(GetOverview())))
 
 
 @router.get("/tables/{name:path}")
 def table(request: Request, visit: Visitor, name: str) -> Response:
     which = TableName.parse(name)
-    history = visit.warehouse.action("dq_history", {"table": name})
-    for suite in history["suites"]:
-        since = {entry["name"]: entry["since"] for entry in history["failing"] if entry["suite"] == suite["name"]}
-        for rule in suite["rules"]:
-            rule["since"] = since.get(rule["name"])
-        suite["rules"].sort(key=lambda rule: (not rule["since"], rule["since"] and rule["severity"] != "critical"))
+    history = visit.warehouse.call(GetHistory(table=which))
     files = read_checkpoints(visit.project).values()
     covering = [f.name for f in files if f.checkpoint and any(v.table == which for v in f.checkpoint.validations)]
     config = None
     with suppress(ConfigError):  # It is among the table's problems.
         config = visit.project.tables.get(which)
-    return page(request, "table", table=history, config=config, checkpoints=covering, link=visit.dagster.link(which))
+    rules, link = {suite.name: _failing_first(history, suite) for suite in history.suites}, visit.dagster.link(which)
+    return page(request, "table", table=history, rules=rules, config=config, checkpoints=covering, link=link)
+
+
+def _failing_first(history: TableHistory, suite: SuiteHistory) -> list[tuple[RuleHistory, datetime | None]]:
+    """A suite's rules, each with the time since which it fails. Critical failures come first, and then warnings."""
+    since = {rule.name: rule.since for rule in history.failing if rule.suite == suite.name}
+    ordered = sorted(suite.rules, key=lambda rule: (rule.severity != "critical") if rule.name in since else 2)
+    return [(rule, since.get(rule.name)) for rule in ordered]
 
 
 @router.get("/reports/{name}")
 def report(request: Request, visit: Visitor, name: str, run: str | None = None) -> Response:
-    standing = visit.warehouse.action("dq_overview", {"report": name})
-    runs = list_reports(visit.warehouse, name, limit=20)
-    if not standing["reports"] and not runs:
-        raise HTTPException(404, "\n".join(standing["broken"]) or f"config/reports.yaml has no report {name!r}")
-    if not run and runs and runs[0]["rows"] <= _CHECKED_UNASKED_ROWS:
-        run = runs[0]["report_id"]
+    standing = visit.warehouse.call(GetOverview(report=name))
+    runs = visit.warehouse.call(ListReports(name=name, limit=20)).reports
+    if not standing.reports and not runs:
+        raise HTTPException(404, "\n".join(standing.broken) or f"config/reports.yaml has no report {name!r}")
+    if not run and runs and runs[0].rows <= _CHECKED_UNASKED_ROWS:
+        run = runs[0].report_id
     evidence = None
     if run:
         with _fetched(visit, name, run) as (_, evidence):
             pass
-    link = visit.dagster.link(name)
-    return page(request, "report", name=name, runs=runs, run=run, evidence=evidence, link=link, **standing)
+    values = _overview_values(standing) | {"link": visit.dagster.link(name)}
+    return page(
+        request, "report", name=name, runs=runs, run=run, evidence=evidence, **values
+    )
 
 
 @router.get("/reports/{name}/{run}.zip")
@@ -141,6 +148,11 @@ def checkpoint(request: Request, visit: Visitor, name: str) -> Response:
 @router.get("/docs")
 def api_reference(request: Request) -> Response:
     return page(request, "api", api=request.app.openapi())
+
+
+def _overview_values(overview: Overview) -> dict[str, Any]:
+    """An overview's fields for a template, and its tables by the names that the gate's problems give."""
+    return dict(overview) | {"by_name": {str(table.table): table for table in overview.tables}}
 
 
 def _choices(visit: Visit) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from markupsafe import Markup
 
 from karhutla_dq.console import charts
 from karhutla_dq.errors import ConfigError
-from karhutla_dq.rules.results import summarize
+from karhutla_dq.protocol.status import TableStanding
 
 _FOLDER = Path(__file__).parent / "templates"
 # Both are part of each page, so that even the sign-in page fetches nothing.
@@ -63,10 +63,10 @@ def _brief(number: float) -> str:
     )
 
 
-def _is_split(table: dict[str, Any]) -> bool:
+def _is_split(table: TableStanding) -> bool:
     """True if a table is unverified, but its quarantine sets aside the rows of every failing critical rule."""
-    beyond = (rule["severity"] == "critical" and not rule["set_aside"] for rule in table["failing"])
-    return bool(table["valid"] and table["problems"]) and not any(beyond)
+    beyond = (rule.blocks and not rule.set_aside for rule in table.failing)
+    return bool(table.valid and table.problems) and not any(beyond)
 
 
 _templates = Environment(
@@ -83,9 +83,8 @@ _templates.filters.update(
     percent=lambda share: f"{share * 100:.3g}%",
     counted=lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
     segment=lambda name: quote(str(name), safe=""),
-    shell=shlex.quote,
+    shell=lambda name: shlex.quote(str(name)),
     short=lambda table: str(table).removeprefix("warehouse.main."),
-    summary=lambda entry: summarize(entry["success"], entry["result"], entry["error"]),
 )
 
 

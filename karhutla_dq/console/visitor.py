@@ -13,6 +13,7 @@ from karhutla_dq.errors import Refused, Status
 from karhutla_dq.project.identity import is_loopback
 from karhutla_dq.project.policy import OPERATOR
 from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.status import WhoAmI
 
 _SESSION_SECONDS = 12 * 3600
 _COOKIE_BYTES = 4000
@@ -65,11 +66,11 @@ class BrowserSessions:
             raise Refused(Status.UNAUTHENTICATED, "Sign in, or send the header `Authorization: Bearer TOKEN`")
         warehouse = connect(self._project, token=token)
         try:
-            who = warehouse.action("dq_whoami", {})
+            who = warehouse.call(WhoAmI())
         except BaseException:
             warehouse.close()
             raise
-        return Visit(self._project, self._dagster, warehouse, who["identity"], who["roles"])
+        return Visit(self._project, self._dagster, warehouse, who.identity, who.roles)
 
     def sign_in(self, request: Request, response: Response) -> dict[str, str]:
         sealed = Fernet(self._key).encrypt(self._token(request).encode()).decode()
