@@ -50,9 +50,8 @@ def outcome_lines(outcomes: Sequence[AssetSummary], project: Project | None = No
         label = _label(outcome)
         facts = ["" if outcome.rows is None else f"{counted(outcome.rows, 'row'):>12}{' ' * (outcome.rows == 1)}"]
         if outcome.checks:
-            facts.append(
-                f"{sum(check.result.success for check in outcome.checks)} of {counted(len(outcome.checks), 'rule')} pass"
-            )
+            passing = sum(check.result.success for check in outcome.checks)
+            facts.append(f"{passing} of {counted(len(outcome.checks), 'rule')} pass")
         elif outcome.kind == "table" and outcome.state is State.DONE:
             facts.append("no suite")
         if outcome.location and project:

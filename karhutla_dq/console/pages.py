@@ -74,9 +74,7 @@ def report(request: Request, visit: Visitor, name: str, run: str | None = None) 
         with _fetched(visit, name, run) as (_, evidence):
             pass
     values = _overview_values(standing) | {"link": visit.dagster.link(name)}
-    return page(
-        request, "report", name=name, runs=runs, run=run, evidence=evidence, **values
-    )
+    return page(request, "report", name=name, runs=runs, run=run, evidence=evidence, **values)
 
 
 @router.get("/reports/{name}/{run}.zip")

@@ -17,9 +17,9 @@ from karhutla_dq.project.checkpoints import BATCHES_TAG
 from karhutla_dq.rules.quarantine import parts_of
 
 if TYPE_CHECKING:
-    from karhutla_dq.client.loading import TableState
     from karhutla_dq.client.reports import IssuedReport
     from karhutla_dq.orchestration.outcomes import RunOutcome
+    from karhutla_dq.protocol.tables import TableState
 
 # With several groups, the lineage page opens with each folded into one box.
 _GROUP = "karhutla_dq"

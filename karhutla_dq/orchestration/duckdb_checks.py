@@ -13,8 +13,8 @@ from karhutla_dq.orchestration.asset_checks import check_result, check_spec, unr
 from karhutla_dq.orchestration.failures import without_row_values
 from karhutla_dq.orchestration.keys import check_names, op_name
 from karhutla_dq.orchestration.markdown import as_text
-from karhutla_dq.rules.result_formats import COUNTS_ONLY
 from karhutla_dq.protocol.results import SanitizedResult
+from karhutla_dq.rules.result_formats import COUNTS_ONLY
 from karhutla_dq.rules.rule import Rule
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from karhutla_dq.client.checkpoints import Note, ReportFailed, ReportIssued, StepOutcome, SuiteVerdict
-from karhutla_dq.client.loading import TableState
 from karhutla_dq.names import TableName
 from karhutla_dq.protocol.results import SanitizedResult
+from karhutla_dq.protocol.tables import TableState
 
 Days = Mapping[str, Exception | None]
 """Each day whose file a load tried, with its error if it had one."""

@@ -15,7 +15,16 @@ from karhutla_dq.orchestration.build import ROLES, definitions_of
 from karhutla_dq.orchestration.checkpoints import checkpoint_job
 from karhutla_dq.orchestration.execution import execute
 from karhutla_dq.orchestration.keys import file_key, own_key, report_key, table_key
-from karhutla_dq.orchestration.outcomes import CheckedRule, FileBroken, RunOutcome, Started, TableChecked, TableFailed, TableObserved, TableWritten
+from karhutla_dq.orchestration.outcomes import (
+    CheckedRule,
+    FileBroken,
+    RunOutcome,
+    Started,
+    TableChecked,
+    TableFailed,
+    TableObserved,
+    TableWritten,
+)
 from karhutla_dq.orchestration.outline import Outline
 from karhutla_dq.project.checkpoints import BATCHES_TAG, read_checkpoints, tenant_name
 from karhutla_dq.project.partitions import split_batches

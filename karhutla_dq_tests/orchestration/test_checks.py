@@ -6,7 +6,6 @@ import dagster as dg
 import pyarrow as pa
 import pytest
 
-from karhutla_dq.client.validation import ATTEMPTS
 from karhutla_dq.client.connection import Connection, connect
 from karhutla_dq.client.loading import table_state
 from karhutla_dq.names import TableName
@@ -92,7 +91,7 @@ def test_a_validation_is_retried_when_the_data_keeps_changing_under_it(shop, mon
     publish, writes = Connection.call, []
 
     def disturbed(connection, request):
-        if isinstance(request, Publish) and len(writes) < ATTEMPTS:
+        if isinstance(request, Publish) and len(writes) < 3:  # as often as the client tries by itself
             with connect(Project(shop), "loader") as loader:
                 writes.append(loader.execute("UPDATE orders SET amount = amount + 1"))
         return publish(connection, request)
