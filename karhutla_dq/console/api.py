@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
 from fastapi.security import HTTPBearer
 from pydantic import ConfigDict, Field
 
-from karhutla_dq.client.checkpoints import checkpoint_problems, steps_of
+from karhutla_dq.client.steps import checkpoint_problems, steps_of
 from karhutla_dq.console import editing
 from karhutla_dq.console.dagster import Run
 from karhutla_dq.console.visitor import Visit, Visitor

@@ -9,7 +9,7 @@ from fastapi import HTTPException
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from karhutla_dq.client.checkpoints import checkpoint_problems
+from karhutla_dq.client.steps import checkpoint_problems
 from karhutla_dq.config_files import parse_yaml
 from karhutla_dq.console.visitor import Visit
 from karhutla_dq.disk import sha256, unavailable, write_file

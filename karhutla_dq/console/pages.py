@@ -73,7 +73,7 @@ def report(request: Request, visit: Visitor, name: str, run: str | None = None) 
     if run:
         with _fetched(visit, name, run) as (_, evidence):
             pass
-    values = _overview_values(standing) | {"link": visit.dagster.link(name)}
+    values: dict[str, Any] = _overview_values(standing) | {"link": visit.dagster.link(name)}
     return page(request, "report", name=name, runs=runs, run=run, evidence=evidence, **values)
 
 

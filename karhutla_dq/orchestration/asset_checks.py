@@ -37,7 +37,8 @@ def check_result(name: str, result: "SanitizedResult", verdict: "SuiteVerdict | 
     facts: dict[str, Any] = {field: result.result.get(field) for field in _PLOTTED}
     if facts["unexpected_percent"] is not None:  # The UI would show all seventeen digits.
         facts["unexpected_percent"] = round(float(facts["unexpected_percent"]), 6)
-    facts |= {"error": result.error, "tag": result.tag, "rule": None if result.name == name else result.name}
+    facts |= {"error": result.error and result.error.value, "tag": result.tag}
+    facts["rule"] = None if result.name == name else result.name
     if verdict:
         facts |= {"validation_id": verdict.validation_id, "snapshot_id": verdict.snapshot_id}
     return dg.AssetCheckResult(

@@ -17,8 +17,8 @@ from karhutla_dq.project.checkpoints import BATCHES_TAG
 from karhutla_dq.rules.quarantine import parts_of
 
 if TYPE_CHECKING:
-    from karhutla_dq.client.reports import IssuedReport
     from karhutla_dq.orchestration.outcomes import RunOutcome
+    from karhutla_dq.protocol.reports import IssuedReport
     from karhutla_dq.protocol.tables import TableState
 
 # With several groups, the lineage page opens with each folded into one box.
