@@ -48,7 +48,7 @@ def given_read_options() -> dict[str, Any]:
     return dict(click.get_current_context().meta.get("karhutla.read", {}))
 
 
-def reading() -> "ReadOptions":
+def parsed_read_options() -> "ReadOptions":
     from karhutla_dq.engine.local import parse_options
     from karhutla_dq.project.read_options import ReadOptions
 

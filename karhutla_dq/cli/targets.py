@@ -60,7 +60,7 @@ def once_loaded(table: "TableName") -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
-        if refusal.status is Status.NOT_FOUND and str(table) in refusal.reason and table in current_project().tables:
+        if refusal.status is Status.NOT_FOUND and table in current_project().tables:
             raise DataError(
                 f"{table} is not loaded yet. Load it with: karhutla-dq run {shlex.quote(str(table))}"
             ) from None

@@ -160,6 +160,13 @@ class TestCatalog(GatedReports):
         medians = [each.validation.results[1].result["observed_value"] for _, each in published]
         assert medians == [Decimal("5.375"), 7] and all(each.validation.success for _, each in published)
 
+    def test_explain_reads_a_table_where_it_is_but_never_past_a_mask(self, bank):
+        done = run_command("explain", bank.accounts, cwd=bank.root)
+        assert done.returncode == 0 and "suite checks: no rule fails" in done.stdout, done.stdout + done.stderr
+        for command, user in [("explain", "reporter"), ("suggest", "reporter"), ("explain", "teller")]:
+            done = run_command(command, bank.accounts, "--as", user, cwd=bank.root)
+            assert (done.returncode, done.stdout) == (2, "") and "PERMISSION_DENIED" in done.stderr
+
     def test_lint_reads_a_report_in_the_engines_dialect(self, bank, tmp_path):
         reports = {"months": {"sql": f"SELECT to_char(opened, 'Mon') AS month FROM {bank.accounts}"}}
         files = {"config/reports.yaml": {"reports": reports}}

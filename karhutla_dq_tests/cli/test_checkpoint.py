@@ -9,7 +9,7 @@ import pytest
 
 from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import CHECKPOINT_TAG
-from karhutla_dq_tests.projects import ROOT, run_command
+from karhutla_dq_tests.projects import ROOT, rule, run_command, suite
 
 
 @pytest.fixture(scope="module")
@@ -82,3 +82,18 @@ def test_list_and_lint_tell_of_a_checkpoint_that_cannot_run(example):
     assert "at 0 6 * * * (America/New_York)" in listed.stdout and "ERROR config/checkpoints/broken" in listed.stdout
     assert all(words in linted.stdout for words in ("broken.yaml", "no suite named 'flight'", "no report 'carrier'"))
     assert "flights-daily" not in linted.stdout
+
+
+def test_a_mistake_in_a_report_gives_status_2_whichever_command_issues_it(warehouse):
+    unused = {"sql": "SELECT count(*) AS n FROM t", "parameters": {"day": {"type": "date", "default": "2024-01-01"}}}
+    files = {
+        "suites/warehouse.main.t.json": suite(rule("column_values_to_not_be_null", column="n")),
+        "config/reports.yaml": {"reports": {"total": unused}},
+        "config/checkpoints/daily.yaml": {"validations": [{"table": "warehouse.main.t"}], "reports": ["total"]},
+    }
+    served = warehouse(files)
+    served.connect("loader").execute("CREATE TABLE t AS SELECT 1 AS n")
+    for line in ("checkpoint run daily", "report run total"):
+        done = run_command(*line.split(), cwd=served.root)
+        assert done.returncode == 2 and "$day" in done.stdout + done.stderr, done.stdout + done.stderr
+        assert "REFUSED" not in done.stdout

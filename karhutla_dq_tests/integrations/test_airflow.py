@@ -170,7 +170,8 @@ def test_a_failure_is_in_xcom_whether_or_not_it_fails_the_task(airflow):
         "Install that database's Airflow provider",
         "Did you mean 'strawberry_suite'",
         "The gate is closed for report 'totals'",
-        "the message may quote a row, so it is withheld",
+        "cast: INVALID_ARGUMENT: the message may quote a row, so it is withheld",
+        f"{ACCOUNTS}: bad_data: the message may quote a row, so it is withheld",
     ],
 )
 def test_the_log_says_why_a_task_failed(airflow, cause):

@@ -8,7 +8,7 @@ from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.options import as_option, parameters_option, suite_option, table_option
 from karhutla_dq.cli.output.words import counted, say
 from karhutla_dq.cli.projects import current_project, project_option
-from karhutla_dq.cli.read_options import read_options, reading
+from karhutla_dq.cli.read_options import parsed_read_options, read_options
 from karhutla_dq.cli.targets import check_output, once_loaded, project_table
 from karhutla_dq.errors import ConfigError
 
@@ -100,7 +100,7 @@ def _explain_file(
     from karhutla_dq.rules.result_formats import SUMMARY
 
     suite = load_suite(suite_file, parameters, modules=project.settings.expectation_modules, root=project.root)
-    readings = stack.enter_context(open_for(suite, target, table, reading(), whole=True))
+    readings = stack.enter_context(open_for(suite, target, table, parsed_read_options(), whole=True))
     found = [(dataset, run_suite(dataset, part, result_format=SUMMARY)) for dataset, part in readings]
     explanations = [each for dataset, validation in found for each in explain(dataset, validation)]
     click.echo(render(merge_runs(suite, [validation for _, validation in found]), explanations, None))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from karhutla_dq.cli.output.words import printable
-from karhutla_dq.cli.read_options import read_options, reading
+from karhutla_dq.cli.read_options import parsed_read_options, read_options
 
 if TYPE_CHECKING:
     from karhutla_dq.project.read_options import ReadOptions
@@ -26,7 +26,7 @@ class _Init(click.Command):
                 super().parse_args(own, part)
                 # An option takes one value, so the files after the first arrive among the arguments.
                 more = [path for path in own.params["paths"] if _is_data(path)]
-                sources += [(path, reading()) for path in (*own.params["sources"], *more)]
+                sources += [(path, parsed_read_options()) for path in (*own.params["sources"], *more)]
         ctx.params["sources"] = sources
         return rest
 

@@ -6,7 +6,7 @@ import click
 from karhutla_dq.cli.options import as_option, table_option
 from karhutla_dq.cli.output.words import say
 from karhutla_dq.cli.projects import current_project, project_option
-from karhutla_dq.cli.read_options import read_options, reading
+from karhutla_dq.cli.read_options import parsed_read_options, read_options
 from karhutla_dq.cli.targets import once_loaded, project_table, write_output
 from karhutla_dq.errors import ConfigError
 
@@ -46,7 +46,7 @@ def command(target: str, table: str | None, output: Path | None, user: str) -> N
             draft, name = draft_suite(opened.dataset, opened.state.tagged, masks), stored.table
             draft.doubts += [f"{column}: it is masked for {user}, so it has no rules" for column in masks]
         else:
-            dataset = stack.enter_context(open_dataset(target, table, reading()))
+            dataset = stack.enter_context(open_dataset(target, table, parsed_read_options()))
             draft, name = draft_suite(dataset), table or Path(dataset.label).name.partition(".")[0]
     if output:
         write_output(output, suite_text(draft, name))
