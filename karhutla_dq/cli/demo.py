@@ -182,7 +182,7 @@ def _refused(client: Client, user: str, report: str, reason: str) -> None:
     problem, *_ = gate(connection, report).problems
     _expect(problem.reason == reason, f"{report} to be refused as {reason}, and not as {problem.reason}")
     _say(f"  {click.style('refused', fg='red', bold=True)} {report}, for the {user}: {problem.reason}")
-    _say(f"          {problem.cause.rstrip('.')}.")
+    _say(f"          {problem.cause}.")
 
 
 def _edit(file: Path, old: str, new: str) -> None:
