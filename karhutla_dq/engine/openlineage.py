@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -77,7 +78,7 @@ def emit_local(validation: Validation, data: Any, table: str | None) -> None:
         namespace, name = "file", str(Path(data).expanduser().absolute()) + (f"/{table}" if table else "")
     else:
         namespace, name = "memory", table or validation.target
-    _send(destination, namespace, name, validation, _sanitized(validation), None)
+    _send(destination, namespace, name, validation, (), None)
 
 
 def emit_published(
@@ -90,13 +91,7 @@ def emit_published(
 
 def emit_slice(project: "Project", validation: Validation, batch: str, table: TableName) -> None:
     if destination := _wanted():
-        _send(destination, _namespace(project), str(table), validation, _sanitized(validation), batch)
-
-
-def _sanitized(validation: Validation) -> "list[SanitizedResult]":
-    from karhutla_dq.protocol.results import SanitizedResult
-
-    return [SanitizedResult.of(result) for result in validation.results]
+        _send(destination, _namespace(project), str(table), validation, (), batch)
 
 
 def _namespace(project: "Project") -> str:
@@ -172,23 +167,25 @@ def _facets(validation: Validation, results: "Sequence[SanitizedResult]", batch:
     from openlineage.client.generated import data_quality_metrics_input_dataset as metrics
 
     assertions, columns = [], dict[str, dict[str, Any]]()
-    for found, sanitized in zip(validation.results, results, strict=True):
-        rule, success = found.rule, sanitized.success
+    for found, sanitized in zip_longest(validation.results, results):
+        # With no result from the warehouse, the runner's own verdict stands, and no observed value is sent.
+        rule, judged = found.rule, sanitized or found
+        success = judged.success
         assertions.append(
             quality.Assertion(
                 rule.type,
                 success,
                 rule.column,
-                severity="error" if sanitized.severity == "critical" else "warn",
+                severity="error" if (sanitized or rule).severity == "critical" else "warn",
                 name=rule.name,
-                status="pass" if success else "error" if sanitized.error else "fail",
+                status="pass" if success else "error" if judged.error else "fail",
             )
         )
         # Under a condition, a rule's numbers are not the column's.
-        if rule.column and not sanitized.error and not rule.config["kwargs"].get("row_condition"):
+        if rule.column and not judged.error and not rule.config["kwargs"].get("row_condition"):
             nulls = "unexpected_count" if rule.type == "expect_column_values_to_not_be_null" else "missing_count"
-            measured = {"nullCount": sanitized.result.get(nulls)}
-            if rule.type in _OBSERVED:
+            measured = {"nullCount": judged.result.get(nulls)}
+            if sanitized and rule.type in _OBSERVED:
                 measured[_OBSERVED[rule.type]] = sanitized.result.get("observed_value")
             if known := {key: value for key, value in measured.items() if type(value) in (int, float)}:
                 columns.setdefault(rule.column, {}).update(known)
