@@ -85,7 +85,7 @@ def _ours(url, table, suite):
         "postgresql": ["karhutla_dq.backends.postgres", "adbc_driver_postgresql.dbapi"],
         "sqlite": ["karhutla_dq.backends.alchemy"],
     }
-    for module in ["karhutla_dq.backends.open", *drivers[url.partition(":")[0]]]:
+    for module in ["karhutla_dq.readers.urls", *drivers[url.partition(":")[0]]]:
         importlib.import_module(module)
     return lambda: _answers(validate(url, suite, table).to_json_dict())
 

@@ -1,1 +1,1 @@
-"""The databases that rules run on."""
+"""The databases that rules run on. `project/backends.py` lists them, with what each can do."""

@@ -13,8 +13,9 @@ import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
+from karhutla_dq.backends.catalog import ConnectionLost, Unreachable
 from karhutla_dq.backends.copies import Copy, write_parquet
-from karhutla_dq.backends.remote import Unreachable, first_line
+from karhutla_dq.backends.remote import first_line
 from karhutla_dq.errors import Code, ConfigError, DataError
 from karhutla_dq.names import did_you_mean, fold
 from karhutla_dq.project.sources import Url
@@ -29,7 +30,7 @@ _INTEGERS = {"TINYINT": "TINYINT", "SMALLINT": "SMALLINT", "MEDIUMINT": "INTEGER
 
 
 class _Misfit(Exception):
-    """These columns hold a value that their type cannot. SQLite allows any, and MySQL has the date 0000-00-00."""
+    """Names the columns with a value that their type cannot hold. SQLite allows any, and MySQL has 0000-00-00."""
 
 
 @contextmanager
@@ -68,21 +69,21 @@ class Database:
         self._url = url
         self._connection = connection
         if connection.dialect.name in ("mysql", "mariadb"):
-            with self._asking():
+            with self._driver_errors():
                 connection.exec_driver_sql(_MYSQL_SETTINGS)
 
     @contextmanager
-    def _asking(self) -> Iterator[None]:
+    def _driver_errors(self) -> Iterator[None]:
         try:
             yield
         except sa.exc.SQLAlchemyError as error:
             cause = first_line(self._url, getattr(error, "orig", None) or error)
             if self._connection.invalidated:
-                raise Unreachable(f"The connection to {self._url} was lost: {cause}") from None
+                raise ConnectionLost(self._url, cause) from None
             raise DataError(f"{self._url} cannot be read: {cause}") from None
 
     def table_names(self, schema: str | None = None) -> list[str]:
-        with self._asking():
+        with self._driver_errors():
             inspector = sa.inspect(self._connection)
             return [*inspector.get_table_names(schema), *inspector.get_view_names(schema)]
 
@@ -93,7 +94,7 @@ class Database:
             raise DataError(
                 f"{self._url} has no table {'.'.join(parts)!r}.{did_you_mean(parts[-1], names)}", code=Code.BAD_CONFIG
             )
-        with self._asking():
+        with self._driver_errors():
             declared = {each["name"]: each["type"] for each in sa.inspect(self._connection).get_columns(name, schema)}
             choices = {column: _choices(kind) for column, kind in declared.items() if wants(column)}
             values = [_selected(column, declared[column]) for column in choices] or [sa.literal_column("1")]
@@ -115,7 +116,7 @@ class Database:
         )
 
     def _batches(self, select: Any, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        """Each is sized by the rows of the one before, which may be long documents."""
+        """The rows in batches. Each batch is sized by the one before, since a row may hold a long document."""
         rows, most = _FIRST_ROWS, _BATCH_CELLS // max(len(schema), 4)
         with self._connection.execute(select, execution_options={"yield_per": rows}) as result:
             while part := _fetch(result, rows):
@@ -127,7 +128,7 @@ class Database:
 
 
 def _selected(name: str, declared: Any) -> Any:
-    """With no type, so that SQLAlchemy neither rounds a value nor fails on one."""
+    """The column to select, with no type, so that SQLAlchemy neither rounds a value nor fails on one."""
     column: Any = sa.column(name)
     # MySQL writes a FLOAT with six digits, and a DOUBLE with all.
     return column.op("*")(sa.literal_column("1e0")) if isinstance(declared, mysql.FLOAT) else column
@@ -173,7 +174,7 @@ def _choices(declared: Any) -> list[pa.DataType]:
 
 
 def _as_type(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
-    """None unless every value is kept exactly. Arrow alone would cut 1.5 to 1, and a datetime to its date."""
+    """The values as an array, or None if any would change. Arrow alone would cut 1.5 to 1."""
     held = set(map(type, values)) - {type(None)}
     try:
         if kind == pa.string():

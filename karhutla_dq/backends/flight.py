@@ -1,15 +1,19 @@
 """Another Flight SQL server. The protocol names no dialect, so rules are pushed down only to one that runs DuckDB."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 from urllib.parse import parse_qsl
 
 import pyarrow as pa
 from adbc_driver_flightsql import dbapi
+from adbc_driver_manager import AdbcStatusCode
 
-from karhutla_dq.backends.remote import RemoteSource, View
+from karhutla_dq.backends.copies import Copy, write_parquet
+from karhutla_dq.backends.remote import RemoteSource
 from karhutla_dq.backends.source import QueryError
+from karhutla_dq.errors import DataError
 from karhutla_dq.names import quote
 from karhutla_dq.sql.dialects import Dialect, RemoteColumn, RemoteTable, as_in_duckdb
 from karhutla_dq.sql.nodes import Op, Sql
@@ -35,7 +39,8 @@ class DuckDBDialect(Dialect):
 
 
 class FlightSource(RemoteSource):
-    engine = "flight"
+    """The protocol does not give a view's SQL, so a view is validated and gated as a table is."""
+
     dialect = DuckDBDialect
 
     def _connect(self) -> None:
@@ -49,7 +54,7 @@ class FlightSource(RemoteSource):
         self._cursor = self._connection.cursor()
         try:
             self._recover()
-            self.takes_rules = self._runs_duckdb_in_utc()
+            self.pushes_down = self._runs_duckdb_in_utc()
         except Exception:
             self.close()
             raise
@@ -69,13 +74,16 @@ class FlightSource(RemoteSource):
         self._run("SELECT 1").read_all()
 
     def _find(self, parts: tuple[str, ...]) -> RemoteTable | None:
-        try:
-            described = self.fetch(f"DESCRIBE SELECT * FROM {'.'.join(map(quote, parts))}")
-        except QueryError as error:
-            if "NOT_FOUND" in str(error) or "does not exist" in str(error):
-                return None
-            raise
-        return RemoteTable(parts, {name: _column(name, kind) for name, kind, *_ in described})
+        with self._driver_errors():
+            try:
+                described = self._run(f"DESCRIBE SELECT * FROM {'.'.join(map(quote, parts))}").read_all().to_pylist()
+            except dbapi.Error as error:
+                # Some servers pass on DuckDB's own message under another status.
+                if error.status_code == AdbcStatusCode.NOT_FOUND or "does not exist" in str(error):
+                    return None
+                raise
+        types = {row["column_name"]: row["column_type"] for row in described}
+        return RemoteTable(parts, {name: _column(name, kind) for name, kind in types.items()})
 
     def table_names(self) -> list[str]:
         with suppress(QueryError):
@@ -84,9 +92,16 @@ class FlightSource(RemoteSource):
             ]
         return []
 
-    def view(self, table: RemoteTable) -> View | None:
-        """The protocol does not give a view's SQL, so its rows stand as a table's do."""
-        return None
+    def copy(self, parts: tuple[str, ...], wants: Callable[[str], bool], path: Path) -> Copy:
+        """Copies a table from a server of unknown dialect, in SQL that every one has."""
+        relation = ".".join(map(quote, parts))
+        try:
+            empty: pa.Table = self.stream(f"SELECT * FROM {relation} WHERE 1 = 0").read_all()
+            wanted = [name for name in empty.column_names if wants(name)] or empty.column_names[:1]
+            write_parquet(self.stream(f"SELECT {', '.join(map(quote, wanted))} FROM {relation}"), path)
+        except QueryError as error:
+            raise DataError(f"{'.'.join(parts)} in {self.url} cannot be read: {error}") from None
+        return Copy(empty.column_names)
 
     def _fingerprint_sql(self, table: RemoteTable) -> str:
         # DuckDB's own hash takes some different values for equal, 16-digit ids among them.

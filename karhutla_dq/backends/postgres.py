@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from karhutla_dq.backends.remote import RemoteSource, Unreachable, View, driver, duckdb_type
+from karhutla_dq.backends.catalog import Unreachable, View
+from karhutla_dq.backends.remote import RemoteSource, driver, duckdb_type
 from karhutla_dq.backends.source import QueryError
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import fold, quote
@@ -101,7 +102,7 @@ class PostgresDialect(Dialect):
         return f"{of_booleans if self.type_of(value) == 'BOOLEAN' else function}({self.spell(value)})"
 
     def _found_in(self, key: Sql, keys: Sql) -> str:
-        """If its keys do not fit in memory, IN reads the other table anew for each row. EXISTS can use its index."""
+        """Spells a foreign key with EXISTS, which can use an index. IN may read the other table anew for each row."""
         labels = ", ".join(f"karhutla_key_{index}" for index in range(len(key.parts)))
         parent = f"({self.spell(keys)}) AS karhutla_keys ({labels})"
         return f"(EXISTS (SELECT 1 FROM {parent} WHERE ({labels}) = ({self.spell(key)})))"
@@ -122,7 +123,6 @@ class PostgresDialect(Dialect):
 
 
 class PostgresSource(RemoteSource):
-    engine = "postgres"
     dialect = PostgresDialect
 
     def _connect(self) -> None:
@@ -142,7 +142,7 @@ class PostgresSource(RemoteSource):
 
     def spell(self, select: Sql) -> str:
         if select.holds(OtherTable):  # No index serves text keys in our collation, so they must fit in a hash table.
-            with self.asking():
+            with self._driver_errors():
                 self._command("SET LOCAL hash_mem_multiplier = 256")
         return super().spell(select)
 
@@ -208,13 +208,13 @@ class PostgresSource(RemoteSource):
         if self.fetch(_REWRITTEN):
             if self._ids:
                 raise Unreachable(f"{'.'.join(names)} was replaced while {self.url} was being read. Try again")
-            with self.asking():
+            with self._driver_errors():
                 self._command(f"ROLLBACK; {_BEGIN}")
             return self._find(parts)
-        with self.asking():
+        with self._driver_errors():
             self._command("SAVEPOINT karhutla")
         columns = {row[0]: _column(*row) for row in self.fetch(_COLUMNS.format(identifier))}
-        table = RemoteTable(tuple(names), columns, in_snapshot=not is_foreign)
+        table = RemoteTable(tuple(names), columns, is_foreign)
         self._ids[table] = identifier
         return table
 
@@ -226,7 +226,7 @@ class PostgresSource(RemoteSource):
 
     def view(self, table: RemoteTable) -> View | None:
         # With no search path, PostgreSQL writes every name in full.
-        with self.asking():
+        with self._driver_errors():
             self._command("SET LOCAL search_path = ''")
             found = self.fetch(
                 f"SELECT pg_get_viewdef(oid) FROM pg_class WHERE oid = {self._ids[table]} AND relkind = 'v'"
@@ -252,7 +252,7 @@ class PostgresSource(RemoteSource):
 
 
 def _column(name: str, base: str, native: str, category: str) -> RemoteColumn:
-    """A type that DuckDB lacks, such as an enum, citext or inet, is judged as its text."""
+    """Describes a column. A type that DuckDB lacks, such as an enum, citext or inet, is judged as its text."""
     value = quote(name)
     if category == "A":
         return RemoteColumn(f"{_TYPES.get(base[1:], 'VARCHAR')}[]", native, value)
@@ -269,7 +269,7 @@ def _is_numeric(kind: pa.DataType) -> bool:
 
 
 def _with_decimals(reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
-    """ADBC gives NUMERIC as text, and only its last row tells a column's scale. So the rows wait in a file."""
+    """Turns NUMERIC, which ADBC gives as text, into decimals. Rows wait in a file until each scale is known."""
     import pyarrow.compute as pc
 
     digits = {index: (0, 0) for index, kind in enumerate(reader.schema.types) if _is_numeric(kind)}

@@ -1,18 +1,20 @@
-"""What all engines that rules are pushed down to have in common."""
+"""The base of the back ends that run rules on a database server."""
 
 import re
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pyarrow as pa
 
+from karhutla_dq.backends.catalog import Catalog, ConnectionLost, Unreachable, Version, View
 from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.errors import Code, ConfigError, DataError
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
-from karhutla_dq.project.sources import Engine, Url
+from karhutla_dq.project.sources import SourceConfig, Url
 from karhutla_dq.rules.rule import digest_of
 from karhutla_dq.sql.dialects import Dialect, RemoteTable
 from karhutla_dq.sql.nodes import BATCH, CONDITION, Literal, OtherTable, Sql, Untranslatable
@@ -23,24 +25,9 @@ if TYPE_CHECKING:
 _DOTTED = re.compile(r'"(?:[^"]|"")+"(?:\."(?:[^"]|"")+")+')
 
 
-class Fingerprint(NamedTuple):
-    snapshot_id: str
-    rows: int
-
-
-class View(NamedTuple):
-    sql: str
-    home: tuple[str, ...]
-    """What its unqualified names lack."""
-
-
-class Unreachable(DataError):
-    """The database did not answer, or has stopped answering."""
-
-
 @contextmanager
 def of_one_rule() -> Iterator[None]:
-    """A mistake in a rule's SQL leaves the other rules their results. A lost database does not."""
+    """Turns a mistake in one rule's SQL into a QueryError, so that the other rules still run."""
     try:
         yield
     except Unreachable:
@@ -50,25 +37,26 @@ def of_one_rule() -> Iterator[None]:
 
 
 def driver(module: str, extra: str, url: Url) -> ModuleType:
+    """Imports a database's driver, or says which extra installs it."""
     try:
         return import_module(module)
     except ImportError:
         raise ConfigError(f"{url} needs a driver that is not installed: pip install 'karhutla-dq[{extra}]'") from None
 
 
-class RemoteSource:
-    """One read-only connection. A subclass gives the methods that raise NotImplementedError here."""
+class RemoteSource(Catalog):
+    """One read-only connection, which is both a `Source` for the engine and, once `open` names it, a catalog."""
 
     is_duckdb = False
     is_near = False
-    lanes = 1
-    takes_rules = True
-    """Whether they can be pushed down to it."""
-    engine: ClassVar[Engine]
     dialect: ClassVar[type[Dialect]]
 
     def __init__(self, url: Url) -> None:
         self.url = url
+        self.backend = url.backend
+        self.lanes = self.backend.lanes
+        self.pushes_down = self.backend.pushes_down
+        """`_connect` turns it off if this one server cannot run rules."""
         self.catalog: str | None = None
         """Its name in a project, if it is one of the project's catalogs. Tables are then named in three parts."""
         self.prefix: tuple[str, ...] = ()
@@ -82,80 +70,76 @@ class RemoteSource:
         except Exception as error:  # each driver has its own
             raise Unreachable(f"{url} cannot be reached: {self._cause(error)}", code=Code.UNREACHABLE) from None
 
-    def _connect(self) -> None:
-        raise NotImplementedError
+    @classmethod
+    def open(cls, name: str, config: SourceConfig) -> Self:
+        place = f"config/sources.yaml: {name}"
+        url = Url.parse(config.url, place)
+        if config.catalog and url.backend.default_catalog is None:
+            raise ConfigError(f"{place}: {cls.dialect.name} takes no catalog. Name the database in the url")
+        source = cls(url)
+        if not source.pushes_down:
+            source.close()
+            raise ConfigError(f"{place}: {url} does not run DuckDB in UTC, so it cannot be a catalog")
+        source.catalog = name
+        source.prefix = (config.catalog,) if config.catalog else url.backend.default_catalog or ()
+        return source
 
-    def _run(self, sql: str) -> pa.RecordBatchReader:
-        raise NotImplementedError
+    @abstractmethod
+    def _connect(self) -> None: ...
 
+    @abstractmethod
+    def _run(self, sql: str) -> pa.RecordBatchReader: ...
+
+    @abstractmethod
     def _recover(self) -> None:
-        """After a failed query. Raises if the connection is gone."""
-        raise NotImplementedError
+        """Readies the connection for the next query after one has failed. Raises if the connection is gone."""
 
+    @abstractmethod
     def _find(self, parts: tuple[str, ...]) -> RemoteTable | None:
-        raise NotImplementedError
+        """Looks a table up by its name on the engine."""
 
+    @abstractmethod
     def _fingerprint_sql(self, table: RemoteTable) -> str:
-        """The number of rows, and the sum of their hashes."""
-        raise NotImplementedError
+        """A SELECT of the number of rows, and the sum of their hashes."""
 
+    @abstractmethod
     def _denied(self, functions: Collection[str]) -> Collection[str]:
-        """Those that could write or, in a catalog, read a table unseen."""
-        raise NotImplementedError
+        """Which of these functions could write or, in a catalog, read a table that the gate has not seen."""
 
-    def table_names(self) -> list[str]:
-        raise NotImplementedError
-
-    def view(self, table: RemoteTable) -> View | None:
-        raise NotImplementedError
-
-    def interrupt(self) -> None:
-        raise NotImplementedError
-
-    def close(self) -> None:
-        raise NotImplementedError
-
-    def unnamed_tables(self) -> list[str]:
-        """Those that queries have read though nobody asked for them by name, where the engine can tell."""
-        return []
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    @abstractmethod
+    def table_names(self) -> list[str]: ...
 
     def spell(self, select: Sql) -> str:
         for other in (node.text for node in select.walk() if isinstance(node, OtherTable)):
-            self._leaves[other] = self._placed(other, lambda table: table.select(table.columns))
+            self._leaves[other] = self._with_engine_names(other, lambda table: table.select(table.columns))
         with of_one_rule():
             return self.dialect(select, self._leaf).statement()
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
-        with self.asking():
+        with self._driver_errors():
             return list(zip(*map(self._values, self._run(sql).read_all().columns), strict=True))
 
     def stream(self, sql: str) -> pa.RecordBatchReader:
         def batches(reader: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-            with self.asking():
+            with self._driver_errors():
                 yield from reader
 
-        with self.asking():
+        with self._driver_errors():
             reader = self._run(str(sql))  # ADBC takes no subclass of str
         return pa.RecordBatchReader.from_batches(reader.schema, batches(reader))
 
     def columns(self, relation: str) -> dict[str, str]:
         if not isinstance(table := self._leaf(relation), RemoteTable):
             raise QueryError(f"{relation} is not a table of {self.url}")
-        return {name: column.type for name, column in table.columns.items()}
+        return table.types
 
     def admit(self, sql: str) -> None:
-        placed = self._placed(sql, lambda table: table.sql)
+        placed = self._with_engine_names(sql, lambda table: table.sql)
         # A tree holds a statement bare or in brackets, and of one that stands for a condition, only that.
         bare, placed = (text.removeprefix(CONDITION) if sql.endswith("\n") else text for text in (sql, placed))
         self._leaves |= dict.fromkeys([f"({bare}\n)", f"({bare})"], f"({placed}\n)") | {bare: placed}
 
-    def _placed(self, sql: str, spell: Callable[[RemoteTable], str]) -> str:
+    def _with_engine_names(self, sql: str, spell: Callable[[RemoteTable], str]) -> str:
         with of_one_rule():
             statement = self.checked(sql)
             return statement.with_tables(lambda at: BATCH if at.parts == (BATCH,) else spell(self.require(at.parts)))
@@ -164,7 +148,7 @@ class RemoteSource:
         from karhutla_dq.sql.remote_select import read_statement
         from karhutla_dq.sql.select import ForbiddenSQL
 
-        statement = read_statement(sql, self.engine)
+        statement = read_statement(sql, self.backend.grammar)
         if statement.calls and (denied := self._denied(statement.calls)):
             raise ForbiddenSQL(
                 f"The function {min(denied)} is not allowed, since it can do more than read these tables"
@@ -172,7 +156,7 @@ class RemoteSource:
         return statement
 
     def find(self, parts: tuple[str, ...]) -> RemoteTable | None:
-        """By its name in the project if this is a catalog, and else by its name on the engine."""
+        """Takes the name in the project if this is a catalog, and otherwise the name on the engine."""
         if self.catalog is not None:
             if len(parts) != 3 or fold(parts[0]) != self.catalog:
                 raise DataError(
@@ -193,7 +177,6 @@ class RemoteSource:
         raise DataError(f"{self.catalog or self.url} has no table {'.'.join(parts)!r}.{hint}", code=Code.BAD_CONFIG)
 
     def tables_in_view(self, name: TableName) -> list[TableName]:
-        """By their names in the project."""
         sql, home = self.view(self.require(name.parts)) or View("SELECT 1", ())
         tables = []
         for at in self.checked(sql).mentions:
@@ -207,18 +190,18 @@ class RemoteSource:
         return self.spell(Literal(value))
 
     def dataset(self, table: RemoteTable, label: str) -> Dataset:
-        return Dataset(self, table.sql, label, types=self.columns(table.sql))
+        return Dataset(self, table.sql, label, types=table.types)
 
-    def fingerprint(self, name: TableName) -> Fingerprint:
-        """Reads the whole table. The order of its rows does not count."""
+    def version(self, name: TableName) -> Version:
+        """A fingerprint, for which the whole table is read. The order of its rows does not count."""
         table = self.require(name.parts)
         ((rows, hashes),) = self.fetch(self._fingerprint_sql(table))
         columns = [(column, about.native) for column, about in table.columns.items()]
-        return Fingerprint(digest_of([self.engine, name.key, columns, rows, int(hashes or 0)]), rows)
+        return Version(digest_of([self.backend.name, name.key, columns, rows, int(hashes or 0)]), rows)
 
     @contextmanager
-    def asking(self) -> Iterator[None]:
-        """An error is the query's only if the connection still answers after it."""
+    def _driver_errors(self) -> Iterator[None]:
+        """Turns a driver's error into QueryError if the connection still answers, and into ConnectionLost if not."""
         try:
             yield
         except (QueryError, DataError):
@@ -227,7 +210,7 @@ class RemoteSource:
             try:
                 self._recover()
             except Exception:
-                raise Unreachable(f"The connection to {self.url} was lost: {self._cause(error)}") from None
+                raise ConnectionLost(self.url, self._cause(error)) from None
             raise QueryError(self._cause(error)) from None
 
     def _cause(self, error: Exception) -> str:
@@ -252,7 +235,7 @@ def first_line(url: Url, error: BaseException) -> str:
 
 
 def duckdb_type(native: str, names: Mapping[str, str]) -> str | None:
-    """A decimal keeps its precision and scale."""
+    """DuckDB's name for an engine's type, from `names`. A decimal keeps its precision and scale."""
     if sized := re.fullmatch(r"(?:numeric|decimal)\((\d+), ?(\d+)\)", native):
         return f"DECIMAL({sized[1]},{sized[2]})"
     return names.get(native.partition("(")[0].partition("<")[0].partition(" ")[0])

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.sources import SourceConfig
-from karhutla_dq.sql.select import Select, parse_select
+from karhutla_dq.sql.select import BadSQL, Select, parse_select
 
 
 def read_select(sources: Mapping[str, SourceConfig], sql: str) -> Select:
@@ -23,9 +23,9 @@ def route(sources: Mapping[str, SourceConfig], sql: str) -> tuple[str, Select] |
         from karhutla_dq.sql.remote_select import read_statement
 
         errors = []
-        for engine in config.engines:
+        for backend in config.backends:
             try:
-                statement = read_statement(sql, engine)
+                statement = read_statement(sql, backend.grammar)
             except DataError as error:
                 errors.append(error)
                 continue
@@ -33,20 +33,20 @@ def route(sources: Mapping[str, SourceConfig], sql: str) -> tuple[str, Select] |
             if others := sorted(table for table in tables if table.key[0] != catalog):
                 if len(others) == len(tables):
                     break
-                raise DataError(
+                raise BadSQL(
                     f"One query cannot read both {catalog} and {others[0]}, which is in another source."
                     f" A table of {catalog} is written {catalog}.schema.table"
                 )
             if tables:
                 parameters = tuple(dict.fromkeys(at.parts[0] for at in statement.parameters))
                 return catalog, Select(sql, frozenset(), tables, parameters, False)
-        if len(errors) == len(config.engines) and _may_read(catalog, sql):
+        if len(errors) == len(config.backends) and _may_read(catalog, sql):
             raise errors[0]
     return None
 
 
 def _may_read(catalog: str, sql: str) -> bool:
-    """Its name may be only an alias, in SQL that DuckDB alone can parse."""
+    """False if DuckDB can parse the query and it names no table of the catalog: that name was only an alias."""
     try:
         return any(fold(table.catalog) == catalog for table in parse_select(sql).tables)
     except DataError:

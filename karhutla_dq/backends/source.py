@@ -1,25 +1,25 @@
 """What the engine needs from a database."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from karhutla_dq.names import quote
+from karhutla_dq.project.backends import DUCKDB
 from karhutla_dq.sql.nodes import Sql
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-LANES = max(2, min(os.cpu_count() or 1, 4))
+LANES = DUCKDB.lanes
 
 
 class Source(Protocol):
     """Runs SELECT statements. One that the database rejects raises `QueryError`; a lost database, `DataError`."""
 
     is_duckdb: bool
-    """Whether the plans that lean on DuckDB's own functions apply, and may fetch a hash for each row."""
+    """True if plans may use DuckDB's own functions, and fetch a hash for each row."""
 
     @property
     def is_near(self) -> bool:
@@ -61,7 +61,7 @@ class QueryError(Exception):
 
 @contextmanager
 def query_errors() -> Iterator[None]:
-    """Around the reading of a stream: Arrow passes on an error in mid-stream as OSError."""
+    """Turns an error in mid-stream, which Arrow raises as OSError, into QueryError."""
     try:
         yield
     except OSError as error:
@@ -98,7 +98,7 @@ class Dataset:
 
 
 def uncollated(relation: str, types: Mapping[str, str], *, has_default: bool = False) -> str:
-    """Its text compared as it is stored. Under NOCASE, a set or a regex would let "A" pass for "a"."""
+    """The relation with its collations removed. Under NOCASE, a set or a regex would let "A" pass for "a"."""
     # Only a named collation overrides a connection's default, but it cannot be joined with a column that has another.
     plain = '{0} COLLATE "binary" AS {0}' if has_default else "decode(encode({0})) AS {0}"
     columns = [plain.format(quote(name)) if kind == "VARCHAR" else quote(name) for name, kind in types.items()]

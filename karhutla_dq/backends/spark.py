@@ -11,7 +11,8 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from karhutla_dq.backends.remote import RemoteSource, View, driver, duckdb_type
+from karhutla_dq.backends.catalog import View
+from karhutla_dq.backends.remote import RemoteSource, driver, duckdb_type
 from karhutla_dq.backends.source import QueryError
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import fold, quote
@@ -70,11 +71,11 @@ class SparkDialect(Dialect):
         return f"({cast} || '+00')" if (kind_of(self.type_of(operand)), target) == (Kind.INSTANT, "VARCHAR") else cast
 
     def _sum(self, value: Sql) -> str:
-        """Spark widens a sum to 64 bits, or by 10 digits, and no further."""
+        """Sums BIGINTs as decimals, since Spark's own sum would overflow at 64 bits."""
         return f"sum({self.cast(value, 'HUGEINT') if self.type_of(value) == 'BIGINT' else self.spell(value)})"
 
     def _ranked(self, value: Sql, shares: Sql) -> str:
-        """Spark's own percentiles pass through doubles, and hold every distinct value in one task's memory."""
+        """Exact quantiles. Spark's own pass through doubles, and hold every distinct value in one task's memory."""
         counted = f"SELECT v, count(*) AS n FROM (SELECT {self.spell(value)} AS v FROM {self.scanned()}) GROUP BY v"
         running = f"SELECT v, sum(n) OVER (ORDER BY v) / sum(n) OVER () AS share FROM ({counted}) WHERE v IS NOT NULL"
         picks = ", ".join(f"min(CASE WHEN share > {self.spell(share)} THEN v END)" for share in shares.parts)
@@ -96,8 +97,6 @@ class SparkDialect(Dialect):
 
 
 class SparkSource(RemoteSource):
-    engine = "spark"
-    lanes = 8  # a query mostly waits for the cluster to plan and schedule it
     dialect = SparkDialect
 
     def _connect(self) -> None:
@@ -144,7 +143,7 @@ class SparkSource(RemoteSource):
 
     def _find(self, parts: tuple[str, ...]) -> RemoteTable | None:
         try:
-            with self.asking():
+            with self._driver_errors():
                 fields = self._session.table(_backquoted(parts)).schema.fields
         except QueryError as error:
             if "TABLE_OR_VIEW_NOT_FOUND" in str(error):
@@ -158,7 +157,7 @@ class SparkSource(RemoteSource):
         return []
 
     def view(self, table: RemoteTable) -> View | None:
-        with self.asking():
+        with self._driver_errors():
             if self._session.catalog.getTable(_backquoted(table.parts)).tableType != "VIEW":
                 return None
         about = json.loads(self.fetch(f"DESCRIBE EXTENDED {table.sql} AS JSON")[0][0])

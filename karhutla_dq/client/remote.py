@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from karhutla_dq.backends.catalog import Catalog
 from karhutla_dq.backends.open import open_catalog
-from karhutla_dq.backends.remote import RemoteSource
 from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.errors import Code, DataError, Refused, Status
 from karhutla_dq.names import TableName
@@ -22,16 +22,17 @@ def remote_dataset(config: SourceConfig, state: TableState, reads: Mapping[Table
     with open_catalog(table.key[0], config) as source:
         try:
             for name, snapshot_id in {table: state.snapshot_id, **reads}.items():
-                _require_same(source, name, snapshot_id)
+                if name.key[0] == table.key[0]:
+                    _require_same(source, name, snapshot_id)
         except QueryError as error:
             raise DataError(f"{table} cannot be read: {error}") from None
         yield source.dataset(source.require(table.parts), str(table))
 
 
-def _require_same(source: RemoteSource, table: TableName, snapshot_id: str) -> None:
-    """On PostgreSQL, the rules then run in the transaction that this fingerprint was taken in."""
-    if table.key[0] != source.catalog or source.view(source.require(table.parts)):
+def _require_same(source: Catalog, table: TableName, snapshot_id: str) -> None:
+    """Refuses unless the runner sees the version that the warehouse saw. A transactional source then keeps to it."""
+    if source.view(source.require(table.parts)):
         return
-    if source.fingerprint(table).snapshot_id != snapshot_id:
+    if source.version(table).snapshot_id != snapshot_id:
         causes = "changed during validation, or config/sources.yaml leads this runner to other rows than the warehouse"
         raise Refused(Status.FAILED_PRECONDITION, f"{table} {causes}", Code.SNAPSHOT_CHANGED)

@@ -16,7 +16,7 @@ def _keyed(relation: Sql, metric: Duplicates, among: Sql = TRUE) -> tuple[Sql, l
 
 
 def with_appended(source: Source, relation: Sql, appended: Sql, metric: Duplicates, before: Found) -> Found:
-    """Probes the table for the appended rows' keys only."""
+    """Updates an earlier count of duplicates by looking up only the appended rows' keys."""
     (everywhere, labels), (fresh, _) = _keyed(relation, metric), _keyed(appended, metric)
     added = Sql("SELECT {0}, count(*) AS n FROM ({1}) AS fresh GROUP BY {0}", joined(", ", labels), fresh)
     same = all_of(*(Sql("stored.{0} IS NOT DISTINCT FROM added.{0}", label) for label in labels))

@@ -20,7 +20,7 @@ class Wanted(NamedTuple):
 
 
 def wanted_by(metric: Metric, relation: Sql) -> Wanted | None:
-    """If it asks for some columns of the first rows that meet a condition."""
+    """What a metric asks for, if that is some columns of the first rows that meet a condition."""
     match metric:
         case Query(Sql(op=Op.LIMIT, parts=(Sql(op=Op.SELECT, parts=(shown, rows, where)), Literal(value=most))), ()):
             plain = shown.parts and all(isinstance(part, Name) for part in shown.parts)
@@ -55,7 +55,7 @@ class Leads:
 
 
 def find_together(source: Source, relation: Sql, metrics: Sequence[Metric]) -> dict[Metric, Any]:
-    """For a cluster, where even a short query has a cost.
+    """Fetches many rules' examples in one scan, since on a cluster even a short query is slow.
 
     A scan that stops early has enough for one rule at least, and the others are looked for again.
     """

@@ -35,7 +35,7 @@ Answers = dict[tuple[int, Metric], Any]
 
 
 def substituted(tree: Sql, change: Callable[[Sql], Sql | None]) -> Sql:
-    """With each node that `change` gives a replacement for, replaced."""
+    """The tree, with each node replaced for which `change` gives a replacement."""
     if (replacement := change(tree)) is not None:
         return replacement
     return tree.with_parts(substituted(part, change) for part in tree.parts) if tree.parts else tree
@@ -46,7 +46,7 @@ def over(select: Sql, relation: Sql) -> Sql:
 
 
 class Grouping:
-    """`periods` are of one grain, in the calendar's order. A period is known by its index among them."""
+    """Measures periods together. They are all days or all months, in order, and each is known by its index."""
 
     def __init__(self, source: Source, relation: Sql, timeline: Timeline, periods: Sequence[Period]) -> None:
         self._source = source
@@ -55,7 +55,7 @@ class Grouping:
         self._rows = Sql("(SELECT *, {} AS {} FROM {} WHERE {})", index, _INDEX, relation, within)
 
     def measure(self, asked: Mapping[Metric, Sequence[int]]) -> Answers:
-        """Leaves out what cannot be grouped, and what failed: one day's bad value must not spoil the others."""
+        """Each metric's value in each period that asks for it. Those that fail or cannot be grouped are left out."""
         alike: dict[object, dict[int, Metric]] = defaultdict(dict)
         for metric, indexes in asked.items():
             alike[_shape(metric)] |= dict.fromkeys(indexes, metric)
@@ -142,7 +142,7 @@ class Grouping:
         return self._by_index(Sql("SELECT {}, sum(n), count(*) FROM ({}) AS repeated GROUP BY 1", _INDEX, groups))
 
     def _rejected(self, metric: Rejections) -> dict[int, list[tuple[Any, ...]]] | None:
-        """Python judges each distinct value once, whichever days it is on."""
+        """Counts the rejected rows of each period. Python judges each distinct value only once."""
         (found,) = Planner(self._source, self._rows).measure([replace(metric, examples=None)]).values()
         if isinstance(found, RuleError):
             return None
@@ -170,7 +170,7 @@ class Grouping:
 
 
 def _index(timeline: Timeline, periods: Sequence[Period]) -> Sql:
-    """Arithmetic on runs of equally long periods: converting each row to the time zone costs several scans."""
+    """SQL for the index of a row's period. It uses arithmetic, since converting time zones is several times slower."""
 
     def microseconds(period: Period) -> int:
         start = timeline.start_of(period)

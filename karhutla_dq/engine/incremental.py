@@ -35,7 +35,7 @@ class Incremental:
     def __init__(
         self, whole: Planner, earlier: Mapping[str, Any], appended: Planner | None, tagged: frozenset[str]
     ) -> None:
-        """`earlier` is of this same snapshot, or, with `appended`, of the table without those rows."""
+        """`earlier` holds the metrics of this snapshot or, with `appended`, of the table before those rows came."""
         self._whole = whole
         self._earlier = earlier
         self._appended = appended
@@ -66,7 +66,7 @@ class Incremental:
         return True
 
     def _merged(self, old: Values, appended: Planner) -> Values:
-        """Whatever is left out here is computed again."""
+        """Merges the earlier metrics with those of the appended rows. What cannot be merged is left out."""
         if not old or appended.rows > self._whole.rows // 3:
             return {}
 

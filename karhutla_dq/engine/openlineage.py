@@ -72,7 +72,7 @@ def emit_local(validation: Validation, data: Any, table: str | None) -> None:
 
         url = Url.parse(data)
         host, _, database = url.place.partition("/")
-        namespace = f"{url.engine or url.scheme.partition('+')[0]}://{host}"
+        namespace = f"{url.backend.name if url.backend.schemes else url.scheme.partition('+')[0]}://{host}"
         name = ".".join(filter(None, [database, *(split_name(table) if table else ())]))
     elif isinstance(data, str | os.PathLike):
         namespace, name = "file", str(Path(data).expanduser().absolute()) + (f"/{table}" if table else "")

@@ -1,4 +1,4 @@
-"""Measures in one query what many rules ask of their own shop, tenant or region, where each would scan the table."""
+"""Measures in one query the metrics that differ only in a filter value, such as a shop or a region."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from karhutla_dq.sql.nodes import TRUE, Literal, Op, Sql, joined
 _ANY_PEER = Sql('"karhutla peer"')
 
 Asked = dict[Any, Metric]
-"""One question, as each peer put it."""
+"""One metric, for each filter value that it is asked with."""
 
 
 class _Joint(NamedTuple):
@@ -42,7 +42,7 @@ def measure_with_peers(
 def _joints(relation: Sql, metrics: Sequence[Metric]) -> Iterator[_Joint]:
     @cache
     def general(tree: Sql) -> tuple[Sql, frozenset[Any]]:
-        """The tree for any peer, and the peers that it named."""
+        """The tree with a placeholder for each filter value, and the values that it held."""
         if isinstance(tree, Peer):
             return _ANY_PEER, frozenset([tree.value])
         parts = [general(part) for part in tree.parts]
@@ -99,7 +99,7 @@ def _within(metric: Fused, scope: Sql) -> Fused:
 
 
 def _joint(query: Query, questions: list[Asked]) -> _Joint:
-    """DuckDB turns the lateral join into one grouped scan. Peers come back by number, never by value."""
+    """One query for all the filter values, which DuckDB runs as a grouped scan. Its rows name them by number."""
     peers = list(dict.fromkeys(peer for asked in questions for peer in asked))
     listed = joined(", ", (Sql("({}, {})", Literal(number), Literal(peer)) for number, peer in enumerate(peers)))
     template = (

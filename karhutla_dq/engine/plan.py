@@ -95,7 +95,7 @@ class Planner:
         pool.shutdown(wait=False)
 
     def _plan(self, rows: int, metrics: list[Metric]) -> Iterator[Job]:
-        """First the jobs that need no look at the data, so that they run meanwhile."""
+        """The queries that measure these metrics. Those that need no sample come first, and run while it is taken."""
         source, relation = self.source, self.relation
         # Sorted, so that a column is read by one scan.
         fused = sorted((m for m in metrics if isinstance(m, Fused)), key=lambda metric: sorted(columns_of(metric)))
@@ -159,7 +159,7 @@ class Planner:
     def _survey(
         self, rows: int, keys: list[Duplicates], costly: list[Count]
     ) -> tuple[set[frozenset[str]], dict[Metric, None]]:
-        """The columns that hold few values, and in order the metrics that are quicker in NumPy."""
+        """Samples the rows, and gives the columns that hold few values and the metrics that are quicker in NumPy."""
         in_numpy = rows >= LARGE and (rows >= _WORTH_AN_IMPORT or "pyarrow" in sys.modules)
         sorts: list[Metric] = [*keys] if in_numpy else []
         tests = costly if in_numpy and self.source.is_near else []
@@ -170,7 +170,7 @@ class Planner:
         return repetitive, {metric: None for metric in quicker if columns_of(metric) not in repetitive}
 
     def _isolating(self, job: Callable[[Any], Values], metrics: Sequence[Metric]) -> Values:
-        """Halves a refused query until only the metrics at fault are left."""
+        """Runs a job. If its query is refused, runs each half again until only the metrics at fault are left."""
         try:
             return job(metrics)
         except RuleError as error:

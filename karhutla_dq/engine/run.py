@@ -44,7 +44,7 @@ def run_suite(
     measure: Measure | None = None,
     refused: Mapping[Rule, RuleError] | None = None,
 ) -> Validation:
-    """`result_format` overrides the rules' own. The rules in `refused` get their error without being run."""
+    """Runs every rule. `result_format` overrides their own, and those in `refused` get that error and do not run."""
     if engine not in ("sql", "gx"):
         raise ConfigError(f"{engine!r} is not an engine: use sql or gx")
     started, table = time.perf_counter(), table_of(dataset)
@@ -74,7 +74,7 @@ def run_suite(
 
 
 def drive(steps: Mapping[Key, Steps[Any]], measure: Measure) -> dict[Key, Any]:
-    """What each generator returns, or the RuleError that stopped it."""
+    """Runs the generators in rounds. Gives what each returns, or the RuleError that stopped it."""
     ended: dict[Key, Any] = {}
     answers: dict[Key, Any] = dict.fromkeys(steps)
     while answers:

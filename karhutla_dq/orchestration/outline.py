@@ -69,7 +69,7 @@ class Outline:
         self._measure_depths()
         for table in self.tables.values():
             if source := self.sources.get(table.name.key[0]):
-                table.engine = source.engines[0] if len(source.engines) == 1 else "sql"
+                table.engine = source.backends[0].name if len(source.backends) == 1 else "sql"
         self.tenant = self._read("config/project.yaml", lambda: project.settings.tenant)
         self.checkpoints = self._read(FOLDER, lambda: read_checkpoints(project)) or {}
         self.broken |= {file.label: file.problem for file in self.checkpoints.values() if file.problem}

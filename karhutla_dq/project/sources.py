@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Literal, Self
+from typing import Self
 from urllib.parse import quote, unquote
 
 from pydantic import Field, field_validator
@@ -11,14 +11,9 @@ from pydantic import Field, field_validator
 from karhutla_dq.config_files import Duration, expand_variables
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import DEFAULT_CATALOG, URL, fold
+from karhutla_dq.project.backends import BACKENDS, Backend, Binding, backend_for
 from karhutla_dq.strict import Strict
 
-Engine = Literal["postgres", "spark", "flight"]
-
-_ENGINES: dict[str, Engine] = {
-    **{"postgresql": "postgres", "postgres": "postgres", "sc": "spark"},
-    **{"grpc": "flight", "grpc+tcp": "flight", "grpc+tls": "flight"},
-}
 _VARIABLE = re.compile(r"\$\{\w+\}")
 _NO_LOGIN = re.compile(r"(?:\[[^]@]*\]|[^/?;@:]*)(?::\d+)?(?:/[^?;@]*)?(?:[?;]\w+=.*)?", re.S)
 _LOGIN = re.compile(rf"(.*?)@({_NO_LOGIN.pattern})", re.S)
@@ -50,13 +45,12 @@ class Url:
         return cls(scheme, user, password, expand_variables(place, label), options)
 
     @property
-    def engine(self) -> Engine | None:
-        """None for a URL that is SQLAlchemy's to open."""
-        return _ENGINES.get(self.scheme)
+    def backend(self) -> Backend:
+        return backend_for(self.scheme)
 
     @property
     def whole(self) -> str:
-        """For the driver only."""
+        """The URL with its secrets. Give it only to the driver."""
         login = quote(self.user, safe="") + (f":{quote(self.password, safe='')}" if self.password else "")
         return f"{self.scheme}://{login}{'@' if login else ''}{self.place}{self.options}"
 
@@ -93,28 +87,34 @@ class SourceConfig(Strict):
 
     @field_validator("url")
     @classmethod
-    def _has_an_engine_and_no_secret(cls, url: str) -> str:
+    def _names_a_catalog_and_no_secret(cls, url: str) -> str:
         if _VARIABLE.fullmatch(url):
             return url
         try:
             scheme, login, rest = _split(url, "it")
         except ConfigError as error:
             raise ValueError(str(error)) from None
-        if scheme not in _ENGINES:
-            raise ValueError(ONLY_ENGINES)
+        if backend_for(scheme).binding is None:
+            raise ValueError(CATALOG_SCHEMES)
         secrets = [login.partition(":")[2], *_SECRET_OPTION.findall(rest)]
         if any(secret and not _VARIABLE.fullmatch(secret) for secret in secrets):
             raise ValueError("holds a password or a token. Put that in an environment variable, and write ${ITS_NAME}")
         return url
 
     @property
-    def engines(self) -> tuple[Engine, ...]:
-        """Those that it may be, as far as the file tells."""
+    def backends(self) -> list[Backend]:
+        """Its back end or, if the whole URL is a variable, all that it could be. No variable is read."""
         found = URL.fullmatch(self.url)
-        return (_ENGINES[found[1].lower()],) if found else ("postgres", "spark", "flight")
+        return [backend_for(found[1].lower())] if found else [backend for backend in BACKENDS if backend.schemes]
+
+    @property
+    def binding(self) -> Binding | None:
+        """What ties a verdict to its tables. A variable is read only if the answer depends on it."""
+        binding, *others = {backend.binding for backend in self.backends}
+        return Url.parse(self.url).backend.binding if others else binding
 
 
-ONLY_ENGINES = "a source's url starts with postgresql://, sc://, grpc:// or grpc+tls://"
+CATALOG_SCHEMES = "a source's url starts with postgresql://, sc://, grpc:// or grpc+tls://"
 
 
 class Sources(Strict):

@@ -16,7 +16,7 @@ def is_gzip(path: Path) -> bool:
 
 
 def lines_of(load: Load, path: Path) -> Iterator[str]:
-    """With their line ends as they are. A line longer than a row may be comes in pieces."""
+    """The file's lines, with their own line ends. A line longer than a row may be comes in pieces."""
     encoding = "utf-8-sig" if load.read.encoding == "utf-8" else load.read.encoding
     number = 1
     try:

@@ -64,7 +64,7 @@ def _look_at(load: Load, path: Path, likely: Sequence[str]) -> Part:
 
 
 def _delimiter(load: Load, lines: Sequence[str], likely: Sequence[str]) -> str:
-    """Decimal commas, a title and a broken quote each mislead one way of asking DuckDB, so there are three."""
+    """Chooses the delimiter. DuckDB is asked three ways, since decimal commas, a title or a bad quote mislead one."""
     text = [line.rstrip("\r\n") + "\n" for line in lines[load.read.skip_rows :] if line.strip()]
     ways = ((text, "ignore_errors"), (text, "null_padding"), (text[:1], "ignore_errors"))
     fits = {}
@@ -76,7 +76,7 @@ def _delimiter(load: Load, lines: Sequence[str], likely: Sequence[str]) -> str:
 
 
 def _sniffed(load: Load, lines: Sequence[str], leniency: str) -> str:
-    """Only the delimiter is taken from DuckDB's sniffer: its other findings would skip rows that do not fit."""
+    """The delimiter that DuckDB's sniffer finds. Its other findings are not used, since they would skip rows."""
     head = load.temporary_file()
     head.write_text("".join(lines), encoding="utf-8")
     sniff = f"sniff_csv({literal(head)}, all_varchar = true, {leniency} = true, {DIALECT})"

@@ -22,7 +22,7 @@ def write_csv(reader: pa.RecordBatchReader, output: TextIO) -> None:
 
 
 def _cells(name: str, column: pa.Array) -> list[Any]:
-    """What the csv module would already write well is not gone through value by value."""
+    """A column's values for the csv module. Numbers pass as they are, which is quicker."""
     values, kind = _values(name, column), column.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
         return values
@@ -84,5 +84,5 @@ def as_json(value: Any) -> str:
 
 
 def inert(text: str) -> str:
-    """A spreadsheet would run text that starts as a formula does."""
+    """Puts an apostrophe before text that a spreadsheet would run as a formula."""
     return "'" + text if text.startswith(("\t", "\r")) or text.lstrip().startswith(_FORMULA_STARTS) else text

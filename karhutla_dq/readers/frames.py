@@ -15,7 +15,7 @@ _ROW = "karhutla row"
 
 
 def _is(data: Any, module: str, name: str) -> bool:
-    """Whoever holds a frame has imported its library, so it is never imported here."""
+    """Like `isinstance`, without importing the library: whoever holds such a frame has imported it."""
     return module in sys.modules and isinstance(data, getattr(sys.modules[module], name))
 
 
@@ -57,7 +57,7 @@ def _read_table(load: Load, table: pa.Table) -> Dataset:
 
 
 def read_stream(load: Load, reader: pa.RecordBatchReader) -> Dataset:
-    """A stream can be scanned once, and a validation sends several queries, so the wanted columns are kept."""
+    """Stores the wanted columns of a stream, which can be read only once."""
     names = _names(load, reader.schema.names)
     schema = pa.schema([field.with_name(name) for field, name in zip(reader.schema, names, strict=True)])
     batches = (batch.rename_columns(names) for batch in reader)
@@ -119,7 +119,7 @@ def _from_pandas(series: Any) -> tuple[Any, bool]:
 
 
 def _from_objects(values: list[Any]) -> tuple[Any, bool]:
-    """Values of several types become text. Arrow would make True into 1, and cut the time from a datetime."""
+    """An array of the values, and whether they kept their type. Values of several types become text."""
     kinds = {type(value) for value in values if value is not None}
     numbers = bool not in kinds and all(issubclass(kind, Real) for kind in kinds)
     if len(kinds) <= 1 or numbers:

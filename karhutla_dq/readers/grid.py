@@ -51,7 +51,7 @@ class Part:
     regular: bool = True
     """As far as the first lines show, DuckDB can read it as it is."""
     copied: bool = False
-    """One thread reads a copy: several can lose their place among quoted lines that look like rows."""
+    """It is our own rewritten copy. One thread reads it, since several can lose their place among quoted lines."""
 
 
 def table_at(load: Load, path: Path, rows: Sequence[Row], header: int) -> Part:
@@ -180,7 +180,7 @@ def _header_again(parts: Sequence[Part]) -> str:
 
 
 def _drop_headers(load: Load) -> None:
-    """Only a plain repeat can be left out. With a title, units or another order, more than its own row is wrong."""
+    """Drops exact repeats of the header. One with a title, units or another order is refused."""
     if load.read.header_rows != 1 and (
         found := load.run(f"SELECT n FROM {_NUMBERED} WHERE kind = {_ODD_HEADER} LIMIT 1")
     ):
@@ -213,7 +213,7 @@ def _scans(parts: Sequence[Part]) -> Iterator[str]:
 
 
 def _drop_blank_rows(load: Load, only_trailing: bool) -> None:
-    """In a file of one column, a blank line is how a missing value is written."""
+    """Drops blank rows. In a file of one column they are missing values, so only those at its end go."""
     if only_trailing:
         [(rows, kept)] = load.run(f"SELECT count(*), coalesce(max(n) FILTER (kind <> {_BLANK}), 0) FROM {_NUMBERED}")
         if dropped := rows - kept:
@@ -225,7 +225,7 @@ def _drop_blank_rows(load: Load, only_trailing: bool) -> None:
 
 
 def _refuse_totals(load: Load, files: int) -> None:
-    """Taken for data, a row of totals doubles a sum and adds to the count. Many such rows are a value's own."""
+    """Refuses a row of totals, which would double a sum. If there are many such rows, they are data."""
     [(totals, last)] = load.run(f"SELECT count(*) FILTER (kind = {_TOTALS}), arg_max(kind, n) FROM {_NUMBERED}")
     if 0 < totals <= files and (last == _TOTALS or files > 1):
         raise DataError(

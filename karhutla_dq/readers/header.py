@@ -25,7 +25,7 @@ def filled(row: Row) -> int:
 
 
 def names_in(header: Row) -> list[str]:
-    """macOS stores an accent apart from its letter, and suites are typed with the two as one character."""
+    """The header's names, trimmed and in NFC: macOS stores an accent apart from its letter, and suites do not."""
     return [unicodedata.normalize("NFC", cell.replace("\0", "").strip()) for cell in header]
 
 
@@ -58,7 +58,7 @@ def find_header(load: Load, rows: Sequence[Row]) -> int:
 
 
 def refuse_data_as_header(load: Load, path: Path, rows: Sequence[Row]) -> None:
-    """A file with no header would lose its first row to the names."""
+    """Refuses a file that seems to have no header, since its first row would be taken for the names."""
     header, below = rows[0], next(filter(filled, rows[1:]), ())
     if load.read.skip_rows is not None or _only_names(header) or _names_a_wanted_column(load, header):
         return
@@ -77,7 +77,7 @@ def last_header_row(load: Load, rows: Sequence[Row], header: int) -> int:
 
 
 def refuse_units_row(load: Load, path: Path, rows: Sequence[Row]) -> None:
-    """Taken for data, it adds a row and turns numbers into text. A first row with a bad value is not one."""
+    """Refuses a row of units below the header, which would count as data and turn numbers into text."""
     if load.read.header_rows or len(rows := list(filter(filled, rows[: _REACH + 1]))) < 2:
         return
     over_numbers: set[str] = set()
@@ -98,7 +98,7 @@ def refuse_units_row(load: Load, path: Path, rows: Sequence[Row]) -> None:
 
 
 def refuse_name_as_title(load: Load, path: Path, rows: Sequence[Row], header: int) -> None:
-    """`name` above `Doe, John` may be a title above two columns, or one column whose values lack quotes."""
+    """Refuses `name` above `Doe, John`, which may be a title above two columns or one column that lacks quotes."""
     above = list(dropwhile(lambda row: not row, rows[:header]))
     if load.read.skip_rows is not None or load.read.delimiter or {len(row) for row in above} != {1}:
         return
@@ -112,7 +112,7 @@ def refuse_name_as_title(load: Load, path: Path, rows: Sequence[Row], header: in
 
 
 def _only_names(row: Row) -> bool:
-    """Years may head columns, but a row that is mostly numbers or dates is data."""
+    """True if the row holds only words and years, and at least one word."""
     words = sum(shape_of(cell) is Shape.OTHER for cell in row)
     years = sum(len(cell) == 4 and cell.startswith(("19", "20")) and cell.isdigit() for cell in row)
     return words > 0 and words + years == filled(row)

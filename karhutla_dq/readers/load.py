@@ -1,4 +1,4 @@
-"""One reading of a user's data: what is wanted of it, where it goes, and how to speak of it."""
+"""The state of one reading of a user's data: its options, its wanted columns and its scratch database."""
 
 import glob
 import logging
@@ -36,7 +36,7 @@ def option(key: str, value: str) -> str:
 
 
 def file_list(paths: Iterable[Path]) -> str:
-    """DuckDB takes every path for a pattern, so a name such as `sales [1].csv` is escaped."""
+    """The paths as a SQL list. DuckDB takes each for a pattern, so a name such as `sales [1].csv` is escaped."""
     return "[" + ", ".join(literal(glob.escape(str(path.absolute()))) for path in paths) + "]"
 
 
@@ -53,7 +53,7 @@ class Load:
 
     @cached_property
     def _scratch(self) -> tuple[duckdb.DuckDBPyConnection, Path]:
-        """Made when first needed: starting a database takes longer than validating a short table elsewhere."""
+        """The scratch database. It is started when first needed, since that takes longer than a short validation."""
         return self.stack.enter_context(scratch_database())
 
     @property
@@ -103,7 +103,7 @@ class Load:
         return result
 
     def dataset(self, names: Sequence[str], *, typed: bool, types: Mapping[str, str] | None = None) -> Dataset:
-        """Reading a column that was not loaded is an error: NULLs in its place would pass most rules."""
+        """The loaded rows, with all these columns. Reading one that was not loaded is an error, not a NULL."""
         unread = "error('this column was not loaded')"
         values = [
             quote(name) if self.wants(name) else f"{unread}::{(types or {}).get(name, 'VARCHAR')} AS {quote(name)}"

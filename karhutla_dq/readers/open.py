@@ -39,7 +39,7 @@ def open_dataset(
         load = Load(stack, label, read, columns, frozenset(map(fold, (*read.text_columns, *as_written))), quiet)
         try:
             if is_url(data):
-                from karhutla_dq.backends.open import read_url
+                from karhutla_dq.readers.urls import read_url
 
                 dataset = stack.enter_context(read_url(load, data, table))
             else:
@@ -54,7 +54,7 @@ def open_dataset(
 
 
 def needs_scratch(data: Any) -> bool:
-    """Whether it is sure to be read in a database of our own."""
+    """True if this data will be read in a scratch database."""
     return not is_url(data) and not isinstance(data, duckdb.DuckDBPyConnection)
 
 

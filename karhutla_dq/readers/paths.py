@@ -38,7 +38,7 @@ def type_by_ending(path: Path) -> FileType | None:
 
 
 def matching_paths(target: Path) -> list[Path]:
-    """A name that exists is taken as it is, even if it looks like a pattern."""
+    """The files of a path, folder or pattern. A name that exists is never taken for a pattern."""
     if target.is_dir():
         return _walk(target)
     if target.exists():
@@ -53,7 +53,7 @@ def _root(target: Path) -> Path:
 
 
 def _walk(folder: Path) -> list[Path]:
-    """Leaves out what writers keep beside the data: _SUCCESS, .crc files, Excel's ~$ lock files."""
+    """The files under a folder, but for what writers keep beside the data: _SUCCESS, .crc and ~$ lock files."""
     if (folder / "_delta_log").exists():
         raise DataError(f"{folder} is a Delta table, whose files also hold deleted rows. Validate it as a frame.")
     paths = []

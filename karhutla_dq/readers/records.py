@@ -60,19 +60,19 @@ def _plain_utf8(load: Load, path: Path) -> Path:
 
 
 def _is_empty_list(load: Load, path: Path) -> bool:
-    """DuckDB refuses it, as a file that shows no keys."""
+    """True if the file holds only `[]`, which DuckDB refuses to read."""
     return path.stat().st_size < 1024 and "".join("".join(lines_of(load, path)).split()) == "[]"
 
 
 def _without_records(load: Load) -> Dataset:
-    """As in pandas, there is no row and no column. SQL has no such table, so only a suite's rules can be given it."""
+    """A dataset with no row and no column, as in pandas. SQL has no such table, so only a suite can use it."""
     if load.columns is None:
         raise DataError(f"{load.label} holds no record, so its columns are not known")
     return replace(load.view("SELECT true WHERE false", typed=False), types={})
 
 
 def _unreadable(load: Load, message: str) -> DataError:
-    """DuckDB's own message quotes the whole record, and offers options that users cannot give."""
+    """Rewords DuckDB's error, which quotes the whole record and offers options that users cannot give."""
     place = re.search(r"in (line|record)(?:/value)? (\d+)", message)
     where = f"{load.label}, near {place[1]} {place[2]}" if place else load.label
     if repeated := re.search(r'duplicate key (".*")', message):
@@ -86,7 +86,7 @@ def _unreadable(load: Load, message: str) -> DataError:
 
 
 def _refuse_a_wrapper(load: Load, names: Sequence[str]) -> None:
-    """{"data": [...]}, or pandas' {"column": {"0": ...}}, would pass for a table of one row."""
+    """Refuses {"data": [...]} and pandas' {"column": {"0": ...}}, which would pass for a table of one row."""
     rows = load.run(f"FROM {LOADED} LIMIT 2")
     if len(rows) == 1:
         values = [value or "" for value in rows[0]]

@@ -20,12 +20,12 @@ _STARTED: ContextVar[Future[Scratch] | None] = ContextVar("started", default=Non
 
 
 def literal(text: object) -> str:
-    """Bound parameters would do, but they make DuckDB's client import pandas."""
+    """Quotes text for SQL. Bound parameters would make DuckDB's client import pandas."""
     return Literal(str(text)).text
 
 
 def open_database(spill: Path) -> duckdb.DuckDBPyConnection:
-    """In memory and in UTC. It stays off the network, and within KARHUTLA_MEMORY_LIMIT."""
+    """Opens a database in memory and in UTC, which stays off the network and within KARHUTLA_MEMORY_LIMIT."""
     settings: dict[str, str | bool | int | float | list[str]] = {
         "temp_directory": str(spill),
         "autoinstall_known_extensions": False,

@@ -72,7 +72,7 @@ _ANY_SHAPE = re.compile("|".join(f"(?P<{shape.name}>{shape.pattern})" for shape 
 
 
 def shape_of(value: str) -> Shape:
-    """By the pattern alone: enough for a guess."""
+    """The first shape whose pattern fits the value. No cast is tried, so it is only good for a guess."""
     match = _ANY_SHAPE.fullmatch(value.strip(" "))
     return Shape[match.lastgroup] if match and match.lastgroup else Shape.OTHER
 

@@ -61,7 +61,7 @@ def _choose_sheet(load: Load, workbook: CalamineWorkbook, wanted: str | None) ->
 
 
 def _uncomputed_rows(path: Path, sheet: int) -> set[int]:
-    """Libraries write formulas with no result. Calamine takes such a cell for empty, which most rules pass."""
+    """The rows that hold a formula with no stored result. Calamine would read such a cell as empty."""
     member = f"xl/worksheets/sheet{sheet + 1}.xml"
     if not zipfile.is_zipfile(path):
         return set()

@@ -91,7 +91,7 @@ def without_null_values(load: Load, value: str) -> str:
 
 
 def refuse_null_words(load: Load, names: Sequence[str]) -> None:
-    """NA is Namibia to one user and a missing value to the next, and a null rule's verdict hangs on which."""
+    """Refuses words such as NA, which is Namibia to one user and missing to the next, unless `null_values` is set."""
     if load.read.null_values is not None:
         return
     for column in map(quote, names):
@@ -100,7 +100,7 @@ def refuse_null_words(load: Load, names: Sequence[str]) -> None:
 
 
 def _null_words(load: Load) -> DataError:
-    """It names every such word in the columns that are read, since one answer settles them all."""
+    """The error for words that may mean a missing value. It lists them all, since one option settles them all."""
     found: dict[str, str] = {}
     for name, kind, *_ in load.run(f"DESCRIBE {LOADED}"):
         if kind == TEXT and load.wants(name):
@@ -181,7 +181,7 @@ class _Column:
         )
 
     def take_off_units(self) -> bool:
-        """Only in a column of numbers: among other text, "$12" is text."""
+        """Removes the declared units if the column is mostly numbers, and says whether it did."""
         if not (units := self.load.read.units):
             return False
         is_amount = f"regexp_full_match({self.value}, {literal(amount_in(units))})"
@@ -194,7 +194,7 @@ class _Column:
         return True
 
     def refuse_units(self) -> None:
-        """As text, $9 comes after $12 and equals no number. Among plain numbers it is one bad value."""
+        """Refuses a column that is mostly numbers with an undeclared unit. As text, $9 would come after $12."""
         if 2 * self.count(Shape.OTHER) <= self.filled:
             return
         for unit, rows, example in self.load.run(
@@ -206,7 +206,7 @@ class _Column:
                 raise self.ambiguous(example, f"and most of its values are numbers with the unit {unit}", remedy)
 
     def standardise_long_ids(self) -> None:
-        """pandas ends them in .0 once their column has a missing value, and by then has rounded those past 2^53."""
+        """Removes the .0 that pandas puts after long ids. Refuses those past 2^53, which pandas has rounded."""
         rounded = f"SELECT {self.value} AS v FROM {LOADED} WHERE v LIKE '%.0' AND try_cast(v AS DOUBLE) >= {2**53}"
         if self.mostly({Shape.LONG_POINT}) and (found := self.load.run(f"{rounded} LIMIT 1")):
             cause = "which is too long for a floating-point number, so its last digits may have been rounded"
@@ -214,7 +214,7 @@ class _Column:
         self.rewrite([Shape.LONG_POINT], f"split_part({self.value}, '.', 1)")
 
     def standardise_signs(self) -> None:
-        """(12.5) and 12.5- are how ledgers write -12.5. With no plain number, or beside -3, they are something else."""
+        """Rewrites (12.5) and 12.5- as -12.5, if the column has plain numbers and none with a leading minus."""
         if not 0 < self.count(Shape.LEDGER_MINUS) < self.count(*_NUMBERS):
             return
         if not self.load.run(f"SELECT 1 FROM {LOADED} WHERE regexp_matches({self.value}, '^-[0-9]') LIMIT 1"):
@@ -276,7 +276,7 @@ class _Column:
         return f"CASE WHEN {self.value} SIMILAR TO '.* \\d\\d?[:.]\\d\\d.*' THEN {text} ELSE left({text}, 10) END"
 
     def evident_order(self) -> str:
-        """Days past the 12th show the order, if none contradicts it and they are too many to be slips."""
+        """The order of day and month, as days past the 12th show it. Refuses if they are few or disagree."""
         [(day_first, month_first)] = self.load.run(
             "SELECT count(d) FILTER (m IS NULL), count(m) FILTER (d IS NULL) "
             f"FROM (SELECT {self.in_order('dmy')} AS d, {self.in_order('mdy')} AS m FROM {LOADED})"

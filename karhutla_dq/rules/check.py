@@ -73,7 +73,7 @@ Sight = Literal["value", "text", "either"]
 
 
 def sight_of(members: Sequence[Any]) -> Sight:
-    """A member such as "01/01/1900" or "1,5" can only equal a value as it is written."""
+    """How a set needs its column read. A member such as "01/01/1900" or "1,5" can only equal unparsed text."""
     try:
         read = [_bound(member) for member in members if isinstance(member, str) and re.search(r"\d", member)]
     except ValueError:
@@ -90,7 +90,7 @@ class Check(Strict):
     says: ClassVar[str]
     """What the rule demands, in words, with its arguments in braces."""
     known_to_gx: ClassVar[bool] = True
-    """If not, it is compiled to SQL whichever engine is asked for."""
+    """False for a type of our own, which is compiled to SQL whichever engine is asked for."""
     unordered: ClassVar[tuple[str, ...]] = ("value_set", "column_set", "value_pairs_set")
 
     row_condition: Annotated[Node | None, PlainValidator(parse_condition)] = None
@@ -102,7 +102,7 @@ class Check(Strict):
             TYPES[type_name(cls.__name__)] = cls
 
     def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome] | Outcome:
-        """`table` is already narrowed by `select`."""
+        """Gives the verdict, or yields the metrics that it needs first. `table` is already narrowed by `select`."""
         raise NotImplementedError
 
     def select(self, table: Table) -> Table:
@@ -129,7 +129,7 @@ class Check(Strict):
         return frozenset(map(fold, (*self.subjects, *self.filter_columns)))
 
     def reads_elsewhere(self) -> Mapping[TableName, frozenset[str]]:
-        """Likewise for each table that it joins, if `reads` is known."""
+        """The folded names of the columns that it reads in each other table, if `reads` is known."""
         return {}
 
     def tolerates(self, mask: str) -> bool:
@@ -177,7 +177,7 @@ class Bounded(Check):
             yield "<" if self.strict_max else "<=", self.max_value
 
     def within(self, observed: Any, convert: Any = lambda bound: bound) -> Outcome:
-        """A statistic that does not exist fails, even with no bounds."""
+        """Judges a statistic against the bounds. One that does not exist fails, even with no bounds."""
         if observed is None or observed != observed:
             return Outcome(False, {"observed_value": None})
         try:

@@ -4,7 +4,7 @@ from enum import StrEnum
 
 
 class ErrorCode(StrEnum):
-    """All that the ledger keeps of an error, since a message can quote a row."""
+    """The kind of error. The ledger keeps only this, since a message can quote a row."""
 
     MISSING_COLUMN = "missing_column"
     WRONG_TYPE = "wrong_type"

@@ -9,7 +9,7 @@ from karhutla_dq.sql.nodes import TRUE, Sql
 
 
 class Peer(sql.Literal):
-    """One shop among many. Metrics that differ only in this value are measured together, in no order of rows."""
+    """A filter value. Metrics that differ only in it share one query, which keeps no order of rows."""
 
     __slots__ = ()
 
@@ -53,7 +53,7 @@ class Rejections:
 
     value: Sql
     test: str
-    """Tells one `accepts` from another."""
+    """Names the test, so that two metrics with the same test are equal."""
     accepts: Callable[[str], bool] = field(compare=False, repr=False)
     where: Sql = TRUE
     examples: int | None = 0
@@ -63,7 +63,7 @@ class Found(NamedTuple):
     rows: int
     distinct: int
     examples: Sequence[tuple[tuple[Any, ...], int]] = ()
-    """As many as were asked for (None: all), each with its number of rows."""
+    """Offending values, each with its number of rows. There are as many as the metric's `examples` (None: all)."""
 
 
 @dataclass(frozen=True)

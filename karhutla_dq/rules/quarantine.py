@@ -1,4 +1,4 @@
-"""The three tables that a source is split into, and the two rules that hold a split to account."""
+"""The three tables that a source is split into, and the two rules that check a split."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -80,7 +80,7 @@ def dated_rows(source: TableName, partition: Column | None, zone: ZoneInfo) -> S
 
 
 def daily_counts(rows: Sql) -> Sql:
-    """Of `dated_rows`. The views and the rule on the rate both read this."""
+    """Counts the valid and the quarantined rows of `dated_rows` by day, for the views and the rule on the rate."""
     return Sql(
         "SELECT event_date, bool_or(dated) AS dated, bool_or(begun) AS begun,"
         " count(*) FILTER (set_aside) AS quarantine_count, count(*) FILTER (NOT set_aside) AS valid_count"
@@ -90,12 +90,12 @@ def daily_counts(rows: Sql) -> Sql:
 
 
 def _query(select: Sql) -> Query:
-    """It reads other tables, so it is never answered from an earlier validation."""
+    """Marks a query as reading other tables, so that it is never answered from an earlier validation."""
     return Query(select, written_by_user=(select.text,))
 
 
 class SplitCheck(Check):
-    """A rule of the valid table."""
+    """A rule about a split, which is run on its valid table."""
 
     known_to_gx = False
     source: FullName
@@ -133,7 +133,7 @@ class SplitIsExact(SplitCheck):
 
 
 class QuarantineRate(SplitCheck):
-    """Observes the higher of the two rates."""
+    """Bounds the share of rows in quarantine. It observes the overall share or the newest day's, if higher."""
 
     says = "at most {percent}% of {source} is in quarantine, both overall and on its newest day"
     max_value: Share

@@ -17,7 +17,7 @@ class FileReading:
 
 
 def readings_for(rules: tuple[Rule, ...]) -> list[FileReading]:
-    """Usually one. A column that any rule needs as written is parsed only in the readings that need that."""
+    """Groups the rules by how they need each column read. Usually one reading serves them all."""
     as_text = {rule: _written(rule) for rule in rules}
     anywhere = {name for names in as_text.values() for name in names}
     readings = [FileReading()]

@@ -59,7 +59,7 @@ class RuleResult:
 class Validation:
     suite: "Suite"
     results: tuple[RuleResult, ...]
-    """In the suite's order."""
+    """One for each rule, in the suite's order."""
     rows: int
     target: str
     seconds: float
@@ -110,7 +110,7 @@ class Validation:
 
 
 def summarize(success: bool, result: Mapping[str, Any], error: str | None) -> str:
-    """One sentence. From a sanitized result it holds no row value."""
+    """Describes a result in one sentence, which holds no row value if the result was sanitized."""
     if error:
         return f"Could not be evaluated: {_ERRORS.get(error, error)}."
     unexpected, rows = result.get("unexpected_count"), result.get("element_count")

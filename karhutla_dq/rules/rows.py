@@ -44,7 +44,7 @@ class RowCheck(Check):
         raise NotImplementedError
 
     def test(self, table: Table) -> Steps[Test]:
-        """Overridden where the test needs the table's statistics first."""
+        """The test for each row. A type overrides this if it needs the table's statistics first."""
         yield from ()
         return self.expected(table)
 
@@ -139,7 +139,7 @@ class ValueCheck(RowCheck, ColumnCheck):
 
 
 def _count(test: Test, table: Table, examined: Sql, examples: int | None) -> Count | Duplicates | Rejections | Query:
-    """A plain predicate counts the rows that pass, which is less SQL. The others count those that fail."""
+    """The metric for a test. For a plain predicate it counts passing rows, and for the others failing ones."""
     match test:
         case Unique(key):
             return Duplicates(key, examined, examples or 0)

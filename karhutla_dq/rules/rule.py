@@ -29,7 +29,7 @@ def digest_of(value: Any) -> str:
 @dataclass(frozen=True, eq=False)
 class Rule:
     name: str
-    """Unique in its suite, and the same after a threshold changes: history hangs on it."""
+    """Unique in its suite. It stays the same when a threshold changes, since history is kept under it."""
     type: str
     severity: Severity
     check: Check
@@ -84,7 +84,7 @@ class Rule:
 
     @cached_property
     def demand(self) -> dict[str, Any]:
-        """Its arguments, alike however a suite or GX spells them."""
+        """Its arguments in one standard form, however a suite or GX spells them."""
         arguments = {name: _canonical(value) for name, value in self.check}
         for name in self.check.unordered:
             if isinstance(arguments.get(name), list):
@@ -93,7 +93,7 @@ class Rule:
 
     @cached_property
     def digest(self) -> str:
-        """Of what it demands. It stays the same as the clock moves."""
+        """A hash of its type, arguments and code. It stays the same as the clock moves."""
         at_epoch = {name: self._at(name, datetime(2000, 1, 1)) for name in self.clock}
         return digest_of([self.type, self.demand | at_epoch, sorted(self.clock), self.code])
 

@@ -26,7 +26,7 @@ MOMENTS = frozenset({Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT})
 
 
 def parse_moment(text: str) -> date | datetime:
-    """ISO text, which is how JSON holds a date or a timestamp."""
+    """Parses a date or a timestamp in ISO form, which is how JSON holds them."""
     return date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text)
 
 
@@ -68,13 +68,13 @@ class Column:
 
     @property
     def text(self) -> Sql:
-        """As Python's `str` writes it."""
+        """Its values as text, written as Python's `str` would."""
         if self.kind is Kind.BOOLEAN:
             return Sql("(CASE {} WHEN TRUE THEN 'True' WHEN FALSE THEN 'False' END)", self.value)
         return self.value if self.kind is Kind.TEXT else cast(self.value, "VARCHAR")
 
     def day(self, zone: tzinfo) -> Sql:
-        """As a DATE in that zone. A timestamp with no zone is already local."""
+        """Its values as dates in that zone. A timestamp with no zone is taken as already local."""
         local = Op.IN_TIME_ZONE(Literal(str(zone)), self.value) if self.kind is Kind.INSTANT else self.value
         return cast(local, "DATE")
 

@@ -35,7 +35,7 @@ _ISO_TIMESTAMP = r"(?a)\A\d{4}-\d\d-\d\d([ T]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\
 @dataclass(frozen=True)
 class RemoteColumn:
     type: str
-    """DuckDB's name for it."""
+    """DuckDB's name for its type."""
     native: str
     value: str
     """SQL that gives it with DuckDB's equality and order."""
@@ -45,15 +45,19 @@ class RemoteColumn:
 class RemoteTable:
     parts: tuple[str, ...]
     columns: Mapping[str, RemoteColumn]
-    in_snapshot: bool = False
-    """Whether every query of this connection sees the same rows."""
+    is_foreign: bool = False
+    """True if its rows are kept on yet another server, outside this one's transactions."""
 
     @property
     def sql(self) -> str:
         return ".".join(map(quote, self.parts))
 
+    @property
+    def types(self) -> dict[str, str]:
+        return {name: column.type for name, column in self.columns.items()}
+
     def select(self, names: Iterable[str]) -> str:
-        """These columns, as rules compare them."""
+        """A subquery of these columns, each with DuckDB's equality and order."""
         values = ", ".join(f"{self.columns[name].value} AS {quote(name)}" for name in names)
         return f"(SELECT {values or 1} FROM {self.sql})"
 
@@ -86,7 +90,7 @@ class Dialect:
         self._as_stored = False
 
     def statement(self) -> str:
-        """Rules read each table through a CTE, which settles collation and the like in one place."""
+        """The whole statement. It reads each table through a CTE that gives its columns DuckDB's equality and order."""
         require_no_order(self._tree, self.name)
         body = self.spell(self._tree)
         if not self._read:
@@ -144,7 +148,7 @@ class Dialect:
         """Lists a table's columns and their types, as DuckDB's DESCRIBE does."""
         if not isinstance(table := self._leaf(relation.text), RemoteTable):
             raise Untranslatable(f"{relation.text} is not a table of {self.name}")
-        pairs = ((Literal(name), Literal(column.type)) for name, column in table.columns.items())
+        pairs = (map(Literal, pair) for pair in table.types.items())
         rows = ", ".join(f"({self.spell(name)}, {self.spell(kind)})" for name, kind in pairs)
         return f"SELECT * FROM (VALUES {rows}) AS described"
 
@@ -174,7 +178,7 @@ class Dialect:
         raise NotImplementedError
 
     def matches(self, value: str, regex: str) -> str:
-        """`regex` is as `portable` writes it."""
+        """SQL that searches the value for a regex, which is given as `portable` writes it."""
         raise NotImplementedError
 
     def type_of(self, node: Sql) -> str:
@@ -230,7 +234,7 @@ def _regex(dialect: Dialect, value: Sql, regex: Literal) -> str:
 
 
 def _timezone(dialect: Dialect, zone: Literal, moment: Sql) -> str:
-    """Rules ask for the instant at which a day begins, and for a column's instants as local times."""
+    """Spells the instant at which a local day begins, or a column's instants as local times."""
     if not moment.columns:
         return dialect.literal(_instant(zone, moment))
     # PostgreSQL would take a name such as CET for a fixed offset.

@@ -34,7 +34,7 @@ def as_portable(pattern: str) -> str | None:
 
 
 def respell_regex(pattern: str, escape: Callable[[int], str], end: str) -> str:
-    """Every character but an ASCII letter or digit goes by its number, so that no engine gives it a meaning."""
+    """Writes each character but ASCII letters and digits by its number, so that no engine gives it a meaning."""
 
     def part(found: re.Match[str]) -> str:
         escaped, syntax, anchor, plain = found.groups()
@@ -48,7 +48,7 @@ def respell_regex(pattern: str, escape: Callable[[int], str], end: str) -> str:
 
 
 def respell_like(pattern: str, escape: str | None) -> str:
-    """With a backslash as the escape. DuckDB has none by default, and lets one stand before any character."""
+    """Rewrites a LIKE pattern to use a backslash as its escape. DuckDB has no escape by default."""
     spelt, characters = [], iter(pattern)
     for character in characters:
         is_wildcard = character in "%_" and character != escape

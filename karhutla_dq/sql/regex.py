@@ -25,7 +25,7 @@ EVERY_CHARACTER: Ranges = ((0, _LAST),)
 
 
 class _NeedsPython(Exception):
-    """Lookaround, a backreference, a word boundary inside the pattern, or a pattern too large."""
+    """Only Python can run it: it has lookaround, a backreference or an inner word boundary, or is too large."""
 
 
 @lru_cache(maxsize=4096)
@@ -44,17 +44,17 @@ def portable(pattern: str) -> str | None:
 
 @lru_cache(maxsize=4096)
 def parse(portable_pattern: str) -> Any:
-    """Python's tree for it. Its `$` is the very end."""
+    """Python's syntax tree for a portable pattern, in which `$` means the very end of the text."""
     return _parser.parse(portable_pattern)
 
 
 def characters_of(operation: Any, argument: Any, flags: int = 0) -> Ranges:
-    """Of a node that matches one character."""
+    """The ranges of code points that a one-character node matches."""
     return _ranges(operation, tuple(argument) if isinstance(argument, list) else argument, flags)
 
 
 def _sequence(nodes: Any, flags: int, *, last: bool, first: bool = False) -> tuple[str, int]:
-    """A word boundary at an end of the whole pattern, beside a word character, can take the other character with it."""
+    """Rewrites these nodes, and gives their size. A word boundary at either end becomes a non-word character."""
     pieces = []
     for index, node in enumerate(nodes):
         is_last, is_boundary = last and index == len(nodes) - 1, node == (_parser.AT, _parser.AT_BOUNDARY)
@@ -157,7 +157,7 @@ def _every_character() -> str:
 
 @cache
 def _cased_characters() -> str:
-    """The blocks that hold any: a hundredth of all characters, to search for each letter of a pattern."""
+    """The blocks of Unicode that hold letters with a case. They are a hundredth of it, and so quick to search."""
     blocks = (_every_character()[at : at + 256] for at in range(0, _LAST, 256))
     return "".join(block for block in blocks if block.lower() != block.upper())
 

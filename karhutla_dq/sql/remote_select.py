@@ -11,22 +11,20 @@ import sqlglot
 from sqlglot import TokenType, exp
 from sqlglot.dialects.spark import Spark
 
-from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold
-from karhutla_dq.project.sources import Engine
-from karhutla_dq.sql.select import ForbiddenSQL
+from karhutla_dq.sql.select import BadSQL, ForbiddenSQL
 
 
 class _AnsiSpark(Spark):
-    """As our sessions are set: double quotes hold a name, as on the other engines."""
+    """Spark's SQL as our sessions set it: double quotes hold a name, as on the other engines."""
 
     class Tokenizer(Spark.Tokenizer):
         QUOTES: ClassVar = ["'"]
         IDENTIFIERS: ClassVar = ["`", '"']
 
 
-_DIALECTS = {"postgres": sqlglot.Dialect.get_or_raise("postgres"), "spark": _AnsiSpark()}
-_DIALECTS["flight"] = sqlglot.Dialect.get_or_raise("duckdb")
+_GRAMMARS = {"postgres": sqlglot.Dialect.get_or_raise("postgres"), "spark": _AnsiSpark()}
+_GRAMMARS["duckdb"] = sqlglot.Dialect.get_or_raise("duckdb")
 _PARAMETER = re.compile(r"\$(\w+(?:\.\w+)?)")
 _NOT_READING = (exp.DML, exp.DDL, exp.Command, exp.Into, exp.Lock, exp.QueryTransform, exp.Describe, exp.Summarize)
 
@@ -45,7 +43,7 @@ class Mention:
 class Statement:
     sql: str
     mentions: tuple[Mention, ...]
-    """Of tables. CTEs are not among them."""
+    """Each place where a stored table is named. CTEs are not among them."""
     parameters: tuple[Mention, ...]
     calls: frozenset[str]
     """Each folded word that could name a function. One that is called with a schema is also there as `.name`."""
@@ -53,11 +51,11 @@ class Statement:
     takes_all_columns: bool
 
     def with_tables(self, place: Callable[[Mention], str], literals: Mapping[str, str] | None = None) -> str:
-        """`literals` take the place of `$name` and `$name.field`, by folded name."""
+        """The SQL with `place(mention)` for each table, and `literals`, by folded name, for each `$name`."""
         texts = {at: place(at) for at in self.mentions}
         for at in self.parameters:
             if (name := fold(".".join(at.parts))) not in (literals := literals or {}):
-                raise DataError(f"${name} has no value. A period is used by its fields, as in $period.first_day")
+                raise BadSQL(f"${name} has no value. A period is used by its fields, as in $period.first_day")
             texts[at] = literals[name]
         sql = self.sql
         for at in sorted(texts, key=lambda at: -at.start):
@@ -66,11 +64,11 @@ class Statement:
 
 
 @lru_cache(maxsize=256)
-def read_statement(sql: str, engine: Engine) -> Statement:
-    """Raises DataError unless it is exactly one SELECT."""
-    dialect = _DIALECTS[engine]
+def read_statement(sql: str, grammar: str) -> Statement:
+    """Raises BadSQL unless it is exactly one SELECT."""
+    dialect = _GRAMMARS[grammar]
     if re.search(r'[\0\ud800-\udfff]|\b[uU]&"', sql):
-        raise DataError('The SQL holds a NUL character, invalid Unicode or a name written as U&"..."')
+        raise BadSQL('The SQL holds a NUL character, invalid Unicode or a name written as U&"..."')
     try:
         tokens = dialect.tokenize(sql)
         while tokens and tokens[-1].token_type == TokenType.SEMICOLON:
@@ -80,7 +78,7 @@ def read_statement(sql: str, engine: Engine) -> Statement:
             raise ForbiddenSQL("Only a SELECT can run here, and TABLE t is written SELECT * FROM t")
         trees = dialect.parser().parse(tokens, sql)
     except (sqlglot.errors.SqlglotError, RecursionError) as error:
-        raise DataError(f"The SQL cannot be parsed: {str(error).splitlines()[0]}") from None
+        raise BadSQL(f"The SQL cannot be parsed: {str(error).splitlines()[0]}") from None
     if len(trees) != 1 or not isinstance(tree := trees[0], exp.Query) or tree.find(*_NOT_READING):
         raise ForbiddenSQL("Only one SELECT can run here, and it can only read")
     tree = tree.transform(dialect.normalize_identifier, copy=False)
@@ -118,7 +116,7 @@ def _mention(table: exp.Table) -> Mention:
 
 
 def _is_stored(table: exp.Table) -> bool:
-    """Neither a function's rows nor a CTE that is in scope there."""
+    """True unless it names a table function, or a CTE that is in scope there."""
     if isinstance(table.this, exp.Func):
         return False
     inner: exp.Expr = table

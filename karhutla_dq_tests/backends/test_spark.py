@@ -146,5 +146,5 @@ def test_a_fingerprint_tells_where_a_null_is(server):
         columns = "CAST(x AS STRING) AS x, CAST(y AS STRING) AS y, z, map('k', z) AS m"
         server.run(f"CREATE OR REPLACE VIEW moved AS SELECT {columns} FROM VALUES ({row}) AS v(x, y, z)")
         with open_catalog("lake", SourceConfig(url=server.url)) as opened:
-            ids.add(opened.fingerprint(TableName("lake", "default", "moved")).snapshot_id)
+            ids.add(opened.version(TableName("lake", "default", "moved")).snapshot_id)
     assert len(ids) == len(rows)

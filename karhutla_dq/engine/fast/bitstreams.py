@@ -22,7 +22,7 @@ Stream: TypeAlias = Array
 """One long number, in words of 64 bits with the lowest first."""
 
 LONGEST = 1000
-"""Bytes in one text. A carry travels a word at a time, and each step is a pass over the whole batch."""
+"""The most bytes in one text. A carry travels a word at a time, and each step is a pass over the whole batch."""
 _MOST_WORK = 2400
 """Passes over the text, times its bytes in a row. Past this RE2 is quicker, since it can stop early."""
 _UNBOUNDED = 256  # a portable pattern counts no higher
@@ -165,7 +165,7 @@ class _Texts:
         return self._classes[ranges]
 
     def _mark(self, ranges: list[tuple[int, int]]) -> None:
-        """The bytes in these ranges."""
+        """Marks the bytes that lie in these ranges."""
         data, marks = self._data, self._marks[: len(self._data)]
         if not ranges:
             marks.fill(False)

@@ -25,7 +25,7 @@ _MOST_LOOKUPS = 5000  # with more, a scan is quicker than fetching each row
 
 
 class KeySort:
-    """Is given `number` for each row, and then says what it found. `stack` removes its temporary files."""
+    """Takes each row's `number` through `add`, and gives the repeats in `found`. `stack` removes its files."""
 
     def __init__(self, source: Source, relation: Sql, metric: Duplicates, rows: int, stack: ExitStack) -> None:
         self._source, self._relation, self._metric, self._rows = source, relation, metric, rows
@@ -111,7 +111,7 @@ class KeySort:
         return by_grouping(self._source, self._relation, self._metric, _among(self._own, numbers, self._type))
 
     def _has_rowid(self) -> bool:
-        """Where it has none, the name falls to the outer query. An error would go on the audit trail as a refusal."""
+        """True if the relation has a rowid. It asks in a way that cannot fail, since a failure would be audited."""
         probe = Sql("SELECT (SELECT typeof(rowid) FROM {} LIMIT 1) FROM (SELECT FALSE AS rowid)", self._relation)
         return rows_of(self._source, probe) == [("BIGINT",)]
 
@@ -135,13 +135,13 @@ def _sorted(chunks: list[Numbers], dtype: Any) -> Numbers:
 
 
 def _repeated(ordered: Numbers) -> Numbers:
-    """Once each."""
+    """The numbers that repeat in a sorted array, once each."""
     seconds = ordered[1:][ordered[1:] == ordered[:-1]]
     return np.concatenate([seconds[:1], seconds[1:][seconds[1:] != seconds[:-1]]])
 
 
 def _suspects(chunks: list[Numbers]) -> tuple[Numbers, list[Numbers]]:
-    """The hashes that may repeat, after their places. Low halves sort in under half the time, and clear nearly all."""
+    """The positions and values of the hashes that may repeat, found by sorting only their low halves."""
     suspect = np.zeros(2**20, bool)
     suspect[_repeated(_sorted(chunks, np.uint32)) & 2**20 - 1] = True
     places, hashes, start = [], [], 0

@@ -67,7 +67,7 @@ def _scan(
 
 
 def _text(column: Column) -> Sql:
-    """A text that is too long for bit streams comes only just too long, or one batch could take gigabytes."""
+    """The column's text. One too long for bit streams is replaced by a short stand-in that is still too long."""
     if column.kind not in (Kind.TEXT, Kind.OTHER) or column.type == "UUID":
         return column.text
     return Sql("(CASE WHEN strlen({0}) > {1} THEN repeat(' ', {1} + 1) ELSE {0} END)", column.text, Literal(LONGEST))

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 
 def run_on_gx(dataset: Dataset, suite: Suite, rules: Mapping[Rule, ResultFormat]) -> dict[Rule, Outcome | RuleError]:
-    """Holds the whole table in memory."""
+    """Runs these rules on GX, which holds the whole table in memory."""
     rows = partial(dataset.source.stream, dataset.source.spell(Sql("SELECT * FROM {}", Sql(dataset.relation))))
     boxed: dict[Rule, dict[str, Any]] = {}
     here: dict[Rule, dict[str, Any]] = {}
@@ -55,7 +55,7 @@ def run_on_gx(dataset: Dataset, suite: Suite, rules: Mapping[Rule, ResultFormat]
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """GX logs its tracebacks, which quote rows."""
+    """Silences GX's log, whose tracebacks quote rows."""
     logger = logging.getLogger("great_expectations")
     level = logger.level
     try:

@@ -208,7 +208,7 @@ class _Supervisor:
 
 @contextmanager
 def _supervisor(module: str) -> Iterator[_Supervisor]:
-    """One to a caller at a time, kept for the next."""
+    """Gives the caller a supervisor of its own, and afterwards keeps it for the next caller."""
     idle = _idle.setdefault(module, [])
     try:
         supervisor = idle.pop()
@@ -240,7 +240,7 @@ def _kill(group: int) -> None:
 
 
 def supervise(job: Job) -> None:
-    """The supervisor's life. It ends when the caller's socket closes, so even a killed caller leaves no worker."""
+    """The supervisor's main loop. It ends when the caller's socket closes, so a killed caller leaves no worker."""
     control = socket.socket(fileno=int(sys.argv[1]))
     while channels := socket.recv_fds(control, 1, 1)[1]:
         with tempfile.TemporaryDirectory(prefix="karhutla-sandbox-", ignore_cleanup_errors=True) as folder:

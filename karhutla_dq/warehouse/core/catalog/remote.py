@@ -1,4 +1,4 @@
-"""A reading in a project that has catalogs on other engines. Their tables are bound by fingerprint.
+"""A reading in a project that has catalogs on other engines. Each back end gives its tables' versions.
 
 Each source is connected to once in a reading, so on PostgreSQL the gate and the report share one transaction.
 """
@@ -10,8 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from karhutla_dq.backends.catalog import Catalog, Unreachable, Version
 from karhutla_dq.backends.open import open_catalog
-from karhutla_dq.backends.remote import Fingerprint, RemoteSource, Unreachable
 from karhutla_dq.backends.routing import route
 from karhutla_dq.backends.source import QueryError
 from karhutla_dq.errors import Code, ConfigError, DataError, Refused, Status
@@ -25,7 +25,7 @@ from karhutla_dq.warehouse.core.catalog.transaction import refusing
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 
 Recent = dict[TableName, tuple[float, str | None]]
-"""When each table was last fingerprinted, and its snapshot id then."""
+"""When each table was last asked for its version, and its snapshot id then."""
 
 
 class RemoteReading(Reading):
@@ -33,8 +33,8 @@ class RemoteReading(Reading):
         super().__init__(*arguments)
         self._configs = sources
         self._recent = recent
-        self._sources: dict[str, RemoteSource | Unreachable] = {}
-        self._fingerprints: dict[TableName, Fingerprint] = {}
+        self._sources: dict[str, Catalog | Unreachable] = {}
+        self._versions: dict[TableName, Version] = {}
 
     def close(self) -> None:
         super().close()
@@ -51,14 +51,17 @@ class RemoteReading(Reading):
         with super().refusals():
             try:
                 yield
-            except (Unreachable, ConfigError) as error:
+            except Unreachable as error:
+                raise Refused(Status.UNAVAILABLE, error.public, error.code) from None
+            except ConfigError as error:
                 raise Refused(Status.UNAVAILABLE, str(error)) from None
             except QueryError as error:
                 self.check_interrupt()
                 raise DataError(str(error)) from None
 
     def binding(self, table: TableName) -> str:
-        return "fingerprint" if table.key[0] in self._configs else super().binding(table)
+        config = self._configs.get(table.key[0])
+        return (config and config.binding) or super().binding(table)
 
     def find(self, table: TableName) -> TableVersion | None:
         if table.key[0] not in self._configs:
@@ -67,7 +70,7 @@ class RemoteReading(Reading):
             source = self._source(table.key[0])
             if found := source.find(table.parts):
                 name, view = TableName(table.key[0], *found.parts[-2:]), source.view(found)
-                self._found[table] = TableVersion(name, "", {}, (), source.columns(found.sql), view and view.sql)
+                self._found[table] = TableVersion(name, "", {}, (), found.types, view and view.sql)
         return self._found.setdefault(table, None)
 
     @refusing
@@ -75,7 +78,7 @@ class RemoteReading(Reading):
         if table.key[0] not in self._configs:
             return super().snapshot(table)
         stored = self._base_table(table)
-        return Snapshot(stored.table, *self._fingerprint(stored.table), self._governor().columns(stored))
+        return Snapshot(stored.table, *self._version(stored.table), self._governor().columns(stored))
 
     @refusing
     def snapshot_id(self, table: TableName) -> str | None:
@@ -85,7 +88,7 @@ class RemoteReading(Reading):
         if self.polling and taken and time.monotonic() - taken < self._configs[table.key[0]].poll.total_seconds():
             return earlier
         stored = self.find(table)
-        return None if stored is None or stored.view else self._fingerprint(stored.table).snapshot_id
+        return None if stored is None or stored.view else self._version(stored.table).snapshot_id
 
     def appended_since(self, table: TableName, snapshot_id: str) -> bool:
         return table.key[0] not in self._configs and super().appended_since(table, snapshot_id)
@@ -106,14 +109,14 @@ class RemoteReading(Reading):
             return super().query(sql, parameters)
         source, reach = self._source(routed[0]), self._reach(sql)
         statement = source.checked(sql)
-        hidden = {name: self._hidden(name) for name in sorted({*reach.tables, *reach.views})}
+        hidden = {name: self._masked_columns(name) for name in sorted({*reach.tables, *reach.views})}
         for view in reach.views:
             for name in (view, *self._reach(f"FROM {view.sql}").tables):
                 if hidden[name]:
                     raise self._unhonoured(f"masks on {name}, which the report reads through the view {view}")
         values = parameters.flatten().to_pylist()[0] if parameters else {}
         placed = statement.with_tables(
-            lambda at: self._place(source, statement, at, hidden[TableName(*at.parts)]),
+            lambda at: self._without_masked(source, statement, at, hidden[TableName(*at.parts)]),
             {fold(name): source.literal(value) for name, value in values.items()},
         )
         reader = source.stream(placed)
@@ -130,25 +133,25 @@ class RemoteReading(Reading):
                     " the report ran, validate again. If a function reads it, list it under the report's `requires`.",
                 )
             seen = [stored for name, stored in self._found.items() if stored and name.key[0] == catalog]
-            if not (loose := [stored for stored in seen if not source.require(stored.table.parts).in_snapshot]):
+            if not (unpinned := [stored for stored in seen if not source.is_pinned(stored.table)]):
                 continue
             # On a new connection, since Spark's sessions remember which files a table had.
             with open_catalog(catalog, self._configs[catalog]) as again:
-                for stored in loose:
+                for stored in unpinned:
                     if self._has_changed(again, stored):
                         reason = f"{stored.table} changed while the report ran. Validate it, and run the report again."
                         raise Refused(Status.FAILED_PRECONDITION, reason, Code.SNAPSHOT_CHANGED)
 
-    def _has_changed(self, again: RemoteSource, stored: TableVersion) -> bool:
-        table, was = again.find(stored.table.parts), self._fingerprints.get(stored.table)
+    def _has_changed(self, again: Catalog, stored: TableVersion) -> bool:
+        table, was = again.find(stored.table.parts), self._versions.get(stored.table)
         if table is None or ((view := again.view(table)) and view.sql) != stored.view:
             return True
-        return was is not None and again.fingerprint(stored.table) != was
+        return was is not None and again.version(stored.table) != was
 
-    def _connected(self) -> list[RemoteSource]:
-        return [source for source in list(self._sources.values()) if isinstance(source, RemoteSource)]
+    def _connected(self) -> list[Catalog]:
+        return [source for source in list(self._sources.values()) if isinstance(source, Catalog)]
 
-    def _source(self, catalog: str) -> RemoteSource:
+    def _source(self, catalog: str) -> Catalog:
         self.check_interrupt()
         if self.catalogs.exists(catalog):
             raise ConfigError(
@@ -163,11 +166,11 @@ class RemoteReading(Reading):
             raise source
         return source
 
-    def _fingerprint(self, table: TableName) -> Fingerprint:
-        if table not in self._fingerprints:
-            self._fingerprints[table] = self._source(table.key[0]).fingerprint(table)
-            self._recent[table] = time.monotonic(), self._fingerprints[table].snapshot_id
-        return self._fingerprints[table]
+    def _version(self, table: TableName) -> Version:
+        if table not in self._versions:
+            self._versions[table] = self._source(table.key[0]).version(table)
+            self._recent[table] = time.monotonic(), self._versions[table].snapshot_id
+        return self._versions[table]
 
     def _reach(self, sql: str) -> Reach:
         if not (routed := route(self._configs, sql)):
@@ -184,20 +187,20 @@ class RemoteReading(Reading):
         return reach
 
     def _require_local(self, sql: str) -> None:
-        """Grants cannot be held against just any SQL in another engine's dialect, so only reviewed SQL runs there."""
+        """Refuses a query of another engine. Grants cannot be checked against any SQL there, so only reports run."""
         if routed := route(self._configs, sql):
             reason = f"{routed[0]} is a catalog on another engine, where the warehouse runs only reports"
             raise Refused(Status.PERMISSION_DENIED, f"{reason}. Query it on that engine")
 
-    def _hidden(self, table: TableName) -> set[str]:
+    def _masked_columns(self, table: TableName) -> set[str]:
         """The folded names of its masked columns."""
         stored = self._governor().readable(table)
         if self.access.row_filtered(table):
             raise self._unhonoured(f"a row filter on {table}")
         return set(checked_masks(self, stored))
 
-    def _place(self, source: RemoteSource, statement: Statement, at: Mention, hidden: set[str]) -> str:
-        """Masked columns are left out, so whatever the query does, it cannot read them."""
+    def _without_masked(self, source: Catalog, statement: Statement, at: Mention, hidden: set[str]) -> str:
+        """SQL for the table with its masked columns left out, so that the query cannot read them."""
         table = source.require(at.parts)
         if not hidden:
             return table.sql
