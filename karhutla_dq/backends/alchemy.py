@@ -29,7 +29,7 @@ _WIDEST_NUMBERS = [pa.decimal128(38, 0), pa.decimal128(38, 18), pa.float64()]
 _INTEGERS = {"TINYINT": "TINYINT", "SMALLINT": "SMALLINT", "MEDIUMINT": "INTEGER", "INTEGER": "INTEGER"}
 
 
-class _Misfit(Exception):
+class _ValueDoesNotFit(Exception):
     """Names the columns with a value that their type cannot hold. SQLite allows any, and MySQL has 0000-00-00."""
 
 
@@ -104,7 +104,7 @@ class Database:
                 try:
                     write_parquet(pa.RecordBatchReader.from_batches(arrow, self._batches(select, arrow)), path)
                     break
-                except _Misfit as misfit:
+                except _ValueDoesNotFit as misfit:
                     for column in misfit.args:
                         del choices[column][0]
         stored = {column: types[0] for column, types in choices.items()}
@@ -122,7 +122,7 @@ class Database:
             while part := _fetch(result, rows):
                 columns = list(map(_as_type, zip(*part, strict=True), schema.types))
                 if misfits := [name for name, column in zip(schema.names, columns, strict=True) if column is None]:
-                    raise _Misfit(*misfits)
+                    raise _ValueDoesNotFit(*misfits)
                 yield (batch := pa.record_batch(columns, schema=schema))
                 rows = max(min(most, 4 * rows, _BATCH_BYTES * len(batch) // max(batch.nbytes, 1)), 1)
 

@@ -26,7 +26,7 @@ _DOTTED = re.compile(r'"(?:[^"]|"")+"(?:\."(?:[^"]|"")+")+')
 
 
 @contextmanager
-def of_one_rule() -> Iterator[None]:
+def as_query_error() -> Iterator[None]:
     """Turns a mistake in one rule's SQL into a QueryError, so that the other rules still run."""
     try:
         yield
@@ -112,7 +112,7 @@ class RemoteSource(Catalog):
     def spell(self, select: Sql) -> str:
         for other in (node.text for node in select.walk() if isinstance(node, OtherTable)):
             self._leaves[other] = self._with_engine_names(other, lambda table: table.select(table.columns))
-        with of_one_rule():
+        with as_query_error():
             return self.dialect(select, self._leaf).statement()
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
@@ -140,7 +140,7 @@ class RemoteSource(Catalog):
         self._leaves |= dict.fromkeys([f"({bare}\n)", f"({bare})"], f"({placed}\n)") | {bare: placed}
 
     def _with_engine_names(self, sql: str, spell: Callable[[RemoteTable], str]) -> str:
-        with of_one_rule():
+        with as_query_error():
             statement = self.checked(sql)
             return statement.with_tables(lambda at: BATCH if at.parts == (BATCH,) else spell(self.require(at.parts)))
 
@@ -225,7 +225,7 @@ class RemoteSource(Catalog):
 
     def _leaf(self, text: str) -> RemoteTable | str | None:
         if text not in self._leaves and _DOTTED.fullmatch(text):
-            with of_one_rule():
+            with as_query_error():
                 self._leaves[text] = self.require(split_name(text))
         return self._leaves.get(text)
 

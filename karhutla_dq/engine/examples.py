@@ -10,22 +10,22 @@ from karhutla_dq.rules.table import Column
 from karhutla_dq.sql.nodes import Literal, Name, Op, OtherTable, Sql, all_of, any_of, conjuncts, joined, untrue, when
 
 _SPARE = 4  # times the rows wanted, so that rules which fail about as often all get theirs
-MOST_LEADS = 200  # with more offending values, a plain scan soon meets some
+MOST_FAILING_VALUES = 200  # with more offending values, a plain scan soon meets some
 
 
-class Wanted(NamedTuple):
+class ExampleQuery(NamedTuple):
     shown: tuple[Sql, ...]
     where: Sql
     most: int
 
 
-def wanted_by(metric: Metric, relation: Sql) -> Wanted | None:
+def as_example_query(metric: Metric, relation: Sql) -> ExampleQuery | None:
     """What a metric asks for, if that is some columns of the first rows that meet a condition."""
     match metric:
         case Query(Sql(op=Op.LIMIT, parts=(Sql(op=Op.SELECT, parts=(shown, rows, where)), Literal(value=most))), ()):
             plain = shown.parts and all(isinstance(part, Name) for part in shown.parts)
             if plain and rows == relation and not where.holds(OtherTable):
-                return Wanted(shown.parts, where, most)
+                return ExampleQuery(shown.parts, where, most)
     return None
 
 
@@ -35,19 +35,19 @@ def offending(count: Count) -> Sql | None:
     return all_of(present, untrue(*tests)) if len(tests) == 1 and present.op is Op.PRESENT else None
 
 
-class Leads:
+class FailingValues:
     """The few texts that fail a costly test. Looking them up is quicker than testing every row again."""
 
     def __init__(self) -> None:
         self._narrower: dict[Sql, Sql] = {}
 
     def note(self, count: Count, text: Sql, all_that_fail: Sequence[Any]) -> None:
-        usable = len(all_that_fail) <= MOST_LEADS and all(isinstance(value, str) for value in all_that_fail)
+        usable = len(all_that_fail) <= MOST_FAILING_VALUES and all(isinstance(value, str) for value in all_that_fail)
         if usable and (where := offending(count)):
             self._narrower[where] = when(Column.of("", "VARCHAR", text).is_in(all_that_fail), where)
 
-    def follow(self, query: Query, relation: Sql) -> Query:
-        wanted = wanted_by(query, relation)
+    def narrow(self, query: Query, relation: Sql) -> Query:
+        wanted = as_example_query(query, relation)
         if not wanted or wanted.where not in self._narrower:
             return query
         parts = joined(", ", wanted.shown), relation, self._narrower[wanted.where], Literal(wanted.most)
@@ -59,7 +59,7 @@ def find_together(source: Source, relation: Sql, metrics: Sequence[Metric]) -> d
 
     A scan that stops early has enough for one rule at least, and the others are looked for again.
     """
-    pending = {metric: wanted for metric in metrics if (wanted := wanted_by(metric, relation))}
+    pending = {metric: wanted for metric in metrics if (wanted := as_example_query(metric, relation))}
     found: dict[Metric, Any] = {}
     while pending:
         asked = list(pending.values())

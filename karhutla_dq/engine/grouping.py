@@ -65,18 +65,18 @@ class Grouping:
             if isinstance(next(iter(each.values())), Count | Aggregate):
                 fused.append(each)
             else:
-                answers |= self._trying(self._alone, [each])
+                answers |= self._run_job(self._alone, [each])
         for start in range(0, len(fused), METRICS_PER_SCAN):
-            answers |= self._trying(self._scan, fused[start : start + METRICS_PER_SCAN])
+            answers |= self._run_job(self._scan, fused[start : start + METRICS_PER_SCAN])
         return answers
 
-    def _trying(self, job: Callable[[Sequence[Asked]], Answers], group: Sequence[Asked]) -> Answers:
+    def _run_job(self, job: Callable[[Sequence[Asked]], Answers], group: Sequence[Asked]) -> Answers:
         try:
             return job(group)
         except QueryError:
             if len(group) == 1:
                 return {}
-        return self._trying(job, group[: len(group) // 2]) | self._trying(job, group[len(group) // 2 :])
+        return self._run_job(job, group[: len(group) // 2]) | self._run_job(job, group[len(group) // 2 :])
 
     def _by_index(self, select: Sql) -> dict[int, list[tuple[Any, ...]]]:
         found = defaultdict(list)
@@ -110,7 +110,7 @@ class Grouping:
             Sql("([{}])[{} + 1]", joined(", ", (Literal(by_index.get(index)) for index in range(self._count))), _INDEX)
             for by_index in (dict(zip(fitted, values, strict=True)) for values in zip(*fitted.values(), strict=True))
         )
-        where = substituted(first.where, lambda node: next(lookups) if _is_fitted(node) else None)
+        where = substituted(first.where, lambda node: next(lookups) if _is_statistic(node) else None)
         return [Op.COUNT(when(where, Sql("1")))]
 
     def _alone(self, group: Sequence[Asked]) -> Answers:
@@ -197,13 +197,13 @@ def _index(timeline: Timeline, periods: Sequence[Period]) -> Sql:
     return Sql(f"CAST({among(runs)} AS INTEGER)", Sql("epoch_us({})", timeline.column))
 
 
-def _is_fitted(node: Sql) -> bool:
+def _is_statistic(node: Sql) -> bool:
     return isinstance(node, Statistic) and type(node.value) is float
 
 
 def _statistics(metric: Metric) -> list[float]:
     def walk(node: Sql) -> list[Any]:
-        return [node] if _is_fitted(node) else [found for part in node.parts for found in walk(part)]
+        return [node] if _is_statistic(node) else [found for part in node.parts for found in walk(part)]
 
     return [node.value for node in walk(metric.where)] if isinstance(metric, Count) else []
 
@@ -211,5 +211,5 @@ def _statistics(metric: Metric) -> list[float]:
 def _shape(metric: Metric) -> object:
     """Equal for metrics that differ only by what each period's own statistics put into them."""
     if isinstance(metric, Count):
-        return substituted(metric.where, lambda node: Sql("?") if _is_fitted(node) else None)
+        return substituted(metric.where, lambda node: Sql("?") if _is_statistic(node) else None)
     return (Ranked, metric.value) if isinstance(metric, Ranked) else metric

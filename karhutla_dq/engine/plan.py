@@ -44,7 +44,7 @@ class Planner:
         self._progress = progress
         self._done = 0
         self._stopped = Event()
-        self._leads = examples.Leads()
+        self._failing_values = examples.FailingValues()
         self._known: Values = {} if rows is None else {Count(): rows}
 
     @cached_property
@@ -77,12 +77,12 @@ class Planner:
         """
         if self.source.lanes < 2:
             listed = list(jobs)
-            yield from ((self._isolating(*job), len(listed) - done) for done, job in enumerate(listed, 1))
+            yield from ((self._run_job(*job), len(listed) - done) for done, job in enumerate(listed, 1))
             return
         pool = ThreadPoolExecutor(self.source.lanes)
         futures: list[Future[Values]] = []
         try:
-            futures.extend(pool.submit(self._isolating, *job) for job in jobs)
+            futures.extend(pool.submit(self._run_job, *job) for job in jobs)
             for done, future in enumerate(as_completed(futures), 1):
                 yield future.result(), len(futures) - done
         except BaseException:
@@ -108,11 +108,11 @@ class Planner:
             sure, rest = ([m for m in fused if (columns_of(m) in unsure) == waits] for waits in (False, True))
             yield from self._jobs(rows, sure, [] if rows >= LARGE else keys)
             keys = keys if rows >= LARGE else []
-            yield from self._jobs(rows, rest, keys, *self._survey(rows, keys, costly))
+            yield from self._jobs(rows, rest, keys, *self._choose_methods(rows, keys, costly))
         reject = partial(scans.reject, source, relation, self._stopped)
         yield from ((reject, [metric]) for metric in metrics if isinstance(metric, Rejections))
         queries = [metric for metric in metrics if isinstance(metric, Query)]
-        sought = [] if source.is_duckdb else [query for query in queries if examples.wanted_by(query, relation)]
+        sought = [] if source.is_duckdb else [query for query in queries if examples.as_example_query(query, relation)]
         yield from ((partial(examples.find_together, source, relation), chunk) for chunk in _chunks(sought, 30))
         yield from ((self._query, [query]) for query in queries if query not in sought)
 
@@ -152,11 +152,14 @@ class Planner:
             jobs += [(scan, chunk) for chunk in _chunks(group, min(share, METRICS_PER_SCAN))]
         for columns in _chunks(list(by_value.values()), 1 if large else _COLUMNS_PER_GROUPING):
             jobs.append(
-                (partial(scans.count_by_value, source, relation, self._leads if large else None), list(chain(*columns)))
+                (
+                    partial(scans.count_by_value, source, relation, self._failing_values if large else None),
+                    list(chain(*columns)),
+                )
             )
         return jobs
 
-    def _survey(
+    def _choose_methods(
         self, rows: int, keys: list[Duplicates], costly: list[Count]
     ) -> tuple[set[frozenset[str]], dict[Metric, None]]:
         """Samples the rows, and gives the columns that hold few values and the metrics that are quicker in NumPy."""
@@ -169,7 +172,7 @@ class Planner:
         quicker = [*sorts, *(metric for metric, text in texts.items() if text not in long)]
         return repetitive, {metric: None for metric in quicker if columns_of(metric) not in repetitive}
 
-    def _isolating(self, job: Callable[[Any], Values], metrics: Sequence[Metric]) -> Values:
+    def _run_job(self, job: Callable[[Any], Values], metrics: Sequence[Metric]) -> Values:
         """Runs a job. If its query is refused, runs each half again until only the metrics at fault are left."""
         try:
             return job(metrics)
@@ -179,7 +182,7 @@ class Planner:
             if len(metrics) == 1 or self._stopped.is_set():
                 return dict.fromkeys(metrics, RuleError(ErrorCode.QUERY_FAILED, error.cause[:500]))
         middle = len(metrics) // 2
-        return self._isolating(job, metrics[:middle]) | self._isolating(job, metrics[middle:])
+        return self._run_job(job, metrics[:middle]) | self._run_job(job, metrics[middle:])
 
     def _sample(
         self, rows: int, candidates: Iterable[frozenset[str]], texts: Iterable[Sql]
@@ -209,11 +212,11 @@ class Planner:
     def _stream(self, metrics: Sequence[Count | Duplicates]) -> Values:
         from karhutla_dq.engine.fast import streaming
 
-        return streaming.measure(self.source, self.relation, self.rows, metrics, self._leads)
+        return streaming.measure(self.source, self.relation, self.rows, metrics, self._failing_values)
 
     def _query(self, queries: Sequence[Query]) -> Values:
         (query,) = queries
-        return {query: scans.query(self.source, self._leads.follow(query, self.relation))}
+        return {query: scans.query(self.source, self._failing_values.narrow(query, self.relation))}
 
 
 def _scope(metric: Fused) -> Sql:

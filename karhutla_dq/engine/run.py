@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import partial
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.engine.peers import measure_with_peers
@@ -21,7 +21,6 @@ from karhutla_dq.rules.suite import Suite
 from karhutla_dq.rules.table import Table
 from karhutla_dq.sql.nodes import Sql
 
-Engine = Literal["sql", "gx"]
 Measure = Callable[[Iterable[Metric]], Values]
 Key = TypeVar("Key")
 

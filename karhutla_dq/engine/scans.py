@@ -8,7 +8,7 @@ from typing import Any
 
 from karhutla_dq.backends.source import Source, batches, rows_of
 from karhutla_dq.engine import duplicates
-from karhutla_dq.engine.examples import MOST_LEADS, Leads, offending
+from karhutla_dq.engine.examples import MOST_FAILING_VALUES, FailingValues, offending
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Ranked, Rejections, columns_of
 from karhutla_dq.sql.nodes import Literal, Name, Op, Sql, joined, when
@@ -31,7 +31,9 @@ def scan(source: Source, relation: Sql, metrics: Sequence[Fused], scope: Sql) ->
     return values
 
 
-def count_by_value(source: Source, relation: Sql, leads: Leads | None, metrics: Sequence[Count]) -> Values:
+def count_by_value(
+    source: Source, relation: Sql, failing_values: FailingValues | None, metrics: Sequence[Count]
+) -> Values:
     """Tests each distinct value once. Each metric reads one column, and each column is grouped on its own."""
     names = {columns: Name(*columns) for columns in map(columns_of, metrics)}
     weights = {columns: Sql(f'"karhutla rows {index}"') for index, columns in enumerate(names)}
@@ -40,12 +42,12 @@ def count_by_value(source: Source, relation: Sql, leads: Leads | None, metrics: 
     sets = joined(", ", (Sql("({})", name) for name in names.values()))
     counted = Sql("SELECT {} FROM {} GROUP BY GROUPING SETS ({})", selected, relation, sets)
     terms = [Op.SUM(when(metric.where, weights[columns_of(metric)])) for metric in metrics]
-    failing = {m: when(where, names[columns_of(m)]) for m in metrics if leads and (where := offending(m))}
-    terms += [Sql("min({}, {})", value, Literal(MOST_LEADS + 1)) for value in failing.values()]
+    failing = {m: when(where, names[columns_of(m)]) for m in metrics if failing_values and (where := offending(m))}
+    terms += [Sql("min({}, {})", value, Literal(MOST_FAILING_VALUES + 1)) for value in failing.values()]
     (row,) = rows_of(source, Sql("SELECT {} FROM ({}) AS counted", joined(", ", terms), counted))
     for metric, values in zip(failing, row[len(metrics) :], strict=True):
-        if leads and values:
-            leads.note(metric, names[columns_of(metric)], values)
+        if failing_values and values:
+            failing_values.note(metric, names[columns_of(metric)], values)
     return {metric: int(total or 0) for metric, total in zip(metrics, row, strict=False)}
 
 

@@ -56,7 +56,7 @@ def read_connection(load: Load, connection: duckdb.DuckDBPyConnection, table: st
     found = _find(tables, table, "The connection")
     if connection.execute("SELECT txid_current()").fetchall() != connection.execute("SELECT txid_current()").fetchall():
         return _dataset(connection, found)
-    source = _Copies(load, connection, tables)
+    source = _TransactionCopy(load, connection, tables)
     source.copy(found)
     return Dataset(source, found.sql, found.table)
 
@@ -93,7 +93,7 @@ def _dataset(connection: duckdb.DuckDBPyConnection, table: TableName, file: str 
     return Dataset(source, relation, f"{table.table} in {file}" if file else table.table, types=types)
 
 
-class _Copies(DuckDBSource):
+class _TransactionCopy(DuckDBSource):
     """Runs queries on copies of the tables that they name.
 
     Any error aborts DuckDB's open transaction, so a rule that cannot be evaluated would cost the user the work that

@@ -17,7 +17,14 @@ from karhutla_dq.readers.header import Row, filled, last_header_row, names_in, r
 from karhutla_dq.readers.load import LOADED, Load, file_list, option
 from karhutla_dq.readers.scratch import literal
 from karhutla_dq.readers.shapes import Shape, shape_of
-from karhutla_dq.readers.values import TEXT, guess, is_bent, refuse_null_words, settle, without_null_values
+from karhutla_dq.readers.values import (
+    TEXT,
+    cast_is_lossy,
+    guess_type,
+    infer_type,
+    refuse_null_words,
+    without_null_values,
+)
 
 SAMPLE_ROWS = 300
 _SAMPLE_CELLS = 3000
@@ -101,7 +108,7 @@ def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> D
     unnamed = [name for name in names if any(name in part.unnamed for part in parts)]
     samples = {name: [row[i] for row in parts[0].sample if len(row) > i] for i, name in enumerate(parts[0].names)}
     kinds = {
-        name: guess(load, name, samples.get(name, ()), semicolons=semicolons)
+        name: guess_type(load, name, samples.get(name, ()), semicolons=semicolons)
         for name in names
         if load.wants(name) or name in unnamed
     }
@@ -123,7 +130,7 @@ def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> D
     refuse_null_words(load, [name for name in wanted if kinds[name] == TEXT])
     for name in wanted:
         if kinds[name] is None:
-            settle(load, name, semicolons=semicolons)
+            infer_type(load, name, semicolons=semicolons)
     return load.dataset(names, typed=False)
 
 
@@ -135,23 +142,23 @@ def _fill(
     by_first_cell = f"CASE WHEN {first} IS NULL THEN {_kind(filled_first)} ELSE {_kind(first)} END"
     as_header = _header_again(parts) if seek_header else "NULL"
     parsed = [f"coalesce({as_header}, {by_first_cell})::TINYINT AS {_KIND}"]
-    stored, bent = [_KIND], {}
+    stored, lossy = [_KIND], {}
     for index, (name, kind) in enumerate(kinds.items()):
         text, typed = f'"karhutla text {index}"', f'"karhutla value {index}"'
         value = without_null_values(load, quote(name))
         parsed.append(f"{value} AS {text}")
         if kind and kind != TEXT:
             parsed.append(f"try_cast({value} AS {kind}) AS {typed}")
-            bent[name] = f'"karhutla bent {index}"'
-            stored.append(f"{is_bent(kind, text, typed)} AS {bent[name]}")
-        stored.append(f"{typed if name in bent else text} AS {quote(name)}")
+            lossy[name] = f'"karhutla lossy {index}"'
+            stored.append(f"{cast_is_lossy(kind, text, typed)} AS {lossy[name]}")
+        stored.append(f"{typed if name in lossy else text} AS {quote(name)}")
     rows = f"SELECT {', '.join(parsed)} FROM ({' UNION ALL BY NAME '.join(_scans(parts))})"
     try:
         load.run(f"CREATE OR REPLACE TABLE {LOADED} AS SELECT {', '.join(stored)} FROM ({rows})")
     except (duckdb.InvalidInputException, duckdb.IOException, duckdb.NotImplementedException) as error:
         raise Irregular(f"{load.label} cannot be read: {str(error).splitlines()[0]}") from None
-    found = load.run(f"SELECT {', '.join(f'max({flag})' for flag in bent.values())} FROM {LOADED}")[0] if bent else ()
-    return [name for name, any_bent in zip(bent, found, strict=True) if any_bent]
+    found = load.run(f"SELECT {', '.join(f'max({flag})' for flag in lossy.values())} FROM {LOADED}")[0] if lossy else ()
+    return [name for name, any_lost in zip(lossy, found, strict=True) if any_lost]
 
 
 def _kind(cell: str) -> str:

@@ -14,7 +14,7 @@ from karhutla_dq.names import fold, quote
 from karhutla_dq.readers.decoding import is_gzip, lines_of
 from karhutla_dq.readers.grid import SAMPLE_ROWS
 from karhutla_dq.readers.load import LOADED, Load, file_list
-from karhutla_dq.readers.values import TEXT, guess, settle, without_null_values
+from karhutla_dq.readers.values import TEXT, guess_type, infer_type, without_null_values
 
 _EXPECTED = "a list of objects, or one object on each line"
 _STRICT = " JSON allows no comments, no text around it and no comma after the last item."
@@ -110,5 +110,5 @@ def _type_column(load: Load, name: str) -> None:
     load.run(f"ALTER TABLE {LOADED} ALTER {column} TYPE VARCHAR USING {text}")
     if not nested:
         sample = [row[0] or "" for row in load.run(f"SELECT {column} FROM {LOADED} LIMIT {SAMPLE_ROWS}")]
-        if guess(load, name, sample, semicolons=False) != TEXT:
-            settle(load, name, strings=bool(strings))
+        if guess_type(load, name, sample, semicolons=False) != TEXT:
+            infer_type(load, name, strings=bool(strings))

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from karhutla_dq.backends.copies import Copyable
 from karhutla_dq.backends.duckdb import DuckDBSource
 from karhutla_dq.backends.open import connect
-from karhutla_dq.backends.remote import RemoteSource, of_one_rule
+from karhutla_dq.backends.remote import RemoteSource, as_query_error
 from karhutla_dq.backends.source import Dataset
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import DEFAULT_CATALOG, DEFAULT_SCHEMA, quote, split_name
@@ -42,10 +42,10 @@ def _read_copy(load: Load, database: Copyable, parts: tuple[str, ...]) -> Datase
     load.run(f"CREATE VIEW {LOADED} AS FROM read_parquet({file_list([path])})")
     local = load.dataset(load.distinct_names(copy.names), typed=copy.typed)
     types = local.source.columns(local.relation) | dict(copy.types)
-    return Dataset(_Copies(load, database), local.relation, load.label, copy.typed, types)
+    return Dataset(_CopiedTables(load, database), local.relation, load.label, copy.typed, types)
 
 
-class _Copies(DuckDBSource):
+class _CopiedTables(DuckDBSource):
     """The local database that holds the copy. Each other table that custom SQL names is copied whole."""
 
     def __init__(self, load: Load, database: Copyable) -> None:
@@ -55,14 +55,14 @@ class _Copies(DuckDBSource):
         self._copied: set[tuple[str, ...]] = set()
 
     def spell(self, select: Sql) -> str:
-        with of_one_rule():
+        with as_query_error():
             require_no_order(select, "A database")
         return super().spell(select)
 
     def admit(self, sql: str) -> None:
         from karhutla_dq.sql.select import parse_select
 
-        with of_one_rule():
+        with as_query_error():
             for table in parse_select(sql).tables:
                 if table.table != BATCH and table.key not in self._copied:
                     self._copy(table.catalog, table.schema, table.table)

@@ -1,7 +1,7 @@
 """Gives columns of text their types, by all of their values, and stops where a value has two readings.
 
 The first rows suggest a type, and the one pass that loads the file holds every value to it. Only a column that the
-first rows leave open, or that breaks the guess, needs `settle`, which counts the shapes of all the values.
+first rows leave open, or that breaks the guess, needs `infer_type`, which counts the shapes of all the values.
 """
 
 import re
@@ -56,7 +56,7 @@ _USUAL = {
 }
 
 
-def guess(load: Load, name: str, sample: Sequence[str], *, semicolons: bool) -> str | None:
+def guess_type(load: Load, name: str, sample: Sequence[str], *, semicolons: bool) -> str | None:
     """The type that the first values suggest, or None if only the whole column can tell."""
     if load.keeps_as_text(name):
         return TEXT
@@ -75,7 +75,7 @@ def guess(load: Load, name: str, sample: Sequence[str], *, semicolons: bool) -> 
     return kind
 
 
-def is_bent(kind: str, text: str, typed: str) -> str:
+def cast_is_lossy(kind: str, text: str, typed: str) -> str:
     """SQL: did `try_cast` lose or change this value? It would round 1.5 to 2, and cut the zeros from 007."""
     usual = _USUAL.get(kind, "false").format(text=text, typed=typed)
     return (
@@ -114,7 +114,7 @@ def _null_words(load: Load) -> DataError:
     )
 
 
-def settle(load: Load, name: str, *, semicolons: bool = False, strings: bool = False) -> None:
+def infer_type(load: Load, name: str, *, semicolons: bool = False, strings: bool = False) -> None:
     """Types one loaded column of text. One that holds a bad value stays text, with its good values in standard form.
 
     `strings`: the format marks some of these values as text and has a null of its own, so only dates are recognised.

@@ -69,10 +69,11 @@ Share = Annotated[float, Field(ge=0, le=1)]
 ColumnName = Annotated[str, Field(min_length=1), BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 
 
-Sight = Literal["value", "text", "either"]
+ReadAs = Literal["value", "text", "either"]
+"""How a rule needs a column read from a file with no types: parsed, as it is written, or either way."""
 
 
-def sight_of(members: Sequence[Any]) -> Sight:
+def _read_as_for(members: Sequence[Any]) -> ReadAs:
     """How a set needs its column read. A member such as "01/01/1900" or "1,5" can only equal unparsed text."""
     try:
         read = [_bound(member) for member in members if isinstance(member, str) and re.search(r"\d", member)]
@@ -115,9 +116,9 @@ class Check(Strict):
         return ()
 
     @property
-    def sees(self) -> Sight:
+    def read_as(self) -> ReadAs:
         """Whether it needs its subjects parsed or as they are written, in a file that has no types of its own."""
-        return sight_of(members) if (members := getattr(self, "value_set", None)) else "value"
+        return _read_as_for(members) if (members := getattr(self, "value_set", None)) else "value"
 
     @property
     def filter_columns(self) -> tuple[str, ...]:

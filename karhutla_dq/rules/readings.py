@@ -35,7 +35,7 @@ def readings_for(rules: tuple[Rule, ...]) -> list[FileReading]:
 
 
 def _written(rule: Rule) -> set[str]:
-    subjects = rule.check.subjects if rule.check.sees == "text" else ()
+    subjects = rule.check.subjects if rule.check.read_as == "text" else ()
     return set(map(fold, (*subjects, *condition_columns(rule.check.row_condition, as_text=True))))
 
 
@@ -43,5 +43,5 @@ def _parsed(rule: Rule, among: set[str]) -> set[str]:
     if rule.columns is None:  # custom SQL or code: any column that it mentions
         arguments = fold(str([*rule.config["kwargs"].values()]))
         return {name for name in among if name in arguments}
-    subjects = rule.check.subjects if rule.check.sees == "value" else ()
+    subjects = rule.check.subjects if rule.check.read_as == "value" else ()
     return set(map(fold, (*subjects, *rule.check.filter_columns)))

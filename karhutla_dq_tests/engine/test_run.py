@@ -10,7 +10,7 @@ import pytest
 import karhutla_dq
 from karhutla_dq.backends.duckdb import DuckDBSource
 from karhutla_dq.engine import duplicates, plan
-from karhutla_dq.engine.examples import Leads
+from karhutla_dq.engine.examples import FailingValues
 from karhutla_dq.engine.fast import sorting, streaming
 from karhutla_dq.rules.metrics import Duplicates
 from karhutla_dq.sql.nodes import Name, Op
@@ -184,7 +184,7 @@ def test_sorted_keys_give_what_grouping_gives(monkeypatch, kind, least, step, at
     connection.execute(f"CREATE TABLE t AS FROM (VALUES {rows}) AS v(k)")
     metric, source = Duplicates((Name("k"),), Op.PRESENT(Name("k")), 5), DuckDBSource(connection)
     monkeypatch.setattr(sorting, "_AT_ONCE", at_once)
-    found = streaming.measure(source, Name("t"), len(keys), [metric], Leads())[metric]
+    found = streaming.measure(source, Name("t"), len(keys), [metric], FailingValues())[metric]
     assert found == duplicates.by_grouping(source, Name("t"), metric)
     assert found.distinct > 5
 

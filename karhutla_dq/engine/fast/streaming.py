@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from karhutla_dq.backends.source import Source, batches
-from karhutla_dq.engine.examples import MOST_LEADS, Leads
+from karhutla_dq.engine.examples import MOST_FAILING_VALUES, FailingValues
 from karhutla_dq.engine.fast.bitstreams import LONGEST, TooCostly, count_matches
 from karhutla_dq.engine.fast.sorting import KeySort
 from karhutla_dq.errors import DataError
@@ -17,14 +17,14 @@ from karhutla_dq.sql.nodes import TRUE, Literal, Op, Sql, joined, when
 
 
 def measure(
-    source: Source, relation: Sql, rows: int, metrics: Sequence[Count | Duplicates], leads: Leads
+    source: Source, relation: Sql, rows: int, metrics: Sequence[Count | Duplicates], failing_values: FailingValues
 ) -> dict[Metric, Any]:
     counts = [metric for metric in metrics if isinstance(metric, Count) and source.is_near]
     try:
         if searches := {metric: found for metric in counts if (found := search_in(metric.where))}:
             with suppress(TooCostly):
-                return _scan(source, relation, rows, metrics, searches, leads)
-        return _scan(source, relation, rows, metrics, {}, leads)
+                return _scan(source, relation, rows, metrics, searches, failing_values)
+        return _scan(source, relation, rows, metrics, {}, failing_values)
     except OSError as error:
         raise DataError(f"Temporary files cannot be written: {error.strerror}. Set TMPDIR to a roomy folder") from None
 
@@ -35,7 +35,7 @@ def _scan(
     rows: int,
     metrics: Sequence[Count | Duplicates],
     searches: dict[Count, tuple[Search, Sql]],
-    leads: Leads,
+    failing_values: FailingValues,
 ) -> dict[Metric, Any]:
     with ExitStack() as stack:
         keys = {m: KeySort(source, relation, m, rows, stack) for m in metrics if isinstance(m, Duplicates)}
@@ -56,13 +56,13 @@ def _scan(
             for count in counts:
                 column = columns[read[count]]
                 if count in searches:
-                    counts[count] += count_matches(searches[count][0], column, failed[count], MOST_LEADS + 1)
+                    counts[count] += count_matches(searches[count][0], column, failed[count], MOST_FAILING_VALUES + 1)
                 else:
                     counts[count] += len(column) - column.null_count
             if not counts and all(key.gave_up for key in keys.values()):
                 break
         for count, texts in failed.items():
-            leads.note(count, searches[count][0].column.text, [*texts, ""])
+            failing_values.note(count, searches[count][0].column.text, [*texts, ""])
         return dict([*counts.items(), *((metric, key.found()) for metric, key in keys.items())])
 
 

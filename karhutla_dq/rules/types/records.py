@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from karhutla_dq.rules.check import ColumnName, Member, Number, Sight
+from karhutla_dq.rules.check import ColumnName, Member, Number, ReadAs
 from karhutla_dq.rules.rows import RowCheck, Test, Unique
 from karhutla_dq.rules.table import Column, Table, comparable
 from karhutla_dq.sql.kinds import Kind
@@ -132,7 +132,7 @@ class ExpectCompoundColumnsToBeUnique(ListCheck):
     says = "({column_list}) is unique"
 
     @property
-    def sees(self) -> Sight:
+    def read_as(self) -> ReadAs:
         return "either"
 
     def accepts(self, *columns: Column) -> Test:

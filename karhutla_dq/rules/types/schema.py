@@ -4,7 +4,7 @@ import re
 from itertools import zip_longest
 from typing import Any
 
-from karhutla_dq.rules.check import Bounded, Check, ColumnCheck, ColumnName, Number, Outcome, Share, Sight
+from karhutla_dq.rules.check import Bounded, Check, ColumnCheck, ColumnName, Number, Outcome, ReadAs, Share
 from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import MOMENTS, Column, Table
 from karhutla_dq.sql.kinds import Kind
@@ -71,7 +71,7 @@ class TypeCheck(ColumnCheck):
         raise NotImplementedError
 
     @property
-    def sees(self) -> Sight:
+    def read_as(self) -> ReadAs:
         return "either" if self._allows(Column.of(self.column, "VARCHAR", Name(self.column))) else "value"
 
     def _allows(self, column: Column) -> bool:
@@ -111,7 +111,7 @@ class ExpectColumnToExist(ColumnCheck):
     column_index: int | None = None
 
     @property
-    def sees(self) -> Sight:
+    def read_as(self) -> ReadAs:
         return "either"
 
     def reads(self) -> frozenset[str]:

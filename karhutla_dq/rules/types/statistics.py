@@ -88,7 +88,7 @@ class StatisticCheck(Bounded, ColumnCheck):
         column = table.column(self.column)
         return column.as_type_of(next((bound for _, bound in self.limits()), None), strict=True)
 
-    def settle(self, table: Table, column: Column, statistic: str, observed: Any) -> Steps[Outcome]:
+    def within_exactly(self, table: Table, column: Column, statistic: str, observed: Any) -> Steps[Outcome]:
         close = isinstance(observed, float) and any(
             isinstance(bound, int | float) and math.isclose(observed, bound, rel_tol=1e-9, abs_tol=1e-9)
             for _, bound in self.limits()
@@ -136,7 +136,7 @@ class ExpectColumnSumToBeBetween(StatisticCheck):
     def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
         column = table.column(self.column).as_numbers()
         (total,) = yield (Aggregate("sum", when(table.selected, column.value)),)
-        return (yield from self.settle(table, column, "sum", total or 0))
+        return (yield from self.within_exactly(table, column, "sum", total or 0))
 
 
 class ExpectColumnMeanToBeBetween(StatisticCheck):
@@ -148,7 +148,7 @@ class ExpectColumnMeanToBeBetween(StatisticCheck):
             return self.within((yield from _mean_moment(table, column)), column.bound)
         column = column.as_numbers()
         total, count = yield Aggregate("sum", when(table.selected, column.value)), count_present(table, column)
-        return (yield from self.settle(table, column, "mean", total / count if count else None))
+        return (yield from self.within_exactly(table, column, "mean", total / count if count else None))
 
 
 def _mean_moment(table: Table, column: Column) -> Steps[datetime | None]:
@@ -168,7 +168,7 @@ class ExpectColumnStdevToBeBetween(StatisticCheck):
     def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
         column = table.column(self.column).as_numbers()
         _, deviation = yield from mean_and_deviation(table, column)
-        return (yield from self.settle(table, column, "stdev", deviation))
+        return (yield from self.within_exactly(table, column, "stdev", deviation))
 
 
 class ExpectColumnMedianToBeBetween(StatisticCheck):
@@ -178,7 +178,7 @@ class ExpectColumnMedianToBeBetween(StatisticCheck):
         column = self.orderable(table)
         column = column if column.kind in MOMENTS else column.as_numbers()
         (median,) = yield from quantiles(table, column, [0.5], "median")
-        return self.within(median, lambda bound: _like(median, column.bound(bound)))
+        return self.within(median, lambda bound: _as_type_of(median, column.bound(bound)))
 
 
 class QuantileRanges(Strict):
@@ -207,7 +207,7 @@ class ExpectColumnQuantileValuesToBeBetween(ColumnCheck):
         passes = [
             value is not None
             and all(
-                bound is None or holds(value, sign, _like(value, column.bound(bound)))
+                bound is None or holds(value, sign, _as_type_of(value, column.bound(bound)))
                 for sign, bound in zip((">=", "<="), bounds, strict=True)
             )
             for value, bounds in zip(values, ranges.value_ranges, strict=True)
@@ -216,7 +216,7 @@ class ExpectColumnQuantileValuesToBeBetween(ColumnCheck):
         return Outcome(all(passes), {"observed_value": observed, "details": {"success_details": passes}})
 
 
-def _like(observed: Any, bound: Any) -> Any:
+def _as_type_of(observed: Any, bound: Any) -> Any:
     return float(bound) if isinstance(observed, float) else bound
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from karhutla_dq.rules.check import Number, Sight
+from karhutla_dq.rules.check import Number, ReadAs
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Rejections
 from karhutla_dq.rules.rows import Test, ValueCheck
@@ -24,7 +24,7 @@ from karhutla_dq.sql.regex import portable
 
 class TextCheck(ValueCheck):
     @property
-    def sees(self) -> Sight:
+    def read_as(self) -> ReadAs:
         return "text"
 
 

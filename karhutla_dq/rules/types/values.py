@@ -3,7 +3,7 @@
 import math
 from typing import Any, Literal
 
-from karhutla_dq.rules.check import Bounded, Member, Number, Sight, holds
+from karhutla_dq.rules.check import Bounded, Member, Number, ReadAs, holds
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Steps
 from karhutla_dq.rules.rows import Across, Test, Unique, ValueCheck
@@ -18,7 +18,7 @@ class NullCheck(ValueCheck):
     counts_missing = False
 
     @property
-    def sees(self) -> Sight:
+    def read_as(self) -> ReadAs:
         return "either"
 
     def examined(self, table: Table) -> Sql:
@@ -83,7 +83,7 @@ class ExpectColumnValuesToBeUnique(ValueCheck):
     says = "{column} is unique"
 
     @property
-    def sees(self) -> Sight:
+    def read_as(self) -> ReadAs:
         return "either"
 
     def accepts(self, column: Column) -> Test:
