@@ -6,11 +6,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 from karhutla_dq.backends.source import Dataset, QueryError
-from karhutla_dq.engine.peers import measure_with_peers
+from karhutla_dq.engine.filter_values import measure_by_filter_value
 from karhutla_dq.engine.plan import Planner, Progress
 from karhutla_dq.engine.scans import Values
 from karhutla_dq.errors import ConfigError, DataError
-from karhutla_dq.rules.check import Outcome
+from karhutla_dq.rules.check import Judgement
 from karhutla_dq.rules.custom import CustomCheck
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Count, Metric, Steps
@@ -48,7 +48,7 @@ def run_suite(
         raise ConfigError(f"{engine!r} is not an engine: use sql or gx")
     started, table = time.perf_counter(), table_of(dataset)
     measure = measure or Planner(dataset.source, table.relation, progress).measure
-    outcomes: dict[Rule, Outcome | RuleError] = dict(refused or {})
+    outcomes: dict[Rule, Judgement | RuleError] = dict(refused or {})
     formats = {rule: result_format or rule.result_format or SUMMARY for rule in suite.rules if rule not in outcomes}
     on_gx = {
         rule: detail
@@ -57,7 +57,7 @@ def run_suite(
     }
     try:
         steps = {rule: steps_of(rule, table, detail) for rule, detail in formats.items() if rule not in on_gx}
-        together = partial(measure_with_peers, measure, table.relation) if dataset.source.is_duckdb else measure
+        together = partial(measure_by_filter_value, measure, table.relation) if dataset.source.is_duckdb else measure
         outcomes |= drive(steps, together)
         # Most rules have asked for it already.
         if isinstance(rows := measure([Count()])[Count()], RuleError):
@@ -94,12 +94,12 @@ def drive(steps: Mapping[Key, Steps[Any]], measure: Measure) -> dict[Key, Any]:
     return ended
 
 
-def steps_of(rule: Rule, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+def steps_of(rule: Rule, table: Table, detail: ResultFormat) -> Steps[Judgement]:
     judged = rule.check.judge(rule.check.select(table), detail)
     return (yield from judged) if isinstance(judged, Generator) else judged
 
 
-def result_of(rule: Rule, outcome: Outcome | RuleError, detail: ResultFormat) -> RuleResult:
+def result_of(rule: Rule, outcome: Judgement | RuleError, detail: ResultFormat) -> RuleResult:
     if isinstance(outcome, RuleError):
         return RuleResult(rule, False, error=outcome)
     return RuleResult(rule, bool(outcome.success), {} if detail.result_format == "BOOLEAN_ONLY" else outcome.result)

@@ -82,7 +82,9 @@ def _read_as_for(members: Sequence[Any]) -> ReadAs:
     return "either" if not read and all(isinstance(member, str | None) for member in members) else "value"
 
 
-class Outcome(NamedTuple):
+class Judgement(NamedTuple):
+    """Whether a rule is met, and GX's `result` for it."""
+
     success: bool
     result: dict[str, Any]
 
@@ -102,7 +104,7 @@ class Check(Strict):
         if cls.__name__.startswith(("Expect", "Unexpected")):
             TYPES[type_name(cls.__name__)] = cls
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome] | Outcome:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement] | Judgement:
         """Gives the verdict, or yields the metrics that it needs first. `table` is already narrowed by `select`."""
         raise NotImplementedError
 
@@ -177,15 +179,15 @@ class Bounded(Check):
         if self.max_value is not None:
             yield "<" if self.strict_max else "<=", self.max_value
 
-    def within(self, observed: Any, convert: Any = lambda bound: bound) -> Outcome:
+    def within(self, observed: Any, convert: Any = lambda bound: bound) -> Judgement:
         """Judges a statistic against the bounds. One that does not exist fails, even with no bounds."""
         if observed is None or observed != observed:
-            return Outcome(False, {"observed_value": None})
+            return Judgement(False, {"observed_value": None})
         try:
             success = all(holds(observed, sign, convert(bound)) for sign, bound in self.limits())
         except TypeError:
             raise RuleError(ErrorCode.WRONG_TYPE, "the observed value and the bounds are of different kinds") from None
-        return Outcome(success, {"observed_value": observed})
+        return Judgement(success, {"observed_value": observed})
 
     @property
     def bounds(self) -> str:

@@ -8,7 +8,7 @@ from karhutla_dq.sql import nodes as sql
 from karhutla_dq.sql.nodes import TRUE, Sql
 
 
-class Peer(sql.Literal):
+class FilterValue(sql.Literal):
     """A filter value. Metrics that differ only in it share one query, which keeps no order of rows."""
 
     __slots__ = ()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from karhutla_dq.names import TableName, fold
-from karhutla_dq.rules.check import Check, ColumnName, FullName, Outcome, Share
+from karhutla_dq.rules.check import Check, ColumnName, FullName, Judgement, Share
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Query, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
@@ -117,7 +117,7 @@ class SplitIsExact(SplitCheck):
     def reads(self) -> None:
         return None
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         described = yield [_query(Op.DESCRIBE(Sql(each.sql))) for each in self.tables]
         types, *sides = ({row[0]: row[1] for row in rows} for rows in described)
         if any({name: kind for name, kind in side.items() if name not in ADDED} != types for side in sides):
@@ -129,7 +129,7 @@ class SplitIsExact(SplitCheck):
         )
         template = "SELECT sum(abs(balance)) FROM (SELECT sum(weight) AS balance FROM ({}) GROUP BY {})"
         (((unmatched,),),) = yield (_query(Sql(template, joined(" UNION ALL ", weighed), joined(", ", labels))),)
-        return Outcome(not unmatched, {"unexpected_count": int(unmatched or 0)})
+        return Judgement(not unmatched, {"unexpected_count": int(unmatched or 0)})
 
 
 class QuarantineRate(SplitCheck):
@@ -151,7 +151,7 @@ class QuarantineRate(SplitCheck):
     def reads_elsewhere(self) -> Mapping[TableName, frozenset[str]]:
         return {self.tables[2]: frozenset(map(fold, self.filter_columns))}
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         partition = table.column(self.partition) if self.partition else None
         days = daily_counts(dated_rows(self.tables[0], partition, self.timezone))
         # Rows that lack their partition's date count under the day of ingestion, and do not make that the newest.
@@ -164,4 +164,4 @@ class QuarantineRate(SplitCheck):
         (((newest, overall),),) = yield (_query(Sql(select, days)),)
         worst = max(newest or 0.0, overall or 0.0)
         result = {"observed_value": worst, "unexpected_percent": worst * 100}
-        return Outcome(worst <= self.max_value, result | {"details": {"overall": overall, "newest_day": newest}})
+        return Judgement(worst <= self.max_value, result | {"details": {"overall": overall, "newest_day": newest}})

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
-from karhutla_dq.rules.check import Check, ColumnCheck, Outcome, Share
+from karhutla_dq.rules.check import Check, ColumnCheck, Judgement, Share
 from karhutla_dq.rules.metrics import Count, Duplicates, Found, Query, Rejections, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import Column, Table
@@ -51,7 +51,7 @@ class RowCheck(Check):
     def table_rows(self, result: dict[str, Any]) -> Any:
         return result.get("element_count")
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         examined = all_of(table.selected, self.examined(table))
         test = yield from self.test(table)
         rows, seen, found = yield Count(table.selected), Count(examined), _count(test, table, examined, detail.examples)
@@ -78,7 +78,7 @@ class RowCheck(Check):
             if isinstance(test, Sql) and test.op is Op.PRESENT and not detail.shows_rows:
                 listed = [(None,)] * min(unexpected, detail.examples or unexpected)
             result |= yield from self._examples(table, test, detail, listed)
-        return Outcome(seen == 0 or (seen - unexpected) / seen >= self.mostly, result)
+        return Judgement(seen == 0 or (seen - unexpected) / seen >= self.mostly, result)
 
     def failing(self, table: Table, shown: Sql, test: Test | None = None) -> Steps[Sql]:
         """A SELECT of `shown` for each row that breaks the rule, in stored order."""

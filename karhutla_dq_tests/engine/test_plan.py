@@ -100,7 +100,7 @@ def test_ctrl_c_leaves_no_query_thread_or_folder(tmp_path, monkeypatch, rules):
     duckdb.connect().execute(f"COPY (SELECT md5(range::VARCHAR) AS k FROM range(400000)) TO '{path}'")
     scratch.mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    isolating, workers, once = plan.Planner._isolating, [], threading.Lock()
+    isolating, workers, once = plan.Planner._run_job, [], threading.Lock()
 
     def interrupted(*arguments):
         workers.append(threading.current_thread())
@@ -108,7 +108,7 @@ def test_ctrl_c_leaves_no_query_thread_or_folder(tmp_path, monkeypatch, rules):
             threading.Timer(0.1, os.kill, [os.getpid(), signal.SIGINT]).start()
         return isolating(*arguments)
 
-    monkeypatch.setattr(plan.Planner, "_isolating", interrupted)
+    monkeypatch.setattr(plan.Planner, "_run_job", interrupted)
     with pytest.raises(KeyboardInterrupt):
         karhutla_dq.validate(path, suite(*rules))
     late = []

@@ -120,7 +120,7 @@ def test_shops_that_are_measured_together_get_the_results_that_each_gets_alone(s
         if seed == 0 or draw.random() < 0.7
     ]
     together = [each.columns() for each in results(SHOPS, *checks)]
-    monkeypatch.setattr(run, "measure_with_peers", lambda measure, _, metrics: measure(metrics))
+    monkeypatch.setattr(run, "measure_by_filter_value", lambda measure, _, metrics: measure(metrics))
     assert together == [each.columns() for each in results(SHOPS, *checks)]
     assert {"SUCCESS", "FAIL"} <= {each["RESULT"] for each in together}
 

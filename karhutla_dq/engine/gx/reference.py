@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from karhutla_dq.backends.source import Dataset, query_errors
 from karhutla_dq.engine.gx.sandbox import failure, run_sandboxed, supervise
-from karhutla_dq.rules.check import Outcome
+from karhutla_dq.rules.check import Judgement
 from karhutla_dq.rules.custom import CustomCheck
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.result_formats import ResultFormat
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def run_on_gx(dataset: Dataset, suite: Suite, rules: Mapping[Rule, ResultFormat]) -> dict[Rule, Outcome | RuleError]:
+def run_on_gx(dataset: Dataset, suite: Suite, rules: Mapping[Rule, ResultFormat]) -> dict[Rule, Judgement | RuleError]:
     """Runs these rules on GX, which holds the whole table in memory."""
     rows = partial(dataset.source.stream, dataset.source.spell(Sql("SELECT * FROM {}", Sql(dataset.relation))))
     boxed: dict[Rule, dict[str, Any]] = {}
@@ -50,7 +50,7 @@ def run_on_gx(dataset: Dataset, suite: Suite, rules: Mapping[Rule, ResultFormat]
                         answers[rule] = judge(task)
                     except RuleError as error:
                         answers[rule] = error
-    return {rule: answer if isinstance(answer, RuleError) else Outcome(*answer) for rule, answer in answers.items()}
+    return {rule: answer if isinstance(answer, RuleError) else Judgement(*answer) for rule, answer in answers.items()}
 
 
 @contextmanager
@@ -75,11 +75,11 @@ def _definition() -> Any:
     return asset.add_batch_definition_whole_dataframe("all")
 
 
-def _load(definition: Any, rows: "pa.RecordBatchReader") -> Callable[[Mapping[str, Any]], Outcome]:
+def _load(definition: Any, rows: "pa.RecordBatchReader") -> Callable[[Mapping[str, Any]], Judgement]:
     return partial(_judge, definition.get_batch({"dataframe": rows.read_all().to_pandas(use_threads=False)}))
 
 
-def _judge(batch: Any, task: Mapping[str, Any]) -> Outcome:
+def _judge(batch: Any, task: Mapping[str, Any]) -> Judgement:
     from great_expectations.expectations.registry import get_expectation_impl
 
     try:
@@ -99,7 +99,7 @@ def _judge(batch: Any, task: Mapping[str, Any]) -> Outcome:
     result = {
         key: value.to_dict("records") if hasattr(value, "columns") else value for key, value in answer.result.items()
     }
-    return Outcome(bool(answer.success), jsonable(result, finite=False))
+    return Judgement(bool(answer.success), jsonable(result, finite=False))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from karhutla_dq.formats.koality.columns import name_parts
 from karhutla_dq.formats.koality.filters import Filter, Selection
-from karhutla_dq.rules.check import Bounded, ColumnName, Number, Outcome
+from karhutla_dq.rules.check import Bounded, ColumnName, Judgement, Number
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Count, Metric, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
@@ -82,7 +82,7 @@ class KoalityCheck(Bounded):
         """Computes the value that is compared with the thresholds."""
         raise NotImplementedError
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         return self.within(decimal_as_float((yield from self.measure(table))))
 
     def over_rows(self, table: Table, *metrics: Metric) -> Steps[Sequence[Any]]:

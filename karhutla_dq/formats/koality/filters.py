@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, PlainValidator, model_validator
 
 from karhutla_dq.formats.koality.columns import column_at, column_path
 from karhutla_dq.rules.check import ColumnName, parse_number
-from karhutla_dq.rules.metrics import Peer
+from karhutla_dq.rules.metrics import FilterValue
 from karhutla_dq.rules.table import MOMENTS, NUMBERS, Column, Table, parse_moment
 from karhutla_dq.sql import nodes as sql
 from karhutla_dq.sql.kinds import Kind
@@ -183,15 +183,15 @@ class Selection:
             return column.as_type_of(value, strict=True).compared(operator, value)
         if chosen.type == "date":
             found = any_of(*(self.between(column, day, 0, 0) for day in chosen.days(self.today)))
-        elif chosen.type == "identifier" and operator == "=" and (peer := self._peer(column, values[0])):
-            found = compare(column.value, "=", peer)
+        elif chosen.type == "identifier" and operator == "=" and (shared := self._filter_value(column, values[0])):
+            found = compare(column.value, "=", shared)
         else:
             found = self.is_in(column, values)
         return all_of(column.present, untrue(found)) if negated else found
 
-    def _peer(self, column: Column, value: Any) -> Peer | None:
+    def _filter_value(self, column: Column, value: Any) -> FilterValue | None:
         value = self._as_column_value(column, value)
-        return Peer(value) if (column.kind, type(value)) in ((Kind.TEXT, str), (Kind.INTEGER, int)) else None
+        return FilterValue(value) if (column.kind, type(value)) in ((Kind.TEXT, str), (Kind.INTEGER, int)) else None
 
     def _as_column_value(self, column: Column, value: Any) -> Any:
         """Converts a filter's value to the column's type. Raises if it cannot, so that no filter is ignored."""

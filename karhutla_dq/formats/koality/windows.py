@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from karhutla_dq.formats.koality.check import EmptySelection, KoalityCheck, NoBaseline, decimal_as_float
 from karhutla_dq.formats.koality.types import ValuesInSetCheck
-from karhutla_dq.rules.check import Outcome
+from karhutla_dq.rules.check import Judgement
 from karhutla_dq.rules.metrics import Aggregate, Query, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import Column, Table
@@ -108,7 +108,7 @@ class IqrOutlierCheck(Windowed):
     def variant(self) -> str:
         return f"{super().variant()} {self.interval_days}"
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         column = self.checked(table).as_numbers()
         value, history = when(table.selected, column.value), self.window(table, -self.interval_days, -1)
         extremes = yield Aggregate("min", value), Aggregate("max", value), count_present(history, column)
@@ -123,4 +123,4 @@ class IqrOutlierCheck(Windowed):
         upper = math.inf if self.how == "lower" else third + reach
         observed = least if lower - least > most - upper else most
         result = {"observed_value": observed, "details": {"fences": [lower, upper]}}
-        return Outcome(lower <= least <= most <= upper, result)
+        return Judgement(lower <= least <= most <= upper, result)

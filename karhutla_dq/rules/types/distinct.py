@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from karhutla_dq.rules.check import ColumnCheck, Member, Outcome
+from karhutla_dq.rules.check import ColumnCheck, Judgement, Member
 from karhutla_dq.rules.metrics import Query, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import Column, Table
@@ -24,7 +24,7 @@ class SetCheck(ColumnCheck):
 
     value_set: tuple[Member, ...] | None
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         column, wanted = table.column(self.column), list(dict.fromkeys(self.value_set or ()))
         few = detail.partial_unexpected_count if detail.examples != 0 else 0
         faults: dict[str, tuple[int, list[Any]]] = {}
@@ -43,7 +43,7 @@ class SetCheck(ColumnCheck):
         result: dict[str, Any] = {"observed_value": None} | {f"{kind}_count": n for kind, (n, _) in faults.items()}
         if few:
             result |= {f"partial_{kind}_list": values[:few] for kind, (_, values) in faults.items()}
-        return Outcome(not any(count for count, _ in faults.values()), result)
+        return Judgement(not any(count for count, _ in faults.values()), result)
 
 
 class ExpectColumnDistinctValuesToBeInSet(SetCheck):
@@ -68,7 +68,7 @@ class ExpectColumnMostCommonValueToBeInSet(ColumnCheck):
     value_set: tuple[Member, ...] | None
     ties_okay: bool = False
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         column = table.column(self.column)
         allowed = Column(column.name, column.type, column.kind, Sql("v"), column.inferred).is_in(self.value_set or ())
         ranked = Sql("SELECT v, n, max(n) OVER () AS most FROM {}", value_counts(table, column))
@@ -76,4 +76,4 @@ class ExpectColumnMostCommonValueToBeInSet(ColumnCheck):
         template = "SELECT v, {} FROM ({}) AS ranked WHERE n = most ORDER BY v LIMIT {}"
         (modes,) = yield (Query(Sql(template, hits, ranked, Literal(_MOST_MODES))),)
         success = bool(modes) and modes[0][1] > 0 and (self.ties_okay or len(modes) == 1)
-        return Outcome(success, {"observed_value": [value for value, _ in modes]})
+        return Judgement(success, {"observed_value": [value for value, _ in modes]})

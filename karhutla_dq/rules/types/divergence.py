@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from karhutla_dq.rules.check import Bound, ColumnCheck, Member, Number, Outcome, Share
+from karhutla_dq.rules.check import Bound, ColumnCheck, Judgement, Member, Number, Share
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Count, Query, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
@@ -51,7 +51,7 @@ class ExpectColumnKlDivergenceToBeLessThan(ColumnCheck):
     min_value: Bound | None = None
     max_value: Bound | None = None
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         column, partition = table.column(self.column), self.partition_object
         terms: Terms
         if partition is None:
@@ -65,7 +65,7 @@ class ExpectColumnKlDivergenceToBeLessThan(ColumnCheck):
             terms = yield from self._categorical(table, column, partition)
         divergence = _divergence(terms)
         success = self.threshold is None or divergence <= self.threshold
-        return Outcome(success, {"observed_value": divergence if math.isfinite(divergence) else None})
+        return Judgement(success, {"observed_value": divergence if math.isfinite(divergence) else None})
 
     def _categorical(self, table: Table, column: Column, partition: Partition) -> Steps[Terms]:
         if self.internal_weight_holdout:

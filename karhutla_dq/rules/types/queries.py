@@ -9,7 +9,7 @@ from pydantic import AfterValidator, field_validator
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName, split_name
-from karhutla_dq.rules.check import Bounded, Check, Number, Outcome, Share
+from karhutla_dq.rules.check import Bounded, Check, Judgement, Number, Share
 from karhutla_dq.rules.metrics import Count, Query, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import Table
@@ -51,7 +51,7 @@ class RowCountCheck(Check):
 class ExpectTableRowCountToBeBetween(Bounded, RowCountCheck):
     says = "the number of rows is {bounds}"
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         (rows,) = yield (Count(table.selected),)
         return self.within(rows)
 
@@ -60,9 +60,9 @@ class ExpectTableRowCountToEqual(RowCountCheck):
     says = "the number of rows is {value}"
     value: Number
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         (rows,) = yield (Count(table.selected),)
-        return Outcome(rows == self.value, {"observed_value": rows})
+        return Judgement(rows == self.value, {"observed_value": rows})
 
 
 class ExpectTableRowCountToEqualOtherTable(Check):
@@ -84,9 +84,9 @@ class ExpectTableRowCountToEqualOtherTable(Check):
         observed = result.get("observed_value")
         return observed.get("self") if isinstance(observed, dict) else None
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         rows, ((other,),) = yield Count(table.selected), Query(Sql(self._count_other()), (self._count_other(),))
-        return Outcome(rows == other, {"observed_value": {"self": rows, "other": other}})
+        return Judgement(rows == other, {"observed_value": {"self": rows, "other": other}})
 
 
 class CustomSqlCheck(Check):
@@ -125,14 +125,14 @@ class UnexpectedRowsExpectation(CustomSqlCheck):
     def statements(self) -> tuple[str, ...]:
         return (_statement(self.unexpected_rows_query),)
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         counted = partial(Sql, "SELECT count(*) FROM {} AS found")
         (((count,),),) = yield (_over_batch(table.relation, counted, *self.statements()),)
         result = {"observed_value": count}
         if detail.examples is None:
             (rows,) = yield (_over_batch(table.relation, _first_rows, *self.statements()),)
             result["details"] = {"unexpected_rows": [row for (row,) in rows]}
-        return Outcome(count == 0, result)
+        return Judgement(count == 0, result)
 
 
 class ExpectQueryResultsToMatchComparison(CustomSqlCheck):
@@ -147,7 +147,7 @@ class ExpectQueryResultsToMatchComparison(CustomSqlCheck):
     def statements(self) -> tuple[str, ...]:
         return _statement(self.base_query), _statement(self.comparison_query)
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         template = (
             "SELECT (SELECT count(*) FROM {0} AS base), (SELECT count(*) FROM {1} AS other),"
             " (SELECT count(*) FROM ({0} INTERSECT ALL {1}) AS shared)"
@@ -155,4 +155,4 @@ class ExpectQueryResultsToMatchComparison(CustomSqlCheck):
         (((*sizes, matches),),) = yield (_over_batch(table.relation, partial(Sql, template), *self.statements()),)
         percent = (1 - matches / max(sizes)) * 100 if max(sizes) else 0.0
         result = {"unexpected_count": max(sizes) - matches, "unexpected_percent": percent}
-        return Outcome(100 - percent >= self.mostly * 100, result)
+        return Judgement(100 - percent >= self.mostly * 100, result)

@@ -4,7 +4,7 @@ import re
 from itertools import zip_longest
 from typing import Any
 
-from karhutla_dq.rules.check import Bounded, Check, ColumnCheck, ColumnName, Number, Outcome, ReadAs, Share
+from karhutla_dq.rules.check import Bounded, Check, ColumnCheck, ColumnName, Judgement, Number, ReadAs, Share
 from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import MOMENTS, Column, Table
 from karhutla_dq.sql.kinds import Kind
@@ -77,9 +77,9 @@ class TypeCheck(ColumnCheck):
     def _allows(self, column: Column) -> bool:
         return self.names is None or any(_goes_by(column, name) for name in self.names)
 
-    def judge(self, table: Table, detail: ResultFormat) -> Outcome:
+    def judge(self, table: Table, detail: ResultFormat) -> Judgement:
         column = table.column(self.column)
-        return Outcome(self._allows(column), {"observed_value": column.type})
+        return Judgement(self._allows(column), {"observed_value": column.type})
 
 
 class ExpectColumnValuesToBeOfType(TypeCheck):
@@ -117,15 +117,15 @@ class ExpectColumnToExist(ColumnCheck):
     def reads(self) -> frozenset[str]:
         return frozenset()
 
-    def judge(self, table: Table, detail: ResultFormat) -> Outcome:
+    def judge(self, table: Table, detail: ResultFormat) -> Judgement:
         names, index = list(table.types), self.column_index
-        return Outcome(self.column in (names if index is None else names[index:][:1]), {})
+        return Judgement(self.column in (names if index is None else names[index:][:1]), {})
 
 
 class ExpectTableColumnCountToBeBetween(Bounded):
     says = "the number of columns is {bounds}"
 
-    def judge(self, table: Table, detail: ResultFormat) -> Outcome:
+    def judge(self, table: Table, detail: ResultFormat) -> Judgement:
         return self.within(len(table.types))
 
 
@@ -133,15 +133,15 @@ class ExpectTableColumnCountToEqual(Check):
     says = "the number of columns is {value}"
     value: Number
 
-    def judge(self, table: Table, detail: ResultFormat) -> Outcome:
-        return Outcome(len(table.types) == self.value, {"observed_value": len(table.types)})
+    def judge(self, table: Table, detail: ResultFormat) -> Judgement:
+        return Judgement(len(table.types) == self.value, {"observed_value": len(table.types)})
 
 
 class ExpectTableColumnsToMatchOrderedList(Check):
     says = "the columns are {column_list}, in that order"
     column_list: tuple[ColumnName, ...] | None
 
-    def judge(self, table: Table, detail: ResultFormat) -> Outcome:
+    def judge(self, table: Table, detail: ResultFormat) -> Judgement:
         names = list(table.types)
         pairs = enumerate(zip_longest(names if self.column_list is None else self.column_list, names))
         wrong = [{"Expected Column Position": i, "Expected": a, "Found": b} for i, (a, b) in pairs if a != b]
@@ -155,12 +155,14 @@ class ExpectTableColumnsToMatchSet(Check):
     column_set: tuple[ColumnName, ...] | None
     exact_match: bool | None = True
 
-    def judge(self, table: Table, detail: ResultFormat) -> Outcome:
+    def judge(self, table: Table, detail: ResultFormat) -> Judgement:
         names, wanted = set(table.types), set(self.column_set or ())
         sides = {"unexpected": sorted(names - wanted), "missing": sorted(wanted - names)}
         success = names == wanted if self.exact_match else wanted <= names
         return _compared(success, sorted(names), {side: found for side, found in sides.items() if found})
 
 
-def _compared(success: bool, names: list[str], mismatched: Any) -> Outcome:
-    return Outcome(success, {"observed_value": names} | ({"details": {"mismatched": mismatched}} if mismatched else {}))
+def _compared(success: bool, names: list[str], mismatched: Any) -> Judgement:
+    return Judgement(
+        success, {"observed_value": names} | ({"details": {"mismatched": mismatched}} if mismatched else {})
+    )

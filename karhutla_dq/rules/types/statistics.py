@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
-from karhutla_dq.rules.check import Bound, Bounded, ColumnCheck, Outcome, Share, holds
+from karhutla_dq.rules.check import Bound, Bounded, ColumnCheck, Judgement, Share, holds
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Query, Ranked, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import MOMENTS, Column, Table
@@ -88,7 +88,7 @@ class StatisticCheck(Bounded, ColumnCheck):
         column = table.column(self.column)
         return column.as_type_of(next((bound for _, bound in self.limits()), None), strict=True)
 
-    def within_exactly(self, table: Table, column: Column, statistic: str, observed: Any) -> Steps[Outcome]:
+    def within_exactly(self, table: Table, column: Column, statistic: str, observed: Any) -> Steps[Judgement]:
         close = isinstance(observed, float) and any(
             isinstance(bound, int | float) and math.isclose(observed, bound, rel_tol=1e-9, abs_tol=1e-9)
             for _, bound in self.limits()
@@ -99,7 +99,7 @@ class StatisticCheck(Bounded, ColumnCheck):
 
 
 class ExtremeCheck(StatisticCheck):
-    def extreme(self, table: Table, function: Literal["min", "max"]) -> Steps[Outcome]:
+    def extreme(self, table: Table, function: Literal["min", "max"]) -> Steps[Judgement]:
         column = self.orderable(table)
         (observed,) = yield (Aggregate(function, when(table.selected, column.value)),)
         if column.kind is Kind.TEXT and observed is not None and any(self.limits()):
@@ -117,14 +117,14 @@ class ExtremeCheck(StatisticCheck):
 class ExpectColumnMinToBeBetween(ExtremeCheck):
     says = "the minimum of {column} is {bounds}"
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         return self.extreme(table, "min")
 
 
 class ExpectColumnMaxToBeBetween(ExtremeCheck):
     says = "the maximum of {column} is {bounds}"
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         return self.extreme(table, "max")
 
 
@@ -133,7 +133,7 @@ class ExpectColumnSumToBeBetween(StatisticCheck):
 
     says = "the sum of {column} is {bounds}"
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         column = table.column(self.column).as_numbers()
         (total,) = yield (Aggregate("sum", when(table.selected, column.value)),)
         return (yield from self.within_exactly(table, column, "sum", total or 0))
@@ -142,7 +142,7 @@ class ExpectColumnSumToBeBetween(StatisticCheck):
 class ExpectColumnMeanToBeBetween(StatisticCheck):
     says = "the mean of {column} is {bounds}"
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         column = self.orderable(table)
         if column.kind in MOMENTS:
             return self.within((yield from _mean_moment(table, column)), column.bound)
@@ -165,7 +165,7 @@ class ExpectColumnStdevToBeBetween(StatisticCheck):
 
     says = "the standard deviation of {column} is {bounds}"
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         column = table.column(self.column).as_numbers()
         _, deviation = yield from mean_and_deviation(table, column)
         return (yield from self.within_exactly(table, column, "stdev", deviation))
@@ -174,7 +174,7 @@ class ExpectColumnStdevToBeBetween(StatisticCheck):
 class ExpectColumnMedianToBeBetween(StatisticCheck):
     says = "the median of {column} is {bounds}"
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         column = self.orderable(table)
         column = column if column.kind in MOMENTS else column.as_numbers()
         (median,) = yield from quantiles(table, column, [0.5], "median")
@@ -199,7 +199,7 @@ class ExpectColumnQuantileValuesToBeBetween(ColumnCheck):
     quantile_ranges: QuantileRanges
     allow_relative_error: Interpolation | bool | Share = False
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         column, ranges = table.column(self.column), self.quantile_ranges
         column = column if column.kind in MOMENTS else column.as_numbers()
         method = self.allow_relative_error if isinstance(self.allow_relative_error, str) else "nearest"
@@ -213,7 +213,7 @@ class ExpectColumnQuantileValuesToBeBetween(ColumnCheck):
             for value, bounds in zip(values, ranges.value_ranges, strict=True)
         ]
         observed = {"quantiles": list(ranges.quantiles), "values": values}
-        return Outcome(all(passes), {"observed_value": observed, "details": {"success_details": passes}})
+        return Judgement(all(passes), {"observed_value": observed, "details": {"success_details": passes}})
 
 
 def _as_type_of(observed: Any, bound: Any) -> Any:
@@ -231,7 +231,7 @@ class DistinctCountCheck(StatisticCheck):
 class ExpectColumnUniqueValueCountToBeBetween(DistinctCountCheck):
     says = "the number of distinct values of {column} is {bounds}"
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         distinct, _ = yield from self.distinct(table)
         return self.within(distinct)
 
@@ -239,7 +239,7 @@ class ExpectColumnUniqueValueCountToBeBetween(DistinctCountCheck):
 class ExpectColumnProportionOfUniqueValuesToBeBetween(DistinctCountCheck):
     says = "the share of distinct values in {column} is {bounds}"
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         distinct, count = yield from self.distinct(table)
         return self.within(distinct / count if count else 0)
 
@@ -247,7 +247,7 @@ class ExpectColumnProportionOfUniqueValuesToBeBetween(DistinctCountCheck):
 class ExpectColumnProportionOfNonNullValuesToBeBetween(StatisticCheck):
     says = "the share of rows with a {column} is {bounds}"
 
-    def judge(self, table: Table, detail: ResultFormat) -> Steps[Outcome]:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         count, rows = yield count_present(table, table.column(self.column)), Count(table.selected)
         return self.within(count / rows if rows else 0)
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 from karhutla_dq.disk import sha256
 from karhutla_dq.errors import Code, DataError, Refused, Status
 from karhutla_dq.names import TableName
+from karhutla_dq.project.backends import DUCKDB
 from karhutla_dq.sql.select import BadSQL
 from karhutla_dq.warehouse.core.access.filters import row_filter
 from karhutla_dq.warehouse.core.access.governor import Governed, Governor, SystemTables, Unmasked
@@ -77,7 +78,7 @@ class Reading(Transaction):
 
     def binding(self, table: TableName) -> str:
         """What ties the table's snapshot id to its rows."""
-        return "write_log"
+        return str(DUCKDB.binding)
 
     def confirm_unchanged(self) -> None:
         """Refuses if a table has changed since this reading first met it. In one transaction, none can."""

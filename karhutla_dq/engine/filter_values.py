@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from karhutla_dq.engine.plan import METRICS_PER_SCAN
 from karhutla_dq.engine.scans import Fused, Values, terms_of
 from karhutla_dq.rules.failure import RuleError
-from karhutla_dq.rules.metrics import Aggregate, Count, Metric, Peer, Query, Ranked
+from karhutla_dq.rules.metrics import Aggregate, Count, FilterValue, Metric, Query, Ranked
 from karhutla_dq.sql.nodes import TRUE, Literal, Op, Sql, joined
 
-_ANY_PEER = Sql('"karhutla peer"')
+_PLACEHOLDER = Sql('"karhutla filter value"')
 
 Asked = dict[Any, Metric]
 """One metric, for each filter value that it is asked with."""
@@ -20,11 +20,12 @@ Asked = dict[Any, Metric]
 
 class _Joint(NamedTuple):
     query: Query
-    peers: list[Any]
+    keys: list[Any]
+    """The filter values, in the order in which the query numbers them."""
     questions: list[Asked]
 
 
-def measure_with_peers(
+def measure_by_filter_value(
     measure: Callable[[Iterable[Metric]], Values], relation: Sql, metrics: Iterable[Metric]
 ) -> Values:
     """Like `measure`. A joint query that fails is taken apart, so that each error stays with its own rule."""
@@ -43,10 +44,10 @@ def _joints(relation: Sql, metrics: Sequence[Metric]) -> Iterator[_Joint]:
     @cache
     def general(tree: Sql) -> tuple[Sql, frozenset[Any]]:
         """The tree with a placeholder for each filter value, and the values that it held."""
-        if isinstance(tree, Peer):
-            return _ANY_PEER, frozenset([tree.value])
+        if isinstance(tree, FilterValue):
+            return _PLACEHOLDER, frozenset([tree.value])
         parts = [general(part) for part in tree.parts]
-        named = frozenset().union(*(peers for _, peers in parts))
+        named = frozenset().union(*(keys for _, keys in parts))
         return tree.with_parts(part for part, _ in parts) if named else tree, named
 
     scans: dict[tuple[Sql, type], dict[Fused, Asked]] = defaultdict(lambda: defaultdict(dict))
@@ -55,25 +56,25 @@ def _joints(relation: Sql, metrics: Sequence[Metric]) -> Iterator[_Joint]:
         tree = metric.select if isinstance(metric, Query) else _scope(metric)
         shape, named = general(tree) if tree else (TRUE, frozenset())
         if len(named) == 1 and tree:
-            (peer,) = named
+            (key,) = named
             if isinstance(metric, Query):
-                queries[replace(metric, select=shape), type(peer)][peer] = metric
+                queries[replace(metric, select=shape), type(key)][key] = metric
             elif isinstance(metric, Fused):
-                scans[shape, type(peer)][_within(metric, tree)][peer] = metric
+                scans[shape, type(key)][_within(metric, tree)][key] = metric
 
     for (query, _), asked in queries.items():
         if len(asked) > 1:
             yield _joint(query, [asked])
     for (scope, _), questions in scans.items():
-        everyone = {peer for asked in questions.values() for peer in asked}
-        # What few of the peers ask is not worth computing for the others.
+        everyone = {key for asked in questions.values() for key in asked}
+        # What is asked for few filter values is not worth computing for the others.
         groups = defaultdict(list)
         for question, asked in questions.items():
             groups[frozenset(everyone if len(asked) > max(len(everyone) / 2, 1) else asked)].append(question)
         for group in groups.values():
             for at in range(0, len(group), METRICS_PER_SCAN):
                 chunk = group[at : at + METRICS_PER_SCAN]
-                # The planner fuses one peer's counts well. A quantile it would take over the whole table's rows.
+                # The planner fuses the counts of one filter value well. A quantile it would take over the whole table's rows.
                 if len(questions[chunk[0]]) > 1 or any(isinstance(question, Ranked) for question in chunk):
                     terms = joined(", ", (term for question in chunk for term in terms_of(question, True)))
                     select = Op.SELECT(terms, relation, scope)
@@ -100,21 +101,19 @@ def _within(metric: Fused, scope: Sql) -> Fused:
 
 def _joint(query: Query, questions: list[Asked]) -> _Joint:
     """One query for all the filter values, which DuckDB runs as a grouped scan. Its rows name them by number."""
-    peers = list(dict.fromkeys(peer for asked in questions for peer in asked))
-    listed = joined(", ", (Sql("({}, {})", Literal(number), Literal(peer)) for number, peer in enumerate(peers)))
-    template = (
-        'SELECT "karhutla number", answer.* FROM (VALUES {}) AS peers("karhutla number", {}), LATERAL ({}) AS answer'
-    )
-    return _Joint(replace(query, select=Sql(template, listed, _ANY_PEER, query.select)), peers, questions)
+    keys = list(dict.fromkeys(key for asked in questions for key in asked))
+    listed = joined(", ", (Sql("({}, {})", Literal(number), Literal(key)) for number, key in enumerate(keys)))
+    template = 'SELECT "karhutla number", answer.* FROM (VALUES {}) AS filter_values("karhutla number", {}), LATERAL ({}) AS answer'
+    return _Joint(replace(query, select=Sql(template, listed, _PLACEHOLDER, query.select)), keys, questions)
 
 
 def _answers(joint: _Joint, rows: Iterable[Sequence[Any]]) -> Values:
-    by_peer = defaultdict(list)
+    by_key = defaultdict(list)
     for number, *cells in rows:
-        by_peer[joint.peers[number]].append(tuple(cells))
+        by_key[joint.keys[number]].append(tuple(cells))
     values: Values = {}
     for position, asked in enumerate(joint.questions):
-        for peer, metric in asked.items():
-            value: Any = by_peer[peer] if isinstance(metric, Query) else by_peer[peer][0][position]
+        for key, metric in asked.items():
+            value: Any = by_key[key] if isinstance(metric, Query) else by_key[key][0][position]
             values[metric] = int(value or 0) if isinstance(metric, Count) else value
     return values
