@@ -74,7 +74,7 @@ def _joints(relation: Sql, metrics: Sequence[Metric]) -> Iterator[_Joint]:
         for group in groups.values():
             for at in range(0, len(group), METRICS_PER_SCAN):
                 chunk = group[at : at + METRICS_PER_SCAN]
-                # The planner fuses the counts of one filter value well. A quantile it would take over the whole table's rows.
+                # The planner fuses one value's counts well, but would take a quantile over the whole table's rows.
                 if len(questions[chunk[0]]) > 1 or any(isinstance(question, Ranked) for question in chunk):
                     terms = joined(", ", (term for question in chunk for term in terms_of(question, True)))
                     select = Op.SELECT(terms, relation, scope)
