@@ -103,7 +103,9 @@ def _joint(query: Query, questions: list[Asked]) -> _Joint:
     """One query for all the filter values, which DuckDB runs as a grouped scan. Its rows name them by number."""
     keys = list(dict.fromkeys(key for asked in questions for key in asked))
     listed = joined(", ", (Sql("({}, {})", Literal(number), Literal(key)) for number, key in enumerate(keys)))
-    template = 'SELECT "karhutla number", answer.* FROM (VALUES {}) AS filter_values("karhutla number", {}), LATERAL ({}) AS answer'
+    template = (
+        'SELECT "karhutla number", answer.* FROM (VALUES {}) AS listed("karhutla number", {}), LATERAL ({}) AS answer'
+    )
     return _Joint(replace(query, select=Sql(template, listed, _PLACEHOLDER, query.select)), keys, questions)
 
 
