@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from karhutla_dq.config_files import visible_entries
 from karhutla_dq.errors import ConfigError, SuiteError
 
 MAX_SUITE_BYTES = 16 * 1024 * 1024
@@ -22,6 +21,8 @@ def read_suite_file(path: Path, label: str) -> bytes:
 
 def read_files(root: Path, label: str, endings: tuple[str, ...]) -> Iterator[tuple[str, bytes | str]]:
     """Reads one file, or a folder's files at any depth. Yields each label with its bytes, or with an error message."""
+    from karhutla_dq.config_files import visible_entries  # It loads YAML, which validating one file does not need.
+
     try:
         if os.path.isdir(root / label):  # noqa: PTH112 (Path.is_dir can raise)
             for entry in visible_entries(root, label):
