@@ -52,7 +52,7 @@ def examined_slices(outcome: StepOutcome, problem: str) -> Iterator[Examined]:
 
 
 @dataclass
-class Run:
+class RunFindings:
     """All that one finished run looked at."""
 
     run_id: str | None

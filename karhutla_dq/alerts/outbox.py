@@ -16,7 +16,7 @@ from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 
 from karhutla_dq.alerts.channels import send
-from karhutla_dq.alerts.findings import Run, Scope
+from karhutla_dq.alerts.findings import RunFindings, Scope
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.errors import ConfigError, KarhutlaError
@@ -37,7 +37,7 @@ CREATE TABLE IF NOT EXISTS told (channel, scope, subject, finding, at REAL, PRIM
 CREATE TABLE IF NOT EXISTS queue (position INTEGER PRIMARY KEY, channel, alert, sent DEFAULT 0, recorded DEFAULT 0);
 """
 
-Runs = Callable[["Outbox"], Iterable[Run]]
+Runs = Callable[["Outbox"], Iterable[RunFindings]]
 
 
 def alert(project: Project, runs: Runs, connect: Callable[[], Connection]) -> list[str]:
@@ -96,7 +96,7 @@ class Outbox:
     def has_read(self, run_id: str) -> bool:
         return bool(self._database.execute("SELECT 1 FROM runs WHERE run_id = ?", [run_id]).fetchone())
 
-    def read(self, run: Run) -> None:
+    def read(self, run: RunFindings) -> None:
         """Marks the run as read, and queues an alert for each channel that has something new to hear."""
         with self._database:
             self._database.execute("INSERT INTO runs VALUES (?, ?)", [run.run_id, run.ended])
@@ -159,7 +159,7 @@ class Outbox:
                 {"alert": alert.model_copy(update=update).model_dump_json(), "ok": delivered, "at": position},
             )
 
-    def _news(self, channel: str, run: Run, scope: Scope) -> Iterator[Finding]:
+    def _news(self, channel: str, run: RunFindings, scope: Scope) -> Iterator[Finding]:
         place = (channel, json.dumps(scope))
         rows = self._database.execute("SELECT subject, finding, at FROM told WHERE channel = ? AND scope = ?", place)
         told = {subject: (Finding.model_validate_json(finding), at) for subject, finding, at in rows}

@@ -20,7 +20,7 @@ from karhutla_dq.client.client import Client
 from karhutla_dq.client.local import stop_server
 from karhutla_dq.client.reports import gate, run_report, verify_report
 from karhutla_dq.errors import Code, ConfigError, Refused
-from karhutla_dq.orchestration.runs import AssetSummary, State, run_assets
+from karhutla_dq.orchestration.runs import AssetState, AssetSummary, run_assets
 from karhutla_dq.project.archive import local_folder
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.evidence import RESULT
@@ -74,7 +74,7 @@ def _copy_example(folder: Path | None) -> Project:
 def _load_and_check(project: Project) -> dict[str, AssetSummary]:
     _act("1. Dagster loads the tables, and runs their Great Expectations suites as asset checks")
     outcomes = _through_dagster(project)
-    failed = [outcome.name for outcome in outcomes.values() if outcome.state in (State.FAILED, State.ERROR)]
+    failed = [outcome.name for outcome in outcomes.values() if outcome.state in (AssetState.FAILED, AssetState.ERROR)]
     _expect(failed == ["warehouse.main.weather"], "the weather table to fail, and no other")
     _say("The faults are the data's own. Warnings are recorded, and only a critical rule blocks.")
     return outcomes
@@ -94,7 +94,7 @@ def _bad_data_blocks_a_report(client: Client, outcome: AssetSummary) -> None:
     reporter = client.connection("reporter")
     (top,) = reporter.query("FROM weather ORDER BY wind_speed DESC LIMIT 1").read_all().to_pylist()
     _say(f"The station at {top['origin']} logged a wind of {top['wind_speed']:,.0f} mph on {top['day']} February.")
-    _expect(outcome.state is State.SKIPPED, f"Dagster to hold back {_WEATHER}")
+    _expect(outcome.state is AssetState.SKIPPED, f"Dagster to hold back {_WEATHER}")
     _say("Dagster held the report back. Asking the warehouse directly does not help:")
     _refused(client, "reporter", _WEATHER, "failed_critical")
 

@@ -13,7 +13,7 @@ import click
 from karhutla_dq.cli.output.words import INDENT, badge, counted, failure_lines, printable, tally
 from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.errors import Refused
-from karhutla_dq.orchestration.runs import AssetSummary, State
+from karhutla_dq.orchestration.runs import AssetState, AssetSummary
 from karhutla_dq.project.archive import local_folder
 from karhutla_dq.project.project import Project
 
@@ -52,11 +52,11 @@ def outcome_lines(outcomes: Sequence[AssetSummary], project: Project | None = No
         if outcome.checks:
             passing = sum(check.result.success for check in outcome.checks)
             facts.append(f"{passing} of {counted(len(outcome.checks), 'rule')} pass")
-        elif outcome.kind == "table" and outcome.state is State.DONE:
+        elif outcome.kind == "table" and outcome.state is AssetState.DONE:
             facts.append("no suite")
         if outcome.location and project:
             facts.append(_whereabouts(project, outcome.location))
-        if outcome.state is State.SKIPPED:
+        if outcome.state is AssetState.SKIPPED:
             facts.append(outcome.blocked_by)
         heading = f"{outcome.name:{width}}  {'  '.join(filter(None, facts))}".rstrip()
         yield badge(label) + printable(heading)
@@ -80,9 +80,9 @@ def _shortened(description: str) -> str:
 
 
 def _label(outcome: AssetSummary) -> str:
-    if outcome.state is not State.DONE:
+    if outcome.state is not AssetState.DONE:
         refused = "REFUSED" if outcome.kind == "report" else "FAILED"
-        return {State.FAILED: refused, State.ERROR: "ERROR", State.SKIPPED: "blocked"}[outcome.state]
+        return {AssetState.FAILED: refused, AssetState.ERROR: "ERROR", AssetState.SKIPPED: "blocked"}[outcome.state]
     if outcome.kind == "report":
         return "signed"
     if any(check.result.blocks for check in outcome.checks):

@@ -10,7 +10,7 @@ from functools import partial
 
 import dagster as dg
 
-from karhutla_dq.alerts.findings import Examined, Run
+from karhutla_dq.alerts.findings import Examined, RunFindings
 from karhutla_dq.alerts.outbox import Outbox, alert_from_command
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.failures import StepFailure, is_explained
@@ -35,7 +35,7 @@ def alert_now(project: Project, instance: dg.DagsterInstance) -> None:
     alert_from_command(project, partial(unread_runs, project, instance))
 
 
-def unread_runs(project: Project, instance: dg.DagsterInstance, outbox: Outbox) -> Iterator[Run]:
+def unread_runs(project: Project, instance: dg.DagsterInstance, outbox: Outbox) -> Iterator[RunFindings]:
     """The finished runs that the outbox has not read, in the order in which they ended."""
     recent = dg.RunsFilter(statuses=_FINISHED, updated_after=datetime.fromtimestamp(outbox.since - 1, UTC))
     ended = [(record.end_time or 0, record.dagster_run) for record in instance.get_run_records(recent)]
@@ -43,11 +43,11 @@ def unread_runs(project: Project, instance: dg.DagsterInstance, outbox: Outbox) 
     for end, run in sorted(ended, key=lambda pair: pair[0]):
         if end >= outbox.since and not outbox.has_read(run.run_id):
             outline = outline or Outline(project)
-            yield _read(outline, instance, run, Run(run.run_id, run.tags.get(CHECKPOINT_TAG), end))
+            yield _read(outline, instance, run, RunFindings(run.run_id, run.tags.get(CHECKPOINT_TAG), end))
     outbox.caught_up()
 
 
-def _read(outline: Outline, instance: dg.DagsterInstance, source: dg.DagsterRun, run: Run) -> Run:
+def _read(outline: Outline, instance: dg.DagsterInstance, source: dg.DagsterRun, run: RunFindings) -> RunFindings:
     """Fills `run` with what `source` looked at. It stays empty if `source` is another project's."""
     project, tenant = outline.project, outline.project.settings.tenant
     steps = _subjects_by_step(outline, instance, source)

@@ -33,7 +33,7 @@ from karhutla_dq.project.project import Project
 _JOB = "karhutla_dq_run"
 
 
-class State(Enum):
+class AssetState(Enum):
     DONE = auto()
     FAILED = auto()
     """A critical rule failed, or the warehouse refused the report."""
@@ -61,12 +61,12 @@ class AssetSummary:
     checks: Sequence[CheckedRule] = ()
 
     @property
-    def state(self) -> State:
+    def state(self) -> AssetState:
         if not all(isinstance(error, KarhutlaError) and error.is_verdict for error in self.errors):
-            return State.ERROR
+            return AssetState.ERROR
         if self.errors or not self.rules_passed:
-            return State.FAILED
-        return State.DONE if self.ran else State.SKIPPED
+            return AssetState.FAILED
+        return AssetState.DONE if self.ran else AssetState.SKIPPED
 
 
 def run_assets(
@@ -192,7 +192,11 @@ def _summarize(outcome: RunOutcome, summaries: dict[dg.AssetKey, AssetSummary]) 
 
 def _explain_skips(outline: Outline, summaries: dict[dg.AssetKey, AssetSummary]) -> None:
     def blame(parents: Iterable[TableName]) -> str:
-        words = {State.FAILED: "failed its checks", State.ERROR: "has an error", State.SKIPPED: "was not built"}
+        words = {
+            AssetState.FAILED: "failed its checks",
+            AssetState.ERROR: "has an error",
+            AssetState.SKIPPED: "was not built",
+        }
         upstream = [summaries[table_key(parent)] for parent in sorted(parents) if table_key(parent) in summaries]
         reasons = [f"{label} cannot be read" for label in outline.blockers]
         reasons = reasons or [f"{each.name} {words[each.state]}" for each in upstream if each.state in words]
@@ -201,5 +205,5 @@ def _explain_skips(outline: Outline, summaries: dict[dg.AssetKey, AssetSummary])
     behind = {table_key(name): table.parents for name, table in outline.tables.items()}
     behind |= {report_key(name): report.tables for name, report in outline.reports.items()}
     for key, summary in summaries.items():
-        if summary.state is State.SKIPPED:
+        if summary.state is AssetState.SKIPPED:
             summary.blocked_by = blame(behind[key])

@@ -50,6 +50,7 @@ def test_an_empty_project_shows_the_next_step_on_every_page(warehouse):
             assert step in console.text(path)
         for path in ("/tables/warehouse.main.t", "/reports/r", "/checkpoints/c", "/monitoring/accounts.csv"):
             assert console.ask("GET", path).status_code == 404
+        assert console.ask("GET", "/reports/no such name").status_code == 422
         console.warehouse.write_files(FILES)
         assert all(words in console.text("/") for words in ("2 of 2 reports cannot go out", "karhutla-dq run"))
         assert "Never validated" in console.text(f"/tables/{ACCOUNTS}")

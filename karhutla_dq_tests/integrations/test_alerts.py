@@ -10,7 +10,7 @@ from random import Random
 import pytest
 
 from karhutla_dq.alerts import outbox as outboxes
-from karhutla_dq.alerts.findings import Run
+from karhutla_dq.alerts.findings import RunFindings
 from karhutla_dq.alerts.outbox import open_outbox
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
@@ -43,7 +43,7 @@ class Alerting:
         for name in failed:
             examined[str(table), name] = [Finding(table_name=table, subject=name, severity=severity, summary="Failed.")]
         with self.outbox() as outbox:
-            outbox.read(Run(str(uuid.uuid4()), checkpoint, time.time() + later, {table}, examined))
+            outbox.read(RunFindings(str(uuid.uuid4()), checkpoint, time.time() + later, {table}, examined))
             return outbox.deliver()
 
 
@@ -130,7 +130,7 @@ def test_a_channels_url_is_in_no_log_message_or_file(tmp_path, hook, monkeypatch
         outbox.record(recorded.append)
     assert "${GARBLED} does not hold an Apprise URL" in troubles[0]
     assert "UNSET, which is not set" in troubles[2]
-    assert [(each["attempts"], bool(each["delivered_at"])) for each in recorded] == [(2, True), (2, False), (2, False)]
+    assert [(each.attempts, bool(each.delivered_at)) for each in recorded] == [(2, True), (2, False), (2, False)]
     files = [path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()]
     assert SECRET not in repr([troubles, recorded, hook.received, caplog.text, capfd.readouterr(), files])
     logging.getLogger("apprise").warning("a program's own use")

@@ -5,7 +5,7 @@ import pytest
 
 from karhutla_dq.client.connection import connect
 from karhutla_dq.client.local import stop_server
-from karhutla_dq.errors import Refused
+from karhutla_dq.errors import ConfigError, Refused
 from karhutla_dq.orchestration import build_definitions
 from karhutla_dq.orchestration.alerts import alert_now
 from karhutla_dq.orchestration.runs import run_assets, run_checkpoint
@@ -133,6 +133,21 @@ def test_a_crash_and_a_strangers_exception_alert_and_a_cancelled_run_does_not(pr
     assert news(hook) == [
         ["Failed:", "• warehouse.main.orders, load (critical): It failed with ValueError."],
         ["Failed:", "• checkpoint daily (critical): The run crashed, or could not start."],
+    ]
+
+
+def test_a_checkpoint_that_crashes_still_alerts_what_it_found_before(project, hook, monkeypatch):
+    def crash(*_, **__):
+        raise ValueError("a row's value")
+
+    run(write_files(project.root, NEGATIVE_AMOUNT))
+    monkeypatch.setattr(dg.DagsterInstance, "fetch_materializations", crash)
+    with pytest.raises(ConfigError, match="could not finish"):
+        run_checkpoint(project, "daily", lambda _: None)
+    ((_, *lines),) = news(hook)
+    assert sorted(lines) == [
+        "• checkpoint daily (critical): It failed with ValueError.",
+        "• warehouse.main.orders, amount_positive (critical): 1 of 2 rows (50%) fails.",
     ]
 
 

@@ -11,7 +11,7 @@ from karhutla_dq.client.loading import table_state
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration import Reporter, build_definitions, report_key, table_key
 from karhutla_dq.orchestration import asset_checks as checks
-from karhutla_dq.orchestration.runs import State, run_assets
+from karhutla_dq.orchestration.runs import AssetState, run_assets
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.publishing import Publish
 from karhutla_dq_tests.orchestration.shop import (
@@ -119,7 +119,10 @@ def test_a_run_gives_a_rules_description_as_it_was_written(shop):
     (summary,) = run_assets(Project(shop), ["branches"])
     (written,) = Project(shop).suites.of(TableName.qualify("branches"))[0].suite.rules
     assert "*[a-z]_" in written.description
-    assert (summary.state, [check.description for check in summary.checks]) == (State.FAILED, [written.description])
+    assert (summary.state, [check.description for check in summary.checks]) == (
+        AssetState.FAILED,
+        [written.description],
+    )
 
 
 def test_an_external_table_is_observed_and_checked_before_its_report(shop):
@@ -139,6 +142,15 @@ def test_an_external_table_is_observed_and_checked_before_its_report(shop):
     }
     assert seen[BRANCHES].data_version == snapshot_id
     assert seen[BRANCHES].metadata["dagster/row_count"].value == 1
+
+
+def test_a_view_that_a_report_reads_is_no_error(shop):
+    run_assets(Project(shop), ["branches"])
+    with connect(Project(shop), "loader") as loader:
+        loader.execute("CREATE VIEW places AS FROM branches")
+    write_files(shop, {"config/reports.yaml": {"reports": {"network": {"sql": "FROM places"}}}})
+    summaries = run_assets(Project(shop), ["network"])
+    assert [(each.state, each.rows) for each in summaries] == [(AssetState.DONE, None), (AssetState.DONE, 2)]
 
 
 def test_tables_whose_rules_read_each_other_are_both_loaded_first_and_neither_hides_the_other(shop):
@@ -270,12 +282,12 @@ def test_a_quarantine_does_not_excuse_a_critical_rule_that_could_not_be_evaluate
     misspelt = suite(rule("column_values_to_not_be_null", column="amuont"))
     write_files(shop, {"config/tables.yaml": {"tables": tables}, "suites/warehouse.main.orders.json": misspelt})
     (outcome,) = run_assets(Project(shop), ["orders"], only=True)
-    assert outcome.state is State.FAILED
+    assert outcome.state is AssetState.FAILED
 
 
 def test_a_run_tells_once_of_a_file_that_blocks_everything(shop):
     outcomes = run_assets(Project(write_files(shop, {"config/tables.yaml": "tables:\n\tx: 1"})))
-    assert [each.name for each in outcomes if each.state is not State.SKIPPED] == ["config/tables.yaml"]
+    assert [each.name for each in outcomes if each.state is not AssetState.SKIPPED] == ["config/tables.yaml"]
     assert {each.blocked_by for each in outcomes[1:]} == {"config/tables.yaml cannot be read"}
 
 

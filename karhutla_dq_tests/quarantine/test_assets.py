@@ -1,6 +1,6 @@
 from karhutla_dq.cli.outcomes import outcome_lines
 from karhutla_dq.orchestration import build_definitions, table_key
-from karhutla_dq.orchestration.runs import State, run_assets
+from karhutla_dq.orchestration.runs import AssetState, run_assets
 from karhutla_dq.project.project import Project
 from karhutla_dq_tests.projects import rule, suite, write_files
 
@@ -34,7 +34,7 @@ def run(project, *names, **options):
 
 def test_bad_rows_are_set_aside_and_the_report_on_the_rest_is_signed(tmp_path):
     outcomes = run(project(tmp_path), "total")
-    assert {outcome.state for outcome in outcomes.values()} == {State.DONE}
+    assert {outcome.state for outcome in outcomes.values()} == {AssetState.DONE}
     assert [outcomes[f"orders_{part}"].rows for part in ("tagged", "valid", "quarantine")] == [100, 98, 2]
     failed = {check.check_name for check in outcomes["orders"].checks if not check.result.success}
     assert failed == {"positive", "unknown_customer"}
@@ -47,8 +47,8 @@ def test_bad_rows_are_set_aside_and_the_report_on_the_rest_is_signed(tmp_path):
 
 def test_a_rule_on_the_whole_table_still_blocks_the_split(tmp_path):
     outcomes = run(project(tmp_path, fewest=101), "total")
-    assert outcomes["orders"].state is State.FAILED
-    assert {outcomes[name].state for name in ("orders_tagged", "orders_valid", "total")} == {State.SKIPPED}
+    assert outcomes["orders"].state is AssetState.FAILED
+    assert {outcomes[name].state for name in ("orders_tagged", "orders_valid", "total")} == {AssetState.SKIPPED}
 
 
 def test_the_job_that_loads_a_day_also_splits(tmp_path):

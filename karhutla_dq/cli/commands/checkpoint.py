@@ -42,7 +42,7 @@ def run(name: str, batches: tuple[str, ...], style: str) -> None:
       karhutla-dq checkpoint run flights-daily --batch 2013-02-01..2013-02-28
       karhutla-dq checkpoint run flights-daily --batch 2013-02-08,2013-02-09,jfk
     """
-    from karhutla_dq.alerts.findings import Run
+    from karhutla_dq.alerts.findings import RunFindings
     from karhutla_dq.alerts.outbox import alert_from_command
     from karhutla_dq.cli.output.checkpoint import CheckpointPrinter
     from karhutla_dq.client.checkpoints import (
@@ -71,7 +71,7 @@ def run(name: str, batches: tuple[str, ...], style: str) -> None:
             for outcome in run_checkpoint(client, checkpoint, split_batches(",".join(batches))):
                 show(outcome)
         validated = [outcome for outcome in outcomes if isinstance(outcome, StepOutcome)]
-        alert_from_command(project, lambda _: [Run.of_batches(name, validated)])
+        alert_from_command(project, lambda _: [RunFindings.of_batches(name, validated)])
     else:
         from karhutla_dq.orchestration import runs
 

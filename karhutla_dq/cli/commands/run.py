@@ -29,11 +29,11 @@ def command(assets: tuple[str, ...], only: bool, batches: tuple[str, ...]) -> No
     """
     from karhutla_dq.cli.outcomes import print_outcomes, step_line
     from karhutla_dq.cli.output.progress import reader_notes
-    from karhutla_dq.orchestration.runs import State, run_assets
+    from karhutla_dq.orchestration.runs import AssetState, run_assets
 
     project = current_project()
     with reader_notes(), step_line() as progress:
         outcomes = run_assets(project, assets, only=only, batches=batches, progress=progress)
     print_outcomes(outcomes, project)
     errors = [error for outcome in outcomes for error in outcome.errors]
-    conclude(all(outcome.state is State.DONE for outcome in outcomes), *errors)
+    conclude(all(outcome.state is AssetState.DONE for outcome in outcomes), *errors)
