@@ -19,6 +19,7 @@ from karhutla_dq.protocol.flight.messages import (
     CODE_HEADER,
     END_MARK,
     INGEST_MODES,
+    LOAD_CLAIM,
     REPLACING,
     SERVICE,
     IngestMode,
@@ -29,6 +30,8 @@ from karhutla_dq.protocol.status import WhoAmI
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+    from karhutla_dq.protocol.origins import LoadClaim
 
 
 def connect(
@@ -90,6 +93,7 @@ class Connection:
         rows: "pa.RecordBatchReader | pa.Table",
         mode: IngestMode = "create",
         replacing: str | None = None,
+        claim: "LoadClaim | None" = None,
     ) -> int:
         """All of the rows or, if reading or sending them fails, none. An append deletes those that meet `replacing`."""
         import pyarrow as pa
@@ -103,7 +107,9 @@ class Connection:
             schema=table.schema,
             table=table.table,
             table_definition_options=INGEST_MODES[mode],
-            options={END_MARK: "required"} | ({REPLACING: replacing} if replacing else {}),
+            options={END_MARK: "required"}
+            | ({REPLACING: replacing} if replacing else {})
+            | ({LOAD_CLAIM: encode(claim).decode()} if claim else {}),
         )
         frames = to_frames(rows.schema, rows.to_batches() if isinstance(rows, pa.Table) else rows)
         # Two serialized messages, joined, read as one with the fields of both.

@@ -9,11 +9,12 @@ from datetime import datetime
 
 from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.client.connection import Connection
-from karhutla_dq.client.loading import locate, send, table_state
+from karhutla_dq.client.loading import claim_of, locate, send, table_state
 from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.project.partitions import Period, is_name, slices_of
 from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.origins import BeginLoad
 from karhutla_dq.protocol.tables import TableState
 from karhutla_dq.readers.open import open_dataset
 from karhutla_dq.sql.kinds import Kind, kind_of
@@ -82,6 +83,7 @@ def _load(
     assert config.partition
     written = config.file_of(period)
     path = locate(project, written, "config/tables.yaml", awaited=True)
+    connection.call(BeginLoad(table=table, days=(period.label,)))
     # Today's codes may happen to be all digits.
     texts = [name for name, kind in stored.items() if kind_of(kind) is Kind.TEXT]
     try:
@@ -97,7 +99,7 @@ def _load(
                     f"{written} was not loaded: in {outside:,} of its rows, {config.partition.column} is empty or "
                     f"outside {period.label} ({project.settings.timezone}). Move those rows to their own file"
                 )
-            send(connection, table, dataset, rows, replacing=within)
+            send(connection, table, dataset, rows, replacing=within, claim=claim_of(config, path, period.label))
     except (QueryError, OSError) as error:
         raise DataError(f"{written} cannot be read: {error}") from None
 

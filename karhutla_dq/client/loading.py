@@ -11,11 +11,14 @@ from karhutla_dq.backends.routing import read_select
 from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.config_files import expand_variables
+from karhutla_dq.disk import sha256
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.project.sources import SourceConfig
+from karhutla_dq.project.tables import TableConfig
+from karhutla_dq.protocol.origins import BeginLoad, BuildTable, LoadClaim, LoadedFile
 from karhutla_dq.protocol.tables import DescribeTable, SplitDone, SplitTable, TableState
 from karhutla_dq.readers.open import open_dataset
 from karhutla_dq.readers.paths import matching_paths
@@ -38,14 +41,18 @@ def load_table(project: Project, connection: Connection, table: TableName, open_
     place = f"config/tables.yaml: {table}"
     if config and config.sql:
         tables_read(config.sql, place)
-        connection.execute(f"CREATE OR REPLACE TABLE {table.sql} AS\n{config.sql}")
+        connection.call(BuildTable(table=table))
         return table_state(connection, table)
+    if config and (config.file or config.duckdb):
+        connection.call(BeginLoad(table=table))
     if config and config.file:
-        return load_data(connection, table, locate(project, config.file, place), read=config.read)
+        path = locate(project, config.file, place)
+        return load_data(connection, table, path, read=config.read, claim=claim_of(config, path))
     if config and config.duckdb:
         try:
             with open_staging(locate(project, config.duckdb.path, place)) as staging:
-                return load_data(connection, table, staging, source_table=config.duckdb.table)
+                claim = LoadClaim(options=config.load_options)
+                return load_data(connection, table, staging, source_table=config.duckdb.table, claim=claim)
         except duckdb.IOException as error:
             if "Could not set lock" not in str(error):
                 raise
@@ -61,22 +68,37 @@ def load_data(
     *,
     source_table: str | None = None,
     read: ReadOptions | None = None,
+    claim: LoadClaim | None = None,
 ) -> TableState:
     """Streams anything that `validate` can read into the table."""
     try:
         with open_dataset(data, source_table, read or ReadOptions()) as dataset:
-            send(connection, table, dataset, dataset.relation)
+            send(connection, table, dataset, dataset.relation, claim=claim)
     except (QueryError, OSError) as error:
         raise DataError(f"The source of {table} cannot be read: {error}") from None
     return table_state(connection, table)
 
 
-def send(connection: Connection, table: TableName, dataset: Dataset, rows: str, replacing: str | None = None) -> None:
+def send(
+    connection: Connection,
+    table: TableName,
+    dataset: Dataset,
+    rows: str,
+    replacing: str | None = None,
+    claim: LoadClaim | None = None,
+) -> None:
     """Uploads the relation `rows`. It replaces the rows that meet the condition `replacing`, or else the table."""
     # Without this, Arrow has no HUGEINT, UUID or TIMETZ, and such columns would change type on the way.
     dataset.source.fetch("SET arrow_lossless_conversion = true")
     reader = dataset.source.stream(f"SELECT * FROM {rows}")
-    connection.ingest(table, reader, "create_append" if replacing else "replace", replacing)
+    connection.ingest(table, reader, "create_append" if replacing else "replace", replacing, claim)
+
+
+def claim_of(config: TableConfig, path: Path, day: str | None = None) -> LoadClaim:
+    """What the warehouse records of a load from this file, pattern or folder."""
+    found = (each for match in matching_paths(path) for each in [match, *sorted(match.rglob("*"))] if each.is_file())
+    files = tuple(LoadedFile(name=file.name, size=file.stat().st_size, sha256=sha256(file)) for file in found)
+    return LoadClaim(files=files, options=config.load_options, day=day)
 
 
 def tables_read(sql: str, place: str, sources: Mapping[str, SourceConfig] | None = None) -> frozenset[TableName]:

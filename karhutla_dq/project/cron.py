@@ -1,6 +1,8 @@
 """Checks a cron line without Dagster, which is slow to import. It takes no line that Dagster would refuse."""
 
 import re
+from datetime import date, time, timedelta
+from functools import lru_cache
 from typing import Annotated
 from zoneinfo import ZoneInfo
 
@@ -8,7 +10,13 @@ from pydantic import AfterValidator
 
 from karhutla_dq.strict import Strict
 
-_SHORTHANDS = ("@hourly", "@daily", "@weekly", "@monthly", "@yearly")
+_SHORTHANDS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
 _FIELDS = (("minute", 0, 59, ()), ("hour", 0, 23, ()), ("day", 1, 31, ()), ("month", 1, 12, _MONTHS))
@@ -32,6 +40,23 @@ class Schedule(Strict):
     cron: Annotated[str, AfterValidator(check_cron)]
     timezone: ZoneInfo | None = None
     """By default, the project's."""
+
+    def times_on(self, day: date) -> list[time]:
+        """Its first tick in each hour of that day, by its own time zone's clock."""
+        fields, (minutes, hours, days, months, weekdays) = _parsed(self.cron)
+        by_day = (day + timedelta(days=1)).day == 1 if fields[2] == "l" else day.day in days
+        by_weekday = bool({day.isoweekday(), day.isoweekday() % 7} & weekdays)
+        # As in cron, a line that narrows both the day and the weekday ticks on either.
+        narrows_both = len(days) < 31 and len({each % 7 for each in weekdays}) < 7
+        ticks = day.month in months and (by_day or by_weekday if narrows_both else by_day and by_weekday)
+        return [time(hour, min(minutes)) for hour in sorted(hours)] if ticks else []
+
+
+@lru_cache(maxsize=256)
+def _parsed(cron: str) -> tuple[list[str], list[set[int]]]:
+    fields = _SHORTHANDS.get(cron, cron).split()
+    kinds = (*_FIELDS, ("weekday", 0, 7, _WEEKDAYS))
+    return fields, [_values(text, *kind) for text, kind in zip(fields, kinds, strict=True)]
 
 
 def _values(text: str, what: str, low: int, high: int, names: tuple[str, ...]) -> set[int]:

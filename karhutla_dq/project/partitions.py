@@ -99,11 +99,14 @@ def _day(written: Any) -> date:
         raise ValueError("write a day, as in 2024-01-31") from None
 
 
+CalendarDay = Annotated[date, BeforeValidator(_day)]
+
+
 class Partition(Strict):
     column: Annotated[str, StringConstraints(min_length=1)]
     by: Grain = "day"
-    start: Annotated[date, BeforeValidator(_day)]
-    end: Annotated[date, BeforeValidator(_day)] | None = None
+    start: CalendarDay
+    end: CalendarDay | None = None
     """The last day, for a table that no longer grows."""
 
     @model_validator(mode="after")

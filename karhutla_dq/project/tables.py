@@ -12,7 +12,7 @@ from karhutla_dq.config_files import OneOrMore, Table
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.cron import Schedule
-from karhutla_dq.project.partitions import BatchName, Partition, Period
+from karhutla_dq.project.partitions import BatchName, CalendarDay, Partition, Period
 from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.rules.check import ColumnName
 from karhutla_dq.rules.quarantine import parts_of
@@ -22,6 +22,7 @@ _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _Columns = Annotated[tuple[ColumnName, ...], OneOrMore, Field(min_length=1)]
 _DATE = re.compile(r"(?<!\$)\{date(?::([^}]+))?\}")
 _ORIGINS = ("file", "sql", "duckdb")
+_LOAD_KEYS = {"file", "duckdb", "read"}
 
 
 class StagingTable(Strict):
@@ -70,6 +71,12 @@ class TableConfig(Strict):
     partition: Partition | None = None
     schedule: Schedule | None = None
     """When each day's or month's file is due."""
+    no_file_on: tuple[CalendarDay, ...] = ()
+    """Days, such as holidays, for which no file is due."""
+    built_from: tuple[Table, ...] = ()
+    """For a table that another program builds: the tables that it builds it from."""
+    as_built: bool = False
+    """A copy as of its build, such as a month's end. It does not go stale when its inputs move on."""
     batches: dict[BatchName, _Text] = Field(default={})
     """Named slices: an SQL condition each."""
     references: dict[_Text, Reference] = Field(default={})
@@ -85,6 +92,11 @@ class TableConfig(Strict):
     def external(self) -> bool:
         return self.file is None and self.sql is None and self.duckdb is None
 
+    @cached_property
+    def load_options(self) -> dict[str, Any]:
+        """The keys that say what to load and how to read it. A load under other values is another load."""
+        return self.model_dump(mode="json", include=_LOAD_KEYS, exclude_defaults=True)
+
     @property
     def dated_files(self) -> bool:
         """Whether it has a file for each day, or for each month."""
@@ -99,6 +111,8 @@ class TableConfig(Strict):
             raise ValueError("file holds {date}, so the table needs a partition, to say which rows a file replaces")
         if self.schedule and not self.dated_files:
             raise ValueError("schedule says when a day's file is due, and so needs {date} in file")
+        if self.no_file_on and not self.dated_files:
+            raise ValueError("no_file_on names the days that have no file, and so needs {date} in file")
         return self
 
     @model_validator(mode="after")
@@ -108,6 +122,10 @@ class TableConfig(Strict):
             raise ValueError("a table comes from one of file, sql and duckdb, not from several")
         if given and self.external:
             raise ValueError(f"{given[0]} is empty. Fill it in, or remove it if someone else loads this table")
+        if self.built_from and given:
+            raise ValueError(f"built_from is for a table that another program builds, and this one has {given[0]}")
+        if self.as_built and (self.file or self.duckdb):
+            raise ValueError("as_built is for a table that is built from others, by sql or by another program")
         if "read" in self.model_fields_set and self.file is None:
             raise ValueError("read says how to read a file, and this table has no file")
         return self

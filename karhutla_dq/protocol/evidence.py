@@ -10,7 +10,8 @@ from karhutla_dq.errors import DataError
 from karhutla_dq.protocol.keys import Signer, Trusted, signed_by
 from karhutla_dq.protocol.reports import ListedReport
 
-FORMAT = 1
+FORMAT = 2
+"""Format 1 had no `chain`."""
 PREFIX = "reports/"
 MANIFEST = "manifest.json"
 SIGNATURE = "manifest.json.sig"
@@ -93,9 +94,9 @@ def _start_of(path: Path) -> bytes:
 def _read_manifest(content: bytes) -> dict[str, Any]:
     try:
         manifest: dict[str, Any] = json.loads(content)
-        known = manifest["format"] == FORMAT
+        known = manifest["format"] in range(1, FORMAT + 1)
     except (ValueError, LookupError, TypeError):
         known = False
     if not known:
-        raise DataError(f"{MANIFEST} is signed, but not in format {FORMAT}. Upgrade karhutla-dq to check it.")
+        raise DataError(f"{MANIFEST} is signed, but in a format newer than {FORMAT}. Upgrade karhutla-dq to check it.")
     return manifest

@@ -1,7 +1,7 @@
 """Asking the gate, and its answer."""
 
 from enum import StrEnum
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -17,6 +17,9 @@ class Reason(StrEnum):
     TOO_OLD = "too_old"
     SAME_IDENTITY = "same_identity"
     SUITE_CHANGED = "suite_changed"
+    STALE = "stale"
+    EDITED = "edited"
+    INCOMPLETE = "incomplete"
     UNKNOWN = "unknown"
     """Only in an overview, for a table whose state could not be found out. The gate itself refuses the call."""
 
@@ -60,6 +63,8 @@ class AskGate(Strict, Action[GateAnswer]):
 
     report: str | None = None
     tables: list[Table] = Field(default=[], max_length=10_000)
+    parameters: dict[str, Any] = Field(default={})
+    """The report's. With one `period`, the days after it need not be loaded."""
 
     @model_validator(mode="after")
     def _one_question(self) -> Self:

@@ -1,6 +1,6 @@
 """The three tables that a source is split into, and the two rules that check a split."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
@@ -10,6 +10,9 @@ from karhutla_dq.rules.check import Check, ColumnName, FullName, Judgement, Shar
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Query, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
+from karhutla_dq.rules.rows import RowCheck
+from karhutla_dq.rules.rule import digest_of
+from karhutla_dq.rules.suite import SuiteFile
 from karhutla_dq.rules.table import MOMENTS, Column, Table
 from karhutla_dq.sql.kinds import Kind
 from karhutla_dq.sql.nodes import Literal, Name, Op, Sql, joined
@@ -34,6 +37,12 @@ def source_of(table: TableName) -> TableName | None:
     """The table that one of this name would be split from."""
     stem, _, ending = table.table.rpartition("_")
     return replace(table, table=stem) if stem and fold(ending) in Parts._fields else None
+
+
+def digest_of_split(files: Sequence[SuiteFile]) -> str:
+    """A digest of the rules that a source with these suites is split by."""
+    rules = (rule for file in files if file.suite for rule in file.suite.rules if isinstance(rule.check, RowCheck))
+    return digest_of([(rule.name, rule.severity, rule.digest) for rule in rules])
 
 
 def likeness(types: Mapping[str, str], *, collated: bool = True) -> tuple[Sql, list[Sql]]:

@@ -27,6 +27,8 @@ LONG_STATUS_BYTES = 2**20
 END_MARK = "karhutla.end_mark"
 # An append with this option takes the place of the rows that meet its value, an SQL condition, in one transaction.
 REPLACING = "karhutla.replace_where"
+# This option holds a `protocol.origins.LoadClaim`: which files, or which snapshots, the rows were made from.
+LOAD_CLAIM = "karhutla.load"
 
 _Options = pb.CommandStatementIngest.TableDefinitionOptions
 INGEST_MODES: dict[IngestMode, _Options] = {

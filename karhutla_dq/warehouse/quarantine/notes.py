@@ -9,10 +9,12 @@ from graphlib import CycleError, TopologicalSorter
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
-from karhutla_dq.rules.quarantine import parts_of
+from karhutla_dq.protocol.gate import Reason
+from karhutla_dq.rules.quarantine import digest_of_split, parts_of
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import digest_of
 from karhutla_dq.rules.suite import SuiteFile
+from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
 from karhutla_dq.warehouse.core.catalog.reach import reach_of
 from karhutla_dq.warehouse.core.catalog.tagged import comment_on
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
@@ -52,13 +54,16 @@ def split_basis(transaction: Transaction, source: TableName, files: Sequence[Sui
             read |= {*reach.tables, *reach.views}
     versions = [(table.key, (stored := find(table)) and stored.version) for table in sorted(read)]
     problems = [file.problem for file in files if file.problem]
-    return digest_of([[(rule.name, rule.severity, rule.digest) for rule in rules], versions, problems]), read
+    return digest_of([digest_of_split(files), versions, problems]), read
 
 
 def is_current(transaction: Transaction, source: TableName, basis: str) -> bool:
     """True if the split matches its inputs. Edits to its outputs are ignored, so that the verifier finds them."""
     tagged, *sides = map(transaction.find, parts_of(source))
-    return tagged is not None and all(sides) and read_notes(transaction, tagged.table).basis == basis
+    if tagged is None or not all(sides) or read_notes(transaction, tagged.table).basis != basis:
+        return False
+    faults = LoadFaults(transaction, transaction.state)
+    return all(fault.reason is not Reason.STALE for part in parts_of(source) for fault in faults.of(part))
 
 
 def splits_due(project: Project, transaction: Transaction) -> dict[TableName, str]:

@@ -8,7 +8,7 @@ from karhutla_dq.errors import Code, ConfigError, Refused, Status
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.quarantine import ADDED, parts_of
+from karhutla_dq.rules.quarantine import ADDED, digest_of_split, parts_of
 from karhutla_dq.rules.references import ForeignKey
 from karhutla_dq.rules.results import summarize
 from karhutla_dq.rules.rows import RowCheck
@@ -104,6 +104,12 @@ def _split(
         failing.conclude()
         rows, aside = write_sides(writing, source)
         applied = {rule.name: isinstance(rule.check, ForeignKey) for rule in rules if rule not in skipped}
+        derivation.facts = {
+            "kind": "split",
+            "rows": rows,
+            "set_aside": aside,
+            "options": {"rules": digest_of_split(files)},
+        }
         derivation.unite(parts, SplitNotes(basis, applied).text)
     notes = {rule.name: why for rule, why in skipped.items()}
     return Split(parts.tagged, rows, writing.writes, aside, notes)

@@ -18,7 +18,9 @@ from karhutla_dq.protocol import limits
 from karhutla_dq.protocol.actions import Action, Done, Json, Reply, read_request
 from karhutla_dq.protocol.flight.messages import IngestMode
 from karhutla_dq.protocol.gate import AskGate
+from karhutla_dq.protocol.lineage import GetLineage
 from karhutla_dq.protocol.operations import RecordAlert, RecordOperation, TakeBackup
+from karhutla_dq.protocol.origins import BeginLoad, BuildTable, Built, DescribeLoads, LoadClaim
 from karhutla_dq.protocol.publishing import Publish, PublishSlices
 from karhutla_dq.protocol.reports import FetchReport, IssuedReport, IssueOnce, ListReports
 from karhutla_dq.protocol.status import (
@@ -50,6 +52,7 @@ from karhutla_dq.warehouse.server.identity import Authenticator
 from karhutla_dq.warehouse.server.report_call import calls_report, read_call
 from karhutla_dq.warehouse.status import alerts, due, monitoring, overview
 from karhutla_dq.warehouse.status.auto_reports import AutoReports
+from karhutla_dq.warehouse.status.loads import describe_loads, lineage
 
 AnyWritten = TypeVar("AnyWritten", bound=Written)
 
@@ -83,6 +86,10 @@ class Service:
             Publish: reading(publishing.publish),
             PublishSlices: reading(publishing.publish_slices),
             SplitTable: self._split,
+            BuildTable: self._build,
+            BeginLoad: self._begin_load,
+            DescribeLoads: reading(describe_loads),
+            GetLineage: reading(partial(lineage, gate)),
             AskGate: reading(gate.answer),
             GetOverview: reading(partial(overview.overview, gate)),
             GetHistory: reading(partial(overview.table_history, gate)),
@@ -198,6 +205,7 @@ class Service:
         reader: pa.RecordBatchReader,
         mode: IngestMode,
         replacing: str | None,
+        claim: LoadClaim | None,
         *,
         may_stall: bool,
     ) -> int:
@@ -213,7 +221,7 @@ class Service:
         rows = pa.RecordBatchReader.from_batches(reader.schema, batches())
         ingest = Writing.ingest_when_complete if may_stall else Writing.ingest
         try:
-            return self._write(call, lambda writing: ingest(writing, table, rows, mode, replacing)).rows
+            return self._write(call, lambda writing: ingest(writing, table, rows, mode, replacing, claim)).rows
         except Refused as refusal:
             # DuckDB passes on only the text of its source's error.
             raise (broken[0] if broken else refusal) from None
@@ -275,6 +283,16 @@ class Service:
         return SplitDone(
             new=bool(done.tables), rows=done.rows, quarantined=done.quarantined, skipped=dict(done.skipped)
         )
+
+    def _build(self, call: Call, request: Callable[[Access], BuildTable]) -> Built:
+        return Built(rows=self._write(call, lambda writing: writing.build(request(writing.access).table)).rows)
+
+    def _begin_load(self, call: Call, request: Callable[[Access], BeginLoad]) -> Done:
+        with self._admitted(call) as access, self._storage.writing(access) as writing:
+            asked = request(access)
+            with call.interruptible(writing.interrupt):
+                writing.begin_load(asked.table, asked.days)
+        return Done()
 
     def _record_operation(self, reading: Reading, request: RecordOperation) -> Done:
         if request.change:

@@ -12,7 +12,8 @@ from karhutla_dq.protocol.status import DueTable, DueTables, ListDueSplits, List
 from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.rules.rule import digest_of
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
-from karhutla_dq.warehouse.core.gate.facts import Gate, watches
+from karhutla_dq.warehouse.core.gate.chain import watches
+from karhutla_dq.warehouse.core.gate.facts import Gate
 from karhutla_dq.warehouse.core.ledger.basis import digest_of_rules
 from karhutla_dq.warehouse.core.ledger.validations import Verdict
 from karhutla_dq.warehouse.quarantine.notes import splits_due

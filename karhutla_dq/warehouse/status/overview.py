@@ -6,7 +6,7 @@ from datetime import datetime
 from functools import partial
 
 from karhutla_dq.errors import ConfigError, Refused, Status
-from karhutla_dq.names import TableName, fold
+from karhutla_dq.names import TableName
 from karhutla_dq.project.reports import Report
 from karhutla_dq.protocol.gate import GateProblem, Reason
 from karhutla_dq.protocol.limits import HISTORY
@@ -28,8 +28,8 @@ from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
-from karhutla_dq.warehouse.core.gate.decision import GatedTable, stray_failures
-from karhutla_dq.warehouse.core.gate.facts import Gate
+from karhutla_dq.warehouse.core.gate.decision import stray_failures
+from karhutla_dq.warehouse.core.gate.facts import Gate, period_of
 from karhutla_dq.warehouse.core.ledger.history import recent
 
 
@@ -71,9 +71,9 @@ def health(gate: Gate) -> Iterator[tuple[TableName, list[SanitizedResult], datet
     """Each table, the failed rules of the validations that the gate goes by, and its last pass."""
     suites = gate.project.suites
     for table, last_success in gate.ledger.last_successes().items():
-        gated = GatedTable(table, suites.of(table), gate.ledger.latest(table), {})
-        names = {file.suite.name for file in gated.files if file.suite}
-        counted = [verdict for name, verdict in gated.latest.items() if name in names] + stray_failures(gated)
+        files, latest = suites.of(table), gate.ledger.latest(table)
+        names = {file.suite.name for file in files if file.suite}
+        counted = [verdict for name, verdict in latest.items() if name in names] + stray_failures(files, latest)
         yield table, [entry for verdict in counted for entry in verdict.failed], last_success
 
 
@@ -97,31 +97,34 @@ def _suite(gate: Gate, reading: Reading, table: TableName, suite: Suite, file: s
 def _report(gate: Gate, reading: Reading, name: str, report: Report) -> ReportStanding:
     standing = partial(ReportStanding, name=name, description=report.description, roles=report.roles)
     try:
-        decision = gate.decide(reading, report.queries, report.requires)
+        decision = gate.decide(
+            reading, report.queries, report.requires, period=period_of(report, gate.values(report, {}))
+        )
     except Refused as refusal:
         return standing(refusal=Refusal(status=refusal.status, reason=refusal.reason))
     # Having validated a table matters only to someone who could issue the report.
     issuer = bool(set(report.roles) & reading.access.roles)
-    problems = tuple(each for each in decision.problems if issuer or each.reason != Reason.SAME_IDENTITY)
-    return standing(tables=tuple(decision.snapshots), problems=problems)
+    problems = tuple(decision.first_problems(ignoring=() if issuer else [Reason.SAME_IDENTITY]))
+    return standing(
+        tables=tuple(dict.fromkeys([*decision.snapshots, *(table for table, _ in decision.chain)])), problems=problems
+    )
 
 
 def _tables(gate: Gate, reading: Reading, tables: list[TableName]) -> list[TableStanding]:
     try:
         # With the gate off, a table that failed must still not look verified.
-        problems = gate.decide(reading, (), tables, even_if_off=True).problems
+        decision = gate.decide(reading, (), tables, even_if_off=True)
+        by_table = {table: decision.problems_of(table, ignoring=[Reason.SAME_IDENTITY]) for table in tables}
     except Refused as refusal:
         if len(tables) > 1:  # One source that is down must not hide the other tables.
             return [each for table in tables for each in _tables(gate, reading, [table])]
-        problems = [GateProblem(table=str(each), reason=Reason.UNKNOWN, message=refusal.reason) for each in tables]
-    by_table: dict[str, list[GateProblem]] = {}
-    for problem in problems:
-        if problem.reason != Reason.SAME_IDENTITY:
-            by_table.setdefault(fold(problem.table), []).append(problem)
+        by_table = {
+            each: [GateProblem(table=str(each), reason=Reason.UNKNOWN, message=refusal.reason)] for each in tables
+        }
     split = set()
     with suppress(ConfigError):  # It is among each table's problems.
         split = set(gate.project.declared.split_from.values())
-    return [_table(gate, reading, table, table in split, by_table.get(fold(str(table)), [])) for table in tables]
+    return [_table(gate, reading, table, table in split, by_table[table]) for table in tables]
 
 
 def _table(

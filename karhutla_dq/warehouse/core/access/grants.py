@@ -57,7 +57,7 @@ class Access:
         self.caller = caller
         self.reached: set[TableName] = set()
         """The tables that the caller's statements were allowed to read. A refusal is audited as a read of them."""
-        self._project = project
+        self.project = project
         self._is_default = policy is None
         self.policy = policy or _default_policy(frozenset({DEFAULT_CATALOG}), tuple(self.classification.tags))
         self.roles = frozenset(
@@ -109,7 +109,7 @@ class Access:
             raise self._denied(f"may not write {'.'.join(scope)}", TableName(*scope) if len(scope) == 3 else None)
 
     def is_on_another_engine(self, catalog: str) -> bool:
-        return catalog in self._project.sources
+        return catalog in self.project.sources
 
     def row_filters(self, table: TableName) -> tuple[str, ...]:
         """A row shows if it passes any of these. There are none if some role reads the whole table."""
@@ -159,15 +159,15 @@ class Access:
         """The tables that have a suite or are in config/tables.yaml, and those of their splits. They need not exist."""
         tables: set[TableName] = set()
         with suppress(ConfigError):
-            tables.update(self._project.suites.tables())
+            tables.update(self.project.suites.tables())
         with suppress(ConfigError):
-            tables.update(self._project.tables, self._project.declared.split_from)
+            tables.update(self.project.tables, self.project.declared.split_from)
         return tables
 
     @cached_property
     def _default_roles(self) -> list[Role]:
         declared = (table.key[0] for table in self.declared_tables)
-        catalogs = frozenset({DEFAULT_CATALOG, *declared, *self._project.sources})
+        catalogs = frozenset({DEFAULT_CATALOG, *declared, *self.project.sources})
         policy = _default_policy(catalogs, tuple(self.classification.tags))
         return [policy.roles[name] for name in self._held]
 
@@ -176,7 +176,7 @@ class Access:
         if not self._runs_suites_by_default:
             return []
         try:
-            folder = self._project.suites
+            folder = self.project.suites
             return [(table, file.suite) for table in folder.tables() for file in folder.of(table) if file.suite]
         except ConfigError:
             return []
@@ -188,5 +188,5 @@ class Access:
         for table, suite in self._suites:
             for sql in (sql for rule in suite.rules for sql in rule.queries(table)):
                 with suppress(DataError):
-                    tables |= read_select(self._project.sources, sql).tables
+                    tables |= read_select(self.project.sources, sql).tables
         return tables

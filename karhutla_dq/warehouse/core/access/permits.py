@@ -7,12 +7,12 @@ from karhutla_dq.errors import Code, Refused, Status
 from karhutla_dq.names import fold
 from karhutla_dq.warehouse.core.access.masks import checked_masks
 from karhutla_dq.warehouse.core.access.rewrite import Rewrite
-from karhutla_dq.warehouse.core.catalog import writelog
+from karhutla_dq.warehouse.core.catalog import origin_log
 from karhutla_dq.warehouse.core.catalog.statements import Statement
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 
-_RESERVED_SCHEMAS = (writelog.SCHEMA, "information_schema", "pg_catalog")
+_RESERVED_SCHEMAS = (origin_log.SCHEMA, "information_schema", "pg_catalog")
 
 
 def _denied(reason: str) -> Refused:

@@ -21,7 +21,7 @@ from karhutla_dq.disk import write_file
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.warehouse.core.archive.chain import Chain, Link, Sealed, read_head
 
-FORMAT = 7
+FORMAT = 8
 _OBJECTS_PER_CHECKPOINT = 64
 _OBJECTS_PER_CHECKPOINT_IN_A_REBUILD = 1024
 _SEGMENT_BYTES = 4 * 2**20

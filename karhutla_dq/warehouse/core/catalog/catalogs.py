@@ -17,6 +17,7 @@ from karhutla_dq.errors import Code, Refused, Status
 from karhutla_dq.names import DEFAULT_SCHEMA, TableName, fold, quote
 from karhutla_dq.readers.scratch import literal, open_database
 from karhutla_dq.warehouse.core.catalog import writelog
+from karhutla_dq.warehouse.core.catalog.origin_log import SeriesCache
 
 _NAME = re.compile(r"(?!(?:main|memory|system|temp|information_schema|pg_catalog)$)[a-z0-9][a-z0-9_-]{0,62}")
 
@@ -42,6 +43,7 @@ class Catalogs:
         self.macros: frozenset[str] = frozenset()
         self.types: frozenset[str] = frozenset()
         self.versions = writelog.Versions()
+        self.series = SeriesCache()
         for name in self._on_disk():
             try:
                 self.exists(name)

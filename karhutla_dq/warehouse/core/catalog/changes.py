@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.warehouse.core.access.masks import tag_sources_of, tags_of
 from karhutla_dq.warehouse.core.catalog import writelog
+from karhutla_dq.warehouse.core.catalog.origin_recorder import OriginRecorder
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction, has_rowid_column
 from karhutla_dq.warehouse.core.catalog.versions import Append, CarriedTags, Fingerprint, SourceColumn, TableVersion
 
@@ -14,24 +15,20 @@ from karhutla_dq.warehouse.core.catalog.versions import Append, CarriedTags, Fin
 _FIRST_UNCOMMITTED_ROWID = 36028797018960000
 
 
-WriteKind = Literal["ingest", "sql", "derived"]
-
-
-class Write(NamedTuple):
+class Change(NamedTuple):
     """One statement's change to one table or view."""
 
     table: TableName
-    kind: WriteKind
     inputs: Mapping[TableName, TableVersion]
     """The base tables that it read, besides the rows that it changed, as the write log had them then."""
 
 
 class Changes:
-    def __init__(self, transaction: Transaction, kind: WriteKind) -> None:
-        self.writes: list[Write] = []
+    def __init__(self, transaction: Transaction) -> None:
+        self.writes: list[Change] = []
         self.inputs: Mapping[TableName, TableVersion] = {}
         """What the statement that is now running has read."""
-        self._kind = kind
+        self.origins = OriginRecorder(transaction, self._settle)
         self._transaction = transaction
         self._appended: dict[TableName, int] = {}
         """The tables that have only grown, and by how many rows. Their new version is logged at the end."""
@@ -72,7 +69,8 @@ class Changes:
             moved = [(old, new) for old, new in zip(before, after, strict=True) if renamed or old != new]
             carried |= {new: tag_sources_of(self._transaction.access, stored, old) for old, new in moved}
         if renamed:
-            self.dropped(stored)
+            if renamed != stored.table:
+                self.dropped(stored)
             self.created(renamed, carried)
         else:
             self._record(stored.table, carried)
@@ -80,6 +78,7 @@ class Changes:
     def dropped(self, stored: TableVersion) -> None:
         writelog.erase(self._transaction.cursor, stored.table)
         self._transaction.catalogs.versions.forget(stored.table)
+        self.origins.forget(stored.table)
         self._note_write(stored.table)
         self._appended.pop(stored.table, None)
 
@@ -91,9 +90,14 @@ class Changes:
             if (stored := self._transaction.find(table)) and not stored.view:
                 self._transaction.fingerprint(stored)
 
+    def _settle(self) -> None:
+        """Gives each table that has been appended to its version now, and not at the end."""
+        for table in list(self._appended):
+            self._record(table, self._carried[table])
+
     def _note_write(self, table: TableName) -> None:
         """Every change to a table or a view passes through here, inside its transaction."""
-        self.writes.append(Write(table, self._kind, dict(self.inputs)))
+        self.writes.append(Change(table, dict(self.inputs)))
         self._transaction.changed.add(table)
 
     def _log_append(self, before: TableVersion, rows: int) -> None:
@@ -101,13 +105,14 @@ class Changes:
         step = Append(before.version, *new)
         is_certain = step.rows == rows
         appends = (*before.appends, step) if is_certain else ()
-        writelog.record(self._transaction.cursor, before.table, "TABLE", self._carried[before.table], appends)
+        origin = self.origins.origin_of(before.table)
+        writelog.record(self._transaction.cursor, before.table, "TABLE", self._carried[before.table], origin, appends)
         if is_certain and (known := before.fingerprint):
             after = self._transaction.require(before.table)
             after.fingerprint = Fingerprint(known.rows + step.rows, known.total + step.total)
 
     def _record(self, table: TableName, carried: CarriedTags, kind: str = "TABLE") -> None:
-        writelog.record(self._transaction.cursor, table, kind, carried)
+        writelog.record(self._transaction.cursor, table, kind, carried, self.origins.origin_of(table))
         self._note_write(table)
         self._appended.pop(table, None)
 

@@ -4,7 +4,8 @@ That SQL runs on real values, with no mask or row filter. So each table that it 
 refused unless the caller sees it whole.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName, fold
@@ -12,9 +13,10 @@ from karhutla_dq.rules.quarantine import Parts
 from karhutla_dq.warehouse.core.access.governor import Governor
 from karhutla_dq.warehouse.core.access.masks import checked_masks, tag_sources_of
 from karhutla_dq.warehouse.core.catalog.changes import Changes
+from karhutla_dq.warehouse.core.catalog.reach import reach_of
 from karhutla_dq.warehouse.core.catalog.tagged import can_be_union, create_tagged
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
-from karhutla_dq.warehouse.core.catalog.versions import Fingerprint, TableVersion
+from karhutla_dq.warehouse.core.catalog.versions import Fingerprint, TableVersion, view_id
 
 
 class Derivation:
@@ -25,6 +27,9 @@ class Derivation:
         self._new_governor = new_governor
         self._purpose = purpose
         self._union: Parts | None = None
+        self._views: dict[TableName, str] = {}
+        self.facts: dict[str, Any] = {}
+        """What the origin of the new tables says of this write, as fields of `Write`."""
         self.source = new_governor().readable(source)
         """The table whose columns the new tables copy, under the same names."""
         self._require_whole(self.source, None)
@@ -38,6 +43,7 @@ class Derivation:
         governor = self._new_governor()
         for query in queries:
             governor.select(query)
+            self._views |= reach_of(query, self._transaction.find).views
         for table, stored in governor.read.items():
             self._require_whole(stored, columns.get(table))
         self._read |= governor.read
@@ -47,11 +53,13 @@ class Derivation:
         create_tagged(self._transaction, parts, comment, as_view=can_be_union(self._transaction, self.source))
         self._union = parts
 
-    def record(self, changes: Changes, targets: Iterable[TableName]) -> None:
+    def record(self, changes: Changes, targets: Sequence[TableName]) -> None:
         """Gives each target a new version, whose columns carry the tags of the source's."""
         transaction, columns = self._transaction, map(fold, self.source.columns)
         carried = {column: tag_sources_of(transaction.access, self.source, column) for column in columns}
         changes.inputs = self._read
+        views = {view: view_id(definition) for view, definition in self._views.items()}
+        changes.origins.loaded(targets, self._read, views=views, **self.facts)
         for table in targets:
             changes.created(table, carried)
         if self._union:  # Adding up the fingerprints of its sides saves a scan.

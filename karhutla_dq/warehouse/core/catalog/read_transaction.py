@@ -10,7 +10,6 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from karhutla_dq.disk import sha256
 from karhutla_dq.errors import Code, DataError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.project.backends import DUCKDB
@@ -130,27 +129,11 @@ class Reading(Transaction):
         return Snapshot(stored.table, stored.snapshot_id(stored.version, fingerprint), fingerprint.rows, columns)
 
     @refusing
-    def snapshot_id(self, table: TableName) -> str | None:
-        """The table's snapshot id, or None if there is no such base table. It checks no grant."""
-        stored = self.find(table)
-        return None if stored is None or stored.view else stored.snapshot_id(stored.version, self.fingerprint(stored))
-
-    @refusing
     def require_readable(self, table: TableName) -> None:
         """Refuses as a query of it would, for want of a grant or for a misplaced tag. It need not exist."""
         self.require_read(table)
         if stored := self.find(table):
             checked_masks(self, stored)
-
-    @refusing
-    def definition(self, name: TableName) -> str | None:
-        """A view's CREATE statement. None if there is no such view."""
-        stored = self.find(name)
-        return stored.view if stored else None
-
-    def state(self, name: TableName) -> str | None:
-        """A table's snapshot id, or a view's id. None if there is neither."""
-        return self.snapshot_id(name) or ((definition := self.definition(name)) and view_id(definition))
 
     @refusing
     def appended_since(self, table: TableName, snapshot_id: str) -> bool:
@@ -190,6 +173,9 @@ class Reading(Transaction):
         elsewhere = (stored for name in names if not self.catalogs.exists(name.key[0]) and (stored := self.find(name)))
         return {name for name in names if kinds.get(name) == "VIEW"} | {each.table for each in elsewhere if each.view}
 
+    def reach_of_table(self, name: TableName) -> Reach:
+        return self.reach(f"FROM {name.sql}")
+
     def _reach(self, sql: str) -> Reach:
         return reach_of(sql, self.find)
 
@@ -210,11 +196,6 @@ class Reading(Transaction):
             for batch in reader:
                 self.check_interrupt()
                 yield batch
-
-
-def view_id(definition: str) -> str:
-    """A hash of a view's definition, which stands in for a snapshot id."""
-    return sha256(definition.encode())
 
 
 def _one_row(governed: Governed, parameters: pa.Table | None) -> Any:

@@ -52,7 +52,7 @@ class Storage:
 
     @contextmanager
     def writing(self, access: Access) -> Iterator[Writing]:
-        writing = Writing(self._catalogs, access, self._system_tables, self._key)
+        writing = Writing(self._catalogs, access, self._system_tables, self._key, lambda: self.reading(access))
         try:
             yield writing
         finally:

@@ -16,8 +16,8 @@ from karhutla_dq.sql.tokens import tokenize
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.catalog import writelog
 from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
-from karhutla_dq.warehouse.core.catalog.reach import reach_of
-from karhutla_dq.warehouse.core.catalog.versions import Fingerprint, TableVersion
+from karhutla_dq.warehouse.core.catalog.reach import Reach, reach_of
+from karhutla_dq.warehouse.core.catalog.versions import Fingerprint, TableVersion, view_id
 
 # By the name that starts DuckDB's message: an error in mid-stream keeps its text and loses its class.
 _STATUSES = {
@@ -159,6 +159,26 @@ class Transaction:
             if stored.fingerprint is None:
                 stored.fingerprint = Fingerprint(*self.run(writelog.fingerprint_sql(stored.table))[0])
             return stored.fingerprint
+
+    @refusing
+    def snapshot_id(self, table: TableName) -> str | None:
+        """The table's snapshot id, or None if there is no such base table. It checks no grant."""
+        stored = self.find(table)
+        return None if stored is None or stored.view else stored.snapshot_id(stored.version, self.fingerprint(stored))
+
+    @refusing
+    def definition(self, name: TableName) -> str | None:
+        """A view's CREATE statement. None if it is not a view."""
+        stored = self.find(name)
+        return stored.view if stored else None
+
+    def state(self, name: TableName) -> str | None:
+        """A table's snapshot id, or a view's id. None if there is neither."""
+        return self.snapshot_id(name) or ((definition := self.definition(name)) and view_id(definition))
+
+    def reach_of_table(self, name: TableName) -> Reach:
+        """The table itself or, for a view, what lies behind it."""
+        return reach_of(f"FROM {name.sql}", self.find)
 
     def first_appended_row(self, stored: TableVersion, snapshot_id: str) -> int | None:
         """The rowid at which the rows appended since that snapshot begin, if that is all that has happened."""

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import duckdb
 
 from karhutla_dq.names import TableName, fold
+from karhutla_dq.warehouse.core.catalog.origins import Origin
 
 Tags = Mapping[str, frozenset[str]]
 """The names of each folded column's tags."""
@@ -59,6 +60,8 @@ class TableVersion:
     columns: dict[str, str]
     view: str | None
     """A view's CREATE statement. None for a table."""
+    origin: Origin | None = None
+    """None for a view, and for a table on another engine."""
     fingerprint: Fingerprint | None = None
     """None until it is first needed. It is never stored, so it is taken again after each start."""
     collated: bool | None = None
@@ -73,6 +76,10 @@ class TableVersion:
         facts = [duckdb.__version__, self.table.parts, list(self.columns.items()), fingerprint, version]
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
+    def contents_id(self, fingerprint: Fingerprint) -> str:
+        """Unlike a snapshot id, it is the same again when the same rows are loaded again."""
+        return hashlib.sha256(json.dumps([self.table.key, sorted(self.columns), fingerprint]).encode()).hexdigest()
+
     def growth_since(self, snapshot_id: str, now: Fingerprint) -> Fingerprint | None:
         """What was appended after that snapshot. None unless undoing the logged appends leads back to it."""
         rows = total = 0
@@ -81,3 +88,8 @@ class TableVersion:
             if self.snapshot_id(step.previous_version, Fingerprint(now.rows - rows, now.total - total)) == snapshot_id:
                 return Fingerprint(rows, total)
         return None
+
+
+def view_id(definition: str) -> str:
+    """A hash of a view's definition, which stands in for a snapshot id."""
+    return hashlib.sha256(definition.encode()).hexdigest()

@@ -1,15 +1,17 @@
 """Writes as the caller. Each call is one transaction, which also gives every table that it changes a new version."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 import pyarrow as pa
 
-from karhutla_dq.errors import DataError, Refused, Status
+from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.protocol.flight.messages import IngestMode
+from karhutla_dq.protocol.origins import AdHocKind, LoadClaim
 from karhutla_dq.sql.select import BadSQL, ForbiddenSQL, parse_select
 from karhutla_dq.sql.tokens import find, join
 from karhutla_dq.warehouse.core.access import permits
@@ -18,14 +20,17 @@ from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.access.masks import masks_of, tag_sources_of, tags_in
 from karhutla_dq.warehouse.core.access.rewrite import Rewrite
 from karhutla_dq.warehouse.core.access.tag_flow import tag_sources_written, with_values
+from karhutla_dq.warehouse.core.catalog import origin_log
+from karhutla_dq.warehouse.core.catalog.alterations import keeps_every_value
 from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
-from karhutla_dq.warehouse.core.catalog.changes import Changes, Write, WriteKind
+from karhutla_dq.warehouse.core.catalog.changes import Change, Changes
 from karhutla_dq.warehouse.core.catalog.derivation import Derivation
-from karhutla_dq.warehouse.core.catalog.reach import reach_of
+from karhutla_dq.warehouse.core.catalog.reach import Reach, reach_of
+from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.catalog.statements import Statement, Words, merge_parts, read_script
 from karhutla_dq.warehouse.core.catalog.tagged import materialize_union, split_containing
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction, refusing
-from karhutla_dq.warehouse.core.catalog.versions import CarriedTags, TableVersion, TagSources
+from karhutla_dq.warehouse.core.catalog.versions import CarriedTags, TableVersion, TagSources, view_id
 
 _INCOMING = "karhutla_incoming"
 _INCOMING_ROWS = f"SELECT * FROM temp.main.{_INCOMING}"
@@ -36,7 +41,7 @@ class Written:
     table: TableName | None
     """The last statement's target. None for a schema."""
     rows: int
-    writes: tuple[Write, ...]
+    writes: tuple[Change, ...]
 
     @property
     def tables(self) -> frozenset[TableName]:
@@ -57,14 +62,23 @@ class _Stream:
 
 
 class Writing(Transaction):
-    def __init__(self, catalogs: Catalogs, access: Access, system_tables: SystemTables, key: bytes) -> None:
+    def __init__(
+        self,
+        catalogs: Catalogs,
+        access: Access,
+        system_tables: SystemTables,
+        key: bytes,
+        reading: Callable[[], AbstractContextManager[Reading]],
+    ) -> None:
+        """`reading` opens a transaction that also reaches the catalogs on other engines."""
         super().__init__(catalogs, access)
+        self._reading = reading
         self._new_governor = partial(Governor, self, system_tables, key)
         self._governor = self._new_governor()
-        self._changes = Changes(self, "sql")
+        self._changes = Changes(self)
 
     @property
-    def writes(self) -> tuple[Write, ...]:
+    def writes(self) -> tuple[Change, ...]:
         """What the latest transaction changed."""
         return tuple(self._changes.writes)
 
@@ -78,7 +92,7 @@ class Writing(Transaction):
         if parameters is not None and len(statements) > 1:
             raise BadSQL("Parameters go with one statement, not with a script")
         rows = 0
-        with self._atomically("sql", statements):
+        with self._atomically(statements):
             for statement in statements:
                 self._start_statement()
                 rows += self._apply(statement, parameters)
@@ -87,33 +101,89 @@ class Writing(Transaction):
         return Written(target, rows, self.writes)
 
     @refusing
+    def build(self, table: TableName) -> Written:
+        """Replaces the table by its `sql` in config/tables.yaml. If that fails, the table is `incomplete`."""
+        config = self.access.project.tables.get(table)
+        if not (config and config.sql):
+            raise ConfigError(f"config/tables.yaml gives {table} no `sql`, so it cannot be built")
+        permits.require_target(self, _ingest_statement(table, "replace"))
+        try:
+            parse_select(config.sql)  # so that it is one query, and cannot end the statement that it goes into
+            [statement] = read_script(f"CREATE OR REPLACE TABLE {table.sql} AS\n{config.sql}")
+            with self._atomically([statement]):
+                self._start_statement()
+                self._existing(table, "TABLE", required=False)
+                self.refuse_stored_code(config.sql)
+                if table in reach_of(config.sql, self.find).tables:
+                    raise ConfigError(f"config/tables.yaml: {table} is derived from itself")
+                rows = self._create(statement, None, declared_sql=config.sql)
+        except Exception:
+            with suppress(Refused):  # The first error says more.
+                self.begin_load(table, ())
+            raise
+        return Written(table, rows, self.writes)
+
+    @refusing
+    def begin_load(self, table: TableName, days: Sequence[str]) -> None:
+        """Marks these days, or else the whole table, as not loaded, until a declared load of them succeeds."""
+        with self._atomically([_ingest_statement(table, "replace")], is_derived=True):
+            origin_log.begin_loads(self.cursor, table, days or [origin_log.WHOLE_TABLE])
+
+    def state(self, name: TableName) -> str | None:
+        if name.key[0] not in self.access.project.sources:
+            return super().state(name)
+        with self._reading() as reading:
+            return reading.state(name)
+
+    def reach_of_table(self, name: TableName) -> Reach:
+        if name.key[0] not in self.access.project.sources:
+            return super().reach_of_table(name)
+        with self._reading() as reading:
+            return reading.reach_of_table(name)
+
+    @refusing
     def ingest(
-        self, table: TableName, reader: pa.RecordBatchReader, mode: IngestMode, replacing: str | None = None
+        self,
+        table: TableName,
+        reader: pa.RecordBatchReader,
+        mode: IngestMode,
+        replacing: str | None = None,
+        claim: LoadClaim | None = None,
     ) -> Written:
         """Writes the rows. An append matches columns by name, and first deletes the rows that meet `replacing`."""
         names = [fold(name) for name in reader.schema.names]
         if not names or "" in names or len(set(names)) < len(names):
             raise BadSQL("The rows to ingest need at least one column, and a different name for each")
-        with self._atomically("ingest", [_ingest_statement(table, mode)]):
+        with self._atomically([_ingest_statement(table, mode)]):
             self._start_statement()
             stored = self._ingest_target(table, mode)
             if stored and mode != "replace" and replacing is not None:
+                if claim and claim.day:
+                    self._changes.origins.before_day(stored)
                 self._delete_replaced(stored, reader.schema, replacing)
             self.cursor.register(_INCOMING, _Stream(reader))
             if stored and mode != "replace":
                 permits.require_no_hidden_constraint(self, stored)
                 [(rows,)] = self.run(f"INSERT INTO {table.sql} BY NAME {_INCOMING_ROWS}")
+                self._changes.origins.ingested(stored.table, rows, claim, whole=False, by_day=replacing is not None)
                 self._changes.appended(stored, rows, {})
             else:
                 [(rows,)] = self.run(f"CREATE OR REPLACE TABLE {table.sql} AS {_INCOMING_ROWS}")
                 # Where the new values came from is not known, so a column keeps the tags that it had.
                 kept = {name: held for name, held in stored.carried.items() if name in names} if stored else {}
+                self._changes.origins.forget(table)
+                self._changes.origins.ingested(table, rows, claim, whole=True, by_day=stored is None)
                 self._changes.created(table, kept)
         return Written(table, rows, self.writes)
 
     @refusing
     def ingest_when_complete(
-        self, table: TableName, reader: pa.RecordBatchReader, mode: IngestMode, replacing: str | None = None
+        self,
+        table: TableName,
+        reader: pa.RecordBatchReader,
+        mode: IngestMode,
+        replacing: str | None = None,
+        claim: LoadClaim | None = None,
     ) -> Written:
         """Like `ingest`, but saves all the rows to disk first, so that a stalled client blocks no other writer."""
         permits.require_target(self, _ingest_statement(table, mode))
@@ -123,7 +193,7 @@ class Writing(Transaction):
                 for batch in reader:
                     writer.write_batch(batch)
             spool.seek(0)
-            return self.ingest(table, pa.ipc.open_stream(spool), mode, replacing)
+            return self.ingest(table, pa.ipc.open_stream(spool), mode, replacing, claim)
 
     @contextmanager
     def deriving(self, source: TableName, targets: Sequence[TableName], purpose: str) -> Iterator[Derivation]:
@@ -134,7 +204,7 @@ class Writing(Transaction):
         """
         self.require_read(source)
         statements = [_ingest_statement(table, "replace") for table in targets]
-        with self.refusals(), self._atomically("derived", statements):
+        with self.refusals(), self._atomically(statements, is_derived=True):
             derivation = Derivation(self, self._new_governor, source, purpose)
             yield derivation
             derivation.record(self._changes, targets)
@@ -167,12 +237,12 @@ class Writing(Transaction):
         self._changes.inputs = self._governor.read
 
     @contextmanager
-    def _atomically(self, kind: WriteKind, statements: list[Statement]) -> Iterator[None]:
+    def _atomically(self, statements: list[Statement], *, is_derived: bool = False) -> Iterator[None]:
         """One transaction for these statements, with their targets checked and locked. An error rolls it back."""
         for statement in statements:
             permits.require_target(self, statement)
         schemas = self._new_schemas(statements)
-        self.changed, self._changes = set(), Changes(self, kind)
+        self.changed, self._changes = set(), Changes(self)
         targets = {table for statement in statements for table in (statement.target, statement.renamed) if table}
         splits = set(filter(None, map(split_containing, targets)))
         with ExitStack() as held:
@@ -187,7 +257,7 @@ class Writing(Transaction):
                 for schema in schemas:
                     self.run(f"CREATE SCHEMA IF NOT EXISTS {quote(schema.catalog)}.{quote(schema.schema)}")
                 for parts in splits:
-                    if kind != "derived" or not targets.issuperset(parts):
+                    if not is_derived or not targets.issuperset(parts):
                         materialize_union(self, parts)
                 yield
                 self._changes.finish()
@@ -241,19 +311,30 @@ class Writing(Transaction):
             return 0
         return self._change_rows(statement, stored, parameters)
 
-    def _create(self, statement: Statement, parameters: pa.Table | None) -> int:
-        body = find(statement.tail, "as") + 1
+    def _create(self, statement: Statement, parameters: pa.Table | None, declared_sql: str | None = None) -> int:
+        body, target, origins = find(statement.tail, "as") + 1, statement.target, self._changes.origins
         if body > len(statement.tail):
             self.run(statement.sql())
-            self._changes.created(statement.target, {})
+            origins.forget(target)
+            self._changes.created(target, {})
             return 0
         query = self._governor.select(join(statement.tail[body:]))
         received = self._received_tags(query, parameters)
         rows = self._run_each(
             Governed(statement.sql(f"{join(statement.tail[:body])} {query.sql}"), query.parameters), parameters
         )
-        names = self.cursor.sql(f"FROM {statement.target.sql}").columns
-        self._changes.created(statement.target, _by_name(names, received))
+        read, result = self._governor.read, self.cursor.sql(f"FROM {target.sql}")
+        if declared_sql:
+            reach = reach_of(declared_sql, self.find)
+            views = {view: view_id(definition) for view, definition in reach.views.items()}
+            facts = {"sql": declared_sql, "views": views, "reads_system_table": bool(reach.system_tables)}
+            origins.loaded([target], read, kind="sql", rows=rows, **facts)
+        else:
+            if target not in read:
+                origins.forget(target)
+            is_empty = not rows and not read
+            origins.written(target, "create", rows, read, changes_nothing=is_empty)
+        self._changes.created(target, _by_name(result.columns, received))
         return rows
 
     def _create_view(self, statement: Statement) -> int:
@@ -298,6 +379,9 @@ class Writing(Transaction):
                 stored.columns, self._received_tags(governed, parameters, None if is_append else stored)
             )
         rows = self._run_each(governed, parameters)
+        if not only_if_any:  # An ingest records its own origin.
+            kind = cast(AdHocKind, statement.verb)
+            self._changes.origins.written(stored.table, kind, rows, self._governor.read, changes_nothing=not rows)
         if is_append:
             self._changes.appended(stored, rows, received)
         elif rows or not only_if_any:  # so that a new day, which replaces nothing, stays a pure append
@@ -315,6 +399,10 @@ class Writing(Transaction):
             if parse_select(query).tables != {stored.table}:
                 raise ForbiddenSQL("USING can read only the table's own columns")
             received[fold(words.path()[0])] = self._received_tags(Governed(query), None, stored)(0)
+        if statement.renamed:
+            self._changes.origins.renaming(stored, statement.renamed)
+        elif not keeps_every_value(self, statement, stored):
+            self._changes.origins.written(stored.table, "alter", None, ())
         self.run(statement.sql())
         self._changes.altered(stored, statement.renamed, received)
 

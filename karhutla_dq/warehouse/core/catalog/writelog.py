@@ -7,16 +7,21 @@ overlap, so a write must replace few bytes.
 import json
 import secrets
 import threading
+from datetime import UTC, datetime
 
 import duckdb
 
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName, quote
+from karhutla_dq.protocol.origins import Write
 from karhutla_dq.readers.scratch import literal
+from karhutla_dq.warehouse.core.catalog import origin_log
+from karhutla_dq.warehouse.core.catalog.origin_log import SCHEMA
+from karhutla_dq.warehouse.core.catalog.origins import UNKNOWN, Origin
 from karhutla_dq.warehouse.core.catalog.versions import Append, CarriedTags, SourceColumn, TableVersion
 
-FORMAT = 1
-SCHEMA = "_karhutla"
+FORMAT = 2
+"""Format 1 had no origins."""
 REMEMBERED_APPENDS = 256
 _CACHED_VERSIONS = 4
 _IS_UNION = """comment LIKE '{"format": %'"""  # a split's tagged table: see tagged.py
@@ -55,11 +60,16 @@ def fingerprint_sql(table: TableName, first_rowid: int | None = None) -> str:
     return f"SELECT count(*), coalesce(sum(hash(hash(*COLUMNS(*)))), 0) FROM {table.sql}{where}"
 
 
-def record(cursor: Cursor, table: TableName, kind: str, carried: CarriedTags, appends: tuple[Append, ...] = ()) -> None:
+def record(
+    cursor: Cursor, table: TableName, kind: str, carried: CarriedTags, origin: Origin, appends: tuple[Append, ...] = ()
+) -> None:
     """Gives the table a new version. `table` is spelled as the catalog spells it. Of `appends`, the last is new."""
     tags = {column: sorted(held, key=str) for column, held in carried.items()}
-    version, details = secrets.token_hex(16), json.dumps({"tags": tags, "appended": bool(appends)})
-    values = (_key(table), table.schema, table.table, kind, version, details)
+    version, details = (
+        secrets.token_hex(16),
+        json.dumps({"tags": tags, "appended": bool(appends), "origin": origin_log.stored(origin)}),
+    )
+    values = (origin_log.key_of(table), table.schema, table.table, kind, version, details)
     cursor.execute(f"DELETE FROM {_row(table)}")
     cursor.execute(f"INSERT INTO {_log(table.catalog)} VALUES ({FORMAT}, {', '.join(map(literal, values))})")
     if len(appends) == 1:  # those of an earlier run lead to no version that stands
@@ -67,12 +77,13 @@ def record(cursor: Cursor, table: TableName, kind: str, carried: CarriedTags, ap
     elif len(appends) > REMEMBERED_APPENDS:
         cursor.execute(f"DELETE FROM {_row(table, _APPENDS)} AND previous = {literal(appends[0].previous_version)}")
     if appends:
-        step = ", ".join(map(literal, (_key(table), version, *appends[-1])))
+        step = ", ".join(map(literal, (origin_log.key_of(table), version, *appends[-1])))
         cursor.execute(f"INSERT INTO {_log(table.catalog, _APPENDS)} VALUES ({step})")
 
 
 def erase(cursor: Cursor, table: TableName) -> None:
     cursor.execute(f"DELETE FROM {_row(table)}; DELETE FROM {_row(table, _APPENDS)}")
+    origin_log.finish_load(cursor, table, origin_log.WHOLE_TABLE)
 
 
 def logged(cursor: Cursor, catalog: str) -> dict[TableName, str]:
@@ -99,15 +110,22 @@ def adopt(cursor: Cursor, catalog: str) -> None:
         f"CREATE TABLE IF NOT EXISTS {_log(catalog, _APPENDS)} "
         "(key TEXT, version TEXT, previous TEXT, row_count BIGINT, total HUGEINT)"
     )
-    if cursor.execute(f"SELECT 1 FROM {_log(catalog)} WHERE format <> {FORMAT} LIMIT 1").fetchall():
+    if cursor.execute(f"SELECT 1 FROM {_log(catalog)} WHERE format > {FORMAT} LIMIT 1").fetchall():
         raise Refused(Status.UNAVAILABLE, f"The catalog {catalog} was written by a newer karhutla-dq. Upgrade this one")
+    origin_log.create_tables(cursor, catalog)
     _drop_broken_unions(cursor, catalog)
     known, found = logged(cursor, catalog), existing(cursor, catalog)
     for table in known.keys() - found.keys():
         erase(cursor, table)
     for table, kind in found.items() - known.items():
-        record(cursor, table, kind, {})
+        record(cursor, table, kind, {}, _of_unknown_write())
     cursor.execute("COMMIT")
+
+
+def _of_unknown_write() -> Origin:
+    """For a table that was made while the server was down. No declared load made it."""
+    write = Write(id=secrets.token_hex(8), kind="create", by="someone unknown", at=datetime.now(UTC))
+    return Origin(writes=(write,), write_count=1)
 
 
 def _drop_broken_unions(cursor: Cursor, catalog: str) -> None:
@@ -124,12 +142,8 @@ def _log(catalog: str, part: str = _VERSIONS) -> str:
     return f"{quote(catalog)}.{SCHEMA}.{part}"
 
 
-def _key(table: TableName) -> str:
-    return ".".join(map(quote, table.key[1:]))
-
-
 def _row(table: TableName, part: str = _VERSIONS) -> str:
-    return f"{_log(table.catalog, part)} WHERE key = {literal(_key(table))}"
+    return f"{_log(table.catalog, part)} WHERE key = {literal(origin_log.key_of(table))}"
 
 
 def _load(cursor: Cursor, table: TableName) -> TableVersion:
@@ -148,7 +162,8 @@ def _load(cursor: Cursor, table: TableName) -> TableVersion:
         for column, held in details["tags"].items()
     }
     appends = _appends_before(cursor, table, version) if details.get("appended") else ()
-    return TableVersion(table, version, carried, appends, columns, view)
+    origin = Origin(**json.loads(details["origin"])) if "origin" in details else Origin(load=UNKNOWN)
+    return TableVersion(table, version, carried, appends, columns, view, None if view else origin)
 
 
 def _appends_before(cursor: Cursor, table: TableName, version: str) -> tuple[Append, ...]:

@@ -1,133 +1,248 @@
-"""May a report be built on these tables? A pure function. Whatever it cannot establish closes the gate."""
+"""May a report be built on this chain of tables? A pure function. Whatever it cannot establish closes the gate."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import datetime, timedelta
-from shlex import quote
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+from typing import NamedTuple
 
 from karhutla_dq.names import TableName
+from karhutla_dq.project.partitions import Period
+from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.gate import GateProblem, Reason
+from karhutla_dq.protocol.lineage import ChainLink
+from karhutla_dq.protocol.origins import LoadFault
 from karhutla_dq.protocol.results import SanitizedResult
-from karhutla_dq.rules.quarantine import SplitIsExact
+from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.suite import Suite, SuiteFile
+from karhutla_dq.warehouse.core.catalog.origins import Origin
+from karhutla_dq.warehouse.core.gate import wording
 from karhutla_dq.warehouse.core.ledger.validations import Verdict
 
 _CLOCK_SKEW = timedelta(minutes=5)
 
 
-@dataclass(frozen=True)
-class GatedTable:
-    """A base table behind the report."""
+class Place(NamedTuple):
+    """One snapshot of one table."""
 
     table: TableName
+    snapshot_id: str | None
+    """None if the table does not exist."""
+
+
+class ReportPeriod(NamedTuple):
+    last_day: date
+    has_ended: bool
+
+
+@dataclass
+class GatedTable:
+    """A snapshot that is behind the report."""
+
+    place: Place
+    current: bool
+    config: TableConfig
+    split_from: TableName | None
+    origin: Origin | None
     files: Sequence[SuiteFile]
+    """The suites that it must have passed."""
     latest: Mapping[str | None, Verdict]
     """Each suite's latest whole-table validation. Under None, the latest critical failure of no known suite."""
-    views: Mapping[TableName, str]
-    """The id of each view that the report reads, and whose redefinition undoes this table's validations."""
+    faults: list[LoadFault]
+    links: list[ChainLink] = field(default_factory=list)
+    views: Mapping[TableName, str] = field(default_factory=dict)
+    """The id of each view on the chain whose redefinition undoes this table's validations."""
+
+    @property
+    def table(self) -> TableName:
+        return self.place.table
+
+    @property
+    def verdicts(self) -> dict[str, Verdict]:
+        """The latest validations of the suites in `files`."""
+        names = (file.suite.name for file in self.files if file.suite)
+        return {name: self.latest[name] for name in names if name in self.latest}
 
 
 @dataclass(frozen=True)
 class Facts:
-    tables: Sequence[GatedTable]
-    snapshots: Mapping[TableName, str | None]
-    """Now, of those tables and of all that their validations read. None for what does not exist."""
-    remedies: Mapping[TableName, str]
-    """The next step for each of those tables that does not exist."""
+    chain: Mapping[Place, GatedTable]
+    direct: Collection[TableName]
+    """The tables that the report itself reads or requires."""
+    states: Mapping[TableName, str | None]
+    """The snapshot or id, now, of all that the current tables' validations read. None for what does not exist."""
+    spelling_hints: Mapping[TableName, str]
+    """For each table that does not exist, a sentence on a name like it, or nothing."""
     system_tables: Collection[str]
     views_with_suites: Collection[TableName]
+    period: ReportPeriod | None
     caller: str
     now: datetime
     max_age: timedelta
 
 
-def problems(facts: Facts) -> list[GateProblem]:
-    """Every reason to refuse."""
-    found = [GateProblem.of(each.table, *problem) for each in facts.tables for problem in _of_table(each, facts)]
+class _Demands(NamedTuple):
+    """What the ways to a snapshot ask of it."""
+
+    needs_suite: bool
+    rows_may_fail: bool
+    """True if it is reached only as the source of a split, whose failing rows are set aside."""
+    read_by: GatedTable | None
+    """For a snapshot that is no longer current, a current table that still holds it."""
+
+
+def problems(facts: Facts) -> dict[Place, list[GateProblem]]:
+    """Every reason to refuse that lies with a snapshot on the chain."""
+    return {place: list(_of_table(facts.chain[place], asked, facts)) for place, asked in _demands(facts).items()}
+
+
+def problems_of_report(facts: Facts) -> Iterator[GateProblem]:
+    """Every reason to refuse that lies with no one snapshot."""
     for name in sorted(facts.system_tables):
         cause = "It is a system table, which no suite can verify"
-        found.append(GateProblem.of(name, Reason.NOT_VALIDATED, cause, "Copy it into a table, and validate that."))
-    if not facts.tables and not found:
+        yield GateProblem.of(name, Reason.NOT_VALIDATED, cause, "Copy it into a table, and validate that.")
+    if not facts.chain and not facts.system_tables:
         cause = "The report reads no table, so nothing in it was verified"
-        found.append(GateProblem.of("(no table)", Reason.NOT_VALIDATED, cause, "Name its sources under `requires`."))
+        yield GateProblem.of("(no table)", Reason.NOT_VALIDATED, cause, "Name its sources under `requires`.")
     # Or a loader could escape a table's suite, by putting a view in the table's place.
     for view in sorted(facts.views_with_suites):
         cause = "It has a suite, and is a view, which cannot be validated"
-        found.append(GateProblem.of(view, Reason.NOT_VALIDATED, cause, "Load it as a table, or remove the suite."))
+        yield GateProblem.of(view, Reason.NOT_VALIDATED, cause, "Load it as a table, or remove the suite.")
+
+
+def first_broken(chain: Mapping[Place, GatedTable], broken: Collection[Place]) -> list[Place]:
+    """Those of the broken snapshots that were not made from another broken one. It is empty only if `broken` is."""
+    made_from: dict[Place, list[Place]] = {}
+    for place, gated in chain.items():
+        for link in (link for link in gated.links if link.kind != "rule"):
+            made_from.setdefault(Place(link.table, link.snapshot_id), []).append(place)
+    downstream, waiting = set(), list(broken)
+    while waiting:
+        for place in made_from.get(waiting.pop(), ()):
+            if place not in downstream:
+                downstream.add(place)
+                waiting.append(place)
+    return [place for place in broken if place not in downstream] or list(broken)
+
+
+def stray_failures(files: Sequence[SuiteFile], latest: Mapping[str | None, Verdict]) -> list[Verdict]:
+    """Critical failures of no suite that the table has now. Only a later result of one that it has lifts them."""
+    names = {file.suite.name for file in files if file.suite}
+    known = max((verdict.link.position for name, verdict in latest.items() if name in names), default=0)
+    return [verdict for verdict in latest.values() if verdict.link.position > known and verdict.failed_critical]
+
+
+def _demands(facts: Facts) -> dict[Place, _Demands]:
+    found = {
+        place: _Demands(direct := gated.current and place.table in facts.direct, not direct, None)
+        for place, gated in facts.chain.items()
+    }
+    for place, gated in facts.chain.items():  # In the order of the walk, so a reader comes before what it read.
+        for link in gated.links:
+            target = facts.chain[Place(link.table, link.snapshot_id)]
+            within_split = gated.split_from is not None and gated.split_from in (target.table, target.split_from)
+            load = target.origin and target.origin.load
+            is_reviewed_sql = load.kind == "sql" and not load.reads_system_table if load else bool(target.config.sql)
+            is_reviewed_sql |= bool(target.config.sql) and bool(load and load.kind == "unknown")
+            exempt = link.kind == "copied" or is_reviewed_sql or (within_split and target.split_from is not None)
+            before = found[target.place]
+            found[target.place] = _Demands(
+                before.needs_suite or not exempt,
+                before.rows_may_fail and within_split and target.split_from is None,
+                before.read_by or (gated if gated.current else found[place].read_by),
+            )
     return found
 
 
-def stray_failures(gated: GatedTable) -> list[Verdict]:
-    """Critical failures of no suite that the table has now. Only a later result of one that it has lifts them."""
-    names = {file.suite.name for file in gated.files if file.suite}
-    known = max((verdict.link.position for name, verdict in gated.latest.items() if name in names), default=0)
-    return [verdict for verdict in gated.latest.values() if verdict.link.position > known and verdict.failed_critical]
-
-
-def _of_table(gated: GatedTable, facts: Facts) -> Iterator[tuple[Reason, str, str, str | None]]:
-    """Each reason, its cause, the next step, and the suite at fault."""
-    command = f"`karhutla-dq validate {quote(str(gated.table))}`"
-    again = f"run {command}"
-    if facts.snapshots[gated.table] is None:
-        yield Reason.NOT_VALIDATED, "It does not exist", f"{facts.remedies[gated.table]}, then {again}.", None
+def _of_table(gated: GatedTable, asked: _Demands, facts: Facts) -> Iterator[GateProblem]:
+    table, steps = gated.table, wording.NextSteps(gated.table, gated.config, gated.split_from is not None)
+    if gated.place.snapshot_id is None:
+        yield GateProblem.of(
+            table, Reason.NOT_VALIDATED, "It does not exist", steps.create(facts.spelling_hints[table])
+        )
         return
-    if not gated.files:
-        yield Reason.NOT_VALIDATED, "It has no suite", f"Write suites/{gated.table}.json, then {again}.", None
+    faults = [fault for fault in (_within(fault, facts.period) for fault in gated.faults) if fault]
+    # Loading comes first: validating contents that must be replaced mends nothing.
+    only_step = steps.mend(faults) if faults else None
+    if not gated.current and (reader := asked.read_by):
+        only_step = wording.NextSteps(reader.table, reader.config, reader.split_from is not None).rebuild(table)
+    findings = [(fault.reason, wording.cause_of(fault), "", None) for fault in faults]
+    for reason, cause, step, suite in (*findings, *_of_validations(gated, asked, facts, steps)):
+        when = "" if gated.current else f"As it was when {asked.read_by.table if asked.read_by else 'it'} was made: "
+        yield GateProblem.of(table, reason, when + cause, only_step or step, suite)
+
+
+def _within(fault: LoadFault, period: ReportPeriod | None) -> LoadFault | None:
+    """The fault as it bears on a report. Days after its period do not count. Once that has ended, all its days do."""
+    if fault.not_due and not (period and period.has_ended):
+        return None
+    if not fault.days or period is None:
+        return fault
+    days = tuple(day for day in fault.days if Period.parse(day).first <= period.last_day)
+    return fault.model_copy(update={"days": days}) if days else None
+
+
+def _of_validations(
+    gated: GatedTable, asked: _Demands, facts: Facts, steps: wording.NextSteps
+) -> Iterator[tuple[Reason, str, str, str | None]]:
+    """Each reason, its cause, the next step, and the suite at fault."""
+    if not gated.files and asked.needs_suite:
+        yield Reason.NOT_VALIDATED, "It has no suite", steps.validate(f"Write suites/{gated.table}.json, then"), None
     for file in gated.files:
         if file.suite is None:
-            yield Reason.SUITE_CHANGED, str(file.problem).rstrip("."), f"Mend the file, then {again}.", None
-        elif (verdict := gated.latest.get(file.suite.name)) is None:
-            cause = f"Suite {file.suite.name!r} has no validation of the whole table"
-            yield Reason.NOT_VALIDATED, cause, f"Run {command}.", file.suite.name
+            yield Reason.SUITE_CHANGED, str(file.problem).rstrip("."), steps.validate("Mend the file, then"), None
+        elif (verdict := gated.latest.get(name := file.suite.name)) is None:
+            yield Reason.NOT_VALIDATED, f"Suite {name!r} has no validation of the whole table", steps.validate(), name
         else:
-            for reason, what, step in _of_suite(file.suite, verdict, gated, facts):
-                yield reason, f"Suite {file.suite.name!r} {what}", f"{step} {again}.", file.suite.name
-    for verdict in stray_failures(gated):
-        failed = f"Its latest validation, of a suite that is not in suites/, failed {_failures(verdict)}"
-        yield Reason.FAILED_CRITICAL, failed, f"Look into that, then {again}.", None
+            for reason, what, step in _of_suite(file.suite, verdict, gated, asked, facts, steps):
+                yield reason, f"Suite {name!r} {what}", step, name
+    for verdict in stray_failures(gated.files, gated.latest):
+        # A table that needs no suite may since have been built anew, and then nothing could lift the failure.
+        if gated.files or verdict.snapshots[gated.table] == gated.place.snapshot_id:
+            cause = (
+                f"Its latest validation, of a suite that is not in suites/, {wording.failed(verdict.failed_critical)}"
+            )
+            yield Reason.FAILED_CRITICAL, cause, steps.validate("Look into that, then"), None
 
 
-def _of_suite(suite: Suite, verdict: Verdict, gated: GatedTable, facts: Facts) -> Iterator[tuple[Reason, str, str]]:
+def _of_suite(
+    suite: Suite, verdict: Verdict, gated: GatedTable, asked: _Demands, facts: Facts, steps: wording.NextSteps
+) -> Iterator[tuple[Reason, str, str]]:
     """Each reason, what the suite's validation did, and the next step."""
-    # Validating a stale split again would only fail.
-    exact = next((rule.check for rule in suite.rules if isinstance(rule.check, SplitIsExact)), None)
     for table, snapshot_id in verdict.snapshots.items():
         if snapshot_id is None:
-            yield Reason.DATA_CHANGED, f"reads {table}, and no snapshot of it was published", "Send it in `reads`, or"
-        elif snapshot_id != facts.snapshots[table]:
-            step = _split_again(exact) if exact and table == exact.tables[0] else "To check the new data,"
-            yield Reason.DATA_CHANGED, f"was validated before {table} changed", step
+            cause = f"reads {table}, and no snapshot of it was published"
+            yield Reason.DATA_CHANGED, cause, steps.validate("Send it in `reads`, or")
+        elif gated.current and snapshot_id != facts.states[table]:
+            yield Reason.DATA_CHANGED, f"was validated before {table} changed", steps.validate("To check the new data,")
     for view, definition in gated.views.items():
         if view not in verdict.snapshots and verdict.views.get(view, definition) != definition:
-            yield Reason.DATA_CHANGED, f"was validated before the view {view} was redefined", "Review the view, then"
-    if verdict.failed_critical:
-        inexact = "split_is_exact" in map(_failure, verdict.failed_critical)
-        explain = f"`karhutla-dq explain {quote(str(gated.table))}` tells why. Mend that, then"
-        step = _split_again(exact) if exact and inexact else explain
-        yield Reason.FAILED_CRITICAL, f"failed {_failures(verdict)}", step
+            cause = f"was validated before the view {view} was redefined"
+            yield Reason.DATA_CHANGED, cause, steps.validate("Review the view, then")
+    if failed := list(_blocking(suite, verdict.failed_critical, asked)):
+        yield Reason.FAILED_CRITICAL, wording.failed(failed), steps.repair(failed)
+    if verdict.run_by == facts.caller:
+        cause = f"was validated by you ({facts.caller})"
+        yield Reason.SAME_IDENTITY, cause, steps.validate("Someone else must issue the report, or")
+    if gated.origin and verdict.run_by in gated.origin.writers:
+        cause = f"was validated by {verdict.run_by}, who wrote these contents"
+        yield Reason.SAME_IDENTITY, cause, steps.validate("As someone else,")
+    if not gated.current:  # Its age, and later changes to its suite, do not count.
+        if not verdict.covers_suite:
+            yield Reason.SUITE_CHANGED, "had critical rules that its validation did not cover", ""
+        return
     if not -_CLOCK_SKEW <= facts.now - verdict.validated_at <= facts.max_age:
         when = f"was validated at {verdict.validated_at:%Y-%m-%d %H:%M:%S} UTC"
-        yield Reason.TOO_OLD, f"{when}, not within the last {facts.max_age} (dq_max_age)", "To renew it,"
-    if verdict.run_by == facts.caller:
-        yield Reason.SAME_IDENTITY, f"was validated by you ({facts.caller})", "Someone else must issue the report, or"
+        yield (
+            Reason.TOO_OLD,
+            f"{when}, not within the last {facts.max_age} (dq_max_age)",
+            steps.validate("To renew it,"),
+        )
     if missed := [rule.name for rule in suite.critical if rule.digest not in verdict.covered]:
-        yield Reason.SUITE_CHANGED, f"has {_some(missed)}, which its validation did not cover", "To cover the file,"
+        cause = f"has {wording.critical_rules(missed)}, which its validation did not cover"
+        yield Reason.SUITE_CHANGED, cause, steps.validate("To cover the file,")
 
 
-def _split_again(check: SplitIsExact) -> str:
-    return f"Split the source again with `karhutla-dq run --only {quote(str(check.tables[1]))}`, or send dq_split and"
-
-
-def _failures(verdict: Verdict) -> str:
-    return _some([_failure(entry) for entry in verdict.failed_critical])
-
-
-def _failure(entry: SanitizedResult) -> str:
-    if entry.tag:
-        return f"{entry.name} (the verifier's role needs `unmask` of {entry.tag})"
-    return f"{entry.name} (error: {entry.error})" if entry.error else entry.name
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 5:,} more" if len(names) > 5 else ""
-    return f"the critical rule{'s' * (len(names) > 1)} {', '.join(names[:5])}{more}"
+def _blocking(suite: Suite, failed: Iterable[SanitizedResult], asked: _Demands) -> Iterator[SanitizedResult]:
+    """The critical failures that count. A row-level rule's does not, where the split has set its rows aside."""
+    by_row = {rule.name for rule in suite.critical if isinstance(rule.check, RowCheck)} if asked.rows_may_fail else ()
+    return (entry for entry in failed if entry.error or entry.name not in by_row)

@@ -1,34 +1,79 @@
 """Gathers what the gate decides on, once each, in the caller's transaction."""
 
-from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import cache
-from shlex import quote
+from typing import Any, NamedTuple
 
-from karhutla_dq.errors import ConfigError, Refused, Status
+from karhutla_dq.errors import Code, ConfigError, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
-from karhutla_dq.protocol.gate import AskGate, GateAnswer, GateProblem
+from karhutla_dq.protocol.gate import AskGate, GateAnswer, GateProblem, Reason
 from karhutla_dq.rules.suite import SuiteFile
-from karhutla_dq.warehouse.core.catalog.read_transaction import Reading, view_id
-from karhutla_dq.warehouse.core.gate.decision import Facts, GatedTable, problems
+from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
+from karhutla_dq.warehouse.core.gate import decision
+from karhutla_dq.warehouse.core.gate.chain import ChainWalk
+from karhutla_dq.warehouse.core.gate.decision import Facts, GatedTable, Place, ReportPeriod
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 from karhutla_dq.warehouse.core.ledger.validations import Verdict
 
 
+class Ground(NamedTuple):
+    """A suite, and the validation that answers for it."""
+
+    file: SuiteFile
+    verdict: Verdict
+    current: bool
+    """False if it is of a snapshot that the table has left behind."""
+
+
 @dataclass(frozen=True)
 class Decision:
-    problems: list[GateProblem]
     snapshots: dict[TableName, str | None]
-    """Of the tables behind the report."""
+    """Of the tables that the report itself reads or requires."""
     views: dict[TableName, str]
     """The definitions of the views that its queries read through."""
     max_age: timedelta
-    grounds: list[tuple[SuiteFile, Verdict]]
-    """Each suite as it stood, and the validation that answers for it."""
+    chain: Mapping[Place, GatedTable] = field(default_factory=dict)
+    by_place: Mapping[Place, list[GateProblem]] = field(default_factory=dict)
+    of_report: Sequence[GateProblem] = ()
+
+    @property
+    def problems(self) -> list[GateProblem]:
+        """Those of the first broken links. It is empty only if nothing on the chain has any."""
+        return self.first_problems()
+
+    @property
+    def grounds(self) -> list[Ground]:
+        files = ((gated, file) for gated in self.chain.values() for file in gated.files)
+        return [
+            Ground(file, gated.latest[file.suite.name], gated.current)
+            for gated, file in files
+            if file.suite and file.suite.name in gated.latest
+        ]
+
+    def first_problems(
+        self, among: Collection[Place] | None = None, ignoring: Collection[Reason] = ()
+    ) -> list[GateProblem]:
+        places = self.chain if among is None else among
+        kept = {place: [each for each in self.by_place[place] if each.reason not in ignoring] for place in places}
+        chain = {place: self.chain[place] for place in places}
+        first = decision.first_broken(chain, [place for place, found in kept.items() if found])
+        return [problem for place in sorted(first, key=lambda place: place.table) for problem in kept[place]] + [
+            *(self.of_report if among is None else ())
+        ]
+
+    def problems_of(self, table: TableName, ignoring: Collection[Reason] = ()) -> list[GateProblem]:
+        """For an overview: the problems of one of the tables asked about, and of the first broken links behind it."""
+        own = Place(table, self.snapshots.get(table))
+        if own not in self.chain:  # It is a view.
+            return [problem for problem in self.of_report if problem.table == str(table)]
+        behind = [own]
+        for place in behind:  # It grows meanwhile.
+            behind += {Place(link.table, link.snapshot_id) for link in self.chain[place].links} - {*behind}
+        upstream = self.first_problems(behind[1:], ignoring)
+        return [*upstream, *(each for each in self.by_place[own] if each.reason not in ignoring)]
 
 
 class Gate:
@@ -49,80 +94,83 @@ class Gate:
             raise Refused(Status.NOT_FOUND, f"config/reports.yaml has no report {name[:100]!r}.{hint}")
         return reports[name]
 
+    def values(self, report: Report, given: Mapping[str, Any]) -> dict[str, Any]:
+        """For a question: the values of those parameters that are given or have a default."""
+        known = {name: each for name, each in report.parameters.items() if name in given or each.default is not None}
+        try:
+            return report.model_copy(update={"parameters": known}).values(
+                given, datetime.now(self.project.settings.timezone)
+            )
+        except ConfigError as error:
+            raise Refused(Status.INVALID_ARGUMENT, str(error), Code.BAD_REQUEST) from None
+
     def answer(self, reading: Reading, question: AskGate) -> GateAnswer:
         if question.report is None:
-            decision = self.decide(reading, [f"FROM {table.sql}" for table in question.tables])
+            decided = self.decide(reading, [f"FROM {table.sql}" for table in question.tables])
         else:
-            decision = self.decide_report(reading, question.report, self.report(question.report))
-        return GateAnswer(open=not decision.problems, problems=tuple(decision.problems), enabled=bool(decision.max_age))
+            report = self.report(question.report)
+            decided = self.decide_report(reading, question.report, report, self.values(report, question.parameters))
+        problems = decided.problems
+        return GateAnswer(open=not problems, problems=tuple(problems), enabled=bool(decided.max_age))
 
-    def decide_report(self, reading: Reading, name: str, report: Report) -> Decision:
+    def decide_report(self, reading: Reading, name: str, report: Report, values: Mapping[str, Any]) -> Decision:
         try:
-            return self.decide(reading, report.queries, report.requires)
+            return self.decide(reading, report.queries, report.requires, period=period_of(report, values))
         except Refused as refusal:
             if refusal.status != Status.INVALID_ARGUMENT:
                 raise
             raise Refused(refusal.status, f"config/reports.yaml: {name}: {refusal.reason}", refusal.code) from None
 
     def decide(
-        self, reading: Reading, queries: Sequence[str], requires: Sequence[TableName] = (), *, even_if_off: bool = False
+        self,
+        reading: Reading,
+        queries: Sequence[str],
+        requires: Sequence[TableName] = (),
+        *,
+        period: ReportPeriod | None = None,
+        even_if_off: bool = False,
     ) -> Decision:
-        """The caller must be allowed to read what `queries` read, but not what is only required or a filter reads."""
+        """The caller must be allowed to read what `queries` read, but not what is required, upstream or in a filter."""
         read = reading.reach(*queries)
         for table in sorted(read.tables):
             reading.require_readable(table)
         shaping = read.joined(reading.reach_of_filters(read.tables))
-        whole = shaping.joined(reading.reach(*(f"FROM {table.sql}" for table in requires)))
+        whole = shaping.joined(*map(reading.reach_of_table, requires))
         snapshots = {table: reading.snapshot_id(table) for table in sorted(whole.tables)}
         max_age = self.max_age or (timedelta.max if even_if_off else timedelta())
         if not max_age:
-            return Decision([], snapshots, read.views, max_age, [])
-        with self.ledger.index.current():  # as of one moment
-            latest = {table: self.ledger.latest(table) for table in snapshots}
-        suites, under = self.project.suites, cache(lambda view: reading.reach(f"FROM {view.sql}").tables)
-        tables = [
-            GatedTable(
-                table,
-                suites.of(table),
-                latest[table],
-                {view: view_id(text) for view, text in shaping.views.items() if watches(table, under(view))},
-            )
-            for table in snapshots
-        ]
-        read_by_rules = {table for each in tables for verdict in each.latest.values() for table in verdict.snapshots}
+            return Decision(snapshots, read.views, max_age)
+        walk = ChainWalk(reading, self.ledger, shaping.views)
+        chain = walk.walk(snapshots)
+        verdicts = (verdict for each in chain.values() if each.current for verdict in each.verdicts.values())
         facts = Facts(
-            tables,
-            snapshots | {table: reading.state(table) for table in read_by_rules - snapshots.keys()},
-            self._remedies(reading, [table for table, seen in snapshots.items() if seen is None]),
+            chain,
+            snapshots.keys(),
+            {table: walk.loads.state(table) for verdict in verdicts for table in verdict.snapshots},
+            _spelling_hints(reading, [place.table for place in chain if place.snapshot_id is None]),
             whole.system_tables,
-            [view for view in whole.views if suites.of(view)],
+            [view for view in {**whole.views, **walk.views} if walk.loads.suites.of(view)],
+            period,
             reading.access.caller.identity,
             datetime.now(UTC),
             max_age,
         )
-        grounds = [
-            (file, each.latest[file.suite.name])
-            for each in tables
-            for file in each.files
-            if file.suite and file.suite.name in each.latest
-        ]
-        return Decision(problems(facts), snapshots, read.views, max_age, grounds)
-
-    def _remedies(self, reading: Reading, missing: list[TableName]) -> dict[TableName, str]:
-        if not missing:
-            return {}
-        loaded, existing, found = set(), reading.list_tables(), {}
-        with suppress(ConfigError):  # It is among each table's problems.
-            loaded = {table for table, config in self.project.tables.items() if not config.external}
-        for table in missing:
-            if table in loaded:
-                found[table] = f"Load it with `karhutla-dq run {quote(str(table))}`"
-            else:
-                beside = [name.table for name, _ in existing if name.key[:2] == table.key[:2]]
-                found[table] = f"{did_you_mean(table.table, beside)} Load it".lstrip()
-        return found
+        of_report = list(decision.problems_of_report(facts))
+        return Decision(snapshots, read.views, max_age, chain, decision.problems(facts), of_report)
 
 
-def watches(table: TableName, under_view: set[TableName]) -> bool:
-    """Whether redefining a view undoes this table's validations. One of typed-in values has no table of its own."""
-    return table in under_view or not under_view
+def period_of(report: Report, values: Mapping[str, Any]) -> ReportPeriod | None:
+    """None unless the report has exactly one parameter of the type `period`, and its value is known."""
+    names = [name for name, parameter in report.parameters.items() if parameter.type == "period"]
+    if len(names) != 1 or names[0] not in values:
+        return None
+    period = values[names[0]]
+    return ReportPeriod(period["last_day"], period["end"] <= datetime.now(UTC))
+
+
+def _spelling_hints(reading: Reading, missing: list[TableName]) -> dict[TableName, str]:
+    existing = [name for name, _ in reading.list_tables()] if missing else []
+    return {
+        table: did_you_mean(table.table, (name.table for name in existing if name.key[:2] == table.key[:2]))
+        for table in missing
+    }

@@ -10,7 +10,8 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.rules.rule import digest_of
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.warehouse.core.access.filters import read_by_filters
-from karhutla_dq.warehouse.core.catalog.read_transaction import Reading, view_id
+from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
+from karhutla_dq.warehouse.core.catalog.versions import view_id
 
 
 class Basis(NamedTuple):
@@ -36,7 +37,7 @@ def digest_of_rules(suite: Suite) -> str:
 
 
 def views_of_reports(project: Project, reading: Reading, table: TableName) -> dict[TableName, str]:
-    """For the gate: the id of each view that a report or a row filter reads, on the table's engine."""
+    """For the gate: the id of each view that a report, a derived table or a row filter reads, on the table's engine."""
     names = read_by_filters(reading.access.policy)
     with suppress(ConfigError):  # then no report runs at all
         for report in project.reports.values():
@@ -44,6 +45,11 @@ def views_of_reports(project: Project, reading: Reading, table: TableName) -> di
             for sql in report.queries:
                 with suppress(DataError):
                     names |= read_select(project.sources, sql).tables
+    with suppress(ConfigError):
+        for config in project.tables.values():
+            names.update(config.built_from)
+            with suppress(DataError):
+                names |= read_select({}, config.sql).tables if config.sql else set()
     sources = project.sources
     engine = sources.get(table.key[0])
     found: dict[TableName, str] = {}

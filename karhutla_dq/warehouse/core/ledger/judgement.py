@@ -22,6 +22,7 @@ from karhutla_dq.protocol.results import (
 from karhutla_dq.rules.failure import ErrorCode
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.suite import Suite, SuiteFile
+from karhutla_dq.warehouse.core.catalog.origins import Origin
 from karhutla_dq.warehouse.core.ledger.basis import Basis
 from karhutla_dq.warehouse.core.ledger.runner_view import Reads, RunnerView
 
@@ -54,6 +55,11 @@ class Judgement:
     """The folded columns that chose its rows."""
     basis: Basis | None = None
     """What would make it out of date. None unless it had every rule of its suite."""
+
+    contents: str | None = None
+    """The same for two snapshots with the same rows. None for a table on another engine."""
+    origin: Origin | None = None
+    """The snapshot's, which the write log forgets once the table moves on."""
 
     def failed(self, severity: str) -> int:
         return sum(not entry.success and entry.severity == severity for entry in self.results)

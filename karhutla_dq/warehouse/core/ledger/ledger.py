@@ -12,6 +12,7 @@ from karhutla_dq.warehouse.core.archive.chain import Chain
 from karhutla_dq.warehouse.core.archive.index import Index
 from karhutla_dq.warehouse.core.archive.store import Archive
 from karhutla_dq.warehouse.core.ledger.judgement import Judgement
+from karhutla_dq.warehouse.core.ledger.past import PastValidations
 from karhutla_dq.warehouse.core.ledger.validations import STORED, VALIDATIONS, Verdict, read_verdict, row_of
 
 RECORD_TYPES = (VALIDATIONS,)
@@ -23,6 +24,7 @@ class Ledger:
             kind: Index(Chain(kind.chain, archive, state), state, kind.schema, kind.absorb) for kind in RECORD_TYPES
         }
         self.index = self.indexes[VALIDATIONS]
+        self.past = PastValidations(self.index)
 
     def close(self) -> None:
         for index in self.indexes.values():

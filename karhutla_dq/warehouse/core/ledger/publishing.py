@@ -77,6 +77,8 @@ class Publishing:
         judge = Judge(request, own, files, partial(reads_of, reading, own, as_validated), datetime.now(UTC))
         if request.batch is None:
             judgements = [whole := judge.judge(request)]
+            if (stored := reading.find(own.table)) and stored.origin:
+                whole.contents, whole.origin = stored.contents_id(reading.fingerprint(stored)), stored.origin
             whole.views = views_of_reports(self._project, reading, own.table)
             if judge.suite and judge.has_every_rule and None not in whole.reads.values():
                 whole.basis = basis_of(reading, own.table, judge.suite)

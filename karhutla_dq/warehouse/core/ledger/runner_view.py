@@ -7,7 +7,8 @@ from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.types.queries import CustomSqlCheck
-from karhutla_dq.warehouse.core.catalog.read_transaction import Reading, view_id
+from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
+from karhutla_dq.warehouse.core.catalog.versions import view_id
 
 Columns = Mapping[TableName, frozenset[str]]
 

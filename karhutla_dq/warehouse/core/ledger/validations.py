@@ -12,6 +12,7 @@ from karhutla_dq.protocol.actions import Json
 from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.warehouse.core.archive.chain import Link, Sealed
 from karhutla_dq.warehouse.core.archive.index import Summary
+from karhutla_dq.warehouse.core.catalog.origin_log import stored
 from karhutla_dq.warehouse.core.ledger.basis import Basis
 from karhutla_dq.warehouse.core.ledger.judgement import Judgement
 from karhutla_dq.warehouse.core.ledger.records import RecordType
@@ -33,14 +34,26 @@ FACTS = pa.schema(
 SCOPE = pa.schema({"partial": pa.string(), "covers_suite": pa.bool_(), "reads": pa.string(), "batch": pa.string()})
 _ORIGINS = pa.schema({"observed_from": pa.string(), "batch_from": pa.string()})
 STORED = pa.schema(
-    [*FACTS, *SCOPE, *_ORIGINS, *((name, pa.string()) for name in ("covered", "basis", "views", "results"))]
+    [
+        *FACTS,
+        *SCOPE,
+        *_ORIGINS,
+        *((name, pa.string()) for name in ("covered", "basis", "views", "contents", "origin", "results")),
+    ]
 )
 # For the monitoring views, which would otherwise parse every result again after each start.
 _COUNTS = pa.large_list(
     pa.struct({"rule": pa.large_string(), "is_key": pa.bool_(), "passed": pa.int64(), "failed": pa.int64()})
 )
 _INDEXED = pa.schema(
-    [*FACTS, *SCOPE, *_ORIGINS, ("object", pa.string()), ("results", pa.large_string()), ("counts", _COUNTS)]
+    [
+        *FACTS,
+        *SCOPE,
+        *_ORIGINS,
+        *((name, pa.string()) for name in ("object", "object_sha256", "contents")),
+        ("results", pa.large_string()),
+        ("counts", _COUNTS),
+    ]
 )
 
 
@@ -50,12 +63,15 @@ class Verdict:
 
     link: Link
     """Its object, and its position in the server's order."""
+    validation_id: str
     validated_at: datetime
     run_by: str
     snapshots: Mapping[TableName, str | None]
     """Of its table, and of those that its critical rules read. None where the runner did not say."""
     covered: Collection[str]
     """The digests of the suite file's critical rules that it evaluated."""
+    covers_suite: bool
+    """True if those were all that the file had then."""
     failed: Sequence[SanitizedResult]
     """With no observed value."""
     failing_since: Mapping[str, datetime]
@@ -89,6 +105,8 @@ def row_of(table: TableName, snapshot_id: str, validation_id: str, found: Judgem
         "batch": found.batch,
         "batch_from": found.batch and json.dumps({str(table): found.batch_from}),
         "basis": json.dumps(found.basis and found.basis._asdict()),
+        "contents": found.contents,
+        "origin": found.origin and stored(found.origin),
         "views": json.dumps({str(view): seen for view, seen in found.views.items()}),
         "observed_from": json.dumps(
             {str(each): sorted(found.observed_from.get(each, ())) for each in sorted({table, *found.observed_from})}
@@ -111,18 +129,28 @@ def _absorb_row(summary: Summary, row: Json, link: Link) -> Json:
         if row["suite"] is not None or row["failed_critical"]:
             before = known["latest"].get(row["suite"] or "", {}).get("failed", ())
             since = {entry["name"]: entry["since"] for entry in before}
-            failed = [SanitizedResult(**e).without_observed().model_dump() for e in results if not e["success"]]
-            known["latest"][row["suite"] or ""] = {
-                "link": astuple(link),
-                "validated_at": at,
-                "run_by": row["run_by"],
-                "snapshots": {row["table_name"]: row["snapshot_id"], **json.loads(row["reads"])},
-                "covered": json.loads(row["covered"]),
-                "failed": [entry | {"since": since.get(entry["name"], at)} for entry in failed],
-                "views": json.loads(row.get("views", "{}")),
-                "basis": json.loads(row.get("basis", "null")),
-            }
-    return row | {"object": link.key, "counts": list(filter(None, map(_counts, results)))}
+            known["latest"][row["suite"] or ""] = summarized(row, link, since)
+    return row | {"object": link.key, "object_sha256": link.sha256, "counts": list(filter(None, map(_counts, results)))}
+
+
+def summarized(row: Json, link: Link, failing_since: Mapping[str, str]) -> Json:
+    """A stored row as the index's summary keeps it. `read_verdict` reads it back."""
+    at = row["validated_at"].isoformat()
+    failed = (SanitizedResult(**entry) for entry in json.loads(row["results"]) if not entry["success"])
+    return {
+        "link": astuple(link),
+        "validation_id": row["validation_id"],
+        "validated_at": at,
+        "run_by": row["run_by"],
+        "snapshots": {row["table_name"]: row["snapshot_id"], **json.loads(row["reads"])},
+        "covered": json.loads(row["covered"]),
+        "covers_suite": row["covers_suite"],
+        "failed": [
+            each.without_observed().model_dump() | {"since": failing_since.get(each.name, at)} for each in failed
+        ],
+        "views": json.loads(row.get("views", "{}")),
+        "basis": json.loads(row.get("basis", "null")),
+    }
 
 
 def _counts(entry: Json) -> Json | None:
@@ -137,6 +165,8 @@ def read_verdict(saved: Json) -> Verdict:
     """From the index's summary."""
     return Verdict(
         link=Link(*saved["link"]),
+        validation_id=saved["validation_id"],
+        covers_suite=saved["covers_suite"],
         validated_at=datetime.fromisoformat(saved["validated_at"]),
         run_by=saved["run_by"],
         snapshots={TableName.parse(table): seen for table, seen in saved["snapshots"].items()},

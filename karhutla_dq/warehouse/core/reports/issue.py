@@ -22,13 +22,14 @@ from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
 from karhutla_dq.protocol import evidence
-from karhutla_dq.protocol.actions import Json
+from karhutla_dq.protocol.actions import Json, encode
 from karhutla_dq.protocol.keys import Keys
 from karhutla_dq.protocol.reports import ListedReport
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.archive.store import CANNOT_WRITE, Archive
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
+from karhutla_dq.warehouse.core.gate.description import describe_chain
 from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 from karhutla_dq.warehouse.core.ledger.history import cited
 from karhutla_dq.warehouse.core.reports.copies import write_copy
@@ -46,7 +47,9 @@ class Issuer:
         shutil.rmtree(self._drafts, ignore_errors=True)
 
     def decide(self, reading: Reading, name: str) -> Decision:
-        return self._gate.decide_report(reading, name, self._permitted(reading.access, name))
+        return self._gate.decide_report(
+            reading, name, report := self._permitted(reading.access, name), self._gate.values(report, {})
+        )
 
     def issue(self, reading: Reading, name: str, given: Mapping[str, Any]) -> ListedReport:
         """`given` are the values of its parameters. A closed gate or a false assert raises `Refused`."""
@@ -55,7 +58,7 @@ class Issuer:
             values = report.values(given, datetime.now(self._project.settings.timezone))
         except ConfigError as error:
             raise Refused(Status.INVALID_ARGUMENT, str(error), Code.BAD_REQUEST) from None
-        decision = self._gate.decide_report(reading, name, report)
+        decision = self._gate.decide_report(reading, name, report, values)
         used = {sql: read_select(self._project.sources, sql).parameters for sql in report.queries}
         if cause := report.misused_parameter(chain(*used.values())):
             raise ConfigError(f"config/reports.yaml: {name}: {cause}")
@@ -75,8 +78,10 @@ class Issuer:
                 Status.FAILED_PRECONDITION, f"Report {name!r} is not issued:{''.join(untrue)}", Code.ASSERT_FAILED
             )
         manifest = _manifest(reading, name, report, values, decision, validations)
+        behind = describe_chain(self._gate.ledger, reading, decision)
+        manifest["chain"] = [json.loads(encode(table, exclude_defaults=True)) for table in behind]
         texts = {evidence.SQL: report.sql, evidence.VALIDATIONS: json.dumps(validations, indent=1)}
-        texts |= {file.label: file.suite.text for file, _ in decision.grounds if file.suite}
+        texts |= {file.label: file.suite.text for file, _, current in decision.grounds if file.suite and current}
         with unavailable(CANNOT_WRITE):
             make_folder(self._drafts)
             with tempfile.TemporaryDirectory(dir=self._drafts) as scratch:
@@ -91,7 +96,9 @@ class Issuer:
                 issued = evidence.summary(evidence.sign(folder, manifest, Keys(self._project.state).signer()))
                 self._archive.put_folder(issued.location, folder, last=evidence.MANIFEST)
         facts = issued.model_dump(include={"name", "report_id", "location", "manifest_sha256"})
-        self._audit.add("report_run", reading.access.caller, decision.snapshots, facts)
+        self._audit.add(
+            "report_run", reading.access.caller, {*decision.snapshots, *(each.table for each in behind)}, facts
+        )
         return issued
 
     def _permitted(self, access: Access, name: str) -> Report:
@@ -102,14 +109,14 @@ class Issuer:
         return report
 
     def _validations(self, reading: Reading, decision: Decision) -> Iterator[Json]:
-        for file, verdict in decision.grounds:
+        for file, verdict, current in decision.grounds:
             validation = cited(self._gate.ledger, reading, verdict.link)
             if validation is None or file.suite is None:
                 reason = f"The validation for {file.label} is missing from the archive or altered ({verdict.link.key})."
                 raise Refused(Status.FAILED_PRECONDITION, f"{reason} Run `karhutla-dq archive verify`; validate again.")
             # A warning may have been edited since, and its words would then describe what was never checked.
-            described = {rule.name: rule.description for rule in file.suite.critical}
-            yield validation | {"suite_file": file.label, "critical_rules": described}
+            described = {rule.name: rule.description for rule in file.suite.critical if rule.digest in verdict.covered}
+            yield validation | {"suite_file": file.label if current else None, "critical_rules": described}
 
 
 def _manifest(

@@ -9,10 +9,11 @@ from google.protobuf.message import Message
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import DEFAULT_CATALOG, DEFAULT_SCHEMA, TableName
 from karhutla_dq.protocol import limits
-from karhutla_dq.protocol.actions import encode
+from karhutla_dq.protocol.actions import encode, read_request
 from karhutla_dq.protocol.flight import flight_pb2 as pb
 from karhutla_dq.protocol.flight.frames import gathered, to_bytes, to_frames
-from karhutla_dq.protocol.flight.messages import END_MARK, INGEST_MODES, REPLACING, pack, parse, unpack
+from karhutla_dq.protocol.flight.messages import END_MARK, INGEST_MODES, LOAD_CLAIM, REPLACING, pack, parse, unpack
+from karhutla_dq.protocol.origins import LoadClaim
 from karhutla_dq.warehouse.server.calls import Call
 from karhutla_dq.warehouse.server.flight import catalog, uploads
 from karhutla_dq.warehouse.server.service import Service
@@ -105,7 +106,9 @@ def _ingest(service: Service, call: Call, command: pb.CommandStatementIngest, fr
     else:
         service.calls.supersede(call, table)
     rows, replacing = uploads.read_rows(frames), command.options.get(REPLACING)
-    return service.ingest(call, table, rows, mode, replacing, may_stall=END_MARK not in command.options)
+    said = command.options.get(LOAD_CLAIM)
+    claim = read_request(LOAD_CLAIM, LoadClaim, uploads.read_json(said.encode())) if said else None
+    return service.ingest(call, table, rows, mode, replacing, claim, may_stall=END_MARK not in command.options)
 
 
 def _until_end_mark(frames: Iterator[pb.FlightData]) -> Iterator[pb.FlightData]:

@@ -1,0 +1,78 @@
+"""The chain of tables behind a report: as it stands now, and as a manifest keeps it."""
+
+from datetime import datetime
+from typing import Any, ClassVar, Literal
+
+from pydantic import Field
+
+from karhutla_dq.config_files import Table
+from karhutla_dq.protocol.actions import Action, Reply
+from karhutla_dq.protocol.gate import GateProblem
+from karhutla_dq.protocol.origins import Write
+from karhutla_dq.strict import Strict
+
+LinkKind = Literal["built", "split", "copied", "rule"]
+"""Why a table is behind another: it was built or split from it, ad-hoc SQL read it, or a critical rule reads it."""
+
+
+class ChainLink(Reply):
+    table: Table
+    snapshot_id: str | None
+    kind: LinkKind
+    proved: bool
+    """True if the warehouse itself saw this snapshot read. False if only a config file or the writer says so."""
+
+
+class CitedValidation(Reply):
+    validation_id: str
+    suite: str
+    run_by: str
+    validated_at: datetime
+
+
+class LiftedFailure(Reply):
+    """A critical rule that failed on these same contents, and that no longer stands as it was."""
+
+    suite: str | None
+    rule: str
+    validation_id: str
+    since: Literal["removed", "made a warning", "changed"]
+
+
+class ChainTable(Reply):
+    """One snapshot of one table."""
+
+    table: Table
+    snapshot_id: str | None
+    """None if the table does not exist."""
+    direct: bool
+    """True if the report itself reads or requires it."""
+    current: bool
+    """False if the table has changed since this snapshot was read."""
+    binding: str
+    load: Write | None = None
+    days: tuple[Write, ...] = ()
+    writes: tuple[Write, ...] = ()
+    """The latest of the ad-hoc writes that it holds."""
+    write_count: int = 0
+    links: tuple[ChainLink, ...] = ()
+    validations: tuple[CitedValidation, ...] = ()
+    lifted_failures: tuple[LiftedFailure, ...] = ()
+    problems: tuple[GateProblem, ...] = ()
+
+
+class Lineage(Reply):
+    chain: list[ChainTable]
+    problems: list[GateProblem]
+    """As the gate gives them: those of the first broken links."""
+    enabled: bool
+
+
+class GetLineage(Strict, Action[Lineage]):
+    """Gives [the chain](gate.md#the-chain) behind a report, with each table's origin and state."""
+
+    action: ClassVar = "dq_lineage"
+    needs: ClassVar = "read on the tables that the report names"
+
+    report: str
+    parameters: dict[str, Any] = Field(default={})

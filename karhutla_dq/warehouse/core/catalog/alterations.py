@@ -1,0 +1,31 @@
+"""Tells an ALTER TABLE that changes no value, and so is no edit, from one that may."""
+
+from karhutla_dq.names import fold, quote
+from karhutla_dq.sql.kinds import Kind, kind_of
+from karhutla_dq.sql.tokens import find, join
+from karhutla_dq.warehouse.core.catalog.statements import Statement, Words
+from karhutla_dq.warehouse.core.catalog.transaction import Transaction
+from karhutla_dq.warehouse.core.catalog.versions import TableVersion
+
+_EXACT, _FLOAT = {Kind.INTEGER, Kind.DECIMAL}, {Kind.FLOAT}
+_WIDER = {**dict.fromkeys(_EXACT, _EXACT | _FLOAT), Kind.FLOAT: _FLOAT, Kind.DATE: {Kind.TIMESTAMP}}
+
+
+def keeps_every_value(transaction: Transaction, statement: Statement, stored: TableVersion) -> bool:
+    """True for adding an empty column, a constraint or a default, and for widening a column. Call it before it runs."""
+    tail, words = statement.tail, Words(statement.tail)
+    if words.take("add"):
+        return find(tail, "default", "as", "generated") == len(tail)
+    if not words.take("alter column", "alter"):
+        return False
+    name = fold(words.path()[0])
+    if words.take("set default", "drop default", "set not null", "drop not null"):
+        return True
+    old = next((kind for column, kind in stored.columns.items() if fold(column) == name), None)
+    if old is None or not words.take("set data type", "type") or find(tail, "using", "collate") < len(tail):
+        return False
+    [(new,)] = transaction.run(f"SELECT typeof(CAST(NULL AS {join(tail[words.place :])}))")
+    if kind_of(new) not in _WIDER.get(kind_of(old), ()):
+        return False
+    changed = f"TRY_CAST(TRY_CAST({quote(name)} AS {new}) AS {old}) IS DISTINCT FROM {quote(name)}"
+    return not transaction.run(f"SELECT 1 FROM {stored.table.sql} WHERE {changed} LIMIT 1")

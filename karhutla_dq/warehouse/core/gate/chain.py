@@ -1,0 +1,124 @@
+"""Walks from the tables that a report names to every snapshot behind them. It reads no row."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+
+from karhutla_dq.names import TableName
+from karhutla_dq.protocol.gate import Reason
+from karhutla_dq.protocol.lineage import ChainLink, LinkKind
+from karhutla_dq.protocol.origins import LoadFault
+from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
+from karhutla_dq.warehouse.core.catalog.origins import Input, Origin
+from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
+from karhutla_dq.warehouse.core.catalog.versions import view_id
+from karhutla_dq.warehouse.core.gate.decision import GatedTable, Place
+from karhutla_dq.warehouse.core.ledger.ledger import Ledger
+from karhutla_dq.warehouse.core.ledger.validations import Verdict
+
+
+def watches(table: TableName, under_view: set[TableName]) -> bool:
+    """Whether redefining a view undoes this table's validations. One of typed-in values has no table of its own."""
+    return table in under_view or not under_view
+
+
+class ChainWalk:
+    def __init__(self, reading: Reading, ledger: Ledger, views: Mapping[TableName, str]) -> None:
+        """`views` are the definitions of those that the report reads through."""
+        self.loads = LoadFaults(reading, reading.state)
+        self.views = dict(views)
+        """Those, and the views that the current tables behind it were built through."""
+        self._reading = reading
+        self._ledger = ledger
+        self._inputs: dict[Place, Input] = {}
+        self._faults_then: dict[Place, dict[LoadFault, None]] = {}
+
+    def walk(self, tables: Iterable[TableName]) -> dict[Place, GatedTable]:
+        """Each snapshot once, these tables' own first."""
+        chain: dict[Place, GatedTable] = {}
+        waiting = [Place(table, self._reading.snapshot_id(table)) for table in tables]
+        for place in waiting:  # It grows meanwhile.
+            if place not in chain:
+                is_current = self._reading.snapshot_id(place.table) == place.snapshot_id
+                chain[place] = self._current(place) if is_current else self._past(place)
+                waiting += (Place(link.table, link.snapshot_id) for link in chain[place].links)
+        under = cache(lambda view: self._reading.reach_of_table(view).tables)
+        for place, gated in chain.items():
+            if gated.current:
+                gated.views = {v: view_id(text) for v, text in self.views.items() if watches(place.table, under(v))}
+            else:
+                gated.faults += self._faults_then.get(place, ())
+        return chain
+
+    def _current(self, place: Place) -> GatedTable:
+        table, loads = place.table, self.loads
+        origin, faults = loads.origin(table), list(loads.of(table))
+        latest = self._ledger.latest(table) if place.snapshot_id else {}
+        gated = self._gated(place, origin, latest, faults, current=True)
+        declared = loads.declared_inputs(table)
+        if not gated.config.as_built:
+            self.views |= declared.views
+        if origin is None or any(fault.reason is Reason.STALE for fault in faults):
+            # What it will be built from, so that a fault there is named before this table is built again.
+            kind: LinkKind = "split" if gated.split_from else "built"
+            gated.links += (self._link_to_current(name, kind, proved=False) for name in sorted(declared.tables))
+        else:
+            gated.links += self._links_of(gated, origin)
+        rules_read = {name for verdict in gated.verdicts.values() for name in verdict.snapshots} - {table}
+        tables = sorted(name for name in rules_read if not self._reading.definition(name))
+        gated.links += (self._link_to_current(name, "rule", proved=True) for name in tables)
+        return gated
+
+    def _past(self, place: Place) -> GatedTable:
+        """A snapshot that was read, of a table that has changed since."""
+        assert place.snapshot_id
+        past, read = self._ledger.past, self._inputs.get(place)
+        latest = past.latest(place.snapshot_id)
+        origins = (read.origin if read else None, *(past.read(verdict.link)[1] for verdict in latest.values()))
+        origin = next(filter(None, origins), None)
+        edit = origin and self.loads.edit(place.table, place.snapshot_id, origin)
+        gated = self._gated(place, origin, latest, [edit] if edit else [], current=False)
+        # A suite that was added later does not count against it.
+        had = {*latest, *(read.suites if read else ())}
+        gated.files = [file for file in gated.files if file.suite and file.suite.name in had]
+        gated.links += self._links_of(gated, origin) if origin else ()
+        for verdict in gated.verdicts.values():
+            for name, seen in sorted(verdict.snapshots.items()):
+                if seen and name != place.table and (past.find("snapshot_id", seen) or not self._is_view(name)):
+                    gated.links.append(ChainLink(table=name, snapshot_id=seen, kind="rule", proved=True))
+        return gated
+
+    def _gated(
+        self,
+        place: Place,
+        origin: Origin | None,
+        latest: Mapping[str | None, Verdict],
+        faults: list[LoadFault],
+        *,
+        current: bool,
+    ) -> GatedTable:
+        config, files = self.loads.config(place.table), self.loads.suites.of(place.table)
+        split_from = self.loads.declared.split_from.get(place.table)
+        return GatedTable(place, current, config, split_from, origin, files, latest, faults)
+
+    def _links_of(self, gated: GatedTable, origin: Origin) -> Iterator[ChainLink]:
+        """To the snapshots that its contents were made from."""
+        load, named = origin.load, self.loads.declared_inputs(gated.table).tables if gated.config.built_from else set()
+        for each in self.loads.entries(gated.table, origin).inputs:
+            self._inputs.setdefault(Place(each.table, each.snapshot_id), each)
+            for fault in each.faults:
+                self._faults_then.setdefault(Place(fault.table, fault.snapshot_id), {})[fault] = None
+            kind: LinkKind = "copied"
+            if load and load.kind == "split":
+                if each.table != gated.split_from:
+                    continue  # The parent of a critical key is linked by that rule. A warning's sets no row aside.
+                kind = "split"
+            elif (load and load.kind == "sql") or each.table in named or each.known_by == "writer":
+                kind = "built"
+            proved = each.known_by == "warehouse"
+            yield ChainLink(table=each.table, snapshot_id=each.snapshot_id, kind=kind, proved=proved)
+
+    def _link_to_current(self, table: TableName, kind: LinkKind, *, proved: bool) -> ChainLink:
+        return ChainLink(table=table, snapshot_id=self._reading.snapshot_id(table), kind=kind, proved=proved)
+
+    def _is_view(self, name: TableName) -> bool:
+        return self._reading.definition(name) is not None

@@ -1,0 +1,101 @@
+"""The words of the gate's refusals, and the command that mends each. Nothing here decides anything."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from shlex import quote
+
+from karhutla_dq.names import TableName
+from karhutla_dq.project.partitions import Period
+from karhutla_dq.project.tables import TableConfig
+from karhutla_dq.protocol.gate import Reason
+from karhutla_dq.protocol.origins import LoadFault
+from karhutla_dq.protocol.results import SanitizedResult
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True)
+class NextSteps:
+    """Sentences that say what to do about one table."""
+
+    table: TableName
+    config: TableConfig
+    is_split: bool
+
+    def validate(self, first: str = "") -> str:
+        return f"{first + ' run' if first else 'Run'} {self._command('validate')}."
+
+    def create(self, spelling_hint: str) -> str:
+        if self._is_declared:
+            return f"Load it with {self._command('run')}."
+        return self.validate(f"{spelling_hint} Load it, then".lstrip())
+
+    def repair(self, failed: Sequence[SanitizedResult]) -> str:
+        if any(entry.type == "split_is_exact" and not entry.error for entry in failed):
+            return f"Split the source again with {self._command('run --force --only')}."
+        why = f"{self._command('explain')} tells why."
+        if self._is_declared:
+            what = "its file" if self.config.file else "its source"
+            return f"{why} Mend {what}, then run {self._command('run')}."
+        return self.validate(f"{why} Mend that, then")
+
+    def mend(self, faults: Sequence[LoadFault]) -> str:
+        if any(fault.undeclared for fault in faults):
+            return "Read another table, or list this one in config/tables.yaml. `karhutla-dq lint` shows where."
+        if not self._is_declared:
+            return self.validate("Build it again, then")
+        reasons, run = {fault.reason for fault in faults}, self._command("run")
+        if Reason.EDITED in reasons:
+            return f"Load it again with {run}."
+        if Reason.INCOMPLETE not in reasons:
+            return f"{'Load' if self.config.file or self.config.duckdb else 'Build'} it again with {run}."
+        if any(fault.days for fault in faults):
+            return f"Once each file is there and sound, run {run}. A day that has no file goes under `no_file_on`."
+        return f"Mend its source, then run {run}."
+
+    def rebuild(self, earlier: TableName) -> str:
+        """For a table that holds an earlier snapshot of another, which can no longer be validated."""
+        if self._is_declared:
+            return f"Once {earlier} passes, build {self.table} again with {self._command('run --force --only')}."
+        return f"Once {earlier} passes, empty or replace {self.table}, fill it again, and validate it."
+
+    @property
+    def _is_declared(self) -> bool:
+        return self.is_split or not self.config.external
+
+    def _command(self, words: str) -> str:
+        return f"`karhutla-dq {words} {quote(str(self.table))}`"
+
+
+def cause_of(fault: LoadFault) -> str:
+    return f"{fault.cause} {_some(_runs(fault.days))}" if fault.days else fault.cause
+
+
+def failed(results: Sequence[SanitizedResult]) -> str:
+    return f"failed {critical_rules([_failure(entry) for entry in results])}"
+
+
+def critical_rules(names: Sequence[str]) -> str:
+    return f"the critical rule{'s' * (len(names) > 1)} {_some(names)}"
+
+
+def _failure(entry: SanitizedResult) -> str:
+    if entry.tag:
+        return f"{entry.name} (the verifier's role needs `unmask` of {entry.tag})"
+    return f"{entry.name} (error: {entry.error})" if entry.error else entry.name
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
+
+
+def _runs(days: Sequence[str]) -> list[str]:
+    """Days in order, with each unbroken run of them as FROM..TO."""
+    runs: list[list[str]] = []
+    for day in days:
+        if runs and Period.parse(runs[-1][-1]).next.label == day:
+            runs[-1][1:] = [day]
+        else:
+            runs.append([day])
+    return ["..".join(run) for run in runs]

@@ -1,0 +1,36 @@
+"""How tables were loaded, for a loader that does only what is needed, and the chain behind a report, for people."""
+
+from karhutla_dq.names import TableName
+from karhutla_dq.protocol.lineage import GetLineage, Lineage
+from karhutla_dq.protocol.origins import DescribeLoads, Loads, TableLoads
+from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
+from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
+from karhutla_dq.warehouse.core.gate.description import describe_chain
+from karhutla_dq.warehouse.core.gate.facts import Gate
+
+
+def describe_loads(reading: Reading, request: DescribeLoads) -> Loads:
+    faults = LoadFaults(reading, reading.state)
+
+    def described(table: TableName) -> TableLoads:
+        reading.access.require_read(table)
+        origin = faults.origin(table)
+        days = faults.entries(table, origin).days if origin and request.with_days else {}
+        return TableLoads(
+            table=table,
+            snapshot_id=reading.snapshot_id(table),
+            load=origin and origin.load,
+            days={day: load for day, (_, load) in days.items()},
+            faults=faults.of(table),
+            inputs=sorted(faults.declared_inputs(table).tables),
+        )
+
+    with reading.refusals():
+        return Loads(tables=list(map(described, request.tables)))
+
+
+def lineage(gate: Gate, reading: Reading, request: GetLineage) -> Lineage:
+    report = gate.report(request.report)
+    decision = gate.decide_report(reading, request.report, report, gate.values(report, request.parameters))
+    chain = describe_chain(gate.ledger, reading, decision)
+    return Lineage(chain=chain, problems=decision.problems, enabled=bool(decision.max_age))
