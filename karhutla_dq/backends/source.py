@@ -83,6 +83,14 @@ def batches(source: Source, select: Sql, *, long_rows: bool = False) -> Iterator
 
 
 @dataclass(frozen=True)
+class HashedFile:
+    name: str
+    """Its path below the folder that the user named."""
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True)
 class Dataset:
     """The rows to validate."""
 
@@ -95,6 +103,10 @@ class Dataset:
     """False when the types were inferred from text or cells, where one bad value turns a number column into text."""
     types: Mapping[str, str] | None = None
     """Its columns, if they are known without asking the source."""
+    files: tuple[HashedFile, ...] = ()
+    """The files that the rows come from. Only a load hashes them."""
+    tied_out: tuple[str, ...] = ()
+    """What each file's trailer was found to match, in names and with no value."""
 
 
 def uncollated(relation: str, types: Mapping[str, str], *, has_default: bool = False) -> str:

@@ -16,7 +16,7 @@ from karhutla_dq.project.partitions import Period, is_name, slices_of
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.origins import BeginLoad
 from karhutla_dq.protocol.tables import TableState
-from karhutla_dq.readers.open import open_dataset
+from karhutla_dq.readers.open import open_for_load
 from karhutla_dq.sql.kinds import Kind, kind_of
 
 _MOST_TOLD = 10
@@ -87,7 +87,7 @@ def _load(
     # Today's codes may happen to be all digits.
     texts = [name for name, kind in stored.items() if kind_of(kind) is Kind.TEXT]
     try:
-        with open_dataset(path, None, config.read, as_written=texts) as dataset:
+        with open_for_load(path, config, as_written=texts) as dataset:
             found = dataset.source.columns(dataset.relation)
             rows = _conformed(dataset, found, stored, written) if stored else dataset.relation
             if not stored and not dataset.source.fetch(f"SELECT 1 FROM {rows} LIMIT 1"):
@@ -99,7 +99,7 @@ def _load(
                     f"{written} was not loaded: in {outside:,} of its rows, {config.partition.column} is empty or "
                     f"outside {period.label} ({project.settings.timezone}). Move those rows to their own file"
                 )
-            send(connection, table, dataset, rows, replacing=within, claim=claim_of(config, path, period.label))
+            send(connection, table, dataset, rows, replacing=within, claim=claim_of(config, dataset, period.label))
     except (QueryError, OSError) as error:
         raise DataError(f"{written} cannot be read: {error}") from None
 

@@ -11,7 +11,6 @@ from karhutla_dq.backends.routing import read_select
 from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.config_files import expand_variables
-from karhutla_dq.disk import sha256
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.project import Project
@@ -20,7 +19,7 @@ from karhutla_dq.project.sources import SourceConfig
 from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.origins import BeginLoad, BuildTable, LoadClaim, LoadedFile
 from karhutla_dq.protocol.tables import DescribeTable, SplitDone, SplitTable, TableState
-from karhutla_dq.readers.open import open_dataset
+from karhutla_dq.readers.open import open_dataset, open_for_load
 from karhutla_dq.readers.paths import matching_paths
 
 OpenStaging = Callable[[Path], AbstractContextManager[duckdb.DuckDBPyConnection]]
@@ -47,7 +46,12 @@ def load_table(project: Project, connection: Connection, table: TableName, open_
         connection.call(BeginLoad(table=table))
     if config and config.file:
         path = locate(project, config.file, place)
-        return load_data(connection, table, path, read=config.read, claim=claim_of(config, path))
+        try:
+            with open_for_load(path, config) as dataset:
+                send(connection, table, dataset, dataset.relation, claim=claim_of(config, dataset))
+        except (QueryError, OSError) as error:
+            raise DataError(f"The source of {table} cannot be read: {error}") from None
+        return table_state(connection, table)
     if config and config.duckdb:
         try:
             with open_staging(locate(project, config.duckdb.path, place)) as staging:
@@ -94,11 +98,10 @@ def send(
     connection.ingest(table, reader, "create_append" if replacing else "replace", replacing, claim)
 
 
-def claim_of(config: TableConfig, path: Path, day: str | None = None) -> LoadClaim:
-    """What the warehouse records of a load from this file, pattern or folder."""
-    found = (each for match in matching_paths(path) for each in [match, *sorted(match.rglob("*"))] if each.is_file())
-    files = tuple(LoadedFile(name=file.name, size=file.stat().st_size, sha256=sha256(file)) for file in found)
-    return LoadClaim(files=files, options=config.load_options, day=day)
+def claim_of(config: TableConfig, dataset: Dataset, day: str | None = None) -> LoadClaim:
+    """What the warehouse records of a load from these files."""
+    files = tuple(LoadedFile(name=file.name, size=file.size, sha256=file.sha256) for file in dataset.files)
+    return LoadClaim(files=files, options=config.load_options, day=day, tied_out=dataset.tied_out)
 
 
 def tables_read(sql: str, place: str, sources: Mapping[str, SourceConfig] | None = None) -> frozenset[TableName]:

@@ -3,7 +3,8 @@
 import os
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
@@ -12,7 +13,10 @@ from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, is_url
 from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.readers.load import Load
-from karhutla_dq.readers.paths import find_files
+from karhutla_dq.readers.paths import Files, find_files
+
+if TYPE_CHECKING:
+    from karhutla_dq.project.tables import TableConfig
 
 _DEFAULTS = ReadOptions.model_construct()
 
@@ -37,20 +41,51 @@ def open_dataset(
     label = os.fspath(data) if is_path else type(data).__name__
     with ExitStack() as stack:
         load = Load(stack, label, read, columns, frozenset(map(fold, (*read.text_columns, *as_written))), quiet)
-        try:
+        with _explained(load):
             if is_url(data):
                 from karhutla_dq.readers.urls import read_url
 
                 dataset = stack.enter_context(read_url(load, data, table))
+            elif is_path:
+                dataset = _read_files(load, find_files(label, read), table)
             else:
-                dataset = _read_files(load, table) if is_path else _read_object(load, data, table)
-        except duckdb.OutOfMemoryException:
-            raise DataError(f"{load.label} needs more memory to be read. Raise KARHUTLA_MEMORY_LIMIT.") from None
-        except (duckdb.Error, QueryError, UnicodeError) as error:
-            raise DataError(f"{load.label} cannot be read: {str(error).splitlines()[0]}") from None
-        except OSError as error:
-            raise DataError(f"{error.filename or load.label} cannot be read: {error.strerror or error}") from None
+                dataset = _read_object(load, data, table)
         yield dataset
+
+
+@contextmanager
+def open_for_load(path: Path, config: "TableConfig", as_written: Collection[str] = ()) -> Iterator[Dataset]:
+    """A table's files, read as config/tables.yaml says, with their hashes in `files`.
+
+    Take the rows through `dataset.source.stream`, which fails at its end if any file has changed meanwhile.
+    """
+    from karhutla_dq.readers.hashing import WatchedFiles
+
+    read = config.read
+    with ExitStack() as stack:
+        load = Load(stack, str(path), read, None, frozenset(map(fold, (*read.text_columns, *as_written))))
+        with _explained(load):
+            files = find_files(load.label, read)
+            watched = WatchedFiles(load.label, read, files)
+            try:
+                dataset = _read_files(load, files, None)
+            except Exception:
+                watched.require_unchanged()  # a file that is half written is not malformed
+                raise
+        yield watched.bind(dataset)
+
+
+@contextmanager
+def _explained(load: Load) -> Iterator[None]:
+    """Turns the errors of DuckDB and of the system into ours."""
+    try:
+        yield
+    except duckdb.OutOfMemoryException:
+        raise DataError(f"{load.label} needs more memory to be read. Raise KARHUTLA_MEMORY_LIMIT.") from None
+    except (duckdb.Error, QueryError, UnicodeError) as error:
+        raise DataError(f"{load.label} cannot be read: {str(error).splitlines()[0]}") from None
+    except OSError as error:
+        raise DataError(f"{error.filename or load.label} cannot be read: {error.strerror or error}") from None
 
 
 def needs_scratch(data: Any) -> bool:
@@ -59,8 +94,9 @@ def needs_scratch(data: Any) -> bool:
 
 
 # Each reader is imported when it is needed, since some bring pyarrow or calamine with them.
-def _read_files(load: Load, table: str | None) -> Dataset:
-    files = find_files(load, load.label)
+def _read_files(load: Load, files: Files, table: str | None) -> Dataset:
+    if others := files.left_out:
+        load.note(f"left out {len(others)} of its files that are not {files.type}, such as {others[0].name!r}")
     match files.type:
         case "csv" | "tsv":
             from karhutla_dq.readers.delimited import read_delimited

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import did_you_mean
-from karhutla_dq.project.read_options import FileType
-from karhutla_dq.readers.load import Load, option
+from karhutla_dq.project.read_options import FileType, ReadOptions
+from karhutla_dq.readers.load import option
 
 _ENDINGS: dict[FileType, tuple[str, ...]] = {
     "csv": (".csv", ".txt", ".psv"),
@@ -30,6 +30,11 @@ class Files:
     type: FileType
     root: Path
     """The deepest folder that the user spelled out."""
+    left_out: list[Path]
+    """The files that match too, but are of another type."""
+
+    def name_of(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
 
 
 def type_by_ending(path: Path) -> FileType | None:
@@ -54,8 +59,6 @@ def _root(target: Path) -> Path:
 
 def _walk(folder: Path) -> list[Path]:
     """The files under a folder, but for what writers keep beside the data: _SUCCESS, .crc and ~$ lock files."""
-    if (folder / "_delta_log").exists():
-        raise DataError(f"{folder} is a Delta table, whose files also hold deleted rows. Validate it as a frame.")
     paths = []
     for entry in sorted(folder.iterdir()):
         if not entry.name.startswith((".", "_", "~$")) or (entry.is_dir() and "=" in entry.name):
@@ -63,7 +66,28 @@ def _walk(folder: Path) -> list[Path]:
     return paths
 
 
-def find_files(load: Load, text: str) -> Files:
+def _lake_format(folder: Path) -> str | None:
+    """The name of the table format, if this is the top folder of a lake table."""
+    if os.path.isdir(folder / "_delta_log"):  # noqa: PTH112
+        return "Delta"
+    if os.path.isdir(folder / ".hoodie"):  # noqa: PTH112
+        return "Hudi"
+    return "Iceberg" if glob.glob("metadata/*.metadata.json*", root_dir=folder) else None  # noqa: PTH207
+
+
+def _refuse_lake_tables(paths: list[Path]) -> None:
+    """Refuses a lake table's folder and its files. Only the table's log says which of their rows still count."""
+    own = (path.resolve() for path in paths if path.is_dir() or type_by_ending(path) in ("parquet", "json", None))
+    nearest = {path if path.is_dir() else path.parent for path in own}
+    for folder in sorted({folder for each in nearest for folder in (each, *each.parents)}):
+        if name := _lake_format(folder):
+            raise DataError(
+                f"{folder} is a table in the {name} format, whose files also hold deleted rows. "
+                f"Read it with a library for {name}, and validate or load that frame."
+            )
+
+
+def find_files(text: str, read: ReadOptions) -> Files:
     if scheme := re.match(r"(\w+)://", text):
         raise DataError(f"A {scheme[1]}:// URL cannot be read. Give a local file, a DuckDB connection or a frame.")
     target = Path(text).expanduser()
@@ -71,22 +95,23 @@ def find_files(load: Load, text: str) -> Files:
     if _SECRET.search(text) and not os.path.exists(target) and not glob.glob(str(target), recursive=True):  # noqa: PTH110, PTH207
         raise DataError("The target is neither a file nor a URL such as postgresql://user:${PASSWORD}@host/database")
     paths = matching_paths(target) if text else []
+    _refuse_lake_tables(paths or [target] * os.path.isdir(text))  # noqa: PTH112
     if not paths:
         if text and target.is_dir():
             raise DataError(f"The folder {text} has no files")
         near = did_you_mean(target.name, os.listdir(target.parent)) if target.parent.is_dir() else ""  # noqa: PTH208
         raise DataError(f"No file matches {text}.{near}" if "*" in text else f"{text} does not exist.{near}")
     kinds = {path: type_by_ending(path) for path in paths}
-    kind = load.read.file_type or _only_type(text, set(kinds.values()))
+    kind = read.file_type or _only_type(text, set(kinds.values()))
     kind = "json" if kind == "jsonl" else kind
+    others = []
     if len(paths) > 1 and kind in kinds.values():
-        if others := [path for path in paths if kinds[path] != kind]:
-            load.note(f"left out {len(others)} of its files that are not {kind}, such as {others[0].name!r}")
+        others = [path for path in paths if kinds[path] != kind]
         paths = [path for path in paths if kinds[path] == kind]
     for path in paths:
         if not path.is_file():
             raise DataError(f"{path} is not a regular file. Save its contents to a file, and validate that.")
-    return Files(paths, kind, _root(target))
+    return Files(paths, kind, _root(target), others)
 
 
 def _only_type(target: str, kinds: set[FileType | None]) -> FileType:
