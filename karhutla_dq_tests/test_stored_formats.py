@@ -5,12 +5,13 @@ Each file in stored/ is a project as that version left it, less its secret keys:
 """
 
 import json
+import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
 
-from karhutla_dq_tests.projects import run_command
+from karhutla_dq_tests.projects import ROOT, run_command
 
 
 @pytest.mark.parametrize("stored", sorted(Path(__file__).parent.glob("stored/*.tar.xz")), ids=lambda path: path.name)
@@ -32,7 +33,8 @@ def test_its_tables_history_and_report_are_whole_and_the_work_goes_on(tmp_path, 
     (report,) = tmp_path.glob(".karhutla/archive/reports/overview/*")
     assert "Verified by local:verifier" in succeeds("report", "verify", report)
 
-    succeeds("sql", "--as", "loader", "UPDATE orders SET status = 'shipped' WHERE status = 'shiped'")
-    succeeds("validate", "orders")
-    succeeds("report", "run", "overview")
+    closed = run_command("gate", "overview", cwd=tmp_path)
+    assert closed.returncode == 1 and "failed_critical" in closed.stdout
+    shutil.copy(ROOT / "examples/orders.csv", tmp_path)
+    succeeds("run")
     succeeds("archive", "verify")

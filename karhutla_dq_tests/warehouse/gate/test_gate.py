@@ -208,6 +208,7 @@ def test_a_suite_added_after_its_result_was_published_is_not_validated(bank):
 def test_a_verdict_lapses_when_a_table_that_its_critical_rules_read_changes(bank):
     bank.suite(HAS_ID, KNOWN_BRANCH)
     result = result_of(HAS_ID, KNOWN_BRANCH)
+    bank.publish(table=BRANCHES)
     assert "`reads`" in bank.publish(result)["notes"][0]
     assert bank.reasons() == ["data_changed"]
     reads = bank["verifier"].action("dq_snapshot", {"table": ACCOUNTS})["reads"]
@@ -215,6 +216,7 @@ def test_a_verdict_lapses_when_a_table_that_its_critical_rules_read_changes(bank
     bank.publish(result, reads=reads)
     assert bank.reasons() == []
     bank.touch(BRANCHES)
+    bank.publish(table=BRANCHES)
     assert bank.reasons() == ["data_changed"]
     assert refusal(bank.publish, result, reads=reads).status == "FAILED_PRECONDITION"
 
@@ -278,6 +280,7 @@ def test_the_commands_exit_with_1_on_a_closed_gate(bank):
 
 def test_a_table_that_is_missing_gets_the_next_step_that_fits(bank):
     bank.publish()
+    bank.publish(table=BRANCHES)
     bank.report(sql="FROM accounts, branchs")
     assert "Did you mean 'branches'?" in bank.problems()[0]["message"]
     bank.edit({"config/tables.yaml": {"tables": {"warehouse.main.branchs": {"sql": "FROM branches"}}}})

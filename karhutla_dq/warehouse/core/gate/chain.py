@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 
 from karhutla_dq.names import TableName
+from karhutla_dq.project.partitions import Period
 from karhutla_dq.protocol.gate import Reason
 from karhutla_dq.protocol.lineage import ChainLink, LinkKind
 from karhutla_dq.protocol.origins import LoadFault
@@ -35,29 +36,34 @@ class ChainWalk:
     def walk(self, tables: Iterable[TableName]) -> dict[Place, GatedTable]:
         """Each snapshot once, these tables' own first."""
         chain: dict[Place, GatedTable] = {}
-        waiting = [Place(table, self._reading.snapshot_id(table)) for table in tables]
-        for place in waiting:  # It grows meanwhile.
-            if place not in chain:
+        followed = [Place(table, self._reading.snapshot_id(table)) for table in tables]
+        frozen: list[Place] = []
+        for waiting in (followed, frozen):  # Each grows meanwhile.
+            for place in (place for place in waiting if place not in chain):
                 is_current = self._reading.snapshot_id(place.table) == place.snapshot_id
-                chain[place] = self._current(place) if is_current else self._past(place)
-                waiting += (Place(link.table, link.snapshot_id) for link in chain[place].links)
+                gated = chain[place] = self._current(place, waiting is frozen) if is_current else self._past(place)
+                for link in gated.links:
+                    may_move_on = link.kind == "copied" or (gated.config.as_built and gated.origin is not None)
+                    is_frozen = gated.frozen or (link.kind != "rule" and may_move_on and not _is_stale(gated.faults))
+                    (frozen if is_frozen else followed).append(Place(link.table, link.snapshot_id))
         under = cache(lambda view: self._reading.reach_of_table(view).tables)
         for place, gated in chain.items():
             if gated.current:
                 gated.views = {v: view_id(text) for v, text in self.views.items() if watches(place.table, under(v))}
-            else:
-                gated.faults += self._faults_then.get(place, ())
+            if gated.frozen:
+                gated.faults += filter(None, (_still_missing(each, gated) for each in self._faults_then.get(place, ())))
         return chain
 
-    def _current(self, place: Place) -> GatedTable:
+    def _current(self, place: Place, frozen: bool) -> GatedTable:
         table, loads = place.table, self.loads
-        origin, faults = loads.origin(table), list(loads.of(table))
+        origin = loads.origin(table)
+        faults = [fault for fault in loads.of(table) if not frozen or fault.reason is Reason.EDITED]
         latest = self._ledger.latest(table) if place.snapshot_id else {}
-        gated = self._gated(place, origin, latest, faults, current=True)
+        gated = self._gated(place, origin, latest, faults, current=True, frozen=frozen)
         declared = loads.declared_inputs(table)
-        if not gated.config.as_built:
+        if not (frozen or gated.config.as_built):
             self.views |= declared.views
-        if origin is None or any(fault.reason is Reason.STALE for fault in faults):
+        if origin is None or _is_stale(faults):
             # What it will be built from, so that a fault there is named before this table is built again.
             kind: LinkKind = "split" if gated.split_from else "built"
             gated.links += (self._link_to_current(name, kind, proved=False) for name in sorted(declared.tables))
@@ -76,7 +82,7 @@ class ChainWalk:
         origins = (read.origin if read else None, *(past.read(verdict.link)[1] for verdict in latest.values()))
         origin = next(filter(None, origins), None)
         edit = origin and self.loads.edit(place.table, place.snapshot_id, origin)
-        gated = self._gated(place, origin, latest, [edit] if edit else [], current=False)
+        gated = self._gated(place, origin, latest, [edit] if edit else [], current=False, frozen=True)
         # A suite that was added later does not count against it.
         had = {*latest, *(read.suites if read else ())}
         gated.files = [file for file in gated.files if file.suite and file.suite.name in had]
@@ -95,10 +101,11 @@ class ChainWalk:
         faults: list[LoadFault],
         *,
         current: bool,
+        frozen: bool,
     ) -> GatedTable:
         config, files = self.loads.config(place.table), self.loads.suites.of(place.table)
         split_from = self.loads.declared.split_from.get(place.table)
-        return GatedTable(place, current, config, split_from, origin, files, latest, faults)
+        return GatedTable(place, current, frozen, config, split_from, origin, files, latest, faults)
 
     def _links_of(self, gated: GatedTable, origin: Origin) -> Iterator[ChainLink]:
         """To the snapshots that its contents were made from."""
@@ -122,3 +129,17 @@ class ChainWalk:
 
     def _is_view(self, name: TableName) -> bool:
         return self._reading.definition(name) is not None
+
+
+def _is_stale(faults: Iterable[LoadFault]) -> bool:
+    return any(fault.reason is Reason.STALE for fault in faults)
+
+
+def _still_missing(fault: LoadFault, gated: GatedTable) -> LoadFault | None:
+    """A fault from the time of a read, less the days that have since been put under `no_file_on`."""
+    partition = gated.config.partition
+    if not (fault.days and partition):
+        return fault
+    excused = {Period.of(day, partition.by).label for day in gated.config.no_file_on}
+    days = tuple(day for day in fault.days if day not in excused)
+    return fault.model_copy(update={"days": days}) if days else None

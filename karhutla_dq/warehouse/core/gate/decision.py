@@ -40,6 +40,11 @@ class GatedTable:
 
     place: Place
     current: bool
+    frozen: bool
+    """True if it is no longer current, or is reached only through copies whose inputs may move on.
+
+    Whether it was stale or incomplete is then judged as of the time when it was read.
+    """
     config: TableConfig
     split_from: TableName | None
     origin: Origin | None
@@ -87,7 +92,7 @@ class _Demands(NamedTuple):
     rows_may_fail: bool
     """True if it is reached only as the source of a split, whose failing rows are set aside."""
     read_by: GatedTable | None
-    """For a snapshot that is no longer current, a current table that still holds it."""
+    """For a frozen snapshot, the table that holds it and can be built again."""
 
 
 def problems(facts: Facts) -> dict[Place, list[GateProblem]]:
@@ -121,7 +126,10 @@ def first_broken(chain: Mapping[Place, GatedTable], broken: Collection[Place]) -
             if place not in downstream:
                 downstream.add(place)
                 waiting.append(place)
-    return [place for place in broken if place not in downstream] or list(broken)
+    first = [place for place in broken if place not in downstream] or list(broken)
+    # A split's tables are made by one step, so the first of them speaks for the others.
+    splits = [chain[place].split_from for place in first]
+    return [place for at, place in enumerate(first) if splits[at] is None or splits[at] not in splits[:at]]
 
 
 def stray_failures(files: Sequence[SuiteFile], latest: Mapping[str | None, Verdict]) -> list[Verdict]:
@@ -148,7 +156,7 @@ def _demands(facts: Facts) -> dict[Place, _Demands]:
             found[target.place] = _Demands(
                 before.needs_suite or not exempt,
                 before.rows_may_fail and within_split and target.split_from is None,
-                before.read_by or (gated if gated.current else found[place].read_by),
+                before.read_by or (found[place].read_by if gated.frozen else gated),
             )
     return found
 
@@ -163,11 +171,12 @@ def _of_table(gated: GatedTable, asked: _Demands, facts: Facts) -> Iterator[Gate
     faults = [fault for fault in (_within(fault, facts.period) for fault in gated.faults) if fault]
     # Loading comes first: validating contents that must be replaced mends nothing.
     only_step = steps.mend(faults) if faults else None
-    if not gated.current and (reader := asked.read_by):
+    held_as_it_was = not gated.current or (gated.frozen and bool(faults))
+    if held_as_it_was and (reader := asked.read_by):
         only_step = wording.NextSteps(reader.table, reader.config, reader.split_from is not None).rebuild(table)
     findings = [(fault.reason, wording.cause_of(fault), "", None) for fault in faults]
     for reason, cause, step, suite in (*findings, *_of_validations(gated, asked, facts, steps)):
-        when = "" if gated.current else f"As it was when {asked.read_by.table if asked.read_by else 'it'} was made: "
+        when = f"When {asked.read_by.table} read it: " if held_as_it_was and asked.read_by else ""
         yield GateProblem.of(table, reason, when + cause, only_step or step, suite)
 
 
@@ -196,8 +205,9 @@ def _of_validations(
             for reason, what, step in _of_suite(file.suite, verdict, gated, asked, facts, steps):
                 yield reason, f"Suite {name!r} {what}", step, name
     for verdict in stray_failures(gated.files, gated.latest):
-        # A table that needs no suite may since have been built anew, and then nothing could lift the failure.
-        if gated.files or verdict.snapshots[gated.table] == gated.place.snapshot_id:
+        # Where a table may do without a suite, no validation can lift a failure. Only a stranger's counts there.
+        is_strangers = verdict is gated.latest.get(None) and verdict.snapshots[gated.table] == gated.place.snapshot_id
+        if gated.files or asked.needs_suite or is_strangers:
             cause = (
                 f"Its latest validation, of a suite that is not in suites/, {wording.failed(verdict.failed_critical)}"
             )

@@ -1,0 +1,104 @@
+"""Random histories of files, loads, builds, edits and kills.
+
+A signed figure must equal the one computed afresh from files that pass their suites, and a sound project is signed.
+"""
+
+import random
+
+import pytest
+
+from karhutla_dq.warehouse.core.archive.inspection import inspect_archive
+from karhutla_dq_tests.projects import rule, suite
+from karhutla_dq_tests.warehouse.gate.books import ANY_ROWS, Books
+
+DAYS = ["2024-01-30", "2024-01-31", "2024-02-01"]
+TABLES = {
+    "loans": {"file": "drop/{date}.csv", "partition": {"column": "day", "start": DAYS[0], "end": DAYS[-1]}},
+    "rates": {"file": "drop/rates.csv"},
+    "valued": {"sql": "SELECT loans.amt * rates.amt AS amt FROM loans, rates"},
+    "mart": {"sql": "SELECT sum(amt)::BIGINT AS amt FROM valued"},
+}
+POSITIVE = suite(rule("column_values_to_be_between", column="amt", min_value=1))
+SUITES = {"loans": POSITIVE, "rates": POSITIVE, "mart": ANY_ROWS}
+BROKEN = None
+"""In place of an amount: a file that cannot be loaded."""
+
+
+class Model:
+    def __init__(self, books, chance):
+        self.books, self.chance = books, chance
+        self.on_disk = {}
+        self.offered = {}
+        """Each file's amount at the latest attempt to load it. It is all that the oracle knows."""
+
+    def deliver(self, name=None, amounts=(BROKEN, -3, 2, 5, 7, 11, 13)):
+        name = name or self.chance.choice([*DAYS, "rates"])
+        self.on_disk[name] = amount = self.chance.choice(amounts)
+        day = DAYS[0] if name == "rates" else name
+        text = f"day,amt\n{day},1\n{day},1,1\n{day},1\n" if amount is BROKEN else f"day,amt\n{day},{amount}\n"
+        self.books.edit({f"drop/{name}.csv": text})
+
+    def load(self, name=None):
+        name = name or self.chance.choice([*DAYS, "rates"])
+        if name in self.on_disk:
+            load = (self.books.load, name) if name == "rates" else (self.books.load_days, "loans", name)
+            assert self.books.fails(*load) == (self.on_disk[name] is BROKEN)
+            self.offered[name] = self.on_disk[name]
+
+    def correct(self):
+        name = self.chance.choice([*DAYS, "rates"])
+        self.deliver(name)
+        self.load(name)
+
+    def build(self):
+        self.books.fails(self.books.load, self.chance.choice(["valued", "mart"]))
+
+    def edit(self):
+        table = self.chance.choice(list(TABLES))
+        statements = [f"UPDATE {table} SET amt = amt + 1", f"DELETE FROM {table}", f"INSERT INTO {table} FROM {table}"]
+        self.books.fails(self.books.write, self.chance.choice(statements))
+
+    def validate(self):
+        for table in SUITES:
+            self.books.fails(self.books.validate, table)
+
+    def rebuild_and_validate(self):
+        for table in ("valued", "mart"):
+            self.books.fails(self.books.load, table)
+        self.validate()
+
+    def kill(self):
+        self.books.warehouse.kill()
+        self.books.warehouse.restart()
+
+    def mend(self):
+        for name in [*DAYS, "rates"]:
+            if (self.on_disk.get(name) or 0) < 1:
+                self.deliver(name, [2, 5, 7])
+            self.load(name)
+        self.rebuild_and_validate()
+        assert self.books.outcome() == self.right_figure()
+
+    def right_figure(self):
+        """None if a file is missing, broken or fails its suite."""
+        amounts = [self.offered.get(name) or 0 for name in [*DAYS, "rates"]]
+        return sum(amounts[:-1]) * amounts[-1] if min(amounts) > 0 else None
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_signed_figure_is_the_one_that_the_files_give(warehouse, seed):
+    books, chance, seen = Books(warehouse()), random.Random(seed), set()
+    with books.start_over(TABLES, SUITES, "SELECT amt FROM mart").client:
+        model = Model(books, chance)
+        weights = {model.deliver: 2, model.load: 2, model.correct: 7, model.build: 4, model.edit: 3, model.validate: 7}
+        weights |= {model.rebuild_and_validate: 6, model.kill: 0.5, model.mend: 5}
+        for number, step in enumerate(chance.choices(list(weights), list(weights.values()), k=70)):
+            step()
+            outcome = books.outcome()
+            if isinstance(outcome, set):
+                seen |= {reason for _, reason in outcome}
+            else:
+                assert outcome is not None and outcome == model.right_figure(), f"step {number}: {step.__name__}"
+                seen.add("signed")
+    assert seen >= {"signed", "stale", "edited", "incomplete"}
+    assert inspect_archive(books.warehouse.project).problems == []
