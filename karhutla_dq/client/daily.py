@@ -7,20 +7,19 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 
-from karhutla_dq.backends.source import Dataset, QueryError
+from karhutla_dq.backends.source import QueryError
+from karhutla_dq.client.column_types import with_declared_types, with_stored_types
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.client.loading import claim_of, locate, send, table_state
 from karhutla_dq.errors import ConfigError, DataError, Refused, Status
-from karhutla_dq.names import TableName, fold, quote
+from karhutla_dq.names import TableName
 from karhutla_dq.project.partitions import Period, is_name, slices_of
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.origins import BeginLoad
 from karhutla_dq.protocol.tables import TableState
 from karhutla_dq.readers.open import open_for_load
-from karhutla_dq.sql.kinds import Kind, kind_of
 
 _MOST_TOLD = 10
-_FAMILIES = ({Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL}, {Kind.DATE, Kind.TIMESTAMP})
 
 
 def periods_of(project: Project, table: TableName, batches: Sequence[str]) -> list[Period]:
@@ -84,53 +83,23 @@ def _load(
     written = config.file_of(period)
     path = locate(project, written, "config/tables.yaml", awaited=True)
     connection.call(BeginLoad(table=table, days=(period.label,)))
-    # Today's codes may happen to be all digits.
-    texts = [name for name, kind in stored.items() if kind_of(kind) is Kind.TEXT]
     try:
-        with open_for_load(path, config, as_written=texts) as dataset:
-            found = dataset.source.columns(dataset.relation)
-            rows = _conformed(dataset, found, stored, written) if stored else dataset.relation
+        with open_for_load(path, config, stored) as dataset:
+            if stored:
+                typed = with_stored_types(dataset, stored, config.types, written)
+            else:
+                typed = with_declared_types(dataset, config.types, written)
+            rows = typed.relation
             if not stored and not dataset.source.fetch(f"SELECT 1 FROM {rows} LIMIT 1"):
                 raise ConfigError(f"{written} has no rows to take the new table's types from. Load another one first")
-            within = config.partition.timeline(stored or found, project.settings.timezone).within(period).text
+            within = config.partition.timeline(typed.types, project.settings.timezone).within(period).text
             [(outside,)] = dataset.source.fetch(f"SELECT count(*) FROM {rows} WHERE {within} IS NOT TRUE")
             if outside:
                 raise ConfigError(
                     f"{written} was not loaded: in {outside:,} of its rows, {config.partition.column} is empty or "
                     f"outside {period.label} ({project.settings.timezone}). Move those rows to their own file"
                 )
+            typed.widen(connection, table)
             send(connection, table, dataset, rows, replacing=within, claim=claim_of(config, dataset, period.label))
     except (QueryError, OSError) as error:
         raise DataError(f"{written} cannot be read: {error}") from None
-
-
-def _conformed(dataset: Dataset, found: Mapping[str, str], stored: Mapping[str, str], written: str) -> str:
-    """The file's rows in the table's types, if every value comes through that unchanged."""
-    types, known = {fold(name): kind for name, kind in found.items()}, set(map(fold, stored))
-    advice = "Mend the file, or change the table with ALTER TABLE"
-    # Only the table's own names are shown: in a file that has lost its header, the others are a row's values.
-    if missing := [name for name in stored if fold(name) not in types]:
-        raise ConfigError(f"{written} was not loaded: it lacks the columns {', '.join(missing)}. {advice}")
-    if extra := [name for name in found if fold(name) not in known]:
-        raise ConfigError(f"{written} was not loaded: the table has no columns {', '.join(extra)}. {advice}")
-    differing = {name: types[fold(name)] for name, kind in stored.items() if types[fold(name)] != kind}
-    if differing:
-        tests = (_lost(quote(name), kind, stored[name], typed=dataset.typed) for name, kind in differing.items())
-        counted = ", ".join(f"count(*) FILTER ({test})" for test in tests)
-        [counts] = dataset.source.fetch(f"SELECT {counted} FROM {dataset.relation}")
-        if unfit := [
-            f"{name} is {kind} in the file and {stored[name]} in the table"
-            for (name, kind), count in zip(differing.items(), counts, strict=True)
-            if count
-        ]:
-            raise ConfigError(f"{written} was not loaded, since values would change: {'; '.join(unfit)}. {advice}")
-    casts = ", ".join(f"CAST({quote(name)} AS {kind}) AS {quote(name)}" for name, kind in stored.items())
-    return f"(SELECT {casts} FROM {dataset.relation})"
-
-
-def _lost(column: str, found: str, wanted: str, *, typed: bool) -> str:
-    """True where a value has no exact equal in the table's type. A CSV's types vary with each day's values."""
-    kinds = {kind_of(found), kind_of(wanted)}
-    if len(kinds) == 1 or any(kinds <= family for family in _FAMILIES) or (not typed and found == "VARCHAR"):
-        return f"TRY_CAST(TRY_CAST({column} AS {wanted}) AS {found}) IS DISTINCT FROM {column}"
-    return f"{column} IS NOT NULL"

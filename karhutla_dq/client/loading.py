@@ -9,6 +9,7 @@ import duckdb
 
 from karhutla_dq.backends.routing import read_select
 from karhutla_dq.backends.source import Dataset, QueryError
+from karhutla_dq.client.column_types import with_declared_types
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.config_files import expand_variables
 from karhutla_dq.errors import ConfigError, DataError
@@ -48,7 +49,8 @@ def load_table(project: Project, connection: Connection, table: TableName, open_
         path = locate(project, config.file, place)
         try:
             with open_for_load(path, config) as dataset:
-                send(connection, table, dataset, dataset.relation, claim=claim_of(config, dataset))
+                rows = with_declared_types(dataset, config.types, config.file).relation
+                send(connection, table, dataset, rows, claim=claim_of(config, dataset))
         except (QueryError, OSError) as error:
             raise DataError(f"The source of {table} cannot be read: {error}") from None
         return table_state(connection, table)
@@ -56,7 +58,9 @@ def load_table(project: Project, connection: Connection, table: TableName, open_
         try:
             with open_staging(locate(project, config.duckdb.path, place)) as staging:
                 claim = LoadClaim(options=config.load_options)
-                return load_data(connection, table, staging, source_table=config.duckdb.table, claim=claim)
+                return load_data(
+                    connection, table, staging, source_table=config.duckdb.table, claim=claim, types=config.types
+                )
         except duckdb.IOException as error:
             if "Could not set lock" not in str(error):
                 raise
@@ -73,11 +77,13 @@ def load_data(
     source_table: str | None = None,
     read: ReadOptions | None = None,
     claim: LoadClaim | None = None,
+    types: Mapping[str, str] | None = None,
 ) -> TableState:
     """Streams anything that `validate` can read into the table."""
     try:
         with open_dataset(data, source_table, read or ReadOptions()) as dataset:
-            send(connection, table, dataset, dataset.relation, claim=claim)
+            rows = with_declared_types(dataset, types, str(table)).relation if types else dataset.relation
+            send(connection, table, dataset, rows, claim=claim)
     except (QueryError, OSError) as error:
         raise DataError(f"The source of {table} cannot be read: {error}") from None
     return table_state(connection, table)

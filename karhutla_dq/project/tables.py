@@ -10,7 +10,8 @@ from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from karhutla_dq.config_files import OneOrMore, Table
 from karhutla_dq.errors import ConfigError
-from karhutla_dq.names import TableName
+from karhutla_dq.names import TableName, fold
+from karhutla_dq.project.column_types import ColumnType
 from karhutla_dq.project.cron import Schedule
 from karhutla_dq.project.partitions import BatchName, CalendarDay, Partition, Period
 from karhutla_dq.project.read_options import ReadOptions
@@ -22,7 +23,7 @@ _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _Columns = Annotated[tuple[ColumnName, ...], OneOrMore, Field(min_length=1)]
 _DATE = re.compile(r"(?<!\$)\{date(?::([^}]+))?\}")
 _ORIGINS = ("file", "sql", "duckdb")
-_LOAD_KEYS = {"file", "duckdb", "read"}
+_LOAD_KEYS = {"file", "duckdb", "read", "types"}
 
 
 class StagingTable(Strict):
@@ -66,6 +67,8 @@ class TableConfig(Strict):
     description: str | None = None
     file: _Text | None = None
     read: ReadOptions = ReadOptions.model_construct()
+    types: dict[ColumnName, ColumnType] = Field(default={})
+    """The types that a load gives these columns. A value that would change fails the load."""
     sql: _Text | None = None
     duckdb: StagingTable | None = None
     partition: Partition | None = None
@@ -128,6 +131,10 @@ class TableConfig(Strict):
             raise ValueError("as_built is for a table that is built from others, by sql or by another program")
         if "read" in self.model_fields_set and self.file is None:
             raise ValueError("read says how to read a file, and this table has no file")
+        if self.types and self.sql:
+            raise ValueError("types is for rows that are loaded. A table with sql has its query's types: CAST there")
+        if len(set(map(fold, self.types))) < len(self.types):
+            raise ValueError("types names a column twice. Names that differ only in case are one column")
         return self
 
 

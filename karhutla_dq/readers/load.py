@@ -19,6 +19,7 @@ from karhutla_dq.backends.source import Dataset
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
 from karhutla_dq.project.read_options import ReadOptions
+from karhutla_dq.readers.questions import Answer, Question
 from karhutla_dq.readers.scratch import literal, scratch_database
 
 NOTES = logging.getLogger("karhutla_dq.sources")
@@ -49,6 +50,9 @@ class Load:
     columns: Collection[str] | None
     as_written: Collection[str]
     quiet: bool = False
+    exact: Collection[str] = ()
+    """The folded names of the columns that must not pass through DOUBLE. They stay text where they would."""
+    questions: list[Question] = field(default_factory=list)
     _files: "count[int]" = field(default_factory=count)
 
     @cached_property
@@ -76,6 +80,10 @@ class Load:
     def note(self, message: str) -> None:
         if not self.quiet:
             NOTES.warning("%s: %s", self.label, message)
+
+    def ask(self, text: str, **likely: Answer) -> None:
+        """Notes an ambiguity, and the options of its likelier reading. The reading goes on, and fails at its end."""
+        self.questions.append(Question(text, likely))
 
     def temporary_file(self) -> Path:
         return self.folder / f"copy{next(self._files)}"

@@ -1,7 +1,7 @@
 """Turns what a user hands over (a path, a URL, a connection, a frame) into a Dataset."""
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from karhutla_dq.backends.source import Dataset, QueryError
-from karhutla_dq.errors import DataError
+from karhutla_dq.errors import Code, DataError
 from karhutla_dq.names import fold, is_url
 from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.readers.load import Load
 from karhutla_dq.readers.paths import Files, find_files
+from karhutla_dq.readers.questions import unanswered
+from karhutla_dq.sql.kinds import Kind, kind_of
 
 if TYPE_CHECKING:
     from karhutla_dq.project.tables import TableConfig
@@ -54,16 +56,21 @@ def open_dataset(
 
 
 @contextmanager
-def open_for_load(path: Path, config: "TableConfig", as_written: Collection[str] = ()) -> Iterator[Dataset]:
+def open_for_load(path: Path, config: "TableConfig", stored: Mapping[str, str] | None = None) -> Iterator[Dataset]:
     """A table's files, read as config/tables.yaml says, with their hashes in `files`.
 
+    `stored` has the types of the table that the rows will be added to.
     Take the rows through `dataset.source.stream`, which fails at its end if any file has changed meanwhile.
     """
     from karhutla_dq.readers.hashing import WatchedFiles
 
     read = config.read
+    kinds = {fold(name): kind_of(kind) for name, kind in {**(stored or {}), **config.types}.items()}
+    # Today's codes may happen to be all digits.
+    texts = {*map(fold, read.text_columns), *(name for name, kind in kinds.items() if kind is Kind.TEXT)}
+    exact = {name for name, kind in kinds.items() if kind in (Kind.INTEGER, Kind.DECIMAL)}
     with ExitStack() as stack:
-        load = Load(stack, str(path), read, None, frozenset(map(fold, (*read.text_columns, *as_written))))
+        load = Load(stack, str(path), read, None, texts, exact=exact)
         with _explained(load):
             files = find_files(load.label, read)
             watched = WatchedFiles(load.label, read, files)
@@ -77,6 +84,20 @@ def open_for_load(path: Path, config: "TableConfig", as_written: Collection[str]
 
 @contextmanager
 def _explained(load: Load) -> Iterator[None]:
+    """Ends a reading that met ambiguities with one error that asks about them all, and tells what stopped it."""
+    try:
+        with _with_our_errors(load):
+            yield
+    except DataError as error:
+        if not load.questions or error.code is not Code.BAD_DATA:
+            raise
+        load.ask(str(error))
+    if load.questions:
+        raise unanswered(load.questions, load.read)
+
+
+@contextmanager
+def _with_our_errors(load: Load) -> Iterator[None]:
     """Turns the errors of DuckDB and of the system into ours."""
     try:
         yield

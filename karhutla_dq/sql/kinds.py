@@ -34,3 +34,26 @@ _KINDS = {
 @lru_cache(maxsize=1024)
 def kind_of(type_name: str) -> Kind:
     return next((kind for kind, pattern in _KINDS.items() if re.fullmatch(pattern, type_name)), Kind.OTHER)
+
+
+# Numbers written in fixed point get this many digits before the point, and up to this many after it. The width is
+# then past 18, up to which DuckDB multiplies in 64 bits and overflows. It is also well under 38, at which DuckDB drops
+# decimals to fit two columns into one CASE or UNION. The decimals of three factors leave room for their product.
+WHOLE_DIGITS = 18
+MAX_SCALE = 10
+MAX_DIGITS = 38
+
+
+def fixed_point(scale: int) -> str:
+    """The type of a file's numbers that have this many decimals."""
+    return f"DECIMAL({WHOLE_DIGITS + scale},{scale})"
+
+
+def scale_of(type_name: str) -> int:
+    """The number of decimals of a DECIMAL, and 0 for any other type."""
+    return int(type_name[:-1].rpartition(",")[2]) if kind_of(type_name) is Kind.DECIMAL else 0
+
+
+def is_fixed_point(type_name: str) -> bool:
+    """True for the types that `fixed_point` gives."""
+    return type_name == fixed_point(scale_of(type_name))

@@ -90,7 +90,7 @@ def test_a_table_that_was_created_beforehand_keeps_its_types(drop):
     drop.loader.execute("CREATE TABLE payments (day DATE, code ENUM('A', 'B'), n BOOLEAN, amount DECIMAL(18, 2))")
     drop.load(drop.arrive(1, "A,true,0.10"))
     assert drop.rows() == [(1, "A", True, Decimal("0.10"))]
-    with pytest.raises(ConfigError, match="code is VARCHAR in the file.*amount is DOUBLE"):
+    with pytest.raises(ConfigError, match="amount has 1 that DECIMAL"):
         drop.load(drop.arrive(1, "C,true,0.105"))
 
 
@@ -101,10 +101,10 @@ def test_a_table_that_was_created_beforehand_keeps_its_types(drop):
             HEADER + "2024-01-01,B,1,1\n2024-01-02,B,1,1\n,B,1,1\n",
             "in 2 of its rows, day is empty or outside 2024-01-01",
         ),
-        (HEADER + "2024-01-01,B,1.5,1\n", "n is DOUBLE in the file and BIGINT in the table"),
-        (HEADER + "2024-01-01,B,1,SECRET\n", "amount is VARCHAR in the file and DOUBLE in the table"),
-        (HEADER + "2024-01-01,B,1,9007199254740993\n", "amount is BIGINT"),
-        (HEADER + "2024-01-01 10:00:00,B,1,1\n", "day is TIMESTAMP in the file and DATE"),
+        (HEADER + "2024-01-01,B,1e-30,1\n", "n has 1 that"),
+        (HEADER + "2024-01-01,B,1,SECRET\n", "amount has 1 that"),
+        (HEADER + "2024-01-01,B,1,9007199254740993001\n", "amount has 1 that"),
+        (HEADER + "2024-01-01 10:00:00,B,1,1\n", "day has 1 that DATE cannot hold"),
         ("day,code,n\n2024-01-01,B,1\n", "lacks the columns amount"),
         ("day,code,n,amount,memo\n2024-01-01,B,1,1,x\n", "the table has no columns memo"),
     ],
