@@ -25,6 +25,7 @@ from karhutla_dq.warehouse.core.archive.store import open_archive
 from karhutla_dq.warehouse.core.ledger import ledger
 from karhutla_dq.warehouse.core.ledger.judgement import Judgement
 from karhutla_dq.warehouse.core.ledger.validations import STORED, row_of
+from karhutla_dq.warehouse.status.alerts import keep_recent
 from karhutla_dq_tests.projects import suite
 from karhutla_dq_tests.warehouses import start_warehouse
 
@@ -59,7 +60,7 @@ def fill(warehouse, days):
         passed = client.validate(NAMES[0]).published[0].receipt.model_dump()["results"]
         warehouse.stop()
         archive, state, chance = open_archive(warehouse.project), warehouse.project.state, random.Random(0)
-        history, audit = ledger.Ledger(archive, state), Audit(archive, state)
+        history, audit = ledger.Ledger(archive, state), Audit(archive, state, keep_recent)
         for age in range(days - 1, 0, -1):
             then, rows = {"validated_at": datetime.now(UTC) - timedelta(days=age)}, []
             for name in NAMES:

@@ -80,10 +80,13 @@ def test_every_type_is_published_covered_and_opens_the_gate(shop):
     assert (receipt["suite"], receipt["covered"], receipt["partial"]) == ("checks/daily", True, False)
     assert receipt["results"][0]["name"].startswith("v_null_ratio_S0_")
     assert all("observed_value" in each["result"] for each in receipt["results"])
+    assert shop.reasons() == ["not_validated"]  # of the table that its match rate reads
+    shop.write({"suites/warehouse.main.r.json": suite(rule("table_row_count_to_be_between", min_value=0))})
+    Client(shop.warehouse.project).validate(R, connection=shop.verifier)
     assert shop.reasons() == []
     assert shop.reporter.query("CALL karhutla_report_run('total')").read_all()["rows"].to_pylist() == [1]
     shop.loader.execute("DELETE FROM r WHERE v = 2")
-    assert shop.reasons() == ["data_changed"]
+    assert shop.reasons() == ["data_changed"] * 2
 
 
 def test_a_match_rate_is_measured_again_when_only_its_other_table_changed(shop):

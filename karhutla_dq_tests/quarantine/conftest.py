@@ -7,7 +7,7 @@ import pytest
 
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.reports import gate
-from karhutla_dq_tests.projects import suite
+from karhutla_dq_tests.projects import rule, suite
 from karhutla_dq_tests.warehouses import start_warehouse
 
 _numbers = count()
@@ -55,6 +55,13 @@ class Shop:
 
     def failed(self, table="@orders_valid"):
         return {name for name, entry in self.validate(table).items() if not entry["success"]}
+
+    def vouch_for(self, *tables):
+        """Validates tables that lie behind the one under test. One that has no suite file gets a lenient one."""
+        for table in tables:
+            if not (self.warehouse.root / (path := self.name(f"suites/{table}.json"))).exists():
+                self.warehouse.write_files({path: suite(rule("table_row_count_to_be_between", min_value=0))})
+            self.validate(table)
 
     def gate(self, table="@orders_valid"):
         return {

@@ -51,6 +51,7 @@ def test_a_tag_added_after_the_split_masks_all_three_and_the_failed_rules_stay_r
         good, bad = ("****2222", []), ("****3333", ["digits"])
         assert shown == [[good, bad], [good], [bad]]
         shop.split()
+    shop.vouch_for("@orders")
     assert (shop.failed(), shop.gate()) == ({"unknown_branch"}, set())
 
 
@@ -71,6 +72,7 @@ def test_the_tagged_table_has_its_own_grants_and_verdict(shop):
     (shop.warehouse.root / "config/policy.yaml").unlink()
     checks = suite(rule("column_values_to_be_unique", column="nik"))
     shop.warehouse.write_files({shop.name("suites/@orders_tagged.json"): checks})
+    shop.vouch_for("@orders")
     for _ in range(2):
         assert (shop.failed("@orders_tagged"), shop.gate("@orders_tagged")) == (set(), set())
     shop.split()

@@ -21,8 +21,10 @@ def test_a_foreign_key_gates_its_table_and_follows_the_parent(shop):
     shop.configure(quarantine=False, references=customer_key())
     shop.load("FROM (VALUES (1), (NULL)) t(id)", "@customers")
     shop.load("FROM (VALUES (1), (2), (2), (NULL), ('NaN'::DOUBLE)) t(customer)")
+    shop.vouch_for("@customers")
     assert (orphans(shop), shop.gate("@orders")) == (2, {"failed_critical"})
     shop.write("INSERT INTO @customers VALUES (2)")
+    shop.vouch_for("@customers")
     assert (orphans(shop), shop.gate("@orders")) == (0, set())
     shop.write("DELETE FROM @customers WHERE id = 1")
     assert shop.gate("@orders") == {"data_changed"}
@@ -65,12 +67,14 @@ def test_the_valid_table_is_held_to_its_sources_suites_which_do_not_see_the_adde
     shop.load("SELECT 1 AS customer, range - 1 AS amount FROM range(100)")
     shop.split()
     assert shop.gate() == {"not_validated"}
+    shop.vouch_for("@customers", "@orders")
     results = shop.validate()
     assert set(results) == {"positive", "columns", "enough", "unknown_customer", "split_is_exact", "quarantine_rate"}
     assert (results["quarantine_rate"]["result"]["observed_value"], shop.gate()) == (0.01, set())
 
     shop.write("UPDATE @orders SET amount = -1 WHERE amount = 7")
-    assert (shop.gate(), shop.failed()) == ({"data_changed"}, {"split_is_exact"})
+    shop.vouch_for("@orders")
+    assert (shop.gate(), shop.failed()) == ({"stale", "data_changed"}, {"split_is_exact"})
     shop.split()
     assert shop.failed() == {"enough"}
 
@@ -96,9 +100,10 @@ def test_any_difference_from_the_source_closes_the_gate(shop, edit):
         CREATE TABLE @orders (amount DOUBLE, cents DECIMAL(38,2), list INT[], code TEXT COLLATE nocase, span INTERVAL);
         INSERT INTO @orders SELECT unnest([1, 1, 'NaN'::DOUBLE, NULL, -1]), 0, [], 'a', INTERVAL 1 MONTH""")
     shop.split()
-    assert shop.failed() == set()
+    shop.vouch_for("@orders")
+    assert (shop.failed(), shop.gate()) == (set(), set())
     shop.write(edit)
-    assert (shop.gate(), shop.failed(), shop.gate()) == ({"data_changed"}, {"split_is_exact"}, {"failed_critical"})
+    assert "data_changed" in shop.gate() and shop.failed() == {"split_is_exact"} and "failed_critical" in shop.gate()
 
 
 @pytest.mark.parametrize(
@@ -131,7 +136,7 @@ def test_a_changed_or_broken_config_closes_the_gate(shop):
     shop.configure(POSITIVE, refrences={})
     assert shop.gate() == shop.gate("@orders") == {"suite_changed"}
     shop.configure(POSITIVE, quarantine=False)
-    assert shop.gate() == {"not_validated"}
+    assert shop.gate() == {"stale", "not_validated"}
 
 
 @pytest.mark.parametrize(

@@ -60,6 +60,7 @@ def test_a_split_is_due_once_for_each_change_of_its_rows_parents_or_rules(shop):
     shop.load("SELECT 1 AS id", "@customers")
     shop.load(f"SELECT *, TIMESTAMP '2020-01-01' AS sold FROM ({ORDERS})")
     assert (due(shop), split()["quarantined"], due(shop)) == (["orders"], 2, [])
+    shop.vouch_for("@customers", "@orders")
     assert (shop.failed(), split()["new"], shop.gate()) == (set(), False, set())
 
     shop.write("INSERT INTO @customers VALUES (2)")

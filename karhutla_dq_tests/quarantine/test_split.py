@@ -404,4 +404,4 @@ def test_an_empty_table_with_no_rule_splits_and_verifies(shop):
     shop.configure()
     shop.load("SELECT 1 AS amount LIMIT 0")
     assert shop.split()["rows"] == 0
-    assert (shop.failed(), shop.gate()) == (set(), set())
+    assert (shop.failed(), shop.gate()) == (set(), {"not_validated"})  # The source needs a suite of its own.

@@ -18,6 +18,7 @@ from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.archive.chain import Chain, Damage, Link
 from karhutla_dq.warehouse.core.archive.index import Index
 from karhutla_dq.warehouse.core.archive.store import open_archive
+from karhutla_dq.warehouse.status.alerts import keep_recent
 from karhutla_dq_tests.projects import write_files
 from karhutla_dq_tests.warehouse.bank import refusal
 
@@ -176,14 +177,14 @@ def test_the_chain_verifies_across_a_key_change_and_keys_are_private(project):
 
 def test_audit_events_are_stored_once_though_a_crash_comes_in_mid_flush(project):
     archive, spool = open_archive(project), project.state / "audit"
-    audit = Audit(archive, project.state)
+    audit = Audit(archive, project.state, keep_recent)
     audit.add("write", Caller("oidc:\ud800é"), ["c.s.t", "c.s.u"])
     (batch,) = spool.iterdir()
     content = batch.read_bytes()
     audit.close()
     batch.write_bytes(content)
     (spool / "9.v1.jsonl").write_bytes(content[:20] + content.replace(b"write", b"read"))
-    Audit(archive, project.state).close()
+    Audit(archive, project.state, keep_recent).close()
     stored = [found.rows for found in Chain("audit", archive, project.state).walk(Link())]
     assert pa.concat_tables(stored)["event"].to_pylist() == ["write", "write", "read", "read"]
     assert not list(spool.iterdir())

@@ -46,6 +46,7 @@ def tagging(column, mask="redact"):
 )
 def test_a_masked_runner_can_pass_only_what_reads_no_masked_column(bank, checked, error):
     bank.suite(checked)
+    validate(bank, "verifier", BRANCHES)
     assert [entry["error"] for entry in validate(bank, "masked")] == [error]
     assert bank.reasons() == (["failed_critical"] if error else [])
 

@@ -28,9 +28,9 @@ class LoadFaults:
         self._project = project = transaction.access.project
         self.state = cache(state)
         self.suites = project.suites
-        self.declared = Tables()
+        self.declared, self._is_readable = Tables(), False
         with suppress(ConfigError):  # The gate is then closed for every table, and says why.
-            self.declared = project.declared
+            self.declared, self._is_readable = project.declared, True
         self._unfinished = cache(partial(origin_log.unfinished_loads, transaction.cursor))
         self.of = cache(self._of)
 
@@ -57,6 +57,9 @@ class LoadFaults:
 
     def upstream(self, table: TableName) -> list[LoadFault]:
         """The faults of the table, and of each table that it was built from, as far as those snapshots are current."""
+        if not self._is_readable:
+            cause = "config/tables.yaml could not be read, so it is not known whether it was up to date"
+            return [LoadFault(table=table, snapshot_id=self.state(table) or "", reason=Reason.STALE, cause=cause)]
         found, seen, waiting = [], {table}, [table]
         while waiting:
             name = waiting.pop()
@@ -80,7 +83,7 @@ class LoadFaults:
     def _of(self, table: TableName) -> list[LoadFault]:
         """The faults of the table as it is now."""
         origin, snapshot_id = self.origin(table), self.state(table)
-        if origin is None or snapshot_id is None:
+        if origin is None or snapshot_id is None or not self._is_readable:
             return []
         fault = partial(LoadFault, table=table, snapshot_id=snapshot_id)
         found = list(filter(None, [self.edit(table, snapshot_id, origin)]))
