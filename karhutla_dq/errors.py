@@ -15,6 +15,7 @@ class Code(StrEnum):
     BAD_REQUEST = "bad_request"
     """An action's body or a report's parameter is wrong."""
     UNREACHABLE = "unreachable"
+    OUT_OF_MEMORY = "out_of_memory"
     IS_A_VIEW = "is_a_view"
     SNAPSHOT_CHANGED = "snapshot_changed"
     """A table changed while it was in use. This is the only error that is worth trying again."""

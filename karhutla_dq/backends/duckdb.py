@@ -1,11 +1,12 @@
 """A DuckDB connection in this process."""
 
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import duckdb
 
-from karhutla_dq.backends.source import LANES, LongRows, QueryError
+from karhutla_dq.backends.source import LANES, LongRows, QueryError, duckdb_error
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
 from karhutla_dq.sql.nodes import BATCH, Sql
@@ -40,6 +41,9 @@ class DuckDBSource:
             cursor.interrupt()
         return True
 
+    def canceller(self) -> Callable[[], object]:
+        return self._cursor().interrupt
+
     def spell(self, select: Sql) -> str:
         return select.text
 
@@ -47,7 +51,7 @@ class DuckDBSource:
         try:
             return self._cursor().execute(sql).fetchall()
         except duckdb.Error as error:
-            raise QueryError(str(error)) from None
+            raise duckdb_error(error) from None
 
     def stream(self, sql: str) -> "pa.RecordBatchReader":
         try:
@@ -55,7 +59,7 @@ class DuckDBSource:
                 self._cursor().sql(sql).to_arrow_reader(_BATCH_LONG_ROWS if isinstance(sql, LongRows) else _BATCH_ROWS)
             )
         except duckdb.Error as error:
-            raise QueryError(str(error)) from None
+            raise duckdb_error(error) from None
 
     def columns(self, relation: str) -> dict[str, str]:
         return {row[0]: row[1] for row in self.fetch(f"DESCRIBE SELECT * FROM {relation}")}

@@ -109,6 +109,9 @@ class RemoteSource(Catalog):
     @abstractmethod
     def table_names(self) -> list[str]: ...
 
+    def canceller(self) -> Callable[[], object]:
+        return self.interrupt
+
     def spell(self, select: Sql) -> str:
         for other in (node.text for node in select.walk() if isinstance(node, OtherTable)):
             self._leaves[other] = self._with_engine_names(other, lambda table: table.select(table.columns))

@@ -1,10 +1,11 @@
 """What the engine needs from a database."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
+from karhutla_dq.backends.deadlines import RULE_TIMEOUT, Deadline
 from karhutla_dq.names import quote
 from karhutla_dq.project.backends import DUCKDB
 from karhutla_dq.sql.nodes import Sql
@@ -33,6 +34,10 @@ class Source(Protocol):
         """Stops the queries of those threads. True if it cannot be closed before the threads have left it."""
         ...
 
+    def canceller(self) -> Callable[[], object]:
+        """A function with which another thread stops this thread's query, and no other's."""
+        ...
+
     def spell(self, select: Sql) -> str:
         """A tree in this database's dialect."""
         ...
@@ -59,27 +64,60 @@ class QueryError(Exception):
         return str(self).partition("\n")[0]
 
 
+class TimedOut(QueryError):
+    """The query was stopped for its time. The message quotes no value."""
+
+
+class OutOfMemory(QueryError):
+    """The query needs more memory than the database may use."""
+
+
+def duckdb_error(error: Exception) -> QueryError:
+    """By the name that starts DuckDB's message, since an error in mid-stream has lost its class."""
+    return (OutOfMemory if str(error).startswith("Out of Memory Error") else QueryError)(str(error))
+
+
 @contextmanager
 def query_errors() -> Iterator[None]:
     """Turns an error in mid-stream, which Arrow raises as OSError, into QueryError."""
     try:
         yield
     except OSError as error:
-        raise QueryError(str(error)) from None
+        raise duckdb_error(error) from None
+
+
+@contextmanager
+def time_limit(source: Source) -> Iterator[Callable[[], None]]:
+    """Cancels this thread's query at KARHUTLA_RULE_TIMEOUT, and raises TimedOut. So does the function that it gives."""
+
+    def check() -> None:
+        if deadline.has_passed:
+            raise TimedOut(f"it ran past {deadline.seconds:g} s, which {RULE_TIMEOUT} allows") from None
+
+    with Deadline(source.canceller()) as deadline:
+        try:
+            yield check
+        except Exception:  # A cancelled query fails in many ways.
+            check()
+            raise
 
 
 def rows_of(source: Source, select: Sql) -> list[tuple[Any, ...]]:
-    return source.fetch(source.spell(select))
+    sql = source.spell(select)
+    with time_limit(source):
+        return source.fetch(sql)
 
 
 class LongRows(str):
     """A SELECT whose rows may hold whole documents. A source that can choose sends few of them in a batch."""
 
 
-def batches(source: Source, select: Sql, *, long_rows: bool = False) -> Iterator["pa.RecordBatch"]:
+def batches(source: Source, select: Sql, *, long_rows: bool = False) -> Generator["pa.RecordBatch", None, None]:
     sql = source.spell(select)
-    with query_errors():
-        yield from source.stream(LongRows(sql) if long_rows else sql)
+    with time_limit(source) as check, query_errors():
+        for batch in source.stream(LongRows(sql) if long_rows else sql):
+            check()
+            yield batch
 
 
 @dataclass(frozen=True)

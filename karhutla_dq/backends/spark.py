@@ -2,8 +2,9 @@
 
 import json
 import re
+import threading
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from importlib import import_module
 from itertools import chain
@@ -180,6 +181,10 @@ class SparkSource(RemoteSource):
             for place in ("", *(f" IN {_backquoted(home)}" for home in self._homes)):
                 denied |= {fold(name.rpartition(".")[2]) for (name,) in self.fetch(f"SHOW USER FUNCTIONS{place}")}
         return denied.intersection(functions)
+
+    def canceller(self) -> Callable[[], object]:
+        self._session.addTag(tag := f"karhutla-{threading.get_ident()}")  # It marks this thread's queries only.
+        return lambda: self._session.interruptTag(tag)
 
     def interrupt(self) -> None:
         with suppress(Exception):  # it may have just ended

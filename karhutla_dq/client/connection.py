@@ -33,6 +33,9 @@ if TYPE_CHECKING:
 
     from karhutla_dq.protocol.origins import LoadClaim
 
+OnSent = Callable[[Callable[[], object]], None]
+"""Is given a function with which any thread can cancel the call."""
+
 
 def connect(
     project: Project, user: str = "reporter", *, url: str | None = None, token: str | None = None
@@ -71,14 +74,14 @@ class Connection:
         reply: dict[str, Any] = json.loads(pb.Result.FromString(result).body)
         return reply
 
-    def query(self, sql: str) -> "pa.RecordBatchReader":
+    def query(self, sql: str, on_sent: OnSent | None = None) -> "pa.RecordBatchReader":
         """Any statement's rows, as they arrive. Dropping the reader cancels the query."""
         import pyarrow as pa
 
         from karhutla_dq.protocol.flight.frames import from_frames, unframe
 
         ticket = pb.Ticket(ticket=pack(pb.CommandStatementQuery(query=_encodable(sql))))
-        reader = from_frames(map(unframe, self._call("DoGet", ticket.SerializeToString())))
+        reader = from_frames(map(unframe, self._call("DoGet", ticket.SerializeToString(), on_sent)))
         return pa.RecordBatchReader.from_batches(reader.schema, reader)
 
     def execute(self, sql: str) -> int:
@@ -132,15 +135,19 @@ class Connection:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _call(self, method: str, request: bytes) -> Generator[bytes, None, None]:
+    def _call(self, method: str, request: bytes, on_sent: OnSent | None = None) -> Generator[bytes, None, None]:
         for may_retry in (True, False):
             line = self._route.line()
             send: Callable[..., Any] = line.channel.unary_stream(SERVICE + method)
             replies = send(request, metadata=line.headers)
             try:
+                if on_sent:
+                    on_sent(replies.cancel)
                 yield from replies
                 return
             except grpc.RpcError as error:
+                if on_sent and error.code() == grpc.StatusCode.CANCELLED:  # The line still serves other threads.
+                    raise Refused(Status.CANCELLED, "The query was cancelled") from None
                 # Only what the server cannot have begun is sent again, so that nothing runs twice.
                 forgotten = error.code() == grpc.StatusCode.UNAUTHENTICATED and self._route.makes_its_tokens
                 failure = self._failure(line, error)

@@ -1,12 +1,13 @@
 """The warehouse as a source for the engine."""
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from karhutla_dq.backends.source import QueryError, uncollated
+from karhutla_dq.backends.source import OutOfMemory, QueryError, TimedOut, uncollated
 from karhutla_dq.client.connection import Connection
-from karhutla_dq.errors import DataError, Refused, Status
+from karhutla_dq.errors import Code, DataError, Refused, Status
 from karhutla_dq.protocol.tables import TableState
 from karhutla_dq.sql.nodes import Sql
 
@@ -22,6 +23,10 @@ def _one_query() -> Iterator[None]:
     try:
         yield
     except Refused as refusal:
+        if refusal.code is Code.OUT_OF_MEMORY:
+            raise OutOfMemory(refusal.reason) from None
+        if refusal.status is Status.DEADLINE_EXCEEDED:
+            raise TimedOut(refusal.reason) from None
         if refusal.status in _OF_ONE_QUERY:
             raise QueryError(refusal.reason) from None
         raise
@@ -33,6 +38,8 @@ class WarehouseSource:
     def __init__(self, connection: Connection, lanes: int = 1) -> None:
         self._connection = connection
         self.lanes = lanes
+        self._cancels: dict[int, Callable[[], object]] = {}
+        """What cancels each thread's latest query."""
 
     @property
     def is_near(self) -> bool:
@@ -41,12 +48,19 @@ class WarehouseSource:
     def interrupt(self) -> None:
         """Closing the connection cancels its queries, and that is up to its owner."""
 
+    def canceller(self) -> Callable[[], object]:
+        thread = threading.get_ident()
+        return lambda: self._cancels.get(thread, lambda: None)()
+
+    def _query(self, sql: str) -> "pa.RecordBatchReader":
+        return self._connection.query(sql, lambda cancel: self._cancels.update({threading.get_ident(): cancel}))
+
     def spell(self, select: Sql) -> str:
         return select.text
 
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         with _one_query():
-            table = self._connection.query(sql).read_all()
+            table = self._query(sql).read_all()
         return list(zip(*map(_values, table.columns), strict=True))
 
     def stream(self, sql: str) -> "pa.RecordBatchReader":
@@ -57,7 +71,7 @@ class WarehouseSource:
                 yield from reader
 
         with _one_query():
-            reader = self._connection.query(sql)
+            reader = self._query(sql)
         return pa.RecordBatchReader.from_batches(reader.schema, batches(reader))
 
     def columns(self, relation: str) -> dict[str, str]:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import chain
 from typing import Any
 
-from karhutla_dq.backends.source import QueryError, Source, rows_of
+from karhutla_dq.backends.source import QueryError, Source, TimedOut, rows_of
 from karhutla_dq.engine.plan import METRICS_PER_SCAN, Planner
 from karhutla_dq.engine.scans import terms_of
 from karhutla_dq.project.partitions import Period, Timeline
@@ -73,8 +73,8 @@ class Grouping:
     def _run_job(self, job: Callable[[Sequence[Asked]], Answers], group: Sequence[Asked]) -> Answers:
         try:
             return job(group)
-        except QueryError:
-            if len(group) == 1:
+        except QueryError as error:
+            if len(group) == 1 or isinstance(error, TimedOut):
                 return {}
         return self._run_job(job, group[: len(group) // 2]) | self._run_job(job, group[len(group) // 2 :])
 

@@ -3,13 +3,13 @@
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, as_completed, wait
 from functools import cached_property, partial
 from itertools import chain
 from threading import Event
 from typing import Any
 
-from karhutla_dq.backends.source import QueryError, Source, rows_of
+from karhutla_dq.backends.source import OutOfMemory, QueryError, Source, TimedOut, rows_of
 from karhutla_dq.engine import examples, scans
 from karhutla_dq.engine.scans import Fused, Values
 from karhutla_dq.rules.failure import ErrorCode, RuleError
@@ -37,8 +37,15 @@ Job = tuple[Callable[[Any], Values], Sequence[Any]]
 
 class Planner:
     def __init__(
-        self, source: Source, relation: Sql, progress: Progress | None = None, rows: int | None = None
+        self,
+        source: Source,
+        relation: Sql,
+        progress: Progress | None = None,
+        rows: int | None = None,
+        check_stop: Callable[[], None] = lambda: None,
     ) -> None:
+        """`check_stop` is called often while Python tests values, and raises if the caller wants the work to end."""
+        self._callers_check = check_stop
         self.source = source
         self.relation = relation
         self._progress = progress
@@ -109,7 +116,7 @@ class Planner:
             yield from self._jobs(rows, sure, [] if rows >= LARGE else keys)
             keys = keys if rows >= LARGE else []
             yield from self._jobs(rows, rest, keys, *self._choose_methods(rows, keys, costly))
-        reject = partial(scans.reject, source, relation, self._stopped)
+        reject = partial(scans.reject, source, relation, self._check_stop)
         yield from ((reject, [metric]) for metric in metrics if isinstance(metric, Rejections))
         queries = [metric for metric in metrics if isinstance(metric, Query)]
         sought = [] if source.is_duckdb else [query for query in queries if examples.as_example_query(query, relation)]
@@ -178,11 +185,17 @@ class Planner:
             return job(metrics)
         except RuleError as error:
             return dict.fromkeys(metrics, error)
-        except QueryError as error:
+        except (QueryError, MemoryError) as error:
             if len(metrics) == 1 or self._stopped.is_set():
-                return dict.fromkeys(metrics, RuleError(ErrorCode.QUERY_FAILED, error.cause[:500]))
-        middle = len(metrics) // 2
-        return self._run_job(job, metrics[:middle]) | self._run_job(job, metrics[middle:])
+                return dict.fromkeys(metrics, rule_error(error))
+            # Halving would wait for the slow metric again at each step.
+            size = 1 if isinstance(error, TimedOut) else -(-len(metrics) // 2)
+        return {key: value for part in _chunks(metrics, size) for key, value in self._run_job(job, part).items()}
+
+    def _check_stop(self) -> None:
+        self._callers_check()
+        if self._stopped.is_set():
+            raise CancelledError
 
     def _sample(
         self, rows: int, candidates: Iterable[frozenset[str]], texts: Iterable[Sql]
@@ -217,6 +230,13 @@ class Planner:
     def _query(self, queries: Sequence[Query]) -> Values:
         (query,) = queries
         return {query: scans.query(self.source, self._failing_values.narrow(query, self.relation))}
+
+
+def rule_error(error: QueryError | MemoryError) -> RuleError:
+    """What a failed query means for the rule that asked for it."""
+    if isinstance(error, OutOfMemory | MemoryError):
+        return RuleError(ErrorCode.MEMORY_CAP, "it ran out of memory. Narrow it, or raise KARHUTLA_MEMORY_LIMIT")
+    return RuleError(ErrorCode.TIMED_OUT if isinstance(error, TimedOut) else ErrorCode.QUERY_FAILED, error.cause[:500])
 
 
 def _scope(metric: Fused) -> Sql:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.engine.filter_values import measure_by_filter_value
-from karhutla_dq.engine.plan import Planner, Progress
+from karhutla_dq.engine.plan import Planner, Progress, rule_error
 from karhutla_dq.engine.scans import Values
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.rules.check import Judgement
@@ -87,6 +87,8 @@ def drive(steps: Mapping[Key, Steps[Any]], measure: Measure) -> dict[Key, Any]:
                 ended[key] = stop.value
             except RuleError as error:
                 ended[key] = error
+            except MemoryError as error:
+                ended[key] = rule_error(error)
             except (ArithmeticError, TypeError, ValueError) as error:  # such as a mean of infinities
                 ended[key] = RuleError(ErrorCode.ENGINE_FAILED, f"{type(error).__name__}: {error}")
         values = measure(metric for metrics in asked.values() for metric in metrics) if asked else {}

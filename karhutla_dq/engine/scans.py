@@ -1,15 +1,13 @@
 """The queries that a plan is made of. Each measures the metrics that it is given."""
 
-from collections.abc import Sequence
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Sequence
+from contextlib import closing
 from itertools import chain
-from threading import Event
 from typing import Any
 
-from karhutla_dq.backends.source import Source, batches, rows_of
+from karhutla_dq.backends.source import Source, batches, rows_of, time_limit
 from karhutla_dq.engine import duplicates
 from karhutla_dq.engine.examples import MOST_FAILING_VALUES, FailingValues, offending
-from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Found, Metric, Query, Ranked, Rejections, columns_of
 from karhutla_dq.sql.nodes import Literal, Name, Op, Sql, joined, when
 
@@ -55,23 +53,29 @@ def group(source: Source, relation: Sql, metrics: Sequence[Duplicates]) -> Value
     return {metrics[0]: duplicates.by_grouping(source, relation, metrics[0])}
 
 
-def reject(source: Source, relation: Sql, stopped: Event, metrics: Sequence[Rejections]) -> Values:
+def reject(source: Source, relation: Sql, check_stop: Callable[[], None], metrics: Sequence[Rejections]) -> Values:
+    """Tests each distinct value in Python. `check_stop` is called often, and raises to end the work."""
+    from karhutla_dq.engine.text_judging import judging
+
+    def check() -> None:
+        check_stop()
+        check_time()
+
     (metric,) = metrics
     select = Sql("SELECT {}, count(*) FROM {} WHERE {} GROUP BY 1", metric.value, relation, metric.where)
     rows, distinct, examples = 0, 0, []
-    received = batches(source, select, long_rows=True)
-    for piece in (batch.slice(at, _PIECE) for batch in received for at in range(0, len(batch), _PIECE)):
-        if stopped.is_set():
-            raise CancelledError
-        for value, count in zip(*(column.to_pylist() for column in piece.columns), strict=True):
-            try:
-                if metric.accepts(value):
-                    continue
-            except Exception as error:  # such as a JSON Schema whose $ref leads nowhere
-                raise RuleError(ErrorCode.ENGINE_FAILED, f"{type(error).__name__}: {error}"[:500]) from None
-            rows, distinct = rows + count, distinct + 1
-            if metric.examples is None or distinct <= metric.examples:
-                examples.append(((value,), count))
+    with (
+        time_limit(source) as check_time,
+        judging(metric.test, check) as rejected,
+        closing(batches(source, select, long_rows=True)) as received,
+    ):
+        for piece in (batch.slice(at, _PIECE) for batch in received for at in range(0, len(batch), _PIECE)):
+            check()
+            values, counts = (column.to_pylist() for column in piece.columns)
+            for position in rejected(values):
+                rows, distinct = rows + counts[position], distinct + 1
+                if metric.examples is None or distinct <= metric.examples:
+                    examples.append(((values[position],), counts[position]))
     return {metric: Found(rows, distinct, examples)}
 
 

@@ -1,9 +1,10 @@
 """What a rule can ask of a table. Equal metrics are measured once, and the engine chooses the queries."""
 
-from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Generator, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from karhutla_dq.rules.text_tests import TextTest
 from karhutla_dq.sql import nodes as sql
 from karhutla_dq.sql.nodes import TRUE, Sql
 
@@ -52,9 +53,7 @@ class Rejections:
     """The rows that meet `where` and whose value Python does not accept. Gives `Found`."""
 
     value: Sql
-    test: str
-    """Names the test, so that two metrics with the same test are equal."""
-    accepts: Callable[[str], bool] = field(compare=False, repr=False)
+    test: TextTest
     where: Sql = TRUE
     examples: int | None = 0
 

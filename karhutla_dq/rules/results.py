@@ -22,10 +22,10 @@ _ERRORS: dict[str, str] = {
     ErrorCode.ENGINE_FAILED: "its code failed",
     ErrorCode.NO_DATA: "there is no data in the rows that it selects or compares with",
     ErrorCode.CONTRADICTORY: "the published result contradicts itself",
-    ErrorCode.MEMORY_CAP: "its code reached the cap DQ_EXECUTOR_MEMORY_MB",
+    ErrorCode.MEMORY_CAP: "it ran out of memory (KARHUTLA_MEMORY_LIMIT, or on GX DQ_EXECUTOR_MEMORY_MB)",
     ErrorCode.OPEN_FILES_CAP: "its code reached the cap DQ_EXECUTOR_MAX_OPEN_FILES",
     ErrorCode.FILE_SIZE_CAP: "its code reached the cap DQ_EXECUTOR_MAX_FILE_SIZE_MB",
-    ErrorCode.TIMED_OUT: "its code reached the cap DQ_EXECUTOR_TIMEOUT_SECONDS",
+    ErrorCode.TIMED_OUT: "it ran out of time (KARHUTLA_RULE_TIMEOUT, or on GX DQ_EXECUTOR_TIMEOUT_SECONDS)",
 }
 
 

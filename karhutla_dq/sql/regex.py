@@ -18,28 +18,37 @@ _compiler: Any = import_module("re._compiler")
 
 _LAST = 0x10FFFF
 _MAX_REPEAT = 255
-_MAX_RANGES = 20_000  # after expanding repeats; a larger program overflows RE2's memory budget
+_MAX_RANGES = 20_000  # after expanding repeats; a larger program is slow to compile, or too large for some engine
 
 Ranges = tuple[tuple[int, int], ...]
 EVERY_CHARACTER: Ranges = ((0, _LAST),)
 
 
 class _NeedsPython(Exception):
-    """Only Python can run it: it has lookaround, a backreference or an inner word boundary, or is too large."""
+    """Only Python can run it: it has lookaround, a backreference or an inner word boundary."""
 
 
 @lru_cache(maxsize=4096)
 def portable(pattern: str) -> str | None:
     """The same search for a database, or None if only Python can run it. Raises `re.error` for a bad pattern."""
+    text, size = _rewritten(pattern)
+    return text if size <= _MAX_RANGES else None
+
+
+def for_duckdb(pattern: str) -> str | None:
+    """Like `portable`, with no limit on the size. DuckDB runs far larger patterns than that, and refuses the rest."""
+    return _rewritten(pattern)[0]
+
+
+def _rewritten(pattern: str) -> tuple[str | None, int]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         re.compile(pattern)
         tree = _parser.parse(pattern)
     try:
-        text, size = _sequence(tree, tree.state.flags, last=True, first=True)
+        return _sequence(tree, tree.state.flags, last=True, first=True)
     except _NeedsPython:
-        return None
-    return text if size <= _MAX_RANGES else None
+        return None, 0
 
 
 @lru_cache(maxsize=4096)
@@ -109,9 +118,9 @@ def _node(operation: Any, argument: Any, flags: int, *, last: bool) -> tuple[str
             text, size = _sequence(body, flags, last=False)
             times = max(most if bounded else least, 1)
             # RE2 also limits the product of nested counts, which the last test overestimates.
-            if times > _MAX_REPEAT or (times > 1 and "{" in text and times * size > 1000):
-                raise _NeedsPython
-            return f"(?:{text}){{{least},{most if bounded else ''}}}", max(size, 1) * times
+            too_large = times > _MAX_REPEAT or (times > 1 and "{" in text and times * size > 1000)
+            size = _MAX_RANGES + 1 if too_large else max(size, 1) * times
+            return f"(?:{text}){{{least},{most if bounded else ''}}}", size
         case "AT":
             return _anchor(str(argument), flags, last), 1
     raise _NeedsPython

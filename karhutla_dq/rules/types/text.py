@@ -2,8 +2,6 @@
 
 import json
 import re
-import warnings
-from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Literal
 
@@ -15,6 +13,7 @@ from karhutla_dq.rules.metrics import Rejections
 from karhutla_dq.rules.rows import Test, ValueCheck
 from karhutla_dq.rules.search import MatchOn, Search
 from karhutla_dq.rules.table import Column
+from karhutla_dq.rules.text_tests import TextTest
 from karhutla_dq.rules.types.values import RangeCheck
 from karhutla_dq.sql import nodes as sql
 from karhutla_dq.sql.kinds import Kind
@@ -62,13 +61,7 @@ def searched(column: Column, patterns: tuple[str, ...], match_on: MatchOn) -> Te
     if len(rewritten) == len(patterns):
         matches = [Op.MATCHES(column.text, sql.Literal(each), costly=True) for each in rewritten]
         return Search(_combine(matches, match_on), column, rewritten, match_on)
-    searches = [re.compile(pattern).search for pattern in patterns]
-    combine = all if match_on == "all" else any
-    return Rejections(
-        column.text,
-        f"regex {match_on} {patterns!r}",
-        lambda text: combine([search(text) for search in searches]) != (match_on == "none"),
-    )
+    return Rejections(column.text, TextTest("regex", (match_on, *patterns)))
 
 
 class ExpectColumnValuesToMatchRegex(TextCheck):
@@ -150,18 +143,10 @@ class ExpectColumnValuesToNotMatchLikePatternList(LikeCheck):
         return self.like(column, self.like_pattern_list, "none")
 
 
-def _parses(column: Column, test: str, parse: Callable[[str], Any]) -> Test:
-    """Accepts what `parse` neither refuses nor answers with False."""
-
-    def accepts(text: str) -> bool:
-        try:
-            return parse(text) is not False
-        except (ValueError, OverflowError, RecursionError):
-            return False
-
+def _parses(column: Column, test: TextTest) -> Test:
     if column.kind is not Kind.TEXT and not column.inferred:
         raise column.wrong_type("text")
-    return Rejections(column.text, test, accepts)
+    return Rejections(column.text, test)
 
 
 class ExpectColumnValuesToMatchStrftimeFormat(TextCheck):
@@ -174,22 +159,14 @@ class ExpectColumnValuesToMatchStrftimeFormat(TextCheck):
             datetime.strptime(datetime(2000, 1, 2).astimezone().strftime(form), form)
         except (ValueError, re.error) as error:
             raise RuleError(ErrorCode.BAD_ARGUMENT, f"strftime_format is not valid: {error}") from None
-        return _parses(column, f"strptime {form}", lambda text: datetime.strptime(text, form))
+        return _parses(column, TextTest("strptime", (form,)))
 
 
 class ExpectColumnValuesToBeDateutilParseable(TextCheck):
     says = "{column} can be read as a date"
 
     def accepts(self, column: Column) -> Test:
-        from dateutil import parser
-
-        def parse(text: str) -> datetime:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", parser.UnknownTimezoneWarning)
-                # A fixed default, or "31" would pass in some months only.
-                return parser.parse(text, default=datetime(2000, 1, 1))
-
-        return _parses(column, "dateutil", parse)
+        return _parses(column, TextTest("dateutil"))
 
 
 class ExpectColumnValuesToBeJsonParseable(TextCheck):
@@ -198,7 +175,7 @@ class ExpectColumnValuesToBeJsonParseable(TextCheck):
     def accepts(self, column: Column) -> Test:
         if column.kind is not Kind.TEXT and not column.inferred:
             return sql.FALSE
-        return _parses(column, "json", lambda text: [json.loads(text)])
+        return _parses(column, TextTest("json"))
 
 
 class ExpectColumnValuesToMatchJsonSchema(TextCheck):
@@ -210,12 +187,10 @@ class ExpectColumnValuesToMatchJsonSchema(TextCheck):
     def accepts(self, column: Column) -> Test:
         from jsonschema import SchemaError
         from jsonschema.validators import validator_for
-        from referencing import Registry
 
         draft = validator_for(self.json_schema)
         try:
             draft.check_schema(self.json_schema)
         except SchemaError as error:
             raise RuleError(ErrorCode.BAD_ARGUMENT, f"json_schema is not valid: {error.message}") from None
-        fits = draft(self.json_schema, registry=Registry()).is_valid
-        return _parses(column, f"schema {json.dumps(self.json_schema)}", lambda text: fits(json.loads(text)))
+        return _parses(column, TextTest("schema", (json.dumps(self.json_schema),)))

@@ -3,9 +3,9 @@
 from karhutla_dq.backends.duckdb import DuckDBSource
 from karhutla_dq.backends.source import QueryError, uncollated
 from karhutla_dq.engine.duplicates import failing_in_duckdb
-from karhutla_dq.engine.plan import Planner
+from karhutla_dq.engine.plan import Planner, rule_error
 from karhutla_dq.engine.run import drive
-from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.table import Table
@@ -25,7 +25,7 @@ class FailingRows:
     def __init__(self, transaction: Transaction, source: TableVersion) -> None:
         self._transaction = transaction
         judged = uncollated(source.table.sql, source.columns) if transaction.collated(source) else source.table.sql
-        self._planner = Planner(DuckDBSource(transaction.cursor), Sql(judged))
+        self._planner = Planner(DuckDBSource(transaction.cursor), Sql(judged), check_stop=transaction.check_interrupt)
         self._table = Table(Sql(numbered(judged)), source.columns)
         transaction.run("CREATE OR REPLACE TEMP TABLE failures (position BIGINT, rule VARCHAR, critical BOOLEAN)")
 
@@ -40,7 +40,7 @@ class FailingRows:
             template = "INSERT INTO temp.failures SELECT *, {}, {} FROM ({})"
             self._planner.fetch(Sql(template, Literal(rule.name), Literal(rule.critical), select))
         except QueryError as error:
-            raise RuleError(ErrorCode.QUERY_FAILED, str(error)) from None
+            raise rule_error(error) from None
 
     def conclude(self) -> None:
         """Fills temp.verdicts: each failing row's position, the names of its rules, and whether it goes aside."""

@@ -22,6 +22,7 @@ from karhutla_dq.warehouse.quarantine.notes import SplitNotes, is_current, split
 from karhutla_dq.warehouse.quarantine.sides import write_sides
 
 _MAY_QUOTE_A_ROW = (ErrorCode.QUERY_FAILED, ErrorCode.ENGINE_FAILED)
+_ENDS_THE_TRANSACTION = (ErrorCode.QUERY_FAILED, ErrorCode.TIMED_OUT, ErrorCode.MEMORY_CAP)
 
 
 @dataclass(frozen=True)
@@ -148,5 +149,5 @@ def _give_up(source: TableVersion, rule: Rule, error: RuleError, skipped: dict[R
         problem = f"{source.table} was not split, and its earlier split stands. The critical rule {rule.name}: {why}"
         raise Refused(Status.FAILED_PRECONDITION, f"{problem} To see more, validate {source.table}")
     skipped[rule] = why
-    if error.code is ErrorCode.QUERY_FAILED:
+    if error.code in _ENDS_THE_TRANSACTION:
         raise _Aborted

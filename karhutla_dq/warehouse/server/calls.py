@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from time import monotonic
 
+from karhutla_dq.backends.deadlines import CALL_TIMEOUT, RULE_TIMEOUT, timeout_seconds
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.protocol import limits
@@ -93,8 +94,12 @@ class Calls:
         self._last_ended = monotonic()
         self._ended: Counter[tuple[str, str]] = Counter()
         self._seconds: dict[str, float] = {}
+        self._timeout = timeout_seconds(CALL_TIMEOUT)
+        timeout_seconds(RULE_TIMEOUT)  # so that a mistake in it stops the start, and not the first split
 
     def begin(self, call: Call) -> None:
+        """A resource group's own timeout later replaces the one that is set here."""
+        call.limit(self._timeout, f"The call ran past {self._timeout:g} s, which {CALL_TIMEOUT} allows")
         with self._lock:
             self._running[call] = monotonic()
             if len(self._running) > limits.CALLS_AT_ONCE:

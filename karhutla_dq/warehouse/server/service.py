@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import pyarrow as pa
 from pydantic import BaseModel
 
-from karhutla_dq.errors import KarhutlaError, Refused, Status, log_fault
+from karhutla_dq.errors import Code, KarhutlaError, Refused, Status, log_fault
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.policy import AUDITOR, local_users
 from karhutla_dq.project.project import Project
@@ -356,7 +356,7 @@ def _as_refusal(error: Exception, call: Call) -> Refused:
     if isinstance(error, KarhutlaError):  # one of the project's files is wrong
         return Refused(Status.FAILED_PRECONDITION, str(error), error.code)
     if isinstance(error, MemoryError):
-        return Refused(Status.RESOURCE_EXHAUSTED, "The warehouse ran out of memory")
+        return Refused(Status.RESOURCE_EXHAUSTED, "The warehouse ran out of memory", Code.OUT_OF_MEMORY)
     incident = secrets.token_hex(4)
     log_fault(f"incident {incident} in {call.action or call.method}", error)
     return Refused(Status.INTERNAL, f"The warehouse failed. Its log has the place, under incident {incident}")

@@ -214,6 +214,7 @@ def as_refusal(error: Exception, *, withhold: bool = False) -> Refused:
         message = "DuckDB met an internal error in this statement. Try writing it another way"
     elif status == Status.RESOURCE_EXHAUSTED:
         message = "The statement needs more memory than the warehouse has. Narrow it, or raise KARHUTLA_MEMORY_LIMIT"
+        return Refused(status, message, Code.OUT_OF_MEMORY)
     elif kind in _BEFORE_ANY_ROW:
         return Refused(status, message, Code.BAD_SQL)
     elif withhold and status == Status.INVALID_ARGUMENT:
