@@ -1,18 +1,14 @@
 """What changed between two versions of a suite. A change that cannot be shown to be as strict counts as weaker."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from karhutla_dq.errors import SuiteError
 from karhutla_dq.formats.files import read_suite_file
-from karhutla_dq.formats.gx.custom import find_custom_types
-from karhutla_dq.formats.gx.suite import parse_suite
-from karhutla_dq.formats.koality.rule import KoalityRule
-from karhutla_dq.formats.koality.suites import suites_of_config
+from karhutla_dq.formats.registry import format_of
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.check import holds
@@ -23,40 +19,42 @@ _HIGHER_IS_STRICTER = {"mostly", "min_value", "strict_min", "strict_max", "stric
 _LOWER_IS_STRICTER = {"max_value", "threshold", "multiplier", "or_equal", "ties_okay"}
 _FEWER_ROWS = ("neither", "never", "both_values_are_missing", "all_values_are_missing")
 
+Owner = TypeVar("Owner", bound=TableName | None)
+"""The table that some rules are for, or None if their file does not say."""
+
 
 @dataclass(frozen=True)
 class Change:
     kind: str
-    """removed, loosened, changed, downgraded, tightened, upgraded, added or renamed."""
+    """removed, loosened, changed, downgraded, tightened, upgraded, added, renamed or unread."""
     name: str
     detail: str
     weakens_gate: bool
 
 
 def compare_files(project: Project, old: str, new: str) -> list[Change]:
-    """Two GX suites, or two Koality configs, table by table. The changes that weaken the gate come first."""
-    now = datetime.now()
-    before, after = (_suites_in(project, path, now) for path in (old, new))
-    if (None in before) != (None in after):
-        raise SuiteError(f"One of {old} and {new} is a GX suite, and the other a Koality config. Give two of a kind")
-    changes = [
-        replace(change, name=f"{table}, {change.name}") if table else change
-        for table in before | after
-        for change in compare_rules(before.get(table, ()), after.get(table, ()))
-    ]
+    """Two suite files of one format, table by table. The changes that weaken the gate come first."""
+    now, folder = datetime.now().astimezone(), project.suites
+    contents = [read_suite_file(Path(path), path) for path in (old, new)]
+    # The format is told from the content, since a file may be a nameless pipe.
+    one, other = map(format_of, contents)
+    if one is not other:
+        raise SuiteError(f"{old} is {one.file_kind}, and {new} is {other.file_kind}. Give two of a kind")
+    before, after = (
+        {table: suite.at(now).rules for table, suite in one(folder).read_alone(content, path).items()}
+        for content, path in zip(contents, (old, new), strict=True)
+    )
+    return weakest_first(compare_tables(before, after))
+
+
+def weakest_first(changes: Iterable[Change]) -> list[Change]:
     return sorted(changes, key=lambda change: not change.weakens_gate)
 
 
-def _suites_in(project: Project, path: str, now: datetime) -> dict[TableName | None, Sequence[Rule]]:
-    """A file's rules, by table. The format is told from the content, since the file may be a nameless pipe."""
-    content, settings = read_suite_file(Path(path), path), project.settings
-    if not re.search(rb"\bcheck_bundles[\"']?\s*:", content):
-        custom = find_custom_types(settings.expectation_modules, project.root)
-        return {None: parse_suite(content, path, custom=custom, now=now).rules}
-    files = suites_of_config(content, path, Path(path), settings.timezone, frozenset(project.sources))
-    if problem := next((file.problem for file in files.values() if file.problem), None):
-        raise SuiteError(problem)
-    return {table: file.suite.rules for table, file in files.items() if file.suite}
+def compare_tables(old: Mapping[Owner, Sequence[Rule]], new: Mapping[Owner, Sequence[Rule]]) -> Iterator[Change]:
+    for table in {**old, **new}:
+        for change in compare_rules(old.get(table, ()), new.get(table, ())):
+            yield replace(change, name=f"{table}, {change.name}") if table else change
 
 
 def compare_rules(old: Sequence[Rule], new: Sequence[Rule]) -> list[Change]:
@@ -138,7 +136,7 @@ def _stricter(strict: Rule, loose: Rule, argument: str) -> bool:
 
 
 def _differences(old: Rule, new: Rule) -> str:
-    if old.type != new.type or isinstance(old, KoalityRule):
+    if old.type != new.type or type(old) is not Rule:  # Other formats do not write GX's arguments.
         return f"{old.check.describe()} -> {new.check.describe()}"
     names = [name for name in old.demand | new.demand if old.demand.get(name) != new.demand.get(name)]
     return "; ".join(_difference(name, _written(old, name), _written(new, name)) for name in names) or "its code"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from karhutla_dq.client.connection import Connection, connect
-from karhutla_dq.client.validation import Verification, validate_table
+from karhutla_dq.client.validation import Verification, try_table, validate_table
 from karhutla_dq.engine.plan import Progress
 from karhutla_dq.errors import SuiteError
 from karhutla_dq.formats.gx.suite import load_suite
@@ -44,16 +44,18 @@ class Client:
         engine: str = "sql",
         connection: Connection | None = None,
         progress: Progress | None = None,
+        dry_run: bool = False,
     ) -> Verification:
         """Runs the table's suites as the verifier, and publishes their results.
 
         `suite` picks one of them by name, or gives another: a path, a dict or a `gx.ExpectationSuite`.
-        If the data changes meanwhile, it starts again.
+        If the data changes meanwhile, it starts again. With `dry_run` nothing is published.
         """
         name = table if isinstance(table, TableName) else TableName.qualify(*split_name(table))
         suites, problems = self.suites(name, suite, parameters)
         connection = connection or self.connection("verifier")
-        verification = validate_table(self.project, connection, name, suites, engine=engine, progress=progress)
+        run = try_table if dry_run else validate_table
+        verification = run(self.project, connection, name, suites, engine=engine, progress=progress)
         return replace(verification, problems=problems)
 
     def close(self) -> None:

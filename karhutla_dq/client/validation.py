@@ -52,25 +52,31 @@ class Published:
 
 @dataclass(frozen=True)
 class Verification:
-    """One table's suites, validated on one snapshot and published."""
+    """One table's suites, validated on one snapshot and, unless it was a dry run, published."""
 
     table: TableName
     snapshot_id: str
     published: tuple[Published, ...]
     problems: tuple[str, ...] = ()
     """Why some of the table's suite files could not be read."""
+    unpublished: tuple[Validation, ...] = ()
+    """The validations of a dry run."""
 
     @property
     def passed(self) -> bool:
         """True if every suite could be read, and passed."""
-        return not self.problems and all(each.passed for each in self.published)
+        return (
+            not self.problems
+            and all(each.passed for each in self.published)
+            and all(each.passed for each in self.unpublished)
+        )
 
     def __bool__(self) -> bool:
         return self.passed
 
     def to_json_dict(self) -> dict[str, Any]:
         """GX's Validation Result. Several suites make one, in the order of their files."""
-        parts = [each.validation for each in self.published]
+        parts = [*(each.validation for each in self.published), *self.unpublished]
         suite = Suite(", ".join(part.suite.name for part in parts), (), "", parameters=parts[0].suite.parameters)
         results = tuple(result for part in parts for result in part.results)
         whole = Validation(suite, results, parts[0].rows, str(self.table), 0, parts[0].validated_at).to_json_dict()
@@ -103,6 +109,27 @@ def validate_table(
         if (renewed := MetricCache.of(snapshot, metrics.kept)) != cache:
             renewed.write(project, table)
         return Verification(snapshot.table, snapshot.snapshot_id, tuple(published))
+
+    return _retry_if_changed(attempt)
+
+
+def try_table(
+    project: Project,
+    connection: Connection,
+    table: TableName,
+    suites: Sequence[Suite],
+    *,
+    engine: str = "sql",
+    progress: Progress | None = None,
+) -> Verification:
+    """Runs each suite on the whole table, as a dry run: it publishes nothing, and neither uses nor keeps metrics."""
+
+    def attempt() -> Verification:
+        snapshot = connection.call(TakeSnapshot(table=table))
+        with open_snapshot(project, connection, snapshot) as opened:
+            metrics = MetricCache().measurer(opened.dataset.source, snapshot, progress)
+            tried = tuple(opened.run(suite, COUNTS_ONLY, engine=engine, measure=metrics.measure) for suite in suites)
+        return Verification(snapshot.table, snapshot.snapshot_id, (), unpublished=tried)
 
     return _retry_if_changed(attempt)
 

@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from karhutla_dq.errors import SuiteError
 from karhutla_dq.names import TableName
 from karhutla_dq.rules.rule import Rule
-from karhutla_dq.rules.suite import SuiteFile
+from karhutla_dq.rules.suite import Suite, SuiteFile
 
 if TYPE_CHECKING:
     from karhutla_dq.project.suites import SuiteFolder
@@ -17,6 +18,8 @@ class SuiteFormat(ABC):
 
     from_tables_yaml: ClassVar[bool] = False
     """True if its suites come from config/tables.yaml. Their rules' names must be unique across a table's suites."""
+    file_kind: ClassVar[str] = "a suite file"
+    """What a message calls one of its files."""
 
     def __init__(self, folder: "SuiteFolder") -> None:
         self.folder = folder
@@ -32,6 +35,15 @@ class SuiteFormat(ABC):
     def misnamed(self) -> list[SuiteFile]:
         """The files whose table cannot be told, each with its problem."""
         return []
+
+    @staticmethod
+    def recognizes(content: bytes) -> bool:
+        """True if a file with this content is one of this format's, whatever its name."""
+        return False
+
+    def read_alone(self, content: bytes, label: str) -> dict[TableName | None, Suite]:
+        """The suites in one file from anywhere, by table, or under None if it names no table. Raises SuiteError."""
+        raise SuiteError(f"{label} can be read only as a part of a project")
 
     @staticmethod
     @abstractmethod

@@ -20,6 +20,11 @@ FORMATS: tuple[type[SuiteFormat], ...] = (
 )
 
 
+def format_of(content: bytes) -> type[SuiteFormat]:
+    """The format of a file, from its content alone. GX says what is wrong with one that no format recognizes."""
+    return next((each for each in FORMATS if each.recognizes(content)), GxFormat)
+
+
 def read_rule(config: Any, *, custom: Container[str] = frozenset()) -> Rule:
     """Reads one `expectation_config` of a published result. `custom` names the project's own GX types."""
     try:

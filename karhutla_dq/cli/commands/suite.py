@@ -1,17 +1,20 @@
+import os
+
 import click
 
 from karhutla_dq.cli.exit_status import conclude
-from karhutla_dq.cli.output.words import printable
+from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.cli.projects import current_project, project_option
 
 
 @click.group("suite")
 @project_option
 def command() -> None:
-    """Review changes to a suite.
+    """Review changes to a suite, or to the whole project.
 
     \b
     Examples:
+      karhutla-dq suite diff main
       karhutla-dq suite diff old.json new.json
     """
 
@@ -19,20 +22,27 @@ def command() -> None:
 @command.command("diff")
 @project_option
 @click.argument("old")
-@click.argument("new")
-def diff(old: str, new: str) -> None:
-    """Tell which rules were removed, loosened or tightened. Exits with 1 if the gate got weaker.
+@click.argument("new", required=False)
+def diff(old: str, new: str | None) -> None:
+    """Tell what was removed, loosened or tightened. Exits with 1 if the gate got weaker.
 
-    OLD and NEW are GX suites, or Koality configs.
+    OLD and NEW are Git revisions of the whole project. With no NEW, OLD is compared with the files as they are.
+    Or they are two suite files of one format.
 
     \b
     Examples:
+      karhutla-dq suite diff main
+      karhutla-dq suite diff v1.0 HEAD
       karhutla-dq suite diff old.json new.json
-      karhutla-dq suite diff <(git show main:config/checks/shop.yaml) config/checks/shop.yaml
     """
     from karhutla_dq.advice.changes import compare_files
+    from karhutla_dq.advice.project_changes import compare_revisions
 
-    changes = compare_files(current_project(), old, new)
+    of_files = False
+    if new is not None and (of_files := _is_file(old) or _is_file(new)):
+        changes = compare_files(current_project(), old, new)
+    else:
+        changes = compare_revisions(current_project(), old, new)
     for change in changes:
         kind = (
             click.style(change.kind.upper().ljust(11), fg="red", bold=True)
@@ -42,7 +52,15 @@ def diff(old: str, new: str) -> None:
         click.echo(kind + printable(f"{change.name}: {change.detail}"))
     weakened = len({change.name for change in changes if change.weakens_gate})
     if weakened:
-        click.echo(f"\nThe gate got weaker: {weakened} of its critical rules may now let more through.")
+        what = f"{weakened} of its critical rules" if of_files else counted(weakened, "change")
+        click.echo(f"\nThe gate got weaker: {what} may now let more through.")
+    elif changes:
+        click.echo("\nThe gate is no weaker.")
     else:
-        click.echo("\nThe gate is no weaker." if changes else "The two suites demand the same.")
+        click.echo(f"The two {'suites' if of_files else 'versions of the project'} demand the same.")
     conclude(not weakened)
+
+
+def _is_file(name: str) -> bool:
+    """True for a pipe too. A folder is not, since a branch may have its name."""
+    return os.path.exists(name) and not os.path.isdir(name)  # noqa: PTH110, PTH112 (Path's can raise)

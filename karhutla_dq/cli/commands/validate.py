@@ -42,6 +42,7 @@ _FORMAT_BY_ENDING = {".json": "json", ".xml": "junit", ".html": "html", ".htm": 
     type=click.Choice(["BOOLEAN_ONLY", "BASIC", "SUMMARY", "COMPLETE"], case_sensitive=False),
     help="How much each result of a file tells, as in GX.",
 )
+@click.option("--dry-run", is_flag=True, help="Publish nothing for a project table, so that the gate stays as it is.")
 @read_options
 def command(
     target: str,
@@ -52,6 +53,7 @@ def command(
     engine: str,
     parameters: dict[str, Any],
     result_format: str | None,
+    dry_run: bool,
 ) -> None:
     """Check data against a suite. Exits with 1 if a critical rule fails.
 
@@ -64,6 +66,7 @@ def command(
       karhutla-dq validate orders.csv --suite orders.json
       karhutla-dq validate shop.duckdb --table orders --suite orders.json -o results.html
       karhutla-dq validate warehouse.main.orders
+      karhutla-dq validate warehouse.main.orders --dry-run
     """
     from karhutla_dq.cli.output import findings
     from karhutla_dq.cli.output.progress import progress_line, reader_notes
@@ -75,8 +78,11 @@ def command(
         from karhutla_dq.client.client import Client
 
         with once_loaded(stored), progress_line() as progress, Client(project_folder()) as client:
-            verified = client.validate(stored, suite, parameters=parameters, engine=engine, progress=progress)
+            verified = client.validate(
+                stored, suite, parameters=parameters, engine=engine, progress=progress, dry_run=dry_run
+            )
         suites = tuple(findings.of_published(str(verified.table), published) for published in verified.published)
+        suites += tuple(findings.of_dry_run(str(verified.table), tried) for tried in verified.unpublished)
         found = findings.TargetFindings(str(verified.table), suites, tuple(verified.problems))
         document = verified.to_json_dict
     else:

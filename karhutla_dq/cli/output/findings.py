@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any
 
@@ -54,6 +54,7 @@ class SuiteFindings:
     rules: tuple[RuleFinding, ...]
     notes: tuple[str, ...] = ()
     receipt: "Receipt | None" = None
+    dry_run: bool = False
 
     @property
     def suite(self) -> str:
@@ -81,7 +82,9 @@ class SuiteFindings:
 
     @property
     def gate(self) -> str | None:
-        """What a published verdict means for the reports that read the table."""
+        """What a project table's verdict means for the reports that read it."""
+        if self.dry_run:
+            return "A dry run: nothing was published, and the gate is as it was."
         if self.receipt is None:
             return None
         if self.receipt.partial:
@@ -122,6 +125,11 @@ def of_published(table: str, published: "Published") -> SuiteFindings:
     pairs = zip(validation.results, receipt.results, strict=True)
     findings = [_finding(result, judged) for result, judged in pairs]
     return SuiteFindings(printable(table), validation, _ranked(findings), tuple(map(printable, receipt.notes)), receipt)
+
+
+def of_dry_run(table: str, validation: Validation) -> SuiteFindings:
+    findings = [replace(_finding(result), examples=()) for result in validation.results]
+    return SuiteFindings(printable(table), validation, _ranked(findings), dry_run=True)
 
 
 def _ranked(findings: list[RuleFinding]) -> tuple[RuleFinding, ...]:

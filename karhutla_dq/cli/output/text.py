@@ -42,9 +42,9 @@ def _suite(suite: SuiteFindings) -> Iterator[str]:
             yield f"{badge('passed')}{rule.name.ljust(width)}  {rule.summary}"
         yield ""
     yield f"{_verdict(suite.passed)}: {suite.tally} ({suite.validation.seconds:.2f} s)"
-    if suite.receipt:
+    if suite.gate:
         yield from (f"Note: {note}" for note in suite.notes)
-        yield str(suite.gate)
+        yield suite.gate
 
 
 def _failure(rule: RuleFinding) -> Iterator[str]:

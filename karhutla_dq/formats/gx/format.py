@@ -17,11 +17,13 @@ from karhutla_dq.formats.gx.suite import parse_suite
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.rules.custom import CustomTypes
 from karhutla_dq.rules.rule import Rule
-from karhutla_dq.rules.suite import SuiteFile
+from karhutla_dq.rules.suite import Suite, SuiteFile
 from karhutla_dq.rules.types import TYPES
 
 
 class GxFormat(SuiteFormat):
+    file_kind = "a GX suite"
+
     def tables(self) -> Iterable[TableName]:
         return filter(None, self._entries)
 
@@ -34,6 +36,10 @@ class GxFormat(SuiteFormat):
 
     def misnamed(self) -> list[SuiteFile]:
         return [_misnamed(name) for name in self._entries.get(None, ())]
+
+    def read_alone(self, content: bytes, label: str) -> dict[TableName | None, Suite]:
+        custom = find_custom_types(self.folder.settings.expectation_modules, self.folder.root)
+        return {None: parse_suite(content, label, custom=custom)}
 
     @staticmethod
     def owns(rule_type: str) -> bool:

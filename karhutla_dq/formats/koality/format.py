@@ -1,6 +1,7 @@
 """config/checks/: Koality configs. The code that reads them is imported only if a project has one."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterable
 from functools import cached_property
@@ -12,13 +13,15 @@ from karhutla_dq.formats.format import SuiteFormat
 from karhutla_dq.formats.gx.format import GxFormat
 from karhutla_dq.names import TableName
 from karhutla_dq.rules.rule import Rule
-from karhutla_dq.rules.suite import SuiteFile
+from karhutla_dq.rules.suite import Suite, SuiteFile
 
 _FOLDER = "config/checks"
 _ENDINGS = (*SUITE_ENDINGS, ".yaml.txt", ".yml.txt", ".yam", ".ymal")
 
 
 class KoalityFormat(SuiteFormat):
+    file_kind = "a Koality config"
+
     def tables(self) -> Iterable[TableName]:
         return filter(None, self._files)
 
@@ -28,6 +31,16 @@ class KoalityFormat(SuiteFormat):
 
     def misnamed(self) -> list[SuiteFile]:
         return self._files.get(None, [])
+
+    @staticmethod
+    def recognizes(content: bytes) -> bool:
+        return bool(re.search(rb"\bcheck_bundles[\"']?\s*:", content))
+
+    def read_alone(self, content: bytes, label: str) -> dict[TableName | None, Suite]:
+        files = self._parse(label, content)
+        if problem := next((file.problem for file in files.values() if file.problem), None):
+            raise SuiteError(problem)
+        return {table: file.suite for table, file in files.items() if file.suite}
 
     @staticmethod
     def owns(rule_type: str) -> bool:
