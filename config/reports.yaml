@@ -1,4 +1,4 @@
-# A report runs only when every table that it reads has a fresh, passing validation from someone else.
+# A report runs only when every table behind it has a fresh, passing validation from someone else.
 reports:
   carrier_punctuality:
     description: The share of each airline's flights that arrived less than 15 minutes late.
@@ -33,5 +33,3 @@ reports:
       FROM warehouse.main.daily_departures
       JOIN conditions USING (origin, day)
       ORDER BY day, origin
-    # daily_departures is derived from flights, so gate on that too.
-    requires: [warehouse.main.flights]

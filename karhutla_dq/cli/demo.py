@@ -16,14 +16,16 @@ import pyarrow.parquet as pq
 import karhutla_dq
 from karhutla_dq.cli.exit_status import Exit
 from karhutla_dq.cli.outcomes import outcome_lines, step_line
+from karhutla_dq.cli.output.chain import chain_lines
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.local import stop_server
-from karhutla_dq.client.reports import gate, run_report, verify_report
+from karhutla_dq.client.reports import gate, lineage, run_report, verify_report
+from karhutla_dq.disk import sha256
 from karhutla_dq.errors import Code, ConfigError, Refused
 from karhutla_dq.orchestration.runs import AssetState, AssetSummary, run_assets
 from karhutla_dq.project.archive import local_folder
 from karhutla_dq.project.project import Project
-from karhutla_dq.protocol.evidence import RESULT
+from karhutla_dq.protocol.evidence import MANIFEST, RESULT
 from karhutla_dq.protocol.keys import Keys
 
 PARTS = ("config", "data", "suites")
@@ -48,7 +50,7 @@ def run_demo(folder: Path | None) -> None:
             outcomes = _load_and_check(project)
             report = _a_report_is_signed(project, outcomes[_PUNCTUALITY])
             _bad_data_blocks_a_report(client, outcomes[_WEATHER])
-            _an_edit_closes_the_gate(client)
+            _a_correction_goes_into_the_file(client)
             _nobody_signs_their_own_work(client)
             _bad_rows_are_set_aside(client)
     finally:
@@ -97,19 +99,30 @@ def _bad_data_blocks_a_report(client: Client, outcome: AssetSummary) -> None:
     _expect(outcome.state is AssetState.SKIPPED, f"Dagster to hold back {_WEATHER}")
     _say("Dagster held the report back. Asking the warehouse directly does not help:")
     _refused(client, "reporter", _WEATHER, "failed_critical")
+    _say("The gate follows each table back to its file. `karhutla-dq lineage` shows this chain, and more:")
+    found = lineage(reporter, _WEATHER)
+    for line in chain_lines(_WEATHER, found.chain, found.problems, brief=True):
+        _say(f"  {line}")
 
 
-def _an_edit_closes_the_gate(client: Client) -> None:
-    _act("4. Someone erases the month's worst delay after validation, and the gate closes")
-    edit = "UPDATE flights SET arr_delay = 0 WHERE arr_delay = (SELECT max(arr_delay) FROM flights)"
+def _a_correction_goes_into_the_file(client: Client) -> None:
+    _act("4. Someone corrects a name in the table, and the gate closes until the file is corrected")
+    project, old, new = client.project, "JetBlue Airways", "JetBlue Airways Corp."
+    edit = f"UPDATE airlines SET name = '{new}' WHERE name = '{old}'"
     _say(f"  {edit}")
     _expect(client.connection("loader").execute(edit) == 1, "the edit to change one row")
-    _refused(client, "reporter", _PUNCTUALITY, "data_changed")
-    _say("Validating the table as it is now opens the gate again:")
-    with step_line() as progress:
-        run_assets(client.project, ["flights"], only=True, load=False, progress=progress)
-    _expect(gate(client.connection("reporter"), _PUNCTUALITY).open, "a new validation to open the gate")
-    _say(f"  {click.style('open   ', fg='green', bold=True)} {_PUNCTUALITY}")
+    _expect(client.validate("airlines").passed, "the edited table to pass its suite")
+    _say("The table still passes every rule, but it is no longer what its file holds:")
+    _refused(client, "reporter", _PUNCTUALITY, "edited")
+    _say("The same correction is made in data/airlines.parquet, and that is loaded:")
+    airlines = pq.read_table(file := project.root / "data" / "airlines.parquet")
+    names = [[new if name == old else name for name in airlines["name"].to_pylist()]]
+    pq.write_table(airlines.set_column(airlines.column_names.index("name"), "name", names), file)
+    folder, _ = _signed(project, _through_dagster(project, _PUNCTUALITY)[_PUNCTUALITY])
+    digest = sha256(file)
+    _expect(new in pq.read_table(folder / RESULT)["airline"].to_pylist(), "the report to hold the correction")
+    _expect(digest in (folder / MANIFEST).read_text(), "the manifest to name the corrected file")
+    _say(f"The new report's manifest names the corrected file by its SHA-256, {digest[:12]}...")
 
 
 def _nobody_signs_their_own_work(client: Client) -> None:
@@ -126,7 +139,7 @@ def _bad_rows_are_set_aside(client: Client) -> None:
     reports = project.root / "config" / "reports.yaml"
     _edit(reports, "warehouse.main.weather", "warehouse.main.weather_valid")
     _edit(reports, "blocks this one.", "is set aside in weather_quarantine.")
-    outcomes = _through_dagster(project, "weather", "weather_tagged", "weather_valid", "weather_quarantine", _WEATHER)
+    outcomes = _through_dagster(project, "weather_quarantine", _WEATHER)
     aside = "SELECT wind_speed, _dq_failed_rules[1] AS rule FROM weather_quarantine ORDER BY 1 DESC NULLS LAST LIMIT 1"
     folder, _ = _signed(project, outcomes[_WEATHER])
     (worst,) = client.connection("reporter").query(aside).read_all().to_pylist()
@@ -156,6 +169,7 @@ def _next_steps(project: Project, report: Path) -> None:
     click.echo(f"   cd {shlex.quote(str(project.root))}")
     for arguments, purpose in [
         ("dev", "see these runs and checks in Dagster's UI"),
+        (f"lineage {_WEATHER}", "the chain from the report back to its files"),
         ("sql 'FROM weather_quarantine'", "the rows that were set aside"),
         ("run", "again, after you edit a rule in suites/"),
     ]:
@@ -163,9 +177,9 @@ def _next_steps(project: Project, report: Path) -> None:
     click.echo(f"   karhutla-dq report verify {report.relative_to(project.root)}")
 
 
-def _through_dagster(project: Project, *only: str) -> dict[str, AssetSummary]:
+def _through_dagster(project: Project, *names: str) -> dict[str, AssetSummary]:
     with step_line() as progress:
-        outcomes = run_assets(project, only, only=bool(only), progress=progress)
+        outcomes = run_assets(project, names, progress=progress)
     for line in outcome_lines(outcomes):
         click.echo(f"     {line}")
     return {outcome.name: outcome for outcome in outcomes}

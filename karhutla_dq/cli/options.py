@@ -36,6 +36,14 @@ parameters_option = click.option(
     callback=_parse,
     help="A suite parameter: JSON, or else text. Repeatable.",
 )
+report_parameters_option = click.option(
+    "--param",
+    "parameters",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=as_typed,
+    help="A report's parameter. Repeatable.",
+)
 table_option = click.option("--table", metavar="NAME", help="The table or view of a database.")
 suite_option = click.option(
     "--suite", metavar="FILE", help="A GX suite. A project table is otherwise held to all of its suites."

@@ -15,24 +15,37 @@ from karhutla_dq.protocol.actions import encode
 from karhutla_dq.protocol.evidence import verify_report
 from karhutla_dq.protocol.gate import AskGate, GateAnswer
 from karhutla_dq.protocol.keys import read_public_keys
+from karhutla_dq.protocol.lineage import GetLineage, Lineage
 from karhutla_dq.protocol.reports import FetchReport, IssuedReport, ListReports
 from karhutla_dq.sql.nodes import Literal
 
 if TYPE_CHECKING:
     from karhutla_dq.client.connection import Connection
 
-__all__ = ["fetch_report", "gate", "list_reports", "read_public_keys", "run_report", "verify_report"]
+__all__ = ["fetch_report", "gate", "lineage", "list_reports", "read_public_keys", "run_report", "verify_report"]
 
 
-def gate(connection: "Connection", report: str | Iterable[TableName]) -> GateAnswer:
+def gate(
+    connection: "Connection", report: str | Iterable[TableName], parameters: Mapping[str, Any] | None = None
+) -> GateAnswer:
     """Asks the gate about a report, by its name, or about some tables."""
-    return connection.call(AskGate(report=report) if isinstance(report, str) else AskGate(tables=list(report)))
+    if isinstance(report, str):
+        return connection.call(AskGate(report=report, parameters=_as_text(parameters)))
+    return connection.call(AskGate(tables=list(report)))
+
+
+def lineage(connection: "Connection", report: str, parameters: Mapping[str, Any] | None = None) -> Lineage:
+    """The chain of tables behind a report as it is now, with each one's origin and problems."""
+    return connection.call(GetLineage(report=report, parameters=_as_text(parameters)))
+
+
+def _as_text(parameters: Mapping[str, Any] | None) -> dict[str, str]:
+    return {key: str(value) for key, value in (parameters or {}).items() if value is not None}
 
 
 def run_report(connection: "Connection", name: str, parameters: Mapping[str, Any] | None = None) -> IssuedReport:
     """Raises `Refused`, with FAILED_PRECONDITION, on a closed gate or a false assert."""
-    values = {key: str(value) for key, value in (parameters or {}).items() if value is not None}
-    given = "".join(f", {quote(key)} := {Literal(value).text}" for key, value in values.items())
+    given = "".join(f", {quote(key)} := {Literal(value).text}" for key, value in _as_text(parameters).items())
     (row,) = connection.query(f"CALL karhutla_report_run({Literal(name).text}{given})").read_all().to_pylist()
     return IssuedReport(**row)
 

@@ -154,6 +154,17 @@ class Partition(Strict):
             period = period.next
 
 
+def day_ranges(days: Sequence[str]) -> list[str]:
+    """The labels of days or months in order, with each unbroken run of them as FROM..TO."""
+    runs: list[list[str]] = []
+    for day in days:
+        if runs and Period.parse(runs[-1][-1]).next.label == day:
+            runs[-1][1:] = [day]
+        else:
+            runs.append([day])
+    return ["..".join(run) for run in runs]
+
+
 def is_name(batch: str) -> bool:
     return batch != LATEST and bool(re.fullmatch(_NAME, batch))
 

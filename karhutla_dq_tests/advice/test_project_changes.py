@@ -27,7 +27,7 @@ FILES = {
             DAYS: {
                 "file": "{date}.csv",
                 "partition": {"column": "day", "start": "2024-01-01"},
-                "schedule": "0 6 * * *",
+                "schedule": {"cron": "0 6 * * *"},
                 "no_file_on": ["2024-01-01"],
             },
             MART: {"sql": "SELECT sum(amt) FROM loans"},
@@ -87,7 +87,7 @@ def edited(place, value):
         (f"tables tables {LOANS} file", GONE, False),
         (f"tables tables {DAYS} quarantine", True, False),
         (f"tables tables {DAYS} no_file_on", ["2024-01-01", "2024-01-02"], True),
-        (f"tables tables {DAYS} schedule", "0 6 * * 1", False),
+        (f"tables tables {DAYS} schedule cron", "0 6 * * 1", False),
         (f"tables tables {DAYS} partition start", "2024-02-01", False),
         (f"tables tables {MART} sql", "SELECT 1 FROM loans", False),
         (f"tables tables {MART} as_built", True, True),

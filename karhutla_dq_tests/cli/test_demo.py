@@ -16,7 +16,8 @@ def test_the_demo_tells_its_story_leaves_a_report_that_verifies_and_touches_noth
     theirs = {"KARHUTLA_URL": "not an address", "DAGSTER_HOME": str(home)}
     done = run_command("demo", folder, env=theirs)
     assert (done.returncode, done.stderr) == (0, "")
-    assert all(word in done.stdout for word in ("1,048", "failed_critical", "data_changed", "same_identity"))
+    assert all(word in done.stdout for word in ("1,048", "failed_critical", "edited", "same_identity"))
+    assert "warehouse.main.weather: failed_critical  <== first broken link" in done.stdout
 
     (report,) = (line.strip() for line in done.stdout.splitlines() if line.strip().startswith(str(folder)))
     assert run_command("report", "verify", report, cwd=folder).returncode == 0

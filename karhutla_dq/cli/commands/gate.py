@@ -3,39 +3,32 @@ import json
 import click
 
 from karhutla_dq.cli.exit_status import conclude
-from karhutla_dq.cli.options import as_option, format_option
-from karhutla_dq.cli.output.words import printable
+from karhutla_dq.cli.options import as_option, format_option, report_parameters_option
+from karhutla_dq.cli.output.gate import answer_lines
 from karhutla_dq.cli.projects import project_option, working_project
 
 
 @click.command("gate")
 @project_option
 @click.argument("report")
+@report_parameters_option
 @as_option("reporter", "The user who would issue it.")
 @format_option("text", "json")
-def command(report: str, user: str, style: str) -> None:
-    """Say whether REPORT may be issued now. If not, it gives every reason. Exits with 1 when the gate is closed.
+def command(report: str, parameters: dict[str, str], user: str, style: str) -> None:
+    """Say whether REPORT may be issued now. If not, it says why. Exits with 1 when the gate is closed.
 
     \b
     Examples:
       karhutla-dq gate overview
-      karhutla-dq gate overview --format json
+      karhutla-dq gate monthly --param period=2024-01 --format json
     """
     from karhutla_dq.client.connection import connect
     from karhutla_dq.client.reports import gate
 
     with connect(working_project(), user) as connection:
-        answer = gate(connection, report)
+        answer = gate(connection, report, parameters)
     if style == "json":
         click.echo(json.dumps(answer.model_dump(), indent=2))
-    elif not answer.enabled:
-        click.echo(f"The gate is open for {report}, because it is turned off (dq_max_age is 0). Nothing was checked.")
-    elif answer.open:
-        click.echo(f"The gate is {click.style('open', fg='green', bold=True)} for {report}.")
     else:
-        click.echo(f"The gate is {click.style('closed', fg='red', bold=True)} for {report}:")
-        for problem in answer.problems:
-            click.echo(
-                f"  {printable(problem.table)}: {click.style(problem.reason, bold=True)}: {printable(problem.message)}"
-            )
+        click.echo("\n".join(answer_lines(report, answer.problems, answer.enabled)))
     conclude(answer.open)

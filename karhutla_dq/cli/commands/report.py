@@ -1,20 +1,15 @@
 import json
-import re
 import shlex
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
 import click
 
 from karhutla_dq.cli.exit_status import conclude
-from karhutla_dq.cli.options import as_option, as_typed, format_option
+from karhutla_dq.cli.options import as_option, format_option, report_parameters_option
 from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.cli.projects import current_project, project_option, working_project
 from karhutla_dq.errors import ConfigError, DataError, Refused
-
-if TYPE_CHECKING:
-    from karhutla_dq.protocol.evidence import VerifiedReport
 
 
 @click.group("report")
@@ -33,9 +28,7 @@ def command() -> None:
 @command.command()
 @project_option
 @click.argument("name")
-@click.option(
-    "--param", "parameters", multiple=True, metavar="NAME=VALUE", callback=as_typed, help="A parameter. Repeatable."
-)
+@report_parameters_option
 @as_option("reporter")
 @format_option("text", "json")
 def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
@@ -58,7 +51,8 @@ def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
         except Refused as refusal:
             if not refusal.is_verdict:
                 raise
-            click.echo(json.dumps({"refused": refusal.reason}, indent=2) if style == "json" else refusal.reason)
+            text = "\n".join(map(printable, refusal.reason.split("\n")))
+            click.echo(json.dumps({"refused": refusal.reason}, indent=2) if style == "json" else text)
             conclude(refusal)
     folder = None if warehouse_url(project) else local_folder(project, issued.location)
     if style == "json":
@@ -94,7 +88,9 @@ def list_(name: str | None, limit: int, user: str, style: str) -> None:
         return
     width = max((len(each["name"]) for each in reports), default=0)
     for each in reports:
-        click.echo(f"{each['name']:{width}}  {each['report_id']}  {each['rows']:>12,} rows  by {each['run_by']}")
+        click.echo(
+            f"{each['name']:{width}}  {each['report_id']}  {each['rows']:>12,} rows  by {printable(each['run_by'])}"
+        )
     if not reports:
         click.echo("No report yet. `karhutla-dq report run NAME` issues one.", err=True)
 
@@ -135,13 +131,14 @@ def fetch(name: str, report_id: str | None, into: Path | None, user: str) -> Non
 )
 @format_option("text", "json")
 def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:
-    """Check the report in DIR, offline. Shows who verified what. Exits with 1 if anything was changed.
+    """Check the report in DIR, offline. Shows its chain, back to the files. Exits with 1 if anything was changed.
 
     \b
     Examples:
       karhutla-dq report verify signed
       karhutla-dq report verify signed --key public.pem
     """
+    from karhutla_dq.cli.output.evidence import evidence_lines
     from karhutla_dq.client.reports import read_public_keys, verify_report
     from karhutla_dq.project.archive import local_folder
     from karhutla_dq.protocol.evidence import MANIFEST
@@ -161,46 +158,8 @@ def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:
     if style == "json":
         click.echo(json.dumps({"valid": report.valid} | asdict(report), indent=2))
     elif report.valid:
-        _show(report)
+        click.echo("\n".join(evidence_lines(report)))
     else:
-        click.echo(f"{click.style('NOT VALID', fg='red', bold=True)}: {folder}")
-        click.echo("\n".join(f"  {problem}" for problem in report.problems))
+        click.echo(f"{click.style('NOT VALID', fg='red', bold=True)}: {printable(str(folder))}")
+        click.echo("\n".join(f"  {printable(problem)}" for problem in report.problems))
     conclude(report.valid)
-
-
-def _show(report: "VerifiedReport") -> None:
-    manifest = report.manifest
-    click.echo(f"{click.style('Valid', fg='green', bold=True)}: {manifest['name']}, id {manifest['report_id']}")
-    click.echo(f"Rows: {manifest['rows']:,}. Issued by {manifest['run_by']} at {_when(manifest['issued_at'])}.")
-    click.echo(f"Signed by key {manifest['key']['id']}.")
-    for name, value in manifest["parameters"].items():
-        shown = f"{value['first_day']} to {value['last_day']}" if isinstance(value, dict) else value
-        click.echo(printable(f"Parameter {name}: {shown}"))
-    click.echo(f"Results: {', '.join(name for name in manifest['files'] if name.startswith('result.'))}.")
-    if not manifest["gate"]["enabled"]:
-        click.secho("The gate was turned off (dq_max_age 0): nobody need have verified this data.", fg="yellow")
-    for check in manifest["asserts"]:
-        click.echo(f"Assert {check['name']} was true.")
-    for validation in report.validations:
-        _show_validation(validation)
-
-
-def _show_validation(validation: dict[str, Any]) -> None:
-    from karhutla_dq.rules.results import summarize
-
-    click.echo(f"\n{click.style(validation['table_name'], bold=True)}, snapshot {validation['snapshot_id'][:12]}")
-    against = f"against suite {validation['suite']} ({validation['suite_file']})"
-    click.echo(printable(f"Verified by {validation['run_by']} at {_when(validation['validated_at'])}, {against}:"))
-    for entry in validation["results"]:
-        mark = click.style("passed ", fg="green") if entry["success"] else click.style("warning", fg="yellow")
-        # A report vouches for the wording of its critical rules. Of a warning, it holds the type and the column.
-        kind = f"a {entry['severity']} rule, {entry['type']}" + (f" on {entry['column']}" if entry["column"] else "")
-        demand = validation["critical_rules"].get(entry["name"], kind)
-        found = summarize(entry["success"], entry["result"], entry["error"])
-        click.echo(f"  {mark} " + printable(f"{entry['name']}: {demand.rstrip('.')}. {found}"))
-    if any(re.search(r"\b(yesterday|today|tomorrow)\b", demand) for demand in validation["critical_rules"].values()):
-        click.echo("  Days such as yesterday count from when it was verified, in the project's time zone.")
-
-
-def _when(moment: str) -> str:
-    return f"{moment[:19].replace('T', ' ')} UTC"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from shlex import quote
 
 from karhutla_dq.names import TableName
-from karhutla_dq.project.partitions import Period
+from karhutla_dq.project.partitions import day_ranges
 from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.gate import Reason
 from karhutla_dq.protocol.origins import LoadFault
@@ -68,7 +68,7 @@ class NextSteps:
 
 
 def cause_of(fault: LoadFault) -> str:
-    return f"{fault.cause} {_some(_runs(fault.days))}" if fault.days else fault.cause
+    return f"{fault.cause} {_some(day_ranges(fault.days))}" if fault.days else fault.cause
 
 
 def failed(results: Sequence[SanitizedResult]) -> str:
@@ -88,14 +88,3 @@ def _failure(entry: SanitizedResult) -> str:
 def _some(names: Sequence[str]) -> str:
     more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
     return ", ".join(names[:_MOST_NAMED]) + more
-
-
-def _runs(days: Sequence[str]) -> list[str]:
-    """Days in order, with each unbroken run of them as FROM..TO."""
-    runs: list[list[str]] = []
-    for day in days:
-        if runs and Period.parse(runs[-1][-1]).next.label == day:
-            runs[-1][1:] = [day]
-        else:
-            runs.append([day])
-    return ["..".join(run) for run in runs]

@@ -1,0 +1,77 @@
+"""A signed report's evidence, for an auditor at a terminal. It is drawn from the report's folder alone."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from click import style
+
+from karhutla_dq.cli.output.chain import chain_lines, when
+from karhutla_dq.cli.output.words import printable
+from karhutla_dq.protocol.evidence import VerifiedReport
+from karhutla_dq.protocol.lineage import ChainTable
+from karhutla_dq.rules.results import summarize
+
+
+def evidence_lines(report: VerifiedReport) -> Iterator[str]:
+    manifest = report.manifest
+    owner = "".join(f", {key} {manifest[key]}" for key in ("environment", "tenant") if manifest.get(key))
+    headline = printable(f"{manifest['name']}, id {manifest['report_id']}{owner}")
+    yield f"{style('Valid', fg='green', bold=True)}: {headline}"
+    yield from map(printable, _facts(manifest))
+    yield from (style(printable(line), fg="yellow") for line in _limits(manifest))
+    yield ""
+    if "chain" in manifest:
+        chain = [ChainTable.model_validate(each) for each in manifest["chain"]]
+        yield from chain_lines(manifest["name"], chain, checked=manifest["gate"]["enabled"])
+    else:
+        yield "This report is of format 1, which does not record where its tables came from."
+    for validation in report.validations:
+        yield ""
+        yield from _validation(validation)
+
+
+def _facts(manifest: dict[str, Any]) -> Iterator[str]:
+    yield f"Rows: {manifest['rows']:,}. Issued by {manifest['run_by']} at {when(manifest['issued_at'])}."
+    yield f"Signed by key {manifest['key']['id']}."
+    if git := manifest.get("git"):
+        yield f"Project at Git commit {git['commit']}{', with changes that were not committed' * bool(git['dirty'])}."
+    for name, value in manifest["parameters"].items():
+        shown = f"{value['first_day']} to {value['last_day']}" if isinstance(value, dict) else value
+        yield f"Parameter {name}: {shown}"
+    yield f"Results: {', '.join(name for name in manifest['files'] if name.startswith('result.'))}."
+    if views := manifest.get("views"):
+        yield f"Read through views, whose SQL is in the manifest: {', '.join(views)}."
+    for check in manifest["asserts"]:
+        yield f"Assert {check['name']} was true."
+
+
+def _limits(manifest: dict[str, Any]) -> Iterator[str]:
+    """What a reader must know before relying on the figures."""
+    if not manifest["gate"]["enabled"]:
+        yield "The gate was turned off (dq_max_age 0): nobody need have verified this data."
+    for each in manifest.get("masks", ()):
+        stored = ", and was stored masked" if each["copied"] else ""
+        yield f"Masked: {each['table']}.{each['column']}, tagged {each['tag']}, by {each['mask']}{stored}."
+    for each in manifest.get("row_filters", ()):
+        claims = (f"{name} is {'withheld' if value is None else value}" for name, value in each["claims"].items())
+        where = " OR ".join(f"({' '.join(text.split())})" for text in each["filters"])
+        yield "; ".join([f"Filtered: the issuer saw only the rows of {each['table']} where {where}", *claims]) + "."
+
+
+def _validation(validation: dict[str, Any]) -> Iterator[str]:
+    table = style(printable(validation["table_name"]), bold=True)
+    yield f"{table}, snapshot {printable(validation['snapshot_id'][:12])}"
+    against = f"against suite {validation['suite']} ({validation['suite_file'] or 'as it was then'})"
+    yield printable(f"Verified by {validation['run_by']} at {when(validation['validated_at'])}, {against}:")
+    for entry in validation["results"]:
+        # Only where a split has set its rows aside can a critical rule have failed.
+        failure = "set aside" if entry["severity"] == "critical" else "warning"
+        mark = style("passed ", fg="green") if entry["success"] else style(failure, fg="yellow")
+        # A report vouches for the wording of its critical rules. Of a warning, it holds the type and the column.
+        kind = f"a {entry['severity']} rule, {entry['type']}" + (f" on {entry['column']}" if entry["column"] else "")
+        demand = validation["critical_rules"].get(entry["name"], kind)
+        found = summarize(entry["success"], entry["result"], entry["error"])
+        yield f"  {mark} " + printable(f"{entry['name']}: {demand.rstrip('.')}. {found}")
+    if any(re.search(r"\b(yesterday|today|tomorrow)\b", demand) for demand in validation["critical_rules"].values()):
+        yield "  Days such as yesterday count from when it was verified, in the project's time zone."
