@@ -40,7 +40,7 @@ def test_lineage_marks_the_first_broken_link_and_the_signed_report_keeps_the_cha
     status, said = run("lineage r --param least=1")
     assert status == 1 and said.count("<== first broken link") == 1, said
     assert f"{LOANS}: failed_critical  <== first broken link" in said
-    assert said.count(hashlib.sha256(ROWS.encode()).hexdigest()) == 1 and f"{LOANS}: see above" in said
+    assert said.count(hashlib.sha256(ROWS.encode()).hexdigest()) == 1 and ": see above" in said
     for command in ("gate", "lineage"):
         status, said = run(f"{command} r --param least=many")
         assert status == 2 and "Parameter least cannot have that value" in said
@@ -86,6 +86,17 @@ def test_many_days_are_summed_up_and_their_gaps_show():
 def test_what_is_only_declared_is_called_so():
     text = "\n".join(drawn(table("top", "lake", proved=False), table("lake", binding="fingerprint")))
     assert "built from w.m.lake (declared, not proved)" in text and "Who wrote it, and from what, is not proved" in text
+
+
+def test_a_splits_source_is_not_simply_called_verified_when_rows_were_set_aside():
+    cited = {"validation_id": "v", "suite": "s", "run_by": "local:verifier", "validated_at": "2024-01-01T00:00:00Z"}
+    links = [{"table": "w.m.raw", "snapshot_id": "raw", "kind": kind, "proved": True} for kind in ("split", "rule")]
+    split = {"id": "1", "kind": "split", "rows": 100, "set_aside": 3}
+    lines = drawn(table("top", load=split, links=links), table("raw", validations=[cited]))
+    assert [line.strip() for line in lines if "w.m.raw" in line] == [
+        "`- split from w.m.raw: verified, but for the rows set aside"
+    ]
+    assert any("3 of 100 rows set aside" in line for line in lines)
 
 
 def test_a_deep_chain_with_shared_inputs_and_a_cycle_prints_each_table_once():

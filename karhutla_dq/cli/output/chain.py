@@ -1,5 +1,6 @@
 """The chain of tables behind a report, as a tree: for `lineage` as it is now, for `report verify` as it was signed."""
 
+import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
@@ -17,6 +18,7 @@ _MOST_INDENT = 60
 _LINKS = {"built": "built from", "split": "split from", "copied": "filled from", "rule": "a rule reads"}
 _LOADS = {"file": "Loaded", "duckdb": "Loaded from DuckDB", "sql": "Built", "split": "Split"}
 _BINDINGS = {"fingerprint": "a fingerprint of its rows", "version": "its version"}
+_UNCHECKED = style("not checked", fg="yellow")
 
 Snapshot = tuple[TableName, str | None]
 
@@ -35,6 +37,8 @@ def chain_lines(
     """
     tables = {(each.table, each.snapshot_id): each for each in chain}
     held_back, shown = _made_from_broken(chain), set()
+    splits = (each for each in chain if each.load and each.load.set_aside)
+    flawed = {(link.table, link.snapshot_id) for each in splits for link in each.links if link.kind == "split"}
     yield style(printable(report), bold=True)
     waiting = _branches("", [(each, None) for each in chain if each.direct])
     while waiting:
@@ -47,12 +51,12 @@ def chain_lines(
             yield f"{head}: see above, snapshot {printable(table.snapshot_id or 'none')[:12]}"
             continue
         shown.add(snapshot)
-        yield f"{head}: {_state(table, first, snapshot in held_back, checked)}"
+        yield f"{head}: {_state(table, first, snapshot in held_back, snapshot in flawed) if checked else _UNCHECKED}"
         if len(indent) < _MOST_INDENT:
             indent += "   " if is_last else "|  "
         details = () if brief else (*map(printable, _facts(table)), *_alarms(table))
         yield from (f"{indent}{'|  ' if table.links else '   '}{line}" for line in details)
-        waiting += _branches(indent, [(tables[each.table, each.snapshot_id], each) for each in table.links])
+        waiting += _branches(indent, [(tables[each.table, each.snapshot_id], each) for each in _links(table)])
     if not brief and any(write.files for each in chain for write in (each.load, *each.days, *each.writes) if write):
         yield "Files' names, sizes and hashes are declared by their loader: the warehouse saw only the rows."
 
@@ -67,6 +71,12 @@ def _branches(
 ) -> list[tuple[str, bool, ChainTable, ChainLink | None]]:
     """In the order for a stack: the last child first."""
     return [(indent, place == 0, *child) for place, child in enumerate(reversed(children))]
+
+
+def _links(table: ChainTable) -> list[ChainLink]:
+    """Leaves out that a rule reads a snapshot, if the table is proved to be made from that one anyway."""
+    made_from = {(link.table, link.snapshot_id) for link in table.links if link.kind != "rule" and link.proved}
+    return [link for link in table.links if link.kind != "rule" or (link.table, link.snapshot_id) not in made_from]
 
 
 def _made_from_broken(chain: Sequence[ChainTable]) -> set[Snapshot]:
@@ -84,14 +94,14 @@ def _made_from_broken(chain: Sequence[ChainTable]) -> set[Snapshot]:
     return found
 
 
-def _state(table: ChainTable, first: Collection[GateProblem], held_back: bool, checked: bool) -> str:
-    if not checked:
-        return style("not checked", fg="yellow")
+def _state(table: ChainTable, first: Collection[GateProblem], held_back: bool, rows_set_aside: bool) -> str:
     if table.problems:
         reasons = ", ".join(dict.fromkeys(problem.reason for problem in table.problems))
         mark = "  <== first broken link" if any(problem in first for problem in table.problems) else ""
         return style(reasons + mark, fg="red", bold=bool(mark))
     own = "verified" if table.validations else "needs no suite"
+    if rows_set_aside and not held_back:
+        return style(f"{own}, but for the rows set aside", fg="yellow")
     return style(f"{own}, but rests on a broken link", fg="yellow") if held_back else style(own, fg="green")
 
 
@@ -131,9 +141,10 @@ def _write(write: Write) -> Iterator[str]:
         return
     what = f"{write.day} loaded" if write.day else _LOADS.get(write.kind, f"Ad-hoc {write.kind}")
     who = (f" by {write.by}" if write.by else "") + (f" at {when(write.at)}" if write.at else "")
-    counts = [counted(write.rows, "row")] if write.rows is not None else []
-    counts += [f"{counted(write.set_aside, 'row')} set aside"] if write.set_aside is not None else []
-    yield f"{what}{who}{': ' if counts else ''}{', '.join(counts)}"
+    rows = "" if write.rows is None else counted(write.rows, "row")
+    if write.set_aside is not None:
+        rows = f"{write.set_aside:,} of {rows or 'its rows'} set aside"
+    yield f"{what}{who}{': ' if rows else ''}{rows}"
     for file in write.files[:_MOST_LISTED]:
         marks = [f"SHA-256 {file.sha256}" if file.sha256 else "", f"version {file.version}" if file.version else ""]
         yield "  " + ", ".join(filter(None, [file.name, counted(file.size, "byte"), *marks]))
@@ -161,9 +172,9 @@ def _many_days(days: Sequence[Write]) -> Iterator[str]:
 
 def _how_read(writes: Sequence[Write]) -> Iterator[str]:
     """The options of these loads, and what their files' own totals were found to match."""
-    # A file's own name is shown with its hash.
-    options = [f"{key}: {value}" for each in writes for key, value in each.options.items() if key != "file"]
-    yield from (f"  With {option}" for option in dict.fromkeys(options))
+    # A file's name is shown with its hash, and a split's only option is a digest of its rules.
+    options = (pair for each in writes if each.kind != "split" for pair in each.options.items() if pair[0] != "file")
+    yield from dict.fromkeys(f"  With {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in options)
     tied_out = [set(each.tied_out) for each in writes]
     if in_all := sorted(set.intersection(*tied_out)):
         yield f"  Tied out to the file's own totals: {', '.join(in_all)}"

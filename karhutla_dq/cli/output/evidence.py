@@ -28,7 +28,7 @@ def evidence_lines(report: VerifiedReport) -> Iterator[str]:
         yield "This report is of format 1, which does not record where its tables came from."
     for validation in report.validations:
         yield ""
-        yield from _validation(validation)
+        yield from _validation(validation, manifest["gate"]["enabled"])
 
 
 def _facts(manifest: dict[str, Any]) -> Iterator[str]:
@@ -59,19 +59,20 @@ def _limits(manifest: dict[str, Any]) -> Iterator[str]:
         yield "; ".join([f"Filtered: the issuer saw only the rows of {each['table']} where {where}", *claims]) + "."
 
 
-def _validation(validation: dict[str, Any]) -> Iterator[str]:
+def _validation(validation: dict[str, Any], gated: bool) -> Iterator[str]:
     table = style(printable(validation["table_name"]), bold=True)
     yield f"{table}, snapshot {printable(validation['snapshot_id'][:12])}"
     against = f"against suite {validation['suite']} ({validation['suite_file'] or 'as it was then'})"
     yield printable(f"Verified by {validation['run_by']} at {when(validation['validated_at'])}, {against}:")
     for entry in validation["results"]:
-        # Only where a split has set its rows aside can a critical rule have failed.
-        failure = "set aside" if entry["severity"] == "critical" else "warning"
+        failure = "failed " if entry["severity"] == "critical" else "warning"
         mark = style("passed ", fg="green") if entry["success"] else style(failure, fg="yellow")
         # A report vouches for the wording of its critical rules. Of a warning, it holds the type and the column.
         kind = f"a {entry['severity']} rule, {entry['type']}" + (f" on {entry['column']}" if entry["column"] else "")
         demand = validation["critical_rules"].get(entry["name"], kind)
         found = summarize(entry["success"], entry["result"], entry["error"])
+        if gated and failure != "warning" and not entry["success"]:  # Nothing else lets the gate pass such a failure.
+            found += " Those rows were set aside."
         yield f"  {mark} " + printable(f"{entry['name']}: {demand.rstrip('.')}. {found}")
     if any(re.search(r"\b(yesterday|today|tomorrow)\b", demand) for demand in validation["critical_rules"].values()):
         yield "  Days such as yesterday count from when it was verified, in the project's time zone."
