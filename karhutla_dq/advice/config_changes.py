@@ -134,7 +134,8 @@ def _members(value: Any) -> dict[Any, Any] | None:
         case (Subject(), *_):
             roles: dict[str, tuple[str, ...]] = {}
             for subject in value:
-                roles[who] = roles.get(who := _written(subject.match), ()) + subject.roles
+                who = _written(subject.match)
+                roles[who] = roles.get(who, ()) + subject.roles
             return roles
     return None
 
