@@ -74,6 +74,8 @@ def test_the_command_exits_with_1_only_when_the_gate_got_weaker(tmp_path):
     looser = run_command("suite", "diff", "old.json", "new.json", cwd=tmp_path)
     assert (looser.returncode, looser.stdout.splitlines()[0]) == (1, "LOOSENED   a_in_set: value_set gains 'b'")
     assert run_command("suite", "diff", "new.json", "old.json", cwd=tmp_path).returncode == 0
+    alone = run_command("suite", "diff", "old.json", cwd=tmp_path)
+    assert alone.returncode == 2 and "Give a second one" in alone.stderr
 
 
 def koality(**changed):

@@ -31,6 +31,6 @@ def command(report: str, parameters: dict[str, str], user: str, style: str) -> N
     if style == "json":
         click.echo(json.dumps({"open": not found.problems} | found.model_dump(mode="json"), indent=2))
     else:
-        tree = chain_lines(report, found.chain, found.problems, checked=found.enabled)
+        tree = chain_lines(report, found.chain, found.problems)
         click.echo("\n".join([*tree, "", *answer_lines(report, found.problems, found.enabled)]))
     conclude(not found.problems)

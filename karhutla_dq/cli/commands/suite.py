@@ -5,6 +5,7 @@ import click
 from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.cli.projects import current_project, project_option
+from karhutla_dq.errors import ConfigError
 
 
 @click.group("suite")
@@ -38,8 +39,10 @@ def diff(old: str, new: str | None) -> None:
     from karhutla_dq.advice.changes import compare_files
     from karhutla_dq.advice.project_changes import compare_revisions
 
-    of_files = False
-    if new is not None and (of_files := _is_file(old) or _is_file(new)):
+    of_files = _is_file(old) or (new is not None and _is_file(new))
+    if of_files and new is None:
+        raise ConfigError(f"{old} is a file. Give a second one to compare it with, or give a Git revision in its place")
+    if of_files and new is not None:
         changes = compare_files(current_project(), old, new)
     else:
         changes = compare_revisions(current_project(), old, new)

@@ -18,28 +18,22 @@ _MOST_INDENT = 60
 _LINKS = {"built": "built from", "split": "split from", "copied": "filled from", "rule": "a rule reads"}
 _LOADS = {"file": "Loaded", "duckdb": "Loaded from DuckDB", "sql": "Built", "split": "Split"}
 _BINDINGS = {"fingerprint": "a fingerprint of its rows", "version": "its version"}
-_UNCHECKED = style("not checked", fg="yellow")
 
 Snapshot = tuple[TableName, str | None]
 
 
 def chain_lines(
-    report: str,
-    chain: Sequence[ChainTable],
-    first: Collection[GateProblem] = (),
-    *,
-    checked: bool = True,
-    brief: bool = False,
+    report: str, chain: Sequence[ChainTable], first: Collection[GateProblem] = (), *, brief: bool = False
 ) -> Iterator[str]:
     """Each snapshot once, under the first table that leads to it. `first` are the first broken links' problems.
 
-    `checked` is false if the gate was turned off. `brief` gives only each table's line.
+    `brief` gives only each table's line. With the gate turned off there is no chain.
     """
     tables = {(each.table, each.snapshot_id): each for each in chain}
     held_back, shown = _made_from_broken(chain), set()
     splits = (each for each in chain if each.load and each.load.set_aside)
     flawed = {(link.table, link.snapshot_id) for each in splits for link in each.links if link.kind == "split"}
-    yield style(printable(report), bold=True)
+    yield style(printable(report), bold=True) + ("" if chain else ": no table was followed")
     waiting = _branches("", [(each, None) for each in chain if each.direct])
     while waiting:
         indent, is_last, table, link = waiting.pop()
@@ -51,7 +45,7 @@ def chain_lines(
             yield f"{head}: see above, snapshot {printable(table.snapshot_id or 'none')[:12]}"
             continue
         shown.add(snapshot)
-        yield f"{head}: {_state(table, first, snapshot in held_back, snapshot in flawed) if checked else _UNCHECKED}"
+        yield f"{head}: {_state(table, first, snapshot in held_back, snapshot in flawed)}"
         if len(indent) < _MOST_INDENT:
             indent += "   " if is_last else "|  "
         details = () if brief else (*map(printable, _facts(table)), *_alarms(table))

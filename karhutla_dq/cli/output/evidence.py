@@ -23,7 +23,7 @@ def evidence_lines(report: VerifiedReport) -> Iterator[str]:
     yield ""
     if "chain" in manifest:
         chain = [ChainTable.model_validate(each) for each in manifest["chain"]]
-        yield from chain_lines(manifest["name"], chain, checked=manifest["gate"]["enabled"])
+        yield from chain_lines(manifest["name"], chain)
     else:
         yield "This report is of format 1, which does not record where its tables came from."
     for validation in report.validations:
