@@ -14,12 +14,18 @@ _EXPONENT = r"(?:[eE][-+]?[0-2]?\d?\d)"
 GROUPING_SPACES = " \u00a0\u202f'"
 _SPACE = f"[{GROUPING_SPACES}]"
 _GROUP = f"[.{GROUPING_SPACES}]"
-_AMOUNT = rf"(?:0|[1-9]\d{{0,14}})(?:[.,{GROUPING_SPACES}]\d+)*"
+_DIGITS = r"(?:0|[1-9]\d{0,17})"
+_GROUPS = rf"[1-9]\d{{0,2}}(?:{_GROUP}\d{{3}})+"
+_AMOUNT = rf"{_DIGITS}(?:[.,{GROUPING_SPACES}]\d+)*"
 _DAY = r"\d{4}-\d\d-\d\d"
 MINUS = "\N{MINUS SIGN}"
 _TIME = r"[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6}0*)?)?"
-_CLOCK = r"(?: \d\d?[:.]\d\d(?:[:.]\d\d)?(?: [AP]M)?)?"
-_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}"
+_HALF_DAY = " ?[AaPp][Mm]"
+_CLOCK = rf"(?:,? \d\d?[:.]\d\d(?:[:.]\d\d)?(?:{_HALF_DAY})?)?"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[A-Za-z]{0,6}\.?"
+_NTH = r"\d\d?(?:st|nd|rd|th)?"
+_WEEKDAY = "(?:(?i:mon|tue|wed|thu|fri|sat|sun)[A-Za-z]{0,6},? )?"
+_SECONDS = r":[0-5]\d(?:\.\d{1,6})?"
 
 # What programs write for a missing value. R, MySQL and their like write the first four in columns of any type.
 EXPORTED_NULLS = ("NA", "NULL", "null", "\\N")
@@ -31,23 +37,40 @@ class Shape(Enum):
 
     WHOLE = _WHOLE, None
     POINT_OR_GROUP = rf"{_LEAD}\.\d{{3}}", None
-    POINT = rf"(?:{_WHOLE}\.\d*|-?\.\d+){_EXPONENT}?", None
+    POINT = rf"{_WHOLE}\.\d*|-?\.\d+", None
+    SCIENTIFIC = rf"(?:{_WHOLE}\.\d*|-?\.\d+){_EXPONENT}", None
     UNMARKED = rf"{_WHOLE}{_EXPONENT}|(?i:nan|-?inf(?:inity)?)", None
     LONG_WHOLE = r"-?[1-9]\d{15,18}", "BIGINT"
     DATE = _DAY, "DATE"
     TIMESTAMP = _DAY + _TIME, "TIMESTAMP"
     ZONED = rf"{_DAY}{_TIME}(?:Z| UTC|[-+]\d\d(?::?\d\d)?)", "TIMESTAMPTZ"
+    # Not 3:45, which is as likely minutes and seconds, or a score.
+    TIME = rf"(?:[01]\d|2[0-3]):[0-5]\d(?:{_SECONDS})?|\d:[0-5]\d{_SECONDS}", None
+    HALF_DAY_TIME = rf"(?:0?[1-9]|1[0-2]):[0-5]\d(?::[0-5]\d)?{_HALF_DAY}", None
     BOOLEAN = "(?i:true|false)", None
     COMMA_OR_GROUP = rf"{_LEAD},\d{{3}}", None
-    GROUPED_POINT = rf"{_LEAD}(?:(?:,\d{{2,3}}){{0,3}},\d{{3}}(?:\.\d+)?|(?:{_SPACE}\d{{3}}){{1,4}}\.\d+)", None
-    COMMA = rf"{_WHOLE},\d+{_EXPONENT}?|{_LEAD}(?:(?:\.\d{{3}}){{2,4}}|(?:{_GROUP}\d{{3}}){{1,4}},\d+)", None
+    GROUPED_POINT = (
+        rf"{_LEAD}(?:(?:(?:,\d{{3}}){{0,4}}|(?:,\d\d){{1,6}}),\d{{3}}(?:\.\d+)?|(?:{_SPACE}\d{{3}}){{1,5}}\.\d+)",
+        None,
+    )
+    COMMA = rf"-?{_DIGITS},\d+{_EXPONENT}?|{_LEAD}(?:(?:\.\d{{3}}){{2,5}}|(?:{_GROUP}\d{{3}}){{1,5}},\d+)", None
     SPACED = rf"{_LEAD}(?:{_SPACE}\d{{3}}){{1,4}}", None
     LEDGER_MINUS = rf"\({_AMOUNT}\)|{_AMOUNT}-|{MINUS}{_AMOUNT}", None
-    LONG_POINT = r"-?[1-9]\d{15,18}\.0+", None
+    # Not +62812345678 or +1.555.123.4567, which are phone numbers.
+    PLUS = rf"\+(?:{_DIGITS}(?:[.,]\d+)|{_GROUPS}[.,]\d\d?|[1-9]\d{{0,2}}(?:,\d{{3}})+(?:\.\d+)?)", None
+    LONG_POINT = r"-?[1-9]\d{15,18}\.0", None
+    LONG_FIXED = r"-?[1-9]\d{15,17}\.\d+", None
     WIDE = "[-\uff0d]?[\uff10-\uff19][\uff0c\uff0e\uff10-\uff19.,]*", None
     YEAR_LAST = rf"\d\d?[-/.]\d\d?[-/.]\d{{4}}{_CLOCK}", None
-    SHORT_YEAR = rf"(?:\d\d?/\d\d?/|[0-3]?\d-(?:[0-3]?\d|{_MONTH})-|[0-3]\d\.[01]\d\.)\d\d{_CLOCK}", None
-    SPELLED_DATE = rf"(?:\d{{4}}[/.]\d\d?[/.]\d\d?|(?:\d\d?[- ]{_MONTH}[- ]|{_MONTH} \d\d?, )\d{{4}}){_CLOCK}", None
+    SHORT_YEAR = (
+        rf"(?:\d\d?/\d\d?/|[0-3]?\d-(?:[0-3]?\d|{_MONTH})-|[0-3]?\d {_MONTH} |[0-3]\d\.[01]\d\.)\d\d{_CLOCK}",
+        None,
+    )
+    SPELLED_DATE = (
+        rf"(?:\d{{4}}[-/.](?:\d\d?|{_MONTH})[-/.]\d\d?|"
+        rf"{_WEEKDAY}(?:{_NTH}[-/ ]?{_MONTH},?[-/ ]?|{_MONTH}[-/ ]{_NTH}(?:,? |[-/,]))\d{{4}}){_CLOCK}",
+        None,
+    )
     CODE = r"(?:[-+]?0|\+)\d+|\d{20,}", None
     EXPORTED_NULL = "|".join(map(re.escape, EXPORTED_NULLS)), None
     BLANK = "", None
@@ -58,10 +81,12 @@ class Shape(Enum):
         self.cast = cast
 
 
-# Each type, narrowest first, and the shapes that it holds without loss.
+# Each type, narrowest first, and the shapes that it holds without loss. A DECIMAL must also have room for the digits.
 TYPES = {
     "BIGINT": (Shape.WHOLE, Shape.LONG_WHOLE),
-    "DOUBLE": (Shape.POINT, Shape.WHOLE, Shape.POINT_OR_GROUP, Shape.UNMARKED),
+    "DECIMAL": (Shape.POINT, Shape.WHOLE, Shape.POINT_OR_GROUP, Shape.LONG_WHOLE, Shape.LONG_FIXED),
+    "DOUBLE": (Shape.POINT, Shape.WHOLE, Shape.POINT_OR_GROUP, Shape.SCIENTIFIC, Shape.UNMARKED),
+    "TIME": (Shape.TIME,),
     "DATE": (Shape.DATE,),
     "TIMESTAMP": (Shape.TIMESTAMP, Shape.DATE),
     "TIMESTAMPTZ": (Shape.ZONED, Shape.TIMESTAMP, Shape.DATE),

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from karhutla_dq.readers.shapes import GROUPING_SPACES, MINUS
 
-_MONEY = r"[A-Z]{0,2}\$|[€£¥₹₩₱฿₫]|Rp\.?|USD|EUR|GBP|IDR|SGD|MYR|AUD|JPY|CHF"
+MONEY = r"[A-Z]{0,2}\$|[€£¥₹₩₱฿₫]|Rp\.?|USD|EUR|GBP|IDR|SGD|MYR|AUD|JPY|CHF"
 _MEASURES = "%|°[CF]|kg|mg|lbs?|km|cm|mm|ml|ha|pcs|kWh"
 # Right after a number, as in 5g or 1m, these are as likely part of a code.
 _LETTERS = "[gmLts]"
@@ -14,7 +14,7 @@ _SIGN = f"[-+({MINUS}]?"
 _NUMBER = rf"{_SIGN}\d[\d.,{GROUPING_SPACES}]*\)?"
 _DATE_FORMAT = "[dmy]{2,4}(?:[-/.][dmy]{2,4}){2}"
 
-UNIT = re.compile(rf"(?i)[(\[]?(?:in )?(?:{_MONEY}|{_MEASURES}|{_LETTERS}|m[23²³]|\w\w?/[hs]|{_DATE_FORMAT})[)\]]?")
+UNIT = re.compile(rf"(?i)[(\[]?(?:in )?(?:{MONEY}|{_MEASURES}|{_LETTERS}|m[23²³]|\w\w?/[hs]|{_DATE_FORMAT})[)\]]?")
 """A cell that holds a unit alone, or a date's format."""
 
 
@@ -22,7 +22,7 @@ def _amount(before: str, after: str) -> str:
     return rf"{_SIGN}(?:{before}){_GAP}{_NUMBER}|{_NUMBER}{_GAP}(?:{after})\)?"
 
 
-KNOWN_AMOUNT = _amount(_MONEY, f"{_MONEY}|{_MEASURES}| {_LETTERS}")
+KNOWN_AMOUNT = _amount(MONEY, f"{MONEY}|{_MEASURES}| {_LETTERS}")
 UNIT_IN_AMOUNT = f"[^-+({MINUS})0-9.,{GROUPING_SPACES}][^-+({MINUS})0-9{GROUPING_SPACES}]*"
 
 

@@ -5,7 +5,7 @@ import operator
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
@@ -16,7 +16,7 @@ from karhutla_dq.rules.conditions import Node, condition_columns, condition_in_w
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Steps
 from karhutla_dq.rules.result_formats import ResultFormat
-from karhutla_dq.rules.table import Table, parse_moment
+from karhutla_dq.rules.table import Table, parse_moment, parse_time
 from karhutla_dq.sql.nodes import TRUE
 from karhutla_dq.strict import Strict
 
@@ -40,12 +40,14 @@ def parse_number(written: Any) -> int | float:
     return int(written) if isinstance(written, bool) else written
 
 
-def _bound(written: Any) -> int | float | date:
+def _bound(written: Any) -> int | float | date | time:
     with suppress(ValueError):
         return parse_number(written)
     with suppress(ValueError):
         return parse_moment(str(written))
-    raise ValueError("must be a number, or a date or timestamp in ISO form, such as 2024-12-31 or 2024-12-31T23:59:00")
+    with suppress(ValueError):
+        return parse_time(str(written))
+    raise ValueError("must be a number, or a date, time or timestamp in ISO form, such as 2024-12-31 or 23:59:00")
 
 
 def _member(written: Any) -> Any:
@@ -63,7 +65,7 @@ def _full_name(written: str) -> str:
 
 FullName = Annotated[str, AfterValidator(_full_name)]
 Number = Annotated[int | float, PlainValidator(parse_number)]
-Bound = Annotated[int | float | date, PlainValidator(_bound)]
+Bound = Annotated[int | float | date | time, PlainValidator(_bound)]
 Member = Annotated[Any, PlainValidator(_member)]
 Share = Annotated[float, Field(ge=0, le=1)]
 ColumnName = Annotated[str, Field(min_length=1), BeforeValidator(lambda name: str(name) if type(name) is int else name)]

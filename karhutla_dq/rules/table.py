@@ -8,17 +8,19 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, tzinfo
-from decimal import Decimal
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
 from typing import Any
 
 from karhutla_dq.names import did_you_mean, fold
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.sql.kinds import Kind, kind_of
+from karhutla_dq.sql.kinds import MAX_DIGITS, Kind, is_fixed_point, kind_of, scale_of
 from karhutla_dq.sql.nodes import FALSE, TRUE, Literal, Name, Op, Sql, all_of, any_of, cast, compare, joined, scoped
 
 # Past this many members, a set travels as one JSON literal: DuckDB parses a long IN list slowly.
 _LONG_SET = 200
 _YEAR_FIRST = "^(?: ){0,}(?:[0-9]){4,4}"  # as `regex.portable` would write it
+_TIME_OF_DAY = r"^(?: ){0,}(?:[0-9]){1,2}:(?:[0-9]){2,2}[0-9:. ]{0,}$"
+_EVERY_DIGIT = Context(prec=2 * MAX_DIGITS)
 
 
 NUMBERS = frozenset({Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL, Kind.BOOLEAN})
@@ -28,6 +30,13 @@ MOMENTS = frozenset({Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT})
 def parse_moment(text: str) -> date | datetime:
     """Parses a date or a timestamp in ISO form, which is how JSON holds them."""
     return date.fromisoformat(text) if len(text) <= 10 else datetime.fromisoformat(text)
+
+
+def parse_time(text: str) -> time:
+    """Parses a time of day with no zone, such as 08:30 or 8:30:15."""
+    if not re.fullmatch(r"\d\d?:\d\d(:\d\d(\.\d+)?)?", text):
+        raise ValueError("not a time of day")
+    return time.fromisoformat(text if text[2] == ":" else f"0{text}")
 
 
 def _is_moment(value: Any) -> bool:
@@ -59,6 +68,11 @@ class Column:
         return Column(name, type_name, kind, stored, inferred or type_name == '"NULL"')
 
     @property
+    def read_as_float(self) -> bool:
+        """True for the decimals that a file's numbers become, which pandas' `read_csv` gives as floats."""
+        return self.kind is Kind.DECIMAL and (self.inferred or is_fixed_point(self.type))
+
+    @property
     def present(self) -> Sql:
         return Op.PRESENT(self.value)
 
@@ -83,13 +97,15 @@ class Column:
         return RuleError(ErrorCode.WRONG_TYPE, f"column {self.name!r} holds {holds}, and this rule needs {wanted}")
 
     def cast(self, kind: Kind, *, strict: bool) -> "Column":
-        """Text read as numbers or timestamps. What is neither becomes NULL or, if `strict`, fails the query."""
-        type_name = "DOUBLE" if kind in NUMBERS else "TIMESTAMPTZ" if kind is Kind.INSTANT else "TIMESTAMP"
+        """Text read as numbers, timestamps or times. Any other value becomes NULL or, if `strict`, fails the query."""
+        type_name = (
+            "DOUBLE" if kind in NUMBERS else {Kind.INSTANT: "TIMESTAMPTZ", Kind.TIME: "TIME"}.get(kind, "TIMESTAMP")
+        )
         # DuckDB would also take 1_000 for a number, 31-12-24 for a day of the year 31, and "epoch" for a date.
         if kind in NUMBERS:
             plain = Sql("(NOT contains({}, '_'))", self.value) if self.inferred else TRUE
         else:
-            plain = Op.MATCHES(self.value, Literal(_YEAR_FIRST))
+            plain = Op.MATCHES(self.value, Literal(_TIME_OF_DAY if kind is Kind.TIME else _YEAR_FIRST))
         text = self.value if plain == TRUE else Op.UNCASTABLE_UNLESS(plain, self.value)
         value = cast(text, type_name, strict=strict, costly=True)
         return Column.of(self.name, type_name, value, self.inferred)
@@ -111,6 +127,8 @@ class Column:
             # As in the column without its bad value, an offset counts, and a time with no zone is UTC.
             in_utc = not strict and not (isinstance(value, datetime) and value.utcoffset())
             return self.cast(Kind.INSTANT if in_utc else Kind.TIMESTAMP, strict=strict)
+        if isinstance(value, time) and self.kind is Kind.TEXT and self.inferred:
+            return self.cast(Kind.TIME, strict=strict)
         return self
 
     def coerce(self, value: Any) -> Any:
@@ -141,7 +159,7 @@ class Column:
                 problem = f"column {self.name!r} holds {self.kind}: write {text!r} in ISO form, as in 2024-12-31"
                 raise RuleError(ErrorCode.BAD_ARGUMENT, problem) from None
         if self.kind is Kind.TIME:
-            return time.fromisoformat(text)
+            return parse_time(text)
         if self.inferred and self.kind is Kind.BOOLEAN:
             return {"true": True, "false": False}.get(text.lower())
         return json.loads(text) if self.inferred else None
@@ -151,7 +169,7 @@ class Column:
             return bool(value) if value in (0, 1) else None
         if self.type == "FLOAT" and abs(value) < 3e38:
             return struct.unpack("f", struct.pack("f", value))[0]
-        if self.kind is Kind.FLOAT or abs(value) >= 1e38:
+        if self.kind is Kind.FLOAT or abs(value) >= 10 ** (MAX_DIGITS - scale_of(self.type)):
             return float(value)
         # Exact, where a comparison in doubles would round a long integer or a decimal.
         return int(value) if value == math.floor(value) else Decimal(repr(value))
@@ -172,14 +190,20 @@ class Column:
     def compared(self, operator: str, value: Any) -> Sql:
         column = self.as_type_of(value)
         bound = column.bound(value)
-        if column.kind is Kind.INTEGER and isinstance(bound, Decimal):
-            operator, bound = (">=", math.ceil(bound)) if ">" in operator else ("<=", math.floor(bound))
+        if column._has_fewer_decimals_than(bound):
+            operator, rounding = (">=", ROUND_CEILING) if ">" in operator else ("<=", ROUND_FLOOR)
+            bound = bound.quantize(Decimal(1).scaleb(-scale_of(column.type)), rounding, _EVERY_DIGIT)
+            bound = int(bound) if column.kind is Kind.INTEGER else bound
         test = compare(column.value, operator, Literal(bound))
         if self.kind is Kind.TEXT and type(value) is int and 2**53 <= abs(value) < 10**38:
             # As doubles, long IDs kept as text would be rounded.
             exact = compare(cast(self.value, "HUGEINT", strict=False), operator, Literal(value))
             return all_of(column.present, Sql("coalesce({}, {})", exact, test))
         return test
+
+    def _has_fewer_decimals_than(self, value: Any) -> bool:
+        """True if no value of this column can equal the number. SQL would round or overflow to compare the two."""
+        return isinstance(value, Decimal) and -int(value.as_tuple().exponent) > scale_of(self.type)
 
     def members(self, values: Iterable[Any]) -> list[Any]:
         """Those of `values` that this column could hold, once each."""
@@ -206,6 +230,8 @@ class Column:
             raise self.wrong_type("text, numbers, booleans or dates")
         if self.kind is Kind.INTEGER:
             members = [member for member in members if isinstance(member, int)]
+        elif self.kind is Kind.DECIMAL:
+            members = [one for one in members if not (isinstance(one, float) or self._has_fewer_decimals_than(one))]
         if not members:
             return FALSE
         costly = self.kind is Kind.TEXT

@@ -90,7 +90,7 @@ def test_a_table_that_was_created_beforehand_keeps_its_types(drop):
     drop.loader.execute("CREATE TABLE payments (day DATE, code ENUM('A', 'B'), n BOOLEAN, amount DECIMAL(18, 2))")
     drop.load(drop.arrive(1, "A,true,0.10"))
     assert drop.rows() == [(1, "A", True, Decimal("0.10"))]
-    with pytest.raises(ConfigError, match="amount has 1 that DECIMAL"):
+    with pytest.raises(ConfigError, match="code has 1 that ENUM.*amount has 1 that DECIMAL"):
         drop.load(drop.arrive(1, "C,true,0.105"))
 
 

@@ -8,7 +8,7 @@ from pydantic import Field
 from karhutla_dq.rules.check import ColumnName, Member, Number, ReadAs
 from karhutla_dq.rules.rows import RowCheck, Test, Unique
 from karhutla_dq.rules.table import Column, Table, comparable
-from karhutla_dq.sql.kinds import Kind
+from karhutla_dq.sql.kinds import Kind, scale_of
 from karhutla_dq.sql.nodes import FALSE, TRUE, Op, Sql, all_of, any_of, cast, compare, joined, untrue
 
 # Past this many pairs, each row's pair is looked up as one key instead of being tested against them in turn.
@@ -152,7 +152,8 @@ class ExpectMulticolumnSumToEqual(ListCheck):
         # The first term sets the width of the sum, so that small integer types do not overflow.
         wide = "DOUBLE" if Kind.FLOAT in kinds else "DECIMAL(38,0)" if Kind.DECIMAL in kinds else "HUGEINT"
         total = joined(" + ", [cast(Sql("0"), wide), *(column.value for column in numbers)])
-        return Column.of("the sum", wide, Sql("({})", total)).is_in([self.sum_total])
+        scale = max(scale_of(column.type) for column in numbers)
+        return Column.of("the sum", wide.replace(",0)", f",{scale})"), Sql("({})", total)).is_in([self.sum_total])
 
 
 class ExpectMulticolumnValuesToBeEqual(ListCheck):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any, Literal, Self
 
 from pydantic import model_validator
@@ -148,7 +149,11 @@ class ExpectColumnMeanToBeBetween(StatisticCheck):
             return self.within((yield from _mean_moment(table, column)), column.bound)
         column = column.as_numbers()
         total, count = yield Aggregate("sum", when(table.selected, column.value)), count_present(table, column)
-        return (yield from self.within_exactly(table, column, "mean", total / count if count else None))
+        mean = total / count if count else None
+        # A mean such as a third has no last digit, and a suite can only give it as a float.
+        if isinstance(mean, Decimal) and Fraction(mean) * count != total:
+            mean = float(mean)
+        return (yield from self.within_exactly(table, column, "mean", mean))
 
 
 def _mean_moment(table: Table, column: Column) -> Steps[datetime | None]:

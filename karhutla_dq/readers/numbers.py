@@ -1,0 +1,137 @@
+"""Rewrites a column's numbers in their standard spelling, such as -1234.50, and asks where one has two readings."""
+
+import re
+
+from karhutla_dq.readers.load import LOADED, option
+from karhutla_dq.readers.scratch import literal
+from karhutla_dq.readers.shapes import GROUPING_SPACES, MINUS, TYPES, Shape, matches
+from karhutla_dq.readers.text_column import TextColumn
+from karhutla_dq.readers.units import KNOWN_AMOUNT, MONEY, UNIT_IN_AMOUNT, amount_in, any_unit
+
+_POINT_READING = (Shape.COMMA_OR_GROUP, Shape.GROUPED_POINT, Shape.SPACED)
+_COMMA_READING = (Shape.COMMA_OR_GROUP, Shape.COMMA, Shape.POINT_OR_GROUP, Shape.SPACED)
+_WITH_POINT = (Shape.POINT, Shape.SCIENTIFIC, Shape.LONG_FIXED, Shape.GROUPED_POINT)
+MARKED = {*_POINT_READING, *_COMMA_READING}
+"""The shapes whose value depends on the decimal mark."""
+NUMBERS = {*TYPES["DECIMAL"], *TYPES["DOUBLE"], *MARKED, Shape.LEDGER_MINUS, Shape.PLUS, Shape.LONG_POINT, Shape.WIDE}
+PLUS_WHOLE = r"\+(?:0|[1-9]\d{0,14})"
+
+_DIGITS = "0123456789.,-"
+_WIDE_DIGITS = "".join(chr(ord(digit) + 0xFEE0) for digit in _DIGITS)
+# 3,5 may be a list of two numbers, and 12.345.678 a code. These can be neither.
+_ONLY_A_NUMBER = rf"-.*|0,.*|.*,0\d+|.*[.{GROUPING_SPACES}].*,.*"
+
+
+def take_off_units(column: TextColumn) -> bool:
+    """Removes the declared units, or the column's one currency, if it is mostly numbers. Says whether it did."""
+    return _take_off(column, column.load.read.units) | _take_off(column, _undeclared_unit(column))
+
+
+def _take_off(column: TextColumn, units: tuple[str, ...]) -> bool:
+    if not units:
+        return False
+    is_amount = column.fits(amount_in(units))
+    [(amounts,)] = column.load.run(f"SELECT count(*) FROM {LOADED} WHERE {is_amount}")
+    if not amounts or 2 * (amounts + column.count(*NUMBERS)) < column.filled:
+        return False
+    column.rewrite_where(is_amount, f"regexp_replace({column.value}, {literal(any_unit(units))}, '')")
+    return True
+
+
+def _undeclared_unit(column: TextColumn) -> tuple[str, ...]:
+    """The unit that most of the values have, if any. It asks unless that is a currency, and the column's only unit."""
+    if 2 * column.count(Shape.OTHER) <= column.filled:
+        return ()
+    found = column.load.run(
+        f"SELECT regexp_extract({column.value}, {literal(UNIT_IN_AMOUNT)}), count(*), min({column.value}) "
+        f"FROM {LOADED} WHERE {column.fits(KNOWN_AMOUNT)} GROUP BY 1 ORDER BY 2 DESC"
+    )
+    if not found or 2 * found[0][1] <= column.filled:
+        return ()
+    unit, _, example = found[0]
+    cause = f"and most of its values are numbers with the unit {unit}"
+    remedy = f"{option('units', unit)} to read the numbers without it"
+    if len(found) > 1:
+        column.ask(example, f"{cause}, but some have {found[1][0]}", remedy)
+        return ()
+    # 12% may stand for 12 or for 0.12, and USD3 may be a code.
+    if not re.fullmatch(MONEY, unit) or not column.first(f"NOT {column.fits('[A-Za-z]+[0-9]+')}"):
+        column.ask(example, cause, remedy, units=(unit,))
+    return (unit,)
+
+
+def take_off_plus_signs(column: TextColumn) -> None:
+    """Rewrites +5 as 5, if the column has negative numbers or ones such as +1.50. Alone, +62 is a dialling code."""
+    if not column.count(Shape.CODE) or not column.first(is_plus := column.fits(PLUS_WHOLE)):
+        return
+    [(signed,)] = column.load.run(f"SELECT count(*) FROM {LOADED} WHERE {is_plus}")
+    numbers = 2 * (signed + column.count(*NUMBERS)) >= column.filled
+    if numbers and (column.count(Shape.PLUS) or column.first(column.fits(r"-\d[\d.,]*"))):
+        column.rewrite_where(is_plus, f"ltrim({column.value}, '+')")
+
+
+def standardise_numbers(column: TextColumn, *, commas_are_likely: bool) -> None:
+    """`commas_are_likely`: the file is split by semicolons, or the values had a unit, so 25.000 may be 25000."""
+    column.rewrite([Shape.WIDE], f"translate({column.value}, '{_WIDE_DIGITS}', '{_DIGITS}')")
+    _standardise_long_ids(column)
+    _standardise_signs(column)
+    match column.load.read.decimal or _evident_mark(column, commas_are_likely):
+        case ".":
+            column.rewrite(_POINT_READING, f"translate({column.value}, {literal(',' + GROUPING_SPACES)}, '')")
+        case ",":
+            commas = column.count(Shape.COMMA, Shape.COMMA_OR_GROUP)
+            if column.count(Shape.POINT) and column.count(Shape.POINT_OR_GROUP) and not commas:
+                cause = f"whose point may not group thousands, since it also holds {column.example(Shape.POINT)!r}"
+                column.ask(column.example(Shape.POINT_OR_GROUP), cause, "all its values one decimal mark")
+            column.rewrite(_COMMA_READING, f"translate({column.value}, {literal(',.' + GROUPING_SPACES)}, '.')")
+
+
+def _standardise_long_ids(column: TextColumn) -> None:
+    """Removes the .0 that pandas puts after long ids. Asks about those past 2^53, which pandas has rounded."""
+    rounded = f"{column.value} LIKE '%.0' AND try_cast({column.value} AS DOUBLE) >= {2**53}"
+    only_whole = not column.count(Shape.LONG_FIXED)
+    if column.mostly({Shape.LONG_POINT}) and only_whole and (example := column.first(rounded)):
+        cause = "which is too long for a floating-point number, so its last digits may have been rounded"
+        column.ask(example, cause, "a file to which they were exported as text")
+    column.rewrite([Shape.LONG_POINT], f"split_part({column.value}, '.', 1)")
+
+
+def _standardise_signs(column: TextColumn) -> None:
+    """Rewrites +12.5 as 12.5. Rewrites (12.5) and 12.5- as -12.5, beside plain numbers with no leading minus."""
+    column.rewrite([Shape.PLUS], f"ltrim({column.value}, '+')")
+    ledger = column.count(Shape.LEDGER_MINUS)
+    if not ledger or column.first(column.fits("-[0-9].*")):
+        return
+    # With nothing beside them, (1) and (2) are as likely the marks of footnotes.
+    if ledger < column.count(*NUMBERS) or column.first(column.fits(rf"{MINUS}.*|.*[.,]\d\d[-)]")):
+        column.rewrite([Shape.LEDGER_MINUS], f"'-' || trim({column.value}, '()-{MINUS}')")
+
+
+def _evident_mark(column: TextColumn, commas_are_likely: bool) -> str | None:
+    """The decimal mark that the values show. None if it does not matter, or if the user has been asked."""
+    points, commas = column.count(*_WITH_POINT), column.count(Shape.COMMA)
+    either = column.count(Shape.COMMA_OR_GROUP)
+    odd = commas + either
+    is_slip = 0 < odd <= max(1, column.filled // 100) and column.count(*NUMBERS) > odd + 2
+    if commas > points:
+        is_comma = f"{matches(column.value, [Shape.COMMA])} AND {column.fits(_ONLY_A_NUMBER)}"
+        groups = column.count(Shape.POINT_OR_GROUP)
+        contested = points and (either or groups)
+        if not contested and (commas_are_likely or (not groups and column.first(is_comma))):
+            return ","
+        if commas_are_likely or not is_slip:
+            cause = "which seems to have a decimal comma, or points between thousands"
+            column.ask(column.example(Shape.COMMA), cause, option("decimal", ","), decimal=",")
+            return None
+    elif points and not (either and commas) and (column.count(Shape.GROUPED_POINT) or not is_slip):
+        return "."
+    elif (either and not is_slip) or (commas_are_likely and not points and column.count(Shape.POINT_OR_GROUP)):
+        example = column.example(Shape.COMMA_OR_GROUP, Shape.POINT_OR_GROUP)
+        remedy = f"the file's decimal mark, as --decimal . or {option('decimal', ',')}"
+        cause = "whose mark may start the decimals or group the thousands"
+        column.ask(example, cause, remedy, decimal="." if "," in example else ",")
+        return None
+    if is_slip:
+        values = f"{odd:,} value{'s' * (odd > 1)}"
+        column.load.note(f"column {column.name!r} stays text for {values} with a comma. To read it, give --decimal")
+    return None
