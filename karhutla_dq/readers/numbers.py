@@ -18,24 +18,25 @@ PLUS_WHOLE = r"\+(?:0|[1-9]\d{0,14})"
 
 _DIGITS = "0123456789.,-"
 _WIDE_DIGITS = "".join(chr(ord(digit) + 0xFEE0) for digit in _DIGITS)
+_WRITTEN_WITH_A_POINT = set("$£¥₹₩₱฿")
 # 3,5 may be a list of two numbers, and 12.345.678 a code. These can be neither.
 _ONLY_A_NUMBER = rf"-.*|0,.*|.*,0\d+|.*[.{GROUPING_SPACES}].*,.*"
 
 
-def take_off_units(column: TextColumn) -> bool:
-    """Removes the declared units, or the column's one currency, if it is mostly numbers. Says whether it did."""
-    return _take_off(column, column.load.read.units) | _take_off(column, _undeclared_unit(column))
+def take_off_units(column: TextColumn) -> tuple[str, ...]:
+    """Removes the declared units, or the column's one currency, if it is mostly numbers. Returns those."""
+    return _take_off(column, column.load.read.units) + _take_off(column, _undeclared_unit(column))
 
 
-def _take_off(column: TextColumn, units: tuple[str, ...]) -> bool:
+def _take_off(column: TextColumn, units: tuple[str, ...]) -> tuple[str, ...]:
     if not units:
-        return False
+        return ()
     is_amount = column.fits(amount_in(units))
     [(amounts,)] = column.load.run(f"SELECT count(*) FROM {LOADED} WHERE {is_amount}")
     if not amounts or 2 * (amounts + column.count(*NUMBERS)) < column.filled:
-        return False
+        return ()
     column.rewrite_where(is_amount, f"regexp_replace({column.value}, {literal(any_unit(units))}, '')")
-    return True
+    return units
 
 
 def _undeclared_unit(column: TextColumn) -> tuple[str, ...]:
@@ -70,12 +71,12 @@ def take_off_plus_signs(column: TextColumn) -> None:
         column.rewrite_where(is_plus, f"ltrim({column.value}, '+')")
 
 
-def standardise_numbers(column: TextColumn, *, commas_are_likely: bool) -> None:
-    """`commas_are_likely`: the file is split by semicolons, or the values had a unit, so 25.000 may be 25000."""
+def standardise_numbers(column: TextColumn, *, semicolons: bool, units: tuple[str, ...]) -> None:
+    """`semicolons`: the file is split by them, as files with decimal commas are. `units`: those taken off."""
     column.rewrite([Shape.WIDE], f"translate({column.value}, '{_WIDE_DIGITS}', '{_DIGITS}')")
     _standardise_long_ids(column)
     _standardise_signs(column)
-    match column.load.read.decimal or _evident_mark(column, commas_are_likely):
+    match column.load.read.decimal or _evident_mark(column, semicolons, units):
         case ".":
             column.rewrite(_POINT_READING, f"translate({column.value}, {literal(',' + GROUPING_SPACES)}, '')")
         case ",":
@@ -107,10 +108,11 @@ def _standardise_signs(column: TextColumn) -> None:
         column.rewrite([Shape.LEDGER_MINUS], f"'-' || trim({column.value}, '()-{MINUS}')")
 
 
-def _evident_mark(column: TextColumn, commas_are_likely: bool) -> str | None:
+def _evident_mark(column: TextColumn, semicolons: bool, units: tuple[str, ...]) -> str | None:
     """The decimal mark that the values show. None if it does not matter, or if the user has been asked."""
     points, commas = column.count(*_WITH_POINT), column.count(Shape.COMMA)
     either = column.count(Shape.COMMA_OR_GROUP)
+    commas_are_likely = semicolons or bool(units)
     odd = commas + either
     is_slip = 0 < odd <= max(1, column.filled // 100) and column.count(*NUMBERS) > odd + 2
     if commas > points:
@@ -123,13 +125,13 @@ def _evident_mark(column: TextColumn, commas_are_likely: bool) -> str | None:
             cause = "which seems to have a decimal comma, or points between thousands"
             column.ask(column.example(Shape.COMMA), cause, option("decimal", ","), decimal=",")
             return None
-    elif points and not (either and commas) and (column.count(Shape.GROUPED_POINT) or not is_slip):
+    elif (points and not (either and commas) and (column.count(Shape.GROUPED_POINT) or not is_slip)) or (either and not (points or semicolons) and units and set(units) <= _WRITTEN_WITH_A_POINT):
         return "."
     elif (either and not is_slip) or (commas_are_likely and not points and column.count(Shape.POINT_OR_GROUP)):
         example = column.example(Shape.COMMA_OR_GROUP, Shape.POINT_OR_GROUP)
         remedy = f"the file's decimal mark, as --decimal . or {option('decimal', ',')}"
         cause = "whose mark may start the decimals or group the thousands"
-        column.ask(example, cause, remedy, decimal="." if "," in example else ",")
+        column.ask(example, cause, remedy, decimal="," if semicolons or "." in example else ".")
         return None
     if is_slip:
         values = f"{odd:,} value{'s' * (odd > 1)}"

@@ -13,6 +13,7 @@ from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
 from karhutla_dq.readers.decoding import is_gzip, lines_of
 from karhutla_dq.readers.grid import SAMPLE_ROWS
+from karhutla_dq.readers.json_numbers import restore_numbers
 from karhutla_dq.readers.load import LOADED, Load, file_list
 from karhutla_dq.readers.values import TEXT, guess_type, infer_type, without_null_values
 
@@ -44,6 +45,7 @@ def read_records(load: Load, paths: Sequence[Path]) -> Dataset:
     if not set(map(fold, names)).isdisjoint(fold(name).rpartition("_")[0] for name in names if name[-1].isdigit()):
         keys = load.run(f"SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects({files}) ORDER BY 1")
         load.distinct_names([key for (key,) in keys])
+    restore_numbers(load, files, list(filter(load.wants, names)))
     for name in filter(load.wants, names):
         _type_column(load, name)
     return load.dataset(names, typed=False)

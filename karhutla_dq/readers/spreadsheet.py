@@ -4,6 +4,7 @@ import re
 import zipfile
 from collections.abc import Iterator, Sequence
 from datetime import datetime
+from decimal import Decimal
 from itertools import chain, islice, starmap
 from pathlib import Path
 from typing import Any
@@ -103,11 +104,19 @@ def _copy_sheet(load: Load, path: Path, sheet: CalamineSheet, uncomputed: set[in
     return write_rows(load, part, starmap(computed, above_footer(load, rows())))
 
 
+def _as_excel_shows(number: float, mark: str) -> str:
+    """The number to 15 significant digits. Any further ones are the noise of a formula's binary arithmetic."""
+    text = f"{number:.15g}"
+    if "e" in text and 1e-10 <= abs(number) < _EXACT_BELOW:
+        text = f"{Decimal(text):f}"
+    return text.replace(".", mark)
+
+
 def _text(cell: Any, mark: str) -> str:
     if isinstance(cell, str):
         return cell
     if isinstance(cell, float):
-        return str(int(cell)) if cell.is_integer() and abs(cell) < _EXACT_BELOW else repr(cell).replace(".", mark)
+        return str(int(cell)) if cell.is_integer() and abs(cell) < _EXACT_BELOW else _as_excel_shows(cell, mark)
     if isinstance(cell, CellError):
         return cell.value
     return cell.isoformat(" ") if isinstance(cell, datetime) else str(cell)

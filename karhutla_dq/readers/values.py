@@ -88,7 +88,7 @@ def without_null_values(load: Load, value: str) -> str:
 
 
 def refuse_null_words(load: Load, names: Sequence[str]) -> None:
-    """Asks about words such as NA, which is Namibia to one user and missing to the next, unless `null_values` is set."""
+    """Asks about words such as NA, Namibia to one user and missing to the next, unless `null_values` is set."""
     if load.read.null_values is not None:
         return
     for column in map(quote, names):
@@ -122,7 +122,7 @@ def infer_type(load: Load, name: str, *, semicolons: bool = False, strings: bool
     what the format cannot write otherwise is recognised: dates, times, and amounts such as "1,204.50".
     """
     column = TextColumn(load, name)
-    had_units = take_off_units(column)
+    units = take_off_units(column)
     take_off_plus_signs(column)
     numbers, dates, times = column.mostly(NUMBERS), column.mostly(DATES), column.mostly(TIMES)
     if not strings and load.read.null_values is None:
@@ -131,7 +131,7 @@ def infer_type(load: Load, name: str, *, semicolons: bool = False, strings: bool
         elif not (numbers or dates or times):
             refuse_null_words(load, [name])
     if numbers:
-        standardise_numbers(column, commas_are_likely=semicolons or had_units)
+        standardise_numbers(column, semicolons=semicolons, units=units)
     elif dates:
         standardise_dates(column)
     elif times:

@@ -13,7 +13,7 @@ from typing import Any
 
 from karhutla_dq.names import did_you_mean, fold
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.sql.kinds import MAX_DIGITS, Kind, is_fixed_point, kind_of, scale_of
+from karhutla_dq.sql.kinds import MAX_DIGITS, Kind, kind_of, scale_of
 from karhutla_dq.sql.nodes import FALSE, TRUE, Literal, Name, Op, Sql, all_of, any_of, cast, compare, joined, scoped
 
 # Past this many members, a set travels as one JSON literal: DuckDB parses a long IN list slowly.
@@ -66,11 +66,6 @@ class Column:
         elif kind is Kind.TEXT and type_name != "VARCHAR":
             stored = cast(stored, "VARCHAR")
         return Column(name, type_name, kind, stored, inferred or type_name == '"NULL"')
-
-    @property
-    def read_as_float(self) -> bool:
-        """True for the decimals that a file's numbers become, which pandas' `read_csv` gives as floats."""
-        return self.kind is Kind.DECIMAL and (self.inferred or is_fixed_point(self.type))
 
     @property
     def present(self) -> Sql:

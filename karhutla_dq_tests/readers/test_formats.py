@@ -3,6 +3,7 @@
 import gzip
 import json
 from datetime import date, datetime
+from decimal import Decimal
 
 import openpyxl
 import pyarrow as pa
@@ -106,7 +107,7 @@ def test_a_sheet_is_read_below_its_title_with_its_ids_and_errors(tmp_path):
     assert contents(workbook(tmp_path, notes=[["Read me"]], data=rows), decimal=",") == {
         "id": ["007", "8"],
         "nik": [3171234567890123, 3171234567890124],
-        "amount": [1.234, 2.5],
+        "amount": [Decimal("1.234"), Decimal("2.5")],
         "ratio": ["0.5", "#DIV/0!"],
         "at": [datetime(2024, 1, 31), datetime(2024, 2, 1, 10)],
     }

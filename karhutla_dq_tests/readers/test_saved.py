@@ -16,9 +16,7 @@ def judged(path, kind, **arguments):
 @pytest.mark.parametrize(
     ("values", "asked", "options", "read"),
     [
-        (["$12", "-$3.5", "$ 9", "4"], r"--units '\$'", {"units": "$"}, [12, -3.5, 9, 4]),
-        (["$1,200.50", "($3)", "$(4)"], r"--units '\$'", {"units": "$", "decimal": "."}, [1200.5, -3, -4]),
-        (["12,5\u00a0€", "3 €"], "--units '€'", {"units": "€", "decimal": ","}, [12.5, 3]),
+        (["$12", "-$3.5", "$ 9", "US$4"], "some have US", {"units": ["$", "US$"]}, [12, -3.5, 9, 4]),
         (["Rp.500", "Rp. 25.000", "Rp7"], "--units Rp[.]", {"units": ["Rp", "Rp."], "decimal": ","}, [500, 25000, 7]),
         (["12%", "7.5%", "oops"], "--units %", {"units": "%"}, ["12", "7.5", "oops"]),
         (["10 kg", "9 kg", "8kg"], "--text-columns v", {"text_columns": "v"}, ["10 kg", "9 kg", "8kg"]),
@@ -50,8 +48,10 @@ def test_a_unit_stays_on_an_amount_among_other_text(tmp_path):
 
 
 def test_rules_on_amounts_with_a_unit_do_not_pass_falsely(tmp_path):
+    assert not judged(column(tmp_path, ["$12", "$9"]), "not_be_in_set", value_set=[12]).success
+    assert not judged(column(tmp_path, ["$12", "$9"]), "not_be_in_set", value_set=["$12"]).success
     with pytest.raises(DataError, match="--units"):
-        judged(column(tmp_path, ["$12", "$9"]), "not_be_in_set", value_set=[12])
+        judged(column(tmp_path, ["12%", "9%"]), "not_be_in_set", value_set=[12])
     assert judged(column(tmp_path, ["10%", "20%"]), "be_in_set", value_set=["10%", "20%"]).success
     assert judged(column(tmp_path, ["$12", "5", "6"]), "be_between", min_value=0).summary.startswith("1 of 3 rows")
 
