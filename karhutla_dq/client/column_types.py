@@ -18,11 +18,16 @@ from karhutla_dq.sql.kinds import MAX_DIGITS, WHOLE_DIGITS, Kind, fixed_point, i
 class TypedRows:
     relation: str
     types: Mapping[str, str]
-    widened: Mapping[str, str]
-    """The columns of the stored table that need a wider type before they can take these rows."""
+    too_narrow: Mapping[str, str]
+    """The table's columns that need a wider type before they can take these rows, with the types that they have."""
 
     def widen(self, connection: Connection, table: TableName) -> None:
-        for name, kind in self.widened.items():
+        for name, old in self.too_narrow.items():
+            # If another load has widened it further meanwhile, this would round its values.
+            now = connection.query(f"DESCRIBE SELECT {quote(name)} FROM {table.sql}").read_all()[1][0].as_py()
+            if now != old:
+                continue
+            kind = self.types[name]
             try:
                 connection.execute(f"ALTER TABLE {table.sql} ALTER {quote(name)} TYPE {kind}")
             except Refused as refusal:
@@ -63,7 +68,7 @@ def with_stored_types(
                 )
             widened[name] = wanted
     types = {**stored, **widened}
-    return TypedRows(_cast(dataset, found, types, declared, source), types, widened)
+    return TypedRows(_cast(dataset, found, types, declared, source), types, {name: stored[name] for name in widened})
 
 
 def _folded(types: Mapping[str, str]) -> dict[str, str]:

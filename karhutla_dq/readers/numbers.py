@@ -115,6 +115,8 @@ def _evident_mark(column: TextColumn, semicolons: bool, units: tuple[str, ...]) 
     commas_are_likely = semicolons or bool(units)
     odd = commas + either
     is_slip = 0 < odd <= max(1, column.filled // 100) and column.count(*NUMBERS) > odd + 2
+    shows_point = column.count(Shape.GROUPED_POINT) or (points and not is_slip)
+    as_in_dollars = either and not semicolons and units and set(units) <= _WRITTEN_WITH_A_POINT
     if commas > points:
         is_comma = f"{matches(column.value, [Shape.COMMA])} AND {column.fits(_ONLY_A_NUMBER)}"
         groups = column.count(Shape.POINT_OR_GROUP)
@@ -125,7 +127,7 @@ def _evident_mark(column: TextColumn, semicolons: bool, units: tuple[str, ...]) 
             cause = "which seems to have a decimal comma, or points between thousands"
             column.ask(column.example(Shape.COMMA), cause, option("decimal", ","), decimal=",")
             return None
-    elif (points and not (either and commas) and (column.count(Shape.GROUPED_POINT) or not is_slip)) or (either and not (points or semicolons) and units and set(units) <= _WRITTEN_WITH_A_POINT):
+    elif (shows_point or as_in_dollars) and not (either and commas):
         return "."
     elif (either and not is_slip) or (commas_are_likely and not points and column.count(Shape.POINT_OR_GROUP)):
         example = column.example(Shape.COMMA_OR_GROUP, Shape.POINT_OR_GROUP)

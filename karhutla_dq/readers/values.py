@@ -104,7 +104,9 @@ def _ask_about_null_words(load: Load) -> None:
     found: dict[str, str] = {}
     for name, kind, *_ in load.run(f"DESCRIBE {LOADED}"):
         if kind == TEXT and load.wants(name):
-            words = f"SELECT DISTINCT trim({quote(name)}) AS v FROM {LOADED} WHERE v IN ({_NULL_WORDS}) ORDER BY v"
+            words = (
+                f"FROM (SELECT DISTINCT trim({quote(name)}) AS v FROM {LOADED}) WHERE v IN ({_NULL_WORDS}) ORDER BY v"
+            )
             found |= {word: name for (word,) in load.run(words) if word not in found}
     held = " and ".join(f"column {name!r} holds {word!r}" for word, name in found.items())
     flags = " ".join(f"--null-values {shlex.quote(word)}" for word in found)

@@ -6,6 +6,7 @@ NUMBERS = frozenset({Kind.INTEGER, Kind.FLOAT, Kind.DECIMAL})
 _MOMENTS = frozenset({Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT})
 # A zero before a whole number marks a code. Before one with a point it is padding.
 _NUMBER = r"[-+]?(?:0|[1-9]\d*|\d+\.\d*|\.\d+)(?:[eE][-+]?\d{1,3})?"
+_NOT_FINITE = "(?i:nan|-?inf(?:inity)?)"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d{1,6}0*)?)?"
 _DAY = r"\d{4}-\d\d-\d\d"
 # DuckDB's casts take more than these: they drop a time or an offset that the type cannot hold.
@@ -61,9 +62,10 @@ def _is_exact(text: str, wanted: str) -> str:
         return f"regexp_full_match({text}, '{_SPELLINGS[wanted]}')"
     if kind_of(wanted) is not Kind.FLOAT:
         return f"regexp_full_match({text}, '{_NUMBER}') AND {decimals_in(text)} <= {scale_of(wanted)}"
-    # A float holds a number if it prints as that number.
-    printed = f"CAST(TRY_CAST({text} AS {wanted}) AS VARCHAR)"
-    return f"regexp_full_match({text}, '{_NUMBER}|(?i:nan|-?inf(?:inity)?)') AND {_digits(printed)} = {_digits(text)}"
+    # A float holds a number if it prints as that number, in the fewest digits or in all 17.
+    number = f"TRY_CAST({text} AS {wanted})"
+    printed = ", ".join(map(_digits, [f"CAST({number} AS VARCHAR)", f"printf('%.16e', {number})"]))
+    return f"regexp_full_match({text}, '{_NUMBER}|{_NOT_FINITE}') AND {_digits(text)} IN ({printed})"
 
 
 def _digits(text: str) -> str:

@@ -164,7 +164,9 @@ def test_runs_that_race_duplicate_nothing(drop):
 
 
 def one_row(amount=9.5, n=9):
-    return pa.table({"day": [date(2024, 1, 1)], "code": ["Z"], "n": [n], "amount": [amount]})
+    return pa.table(
+        {"day": [date(2024, 1, 1)], "code": ["Z"], "n": [n], "amount": pa.array([amount]).cast(pa.decimal128(19, 1))}
+    )
 
 
 def test_an_upload_that_breaks_off_leaves_the_day_as_it_was(drop):

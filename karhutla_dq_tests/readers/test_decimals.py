@@ -4,6 +4,7 @@ import random
 import shlex
 from decimal import Decimal
 
+import pyarrow.parquet as pq
 import pytest
 import yaml
 
@@ -171,10 +172,10 @@ def test_every_digit_of_any_spelling_reaches_a_signed_report(tmp_path, monkeypat
     assert done.returncode == 0, done.stdout + done.stderr
 
     def signed(name):
-        [manifest] = tmp_path.glob(f".karhutla/**/{name}/**/manifest.json.sig")
-        [table] = manifest.parent.glob("*.csv")
-        header, *rows = (line.split(",") for line in table.read_text(encoding="utf-8-sig").splitlines())
-        return dict(zip(header, map(list, zip(*rows, strict=True)), strict=True))
+        [result] = tmp_path.glob(f".karhutla/archive/reports/{name}/*/result.parquet")
+        return {
+            name: [f"{number:f}" for number in values] for name, values in pq.read_table(result).to_pydict().items()
+        }
 
     expected = written | {"j": in_json, "x": in_sheet}
     assert signed("digits") == {name: [f"{number:f}" for number in numbers] for name, numbers in expected.items()}

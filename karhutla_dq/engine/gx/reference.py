@@ -25,9 +25,24 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 
+def _as_pandas_reads(dataset: Dataset) -> "pa.RecordBatchReader":
+    """The rows, with floats for the decimals that were read from text. To GX, the decimal 0.1 is not 0.1."""
+    import pyarrow as pa
+
+    rows = dataset.source.stream(dataset.source.spell(Sql("SELECT * FROM {}", Sql(dataset.relation))))
+    if dataset.typed or not any(map(pa.types.is_decimal, rows.schema.types)):
+        return rows
+    # Through text, since Arrow's own cast does not always give the nearest float.
+    texts, floats = (
+        pa.schema(field.with_type(kind) if pa.types.is_decimal(field.type) else field for field in rows.schema)
+        for kind in (pa.string(), pa.float64())
+    )
+    return pa.RecordBatchReader.from_batches(floats, (batch.cast(texts).cast(floats) for batch in rows))
+
+
 def run_on_gx(dataset: Dataset, suite: Suite, rules: Mapping[Rule, ResultFormat]) -> dict[Rule, Judgement | RuleError]:
     """Runs these rules on GX, which holds the whole table in memory."""
-    rows = partial(dataset.source.stream, dataset.source.spell(Sql("SELECT * FROM {}", Sql(dataset.relation))))
+    rows = partial(_as_pandas_reads, dataset)
     boxed: dict[Rule, dict[str, Any]] = {}
     here: dict[Rule, dict[str, Any]] = {}
     for rule, detail in rules.items():
