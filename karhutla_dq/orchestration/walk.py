@@ -1,0 +1,150 @@
+"""Brings tables up to date and issues reports, each after all that it reads. It needs no Dagster."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from karhutla_dq.client.checkpoints import ReportFailed
+from karhutla_dq.client.client import Client
+from karhutla_dq.errors import ConfigError
+from karhutla_dq.names import TableName
+from karhutla_dq.orchestration import steps
+from karhutla_dq.orchestration.check_names import named_rules
+from karhutla_dq.orchestration.outcomes import (
+    Blocked,
+    FileBroken,
+    RunOutcome,
+    Started,
+    TableChecked,
+    TableFailed,
+    TableObserved,
+    TableWritten,
+)
+from karhutla_dq.orchestration.outline import Outline, TableOutline
+from karhutla_dq.protocol.tables import TableState
+from karhutla_dq.rules.quarantine import parts_of
+
+_NOT_BUILT, _HAS_ERROR, _FAILED = "was not built", "has an error", "failed its checks"
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    files: Sequence[str]
+    """The labels of the broken files to tell of."""
+    tables: Sequence[TableName]
+    reports: Mapping[str, Mapping[str, str]]
+    """Each with its parameters."""
+    load: bool = True
+    """If false, the tables are only checked, as they stand."""
+    force: bool = False
+    batches: str | None = None
+
+
+class _Task(NamedTuple):
+    action: Literal["fill", "check"]
+    table: TableName
+
+
+@dataclass
+class Walk:
+    client: Client
+    outline: Outline
+    request: RunRequest
+    _stopped: dict[TableName, str] = field(default_factory=dict)
+    """Why nothing may be built on each of these tables."""
+    _short: set[TableName] = field(default_factory=set)
+    """The tables of which only some days could be loaded, and those built on them. A report's period may not mind."""
+    _states: dict[TableName, TableState | None] = field(default_factory=dict)
+
+    def outcomes(self) -> Iterator[RunOutcome]:
+        """Does the work as it goes. `Started` comes before each piece of work, and never before what is kept."""
+        outline, request = self.outline, self.request
+        for label in request.files:
+            yield FileBroken(label, ConfigError(outline.broken[label]))
+        if outline.blockers:  # Every table's checks would only repeat that problem.
+            reason = ", and ".join(f"{label} cannot be read" for label in outline.blockers)
+            yield from (Blocked(each, reason) for each in (*request.tables, *request.reports))
+            return
+        for action, name in _in_order(outline, request.tables):
+            for outcome in self._fill(outline.tables[name]) if action == "fill" else self._check(outline.tables[name]):
+                self._note(outcome)
+                yield outcome
+        for title, parameters in request.reports.items():
+            report = outline.reports[title]
+            if reason := self._hindrance(report.tables):
+                yield Blocked(title, reason)
+            elif report.problem:
+                yield ReportFailed(title, ConfigError(report.problem))
+            else:
+                yield Started(title)
+                yield from steps.issue(self.client, title, parameters)
+
+    def _fill(self, table: TableOutline) -> Iterator[RunOutcome]:
+        name, request = table.name, self.request
+        if not request.load or name in self._states or name in self._stopped:  # One split fills three tables.
+            return
+        hindrance = self._hindrance(table.parents)
+        if table.external:
+            yield from steps.observe(self.client, name)
+        elif table.problem:
+            yield TableFailed(name, ConfigError(table.problem))
+        elif table.config.as_built:  # It is built once, so only from whole inputs, and then stands without them.
+            hindrance = hindrance or ", and ".join(f"{each} lacks days" for each in sorted(self._short & table.parents))
+            yield from steps.load(self.client, name, force=request.force, hindrance=hindrance)
+            return
+        elif hindrance:
+            yield Blocked(name, hindrance)
+        elif table.split_from:
+            parts = [part for part in parts_of(table.split_from) if part in request.tables]
+            yield from steps.split(self.client, table.split_from, parts, force=request.force)
+        else:
+            yield from steps.load(self.client, name, request.batches, force=request.force)
+        self._short.update([name] if self._short & table.parents else [])
+
+    def _check(self, table: TableOutline) -> Iterator[RunOutcome]:
+        name = table.name
+        if name in self._stopped or not table.suites:
+            return
+        named, quarantined = named_rules(table.suites), bool(table.config.quarantine)
+        state = None if self.request.force else self._states.get(name)
+        if state and (kept := steps.kept_checks(self.client, state, named, quarantined=quarantined)):
+            yield kept
+        else:
+            yield Started(str(name))
+            yield from steps.check(self.client, name, named, quarantined=quarantined)
+
+    def _note(self, outcome: RunOutcome) -> None:
+        match outcome:
+            case TableWritten() | TableObserved():
+                self._states[outcome.table] = outcome.state
+            case TableFailed(state=state) if state:
+                self._states[outcome.table] = state
+                self._short.add(outcome.table)
+            case TableFailed():
+                self._stopped[outcome.table] = _HAS_ERROR
+            case TableChecked() if not outcome.passed:
+                self._stopped[outcome.step.table] = _HAS_ERROR if outcome.errors else _FAILED
+            case Blocked(subject=TableName() as table):
+                self._stopped[table] = _NOT_BUILT
+
+    def _hindrance(self, inputs: Collection[TableName]) -> str:
+        return ", and ".join(f"{name} {self._stopped[name]}" for name in sorted(inputs) if name in self._stopped)
+
+
+def _in_order(outline: Outline, tables: Sequence[TableName]) -> list[_Task]:
+    """A table is filled once its inputs are checked, and checked once all that its rules read is filled."""
+    chosen, after = set(tables), dict[_Task, set[_Task]]()
+    for name in tables:
+        table = outline.tables[name]
+        parents, consulted = table.parents & chosen, table.consulted & chosen
+        after[_Task("fill", name)] = {_Task(action, each) for each in parents for action in ("fill", "check")}
+        after[_Task("check", name)] = {_Task("fill", each) for each in (name, *consulted)}
+    while True:
+        try:
+            return list(TopologicalSorter({task: sorted(first) for task, first in after.items()}).static_order())
+        except CycleError as error:
+            # A rule reads a table that is built from its own. That one is built first, and the gate judges both.
+            check, fill = next(pair for pair in pairwise(error.args[1]) if pair[0].action == "check")
+            after[fill].remove(check)
