@@ -26,7 +26,7 @@ def step_line() -> Iterator[Callable[[str], None]]:
         if sys.stderr.isatty():
             click.echo(f"\r\x1b[K{text[: shutil.get_terminal_size().columns - 1]}", nl=False, err=True)
 
-    show("Starting Dagster...")
+    show("Starting...")
     try:
         yield lambda step: show(f"Running {printable(step)}...")
     finally:
@@ -54,6 +54,8 @@ def outcome_lines(outcomes: Sequence[AssetSummary], project: Project | None = No
             facts.append(f"{passing} of {counted(len(outcome.checks), 'rule')} pass")
         elif outcome.kind == "table" and outcome.state is AssetState.DONE:
             facts.append("no suite")
+        if outcome.kept:
+            facts.append("unchanged")
         if outcome.location and project:
             facts.append(_whereabouts(project, outcome.location))
         if outcome.state is AssetState.SKIPPED:
@@ -87,7 +89,7 @@ def _label(outcome: AssetSummary) -> str:
         return "signed"
     if any(check.result.blocks for check in outcome.checks):
         return "flawed"  # and no step failed, since its quarantine takes those rows
-    return "loaded" if not outcome.checks else "passed"
+    return "passed" if outcome.checks else "kept" if outcome.kept else "loaded"
 
 
 def _whereabouts(project: Project, location: str) -> str:

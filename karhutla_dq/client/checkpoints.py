@@ -5,22 +5,27 @@ An outcome holds each error whole, and that may quote a row. A log must keep onl
 
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.loading import split_table
 from karhutla_dq.client.reports import run_report
-from karhutla_dq.client.steps import Step, step_notes, step_slices, step_suites, steps_of
+from karhutla_dq.client.steps import Step, step_notes, step_slices, step_suites, steps_of, whole_steps
 from karhutla_dq.client.validation import Published, validate_slices, validate_table
-from karhutla_dq.errors import ConfigError, SuiteError
+from karhutla_dq.errors import ConfigError, KarhutlaError, SuiteError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import Checkpoint
+from karhutla_dq.protocol.origins import BuildTable
 from karhutla_dq.protocol.reports import IssuedReport, IssueOnce
 from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.protocol.status import ListDueSplits
+from karhutla_dq.protocol.tables import TableState
+from karhutla_dq.protocol.upkeep import GetKeptVerdicts, ListDueBuilds
 from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.rules.rows import RowCheck
+from karhutla_dq.rules.rule import Rule
 
 
 @dataclass(frozen=True)
@@ -79,6 +84,13 @@ class SplitRenewed:
 
 
 @dataclass(frozen=True)
+class TableRebuilt:
+    """A stale table was built again from its SQL."""
+
+    table: TableName
+
+
+@dataclass(frozen=True)
 class StepOutcome:
     step: Step
     verdicts: tuple[SuiteVerdict, ...] = ()
@@ -113,7 +125,8 @@ class ReportBlocked:
     name: str
 
 
-CheckpointOutcome = Note | SplitRenewed | StepOutcome | ReportIssued | ReportFailed | ReportBlocked
+StepEvent = Note | SplitRenewed | TableRebuilt | StepOutcome
+CheckpointOutcome = StepEvent | ReportIssued | ReportFailed | ReportBlocked
 
 
 def run_checkpoint(client: Client, checkpoint: Checkpoint, batches: Sequence[str] = ()) -> Iterator[CheckpointOutcome]:
@@ -121,7 +134,7 @@ def run_checkpoint(client: Client, checkpoint: Checkpoint, batches: Sequence[str
     steps, notes = steps_of(client.project, checkpoint, batches)
     yield from map(Note, notes)
     passed = True
-    for outcome in run_steps(client, steps):
+    for outcome in run_steps(client, steps, reports=() if batches else checkpoint.reports):
         if isinstance(outcome, StepOutcome) and not outcome.passed:
             passed = False
         yield outcome
@@ -130,18 +143,83 @@ def run_checkpoint(client: Client, checkpoint: Checkpoint, batches: Sequence[str
 
 
 def run_steps(
-    client: Client, steps: Sequence[Step], *, may_split: bool = True
-) -> Iterator[Note | SplitRenewed | StepOutcome]:
-    """Validates as the verifier, whatever the earlier steps found. A stale split is first renewed as the loader."""
-    for step in steps:
+    client: Client, steps: Sequence[Step], *, may_split: bool = True, reports: Sequence[str] = ()
+) -> Iterator[StepEvent]:
+    """Validates as the verifier, whatever the earlier steps found.
+
+    Unless `may_split` is false, the loader first renews a step's split if that is stale. It also rebuilds each stale
+    table behind `reports` once its inputs have passed, and that table is then validated too.
+    """
+    waiting, rebuilt = list(steps), set[TableName]()
+    rebuilds = may_split and bool(reports) and _has_derived_tables(client)
+    while True:
+        if rebuilds:
+            yield from _rebuild_stale(client, reports, waiting, rebuilt)
+        if not waiting:
+            return
+        yield from _run_step(client, waiting.pop(0), may_split)
+
+
+def kept_outcome(client: Client, step: Step, state: TableState) -> StepOutcome | None:
+    """The step's outcome from the table's latest validations, if these passed and still stand. Otherwise None."""
+    kept = client.connection("verifier").call(GetKeptVerdicts(table=step.table))
+    suites = {suite.name: suite for suite in step_suites(client.project, step)[0]}
+    if kept.snapshot_id != state.snapshot_id or suites.keys() != {each.suite for each in kept.verdicts}:
+        return None
+    verdicts = []
+    for each in kept.verdicts:
+        rules, results = suites[each.suite].rules, tuple(each.results)
+        if [rule.name for rule in rules] != [result.name for result in results] or any(r.error for r in results):
+            return None
+        ids, set_aside = (each.validation_id, state.snapshot_id), _set_aside(step, rules, results)
+        verdicts.append(SuiteVerdict(each.suite, None, state.rows or 0, len(results), results, *ids, set_aside))
+    outcome = StepOutcome(step, tuple(verdicts))
+    return outcome if outcome.passed else None
+
+
+def _run_step(client: Client, step: Step, may_split: bool) -> Iterator[StepEvent]:
+    try:
+        if step.split_from and _renew_split(client, step.split_from, may_split):
+            yield SplitRenewed(step.split_from)
+        outcome, notes = _validate(client, step)
+    except Exception as error:
+        outcome, notes = StepOutcome(step, errors=(error,)), []
+    yield outcome
+    yield from map(Note, notes)
+
+
+def _has_derived_tables(client: Client) -> bool:
+    try:
+        return any(config.sql or config.quarantine for config in client.project.tables.values())
+    except ConfigError:  # Every gate is closed, and says why.
+        return False
+
+
+def _rebuild_stale(
+    client: Client, reports: Sequence[str], waiting: list[Step], rebuilt: set[TableName]
+) -> Iterator[StepEvent]:
+    """Rebuilds what is due behind the reports, each table once, and adds to `waiting` the steps that check it."""
+    project = client.project
+    for table in _due_builds(client, reports, rebuilt):
+        rebuilt.add(table)
         try:
-            if step.split_from and _renew_split(client, step.split_from, may_split):
-                yield SplitRenewed(step.split_from)
-            outcome, notes = _validate(client, step)
+            if source := project.declared.split_from.get(table):
+                split_table(client.connection("loader"), source, if_due=True)
+            else:
+                client.connection("loader").call(BuildTable(table=table))
         except Exception as error:
-            outcome, notes = StepOutcome(step, errors=(error,)), []
-        yield outcome
-        yield from map(Note, notes)
+            yield StepOutcome(Step(table), errors=(error,))
+            continue
+        yield SplitRenewed(source) if source else TableRebuilt(table)
+        waiting += [step for step in whole_steps(project, table) if step not in waiting]
+
+
+def _due_builds(client: Client, reports: Sequence[str], rebuilt: set[TableName]) -> Iterator[TableName]:
+    """Asks again after each round, since what is built on a table with no suite is due at once."""
+    request = ListDueBuilds(reports=list(reports))
+    with suppress(KarhutlaError):  # The next step or report meets the same trouble, and tells of it.
+        while due := [each for each in client.connection("verifier").call(request).tables if each.table not in rebuilt]:
+            yield from (each.table for each in due)
 
 
 def issue_reports(client: Client, names: Sequence[str]) -> Iterator[ReportIssued | ReportFailed]:
@@ -181,19 +259,22 @@ def _validate(client: Client, step: Step) -> tuple[StepOutcome, list[str]]:
         notes = step_notes(project, step)
     else:
         published = validate_table(project, client.connection("verifier"), table, suites).published
-        verdicts = [_verdict(each, None, _set_aside(step, each)) for each in published]
+        verdicts = [
+            _verdict(each, None, _set_aside(step, each.validation.suite.rules, each.results)) for each in published
+        ]
         notes = [note for each in published for note in each.receipt.notes]
         if any(verdict.has_rows_set_aside for verdict in verdicts):
             notes.append(f"The rows of {table} that fail are set aside in {parts_of(table).quarantine}.")
     return StepOutcome(step, tuple(verdicts), tuple(map(SuiteError, problems))), notes
 
 
-def _set_aside(step: Step, published: Published) -> frozenset[str]:
+def _set_aside(step: Step, rules: Sequence[Rule], results: Sequence[SanitizedResult]) -> frozenset[str]:
     """The critical row-level rules of a quarantined source, but for those that could not be evaluated."""
+    evaluated = {result.name for result in results if not result.error}
     return frozenset(
-        ours.rule.name
-        for ours, judged in zip(published.validation.results, published.results, strict=True)
-        if step.sets_aside and ours.rule.critical and isinstance(ours.rule.check, RowCheck) and not judged.error
+        rule.name
+        for rule in rules
+        if step.sets_aside and rule.critical and isinstance(rule.check, RowCheck) and rule.name in evaluated
     )
 
 

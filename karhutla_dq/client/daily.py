@@ -37,11 +37,10 @@ def load_periods(
     project: Project,
     connection: Connection,
     table: TableName,
-    batches: Sequence[str],
+    periods: Sequence[Period],
     tried: Callable[[Period, Exception | None], object] = lambda *_: None,
 ) -> TableState:
     """Loads each period's file, and only then raises if any failed. `tried` is told of each, with its error if any."""
-    periods = periods_of(project, table, batches)
     problems: dict[Period, ConfigError | DataError] = {}
     for period in periods:
         stored = _columns(connection, table)
@@ -57,7 +56,8 @@ def load_periods(
         tried(period, problems.get(period))
     if problems:
         lines = [f"{period.label}: {str(error).rstrip('.')}." for period, error in list(problems.items())[:_MOST_TOLD]]
-        again = f"karhutla-dq run --only {shlex.quote(str(table))} --batch {','.join(one.label for one in problems)}"
+        again = f"karhutla-dq run --only {shlex.quote(str(table))}"
+        again += f" --batch {','.join(one.label for one in problems)}" if len(problems) <= _MOST_TOLD else ""
         lines.append(f"Loaded {len(periods) - len(problems):,} of {len(periods):,}. To try the rest again: {again}")
         quotes_no_row = not any(error.may_quote_row for error in problems.values())
         raise (ConfigError if quotes_no_row else DataError)("\n".join(lines))

@@ -118,9 +118,13 @@ def tables_read(sql: str, place: str, sources: Mapping[str, SourceConfig] | None
         raise ConfigError(f"{place}: {error}") from None
 
 
+def path_of(project: Project, written: str, place: str) -> Path:
+    return project.root / Path(expand_variables(written, place)).expanduser()
+
+
 def locate(project: Project, written: str, place: str, *, awaited: bool = False) -> Path:
     """The file, pattern or folder that tables.yaml names. It must exist, and lie outside the project's state."""
-    path = project.root / Path(expand_variables(written, place)).expanduser()
+    path = path_of(project, written, place)
     if path.resolve().is_relative_to(project.state):
         raise ConfigError(f"{place}: {written} is one of the warehouse's own files. To copy a table, use sql")
     if not matching_paths(path):

@@ -3,11 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.client.loading import locate, path_of
-from karhutla_dq.disk import sha256
 from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.due_days import due_days
@@ -16,6 +14,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.gate import Reason
 from karhutla_dq.protocol.origins import DescribeLoads, TableLoads, Write
+from karhutla_dq.readers.hashing import hash_files
 from karhutla_dq.readers.paths import matching_paths
 from karhutla_dq.rules.quarantine import parts_of
 
@@ -67,17 +66,10 @@ def has_changed(project: Project, config: TableConfig, written: str, load: Write
     if load.kind != "file" or load.options != config.load_options:
         return True
     try:
-        found = files_of(locate(project, written, _PLACE), config)
-        if [(name, path.stat().st_size) for name, path in found] != sorted((f.name, f.size) for f in load.files):
-            return True
-        recorded = {(file.name, file.sha256) for file in load.files}
-        return any((name, sha256(path)) not in recorded for name, path in found)
+        found = hash_files(locate(project, written, _PLACE), config.read)
     except (KarhutlaError, OSError):  # The load will say why.
         return True
-
-
-def files_of(path: Path, config: TableConfig) -> list[tuple[str, Path]]:
-    return sorted((file.name, file) for file in matching_paths(path))
+    return {(file.name, file.sha256) for file in found} != {(file.name, file.sha256) for file in load.files}
 
 
 def awaited(project: Project, config: TableConfig, periods: Iterable[Period]) -> list[Period]:

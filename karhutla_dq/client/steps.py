@@ -51,6 +51,11 @@ def steps_of(project: Project, checkpoint: Checkpoint, batches: Sequence[str] = 
     return steps, notes
 
 
+def whole_steps(project: Project, table: TableName) -> list[Step]:
+    """The steps that check all of a table, and its split if it has one. It has none if it has no suite."""
+    return _with_splits(project, [Step(table)]) if project.suites.of(table) else []
+
+
 def _with_splits(project: Project, steps: list[Step]) -> list[Step]:
     """After each step on a whole quarantined source, adds the steps that check its split and its valid table."""
     try:

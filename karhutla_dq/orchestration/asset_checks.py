@@ -61,7 +61,7 @@ def table_checks(table: TableOutline, outline: Outline) -> dg.AssetChecksDefinit
     specs = [check_spec(name, key, rule, quarantined=quarantined) for name, (_, rule) in named.rules.items()]
     specs += [unread_spec(name, key, str(file.problem)) for name, file in named.unread.items()]
     # A table that the rules read must be loaded first. As a dependency it would also bring its own blocking checks,
-    # which would hide this table's results and stop reports that do not read it. So the order comes from priorities.
+    # which would hide this table's results. So the order comes from priorities.
     priority = -1 - max((outline.tables[other].depth for other in table.consulted), default=0)
 
     @dg.multi_asset_check(
@@ -71,7 +71,6 @@ def table_checks(table: TableOutline, outline: Outline) -> dg.AssetChecksDefinit
         from karhutla_dq.orchestration import recording, steps
         from karhutla_dq.orchestration.outcomes import TableChecked
 
-        recording.announce(table.name)
         outcomes = list(steps.check(verifier.client(), table.name, named, quarantined=quarantined))
         (checked,) = (each for each in outcomes if isinstance(each, TableChecked))
         changed = any(isinstance(each, KarhutlaError) and each.code is Code.SNAPSHOT_CHANGED for each in checked.errors)

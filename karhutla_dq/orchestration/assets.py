@@ -13,7 +13,7 @@ from karhutla_dq.orchestration.keys import file_key, op_name, report_key, table_
 from karhutla_dq.orchestration.markdown import as_code, as_text
 from karhutla_dq.orchestration.outline import Outline, ReportOutline, TableOutline
 from karhutla_dq.orchestration.resources import Loader, Reporter, Verifier
-from karhutla_dq.project.checkpoints import BATCHES_TAG
+from karhutla_dq.project.checkpoints import BATCHES_TAG, FORCE_TAG
 from karhutla_dq.rules.quarantine import parts_of
 
 if TYPE_CHECKING:
@@ -47,15 +47,12 @@ def report_result(key: dg.AssetKey, issued: "IssuedReport") -> dg.MaterializeRes
     return dg.MaterializeResult(asset_key=key, metadata=metadata, data_version=dg.DataVersion(issued.report_id))
 
 
-def _results(
-    context: dg.AssetExecutionContext, outline: Outline, name: object, outcomes: Iterable["RunOutcome"]
-) -> Iterator[Any]:
-    """Records the outcomes of the asset step called `name`, and yields its assets' results."""
+def _results(context: dg.AssetExecutionContext, outline: Outline, outcomes: Iterable["RunOutcome"]) -> Iterator[Any]:
+    """Records the outcomes of an asset's step, and yields its assets' results."""
     from karhutla_dq.client.checkpoints import ReportIssued
     from karhutla_dq.orchestration.outcomes import TableObserved, TableWritten
-    from karhutla_dq.orchestration.recording import announce, recorded
+    from karhutla_dq.orchestration.recording import recorded
 
-    announce(name)
     for outcome in recorded(context.op_execution_context, outcomes):
         match outcome:
             case TableWritten():
@@ -71,6 +68,10 @@ def _results(
 def batches_asked(context: dg.OpExecutionContext) -> str | None:
     """The batches that the run was started for: those of its tag, or else its partition."""
     return context.run.tags.get(BATCHES_TAG) or (context.partition_key if context.has_partition_key else None)
+
+
+def is_forced(context: dg.OpExecutionContext) -> bool:
+    return context.run.tags.get(FORCE_TAG) == "true"
 
 
 def _with_sql(description: str | None, sql: str) -> str:
@@ -122,8 +123,9 @@ def loaded_table(table: TableOutline, outline: Outline) -> dg.AssetsDefinition:
         from karhutla_dq.orchestration import outcomes, steps
 
         refused = [outcomes.TableFailed(table.name, ConfigError(table.problem))] if table.problem else []
-        batches = batches_asked(context.op_execution_context)
-        yield from _results(context, outline, table.name, refused or steps.load(loader.client(), table.name, batches))
+        run = context.op_execution_context
+        loading = steps.load(loader.client(), table.name, batches_asked(run), force=is_forced(run))
+        yield from _results(context, outline, refused or loading)
 
     return load
 
@@ -150,19 +152,21 @@ def split_tables(source: TableOutline, outline: Outline) -> dg.AssetsDefinition:
 
         chosen = [table_of(key) for key in sorted(context.selected_asset_keys)]
         refused = [outcomes.TableFailed(part, ConfigError(problem)) for part in chosen if problem]
-        yield from _results(context, outline, chosen[0], refused or steps.split(loader.client(), source.name, chosen))
+        splitting = steps.split(loader.client(), source.name, chosen, force=is_forced(context.op_execution_context))
+        yield from _results(context, outline, refused or splitting)
 
     return split
 
 
 def external_table(table: TableOutline, outline: Outline) -> dg.AssetsDefinition:
     description = table.config.description or "Loaded by someone else."
-    spec = _table_spec(table, outline, description=description, kinds={table.engine})
+    parents = [table_key(parent, outline.tenant) for parent in sorted(table.parents)]
+    spec = _table_spec(table, outline, description=description, kinds={table.engine}, deps=parents)
 
     def observe(context: dg.AssetExecutionContext, verifier: Verifier) -> Iterator[Any]:
         from karhutla_dq.orchestration import steps
 
-        yield from _results(context, outline, table.name, steps.observe(verifier.client(), table.name))
+        yield from _results(context, outline, steps.observe(verifier.client(), table.name))
 
     with warnings.catch_warnings(action="ignore", category=dg.BetaWarning):
         observable = dg.multi_observable_source_asset(name=op_name("observe", spec.key), specs=[spec])
@@ -191,14 +195,16 @@ def report_asset(report: ReportOutline, outline: Outline) -> dg.AssetsDefinition
         for name, each in report.config.parameters.items()
     }
 
-    @_step(op_name("issue", key), [spec], report.tables, outline, config_schema=fields)
+    @_step(
+        op_name("issue", key), [spec], report.tables | outline.relied_on(report.tables), outline, config_schema=fields
+    )
     def issue(context: dg.AssetExecutionContext, reporter: Reporter) -> Iterator[Any]:
         from karhutla_dq.client.checkpoints import ReportFailed
         from karhutla_dq.orchestration import steps
 
         name, parameters = report.name, context.op_execution_context.op_config or {}
         refused = [ReportFailed(name, ConfigError(report.problem))] if report.problem else []
-        yield from _results(context, outline, name, refused or steps.issue(reporter.client(), name, parameters))
+        yield from _results(context, outline, refused or steps.issue(reporter.client(), name, parameters))
 
     return issue
 
@@ -215,6 +221,6 @@ def broken_file(label: str, outline: Outline) -> dg.AssetsDefinition:
         from karhutla_dq.orchestration.outcomes import FileBroken
 
         yield dg.AssetCheckResult(passed=False, description=as_text(problem))
-        yield from _results(context, outline, label, [FileBroken(label, ConfigError(problem))])
+        yield from _results(context, outline, [FileBroken(label, ConfigError(problem))])
 
     return read

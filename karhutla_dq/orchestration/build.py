@@ -2,21 +2,23 @@
 
 import gc
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import dagster as dg
 
-from karhutla_dq.errors import ConfigError
+from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.orchestration.asset_checks import table_checks
 from karhutla_dq.orchestration.assets import broken_file, external_table, loaded_table, report_asset, split_tables
 from karhutla_dq.orchestration.checkpoints import checkpoint_job, checkpoint_schedule
+from karhutla_dq.orchestration.hidden_inputs import add_hidden_inputs
 from karhutla_dq.orchestration.loads import load_job, load_schedule
 from karhutla_dq.orchestration.outline import Outline
 from karhutla_dq.orchestration.resources import Loader, Reporter, Users, Verifier
 from karhutla_dq.orchestration.sensors import (
     alert_sensor,
+    build_sensor,
     files_sensor,
     report_sensor,
     revalidation_sensor,
@@ -24,6 +26,7 @@ from karhutla_dq.orchestration.sensors import (
 )
 from karhutla_dq.project.checkpoints import tenant_name
 from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.address import RunFolder
 
 ROLES: Mapping[str, type[Loader | Verifier | Reporter]] = {"loader": Loader, "verifier": Verifier, "reporter": Reporter}
 
@@ -38,6 +41,8 @@ def build_definitions(
 ) -> dg.Definitions:
     """An asset for each table and report, and an asset check for each rule. It needs no running warehouse.
 
+    If one is running, it is asked which tables lie behind the views that the project reads.
+
     Args:
         project_dir: The folder that holds suites/ and config/.
         roles: Whose definitions to build. The loader has the tables that the project loads, the verifier has the
@@ -47,7 +52,22 @@ def build_definitions(
         executor: In-process, since a process for each step costs seconds. None leaves the choice to your project.
     """
     with _collector_paused():
-        return definitions_of(Outline(Project(project_dir)), roles, resources, defined_elsewhere, executor)
+        outline = Outline(Project(project_dir))
+        _follow_views(outline, next((role for role in ROLES if role in roles), None))
+        return definitions_of(outline, roles, resources, defined_elsewhere, executor)
+
+
+def _follow_views(outline: Outline, user: str | None) -> None:
+    """Adds the tables behind views to the outline, if a warehouse is running. It starts none."""
+    if user is None or not any(table.external and not table.suites for table in outline.tables.values()):
+        return
+    from karhutla_dq.client.connection import connect
+    from karhutla_dq.client.route import warehouse_url
+
+    project = outline.project
+    with suppress(KarhutlaError), ExitStack() as opened:
+        if warehouse_url(project) or RunFolder(project).find():
+            add_hidden_inputs(outline, lambda: opened.enter_context(connect(project, user)))
 
 
 @contextmanager
@@ -121,7 +141,7 @@ def _automation(outline: Outline, users: Users) -> dg.Definitions:
             if table.config.dated_files:
                 jobs.append(load_job(project, table, users))
                 schedules.append(load_schedule(project, table, jobs[-1]))
-        sensors.append(split_sensor(project, users))
+        sensors += [split_sensor(project, users), build_sensor(project, users)]
     if "reporter" in users:
         sensors.append(report_sensor(project, users))
     return dg.Definitions(jobs=jobs, schedules=list(filter(None, schedules)), sensors=sensors)

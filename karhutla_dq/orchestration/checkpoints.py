@@ -25,7 +25,7 @@ def checkpoint_job(project: Project, file: CheckpointFile, users: Users) -> dg.J
         name=f"validate__{name}",
         out=dg.Out(dg.Nothing, is_required=False),
         required_resource_keys={"verifier", "loader"} & users.keys(),
-        description="Validates, in order.",
+        description="Validates, in order, and rebuilds the stale tables behind the reports.",
     )
     def validate(context: dg.OpExecutionContext) -> Iterator[Any]:
         from karhutla_dq.client.steps import steps_of
@@ -40,7 +40,9 @@ def checkpoint_job(project: Project, file: CheckpointFile, users: Users) -> dg.J
         for note in notes:
             context.log.info(note)
         loader = {"loader": context.resources.loader} if "loader" in users else {}
-        outcomes = run_validations(verifier.client(**loader), steps, may_split=bool(loader))
+        outcomes = run_validations(
+            verifier.client(**loader), steps, may_split=bool(loader), reports=() if asked else checkpoint.reports
+        )
         yield from as_events(context, project, outcomes)
         # Slices never open the gate, so a backfill issues nothing.
         if checkpoint.reports and not asked:

@@ -1,26 +1,47 @@
 """Runs a job in a command's own process, on the project's Dagster instance."""
 
-import sqlite3
-import threading
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
 
 import dagster as dg
+import sqlalchemy
 
-from karhutla_dq.client.local import ensure_server
-from karhutla_dq.client.route import warehouse_url
-from karhutla_dq.errors import ConfigError, KarhutlaError
+from karhutla_dq.errors import ConfigError
 from karhutla_dq.orchestration.alerts import alert_now
 from karhutla_dq.orchestration.failures import is_explained
 from karhutla_dq.orchestration.home import dagster_home
-from karhutla_dq.orchestration.recording import Listener, listening
+from karhutla_dq.orchestration.jobs import project_job
+from karhutla_dq.orchestration.outcomes import RunOutcome
+from karhutla_dq.orchestration.recording import Listener, as_events, listening
+from karhutla_dq.orchestration.shown import Shown
+from karhutla_dq.project.checkpoints import tenant_name
 from karhutla_dq.project.project import Project
 
 # Dagster would capture this process's output through two helper processes, and keep a copy of it.
 # The class that turns this off has no public module to name it by.
 _NO_CAPTURE = {"module": "dagster._core.storage.noop_compute_log_manager", "class": "NoOpComputeLogManager"}
+_JOB = "karhutla_dq_run"
+_PATIENT = {"timeout": 30}
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+def record_walk(
+    project: Project, outcomes: Iterable[RunOutcome], listener: Listener, shown: Shown, tags: dict[str, str]
+) -> None:
+    """Takes the outcomes within one step of a Dagster run, which gives each asset and check its own events."""
+    name = tenant_name(project, _JOB) if project.settings.tenant else _JOB
+
+    @dg.op(name="load_check_and_report", out={})
+    def step(context: dg.OpExecutionContext) -> Iterator[Any]:
+        yield from as_events(context, project, outcomes, shown)
+
+    @project_job(project, {}, name, "What `karhutla-dq run` did.")
+    def job() -> None:
+        step()
+
+    execute(project, job, listener, tags)
 
 
 def execute(project: Project, job: dg.JobDefinition, listener: Listener, tags: dict[str, str] | None = None) -> None:
@@ -29,7 +50,7 @@ def execute(project: Project, job: dg.JobDefinition, listener: Listener, tags: d
     Raises if the run was interrupted, or failed in a way that no outcome explains.
     """
     run_id = str(uuid.uuid4())
-    with _warehouse_starting(project), _instance(project) as instance, _event_log_kept_open(instance, run_id):
+    with _instance(project) as instance, _connections_kept(instance):
         with listening(listener):
             result = job.execute_in_process(_QUIET, instance, raise_on_error=False, run_id=run_id, tags=tags)
         alert_now(project, instance)
@@ -43,23 +64,6 @@ def execute(project: Project, job: dg.JobDefinition, listener: Listener, tags: d
         raise ConfigError(f"Dagster could not finish the run: {cause}")
 
 
-@contextmanager
-def _warehouse_starting(project: Project) -> Iterator[None]:
-    """Starts the warehouse in the background. If it does not start, the first step that needs it will say why."""
-
-    def start() -> None:
-        with suppress(KarhutlaError, OSError):
-            if not warehouse_url(project):
-                ensure_server(project)
-
-    starter = threading.Thread(target=start, daemon=True)
-    starter.start()
-    try:
-        yield
-    finally:
-        starter.join()  # After Ctrl-C, the command can stop only a server that it can find.
-
-
 def _instance(project: Project) -> dg.DagsterInstance:
     """Opens the instance in the project's Dagster home. Given a folder, `local_temp` is persistent."""
     home = str(dagster_home(project))
@@ -70,19 +74,32 @@ def _instance(project: Project) -> dg.DagsterInstance:
 
 
 @contextmanager
-def _event_log_kept_open(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
-    """Holds the event log's SQLite files open, which makes each event cheaper to store.
+def _connections_kept(instance: dg.DagsterInstance) -> Iterator[None]:
+    """Has a SQLite event log reuse its connections, which makes each event several times cheaper to store.
 
-    Dagster connects afresh for each event, and SQLite merges and deletes its log whenever nobody is connected.
+    Left alone it makes an engine for each statement, and so connects, compiles the SQL and merges its log each time.
     """
-    # Dagster has no public way to find these files.
-    from dagster._core.storage.event_log.sqlite.sqlite_event_log import INDEX_SHARD_NAME, SqliteEventLogStorage
+    # Dagster has no public way to give this storage an engine.
+    from dagster._core.storage.event_log.sqlite.sqlite_event_log import SqliteEventLogStorage
 
     log = instance.event_log_storage
-    with ExitStack() as held:
-        if isinstance(log, SqliteEventLogStorage):
-            for shard in (INDEX_SHARD_NAME, run_id):
-                with log.run_connection(shard):  # which creates the file
-                    idle = held.enter_context(closing(sqlite3.connect(log.path_for_shard(shard))))
-                    idle.execute("PRAGMA schema_version").fetchall()
+    if not isinstance(log, SqliteEventLogStorage):
         yield
+        return
+    afresh, engines = log._connect, dict[str, sqlalchemy.Engine]()
+
+    @contextmanager
+    def connect(shard: str) -> Iterator[sqlalchemy.Connection]:
+        if shard not in engines:
+            with afresh(shard):  # which creates the file and its tables
+                engines[shard] = sqlalchemy.create_engine(log.conn_string_for_shard(shard), connect_args=_PATIENT)
+        with log._db_lock, engines[shard].begin() as connection:
+            yield connection
+
+    log._connect = connect  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        del log._connect
+        for engine in engines.values():
+            engine.dispose()

@@ -1,11 +1,14 @@
 """Python assets that write frames to the warehouse, and read its tables."""
 
-from contextlib import nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import dagster as dg
 
 from karhutla_dq.errors import ConfigError
+from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.assets import table_metadata
 from karhutla_dq.orchestration.failures import without_row_values
 from karhutla_dq.orchestration.keys import table_key, table_of
@@ -15,6 +18,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _GATE = "karhutla/gate"
+# By step, since one IO manager may load what another stores.
+_snapshots_read: WeakKeyDictionary[object, dict[TableName, str]] = WeakKeyDictionary()
 
 
 def table_input(
@@ -31,6 +36,7 @@ class WarehouseIOManager(WarehouseUser, dg.ConfigurableIOManager):
 
     def handle_output(self, context: dg.OutputContext, obj: Any) -> None:
         from karhutla_dq.client.loading import load_data
+        from karhutla_dq.protocol.origins import LoadClaim
 
         name = context.asset_key.to_user_string()
         with without_row_values(f"Storing {name}"):
@@ -38,7 +44,11 @@ class WarehouseIOManager(WarehouseUser, dg.ConfigurableIOManager):
                 raise ConfigError(f"{name} is partitioned, and storing one partition would replace the whole table")
             if obj is None:
                 raise ConfigError(f"{name} returned nothing. Return a frame, or annotate the asset with `-> None`")
-            state = load_data(self.connection, table_of(context.asset_key), obj)
+            table = table_of(context.asset_key)
+            read = _snapshots_read.get(context.step_context, {})
+            inputs = self._snapshots_behind(_upstream_tables(context)) | read
+            inputs.pop(table, None)
+            state = load_data(self.connection, table, obj, claim=LoadClaim(inputs=inputs))
         context.add_output_metadata(table_metadata(state))
 
     def load_input(self, context: dg.InputContext) -> Any:
@@ -47,8 +57,34 @@ class WarehouseIOManager(WarehouseUser, dg.ConfigurableIOManager):
             if context.has_asset_partitions:
                 raise ConfigError(f"{table} is a partitioned asset, and only whole tables can be loaded")
             with self.gate([table]) if context.definition_metadata.get(_GATE) else nullcontext():
+                before = self._snapshots_behind([table])
                 rows = self.connection.query(f"SELECT * FROM {table.sql}").read_all()
+            with suppress(dg.DagsterInvariantViolationError):  # A context that a test builds belongs to no step.
+                # If the table changed meanwhile, the earlier snapshot stands, and the asset's table is stale.
+                _snapshots_read[context.step_context] = before | _snapshots_read.get(context.step_context, {})
             return _as_annotated(rows, context.dagster_type.typing_type)
+
+    def _snapshots_behind(self, tables: Sequence[TableName]) -> dict[TableName, str]:
+        """The snapshot of each of these tables that exists, and of the tables behind those that are views."""
+        from karhutla_dq.protocol.origins import DescribeLoads
+        from karhutla_dq.protocol.upkeep import ListHiddenInputs
+
+        views = self.connection.call(ListHiddenInputs(tables=list(tables))).views
+        behind = [each for table in tables for each in views.get(table, [table])]
+        described = self.connection.call(DescribeLoads(tables=behind)).tables
+        return {each.table: each.snapshot_id for each in described if each.snapshot_id}
+
+
+def _upstream_tables(context: dg.OutputContext) -> list[TableName]:
+    """The nearest tables upstream of the asset, past any assets that are no tables."""
+    graph, tables = context.step_context.job_def.asset_layer.asset_graph, []
+    keys = list(graph.get(context.asset_key).parent_keys)
+    for key in keys:  # It grows meanwhile.
+        try:
+            tables.append(table_of(key))
+        except ConfigError:
+            keys += graph.get(key).parent_keys - {*keys} if graph.has(key) else ()
+    return tables
 
 
 def _as_annotated(rows: "pa.Table", annotation: Any) -> Any:

@@ -1,9 +1,6 @@
 """Dagster's names for tables, reports and rules. It takes only letters, digits and underscores."""
 
-import hashlib
 import re
-from collections import Counter
-from collections.abc import Sequence
 from urllib.parse import unquote
 
 import dagster as dg
@@ -14,7 +11,6 @@ from karhutla_dq.names import TableName
 _ODD = r"[^a-z0-9_]"
 # Dagster joins a key's parts with two underscores, so only the last part may hold any that could pass for the join.
 _ODD_BEFORE_JOIN = rf"{_ODD}|^_|_$|_(?=_)"
-_NOT_IN_CHECK_NAMES = re.compile(r"[^A-Za-z0-9_]+")
 
 
 def _escape(text: str, odd: str = _ODD) -> str:
@@ -55,16 +51,3 @@ def file_key(label: str, tenant: str | None = None) -> dg.AssetKey:
 
 def op_name(verb: str, key: dg.AssetKey) -> str:
     return "__".join([verb, *(_escape(part, r"[^A-Za-z0-9_]|X(?=[0-9A-F]{2})") for part in key.path)])
-
-
-def check_names(rules: Sequence[tuple[str, ...]]) -> list[str]:
-    """A name for each of one table's checks, from (rule,) or (suite, rule). Those that would collide get a digest."""
-    plain = ["__".join(_NOT_IN_CHECK_NAMES.sub("_", part) for part in rule)[:200] for rule in rules]
-    uses = Counter(plain)
-    return [
-        # A name that was valid as written keeps its history, whatever is added beside it.
-        name
-        if rule == (name,) or (uses[name] == 1 and name.strip("_"))
-        else f"{name}_{hashlib.sha256(repr(rule).encode()).hexdigest()[:10]}"
-        for rule, name in zip(rules, plain, strict=True)
-    ]

@@ -29,6 +29,8 @@ class TableWritten:
     table: TableName
     state: TableState
     days: Days = field(default_factory=dict)
+    kept: bool = False
+    """True if it was up to date, and so was left as it is."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,16 @@ class TableFailed:
     command: str | None = None
     """The arguments of the command that tries it again."""
     days: Days = field(default_factory=dict)
+    state: TableState | None = None
+    """For a table of which only some days failed. The others may be all that a report needs."""
+
+
+@dataclass(frozen=True)
+class Blocked:
+    """A table, or the report of this name, was not tried."""
+
+    subject: TableName | str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -65,6 +77,8 @@ class TableChecked(StepOutcome):
     """A validation of a whole table. A rule that has no asset check is only among its `verdicts`."""
 
     checks: tuple[CheckedRule, ...] = ()
+    kept: bool = False
+    """True if these are earlier verdicts that still stand."""
 
 
 @dataclass(frozen=True)
@@ -74,5 +88,14 @@ class FileBroken:
 
 
 RunOutcome = (
-    Started | Note | TableWritten | TableObserved | TableFailed | StepOutcome | ReportIssued | ReportFailed | FileBroken
+    Started
+    | Blocked
+    | Note
+    | TableWritten
+    | TableObserved
+    | TableFailed
+    | StepOutcome
+    | ReportIssued
+    | ReportFailed
+    | FileBroken
 )

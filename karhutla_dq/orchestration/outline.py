@@ -1,6 +1,6 @@
 """What a project's files say about its tables and reports. A broken file becomes a problem to show, not an error."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
@@ -24,10 +24,12 @@ class TableOutline:
     config: TableConfig = field(default_factory=TableConfig)
     suites: list[SuiteFile] = field(default_factory=list)
     parents: frozenset[TableName] = frozenset()
-    """The tables that its SQL or its split reads."""
+    """The tables that it is built from: by its SQL, its split or `built_from`, and through views."""
     split_from: TableName | None = None
     consulted: frozenset[TableName] = frozenset()
     """The other tables that its rules read."""
+    relies_on: frozenset[TableName] = frozenset()
+    """The tables, other than its parents, that the gate holds behind it: mostly those that its critical rules read."""
     depth: int = 0
     """The longest chain of derived tables that ends in it."""
     engine: str = "duckdb"
@@ -87,9 +89,40 @@ class Outline:
         while waiting:
             if (name := waiting.pop()) not in needed:
                 needed.add(name)
-                waiting += self.tables[name].parents | self.tables[name].consulted
+                waiting += self.tables[name].parents | self.tables[name].consulted | self.tables[name].relies_on
                 waiting += parts_of(source) if (source := self.tables[name].split_from) else ()
         return needed
+
+    def relied_on(self, tables: Iterable[TableName]) -> set[TableName]:
+        """The tables behind these that must pass the gate too, though nothing need be built from them."""
+        seen, relied, waiting = set[TableName](), set[TableName](), list(tables)
+        while waiting:
+            if (name := waiting.pop()) not in seen:
+                seen.add(name)
+                table = self.tables[name]
+                relied |= table.relies_on
+                waiting += table.relies_on | (frozenset() if table.config.as_built else table.parents)
+        return relied
+
+    def add_links(
+        self, views: Mapping[TableName, Iterable[TableName]], filled_from: Mapping[TableName, Iterable[TableName]]
+    ) -> None:
+        """Adds what only the warehouse knows: the tables behind each view, and those read to fill an external one."""
+
+        def through_views(names: frozenset[TableName]) -> frozenset[TableName]:
+            return names | self._include([table for name in names for table in views.get(name, ())])
+
+        for name, inputs in filled_from.items():
+            self._include([name])
+            self.tables[name].relies_on |= self._include(list(inputs))
+        for table in list(self.tables.values()):
+            table.parents = through_views(table.parents)
+        for report in self.reports.values():
+            report.tables = through_views(report.tables)
+        for table in list(self.tables.values()):
+            table.consulted = through_views(table.consulted) - {table.name}
+            table.relies_on = through_views(table.relies_on) - {table.name}
+        self._measure_depths()
 
     def _read(self, label: str, read: Callable[[], Content]) -> Content | None:
         try:
@@ -110,6 +143,7 @@ class Outline:
         return tables_read(sql, place, self.sources if elsewhere else None)
 
     def _trace(self, table: TableOutline) -> None:
+        table.parents |= self._include(table.config.built_from)
         try:
             if sql := table.config.sql:
                 read = self._tables_read(sql, f"config/tables.yaml: {table.name}", elsewhere=False)
@@ -136,11 +170,15 @@ class Outline:
         for table in list(self.tables.values()):
             table.suites = folder.of(table.name)
             consulted: set[TableName] = set()
+            critical: set[TableName] = set()
             for rule in (rule for file in table.suites if file.suite for rule in file.suite.rules):
                 for query in rule.queries(table.name):
                     with suppress(ConfigError):  # The rule's own check will fail, and say why.
-                        consulted |= self._tables_read(query, rule.name)
+                        read = self._tables_read(query, rule.name)
+                        consulted |= read
+                        critical |= read if rule.critical else set()
             table.consulted = self._include(consulted - {table.name})
+            table.relies_on = frozenset(critical - {table.name})
         shown = {file.label for table in self.tables.values() for file in table.suites}
         self.broken |= {file.label: str(file.problem) for file in folder.misnamed() if file.label not in shown}
 

@@ -1,8 +1,9 @@
 """Records a step's outcomes: whole for the command that started the run, and sanitized for Dagster and the alerts."""
 
 import shlex
+import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -18,27 +19,30 @@ from karhutla_dq.alerts.findings import Examined, examined_slices
 from karhutla_dq.client.checkpoints import Note, ReportFailed, ReportIssued, StepOutcome, SuiteVerdict
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.asset_checks import check_result
-from karhutla_dq.orchestration.assets import report_result, table_result
+from karhutla_dq.orchestration.assets import report_result, table_metadata, table_result
 from karhutla_dq.orchestration.failures import RecordedFailure, stored_message
-from karhutla_dq.orchestration.keys import report_key, table_key
+from karhutla_dq.orchestration.keys import file_key, report_key, table_key
 from karhutla_dq.orchestration.markdown import as_text
 from karhutla_dq.orchestration.outcomes import (
+    Blocked,
     Days,
     FileBroken,
     RunOutcome,
-    Started,
     TableChecked,
     TableFailed,
     TableObserved,
     TableWritten,
 )
+from karhutla_dq.orchestration.shown import Shown
 from karhutla_dq.orchestration.steps import load_command
 from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.tables import TableState
 
 Listener = Callable[[RunOutcome], None]
 
 _RECORD = "karhutla_outcome"
 _MOST_NAMED = 20
+_STORE_SECONDS = 5
 _listener: ContextVar[Listener] = ContextVar("listener", default=lambda _: None)
 
 
@@ -52,27 +56,34 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
-def announce(name: object) -> None:
-    """Tells the listener that work on this table or report begins."""
-    _listener.get()(Started(str(name)))
-
-
 def recorded(context: dg.OpExecutionContext, outcomes: Iterable[RunOutcome]) -> Iterator[RunOutcome]:
     """Records each outcome and hands it on. After the last one, it fails the step if any holds an error."""
-    messages = []
-    for outcome in outcomes:
-        _listener.get()(outcome)
-        if isinstance(outcome, Note):
-            context.log.warning(outcome.text)
-        if message := _error_message(outcome):
-            messages.append(message)
-        if examined := list(_examined(outcome, message)):
-            record = dg.MetadataValue.json([each.model_dump(mode="json", exclude_defaults=True) for each in examined])
-            passed = not any(finding.severity == "critical" for each in examined for finding in each.findings)
-            context.log_event(_expectation(passed, _RECORD, None, {_RECORD: record}))
-        yield outcome
+    messages, examined, last_stored = [], list[Examined](), time.monotonic()
+    try:
+        for outcome in outcomes:
+            _listener.get()(outcome)
+            if isinstance(outcome, Note):
+                context.log.warning(outcome.text)
+            if message := _error_message(outcome):
+                messages.append(message)
+            latest = list(_examined(outcome, message))
+            examined += latest
+            # An event costs as much as a small validation, so passes share one. A failure is stored at once.
+            if any(each.findings for each in latest) or time.monotonic() - last_stored > _STORE_SECONDS:
+                _store(context, examined)
+                examined, last_stored = [], time.monotonic()
+            yield outcome
+    finally:
+        _store(context, examined)
     if messages:
         raise RecordedFailure("\n".join(dict.fromkeys(messages)))
+
+
+def _store(context: dg.OpExecutionContext, examined: Sequence[Examined]) -> None:
+    if examined:
+        record = dg.MetadataValue.json([each.model_dump(mode="json", exclude_defaults=True) for each in examined])
+        passed = not any(finding.severity == "critical" for each in examined for finding in each.findings)
+        context.log_event(_expectation(passed, _RECORD, None, {_RECORD: record}))
 
 
 def read_record(event: dg.DagsterEvent) -> list[Examined]:
@@ -82,16 +93,27 @@ def read_record(event: dg.DagsterEvent) -> list[Examined]:
     return [Examined.model_validate(each) for each in stored.value] if stored else []
 
 
-def as_events(context: dg.OpExecutionContext, project: Project, outcomes: Iterable[RunOutcome]) -> Iterator[Any]:
+def as_events(
+    context: dg.OpExecutionContext, project: Project, outcomes: Iterable[RunOutcome], shown: Shown | None = None
+) -> Iterator[Any]:
     """Records the outcomes of an op that is no asset, and yields the events that the assets themselves would.
 
-    After the last outcome, it fails the step if there was an error or a critical rule failed.
+    It yields none for what is `shown` already. After the last outcome, it fails the step if there was an error or a
+    critical rule failed.
     """
     tenant, failed = project.settings.tenant, []
     for outcome in recorded(context, outcomes):
         match outcome:
-            case TableWritten():
-                yield _materialization(table_result(table_key(outcome.table, tenant), outcome.state))
+            case _ if shown and shown.has(outcome):
+                continue
+            case TableWritten(table, state) | TableFailed(table, state=state) if state:
+                yield _materialization(table_result(table_key(table, tenant), state))
+            case TableObserved():
+                yield _observation(table_key(outcome.table, tenant), outcome.state)
+            case Blocked():
+                context.log.warning(f"{outcome.subject} was not tried: {outcome.reason}.")
+            case FileBroken():
+                yield dg.AssetCheckEvaluation(file_key(outcome.label, tenant), "can_be_read", passed=False)
             case ReportIssued(new=True):
                 yield _materialization(report_result(report_key(outcome.name, tenant), outcome.report))
             case ReportIssued():
@@ -100,6 +122,8 @@ def as_events(context: dg.OpExecutionContext, project: Project, outcomes: Iterab
                 yield from _check_events(context.instance, table_key(outcome.step.table, tenant), outcome)
             case StepOutcome():
                 yield from (_slice_event(outcome.step.table, verdict) for verdict in outcome.verdicts)
+        if shown:
+            shown.add(outcome)
         if isinstance(outcome, StepOutcome):
             table = outcome.step.table
             failed += [f"{table} {each.batch or ''}".strip() for each in outcome.verdicts if not each.passed]
@@ -151,6 +175,12 @@ def _materialization(result: dg.MaterializeResult[None]) -> dg.AssetMaterializat
     assert result.asset_key and result.data_version
     version = {"dagster/data_version": result.data_version.value}
     return dg.AssetMaterialization(result.asset_key, metadata=result.metadata, tags=version)
+
+
+def _observation(key: dg.AssetKey, state: TableState | None) -> dg.AssetObservation:
+    if state is None:
+        return dg.AssetObservation(key, metadata={"view": True})
+    return dg.AssetObservation(key, metadata=table_metadata(state), tags={"dagster/data_version": state.snapshot_id})
 
 
 def _check_events(

@@ -1,21 +1,23 @@
-"""Runs a project's assets and checks through Dagster, in this process, and says what became of each."""
+"""Runs a project's loads, checks and reports in this process, records them in Dagster, and says what became of each."""
 
-from collections.abc import Callable, Iterable, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import chain
 from typing import Literal
 
-import dagster as dg
-
 from karhutla_dq.client.checkpoints import CheckpointOutcome, Note, ReportFailed, ReportIssued, StepOutcome
+from karhutla_dq.client.client import Client
+from karhutla_dq.client.local import ensure_server
+from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.client.steps import Step
 from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
-from karhutla_dq.orchestration.build import ROLES, definitions_of
-from karhutla_dq.orchestration.checkpoints import checkpoint_job
-from karhutla_dq.orchestration.execution import execute
-from karhutla_dq.orchestration.keys import file_key, own_key, report_key, table_key
+from karhutla_dq.orchestration.hidden_inputs import add_hidden_inputs
 from karhutla_dq.orchestration.outcomes import (
+    Blocked,
     CheckedRule,
     FileBroken,
     RunOutcome,
@@ -26,11 +28,11 @@ from karhutla_dq.orchestration.outcomes import (
     TableWritten,
 )
 from karhutla_dq.orchestration.outline import Outline
-from karhutla_dq.project.checkpoints import BATCHES_TAG, read_checkpoints, tenant_name
+from karhutla_dq.orchestration.shown import Shown
+from karhutla_dq.orchestration.walk import RunRequest, Walk
+from karhutla_dq.project.checkpoints import BATCHES_TAG, read_checkpoints
 from karhutla_dq.project.partitions import split_batches
 from karhutla_dq.project.project import Project
-
-_JOB = "karhutla_dq_run"
 
 
 class AssetState(Enum):
@@ -49,6 +51,8 @@ class AssetSummary:
     kind: Literal["file", "table", "report"]
     name: str
     ran: bool = False
+    kept: bool = False
+    """True for a table that was up to date, and kept its snapshot."""
     rules_passed: bool = True
     """False if a critical rule failed, and no quarantine sets its rows aside."""
     errors: list[Exception] = field(default_factory=list)
@@ -75,39 +79,29 @@ def run_assets(
     *,
     only: bool = False,
     load: bool = True,
+    force: bool = False,
     batches: Sequence[str] = (),
+    parameters: Mapping[str, str] | None = None,
     progress: Callable[[str], None] = lambda step: None,
 ) -> list[AssetSummary]:
-    """Runs the named tables and reports, or else all. Unless `only`, whatever they need is loaded and checked first."""
+    """Runs the named tables and reports, or else all. Unless `only`, whatever they need is loaded and checked first.
+
+    What is up to date keeps its snapshot and its verdicts, unless `force`. Reports are always issued anew.
+    """
     outline = Outline(project)
-    summaries = _choose(outline, names, only)
-    tags = {BATCHES_TAG: ",".join(split_batches(",".join(batches)))} if batches else {}
-    dated = {str(table.name) for table in outline.tables.values() if table.config.dated_files}
-    if batches and not outline.blockers and dated.isdisjoint(each.name for each in summaries.values()):
-        raise ConfigError("--batch picks the days to load, and no table of this run has {date} in its file")
-    definitions = definitions_of(outline)
-    # With a file that blocks everything, every table's checks would only repeat its problem.
-    chosen = {
-        own_key(outline.tenant, key): each
-        for key, each in summaries.items()
-        if each.kind == "file" or not outline.blockers
-    }
-    # Without `load`, a table is only checked, as it stands.
-    keys = [key for key, each in chosen.items() if load or each.kind != "table"]
-    checks = [check for check in definitions.resolve_asset_graph().asset_check_keys if check.asset_key in chosen]
-    selection = dg.AssetSelection.assets(*keys) | dg.AssetSelection.checks(*checks)
-    name = tenant_name(project, _JOB) if outline.tenant else _JOB
-    job = dg.Definitions.merge(definitions, dg.Definitions(jobs=[dg.define_asset_job(name, selection)]))
-
-    def listen(outcome: RunOutcome) -> None:
-        if isinstance(outcome, Started):
-            progress(outcome.name)
-        elif not isinstance(outcome, Note):
-            _summarize(outcome, summaries)
-
-    execute(project, job.resolve_job_def(name), listen, tags)
-    _explain_skips(outline, summaries)
-    return list(summaries.values())
+    named = [_find(outline, name) for name in names]
+    asked = ",".join(split_batches(",".join(batches))) if batches else None
+    with Client(project) as client:
+        add_hidden_inputs(outline, lambda: client.connection("verifier"))
+        files, tables, reports = _choose(outline, named, only)
+        if asked and not outline.blockers and not any(outline.tables[table].config.dated_files for table in tables):
+            raise ConfigError("--batch picks the days to load, and no table of this run has {date} in its file")
+        request = RunRequest(files, tables, _with_parameters(outline, reports, parameters or {}), load, force, asked)
+        summaries = _Summaries(request, progress)
+        _record(
+            outline, Walk(client, outline, request).outcomes(), summaries.add, {BATCHES_TAG: asked} if asked else {}
+        )
+    return [*summaries.files.values(), *summaries.assets.values()]
 
 
 def run_checkpoint(project: Project, name: str, observe: Callable[[CheckpointOutcome], None]) -> None:
@@ -119,91 +113,136 @@ def run_checkpoint(project: Project, name: str, observe: Callable[[CheckpointOut
         elif isinstance(outcome, TableFailed):
             observe(StepOutcome(Step(outcome.table), (), (outcome.error,)))
 
-    users = {role: user(project_dir=str(project.root)) for role, user in ROLES.items()}
-    execute(project, checkpoint_job(project, read_checkpoints(project)[name], users), listen)
+    with _warehouse_starting(project):
+        from karhutla_dq.orchestration.build import ROLES
+        from karhutla_dq.orchestration.checkpoints import checkpoint_job
+        from karhutla_dq.orchestration.execution import execute
+
+        users = {role: user(project_dir=str(project.root)) for role, user in ROLES.items()}
+        execute(project, checkpoint_job(project, read_checkpoints(project)[name], users), listen)
 
 
-def _choose(outline: Outline, names: Sequence[str], only: bool) -> dict[dg.AssetKey, AssetSummary]:
-    """An empty summary for each asset that the run is to hold."""
-    files = {file_key(label): AssetSummary("file", label) for label in outline.broken}
-    tables: Iterable[TableName] = outline.tables
-    reports: Iterable[str] = outline.reports
-    if names:
-        found = [_find(outline, name) for name in names]
-        reports = [each for each in found if isinstance(each, str)]
-        tables = [each for each in found if isinstance(each, TableName)]
-        if not only:
-            tables = outline.needed_for([*tables, *(t for report in reports for t in outline.reports[report].tables)])
-        files = {key: file for key, file in files.items() if file.name in outline.blockers}
-    elif not (files or outline.tables or outline.reports):
-        raise ConfigError(
-            f"{outline.project.root} has nothing to run: no config/tables.yaml, config/reports.yaml or suites/. "
-            "Go to a project's folder, or name it with --project"
-        )
-    return (
-        files
-        | {table_key(table): AssetSummary("table", str(outline.tables[table].name)) for table in sorted(tables)}
-        | {report_key(report): AssetSummary("report", report) for report in reports}
-    )
+def _record(
+    outline: Outline, outcomes: Iterator[RunOutcome], listener: Callable[[RunOutcome], None], tags: dict[str, str]
+) -> None:
+    """Tells `listener` each outcome. Dagster is started at the first that it does not have already, if there is one."""
+    project, kept = outline.project, list[RunOutcome]()
+    if "config/project.yaml" in outline.broken:  # Not even the tenant is known, under which to record it.
+        for outcome in outcomes:
+            listener(outcome)
+        return
+    shown = Shown(project)
+    for outcome in outcomes:
+        kept.append(outcome)
+        if not shown.has(outcome):
+            break
+    # Alerts are read from Dagster's runs, and one of them may be waiting to be sent, or to recover.
+    if all(map(shown.has, kept)) and not (project.root / "config/alerts.yaml").exists():
+        for outcome in kept:
+            listener(outcome)
+        return
+    from karhutla_dq.orchestration.execution import record_walk
+
+    record_walk(project, chain(kept, outcomes), listener, shown, tags)
+    shown.save()
+
+
+@contextmanager
+def _warehouse_starting(project: Project) -> Iterator[None]:
+    """Starts the warehouse in the background. If it does not start, the first step that needs it will say why."""
+
+    def start() -> None:
+        with suppress(KarhutlaError, OSError):
+            if not warehouse_url(project):
+                ensure_server(project)
+
+    starter = threading.Thread(target=start, daemon=True)
+    starter.start()
+    try:
+        yield
+    finally:
+        starter.join()  # After Ctrl-C, the command can stop only a server that it can find.
+
+
+def _choose(
+    outline: Outline, named: Sequence[TableName | str], only: bool
+) -> tuple[list[str], list[TableName], list[str]]:
+    """The broken files, the tables and the reports that the run is to hold."""
+    if not named:
+        if not (outline.broken or outline.tables or outline.reports):
+            raise ConfigError(
+                f"{outline.project.root} has nothing to run: no config/tables.yaml, config/reports.yaml or suites/. "
+                "Go to a project's folder, or name it with --project"
+            )
+        return list(outline.broken), sorted(outline.tables), list(outline.reports)
+    reports = [each for each in dict.fromkeys(named) if isinstance(each, str)]
+    tables = {each for each in named if isinstance(each, TableName)}
+    if not only:
+        tables = outline.needed_for([*tables, *(table for each in reports for table in outline.reports[each].tables)])
+    return outline.blockers, sorted(tables), reports
+
+
+def _with_parameters(outline: Outline, reports: Iterable[str], given: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """Each report, with those of the given parameters that it has."""
+    declared = {name: outline.reports[name].config.parameters for name in reports}
+    known = {key for parameters in declared.values() for key in parameters}
+    for key in sorted(given.keys() - known) if not outline.broken else ():
+        raise ConfigError(f"No report of this run has the parameter {key!r}.{did_you_mean(key, known)}")
+    return {name: {key: given[key] for key in parameters if key in given} for name, parameters in declared.items()}
 
 
 def _find(outline: Outline, name: str) -> TableName | str:
     """Finds a report by its name, a table by its name or the end of it, or either by its asset key."""
-    reports = [report for report in outline.reports if name in (report, report_key(report).to_user_string())]
+    reports = [report for report in outline.reports if name in (report, f"reports/{report}")]
     ending = tuple(map(fold, split_name(name)))
-    tables = [
-        table
-        for table in outline.tables
-        if table.key[-len(ending) :] == ending or name == table_key(table).to_user_string()
-    ]
+    tables = [table for table in outline.tables if table.key[-len(ending) :] == ending]
+    if "/" in name:
+        from karhutla_dq.orchestration.keys import table_key
+
+        tables += [table for table in outline.tables if name == table_key(table).to_user_string()]
     found: list[TableName | str] = [*reports, *tables]
     if len(found) == 1:
         return found[0]
     if found:
-        choices = [*(report_key(report).to_user_string() for report in reports), *map(str, tables)]
+        choices = [*(f"reports/{report}" for report in reports), *map(str, tables)]
         raise ConfigError(f"{name!r} could be {' or '.join(choices)}. Name one of them")
     known = [*outline.reports, *(text for table in outline.tables for text in (table.table, str(table)))]
     unread = "".join(f"\n{problem}" for problem in outline.broken.values())
     raise ConfigError(f"The project has no table or report {name!r}.{did_you_mean(name, known)}{unread}")
 
 
-def _summarize(outcome: RunOutcome, summaries: dict[dg.AssetKey, AssetSummary]) -> None:
-    """Adds an outcome to the summary of the asset that it is about."""
-    match outcome:
-        case TableWritten() | TableObserved():
-            summary = summaries[table_key(outcome.table)]
-            summary.ran, summary.rows = True, outcome.state.rows if outcome.state else None
-        case TableChecked():
-            summary = summaries[table_key(outcome.step.table)]
-            summary.ran, summary.checks = True, outcome.checks
-            summary.rules_passed = all(verdict.passed for verdict in outcome.verdicts)
-            summary.errors += outcome.errors
-        case ReportIssued():
-            summary, report = summaries[report_key(outcome.name)], outcome.report
-            summary.ran, summary.rows = True, report.rows
-            summary.report_id, summary.location = report.report_id, report.location
-        case TableFailed():
-            summaries[table_key(outcome.table)].errors.append(outcome.error)
-        case ReportFailed():
-            summaries[report_key(outcome.name)].errors.append(outcome.error)
-        case FileBroken():
-            summaries[file_key(outcome.label)].errors.append(outcome.error)
-
-
-def _explain_skips(outline: Outline, summaries: dict[dg.AssetKey, AssetSummary]) -> None:
-    def blame(parents: Iterable[TableName]) -> str:
-        words = {
-            AssetState.FAILED: "failed its checks",
-            AssetState.ERROR: "has an error",
-            AssetState.SKIPPED: "was not built",
+class _Summaries:
+    def __init__(self, request: RunRequest, progress: Callable[[str], None]) -> None:
+        self._progress = progress
+        self.files = {label: AssetSummary("file", label) for label in request.files}
+        self.assets: dict[TableName | str, AssetSummary] = {
+            **{table: AssetSummary("table", str(table)) for table in request.tables},
+            **{report: AssetSummary("report", report) for report in request.reports},
         }
-        upstream = [summaries[table_key(parent)] for parent in sorted(parents) if table_key(parent) in summaries]
-        reasons = [f"{label} cannot be read" for label in outline.blockers]
-        reasons = reasons or [f"{each.name} {words[each.state]}" for each in upstream if each.state in words]
-        return ", and ".join(reasons)
 
-    behind = {table_key(name): table.parents for name, table in outline.tables.items()}
-    behind |= {report_key(name): report.tables for name, report in outline.reports.items()}
-    for key, summary in summaries.items():
-        if summary.state is AssetState.SKIPPED:
-            summary.blocked_by = blame(behind[key])
+    def add(self, outcome: RunOutcome) -> None:
+        """Adds an outcome to the summary of the asset that it is about."""
+        match outcome:
+            case Started():
+                self._progress(outcome.name)
+            case Blocked():
+                self.assets[outcome.subject].blocked_by = outcome.reason
+            case TableWritten() | TableObserved():
+                summary = self.assets[outcome.table]
+                summary.ran, summary.rows = True, outcome.state.rows if outcome.state else None
+                summary.kept = isinstance(outcome, TableWritten) and outcome.kept
+            case TableChecked():
+                summary = self.assets[outcome.step.table]
+                summary.ran, summary.checks = True, outcome.checks
+                summary.rules_passed = all(verdict.passed for verdict in outcome.verdicts)
+                summary.errors += outcome.errors
+            case ReportIssued():
+                summary, report = self.assets[outcome.name], outcome.report
+                summary.ran, summary.rows = True, report.rows
+                summary.report_id, summary.location = report.report_id, report.location
+            case TableFailed():
+                self.assets[outcome.table].errors.append(outcome.error)
+            case ReportFailed():
+                self.assets[outcome.name].errors.append(outcome.error)
+            case FileBroken():
+                self.files[outcome.label].errors.append(outcome.error)

@@ -17,6 +17,7 @@ from karhutla_dq.orchestration.tenants import require_sole_tenant
 from karhutla_dq.project.checkpoints import read_checkpoints, tenant_name
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.status import ListDueReports, ListDueSplits, ListDueTables
+from karhutla_dq.protocol.upkeep import ListDueBuilds
 from karhutla_dq.rules.rule import digest_of
 
 if TYPE_CHECKING:
@@ -49,6 +50,24 @@ def split_sensor(project: Project, users: Users) -> dg.SensorDefinition:
 
     does = "Splits each quarantined table whose rows or rules changed."
     return _when_due(project, users, "loader", "split_when_changed", "split_sources", does, due, split_due)
+
+
+def build_sensor(project: Project, users: Users) -> dg.SensorDefinition:
+    def due(loader: Loader) -> dict[str, str]:
+        built = {name for name, config in loader.project.tables.items() if config.sql}
+        if not built:  # Such a project may have no token for a loader.
+            return {}
+        return {
+            str(each.table): each.key for each in loader.connection.call(ListDueBuilds()).tables if each.table in built
+        }
+
+    def build_due(client: "Client", names: Sequence[str]) -> Iterable["RunOutcome"]:
+        from karhutla_dq.orchestration.steps import load
+
+        return (outcome for name in names for outcome in load(client, TableName.parse(name)))
+
+    does = "Builds each stale table again, once its inputs have passed."
+    return _when_due(project, users, "loader", "rebuild_when_stale", "rebuild_tables", does, due, build_due)
 
 
 def revalidation_sensor(project: Project, users: Users) -> dg.SensorDefinition:

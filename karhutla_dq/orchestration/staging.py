@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import dagster as dg
 import duckdb
 
 from karhutla_dq.errors import ConfigError
@@ -14,6 +13,7 @@ from karhutla_dq.readers.load import NOTES
 @contextmanager
 def open_staging(path: Path) -> Iterator[duckdb.DuckDBPyConnection]:
     """Opens the file read-only, and waits if another program is writing to it."""
+    import dagster as dg
     from dagster_duckdb import DuckDBResource
 
     try:

@@ -1,28 +1,42 @@
 """Loads, splits, validates and issues, with no Dagster step needed. Each yields outcomes, and puts errors in them."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from karhutla_dq.client.checkpoints import Note, ReportFailed, ReportIssued, SplitRenewed, StepOutcome, run_steps
+from karhutla_dq.client.checkpoints import (
+    Note,
+    ReportFailed,
+    ReportIssued,
+    SplitRenewed,
+    StepOutcome,
+    TableRebuilt,
+    kept_outcome,
+    run_steps,
+)
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.daily import load_periods, periods_of
 from karhutla_dq.client.loading import load_table, split_table, table_state
+from karhutla_dq.client.planning import LoadPlan, awaited, describe_loads, is_edited, plan_load, split_is_edited
 from karhutla_dq.client.reports import run_report
 from karhutla_dq.client.steps import Step
 from karhutla_dq.errors import Code, ConfigError, KarhutlaError
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.check_names import NamedRules, named_rules
 from karhutla_dq.orchestration.outcomes import (
+    Blocked,
     CheckedRule,
     RunOutcome,
+    Started,
     TableChecked,
     TableFailed,
     TableObserved,
     TableWritten,
 )
 from karhutla_dq.orchestration.staging import open_staging
-from karhutla_dq.project.partitions import LATEST, Period, split_batches
+from karhutla_dq.project.partitions import Period, split_batches
+from karhutla_dq.protocol.tables import TableState
 from karhutla_dq.rules.quarantine import parts_of
 
 
@@ -31,23 +45,59 @@ def load_command(table: TableName, batches: str | None = None) -> str:
     return shlex.join(["run", "--only", str(table), *(["--batch", batches] if batches else [])])
 
 
-def load(client: Client, table: TableName, batches: str | None = None) -> Iterator[TableWritten | TableFailed]:
-    """Loads a table. If it has a file for each day, `batches` are the days, and by default the latest."""
-    project = client.project
-    periods: list[Period] = []
-    tried: dict[Period, Exception | None] = {}
+def load(
+    client: Client, table: TableName, batches: str | None = None, *, force: bool = False, hindrance: str = ""
+) -> Iterator[RunOutcome]:
+    """Loads as much of a table as is needed, unless there is a `hindrance` to that.
+
+    If it has a file for each day, `batches` are the days to load instead, changed or not.
+    """
+    project, plan, tried = client.project, LoadPlan(needed=False), dict[Period, Exception | None]()
     try:
-        if (config := project.tables.get(table)) and config.dated_files:
-            asked = split_batches(batches or LATEST)
-            periods = periods_of(project, table, asked)
-            state = load_periods(project, client.connection("loader"), table, asked, tried.__setitem__)
+        loader, config = client.connection("loader"), project.tables.get(table)
+        if batches and config and config.dated_files:
+            periods = tuple(awaited(project, config, periods_of(project, table, split_batches(batches))))
+            plan = LoadPlan(bool(periods), periods)
         else:
-            state = load_table(project, client.connection("loader"), table, open_staging)
+            plan = plan_load(project, loader, table, force=force)
+        if plan.needed and hindrance:
+            yield Blocked(table, hindrance)
+            return
+        if plan.needed:
+            yield Started(str(table))
+        state = _carry_out(client, table, plan, tried.__setitem__)
     except Exception as error:
-        days = {period.label: tried.get(period, error) for period in periods}
-        yield TableFailed(table, error, load_command(table, batches), days)
+        days = {period.label: tried.get(period, error) for period in plan.periods}
+        is_partial = any(tried.values()) and len(tried) == len(plan.periods)
+        yield TableFailed(
+            table, error, load_command(table, batches), days, _state(client, table) if is_partial else None
+        )
     else:
-        yield TableWritten(table, state, {period.label: None for period in periods})
+        yield TableWritten(table, state, {period.label: None for period in plan.periods}, kept=not plan.needed)
+
+
+def _carry_out(
+    client: Client, table: TableName, plan: LoadPlan, tried: Callable[[Period, Exception | None], None]
+) -> TableState:
+    project, loader, state = client.project, client.connection("loader"), None
+    if plan.periods:
+        state = load_periods(project, loader, table, plan.periods, tried)
+    elif plan.needed:
+        state = load_table(project, loader, table, open_staging)
+    if plan.beyond_repair:
+        raise plan.beyond_repair
+    if plan.ends_edit and is_edited(describe_loads(loader, table)):
+        raise ConfigError(
+            f"{table} was edited, and holds rows outside the days that have files. They were kept. "
+            "Give their days a file, or delete them, and run again"
+        )
+    return state or table_state(loader, table)
+
+
+def _state(client: Client, table: TableName) -> TableState | None:
+    with suppress(KarhutlaError):
+        return table_state(client.connection("loader"), table)
+    return None
 
 
 def observe(client: Client, table: TableName) -> Iterator[TableObserved | TableFailed]:
@@ -59,33 +109,43 @@ def observe(client: Client, table: TableName) -> Iterator[TableObserved | TableF
         yield TableObserved(table, None) if is_view else TableFailed(table, error)
 
 
-def split(client: Client, source: TableName, parts: Sequence[TableName] | None = None) -> Iterator[RunOutcome]:
-    """Splits a quarantined table, and tells of these `parts`. With none named, it splits only if that is due."""
+def split(
+    client: Client, source: TableName, parts: Sequence[TableName] | None = None, *, force: bool = False
+) -> Iterator[RunOutcome]:
+    """Splits a quarantined table if its split is stale, and tells of what that wrote.
+
+    With `parts`, it tells of these in any case, and also splits again if any of the three was edited.
+    """
     valid = parts_of(source).valid
     try:
-        done = split_table(client.connection("loader"), source, if_due=parts is None)
+        loader = client.connection("loader")
+        done = split_table(loader, source, if_due=not (force or (parts and split_is_edited(loader, source))))
     except Exception as error:
         yield from (TableFailed(part, error, load_command(valid)) for part in parts or [valid])
         return
     for rule, why in done.skipped.items():
         yield Note(f"No row of {source} is tagged with the warning {rule}. {why}")
     if parts or done.new:
-        yield from _written(client, parts or parts_of(source))
+        yield from _written(client, parts or parts_of(source), kept=not done.new)
 
 
-def _written(client: Client, tables: Iterable[TableName]) -> Iterator[TableWritten | TableFailed]:
+def _written(client: Client, tables: Iterable[TableName], *, kept: bool = False) -> Iterator[RunOutcome]:
     for table in tables:
         try:
-            yield TableWritten(table, table_state(client.connection("loader"), table))
+            yield TableWritten(table, table_state(client.connection("loader"), table), kept=kept)
         except Exception as error:
             yield TableFailed(table, error)
 
 
-def validate(client: Client, steps: Sequence[Step], *, may_split: bool = False) -> Iterator[RunOutcome]:
+def validate(
+    client: Client, steps: Sequence[Step], *, may_split: bool = False, reports: Sequence[str] = ()
+) -> Iterator[RunOutcome]:
     """Runs a checkpoint's steps, and gives each result on a whole table the name of its asset check."""
-    for outcome in run_steps(client, steps, may_split=may_split):
+    for outcome in run_steps(client, steps, may_split=may_split, reports=reports):
         if isinstance(outcome, SplitRenewed):
             yield from _written(client, parts_of(outcome.source))
+        elif isinstance(outcome, TableRebuilt):
+            yield from _written(client, [outcome.table])
         elif isinstance(outcome, StepOutcome) and outcome.verdicts and not outcome.step.batches:
             checks = _checked_rules(outcome, named_rules(client.project.suites.of(outcome.step.table)))
             yield TableChecked(outcome.step, outcome.verdicts, outcome.errors, checks)
@@ -104,6 +164,14 @@ def check(client: Client, table: TableName, named: NamedRules, *, quarantined: b
             problems = [str(file.problem) for file in named.unread.values() if file.problem not in told]
             problems += _out_of_date(outcome, named) if outcome.verdicts else []
             yield TableChecked(step, outcome.verdicts, (*outcome.errors, *map(ConfigError, problems)), checks)
+
+
+def kept_checks(client: Client, state: TableState, named: NamedRules, *, quarantined: bool) -> TableChecked | None:
+    """The table's latest verdicts, if they passed and still stand. Otherwise it is to be validated."""
+    with suppress(KarhutlaError):  # The validation will say why.
+        if not named.unread and (kept := kept_outcome(client, Step(state.table, sets_aside=quarantined), state)):
+            return TableChecked(kept.step, kept.verdicts, (), _checked_rules(kept, named), kept=True)
+    return None
 
 
 def _checked_rules(outcome: StepOutcome, named: NamedRules) -> tuple[CheckedRule, ...]:

@@ -22,6 +22,8 @@ CHECKPOINT_TAG = "karhutla/checkpoint"
 """On each run of a checkpoint's job: the checkpoint's name."""
 BATCHES_TAG = "karhutla/batches"
 """Set it on a run to validate these batches, with commas between them, in place of the file's."""
+FORCE_TAG = "karhutla/force"
+"""With the value `true`, a run loads its tables even if nothing has changed."""
 TENANT_TAG = "karhutla/tenant"
 
 _NAME = r"[A-Za-z0-9_][A-Za-z0-9_-]{0,99}"

@@ -118,6 +118,8 @@ class TableLoads(Reply):
     faults: list[LoadFault]
     inputs: list[Table]
     """The base tables that its declaration builds it from, through any views."""
+    volatile: bool
+    """True if its SQL, or a view that it reads, reads the clock or a system table, or is random."""
 
 
 class Loads(Reply):

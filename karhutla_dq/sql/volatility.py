@@ -17,7 +17,7 @@ _RANDOM_FUNCTIONS = frozenset({"random", "uuid", "uuidv4", "uuidv7", "gen_random
 @lru_cache(maxsize=2048)
 def is_volatile(sql: str) -> bool:
     """True if it reads the clock, draws random values or takes a sample. In doubt it is true."""
-    words = [fold(token.text).strip('"') for token in tokens.tokenize(sql) if not token.text.isspace()]
+    words = [fold(token.name) for token in tokens.tokenize(sql)]
     return any(
         word in _CLOCK_KEYWORDS
         or word == "tablesample"

@@ -9,7 +9,7 @@ MOST_FAILURES = 10
 _COLOURS = {
     **dict.fromkeys(("passed", "signed"), "green"),
     **dict.fromkeys(("flawed", "warning"), "yellow"),
-    **{"loaded": None, "error": "magenta"},
+    **{"loaded": None, "kept": None, "error": "magenta"},
 }
 
 

@@ -170,6 +170,8 @@ class ProjectFiles:
             place = ("tables", str(table))
             if config.sql:
                 origins[table] = self._parse(self.tables, (*place, "sql"), config.sql)
+            elif config.built_from:
+                origins[table] = frozenset(config.built_from)
             written = config.file or (config.duckdb.path if config.duckdb else "")
             # A variable may be set only where the loader runs.
             unset = any(name not in os.environ for name in re.findall(r"\$\{(\w+)\}", written))

@@ -7,6 +7,7 @@ from karhutla_dq.client.connection import Connection, connect
 from karhutla_dq.client.lint.configs import LintProblem
 from karhutla_dq.client.lint.files import ProjectFiles, queries_of
 from karhutla_dq.client.loading import table_state
+from karhutla_dq.client.planning import describe_loads
 from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.errors import Code, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
@@ -14,6 +15,7 @@ from karhutla_dq.project.classification import Classification
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Reports
 from karhutla_dq.protocol.gate import AskGate, Reason
+from karhutla_dq.protocol.upkeep import ListHiddenInputs
 from karhutla_dq.sql.select import parse_select
 from karhutla_dq.sql.tokens import fill_parameters
 
@@ -30,6 +32,7 @@ def check_against_warehouse(files: ProjectFiles) -> list[str]:
         checks = _Checks(files, connection)
         checks.suites()
         checks.tags()
+        checks.inputs()
         checks.reports()
     return list(checks.unchecked.values())
 
@@ -103,6 +106,37 @@ class _Checks:
             *parts, column = split_name(name)
             if cause := self.unknown_table(TableName(*parts)) or self.unknown_column(TableName(*parts), column):
                 classification.flag(("columns", name), f"{cause} This tag masks nothing.")
+
+    def inputs(self) -> None:
+        """Flags `built_from` and SQL that name a table which does not exist, or which nothing keeps current."""
+        files = self.files
+        places = {place: read for place, read in files.reads.items() if place[0] in ("tables", "reports")}
+        for table, config in files.declared.items():
+            places["tables", str(table), "built_from"] = frozenset(config.built_from)
+        for name, report in (files.reports.value or Reports()).reports.items():
+            places["reports", name, "requires"] = frozenset(report.requires)
+        named = {table for read in places.values() for table in read if table.key[0] not in files.sources}
+        views = self.connection.call(ListHiddenInputs(tables=sorted(named))).views
+        abandoned = cache(self.is_abandoned)
+        for place, read in places.items():
+            config_file = files.tables if place[0] == "tables" else files.reports
+            for table in sorted(read):
+                if place[0] == "tables" and (cause := self.unknown_table(table)):
+                    config_file.flag(place, cause)
+                for each in filter(abandoned, views.get(table, [table])):
+                    through = "" if each == table else f", through the view {table},"
+                    near = did_you_mean(str(each), map(str, files.declared))
+                    config_file.flag(
+                        place,
+                        f"it reads{through} {each}, which config/tables.yaml once loaded and no longer has. Nothing "
+                        f"keeps that table current, so the gate is closed. Read another, or list it again.{near}",
+                    )
+
+    def is_abandoned(self, table: TableName) -> bool:
+        # With a broken config/tables.yaml, every table would seem so.
+        if not self.files.tables.is_valid or table in self.files.declared or self.columns(table) is None:
+            return False
+        return any(fault.undeclared for fault in describe_loads(self.connection, table).faults)
 
     def reports(self) -> None:
         config = self.files.reports

@@ -33,6 +33,7 @@ from karhutla_dq.protocol.status import (
     WhoAmI,
 )
 from karhutla_dq.protocol.tables import DescribeTable, SplitDone, SplitTable, TakeSnapshot
+from karhutla_dq.protocol.upkeep import GetKeptVerdicts, ListDueBuilds, ListHiddenInputs
 from karhutla_dq.sql.select import parse_select
 from karhutla_dq.warehouse.core.access.grants import Access, Denied
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
@@ -50,7 +51,7 @@ from karhutla_dq.warehouse.server.admission import Admission
 from karhutla_dq.warehouse.server.calls import Call, Calls
 from karhutla_dq.warehouse.server.identity import Authenticator
 from karhutla_dq.warehouse.server.report_call import calls_report, read_call
-from karhutla_dq.warehouse.status import alerts, due, monitoring, overview
+from karhutla_dq.warehouse.status import alerts, builds, due, monitoring, overview
 from karhutla_dq.warehouse.status.auto_reports import AutoReports
 from karhutla_dq.warehouse.status.loads import describe_loads, lineage
 
@@ -94,6 +95,9 @@ class Service:
             GetOverview: reading(partial(overview.overview, gate)),
             GetHistory: reading(partial(overview.table_history, gate)),
             ListDueTables: reading(partial(due.tables_due, gate)),
+            ListDueBuilds: reading(partial(builds.builds_due, gate)),
+            ListHiddenInputs: reading(builds.hidden_inputs),
+            GetKeptVerdicts: reading(partial(due.kept_verdicts, gate)),
             ListDueSplits: reading(partial(due.sources_due, gate)),
             ListDueReports: reading(auto.due),
             IssueOnce: reading(auto.once),

@@ -3,6 +3,7 @@
 from karhutla_dq.names import TableName
 from karhutla_dq.protocol.lineage import GetLineage, Lineage
 from karhutla_dq.protocol.origins import DescribeLoads, Loads, TableLoads
+from karhutla_dq.sql.volatility import is_volatile
 from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.description import describe_chain
@@ -16,13 +17,16 @@ def describe_loads(reading: Reading, request: DescribeLoads) -> Loads:
         reading.access.require_read(table)
         origin = faults.origin(table)
         days = faults.entries(table, origin).days if origin and request.with_days else {}
+        read = faults.declared_inputs(table)
+        queries = [faults.config(table).sql or "", *read.views.values()]
         return TableLoads(
             table=table,
             snapshot_id=reading.snapshot_id(table),
             load=origin and origin.load,
             days={day: load for day, (_, load) in days.items()},
             faults=faults.of(table),
-            inputs=sorted(faults.declared_inputs(table).tables),
+            inputs=sorted(read.tables),
+            volatile=bool(read.system_tables) or any(map(is_volatile, queries)),
         )
 
     with reading.refusals():
