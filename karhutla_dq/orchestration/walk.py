@@ -65,7 +65,8 @@ class Walk:
             yield FileBroken(label, ConfigError(outline.broken[label]))
         if outline.blockers:  # Every table's checks would only repeat that problem.
             reason = ", and ".join(f"{label} cannot be read" for label in outline.blockers)
-            yield from (Blocked(each, reason) for each in (*request.tables, *request.reports))
+            subjects: list[TableName | str] = [*request.tables, *request.reports]
+            yield from (Blocked(each, reason) for each in subjects)
             return
         for action, name in _in_order(outline, request.tables):
             for outcome in self._fill(outline.tables[name]) if action == "fill" else self._check(outline.tables[name]):
