@@ -13,7 +13,7 @@ from karhutla_dq.client.connection import Connection
 from karhutla_dq.client.loading import claim_of, locate, send, table_state
 from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 from karhutla_dq.names import TableName
-from karhutla_dq.project.partitions import Period, is_name, slices_of
+from karhutla_dq.project.partitions import Period, day_ranges, is_name, slices_of
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.origins import BeginLoad
 from karhutla_dq.protocol.tables import TableState
@@ -37,10 +37,13 @@ def load_periods(
     project: Project,
     connection: Connection,
     table: TableName,
-    periods: Sequence[Period],
+    batches: Sequence[str | Period],
     tried: Callable[[Period, Exception | None], object] = lambda *_: None,
 ) -> TableState:
     """Loads each period's file, and only then raises if any failed. `tried` is told of each, with its error if any."""
+    named = [each for each in batches if isinstance(each, str)]
+    periods = [each for each in batches if isinstance(each, Period)]
+    periods += periods_of(project, table, named) if named else []
     problems: dict[Period, ConfigError | DataError] = {}
     for period in periods:
         stored = _columns(connection, table)
@@ -48,16 +51,17 @@ def load_periods(
             try:
                 _load(project, connection, table, period, stored)
             except Refused as refusal:
-                if stored or refusal.status != Status.FAILED_PRECONDITION:
+                # Another run may have made the table, or widened a column.
+                if refusal.status != Status.FAILED_PRECONDITION or (now := _columns(connection, table)) == stored:
                     raise
-                _load(project, connection, table, period, _columns(connection, table))  # another run made the table
+                _load(project, connection, table, period, now)
         except (ConfigError, DataError) as error:
             problems[period] = error
         tried(period, problems.get(period))
     if problems:
         lines = [f"{period.label}: {str(error).rstrip('.')}." for period, error in list(problems.items())[:_MOST_TOLD]]
-        again = f"karhutla-dq run --only {shlex.quote(str(table))}"
-        again += f" --batch {','.join(one.label for one in problems)}" if len(problems) <= _MOST_TOLD else ""
+        failed = ",".join(day_ranges([period.label for period in problems]))
+        again = f"karhutla-dq run --only {shlex.quote(str(table))} --batch {failed}"
         lines.append(f"Loaded {len(periods) - len(problems):,} of {len(periods):,}. To try the rest again: {again}")
         quotes_no_row = not any(error.may_quote_row for error in problems.values())
         raise (ConfigError if quotes_no_row else DataError)("\n".join(lines))

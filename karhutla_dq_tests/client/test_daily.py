@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from karhutla_dq.client.daily import load_periods, periods_of
+from karhutla_dq.client.daily import load_periods
 from karhutla_dq.client.loading import table_state
 from karhutla_dq.errors import ConfigError, DataError, Refused
 from karhutla_dq.names import TableName
@@ -40,7 +40,7 @@ class Drop:
         return label
 
     def load(self, *batches):
-        return load_periods(self.server.project, self.loader, TABLE, periods_of(self.server.project, TABLE, batches))
+        return load_periods(self.server.project, self.loader, TABLE, batches)
 
     def rows(self, columns="day(day), code, n, amount"):
         found = self.loader.query(f"SELECT {columns} FROM payments ORDER BY ALL").read_all()

@@ -1,6 +1,5 @@
 """A month-end close in small: a file, a mart on it and a report on that, and ways to run them."""
 
-
 import pyarrow.parquet as pq
 
 from karhutla_dq.client.loading import table_state

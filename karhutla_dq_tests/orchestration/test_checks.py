@@ -75,8 +75,8 @@ def test_a_report_materialized_alone_fails_with_the_gates_reasons(shop):
     run(shop, only(TOTALS).without_checks())
     result = run(shop, only(SALES))
     assert not materialized(result)
-    assert "failed_critical" in failures(result)
-    assert "not_validated" in failures(result)
+    assert "warehouse.main.orders: failed_critical" in failures(result)
+    assert "warehouse.main.totals:" not in failures(result)  # only the first broken link
 
 
 def test_running_one_check_publishes_the_whole_suite(shop):
@@ -144,13 +144,13 @@ def test_an_external_table_is_observed_and_checked_before_its_report(shop):
     assert seen[BRANCHES].metadata["dagster/row_count"].value == 1
 
 
-def test_a_view_that_a_report_reads_is_no_error(shop):
+def test_a_view_that_a_report_reads_brings_the_table_behind_it(shop):
     run_assets(Project(shop), ["branches"])
     with connect(Project(shop), "loader") as loader:
         loader.execute("CREATE VIEW places AS FROM branches")
     write_files(shop, {"config/reports.yaml": {"reports": {"network": {"sql": "FROM places"}}}})
     summaries = run_assets(Project(shop), ["network"])
-    assert [(each.state, each.rows) for each in summaries] == [(AssetState.DONE, None), (AssetState.DONE, 2)]
+    assert [(each.state, each.rows) for each in summaries] == [(AssetState.DONE, rows) for rows in (2, None, 2)]
 
 
 def test_tables_whose_rules_read_each_other_are_both_loaded_first_and_neither_hides_the_other(shop):
@@ -166,7 +166,8 @@ def test_tables_whose_rules_read_each_other_are_both_loaded_first_and_neither_hi
     result = run(write_files(shop, files))
     assert evaluations(result, ORDERS)["known"].passed
     assert evaluations(result, BRANCHES)["known"].metadata["observed_value"].value == 1
-    assert set(materialized(result)) == {ORDERS, BRANCHES, TOTALS, SALES}
+    # A rule behind the report reads a table that failed.
+    assert set(materialized(result)) == {ORDERS, BRANCHES, TOTALS}
 
 
 def test_odd_table_and_rule_names_run(shop):

@@ -68,10 +68,11 @@ def test_a_report_takes_its_parameters_from_run_config(served):
         config = {"ops": {"issue__reports__total": {"config": {"period": period}}}}
         return definitions.resolve_job_def("j").execute_in_process(config, raise_on_error=False)
 
+    served.write_files({"drop/20240103.csv": "day,amount\n2024-01-03,3\n"})
     location = materialized(run(2024))[report_key("total")].metadata["location"].value
     manifest = json.loads((served.root / ".karhutla/archive" / location / "manifest.json").read_text())
     assert manifest["parameters"]["period"]["last_day"] == "2024-12-31"
-    assert amounts(served) == [4]  # with no batch, the latest day
+    assert amounts(served) == [1, 2, 3, 4]  # with no batch, every day that is due
     assert "Parameter period cannot have that value" in failures(run("soon"))
 
 

@@ -12,6 +12,7 @@ from karhutla_dq_tests.orchestration.shop import (
     NEGATIVE_AMOUNT,
     NETWORK,
     ORDERS,
+    TABLES,
     evaluations,
     failures,
     materialized,
@@ -29,6 +30,7 @@ def beside(shop, *assets, **options):
 
 def test_a_python_assets_frame_is_stored_checked_reported_and_loaded_as_annotated(shop):
     seen = {}
+    write_files(shop, {"config/tables.yaml": {"tables": TABLES | {"warehouse.main.branches": {}}}})
 
     @dg.asset(ins={name: table_input("warehouse.main.branches") for name in ["frame"]})
     def as_pandas(frame: pd.DataFrame) -> None:
