@@ -14,6 +14,7 @@ import yaml
 from python_calamine import CalamineError, CalamineWorkbook
 
 from karhutla_dq.advice.drafting import Draft, draft_suite
+from karhutla_dq.advice.helpful_types import helpful_types
 from karhutla_dq.advice.personal import MASKS
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName, quote
@@ -74,6 +75,8 @@ def start_project(root: Path, sources: Sequence[tuple[Path, ReadOptions]]) -> Ne
         try:
             with open_dataset(origin.path, origin.table, origin.read) as dataset:
                 drafts[name], tables[name] = draft_suite(dataset), origin.entry(root)
+                if types := helpful_types(dataset):
+                    tables[name]["types"] = types
         except DataError as error:
             problems.append(f"Sheet {origin.read.sheet!r} of {error}" if origin.read.sheet else str(error))
     if problems:

@@ -74,7 +74,7 @@ def take_off_plus_signs(column: TextColumn) -> None:
 def standardise_numbers(column: TextColumn, *, semicolons: bool, units: tuple[str, ...]) -> None:
     """`semicolons`: the file is split by them, as files with decimal commas are. `units`: those taken off."""
     column.rewrite([Shape.WIDE], f"translate({column.value}, '{_WIDE_DIGITS}', '{_DIGITS}')")
-    _standardise_long_ids(column)
+    _ask_about_rounded_ids(column)
     _standardise_signs(column)
     match column.load.read.decimal or _evident_mark(column, semicolons, units):
         case ".":
@@ -85,16 +85,16 @@ def standardise_numbers(column: TextColumn, *, semicolons: bool, units: tuple[st
                 cause = f"whose point may not group thousands, since it also holds {column.example(Shape.POINT)!r}"
                 column.ask(column.example(Shape.POINT_OR_GROUP), cause, "all its values one decimal mark")
             column.rewrite(_COMMA_READING, f"translate({column.value}, {literal(',.' + GROUPING_SPACES)}, '.')")
+    column.rewrite([Shape.LONG_POINT], f"split_part({column.value}, '.', 1)")
 
 
-def _standardise_long_ids(column: TextColumn) -> None:
-    """Removes the .0 that pandas puts after long ids. Asks about those past 2^53, which pandas has rounded."""
+def _ask_about_rounded_ids(column: TextColumn) -> None:
+    """pandas writes long ids with a .0 after them, and has then rounded those past 2^53."""
     rounded = f"{column.value} LIKE '%.0' AND try_cast({column.value} AS DOUBLE) >= {2**53}"
     only_whole = not column.count(Shape.LONG_FIXED)
     if column.mostly({Shape.LONG_POINT}) and only_whole and (example := column.first(rounded)):
         cause = "which is too long for a floating-point number, so its last digits may have been rounded"
         column.ask(example, cause, "a file to which they were exported as text")
-    column.rewrite([Shape.LONG_POINT], f"split_part({column.value}, '.', 1)")
 
 
 def _standardise_signs(column: TextColumn) -> None:

@@ -8,8 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from karhutla_dq.advice.starter import start_project
 from karhutla_dq.client.loading import load_table
 from karhutla_dq.errors import ConfigError
+from karhutla_dq.project.project import Project
+from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq_tests.client.test_daily import TABLE, Drop
 
 
@@ -122,3 +125,13 @@ def test_a_table_with_a_double_column_keeps_loading(drop):
     drop.loader.execute("CREATE TABLE payments (day DATE, code VARCHAR, n BIGINT, amount DOUBLE)")
     drop.load(drop.arrive(1, "A,1,100.10", "A,1,12345678.123456789"), drop.arrive(2, "A,1,0.30000000000000004"))
     assert drop.rows("amount") == [(0.1 + 0.2,), (100.1,), (12345678.123456789,)]
+
+
+def test_init_declares_money_that_is_stored_as_floats_and_codes_of_digits(tmp_path):
+    pq.write_table(
+        pa.table({"net_amount": [0.1, 2.25], "fee": [0.1, 1 / 3], "height": [1.5, 2.0]}), tmp_path / "a.parquet"
+    )
+    (tmp_path / "b.csv").write_text("branch,amount\n007,1.50\n120,2.00\n")
+    start_project(tmp_path / "new", [(tmp_path / name, ReadOptions()) for name in ("a.parquet", "b.csv")])
+    declared = [config.types for config in Project(tmp_path / "new").tables.values()]
+    assert declared == [{"net_amount": "DECIMAL(20,2)"}, {"branch": "VARCHAR"}]
