@@ -24,7 +24,7 @@ from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import job_name, read_checkpoints
 from karhutla_dq.protocol.evidence import RESULT, VerifiedReport
-from karhutla_dq.protocol.keys import Keys
+from karhutla_dq.protocol.keys import Keys, Owner
 from karhutla_dq.protocol.limits import RECENT_LINES
 from karhutla_dq.protocol.reports import ListReports
 from karhutla_dq.protocol.status import GetHistory, GetOverview, Overview, RuleHistory, SuiteHistory, TableHistory
@@ -173,7 +173,7 @@ def _fetched(visit: Visit, name: str, run: str) -> Iterator[tuple[Path, Verified
         folder = fetch_report(visit.warehouse, name, run, Path(scratch, "report"))
         keys = Keys(visit.project.state).trusted()
         no_key = "The console has no public key to check it with: put the warehouse's in .karhutla/keys/public/"
-        found = verify_report(folder, keys) if keys else VerifiedReport([no_key])
+        found = verify_report(folder, keys, Owner.of(visit.project)) if keys else VerifiedReport([no_key])
         if found.valid and (found.manifest["name"], found.manifest["report_id"]) != (name, run):
             found = VerifiedReport(["Its folder holds another report"])
         yield folder, found

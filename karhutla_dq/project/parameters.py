@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self
 
@@ -41,6 +41,11 @@ class Parameter(Strict):
     @property
     def sql_type(self) -> str:
         return _TYPES[self.type][0]
+
+    @property
+    def example(self) -> Any:
+        """Some value of its type, to plan a query with while the real one is unknown."""
+        return self.read({"boolean": "true", "date": "today", "period": "today"}.get(self.type, "1"), datetime.now(UTC))
 
     @model_validator(mode="after")
     def _default_fits(self) -> Self:

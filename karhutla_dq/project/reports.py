@@ -30,6 +30,8 @@ class Report(Strict):
     parameters: dict[ParameterName, Parameter] = Field(default={})
     copies: tuple[Literal["csv", "xlsx"], ...] = ()
     """The same rows in these formats too, beside the Parquet file."""
+    allow_row_filters: bool = False
+    """An issuer who sees only some rows may issue it. The manifest then states the filter."""
     auto: bool = False
     """Issued as soon as its gate opens, once for the same snapshots."""
 

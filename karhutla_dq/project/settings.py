@@ -11,14 +11,16 @@ from karhutla_dq.config_files import Duration
 from karhutla_dq.strict import Strict
 
 
-def _tenant(name: str) -> str:
+def _name(name: str) -> str:
     if len(name) > 40 or not re.fullmatch(r"[a-z][a-z0-9]*(_[a-z0-9]+)*", name):
         raise ValueError("use up to 40 small letters and digits, with single underscores between words")
     return name
 
 
 class Settings(Strict):
-    tenant: Annotated[str, AfterValidator(_tenant)] | None = None
+    environment: Annotated[str, AfterValidator(_name)] | None = None
+    """Such as production or uat. Each environment, and each tenant, signs with a key of its own."""
+    tenant: Annotated[str, AfterValidator(_name)] | None = None
     """Sets the project apart from others in one Dagster workspace."""
     timezone: ZoneInfo = ZoneInfo("UTC")
     dq_max_age: Duration = timedelta(hours=26)

@@ -52,6 +52,8 @@ class Reference(Strict):
 
 class Quarantine(Strict):
     max_rate: float = 0.05
+    amounts: Annotated[tuple[ColumnName, ...], OneOrMore] | None = None
+    """The columns whose share `max_rate` also bounds. By default, those that hold decimals."""
 
     @field_validator("max_rate", mode="before")
     @classmethod

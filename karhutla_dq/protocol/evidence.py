@@ -7,7 +7,7 @@ from typing import Any
 
 from karhutla_dq.disk import files_under, sha256
 from karhutla_dq.errors import DataError
-from karhutla_dq.protocol.keys import Signer, Trusted, signed_by
+from karhutla_dq.protocol.keys import Owner, Signer, Trusted, signed_by
 from karhutla_dq.protocol.reports import ListedReport
 
 FORMAT = 2
@@ -51,24 +51,32 @@ def sign(folder: Path, facts: dict[str, Any], signer: Signer) -> bytes:
     """Adds the manifest, with the hash of every file that is there, and its signature. Gives the manifest."""
     files = {label: sha256(path) for label, path in files_under(folder).items()}
     hashes = {"sql_sha256": files[SQL], "result_sha256": files[RESULT], "files": files}
-    content = json.dumps(facts | hashes | {"key": {"algorithm": "Ed25519", "id": signer.id}}, indent=1).encode() + b"\n"
+    content = (
+        json.dumps(
+            facts | signer.owner._asdict() | hashes | {"key": {"algorithm": "Ed25519", "id": signer.id}}, indent=1
+        ).encode()
+        + b"\n"
+    )
     (folder / MANIFEST).write_bytes(content)
     (folder / SIGNATURE).write_bytes(signer.sign(content))
     return content
 
 
-def verify_report(folder: str | Path, keys: Trusted) -> VerifiedReport:
-    """Trusts `keys` alone, and reads nothing into the answer that they have not vouched for."""
+def verify_report(folder: str | Path, keys: Trusted, owner: Owner | None = None) -> VerifiedReport:
+    """Trusts `keys` alone, and reads nothing into the answer that they have not vouched for.
+
+    With `owner`, a report that names another environment or tenant is not valid.
+    """
     folder = Path(folder)
     if not folder.is_dir():
         raise DataError(f"{folder} is not a folder. Give the one that holds the report's {MANIFEST}.")
     try:
-        return _verify(files_under(folder), keys)
+        return _verify(files_under(folder), keys, owner)
     except OSError as error:
         raise DataError(f"{error.filename} cannot be read: {error.strerror}") from None
 
 
-def _verify(files: dict[str, Path], keys: Trusted) -> VerifiedReport:
+def _verify(files: dict[str, Path], keys: Trusted, owner: Owner | None) -> VerifiedReport:
     if odd := [name for name, path in files.items() if path.is_symlink() or not path.is_file()]:
         return VerifiedReport([f"{name!r} is not a plain file" for name in odd])
     if missing := [name for name in (MANIFEST, SIGNATURE) if name not in files]:
@@ -81,6 +89,9 @@ def _verify(files: dict[str, Path], keys: Trusted) -> VerifiedReport:
     manifest = _read_manifest(content)
     signed: dict[str, str] = manifest["files"]
     problems = [f"{name} is missing" for name in signed if name not in files]
+    issuer = Owner(manifest.get("environment"), manifest.get("tenant"))
+    if owner is not None and any(theirs and theirs != ours for theirs, ours in zip(issuer, owner, strict=True)):
+        problems.append(f"It was issued by {issuer}, and this project is of {owner}. Check it there, or with --key")
     problems += [f"{name!r} is not part of the report" for name in files if name not in signed]
     problems += [f"{name} was changed" for name in signed if name in files and sha256(files[name]) != signed[name]]
     return VerifiedReport(problems, manifest, [] if problems else json.loads(files[VALIDATIONS].read_bytes()))

@@ -20,6 +20,8 @@ class Reason(StrEnum):
     STALE = "stale"
     EDITED = "edited"
     INCOMPLETE = "incomplete"
+    MASKED = "masked"
+    ROW_FILTER = "row_filter"
     UNKNOWN = "unknown"
     """Only in an overview, for a table whose state could not be found out. The gate itself refuses the call."""
 

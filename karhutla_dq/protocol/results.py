@@ -38,14 +38,20 @@ class SanitizedResult(Reply):
     tag: str | None = Field(default=None, exclude_if=lambda tag: tag is None)
     """With the error `masked_column`: the tags that the verifier would have to unmask."""
     result: dict[str, Any]
-    """Those of GX's counts and percentages that are numbers, and `observed_value` where that may be shown."""
+    """Those of GX's counts and percentages that are numbers, and `observed_value` where that may be shown.
+
+    For a quarantine's rate, `amount` is the column whose share that is.
+    """
 
     @staticmethod
     def of(found: RuleResult, *, keep_observed: bool = False) -> "SanitizedResult":
         """For a result that no warehouse has seen. Only one that reads no tagged column may keep its observed value."""
         rule, error = found.rule, found.error.code if found.error else None
         result = jsonable(found.result)
-        return sanitize(label_of(rule), rule.severity, found.success, error, result, keep_observed=keep_observed)
+        label, columns = label_of(rule), [result.get("amount")]
+        return sanitize(
+            label, rule.severity, found.success, error, result, keep_observed=keep_observed, columns=columns
+        )
 
     @property
     def blocks(self) -> bool:
@@ -61,7 +67,7 @@ class SanitizedResult(Reply):
 
     def without_observed(self) -> Self:
         """For a reader who may not read all that it came from: a minimum or a maximum is still a row's value."""
-        return self.model_copy(update={"result": _numbers(self.result, keep_observed=False)})
+        return self.model_copy(update={"result": {k: v for k, v in self.result.items() if k != "observed_value"}})
 
 
 def sanitize(
@@ -73,8 +79,13 @@ def sanitize(
     *,
     masked_tags: Collection[str] = (),
     keep_observed: bool = False,
+    columns: Collection[str] = (),
 ) -> SanitizedResult:
-    """`masked_tags` are from the classification. Only `result` is as the client sent it."""
+    """`masked_tags` are from the classification, and `columns` are the table's. Only `result` is the client's."""
+    amount = result.get("amount")
+    named = (
+        {"amount": amount} if label.type == "quarantine_rate" and isinstance(amount, str) and amount in columns else {}
+    )
     return SanitizedResult(
         name=label.name,
         type=label.type,
@@ -83,7 +94,7 @@ def sanitize(
         success=success and error is None,
         error=error,
         tag=", ".join(sorted(masked_tags)) or None,
-        result=_numbers(result, keep_observed=keep_observed),
+        result=named | _numbers(result, keep_observed=keep_observed),
     )
 
 

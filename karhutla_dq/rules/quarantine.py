@@ -1,11 +1,13 @@
 """The three tables that a source is split into, and the two rules that check a split."""
 
+import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from karhutla_dq.names import TableName, fold
+from karhutla_dq.rules.amounts import looks_like_decimals, size_of
 from karhutla_dq.rules.check import Check, ColumnName, FullName, Judgement, Share
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Query, Steps
@@ -64,10 +66,11 @@ def likeness(types: Mapping[str, str], *, collated: bool = True) -> tuple[Sql, l
     return joined(", ", (Sql("{} AS {}", *pair) for pair in zip(values, labels, strict=True))), labels
 
 
-def dated_rows(source: TableName, partition: Column | None, zone: ZoneInfo) -> Sql:
+def dated_rows(source: TableName, partition: Column | None, zone: ZoneInfo, amounts: Sequence[Column] = ()) -> Sql:
     """The split's rows: each one's event_date, whether that is its partition's, its side, and its failed rules.
 
-    `begun` is whether the partition's day had begun when the row arrived.
+    `begun` is whether the partition's day had begun when the row arrived. `amount0`, `amount1` and so on are the
+    sizes of `amounts`.
     """
     if partition and partition.kind not in MOMENTS:
         raise partition.wrong_type("dates or timestamps")
@@ -75,24 +78,30 @@ def dated_rows(source: TableName, partition: Column | None, zone: ZoneInfo) -> S
     if partition:
         day = Sql("CASE WHEN isfinite({}) THEN {} END", partition.value, partition.day(zone))
     ingested = Column.of(INGESTED_AT, "TIMESTAMPTZ", Name(INGESTED_AT)).day(zone)
-    side = "SELECT {} AS day, {}, {} AS failed_rules, {} AS set_aside FROM {}"
     parts = parts_of(source)
-    sides = (
-        Sql(side, day, Name(INGESTED_AT), Name(FAILED_RULES), Literal(part == parts.quarantine), Sql(part.sql))
-        for part in (parts.valid, parts.quarantine)
-    )
+
+    def side(part: TableName) -> Sql:
+        aside = part == parts.quarantine
+        sizes = (Sql(f"{{}} AS amount{at}", size_of(each, set_aside=aside)) for at, each in enumerate(amounts))
+        facts = Sql("{} AS failed_rules, {} AS set_aside", Name(FAILED_RULES), Literal(aside))
+        shown = joined(", ", [facts, *sizes])
+        return Sql("SELECT {} AS day, {}, {} FROM {}", day, Name(INGESTED_AT), shown, Sql(part.sql))
+
     template = (
         "SELECT coalesce(day, {}) AS event_date, day IS NOT NULL AS dated, coalesce(day <= {}, false) AS begun,"
-        " set_aside, failed_rules FROM ({})"
+        f" set_aside, failed_rules{''.join(f', amount{at}' for at in range(len(amounts)))} FROM ({{}})"
     )
-    return Sql(template, ingested, ingested, joined(" UNION ALL ", sides))
+    return Sql(template, ingested, ingested, joined(" UNION ALL ", map(side, (parts.valid, parts.quarantine))))
 
 
-def daily_counts(rows: Sql) -> Sql:
-    """Counts the valid and the quarantined rows of `dated_rows` by day, for the views and the rule on the rate."""
+def daily_counts(rows: Sql, amounts: int = 0) -> Sql:
+    """Counts the valid and the quarantined rows of `dated_rows` by day, and adds up as many of its amounts."""
+    sums = "".join(
+        f", sum(amount{at}) FILTER (set_aside) AS aside{at}, sum(amount{at}) AS total{at}" for at in range(amounts)
+    )
     return Sql(
         "SELECT event_date, bool_or(dated) AS dated, bool_or(begun) AS begun,"
-        " count(*) FILTER (set_aside) AS quarantine_count, count(*) FILTER (NOT set_aside) AS valid_count"
+        f" count(*) FILTER (set_aside) AS quarantine_count, count(*) FILTER (NOT set_aside) AS valid_count{sums}"
         " FROM ({}) GROUP BY event_date",
         rows,
     )
@@ -142,10 +151,12 @@ class SplitIsExact(SplitCheck):
 
 
 class QuarantineRate(SplitCheck):
-    """Bounds the share of rows in quarantine. It observes the overall share or the newest day's, if higher."""
+    """Bounds the share of the rows, and of each amount, that is in quarantine. It observes the highest share."""
 
-    says = "at most {percent}% of {source} is in quarantine, both overall and on its newest day"
+    says = "at most {percent}% of {measures} of {source} is in quarantine, both overall and on its newest day"
     max_value: Share
+    amounts: tuple[ColumnName, ...] | typing.Literal["decimals"]
+    """It has no default, so that the result of a runner that knows nothing of amounts does not cover this rule."""
     partition: ColumnName | None = None
     timezone: ZoneInfo
 
@@ -157,20 +168,54 @@ class QuarantineRate(SplitCheck):
     def filter_columns(self) -> tuple[str, ...]:
         return (INGESTED_AT, self.partition) if self.partition else (INGESTED_AT,)
 
+    @property
+    def measures(self) -> str:
+        amounts = ["each decimal amount"] if self.amounts == "decimals" else self.amounts
+        return " and of ".join(["the rows", *amounts])
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        return () if self.amounts == "decimals" else self.amounts
+
+    def reads(self) -> frozenset[str] | None:
+        return None if self.amounts == "decimals" else super().reads()
+
     def reads_elsewhere(self) -> Mapping[TableName, frozenset[str]]:
-        return {self.tables[2]: frozenset(map(fold, self.filter_columns))}
+        return {self.tables[2]: frozenset(map(fold, (*self.filter_columns, *self.subjects)))}
 
     def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         partition = table.column(self.partition) if self.partition else None
-        days = daily_counts(dated_rows(self.tables[0], partition, self.timezone))
-        # Rows that lack their partition's date count under the day of ingestion, and do not make that the newest.
-        # One mistyped year must not hide the day that was just loaded, so the last day that had begun counts too.
-        select = (
-            f"SELECT greatest(latest, current), {RATE} FROM (SELECT arg_max({RATE}, (dated, event_date)) AS latest,"
-            f" arg_max({RATE}, event_date) FILTER (begun) AS current,"
-            " sum(quarantine_count) AS quarantine_count, sum(valid_count) AS valid_count FROM ({}))"
-        )
-        (((newest, overall),),) = yield (_query(Sql(select, days)),)
-        worst = max(newest or 0.0, overall or 0.0)
-        result = {"observed_value": worst, "unexpected_percent": worst * 100}
-        return Judgement(worst <= self.max_value, result | {"details": {"overall": overall, "newest_day": newest}})
+        amounts = yield from self._amounts(table)
+        days = daily_counts(dated_rows(self.tables[0], partition, self.timezone, amounts), len(amounts))
+        fractions = [("quarantine_count", "(quarantine_count + valid_count)")]
+        fractions += [(f"coalesce(aside{at}, 0)", f"total{at}") for at in range(len(amounts))]
+        select = ", ".join(_shares(*fraction) for fraction in fractions)
+        ((found,),) = yield (_query(Sql(f"SELECT {select} FROM ({{}})", days)),)
+        # Rounded, so that the error of adding up doubles does not take an exact 5% over the limit.
+        shares = [round(share or 0.0, 12) for share in found]
+        worst = max(shares)
+        place = shares.index(worst) // 2
+        details = {"overall": shares[2 * place + 1], "newest_day": shares[2 * place]}
+        result = {"observed_value": worst, "unexpected_percent": worst * 100, "details": details}
+        return Judgement(worst <= self.max_value, result | ({"amount": amounts[place - 1].name} if place else {}))
+
+    def _amounts(self, table: Table) -> Steps[list[Column]]:
+        if self.amounts != "decimals":
+            return [table.column(name) for name in self.amounts]
+        columns = [table.column(name) for name in table.types if name not in ADDED]
+        amounts = [column for column in columns if column.kind is Kind.DECIMAL]
+        # One bad value may be all that kept a file's column from being read as decimals.
+        if texts := [column for column in columns if column.type == "VARCHAR"]:
+            tests = joined(", ", map(looks_like_decimals, texts))
+            ((answers,),) = yield (_query(Sql("SELECT {} FROM {}", tests, Sql(self.tables[0].sql))),)
+            amounts += [column for column, is_amount in zip(texts, answers, strict=True) if is_amount]
+        return amounts
+
+
+def _shares(part: str, whole: str) -> str:
+    """Two aggregates over `daily_counts`: the share on the newest day, and overall. Nothing of nothing is 0."""
+    daily = f"coalesce({part} / nullif({whole}, 0), 0)"
+    # Rows that lack their partition's date count under the day of ingestion, and do not make that the newest.
+    # One mistyped year must not hide the day that was just loaded, so the last day that had begun counts too.
+    newest = f"greatest(arg_max({daily}, (dated, event_date)), arg_max({daily}, event_date) FILTER (begun))"
+    return f"{newest}, sum({part}) / nullif(sum({whole}), 0)"

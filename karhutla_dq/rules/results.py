@@ -113,6 +113,8 @@ def summarize(success: bool, result: Mapping[str, Any], error: str | None) -> st
     """Describes a result in one sentence, which holds no row value if the result was sanitized."""
     if error:
         return f"Could not be evaluated: {_ERRORS.get(error, error)}."
+    if "amount" in result and (percent := result.get("unexpected_percent")) is not None:
+        return f"{percent:.6g}% of the amount {result['amount']} is in quarantine."
     unexpected, rows = result.get("unexpected_count"), result.get("element_count")
     if unexpected is not None and rows is not None:
         examined = rows - (result.get("missing_count") or 0)

@@ -67,3 +67,18 @@ def rotate_key() -> None:
     keys = Keys(project_with_warehouse().state)
     signer = keys.rotate()
     click.echo(f"Now signing with key {signer.id}. Give {keys.public_path(signer.id)} to those who verify reports.")
+
+
+@command.command("adopt-key")
+@project_option
+def adopt_key() -> None:
+    """Keep the old key after first naming an environment or tenant. Run it in production, never in a copy.
+
+    \b
+    Examples:
+      karhutla-dq archive adopt-key
+    """
+    from karhutla_dq.protocol.keys import Keys
+
+    signer = Keys(project_with_warehouse().state).adopt()
+    click.echo(f"Key {signer.id} now signs for {signer.owner}.")

@@ -127,7 +127,7 @@ def fetch(name: str, report_id: str | None, into: Path | None, user: str) -> Non
     "key_files",
     multiple=True,
     type=click.Path(path_type=Path),
-    help="A public key to trust, in PEM. May be repeated. By default, the project's keys.",
+    help="A public key to trust, in PEM. May be repeated. By default, the project's keys, for its own environment.",
 )
 @format_option("text", "json")
 def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:
@@ -142,7 +142,7 @@ def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:
     from karhutla_dq.client.reports import read_public_keys, verify_report
     from karhutla_dq.project.archive import local_folder
     from karhutla_dq.protocol.evidence import MANIFEST
-    from karhutla_dq.protocol.keys import Keys
+    from karhutla_dq.protocol.keys import Keys, Owner
 
     project = current_project()
     if not folder.exists():  # It may be a report's `location`.
@@ -154,7 +154,7 @@ def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:
     keys = read_public_keys(key_files) if key_files else Keys(project.state).trusted()
     if not keys:
         raise ConfigError("There is no key to trust here. Give --key PUBLIC.pem, or run this in the issuing project.")
-    report = verify_report(folder, keys)
+    report = verify_report(folder, keys, None if key_files else Owner.of(project))
     if style == "json":
         click.echo(json.dumps({"valid": report.valid} | asdict(report), indent=2))
     elif report.valid:

@@ -14,7 +14,7 @@ from karhutla_dq.names import TableName, did_you_mean, fold, split_name
 from karhutla_dq.project.classification import Classification
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Reports
-from karhutla_dq.protocol.gate import AskGate, Reason
+from karhutla_dq.protocol.gate import AskGate, GateProblem, Reason
 from karhutla_dq.protocol.upkeep import ListHiddenInputs
 from karhutla_dq.sql.select import parse_select
 from karhutla_dq.sql.tokens import fill_parameters
@@ -153,7 +153,13 @@ class _Checks:
                     )
                     if all(self.columns(table) is not None for table in read) and (cause := self.binding_error(sql)):
                         config.flag(place, cause)
-            for table in sorted(tables | self.unvalidated_tables(name)):
+            problems = self.gate_problems(name)
+            for problem in problems:
+                if problem.reason in (Reason.MASKED, Reason.ROW_FILTER):
+                    config.flag(("reports", name), f"{problem.table}: {problem.message}")
+            # The gate finds the tables behind views too.
+            unvalidated = {TableName.parse(each.table) for each in problems if each.reason is Reason.NOT_VALIDATED}
+            for table in sorted(tables | unvalidated):
                 if cause := self.unknown_table(table):
                     config.flag(("reports", name), cause)
                 elif self.columns(table) is not None:
@@ -168,9 +174,7 @@ class _Checks:
                 return " ".join(refusal.reason.partition("\n\n")[0].split())
         return None
 
-    def unvalidated_tables(self, report: str) -> set[TableName]:
-        """The tables that the gate finds behind the report, through views too, and that have no verdict."""
+    def gate_problems(self, report: str) -> tuple[GateProblem, ...]:
         with suppress(Refused):
-            problems = self.connection.call(AskGate(report=report)).problems
-            return {TableName.parse(each.table) for each in problems if each.reason is Reason.NOT_VALIDATED}
-        return set()
+            return self.connection.call(AskGate(report=report)).problems
+        return ()

@@ -58,10 +58,11 @@ class DeclaredFormat(SuiteFormat):
         source = declared.checked_as(table)
         if source and (split := declared.tables[source]).quarantine:
             days = {"partition": split.partition and split.partition.column, "timezone": zone.key}
-            limit = split.quarantine.max_rate
+            amounts = split.quarantine.amounts
+            limits = {"max_value": split.quarantine.max_rate, "amounts": "decimals" if amounts is None else amounts}
             rules = [
                 _entry("split_is_exact", "split_is_exact", "critical", source=str(source)),
-                _entry("quarantine_rate", "quarantine_rate", "critical", source=str(source), max_value=limit, **days),
+                _entry("quarantine_rate", "quarantine_rate", "critical", source=str(source), **limits, **days),
             ]
             yield _suite(json.dumps({"name": SPLIT_SUITE, "expectations": rules}, indent=1))
 

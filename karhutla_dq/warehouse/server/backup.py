@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from hashlib import sha256 as new_sha256
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from karhutla_dq.disk import files_under, make_folder, sha256, sync, unavailable, write_file
 from karhutla_dq.errors import DataError, Refused, Status
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import RunFolder, private_folder
 from karhutla_dq.protocol.evidence import MANIFEST
-from karhutla_dq.protocol.keys import Keys
+from karhutla_dq.protocol.keys import Keys, Owner
 from karhutla_dq.protocol.operations import TakeBackup
 from karhutla_dq.warehouse.core.archive.chain import Chain, Link, write_head
 from karhutla_dq.warehouse.core.archive.store import (
@@ -38,6 +38,7 @@ _STATE = "state"
 _ARCHIVE = "archive"
 _CONTENTS = "backup.json"
 _REQUESTS = "backups"
+_PRIVATE_KEYS = f"{_STATE}/keys/signing."
 
 
 @contextmanager
@@ -99,11 +100,20 @@ def _complete(
     write_file(folder / _CONTENTS, json.dumps(contents, indent=1).encode(), replace=False)
 
 
-def restore(project: Project, folder: Path) -> str:
-    """Replaces nothing, and can be run again after an interruption. Returns when the backup was taken."""
-    run = RunFolder(project)
+class Restored(NamedTuple):
+    taken_at: str
+    has_key: bool
+    """False if the backup holds no signing key of this project's environment and tenant."""
+
+
+def restore(project: Project, folder: Path) -> Restored:
+    """Replaces nothing, and can be run again after an interruption. Another environment's private key is left out."""
+    run, own_key = RunFolder(project), f"{_STATE}/keys/{Owner.of(project).key_file}"
     try:
         taken_at, files = _checked_contents(folder)
+        files = {
+            name: digest for name, digest in files.items() if name == own_key or not name.startswith(_PRIVATE_KEYS)
+        }
         with run.turn_to_start():
             if run.find():
                 raise DataError("This project's warehouse is running. Stop it, or restore into a fresh clone.")
@@ -111,7 +121,7 @@ def restore(project: Project, folder: Path) -> str:
                 _put_back(project, folder, files)
     except OSError as error:
         raise DataError(f"The restore stopped at {error.filename}: {error.strerror}. Run it again.") from None
-    return taken_at
+    return Restored(taken_at, own_key in files)
 
 
 def _checked_contents(folder: Path) -> tuple[str, dict[str, str]]:

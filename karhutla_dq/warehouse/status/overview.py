@@ -29,7 +29,7 @@ from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.decision import stray_failures
-from karhutla_dq.warehouse.core.gate.facts import Gate, period_of
+from karhutla_dq.warehouse.core.gate.facts import Gate
 from karhutla_dq.warehouse.core.ledger.history import recent
 
 
@@ -97,9 +97,7 @@ def _suite(gate: Gate, reading: Reading, table: TableName, suite: Suite, file: s
 def _report(gate: Gate, reading: Reading, name: str, report: Report) -> ReportStanding:
     standing = partial(ReportStanding, name=name, description=report.description, roles=report.roles)
     try:
-        decision = gate.decide(
-            reading, report.queries, report.requires, period=period_of(report, gate.values(report, {}))
-        )
+        decision = gate.decide_report(reading, name, report, gate.values(report, {}))
     except Refused as refusal:
         return standing(refusal=Refusal(status=refusal.status, reason=refusal.reason))
     # Having validated a table matters only to someone who could issue the report.

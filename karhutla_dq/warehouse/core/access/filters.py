@@ -44,6 +44,11 @@ def row_filter(access: Access, table: TableName) -> RowFilter | None:
     return RowFilter(" OR ".join(conditions), any(template.has_subquery for template in templates))
 
 
+def claims_in(text: str) -> list[str]:
+    """The names of the claims that a filter uses."""
+    return [match[2] for match in _CLAIM.finditer(text)]
+
+
 def read_by_filters(policy: Policy) -> set[TableName]:
     """The tables and views that any role's filters name."""
     names: set[TableName] = set()

@@ -65,6 +65,8 @@ class Governor:
     def __init__(self, transaction: Transaction, system_tables: SystemTables, key: bytes) -> None:
         self.read: dict[TableName, TableVersion] = {}
         """The base tables that the statement reads."""
+        self.views: list[str] = []
+        """The queries of the views that it reads through."""
         self.pivot_queries: list[str] = []
         """The queries that were run to find the values of each PIVOT with no IN list."""
         self._transaction = transaction
@@ -131,6 +133,7 @@ class Governor:
         if self._depth >= MAX_VIEW_DEPTH:
             raise BadSQL(f"The view {stored.table} reads itself, or lies more than {MAX_VIEW_DEPTH} views deep")
         columns, body = view_parts(stored)
+        self.views.append(body)
         self._depth += 1
         governed = self.select(body, stored.table.parts[:2])
         self._depth -= 1
@@ -223,7 +226,9 @@ class Unmasked(Governor):
     """Rewrites a statement with no mask or filter, to see which columns it reads. Plan its SQL, and never run it."""
 
     def _rewritten(self, rewrite: Rewrite, places: dict[Reference, Place]) -> Governed:
-        raise BadSQL("A PIVOT with no IN list cannot be planned without reading rows")
+        """A PIVOT with no IN list keeps its one stand-in value, so that no row is read."""
+        rewrite.place(places)
+        return Governed(rewrite.sql(), rewrite.select.parameters)
 
     def _place_rows(self, stored: TableVersion, name: str, first_rowid: int | None = None) -> Place:
         return stored.table.parts

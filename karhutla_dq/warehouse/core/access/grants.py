@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cached_property, lru_cache
 
@@ -49,7 +50,8 @@ class Denied(Refused):
 
 
 class Access:
-    def __init__(self, project: Project, caller: Caller) -> None:
+    def __init__(self, project: Project, caller: Caller, roles: frozenset[str] | None = None) -> None:
+        """With `roles`, it is what anyone who holds those may do."""
         try:
             policy, self.classification = read_access_files(project)
         except ConfigError as error:
@@ -60,7 +62,7 @@ class Access:
         self.project = project
         self._is_default = policy is None
         self.policy = policy or _default_policy(frozenset({DEFAULT_CATALOG}), tuple(self.classification.tags))
-        self.roles = frozenset(
+        self.roles = roles or frozenset(
             role
             for subject in self.policy.subjects
             if subject.match.matches(caller.identity, caller.claims)
@@ -74,6 +76,14 @@ class Access:
         """The resource group of the caller's first role that has one, in the policy's order."""
         groups = (role.resource_group for role in self._held.values() if role.resource_group is not None)
         return next(((name, self.policy.resource_groups[name]) for name in groups), None)
+
+    def holders_of(self, roles: Collection[str]) -> list["Access"]:
+        """What each of the policy's subjects that has one of these roles may do."""
+        held: dict[str, frozenset[str]] = {}
+        for subject in self.policy.subjects:
+            held[repr(subject.match)] = held.get(repr(subject.match), frozenset()).union(subject.roles)
+        distinct = (each for each in dict.fromkeys(held.values()) if not each.isdisjoint(roles))
+        return [Access(self.project, Caller(""), each) for each in distinct]
 
     def require_role(self, role: str) -> None:
         if role not in self.roles:

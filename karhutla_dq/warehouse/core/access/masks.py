@@ -11,7 +11,7 @@ from karhutla_dq.project.classification import Tag
 from karhutla_dq.rules.quarantine import FAILED_RULES, source_of
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
-from karhutla_dq.warehouse.core.catalog.versions import SourceColumn, TableVersion, Tags, TagSources
+from karhutla_dq.warehouse.core.catalog.versions import MaskedValue, SourceColumn, TableVersion, Tags, TagSources
 
 Masks = dict[str, tuple[str, Tag]]
 """By folded column: the tag's name, and its mask."""
@@ -39,7 +39,7 @@ def set_key_variables(transaction: Transaction, key: bytes) -> None:
 def tags_in(access: Access, held: TagSources) -> frozenset[str]:
     """The tags that values brought along, and those that the columns they came from have now."""
     tagged = access.classification.by_column
-    found = (mark if isinstance(mark, str) else tagged.get(mark) for mark in held)
+    found = (mark if isinstance(mark, str) else tagged.get(mark) for mark in held if not isinstance(mark, MaskedValue))
     return frozenset(tag for tag in found if tag is not None)
 
 
@@ -77,13 +77,15 @@ def may_be_tagged(
     return not (set(map(fold, stored.columns)) - tagged.keys()).issuperset(columns)
 
 
-def masks_of(transaction: Transaction, stored: TableVersion) -> Masks:
-    access, masks = transaction.access, {}
+def masks_of(transaction: Transaction, stored: TableVersion, access: Access | None = None) -> Masks:
+    """The masks on the table for `access`, or else for the transaction's caller."""
+    access, masks = access or transaction.access, {}
+    queried = transaction.queried if access is transaction.access else set()
     for column, tags in tags_of(access, stored).items():
         if hidden := sorted(tag for tag in tags if not access.unmasks(tag)):
             # One tag's mask may show what another's hides, and a carried tag may have left the classification.
             mask = access.classification.tags.get(hidden[0], _REDACT) if len(hidden) == 1 else _REDACT
-            if not access.suites_need(stored.table, column, mask.mask) and stored.table not in transaction.queried:
+            if not access.suites_need(stored.table, column, mask.mask) and stored.table not in queried:
                 masks[column] = (hidden[0], mask)
     return masks
 

@@ -3,8 +3,10 @@
 A write meets its target's real rows, so it is accepted only where those can tell the caller nothing hidden.
 """
 
+from collections.abc import Iterable
+
 from karhutla_dq.errors import Code, Refused, Status
-from karhutla_dq.names import fold
+from karhutla_dq.names import TableName, fold
 from karhutla_dq.warehouse.core.access.masks import checked_masks
 from karhutla_dq.warehouse.core.access.rewrite import Rewrite
 from karhutla_dq.warehouse.core.catalog import origin_log
@@ -46,6 +48,13 @@ def require_unmasked(transaction: Transaction, stored: TableVersion, action: str
     for column, (tag, _) in sorted(checked_masks(transaction, stored).items()):
         raise _denied(f"To {action} {stored.table}, a role must unmask {tag}, which is on its column {column}")
     transaction.access.reached.add(stored.table)
+
+
+def require_every_row(transaction: Transaction, built: TableName, inputs: Iterable[TableName]) -> None:
+    """Refuses to build a declared table from the rows that one caller happens to see."""
+    who = transaction.access.caller.identity
+    for table in sorted(filter(transaction.access.row_filtered, inputs)):
+        raise _denied(f"{built} is built from {table}, on which {who} has a row filter. Build it as one who has none")
 
 
 def require_no_hidden_constraint(transaction: Transaction, stored: TableVersion) -> None:

@@ -5,6 +5,7 @@ none. The plan is not optimized, and each expression in it names its inputs by p
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -23,7 +24,9 @@ Sources = Mapping[TableName, list[TagSources]]
 """The tag sources of each table's columns, in their order."""
 
 _CLEAN: TagSources = frozenset()
-_UNCERTAIN = (LookupError, ValueError, RecursionError)
+UNCERTAIN = (LookupError, ValueError, RecursionError)
+# Binding answers these from a column's type, which a mask changes, and leaves no trace of the column in the plan.
+ASKS_A_TYPE = re.compile(r"typeof|(get|replace|cast_to)_type|can_cast_implicitly|struct_keys", re.I)
 
 _PASSING = {"DISTINCT", "FILTER", "LIMIT", "ORDER_BY", "SAMPLE", "SECURE_VIEW", "TOP_N"}
 _JOINS = {"ANY_JOIN", "ASOF_JOIN", "COMPARISON_JOIN", "CROSS_PRODUCT", "DELIM_JOIN", "POSITIONAL_JOIN"}
@@ -34,26 +37,23 @@ _BESIDE_THE_VALUE = {"partitions", "orders", "order_bys", "lambda_expr"}
 
 def tag_sources_written(transaction: Transaction, sql: str, sources: Sources) -> dict[int, TagSources] | None:
     """The tag sources of each column that a query returns or a write fills, by position. None if not certain."""
-    written: dict[int, TagSources] = {}
     try:
-        for place, held in _Flow(as_scanned(transaction, sources)).destinations(_plan(transaction, sql)):
-            written[place] = written.get(place, _CLEAN) | held
-    except _UNCERTAIN:
+        return Flow(as_scanned(transaction, sources)).written(plan_of(transaction, sql))
+    except UNCERTAIN:
         return None
-    return written
 
 
 def tag_sources_read(transaction: Transaction, sql: str, sources: Sources) -> TagSources | None:
     """The tag sources of all columns that a query shows, or chooses or orders rows by. None if not certain."""
     flow = _Influence(as_scanned(transaction, sources))
     try:
-        shown = [held for _, held in flow.destinations(_plan(transaction, sql))]
-    except _UNCERTAIN:
+        shown = [held for _, held in flow.destinations(plan_of(transaction, sql))]
+    except UNCERTAIN:
         return None
     return flow.deciding.union(*shown)
 
 
-def _plan(transaction: Transaction, sql: str) -> Node:
+def plan_of(transaction: Transaction, sql: str) -> Node:
     answer = json.loads(transaction.run("SELECT json_serialize_plan(?)", [sql])[0][0])
     if answer["error"] and answer["error_type"] in ("binder", "catalog"):
         raise BadSQL(answer["error_message"].partition("\n\nLINE ")[0])
@@ -100,7 +100,7 @@ def _projected(node: Node, key: str, columns: list[TagSources]) -> list[TagSourc
     return [columns[place] for place in node[key]] if node.get(key) else columns
 
 
-class _Flow:
+class Flow:
     """Follows values through a plan's operators. One that it does not know raises LookupError."""
 
     _whole = False
@@ -108,6 +108,13 @@ class _Flow:
     def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._ctes: dict[int, list[TagSources]] = {}
+
+    def written(self, plan: Node) -> dict[int, TagSources]:
+        """What each column that the plan returns or fills receives, by position."""
+        written: dict[int, TagSources] = {}
+        for place, held in self.destinations(plan):
+            written[place] = written.get(place, _CLEAN) | held
+        return written
 
     def destinations(self, node: Node) -> Iterator[tuple[int, TagSources]]:
         match node["type"]:
@@ -120,13 +127,19 @@ class _Flow:
                 inputs = self._outputs(node["children"][0])
                 actions = [action for group in node.get("actions", ()) for action in group["value"]] or [node]
                 for action in actions:
-                    carried = [_sources_of(expression, inputs) for expression in action.get("expressions", ())]
+                    carried = self._assigned(action, inputs)
                     if _reorders(action):
                         raise LookupError("column_index_map")
                     if action.get("action_type") != "MERGE_ERROR":
                         yield from zip(action.get("columns") or range(len(carried)), carried, strict=True)
             case _:
                 yield from enumerate(self._outputs(node))
+
+    def _value(self, expression: Any, inputs: list[TagSources]) -> TagSources:
+        return _sources_of(expression, inputs, whole=self._whole)
+
+    def _assigned(self, action: Node, inputs: list[TagSources]) -> list[TagSources]:
+        return [self._value(expression, inputs) for expression in action.get("expressions", ())]
 
     def _outputs(self, node: Node) -> list[TagSources]:
         kind = node["type"].removeprefix("LOGICAL_")
@@ -138,7 +151,7 @@ class _Flow:
         inputs = children[0] if children else []
 
         def computed(key: str) -> list[TagSources]:
-            return [_sources_of(expression, inputs, whole=self._whole) for expression in node.get(key, ())]
+            return [self._value(expression, inputs) for expression in node.get(key, ())]
 
         if kind in _PASSING:
             return _projected(node, "projections", _projected(node, "projection_map", inputs))
@@ -188,7 +201,7 @@ class _Flow:
         return [columns[place] if place < len(columns) else _CLEAN for place in wanted]
 
 
-class _Influence(_Flow):
+class _Influence(Flow):
     """Also gathers what decides which rows there are, and their order."""
 
     _whole = True

@@ -9,7 +9,15 @@ from karhutla_dq.warehouse.core.access.masks import tag_sources_of, tags_of
 from karhutla_dq.warehouse.core.catalog import writelog
 from karhutla_dq.warehouse.core.catalog.origin_recorder import OriginRecorder
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction, has_rowid_column
-from karhutla_dq.warehouse.core.catalog.versions import Append, CarriedTags, Fingerprint, SourceColumn, TableVersion
+from karhutla_dq.warehouse.core.catalog.versions import (
+    Append,
+    CarriedTags,
+    Fingerprint,
+    SourceColumn,
+    TableVersion,
+    masked_among,
+    without_equality,
+)
 
 # DuckDB numbers the rows that a transaction has added, until it commits, from here.
 _FIRST_UNCOMMITTED_ROWID = 36028797018960000
@@ -46,7 +54,11 @@ class Changes:
         self._created.add(table)
 
     def appended(self, stored: TableVersion, rows: int, received: CarriedTags) -> None:
-        table, access, carried = stored.table, self._transaction.access, self._merged_tags(stored, received)
+        table, access, carried = (
+            stored.table,
+            self._transaction.access,
+            self._merged_tags(stored, received, appends=True),
+        )
         has_only_grown = table in self._appended or table not in self._transaction.changed
         same_tags = tags_of(access, replace(stored, carried=carried)) == tags_of(access, stored)
         if has_only_grown and same_tags and not has_rowid_column(stored):
@@ -116,9 +128,17 @@ class Changes:
         self._note_write(table)
         self._appended.pop(table, None)
 
-    def _merged_tags(self, stored: TableVersion, received: CarriedTags) -> CarriedTags:
-        """The tags that the table's columns carry, plus those just received from other columns."""
+    def _merged_tags(self, stored: TableVersion, received: CarriedTags, *, appends: bool = False) -> CarriedTags:
+        """The tags that the table's columns carry, plus those just received from other columns.
+
+        Stored hashes stay comparable only through an append of more of the same.
+        """
         carried = dict(self.current(stored).carried)
+        for column in carried.keys() | received.keys():
+            old, new = (each.get(column, frozenset()) for each in (carried, received))
+            if not appends or masked_among(old) != masked_among(new):
+                carried |= {column: without_equality(old)} if old else {}
+                received = {**received, column: without_equality(new)}
         own = self._transaction.access.classification.by_table.get(stored.table, {})
         for column, held in received.items():
             if new := held - {own.get(column), SourceColumn.of(stored.table, column)}:

@@ -1,6 +1,5 @@
 """One READ ONLY transaction as the caller."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,12 +12,13 @@ import pyarrow as pa
 from karhutla_dq.errors import Code, DataError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.project.backends import DUCKDB
-from karhutla_dq.sql.select import BadSQL
+from karhutla_dq.sql.select import BadSQL, parse_select
 from karhutla_dq.warehouse.core.access.filters import row_filter
 from karhutla_dq.warehouse.core.access.governor import Governed, Governor, SystemTables, Unmasked
 from karhutla_dq.warehouse.core.access.grants import Access
+from karhutla_dq.warehouse.core.access.masked_use import MaskedColumns
 from karhutla_dq.warehouse.core.access.masks import checked_masks, masks_of, tags_of
-from karhutla_dq.warehouse.core.access.tag_flow import tag_sources_read
+from karhutla_dq.warehouse.core.access.tag_flow import ASKS_A_TYPE, tag_sources_read, with_values
 from karhutla_dq.warehouse.core.catalog import writelog
 from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
 from karhutla_dq.warehouse.core.catalog.reach import Reach, reach_of
@@ -26,8 +26,6 @@ from karhutla_dq.warehouse.core.catalog.transaction import Transaction, refusing
 from karhutla_dq.warehouse.core.catalog.versions import SourceColumn, TableVersion, TagSources
 
 _BATCH_ROWS = 32_768
-# Binding answers these from a column's type, which a mask changes, and leaves no trace of the column in the plan.
-_ASKS_A_TYPE = re.compile(r"typeof|(get|replace|cast_to)_type|can_cast_implicitly|struct_keys", re.I)
 
 
 @dataclass(frozen=True)
@@ -116,10 +114,20 @@ class Reading(Transaction):
         }
         read = None
         are_here = all(self.catalogs.exists(table.key[0]) for table in behind)
-        if are_here and not _ASKS_A_TYPE.search(" ".join([sql, *reach.views.values()])):
+        if (
+            are_here
+            and not parse_select(sql).has_open_pivot
+            and not ASKS_A_TYPE.search(" ".join([sql, *reach.views.values()]))
+        ):
             with suppress(DataError, Refused, duckdb.Error):  # whose text would be of the real columns
                 read = tag_sources_read(self, self._unmasked().select(sql).sql, sources)
         return {t: frozenset(one.column for one in each if read is None or one in read) for t, each in origins.items()}
+
+    @refusing
+    def require_no_misuse(self, masked: MaskedColumns, sql: str, parameters: pa.Table | None) -> None:
+        """Raises Misuse if those masks could change the query's figures. It reads no row."""
+        texts = [sql, *self._reach(sql).views.values()]
+        masked.follow(self, texts, lambda: with_values(self, self._unmasked().select(sql), parameters))
 
     @refusing
     def snapshot(self, table: TableName) -> Snapshot:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -30,8 +30,40 @@ class SourceColumn(NamedTuple):
         return cls(*map(fold, (*table.parts, column)))
 
 
-TagSources = frozenset[str | SourceColumn]
-"""Where a column's tags come from: the tags that its values had when copied, and the columns they were copied from."""
+@dataclass(frozen=True)
+class MaskedValue:
+    """What a mask gives in place of a column's values, and which of their properties it keeps."""
+
+    column: str
+    """The full name of the column that was masked."""
+    tag: str
+    mask: str
+    keeps_nulls: bool
+    compares_as: str | None
+    """For a hash that stands for its value: the type of that value. It equals only hashes of the same type."""
+    copied: bool = False
+    """It is stored masked, so nobody can see through it."""
+    miscomputed: bool = False
+    """The write that stored it misused it, so no figure in its table is certain."""
+
+
+TagSources = frozenset[str | SourceColumn | MaskedValue]
+"""The tags that a column's values had when copied, the columns they were copied from, and the masks they came under."""
+
+
+def without_equality(held: TagSources) -> TagSources:
+    """For a column in which hashes may lie among other values."""
+    return frozenset(replace(mark, compares_as=None) if isinstance(mark, MaskedValue) else mark for mark in held)
+
+
+def without_masks(held: TagSources) -> TagSources:
+    return held - masked_among(held)
+
+
+def masked_among(held: TagSources) -> frozenset[MaskedValue]:
+    return frozenset(mark for mark in held if isinstance(mark, MaskedValue))
+
+
 CarriedTags = Mapping[str, TagSources]
 """What each folded column of a table has received from other columns."""
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import cast
 
@@ -15,8 +15,9 @@ from karhutla_dq.protocol.origins import AdHocKind, LoadClaim
 from karhutla_dq.sql.select import BadSQL, ForbiddenSQL, parse_select
 from karhutla_dq.sql.tokens import find, join
 from karhutla_dq.warehouse.core.access import permits
-from karhutla_dq.warehouse.core.access.governor import Governed, Governor, SystemTables
+from karhutla_dq.warehouse.core.access.governor import Governed, Governor, SystemTables, Unmasked
 from karhutla_dq.warehouse.core.access.grants import Access
+from karhutla_dq.warehouse.core.access.masked_use import MaskedColumns, Misuse
 from karhutla_dq.warehouse.core.access.masks import masks_of, tag_sources_of, tags_in
 from karhutla_dq.warehouse.core.access.rewrite import Rewrite
 from karhutla_dq.warehouse.core.access.tag_flow import tag_sources_written, with_values
@@ -30,7 +31,14 @@ from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.catalog.statements import Statement, Words, merge_parts, read_script
 from karhutla_dq.warehouse.core.catalog.tagged import materialize_union, split_containing
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction, refusing
-from karhutla_dq.warehouse.core.catalog.versions import CarriedTags, TableVersion, TagSources, view_id
+from karhutla_dq.warehouse.core.catalog.versions import (
+    CarriedTags,
+    TableVersion,
+    TagSources,
+    masked_among,
+    view_id,
+    without_masks,
+)
 
 _INCOMING = "karhutla_incoming"
 _INCOMING_ROWS = f"SELECT * FROM temp.main.{_INCOMING}"
@@ -74,6 +82,7 @@ class Writing(Transaction):
         super().__init__(catalogs, access)
         self._reading = reading
         self._new_governor = partial(Governor, self, system_tables, key)
+        self._unmasked = partial(Unmasked, self, system_tables, key)
         self._governor = self._new_governor()
         self._changes = Changes(self)
 
@@ -170,7 +179,8 @@ class Writing(Transaction):
             else:
                 [(rows,)] = self.run(f"CREATE OR REPLACE TABLE {table.sql} AS {_INCOMING_ROWS}")
                 # Where the new values came from is not known, so a column keeps the tags that it had.
-                kept = {name: held for name, held in stored.carried.items() if name in names} if stored else {}
+                carried = stored.carried if stored else {}
+                kept = {name: without_masks(held) for name, held in carried.items() if name in names}
                 self._changes.origins.forget(table)
                 self._changes.origins.ingested(table, rows, claim, whole=True, by_day=stored is None)
                 self._changes.created(table, kept)
@@ -318,7 +328,13 @@ class Writing(Transaction):
             origins.forget(target)
             self._changes.created(target, {})
             return 0
-        query = self._governor.select(join(statement.tail[body:]))
+        sql = join(statement.tail[body:])
+        query = self._governor.select(sql)
+        if declared_sql:
+            permits.require_every_row(self, target, self._governor.read)
+        masked = self._received_masks(
+            sql, lambda governor: governor.select(sql), parameters, building=target if declared_sql else None
+        )
         received = self._received_tags(query, parameters)
         rows = self._run_each(
             Governed(statement.sql(f"{join(statement.tail[:body])} {query.sql}"), query.parameters), parameters
@@ -334,7 +350,7 @@ class Writing(Transaction):
                 origins.forget(target)
             is_empty = not rows and not read
             origins.written(target, "create", rows, read, changes_nothing=is_empty)
-        self._changes.created(target, _by_name(result.columns, received))
+        self._changes.created(target, _by_name(result.columns, received, masked))
         return rows
 
     def _create_view(self, statement: Statement) -> int:
@@ -360,10 +376,7 @@ class Writing(Transaction):
         is_append = False
         if statement.verb == "merge":
             permits.require_unmasked(self, stored, "MERGE into")
-            before, source, after = merge_parts(statement)
-            prefix = "SELECT * FROM "
-            source = self._governor.select(prefix + source).sql.removeprefix(prefix)
-            governed = Governed(statement.sql(f"{before} {source} {after}"))
+            governed = _governed_change(statement, self._governor)
         else:
             rewrite = Rewrite(statement.sql(), is_write=True)
             if rewrite.write is None or rewrite.target != list(statement.target.parts):
@@ -373,11 +386,10 @@ class Writing(Transaction):
             if is_append and parameters is not None and (bulk := _bulk_insert(statement, parameters.num_columns)):
                 self.cursor.register(_INCOMING, _Stream(_numbered(parameters).to_reader()))
                 governed, parameters = Governed(bulk), None
-        received: CarriedTags = {}
-        if statement.verb not in ("delete", "truncate"):
-            received = _by_name(
-                stored.columns, self._received_tags(governed, parameters, None if is_append else stored)
-            )
+        target = None if is_append else stored
+        masked = self._received_masks(statement.sql(), partial(_governed_change, statement), parameters, target)
+        tags = [] if statement.verb in ("delete", "truncate") else [self._received_tags(governed, parameters, target)]
+        received = _by_name(stored.columns, masked, *tags)
         rows = self._run_each(governed, parameters)
         if not only_if_any:  # An ingest records its own origin.
             kind = cast(AdHocKind, statement.verb)
@@ -398,13 +410,44 @@ class Writing(Transaction):
             query = f"SELECT ({join(statement.tail[using:])}) FROM {stored.table.sql}"
             if parse_select(query).tables != {stored.table}:
                 raise ForbiddenSQL("USING can read only the table's own columns")
-            received[fold(words.path()[0])] = self._received_tags(Governed(query), None, stored)(0)
+            masked = self._received_masks(query, lambda _: Governed(query), None, stored)
+            received[fold(words.path()[0])] = self._received_tags(Governed(query), None, stored)(0) | masked(0)
         if statement.renamed:
             self._changes.origins.renaming(stored, statement.renamed)
         elif not keeps_every_value(self, statement, stored):
             self._changes.origins.written(stored.table, "alter", None, ())
         self.run(statement.sql())
         self._changes.altered(stored, statement.renamed, received)
+
+    def _received_masks(
+        self,
+        sql: str,
+        govern: Callable[[Governor], Governed],
+        parameters: pa.Table | None,
+        target: TableVersion | None = None,
+        building: TableName | None = None,
+    ) -> Callable[[int], TagSources]:
+        """The masked values that each written column receives, by its position.
+
+        A misuse of one refuses the declared table that it is `building`. Ad-hoc SQL runs, and marks every column.
+        """
+        read = MaskedColumns.of(self, self.access, map(self._changes.current, self._governor.read.values()))
+        if target and target.table not in read.by_table:  # A write meets its target's stored values.
+            read = read.with_copies_in(self._changes.current(target))
+        texts = [sql, *self._governor.views]
+        try:
+            written = read.follow(self, texts, lambda: with_values(self, govern(self._unmasked()), parameters))
+        except Misuse as misuse:
+            if building:
+                if not misuse.followed:  # A mistake in the SQL says more.
+                    self.run(f"DESCRIBE {govern(self._new_governor()).sql}")
+                step = misuse.next_step(self.access.caller.identity, in_report=False)
+                raise Refused(Status.PERMISSION_DENIED, f"The SQL of {building} {misuse.cause}. {step}") from None
+            marks = frozenset({replace(misuse.value, copied=True, miscomputed=True)})
+            return lambda _: marks
+        return lambda place: frozenset(
+            replace(each, copied=True) for each in masked_among(written.get(place, frozenset()))
+        )
 
     def _received_tags(
         self, governed: Governed, parameters: pa.Table | None, target: TableVersion | None = None
@@ -414,7 +457,7 @@ class Writing(Transaction):
         for stored in map(self._changes.current, [*self._governor.read.values(), *filter(None, [target])]):
             masks = masks_of(self, stored)
             sources[stored.table] = [
-                frozenset() if name in masks else tag_sources_of(self.access, stored, name)
+                frozenset() if name in masks else without_masks(tag_sources_of(self.access, stored, name))
                 for name in map(fold, stored.columns)
             ]
         everything: TagSources = frozenset().union(*(held for columns in sources.values() for held in columns))
@@ -440,8 +483,18 @@ class Writing(Transaction):
         return sum(count for values in runs for (count,) in self.run(governed.sql, values))
 
 
-def _by_name(columns: Iterable[str], sources_at: Callable[[int], TagSources]) -> CarriedTags:
-    return {fold(name): held for place, name in enumerate(columns) if (held := sources_at(place))}
+def _by_name(columns: Iterable[str], *sources_at: Callable[[int], TagSources]) -> CarriedTags:
+    received = ((name, frozenset().union(*(each(place) for each in sources_at))) for place, name in enumerate(columns))
+    return {fold(name): held for name, held in received if held}
+
+
+def _governed_change(statement: Statement, governor: Governor) -> Governed:
+    """An INSERT, UPDATE, DELETE or MERGE, with what it reads governed."""
+    if statement.verb != "merge":
+        return governor.write(Rewrite(statement.sql(), is_write=True))
+    before, source, after = merge_parts(statement)
+    prefix = "SELECT * FROM "
+    return Governed(statement.sql(f"{before} {governor.select(prefix + source).sql.removeprefix(prefix)} {after}"))
 
 
 def _bulk_insert(statement: Statement, width: int) -> str | None:

@@ -7,7 +7,9 @@ overlap, so a write must replace few bytes.
 import json
 import secrets
 import threading
+from dataclasses import asdict
 from datetime import UTC, datetime
+from typing import Any
 
 import duckdb
 
@@ -18,7 +20,7 @@ from karhutla_dq.readers.scratch import literal
 from karhutla_dq.warehouse.core.catalog import origin_log
 from karhutla_dq.warehouse.core.catalog.origin_log import SCHEMA
 from karhutla_dq.warehouse.core.catalog.origins import UNKNOWN, Origin
-from karhutla_dq.warehouse.core.catalog.versions import Append, CarriedTags, SourceColumn, TableVersion
+from karhutla_dq.warehouse.core.catalog.versions import Append, CarriedTags, MaskedValue, SourceColumn, TableVersion
 
 FORMAT = 2
 """Format 1 had no origins."""
@@ -67,7 +69,7 @@ def record(
     tags = {column: sorted(held, key=str) for column, held in carried.items()}
     version, details = (
         secrets.token_hex(16),
-        json.dumps({"tags": tags, "appended": bool(appends), "origin": origin_log.stored(origin)}),
+        json.dumps({"tags": tags, "appended": bool(appends), "origin": origin_log.stored(origin)}, default=asdict),
     )
     values = (origin_log.key_of(table), table.schema, table.table, kind, version, details)
     cursor.execute(f"DELETE FROM {_row(table)}")
@@ -157,13 +159,14 @@ def _load(cursor: Cursor, table: TableName) -> TableVersion:
         view = next(sql for *parts, sql in views if TableName(table.catalog, *parts) == table)
     else:
         columns = {row[0]: row[1] for row in cursor.execute(f"DESCRIBE SELECT * FROM {table.sql}").fetchall()}
-    carried = {
-        column: frozenset(mark if isinstance(mark, str) else SourceColumn(*mark) for mark in held)
-        for column, held in details["tags"].items()
-    }
+    carried = {column: frozenset(map(_read_mark, held)) for column, held in details["tags"].items()}
     appends = _appends_before(cursor, table, version) if details.get("appended") else ()
     origin = Origin(**json.loads(details["origin"])) if "origin" in details else Origin(load=UNKNOWN)
     return TableVersion(table, version, carried, appends, columns, view, None if view else origin)
+
+
+def _read_mark(mark: Any) -> str | SourceColumn | MaskedValue:
+    return mark if isinstance(mark, str) else MaskedValue(**mark) if isinstance(mark, dict) else SourceColumn(*mark)
 
 
 def _appends_before(cursor: Cursor, table: TableName, version: str) -> tuple[Append, ...]:

@@ -1,7 +1,7 @@
 """Gathers what the gate decides on, once each, in the caller's transaction."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -15,6 +15,7 @@ from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate import decision
 from karhutla_dq.warehouse.core.gate.chain import ChainWalk
 from karhutla_dq.warehouse.core.gate.decision import Facts, GatedTable, Place, ReportPeriod
+from karhutla_dq.warehouse.core.gate.issuer_limits import problems_of_issuer
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 from karhutla_dq.warehouse.core.ledger.validations import Verdict
 
@@ -115,7 +116,8 @@ class Gate:
 
     def decide_report(self, reading: Reading, name: str, report: Report, values: Mapping[str, Any]) -> Decision:
         try:
-            return self.decide(reading, report.queries, report.requires, period=period_of(report, values))
+            decided = self.decide(reading, report.queries, report.requires, period=period_of(report, values))
+            return replace(decided, of_report=[*decided.of_report, *problems_of_issuer(reading, report, values)])
         except Refused as refusal:
             if refusal.status != Status.INVALID_ARGUMENT:
                 raise

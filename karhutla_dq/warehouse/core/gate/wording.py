@@ -82,6 +82,8 @@ def critical_rules(names: Sequence[str]) -> str:
 def _failure(entry: SanitizedResult) -> str:
     if entry.tag:
         return f"{entry.name} (the verifier's role needs `unmask` of {entry.tag})"
+    if "amount" in entry.result:
+        return f"{entry.name} (on the amount {entry.result['amount']})"
     return f"{entry.name} (error: {entry.error})" if entry.error else entry.name
 
 

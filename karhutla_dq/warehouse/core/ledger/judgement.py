@@ -122,6 +122,7 @@ class Judge:
                 entry.result or {},
                 masked_tags=reads.masked_tags,
                 keep_observed=keep_observed and reads.untagged is not None,
+                columns=own.columns,
             )
             found.results.append(kept)
             if reads.untagged and "observed_value" in kept.result:

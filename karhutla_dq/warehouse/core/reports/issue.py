@@ -32,6 +32,7 @@ from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.description import describe_chain
 from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 from karhutla_dq.warehouse.core.ledger.history import cited
+from karhutla_dq.warehouse.core.reports.circumstances import circumstances
 from karhutla_dq.warehouse.core.reports.copies import write_copy
 
 _ROW_GROUP_BYTES = 32 * 2**20
@@ -78,6 +79,7 @@ class Issuer:
                 Status.FAILED_PRECONDITION, f"Report {name!r} is not issued:{''.join(untrue)}", Code.ASSERT_FAILED
             )
         manifest = _manifest(reading, name, report, values, decision, validations)
+        manifest |= circumstances(reading, report)
         behind = describe_chain(self._gate.ledger, reading, decision)
         manifest["chain"] = [json.loads(encode(table, exclude_defaults=True)) for table in behind]
         texts = {evidence.SQL: report.sql, evidence.VALIDATIONS: json.dumps(validations, indent=1)}

@@ -1,0 +1,43 @@
+"""How much money each row of a split holds, for the rule that bounds the share that is set aside."""
+
+from karhutla_dq.rules.table import Column
+from karhutla_dq.sql.kinds import Kind
+from karhutla_dq.sql.nodes import Literal, Sql
+
+_LARGEST = Sql("1e290")  # so that no sum overflows
+_GROUPED = Literal(r"\s*[-+(]?\d{1,3}([., ']\d{3})*([.,]\d{1,2})?\)?\s*")
+_CENTS = Literal(r"[.,]\d{1,2}\D*$")
+
+
+def looks_like_decimals(column: Column) -> Sql:
+    """An aggregate: whether most of a text column's values are numbers, and some of those have a fraction."""
+    return Sql(
+        "coalesce(2 * count(*) FILTER ({0}) > count(*) FILTER (regexp_matches({1}, {2}))"
+        " AND bool_or({0} AND regexp_matches({1}, {3})), false)",
+        _is_number(column),
+        column.value,
+        Literal(r"\d"),
+        Literal(r"[.,]\d"),
+    )
+
+
+def size_of(column: Column, *, set_aside: bool) -> Sql:
+    """Each value's absolute size, as a DOUBLE. NULL, NaN and text with no digit count for nothing.
+
+    A doubtful value never makes the share smaller. Set aside, "Rp 9,900,000" counts by its digits and an infinity
+    outweighs all else. Among the valid rows, neither counts.
+    """
+    if column.kind is Kind.TEXT:
+        digits = Sql("regexp_replace(regexp_replace({}, {}, ''), {}, '', 'g')", column.value, _CENTS, Literal(r"\D"))
+        number = Sql("coalesce(TRY_CAST({} AS DOUBLE), TRY_CAST({} AS DOUBLE))", column.value, digits)
+        number = number if set_aside else Sql("CASE WHEN {} THEN {} END", _is_number(column), number)
+    elif column.kind in (Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT):
+        number = Sql("CAST({} AS DOUBLE)", column.value)
+    else:
+        raise column.wrong_type("amounts")
+    template = "CASE WHEN isfinite({0}) THEN least(abs({0}), {1}) WHEN isinf({0}) THEN {2} ELSE 0 END"
+    return Sql(template, number, _LARGEST, _LARGEST if set_aside else Literal(0))
+
+
+def _is_number(column: Column) -> Sql:
+    return Sql("(TRY_CAST({0} AS DOUBLE) IS NOT NULL OR regexp_full_match({0}, {1}))", column.value, _GROUPED)
