@@ -237,7 +237,7 @@ class _Use(tag_flow.Flow):
     def _cast(self, cast: Node, held: TagSources, use: str) -> TagSources:
         """A mask gives text, so a cast to text changes nothing. DuckDB casts between integers to compare them."""
         target, values = cast["return_type"]["id"], _masked(held)
-        if target == "VARCHAR" and cast["return_type"].get("type_info", {}).get("alias") != "JSON":
+        if target == "VARCHAR" and (cast["return_type"]["type_info"] or {}).get("alias") != "JSON":
             return frozenset(replace(value, compares_as=value.compares_as and target) for value in values)
         are_integers = kind_of(target) is Kind.INTEGER and {v.compares_as for v in values} == {Kind.INTEGER.name}
         if not are_integers or cast["function_data"]["try_cast"]:

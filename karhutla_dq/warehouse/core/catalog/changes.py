@@ -131,12 +131,12 @@ class Changes:
     def _merged_tags(self, stored: TableVersion, received: CarriedTags, *, appends: bool = False) -> CarriedTags:
         """The tags that the table's columns carry, plus those just received from other columns.
 
-        Stored hashes stay comparable only through an append of more of the same.
+        Stored hashes stay comparable only through an append of more hashes.
         """
         carried = dict(self.current(stored).carried)
         for column in carried.keys() | received.keys():
             old, new = (each.get(column, frozenset()) for each in (carried, received))
-            if not appends or masked_among(old) != masked_among(new):
+            if not appends or not (masked_among(old) and masked_among(new)):
                 carried |= {column: without_equality(old)} if old else {}
                 received = {**received, column: without_equality(new)}
         own = self._transaction.access.classification.by_table.get(stored.table, {})
