@@ -26,6 +26,7 @@ def test_one_row_that_holds_most_of_the_money_cannot_be_set_aside(shop):
         "balance",
         0.99,
     )
+    shop.validate("@orders")
     problems = gate(shop.warehouse.connect("reporter"), [shop.name("@orders_valid")]).problems
     assert any("amount balance" in problem.message for problem in problems)
     assert split(shop, "9801", "1", "DECIMAL(18,2)", amounts=[])["success"]

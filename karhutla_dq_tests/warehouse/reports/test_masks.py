@@ -255,7 +255,8 @@ def test_a_declared_table_is_not_built_on_a_misused_mask_or_on_some_rows(served)
             "SELECT DISTINCT x FROM c",
         ),
         (
-            "CREATE TABLE c (i INT, x TEXT); MERGE INTO c USING a ON i = id WHEN NOT MATCHED THEN INSERT VALUES (id, p)",
+            "CREATE TABLE c (i INT, x TEXT); MERGE INTO c USING a ON i = id "
+            "WHEN NOT MATCHED THEN INSERT VALUES (id, p)",
             "SELECT DISTINCT i FROM c",
             "SELECT DISTINCT x FROM c",
         ),

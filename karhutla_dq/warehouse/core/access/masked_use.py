@@ -212,8 +212,9 @@ class _Use(tag_flow.Flow):
         if kind == "BOUND_AGGREGATE":
             use = "aggregates"
         parts = [self._value(child, inputs, use) for child in expression.get("children", ())]
-        # A lambda's body numbers its own inputs, which its function also lists.
-        self._unused([part for key, part in expression.items() if key not in ("children", "lambda_expr")], inputs, use)
+        self._unused(
+            {key: part for key, part in expression.items() if key not in ("children", "expression_class")}, inputs, use
+        )
         held = _PLAIN.union(*parts)
         if not held:
             return _PLAIN
@@ -248,8 +249,11 @@ class _Use(tag_flow.Flow):
         """Requires that no expression in this part of a plan gives a masked value."""
         if isinstance(part, dict) and "expression_class" in part:
             _forbid(use, self._value(part, inputs, use))
-        elif isinstance(part, dict | list):
-            for each in part.values() if isinstance(part, dict) else part:
+        elif isinstance(part, dict):
+            # A lambda's body numbers its own inputs, which its function also lists.
+            self._unused([each for key, each in part.items() if key != "lambda_expr"], inputs, use)
+        elif isinstance(part, list):
+            for each in part:
                 self._unused(each, inputs, use)
 
     def _assigned(self, action: Node, inputs: list[TagSources]) -> list[TagSources]:
@@ -275,7 +279,7 @@ class _Use(tag_flow.Flow):
             for expression in own.pop(key, ()):
                 _require_equality(use, self._value(expression, inputs))
         if kind in ("UNION", "INTERSECT", "EXCEPT"):
-            columns = list(zip(*children, strict=True))
+            columns = list(map(list, zip(*children, strict=True)))
             for sides in columns if kind != "UNION" or not node["setop_all"] else ():
                 _require_equality("compares", *sides)
             return list(map(_merged, columns))
