@@ -49,6 +49,8 @@ def test_a_report_sees_what_its_issuer_sees(bank):
     bank.report(sql="SELECT nik FROM accounts")
     bank.publish()
     assert NIK.encode() not in every_byte(bank.archive / bank.run()["location"])
+    assert "row_filter" in refusal(bank.run, "northerner").reason
+    bank.report(sql="SELECT nik FROM accounts", allow_row_filters=True)
     assert bank.run("northerner")["rows"] == 2
 
 
