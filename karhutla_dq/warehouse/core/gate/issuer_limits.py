@@ -46,8 +46,9 @@ def _filters(reading: Reading, issuer: Access, who: str, report: Report) -> Iter
 def _masks(
     reading: Reading, issuer: Access, who: str, report: Report, values: Mapping[str, Any]
 ) -> Iterator[GateProblem]:
-    subjects = ["The report", *(f"The assert {check.name!r}" for check in report.asserts)]
-    for subject, sql in zip(subjects, report.queries, strict=True):
+    asserts = {check.sql: f"The assert {check.name!r}" for check in report.asserts}
+    for sql in report.queries:
+        subject = asserts.get(sql, "The report")
         masked = MaskedColumns.of(reading, issuer, local_tables(reading, sql))
         if not any(masked.each()):
             continue
