@@ -17,6 +17,8 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "skip_rows": {"type": click.IntRange(min=0), "metavar": "N", "help": "The number of rows above the header."},
     "header_rows": {"type": click.IntRange(min=1), "metavar": "N", "help": "2 leaves out a row below the names."},
     "skip_footer": {"type": click.IntRange(min=0), "metavar": "N", "help": "The number of rows below the data."},
+    "skip_totals": {"default": None, "help": "Leave out rows of totals and subtotals, or keep them as data."},
+    "pad_rows": {"is_flag": True, "default": None, "help": "Let rows leave out their last fields."},
     "decimal": {"type": click.Choice([".", ","]), "help": "The decimal mark. The other mark then groups thousands."},
     "units": {"multiple": True, "metavar": "TEXT", "help": "A sign to take off numbers, such as %. Repeatable."},
     "date_order": {"type": click.Choice(["dmy", "mdy", "ymd"]), "help": "How to read a date such as 01/02/2024."},
@@ -38,7 +40,7 @@ def _remember(context: click.Context, flag: click.Parameter, value: Any) -> None
 
 def read_options(command: Command) -> Command:
     for name, settings in reversed(_FLAGS.items()):
-        flag = "--" + name.replace("_", "-")
+        flag = "--" + name.replace("_", "-") + ("/--keep-totals" if name == "skip_totals" else "")
         command = click.option(flag, callback=_remember, expose_value=False, **settings)(command)
     return command
 

@@ -22,7 +22,11 @@ class ReadOptions(Strict):
     header_rows: int | None = Field(default=None, ge=1, le=30)
     """The header's height. Its first row holds the names, and the others, such as units, are left out."""
     skip_footer: int | None = Field(default=None, ge=0)
-    """The number of rows below the data, such as totals. Blank rows do not count."""
+    """The number of rows below the data, such as a trailer or notes. Blank rows do not count."""
+    skip_totals: bool | None = None
+    """True leaves out rows of totals and subtotals, and False keeps them as data. By default they are refused."""
+    pad_rows: bool = False
+    """Rows may leave out their last fields, which are then missing."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Once it is known, the other mark can only group thousands."""
     units: _Texts = ()

@@ -15,6 +15,7 @@ from karhutla_dq.project.column_types import ColumnType
 from karhutla_dq.project.cron import Schedule
 from karhutla_dq.project.partitions import BatchName, CalendarDay, Partition, Period
 from karhutla_dq.project.read_options import ReadOptions
+from karhutla_dq.project.trailer import Trailer
 from karhutla_dq.rules.check import ColumnName
 from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.strict import Strict
@@ -23,7 +24,7 @@ _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 _Columns = Annotated[tuple[ColumnName, ...], OneOrMore, Field(min_length=1)]
 _DATE = re.compile(r"(?<!\$)\{date(?::([^}]+))?\}")
 _ORIGINS = ("file", "sql", "duckdb")
-_LOAD_KEYS = {"file", "duckdb", "read", "types"}
+_LOAD_KEYS = {"file", "duckdb", "read", "types", "trailer"}
 
 
 class StagingTable(Strict):
@@ -71,6 +72,8 @@ class TableConfig(Strict):
     read: ReadOptions = ReadOptions.model_construct()
     types: dict[ColumnName, ColumnType] = Field(default={})
     """The types that a load gives these columns. A value that would change fails the load."""
+    trailer: Trailer | None = None
+    """The control totals in the last line of each file. A file that does not match them fails the load."""
     sql: _Text | None = None
     duckdb: StagingTable | None = None
     partition: Partition | None = None
@@ -133,6 +136,10 @@ class TableConfig(Strict):
             raise ValueError("as_built is for a table that is built from others, by sql or by another program")
         if "read" in self.model_fields_set and self.file is None:
             raise ValueError("read says how to read a file, and this table has no file")
+        if "trailer" in self.model_fields_set and not (self.trailer and self.file):
+            raise ValueError("trailer needs a file, and the fields of its last line, as in { rows: 2 }")
+        if self.trailer and self.read.skip_footer == 0:
+            raise ValueError("trailer is a line below the data, and skip_footer: 0 says that there is none")
         if self.types and self.sql:
             raise ValueError("types is for rows that are loaded. A table with sql has its query's types: CAST there")
         if len(set(map(fold, self.types))) < len(self.types):

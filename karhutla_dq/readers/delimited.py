@@ -5,45 +5,61 @@ module, which either writes a regular copy (of mixed line ends, say, or another 
 """
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
-
-import duckdb
 
 from karhutla_dq.backends.source import Dataset
 from karhutla_dq.errors import DataError
-from karhutla_dq.readers.decoding import MAX_ROW_BYTES, lines_of, wrong_encoding
+from karhutla_dq.readers.cells import Row, filled
+from karhutla_dq.readers.decoding import MAX_ROW_BYTES, lines_of, unpacked, wrong_encoding
+from karhutla_dq.readers.footer import LAST_ROWS, above_footer, footer_height, refuse_notes
 from karhutla_dq.readers.grid import (
-    DIALECT,
     SAMPLE_ROWS,
     Irregular,
     Part,
-    above_footer,
     load_parts,
     table_at,
     write_rows,
 )
-from karhutla_dq.readers.header import Row, filled, find_header, last_header_row, refuse_name_as_title
+from karhutla_dq.readers.header import find_header, last_header_row, refuse_name_as_title
 from karhutla_dq.readers.load import Load
-from karhutla_dq.readers.scratch import literal
 
-# Several columns, every row as wide as the header, and nothing above it.
-_PERFECT_FIT = (True, True, 0)
+# Where two fit alike the earlier one wins, since values hold commas more often than they hold the others.
+_DELIMITERS = "\t;|,"
+_TAIL_BYTES = 2**15
 
 
 def read_delimited(load: Load, paths: Sequence[Path], *, tabs: bool) -> Dataset:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_BYTES))
     parts: list[Part] = []
     for path in paths:
-        parts.append(_look_at(load, path, [part.delimiter for part in parts[-1:]] or ["\t"] * tabs))
+        parts.append(_look_at(load, path, parts[-1].delimiter if parts else "\t" if tabs else None))
     semicolons = any(part.delimiter == ";" for part in parts)
+    asked = len(load.questions)
     try:
+        for part in parts:
+            if part.regular:
+                refuse_notes(load, part.path, len(part.names), _last_rows(load, part))
         return load_parts(load, [part if part.regular else _regular_copy(load, part) for part in parts], semicolons)
     except Irregular:
+        del load.questions[asked:]
         return load_parts(load, [_regular_copy(load, part) for part in parts], semicolons)
+
+
+def _last_rows(load: Load, part: Part) -> list[Row]:
+    """The last rows of a regular file, found without reading the others."""
+    with unpacked(load, part.path).open("rb") as file:
+        start = file.seek(max(0, file.seek(0, io.SEEK_END) - _TAIL_BYTES))
+        lines = file.read().splitlines(keepends=True)[part.skip :][-LAST_ROWS:]
+    # A line starts a row if the quotes from there to the end are in pairs.
+    quotes = sum(line.count(b'"') for line in lines)
+    while lines and (quotes % 2 or start):
+        quotes, start = quotes - lines.pop(0).count(b'"'), 0
+    return [row for row, _ in _records([line.decode(errors="replace") for line in lines], part.delimiter)]
 
 
 def _whole_lines(load: Load, path: Path) -> Iterator[str]:
@@ -53,7 +69,7 @@ def _whole_lines(load: Load, path: Path) -> Iterator[str]:
         yield line
 
 
-def _look_at(load: Load, path: Path, likely: Sequence[str]) -> Part:
+def _look_at(load: Load, path: Path, likely: str | None) -> Part:
     lines = list(islice(_whole_lines(load, path), (load.read.skip_rows or 0) + SAMPLE_ROWS))
     if lines and "\0" in lines[0].strip("\0\r\n"):  # UTF-16 without its mark would pass for UTF-8
         raise wrong_encoding(load, str(path))
@@ -63,34 +79,27 @@ def _look_at(load: Load, path: Path, likely: Sequence[str]) -> Part:
     return _lay_out(load, path, lines, delimiter or _delimiter(load, lines, likely))
 
 
-def _delimiter(load: Load, lines: Sequence[str], likely: Sequence[str]) -> str:
-    """Chooses the delimiter. DuckDB is asked three ways, since decimal commas, a title or a bad quote mislead one."""
-    text = [line.rstrip("\r\n") + "\n" for line in lines[load.read.skip_rows :] if line.strip()]
-    ways = ((text, "ignore_errors"), (text, "null_padding"), (text[:1], "ignore_errors"))
-    fits = {}
-    for proposed in chain(likely, (_sniffed(load, *way) for way in ways)):
-        fits[proposed] = _fit(load, lines, proposed)
-        if fits[proposed] == _PERFECT_FIT:
-            break
-    return max(fits, key=fits.__getitem__)
+def _delimiter(load: Load, lines: Sequence[str], likely: str | None) -> str:
+    """The delimiter that splits the first lines most evenly. `likely` is the last file's, or that of the name."""
+    text = "".join(lines)
+    fits = {each: _fit(load, lines, each, likely) for each in _DELIMITERS if each in text}
+    splitting = {each: fit for each, fit in fits.items() if fit}
+    return max(splitting, key=splitting.__getitem__, default=likely or ",")
 
 
-def _sniffed(load: Load, lines: Sequence[str], leniency: str) -> str:
-    """The delimiter that DuckDB's sniffer finds. Its other findings are not used, since they would skip rows."""
-    head = load.temporary_file()
-    head.write_text("".join(lines), encoding="utf-8")
-    sniff = f"sniff_csv({literal(head)}, all_varchar = true, {leniency} = true, {DIALECT})"
-    try:
-        return str(load.run(f"SELECT Delimiter FROM {sniff}")[0][0])
-    except duckdb.Error:
-        return ","
-
-
-def _fit(load: Load, lines: Sequence[str], delimiter: str) -> tuple[bool, bool, int]:
+def _fit(load: Load, lines: Sequence[str], delimiter: str, likely: str | None) -> tuple[int, ...]:
+    """How well the delimiter splits the lines, most telling measure first. Empty if it leaves the header whole."""
     rows = [row for row, _ in _records(lines, delimiter)]
+    if not any(map(filled, rows[load.read.skip_rows :])):
+        return ()
     at = find_header(load, rows)
-    whole = rows[at:] if len(lines) < SAMPLE_ROWS else rows[at:-1]
-    return len(rows[at]) > 1, all(len(row) == len(rows[at]) for row in whole if filled(row)), -at
+    if (width := len(rows[at])) == 1:
+        return ()
+    widths = [len(row) for row in rows[at:] if filled(row)]
+    # The last lines may be a footer, or a row that the sample cuts in two.
+    whole = widths[: len(widths) - max(footer_height(load), len(lines) >= SAMPLE_ROWS)]
+    even = [each == width or (each < width and load.read.pad_rows) for each in whole]
+    return all(even), sum(even), -at, delimiter == likely, width
 
 
 def _records(lines: Sequence[str], delimiter: str) -> list[tuple[Row, int]]:
@@ -114,7 +123,7 @@ def _lay_out(load: Load, path: Path, lines: Sequence[str], delimiter: str) -> Pa
     # DuckDB counts the rows to skip in its own way where quotes or line ends are odd.
     above = lines[:skip]
     countable = skip == last + 1 and not any('"' in line for line in above[:-1])
-    regular = countable and not spaced and not load.read.skip_footer and load.read.encoding in ("utf-8", "utf-8-sig")
+    regular = countable and not spaced and not footer_height(load) and load.read.encoding in ("utf-8", "utf-8-sig")
     return replace(table_at(load, path, rows, at), delimiter=delimiter, skip=skip, spaced=spaced, regular=regular)
 
 
@@ -125,14 +134,25 @@ def _regular_copy(load: Load, part: Part) -> Part:
 def _checked_rows(load: Load, part: Part, lines: Iterable[str]) -> Iterator[Row]:
     width = len(part.names)
     named = max((index for index, name in enumerate(part.names, 1) if name not in part.unnamed), default=0)
-    for line, row in above_footer(load, _numbered_rows(part, lines)):
-        if row and len(row) != width and (len(row) < named or filled(row[width:])):
-            raise DataError(
-                f"{part.path}, line {line} has {len(row)} field{'s' * (len(row) > 1)}, but the header on line "
-                f"{part.skip} has {width}. Mend the line: a value that holds {part.delimiter!r} needs quotes. Or say "
-                "where the table lies, with --skip-rows, --skip-footer or --delimiter (read options of the same names)."
-            )
+    asked = False
+    for line, row in above_footer(load, part.path, width, _numbered_rows(part, lines)):
+        if len(row) > width and filled(row[width:]):
+            raise DataError(_wrong_width(load, part, line, row))
+        if 0 < len(row) < named and not load.read.pad_rows and not asked:
+            asked = True
+            padding = "If rows leave out their empty last fields, give --pad-rows (read option pad_rows)."
+            load.ask(f"{_wrong_width(load, part, line, row)} {padding}", **({"pad_rows": True} if row[1:] else {}))
         yield [*row[:width], *[""] * (width - len(row))]
+
+
+def _wrong_width(load: Load, part: Part, line: int, row: Row) -> str:
+    unused = [key for key in ("skip_rows", "skip_footer", "delimiter") if getattr(load.read, key) is None]
+    flags = " or ".join(f"--{key.replace('_', '-')}" for key in unused)
+    return (
+        f"{part.path}, line {line} has {len(row)} field{'s' * (len(row) > 1)}, but the header on line "
+        f"{part.skip} has {len(part.names)}. Mend the line: a value that holds {part.delimiter!r} needs quotes."
+        + (f" Or say where the table lies, with {flags} (read options of the same names)." if flags else "")
+    )
 
 
 def _numbered_rows(part: Part, lines: Iterable[str]) -> Iterator[tuple[int, Row]]:

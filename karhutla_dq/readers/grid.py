@@ -1,8 +1,7 @@
 """Loads rows of text, from CSV files or sheets, into one typed table."""
 
 import csv
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
@@ -12,11 +11,20 @@ import duckdb
 from karhutla_dq.backends.source import Dataset
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
-from karhutla_dq.readers.decoding import MAX_ROW_BYTES, is_gzip
-from karhutla_dq.readers.header import Row, filled, last_header_row, names_in, refuse_data_as_header, refuse_units_row
-from karhutla_dq.readers.load import LOADED, Load, file_list, option
+from karhutla_dq.readers.cells import Row, filled
+from karhutla_dq.readers.decoding import MAX_ROW_BYTES, unpacked
+from karhutla_dq.readers.header import (
+    last_header_row,
+    names_in,
+    refuse_data_as_header,
+    refuse_notes_as_header,
+    refuse_units_row,
+)
+from karhutla_dq.readers.load import FILE_NUMBER, FILE_PATH, LOADED, Load, file_list, file_number, option
 from karhutla_dq.readers.scratch import literal
 from karhutla_dq.readers.shapes import Shape, shape_of
+from karhutla_dq.readers.totals import Totals
+from karhutla_dq.readers.trailer import tie_out
 from karhutla_dq.readers.values import (
     TEXT,
     cast_is_lossy,
@@ -31,13 +39,12 @@ _SAMPLE_CELLS = 3000
 # This many of the first names are enough to know the header again.
 _TELLING_NAMES = 32
 
-DIALECT = "quote = '\"', escape = '\"', comment = ''"
+_DIALECT = "quote = '\"', escape = '\"', comment = ''"
 # What a row is, if not plain data.
 _KIND = quote("karhutla row")
-_DATA, _BLANK, _TOTALS, _HEADER, _ODD_HEADER = range(5)
+_DATA, _BLANK, _LABELLED, _NO_FIRST_CELL, _HEADER, _ODD_HEADER = range(6)
 # Not `rowid`, which a column of that name would hide.
 _NUMBERED = f"(SELECT {_KIND} AS kind, row_number() OVER () AS n FROM {LOADED})"
-_TOTAL = "(?i)(?:(?:grand )?totals?|jumlah):? *"
 
 
 @dataclass(frozen=True)
@@ -57,11 +64,12 @@ class Part:
     """A space follows each delimiter."""
     regular: bool = True
     """As far as the first lines show, DuckDB can read it as it is."""
-    copied: bool = False
-    """It is our own rewritten copy. One thread reads it, since several can lose their place among quoted lines."""
+    copy: Path | None = None
+    """Our rewritten copy of it. One thread reads that, since several can lose their place among quoted lines."""
 
 
 def table_at(load: Load, path: Path, rows: Sequence[Row], header: int) -> Part:
+    refuse_notes_as_header(load, path, rows, header)
     refuse_data_as_header(load, path, rows[header:])
     last, titled = last_header_row(load, rows, header), any(map(filled, rows[:header]))
     refuse_units_row(load, path, rows[last + 1 :])
@@ -79,19 +87,7 @@ def write_rows(load: Load, part: Part, rows: Iterable[Row]) -> Part:
     copy = load.temporary_file()
     with copy.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(rows)
-    return replace(part, path=copy, delimiter=",", skip=0, copied=True)
-
-
-def above_footer(load: Load, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
-    """The numbered rows, less the last `skip_footer` of those that are not blank."""
-    held: deque[tuple[int, Row]] = deque()
-    with_text = 0
-    for numbered in rows:
-        held.append(numbered)
-        with_text += any(numbered[1])
-        while held and (with_text > (load.read.skip_footer or 0) or not any(held[0][1])):
-            with_text -= any(held[0][1])
-            yield held.popleft()
+    return replace(part, copy=copy, delimiter=",", skip=0)
 
 
 class Irregular(DataError):
@@ -115,14 +111,14 @@ def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> D
     # A repeat of the header breaks any column's type, so it need not be looked for until one is broken.
     typed = any(kind not in (None, TEXT) for kind in kinds.values())
     would_show = typed and alike and all(shape_of(name) is Shape.OTHER for name in names)
-    if misjudged := _fill(load, parts, names, kinds, seek_header=not would_show):
+    totals = Totals(load, names, len(parts[0].names), parts[0].sample)
+    if misjudged := _fill(load, parts, names, kinds, totals, seek_header=not would_show):
         kinds |= dict.fromkeys(misjudged)
-        _fill(load, parts, names, kinds, seek_header=True)
+        _fill(load, parts, names, kinds, totals, seek_header=True)
     if load.run(f"SELECT 1 FROM {LOADED} WHERE {_KIND} <> {_DATA} LIMIT 1"):
+        _drop_totals(load, parts, totals)
         _drop_headers(load)
         _drop_blank_rows(load, only_trailing=len(names) == 1)
-        if load.read.skip_footer is None and len(names) > 1:
-            _refuse_totals(load, len(parts))
     for name in unnamed:
         if not load.run(f"SELECT 1 FROM {LOADED} WHERE {quote(name)} IS NOT NULL LIMIT 1"):
             names.remove(name)
@@ -131,18 +127,32 @@ def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> D
     for name in wanted:
         if kinds[name] is None:
             infer_type(load, name, semicolons=semicolons)
-    return load.dataset(names, typed=False)
+    # An open question leaves the figures in doubt, so it is asked before they are compared.
+    tied_out = () if load.questions else tie_out(load, [part.path for part in parts], names)
+    return replace(load.dataset(names, typed=False), tied_out=tied_out)
 
 
 def _fill(
-    load: Load, parts: Sequence[Part], names: Sequence[str], kinds: dict[str, str | None], *, seek_header: bool
+    load: Load,
+    parts: Sequence[Part],
+    names: Sequence[str],
+    kinds: dict[str, str | None],
+    totals: Totals,
+    *,
+    seek_header: bool,
 ) -> list[str]:
     """Loads the columns in `kinds`, in one pass. Returns those that hold a value which their type does not."""
     first, filled_first = quote(names[0]), f"coalesce({', '.join(map(quote, names))})"
-    by_first_cell = f"CASE WHEN {first} IS NULL THEN {_kind(filled_first)} ELSE {_kind(first)} END"
+    by_first_cell = (
+        f"CASE WHEN {totals.is_labelled()} THEN {_LABELLED} WHEN {first} IS NOT NULL THEN {_DATA} "
+        f"WHEN {filled_first} IS NULL THEN {_BLANK} ELSE {_NO_FIRST_CELL} END"
+    )
     as_header = _header_again(parts) if seek_header else "NULL"
     parsed = [f"coalesce({as_header}, {by_first_cell})::TINYINT AS {_KIND}"]
     stored, lossy = [_KIND], {}
+    if load.numbers_files:
+        parsed.append(FILE_NUMBER)
+        stored.append(FILE_NUMBER)
     for index, (name, kind) in enumerate(kinds.items()):
         text, typed = f'"karhutla text {index}"', f'"karhutla value {index}"'
         value = without_null_values(load, quote(name))
@@ -152,19 +162,13 @@ def _fill(
             lossy[name] = f'"karhutla lossy {index}"'
             stored.append(f"{cast_is_lossy(kind, text, typed)} AS {lossy[name]}")
         stored.append(f"{typed if name in lossy else text} AS {quote(name)}")
-    rows = f"SELECT {', '.join(parsed)} FROM ({' UNION ALL BY NAME '.join(_scans(parts))})"
+    rows = f"SELECT {', '.join(parsed)} FROM ({_scan(load, parts, numbered=load.numbers_files)})"
     try:
         load.run(f"CREATE OR REPLACE TABLE {LOADED} AS SELECT {', '.join(stored)} FROM ({rows})")
     except (duckdb.InvalidInputException, duckdb.IOException, duckdb.NotImplementedException) as error:
         raise Irregular(f"{load.label} cannot be read: {str(error).splitlines()[0]}") from None
     found = load.run(f"SELECT {', '.join(f'max({flag})' for flag in lossy.values())} FROM {LOADED}")[0] if lossy else ()
     return [name for name, any_lost in zip(lossy, found, strict=True) if any_lost]
-
-
-def _kind(cell: str) -> str:
-    """SQL: what a row is, by its first cell that holds anything."""
-    totals = f"{cell} >= 'G' AND regexp_full_match({cell}, '{_TOTAL}')"
-    return f"CASE WHEN {cell} IS NULL THEN {_BLANK} WHEN {totals} THEN {_TOTALS} ELSE {_DATA} END"
 
 
 def _header_again(parts: Sequence[Part]) -> str:
@@ -202,21 +206,28 @@ def _drop_headers(load: Load) -> None:
         load.note(f"left out {dropped:,} repeat{'s' * (dropped > 1)} of the header")
 
 
-def _scans(parts: Sequence[Part]) -> Iterator[str]:
+def _scan(load: Load, parts: Sequence[Part], *, numbered: bool) -> str:
+    """SQL: the files' rows as text, in order. `numbered` adds the number of each row's file."""
+    paths = [part.copy or unpacked(load, part.path) for part in parts]
     # DuckDB's longest line is also a thread's share of the file. To keep the order, it stores the rows of a share
     # under half a row group twice, which costs a fifth of the time. A short file is still shared among the threads.
-    share = min(max(2**20, *(part.path.stat().st_size // 4 for part in parts)), MAX_ROW_BYTES)
-    for (columns, delimiter, skip, zipped, copied), alike in groupby(
-        parts, lambda part: (part.names, part.delimiter, part.skip, is_gzip(part.path), part.copied)
+    share = min(max(2**20, *(path.stat().st_size // 4 for path in paths)), MAX_ROW_BYTES)
+    scans, first = [], 0
+    for (columns, delimiter, skip, copied), alike in groupby(
+        parts, lambda part: (part.names, part.delimiter, part.skip, part.copy is not None)
     ):
+        files = paths[first : first + len(list(alike))]
         schema = ", ".join(f"{literal(name)}: 'VARCHAR'" for name in columns)
         longest = MAX_ROW_BYTES if copied else share
-        yield (
-            f"FROM read_csv({file_list(part.path for part in alike)}, auto_detect = false, header = false, "
-            f"columns = {{{schema}}}, delim = {literal(delimiter)}, skip = {skip}, {DIALECT}, strict_mode = true, "
-            f"compression = '{'gzip' if zipped else 'none'}', hive_partitioning = false, "
+        scans.append(
+            f"SELECT *{f', {file_number(files, first)}' if numbered else ''} "
+            f"FROM read_csv({file_list(files)}, auto_detect = false, header = false, "
+            f"columns = {{{schema}}}, delim = {literal(delimiter)}, skip = {skip}, {_DIALECT}, strict_mode = true, "
+            f"compression = 'none', hive_partitioning = false, filename = {literal(FILE_PATH) if numbered else False}, "
             f"max_line_size = {longest}, buffer_size = {max(longest, 8 * 2**20)}, parallel = {not copied})"
         )
+        first += len(files)
+    return " UNION ALL BY NAME ".join(scans)
 
 
 def _drop_blank_rows(load: Load, only_trailing: bool) -> None:
@@ -231,11 +242,18 @@ def _drop_blank_rows(load: Load, only_trailing: bool) -> None:
         load.note(f"left out {dropped:,} blank row{'s' * (dropped > 1)}")
 
 
-def _refuse_totals(load: Load, files: int) -> None:
-    """Refuses a row of totals, which would double a sum. If there are many such rows, they are data."""
-    [(totals, last)] = load.run(f"SELECT count(*) FILTER (kind = {_TOTALS}), arg_max(kind, n) FROM {_NUMBERED}")
-    if 0 < totals <= files and (last == _TOTALS or files > 1):
-        raise DataError(
-            f"{load.label}: {'a row' if files > 1 else 'the last row'} seems to hold totals. Leave out the last row "
-            f"of a file with {option('skip_footer', '1')}, or keep it as data with --skip-footer 0."
-        )
+def _drop_totals(load: Load, parts: Sequence[Part], totals: Totals) -> None:
+    """Looks for totals if a row has a label like theirs, or the last row has nothing in its first cell."""
+    [(labelled, last)] = load.run(
+        f"SELECT bool_or(kind = {_LABELLED}), arg_max(kind, n) FILTER (kind <> {_BLANK}) FROM {_NUMBERED}"
+    )
+    suspected = totals.sought and (labelled or last == _NO_FIRST_CELL)
+    if suspected and (numbers := totals.rows_to_drop(_scan(load, parts, numbered=True))):
+        load.run(f"CREATE OR REPLACE TABLE {LOADED} AS {_without_rows(numbers)}")
+
+
+def _without_rows(numbers: Sequence[int]) -> str:
+    """SQL: the loaded rows, in their order, less those with these numbers."""
+    rows = f'(SELECT *, row_number() OVER () AS "karhutla n" FROM {LOADED})'
+    dropped = f"SELECT unnest({list(numbers)})"
+    return f'SELECT * EXCLUDE ("karhutla n") FROM {rows} WHERE "karhutla n" NOT IN ({dropped}) ORDER BY "karhutla n"'

@@ -8,20 +8,22 @@ from pathlib import Path
 
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold
+from karhutla_dq.readers.cells import Content, Row, cells_at, content_of, filled, usual_content
 from karhutla_dq.readers.load import Load, option
 from karhutla_dq.readers.shapes import NULL_WORDS, Shape, shape_of
 from karhutla_dq.readers.units import UNIT
 
-Row = Sequence[str]
-
 # How far down a header is looked for.
-_REACH = 30
+_REACH = 60
+_YEAR = re.compile(r"(?:19|20)\d\d")
 # What may be a column's name. A title is longer, or has a date or a year.
 _NAME = re.compile(r"\S+|[^\s\d]+(?: [^\s\d]+){1,2}")
-
-
-def filled(row: Row) -> int:
-    return sum(1 for cell in row if cell.strip())
+# What a row of units says beside a bare unit: anything in brackets, a scale, or what is counted.
+_UNIT_WORDS = re.compile(
+    r"(?i)[(\[][^\d]*[)\]]|(?:.*\b)?(?:thousands?|millions?|billions?|ribu|juta|mili?[ay]a?r|per ?cent(?:age)?|persen"
+    r"|dollars|euros|pounds|rupiah|tonnes|tons|persons|units|hours|days|years|number|index|mn|bn|mio)\b[^\d]*"
+    r"|[^\d]*\b1?[,']?000s?\b[^\d]*|[^\d]*[$€£¥%°][^\d]*|[^\d]*\d{4} ?= ?100\)?"
+)
 
 
 def names_in(header: Row) -> list[str]:
@@ -54,7 +56,68 @@ def find_header(load: Load, rows: Sequence[Row]) -> int:
         if named or (len(row) == 2 and not row[0].strip()):
             break
         widest_above = max(widest_above, width)
+    return _below_notes(load, rows, used)
+
+
+def _below_notes(load: Load, rows: Sequence[Row], used: Sequence[int]) -> int:
+    """The first row that heads numbers or dates, if only narrower notes are above it. Otherwise the first row."""
+    widest = max(filled(rows[index]) for index in used)
+    widest_above = filled(rows[used[0]])
+    for index in used[1:]:
+        row = rows[index]
+        if widest_above >= widest:
+            break
+        apart = not filled(rows[index - 1])
+        wider = filled(row) > widest_above and (apart or 2 * widest_above <= widest or _is_caption(rows[index - 1]))
+        if wider and 2 * filled(row) > widest:
+            if _heads_values(load, row, rows[index + 1 :]):
+                return index
+            break
+        widest_above = max(widest_above, filled(row))
     return used[0]
+
+
+def _is_caption(row: Row) -> bool:
+    """True for a note such as `Currency:`, `EUR`."""
+    return any(cell.strip().endswith(":") for cell in row)
+
+
+def _heads_values(load: Load, row: Row, below: Sequence[Row]) -> bool:
+    """True if there are columns of numbers or dates below the row, and it holds names or periods above them."""
+    below = list(filter(filled, below[:_REACH]))
+    heads, names = [], []
+    for index, cell in enumerate(map(str.strip, row[:_REACH])):
+        if cell and (usual := usual_content(below, index)) in (Content.NUMBER, Content.DATE):
+            is_year = bool(_YEAR.fullmatch(cell)) and not all(map(_YEAR.fullmatch, cells_at(below, index)))
+            heads.append((content_of(cell) is not usual or is_year) and cell not in NULL_WORDS)
+            names.append(cell)
+    return bool(heads) and all(heads) and not all(map(UNIT.fullmatch, names))
+
+
+def refuse_notes_as_header(load: Load, path: Path, rows: Sequence[Row], header: int) -> None:
+    """Refuses a header that may be the first of some notes: it names few columns, or other names follow a gap."""
+    if load.read.skip_rows is not None or _names_a_wanted_column(load, rows[header]):
+        return
+    names = rows[header]
+    used = [index for index in range(header + 1, len(rows)) if filled(rows[index])][:_REACH]
+    widest = max((filled(rows[index]) for index in used), default=0)
+    # A file with rows longer than its header gets a message of its own.
+    few = 2 * filled(names) <= widest <= len(names) and bool(names[0].strip() or widest > 2)
+    later = [index for index in used if filled(rows[index]) == widest] if few else []
+    if not few:
+        after_gap = [index for index in used[1:10] if not filled(rows[index - 1]) and _only_names(rows[index])]
+        later = [
+            index
+            for index in after_gap
+            if filled(rows[index]) >= widest
+            and fold("".join(rows[index])) != fold("".join(names))
+            and _heads_values(load, rows[index], rows[index + 1 :])
+        ]
+    if later:
+        raise DataError(
+            f"{path}: row {header + 1} may be the header, or a note above the table. Give the number of rows above "
+            f"the header, as in {option('skip_rows', str(later[0]))}, or --skip-rows {header} if it is the header."
+        )
 
 
 def refuse_data_as_header(load: Load, path: Path, rows: Sequence[Row]) -> None:
@@ -84,17 +147,21 @@ def refuse_units_row(load: Load, path: Path, rows: Sequence[Row]) -> None:
     over_text: set[str] = set()
     for index, cell in enumerate(map(str.strip, rows[0])):
         if cell.strip("-") and cell not in (*NULL_WORDS, *(load.read.null_values or ())) and cell[0] != "#":
-            if shape_of(cell) is not Shape.OTHER:
+            if content_of(cell) is not Content.TEXT and cell != "000":
                 return
-            below = [shape_of(row[index]) for row in rows[1:] if filled(row[index : index + 1])]
-            (over_numbers if 2 * below.count(Shape.OTHER) < len(below) else over_text).add(cell)
+            (over_text if usual_content(rows[1:], index) in (Content.TEXT, Content.NOTHING) else over_numbers).add(cell)
     # Words that we do not know count if several stand over numbers, and the row has no name or code of its own.
-    telling = over_text if len(over_numbers) > 1 and not all(map(UNIT.fullmatch, over_numbers)) else over_numbers
-    if over_numbers and all(map(UNIT.fullmatch, telling)):
-        raise DataError(
+    unknown_units = len(over_numbers) > 1 and all(map(_is_unit, over_text))
+    if any(map(_is_unit, over_numbers)) or unknown_units:
+        load.ask(
             f"{path}: the row below the column names seems to hold units, such as {min(over_numbers)!r}. Leave it out "
-            f"with {option('header_rows', '2')}, or keep it as data with --header-rows 1."
+            f"with {option('header_rows', '2')}, or keep it as data with --header-rows 1.",
+            header_rows=2,
         )
+
+
+def _is_unit(cell: str) -> bool:
+    return bool(UNIT.fullmatch(cell) or _UNIT_WORDS.fullmatch(cell))
 
 
 def refuse_name_as_title(load: Load, path: Path, rows: Sequence[Row], header: int) -> None:
@@ -114,7 +181,7 @@ def refuse_name_as_title(load: Load, path: Path, rows: Sequence[Row], header: in
 def _only_names(row: Row) -> bool:
     """True if the row holds only words and years, and at least one word."""
     words = sum(shape_of(cell) is Shape.OTHER for cell in row)
-    years = sum(len(cell) == 4 and cell.startswith(("19", "20")) and cell.isdigit() for cell in row)
+    years = sum(bool(_YEAR.fullmatch(cell)) for cell in row)
     return words > 0 and words + years == filled(row)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import duckdb
 
@@ -22,6 +22,9 @@ from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.readers.questions import Answer, Question
 from karhutla_dq.readers.scratch import literal, scratch_database
 
+if TYPE_CHECKING:
+    from karhutla_dq.project.trailer import Trailer
+
 NOTES = logging.getLogger("karhutla_dq.sources")
 
 # Above any real table, and low enough that a file which is no table is refused at once.
@@ -29,6 +32,9 @@ MAX_COLUMNS = 20_000
 
 # The table that readers fill. Rules see it through a view, which also lists the columns that were not loaded.
 LOADED = "karhutla_loaded"
+# Its column that says which file a row comes from, counted from 0. It is there if `Load.numbers_files`.
+FILE_NUMBER = quote("karhutla file")
+FILE_PATH = "karhutla path"
 
 
 def option(key: str, value: str) -> str:
@@ -39,6 +45,12 @@ def option(key: str, value: str) -> str:
 def file_list(paths: Iterable[Path]) -> str:
     """The paths as a SQL list. DuckDB takes each for a pattern, so a name such as `sales [1].csv` is escaped."""
     return "[" + ", ".join(literal(glob.escape(str(path.absolute()))) for path in paths) + "]"
+
+
+def file_number(paths: Sequence[Path], first: int = 0) -> str:
+    """SQL: the column FILE_NUMBER, for a scan of these files that gives each row's path as FILE_PATH."""
+    listed = ", ".join(literal(path.absolute()) for path in paths)
+    return f"CAST(enum_code(CAST({quote(FILE_PATH)} AS ENUM({listed}))) AS INTEGER) + {first} AS {FILE_NUMBER}"
 
 
 @dataclass
@@ -53,6 +65,13 @@ class Load:
     exact: Collection[str] = ()
     """The folded names of the columns that must not pass through DOUBLE. They stay text where they would."""
     questions: list[Question] = field(default_factory=list)
+    trailer: "Trailer | None" = None
+    trailers: dict[Path, Sequence[str]] = field(default_factory=dict)
+    """The fields of each file's last line, if the table has a trailer."""
+    folder_columns: dict[str, str] = field(default_factory=dict)
+    """The SQL of each column that comes from `key=value` folders."""
+    unpacked: dict[Path, Path] = field(default_factory=dict)
+    """The plain copy of each compressed file."""
     _files: "count[int]" = field(default_factory=count)
 
     @cached_property
@@ -67,6 +86,10 @@ class Load:
     @property
     def folder(self) -> Path:
         return self._scratch[1]
+
+    @property
+    def numbers_files(self) -> bool:
+        return bool(self.trailer or self.folder_columns)
 
     def wants(self, name: str) -> bool:
         return self.columns is None or fold(name) in self.columns
@@ -117,6 +140,8 @@ class Load:
             quote(name) if self.wants(name) else f"{unread}::{(types or {}).get(name, 'VARCHAR')} AS {quote(name)}"
             for name in names
         ]
+        own = set(map(fold, names))
+        values += [f"{sql} AS {quote(name)}" for name, sql in self.folder_columns.items() if fold(name) not in own]
         return self.view(f"SELECT {', '.join(values)} FROM {LOADED}", typed=typed)
 
     def view(self, query: str, *, typed: bool) -> Dataset:

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from karhutla_dq.backends.source import Dataset, QueryError
-from karhutla_dq.errors import Code, DataError
+from karhutla_dq.errors import Code, ConfigError, DataError
 from karhutla_dq.names import fold, is_url
 from karhutla_dq.project.read_options import ReadOptions
+from karhutla_dq.readers.folders import folder_columns
 from karhutla_dq.readers.load import Load
-from karhutla_dq.readers.paths import Files, find_files
+from karhutla_dq.readers.paths import WITH_TRAILER, Files, find_files
 from karhutla_dq.readers.questions import unanswered
 from karhutla_dq.sql.kinds import Kind, kind_of
 
@@ -70,7 +71,7 @@ def open_for_load(path: Path, config: "TableConfig", stored: Mapping[str, str] |
     texts = {*map(fold, read.text_columns), *(name for name, kind in kinds.items() if kind is Kind.TEXT)}
     exact = {name for name, kind in kinds.items() if kind in (Kind.INTEGER, Kind.DECIMAL)}
     with ExitStack() as stack:
-        load = Load(stack, str(path), read, None, texts, exact=exact)
+        load = Load(stack, str(path), read, None, texts, exact=exact, trailer=config.trailer)
         with _explained(load):
             files = find_files(load.label, read)
             watched = WatchedFiles(load.label, read, files)
@@ -118,6 +119,10 @@ def needs_scratch(data: Any) -> bool:
 def _read_files(load: Load, files: Files, table: str | None) -> Dataset:
     if others := files.left_out:
         load.note(f"left out {len(others)} of its files that are not {files.type}, such as {others[0].name!r}")
+    if load.trailer and files.type not in WITH_TRAILER:
+        raise ConfigError(f"trailer is for the last line of a CSV file or a sheet, and {load.label} is {files.type}")
+    if files.type not in ("parquet", "duckdb"):
+        load.folder_columns = {column.name: column.sql for column in folder_columns(load, files)}
     match files.type:
         case "csv" | "tsv":
             from karhutla_dq.readers.delimited import read_delimited

@@ -19,6 +19,9 @@ _ENDINGS: dict[FileType, tuple[str, ...]] = {
     "xlsx": (".xlsx", ".xlsm"),
     "duckdb": (".duckdb", ".ddb", ".db"),
 }
+WITH_TRAILER = ("csv", "tsv", "xlsx")
+"""The types of file that can end in a trailer."""
+COMPRESSIONS = {".gz": "gzip", ".zst": "zstd"}
 
 # A mistyped URL or connection string is taken for a path, and must not be repeated in a message.
 _SECRET = re.compile(r":.*@|(?i:password|pwd|token|secret)\s*=")
@@ -38,7 +41,7 @@ class Files:
 
 
 def type_by_ending(path: Path) -> FileType | None:
-    name = path.name.lower().removesuffix(".gz")
+    name = (path.stem if path.suffix.lower() in COMPRESSIONS else path.name).lower()
     return next((kind for kind, endings in _ENDINGS.items() if name.endswith(endings)), None)
 
 

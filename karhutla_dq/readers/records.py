@@ -11,36 +11,42 @@ import duckdb
 from karhutla_dq.backends.source import Dataset
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
-from karhutla_dq.readers.decoding import is_gzip, lines_of
+from karhutla_dq.readers.decoding import lines_of, unpacked, wrong_encoding
 from karhutla_dq.readers.grid import SAMPLE_ROWS
 from karhutla_dq.readers.json_numbers import restore_numbers
-from karhutla_dq.readers.load import LOADED, Load, file_list
+from karhutla_dq.readers.load import FILE_NUMBER, FILE_PATH, LOADED, Load, file_list, file_number
+from karhutla_dq.readers.scratch import literal
 from karhutla_dq.readers.values import TEXT, guess_type, infer_type, without_null_values
+from karhutla_dq.readers.wrapped import wrapped_rows
 
 _EXPECTED = "a list of objects, or one object on each line"
 _STRICT = " JSON allows no comments, no text around it and no comma after the last item."
 
 
 def read_records(load: Load, paths: Sequence[Path]) -> Dataset:
-    if not (paths := [path for path in paths if not _is_empty_list(load, path)]):
+    plain = [_plain_records(load, path) for path in paths]
+    if not (paths := [path for path in plain if not _is_empty_list(path)]):
         return _without_records(load)
-    files = f"{file_list(_plain_utf8(load, path) for path in paths)}, compression = 'uncompressed'"
+    files = f"{file_list(paths)}, compression = 'uncompressed'"
+    select = f"SELECT * EXCLUDE ({quote(FILE_PATH)}), {file_number(plain)}" if load.numbers_files else "SELECT *"
     # At depth 1 each value comes as its JSON text, so a long number keeps its digits and "007" stays a string.
     scan = (
         f"read_json({files}, records = true, maximum_depth = 1, "
-        "map_inference_threshold = -1, field_appearance_threshold = 0, hive_partitioning = false"
+        "map_inference_threshold = -1, field_appearance_threshold = 0, hive_partitioning = false, "
+        f"filename = {literal(FILE_PATH) if load.numbers_files else False}"
     )
     every_key = f"{scan}, sample_size = -1, maximum_sample_files = -1, union_by_name = true)"
     try:
         try:
-            load.run(f"CREATE TABLE {LOADED} AS FROM {every_key if paths[1:] else f'{scan}, sample_size = 2048)'}")
+            first_keys = f"{scan}, sample_size = 2048)"
+            load.run(f"CREATE TABLE {LOADED} AS {select} FROM {every_key if paths[1:] else first_keys}")
         except duckdb.InvalidInputException:
             # Without union_by_name, a key that the first records lack is an error. With it, the key would be lost.
-            load.run(f"CREATE TABLE {LOADED} AS FROM {every_key}")
+            load.run(f"CREATE TABLE {LOADED} AS {select} FROM {every_key}")
     except (duckdb.InvalidInputException, duckdb.BinderException) as error:
         raise _unreadable(load, str(error)) from None
-    names = [row[0] for row in load.run(f"DESCRIBE {LOADED}")]
-    _refuse_a_wrapper(load, names)
+    names = [row[0] for row in load.run(f"DESCRIBE {LOADED}") if quote(row[0]) != FILE_NUMBER]
+    _refuse_whole_columns(load, names)
     # DuckDB renames the key "A" to "A_1" beside "a", and a rule on "A" would then read the other's values.
     if not set(map(fold, names)).isdisjoint(fold(name).rpartition("_")[0] for name in names if name[-1].isdigit()):
         keys = load.run(f"SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects({files}) ORDER BY 1")
@@ -51,19 +57,21 @@ def read_records(load: Load, paths: Sequence[Path]) -> Dataset:
     return load.dataset(names, typed=False)
 
 
-def _plain_utf8(load: Load, path: Path) -> Path:
-    with path.open("rb") as file:
-        if load.read.encoding == "utf-8" and not is_gzip(path) and file.read(3) != codecs.BOM_UTF8:
-            return path
+def _plain_records(load: Load, path: Path) -> Path:
+    """The file, or a copy of its records, as DuckDB reads them: unpacked, in UTF-8, and with no object round them."""
+    rows = wrapped_rows(load, path)
+    with unpacked(load, path).open("rb") as file:
+        if rows is None and load.read.encoding == "utf-8" and file.read(3) != codecs.BOM_UTF8:
+            return unpacked(load, path)
     copy = load.temporary_file()
     with copy.open("w", encoding="utf-8", newline="") as plain:
-        plain.writelines(lines_of(load, path))
+        plain.writelines([rows] if rows else lines_of(load, path))
     return copy
 
 
-def _is_empty_list(load: Load, path: Path) -> bool:
+def _is_empty_list(path: Path) -> bool:
     """True if the file holds only `[]`, which DuckDB refuses to read."""
-    return path.stat().st_size < 1024 and "".join("".join(lines_of(load, path)).split()) == "[]"
+    return path.stat().st_size < 1024 and b"".join(path.read_bytes().split()) == b"[]"
 
 
 def _without_records(load: Load) -> Dataset:
@@ -80,23 +88,17 @@ def _unreadable(load: Load, message: str) -> DataError:
     if repeated := re.search(r'duplicate key (".*")', message):
         return DataError(f"{where}: an object has the key {repeated[1]} twice")
     if malformed := re.search(r"Malformed JSON.*? \d+: ([^\n]*?)\.? *(?:Try|Did|\n|$)", message):
-        hint = (
-            " Name the file's encoding with --encoding (read option encoding)." if "utf" in malformed[1].lower() else ""
-        )
-        return DataError(f"{where} is not valid JSON: {malformed[1]}.{hint or _STRICT}")
+        if "utf" in malformed[1].lower():
+            return wrong_encoding(load, where)
+        return DataError(f"{where} is not valid JSON: {malformed[1]}.{_STRICT}")
     return DataError(f"{where} is empty, or is not {_EXPECTED}, in {load.read.encoding} (see --encoding)")
 
 
-def _refuse_a_wrapper(load: Load, names: Sequence[str]) -> None:
-    """Refuses {"data": [...]} and pandas' {"column": {"0": ...}}, which would pass for a table of one row."""
-    rows = load.run(f"FROM {LOADED} LIMIT 2")
-    if len(rows) == 1:
-        values = [value or "" for value in rows[0]]
-        lists = [name for name, value in zip(names, values, strict=True) if value.startswith(("[{", "[]"))]
-        named = load.columns and all(column in map(fold, names) for column in load.columns)
-        if (lists and not named) or all(value.startswith(("{", "[")) for value in values):
-            inside = f"its rows seem to be under {lists[0]!r}" if lists else "it seems to hold whole columns"
-            raise DataError(f"{load.label} is one object, and {inside}. Save them as {_EXPECTED}.")
+def _refuse_whole_columns(load: Load, names: Sequence[str]) -> None:
+    """Refuses pandas' {"column": {"0": ...}}, which would pass for a table of one row."""
+    rows = load.run(f"SELECT {', '.join(map(quote, names))} FROM {LOADED} LIMIT 2")
+    if len(rows) == 1 and all((value or "").startswith(("{", "[")) for value in rows[0]):
+        raise DataError(f"{load.label} is one object, and it seems to hold whole columns. Save them as {_EXPECTED}.")
 
 
 def _type_column(load: Load, name: str) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from decimal import Decimal
@@ -14,8 +15,10 @@ from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, Cell
 from karhutla_dq.backends.source import Dataset
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import did_you_mean, fold
-from karhutla_dq.readers.grid import SAMPLE_ROWS, Part, above_footer, load_parts, table_at, write_rows
-from karhutla_dq.readers.header import Row, find_header, last_header_row
+from karhutla_dq.readers.cells import Row
+from karhutla_dq.readers.footer import above_footer
+from karhutla_dq.readers.grid import SAMPLE_ROWS, Part, load_parts, table_at, write_rows
+from karhutla_dq.readers.header import find_header, last_header_row
 from karhutla_dq.readers.load import Load, option
 
 # From here on a cell's number no longer holds every digit.
@@ -30,13 +33,22 @@ def read_workbooks(load: Load, paths: Sequence[Path], table: str | None) -> Data
         if not path.stat().st_size:
             raise DataError(f"{path} is empty: it has 0 bytes")
         try:
+            _require_checksums(path)
             with CalamineWorkbook.from_path(path) as workbook:
                 sheet = _choose_sheet(load, workbook, load.read.sheet or table)
                 uncomputed = _uncomputed_rows(path, workbook.sheet_names.index(sheet.name))
                 parts.append(_copy_sheet(load, path, sheet, uncomputed))
-        except (CalamineError, zipfile.BadZipFile) as error:
+        except (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
             raise DataError(f"{path} cannot be read as an xlsx workbook: {error}") from None
     return load_parts(load, parts)
+
+
+def _require_checksums(path: Path) -> None:
+    """Refuses a workbook with a damaged part. Calamine can stop reading a part before it reaches the checksum."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"its part {damaged} is damaged")
 
 
 def _choose_sheet(load: Load, workbook: CalamineWorkbook, wanted: str | None) -> CalamineSheet:
@@ -101,7 +113,7 @@ def _copy_sheet(load: Load, path: Path, sheet: CalamineSheet, uncomputed: set[in
             )
         return row
 
-    return write_rows(load, part, starmap(computed, above_footer(load, rows())))
+    return write_rows(load, part, starmap(computed, above_footer(load, path, len(part.names), rows())))
 
 
 def _as_excel_shows(number: float, mark: str) -> str:

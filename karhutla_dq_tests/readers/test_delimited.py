@@ -165,7 +165,7 @@ def test_files_of_a_folder_are_matched_by_column_name_in_order(tmp_path):
 
 def test_a_row_of_totals_is_asked_about(tmp_path):
     path = saved(tmp_path, "id,n\n1,2\n2,3\nTotal,5\n\n")
-    with pytest.raises(DataError, match="totals.*--skip-footer 1"):
+    with pytest.raises(DataError, match="totals.*--skip-totals"):
         contents(path, columns={"n"})
     assert contents(path, skip_footer=1) == {"id": [1, 2], "n": [2, 3]}
     assert contents(path, skip_footer=0)["n"] == [2, 3, 5]

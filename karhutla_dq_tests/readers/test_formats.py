@@ -58,8 +58,8 @@ def test_a_late_json_key_or_bad_value_is_kept(tmp_path):
         ('{"a": 1, "a": 2}', 'the key "a" twice'),
         ("[1, 2]", "list of objects"),
         ("", "empty"),
-        ('{"count": 2, "data": [{"a": 1}, {"a": 2}]}', "under 'data'"),
-        ('{"count": 0, "data": []}', "under 'data'"),
+        ('{"data": [], "errors": [{"a": 1}]}', "several lists.*'data', 'errors'"),
+        ('{"count": 0, "data": []}', "no record"),
         ('[{"id": 1}, {"ID": 2}]', "'ID' and 'id'"),
         ("[]", "no record"),
         ('{"a": {"0": 1, "1": 2}}', "whole columns"),
@@ -121,7 +121,7 @@ def test_an_id_that_a_cell_has_rounded_is_refused(tmp_path):
 
 
 def test_a_formula_that_was_never_computed_does_not_pass_for_an_empty_cell(tmp_path):
-    path = workbook(tmp_path, notes=[["=1+1"]], data=[[], ["a", "b"], [1, 2], [3, "=-A4"]])
+    path = workbook(tmp_path, notes=[["=1+1"]], data=[[], ["a", "b"], [1, 2], ["Total", "=SUM(B3)"]])
     with pytest.raises(DataError, match="row 4 has a formula"):
         contents(path)
     assert contents(path, skip_footer=1) == {"a": [1], "b": [2]}

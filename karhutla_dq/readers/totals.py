@@ -1,0 +1,227 @@
+"""Finds rows of totals and subtotals, which would double a sum, and tells them from a firm such as Total Energies.
+
+The pass that loads a file only marks the rows whose label could be a total's. If there are any, a second pass gathers
+what else is known of them.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import groupby
+
+from karhutla_dq.errors import DataError
+from karhutla_dq.names import quote
+from karhutla_dq.readers.cells import Content, Row, cells_at, content_of, filled, usual_content
+from karhutla_dq.readers.load import FILE_NUMBER, Load
+from karhutla_dq.readers.scratch import literal
+
+_WORD = "(?:(?:grand|sub)[- ]?)?(?:total(?:s|e|es)?|totaal|jumlah)"
+PLAIN_LABEL = rf"[-*=_ ]*{_WORD}(?: *:.*| (?:for|of|keseluruhan|general|général)\b.*|[-*=_. ]*)"
+"""A label that is the word alone, or goes on as no name does."""
+_SURE_LABEL = re.compile(r"(?i).*\b(?:grand|sub)[- ]?total.*|.*total.*:.*|total (?:for|of)\b.*")
+_LABEL = rf"(?i)[-*=_ ]*{_WORD}(?:[-*=_.: (].*)?|.*[- (]{_WORD}[-*=_.:) ]*"
+_LABEL_COLUMNS = 3
+_AMOUNT_COLUMNS = 8
+_SAMPLE_ROWS = 20
+_SAMPLE_COLUMNS = 64
+
+
+class Totals:
+    """The search for totals in one table, whose first rows show where labels and amounts lie."""
+
+    def __init__(self, load: Load, names: Sequence[str], width: int, sample: Sequence[Row]) -> None:
+        """`sample` has the first `width` of the columns in `names`."""
+        self._load = load
+        self._names = names
+        first_rows = (row[:_SAMPLE_COLUMNS] for row in sample[:_SAMPLE_ROWS])
+        self._sample = [row for row in first_rows if filled(row) and not any(map(_is_label, row))]
+        if self._sample and not self._sample[-1][0]:
+            self._sample.pop()  # it may be a total with no label
+        self._usual = [usual_content(self._sample, index) for index in range(min(width, _SAMPLE_COLUMNS))]
+        self.sought = len(names) > 1 and load.read.skip_totals is not False
+
+    def is_labelled(self) -> str:
+        """SQL: could this row's first filled cell, or one of its first cells of text, be the label of a total?"""
+        if not self.sought:
+            return "false"
+        texts = [index for index, usual in enumerate(self._usual) if usual in (Content.TEXT, Content.NOTHING)]
+        first = quote(self._names[0])
+        tests = [_labelled(quote(self._names[index])) for index in dict.fromkeys([0, *texts[:_LABEL_COLUMNS]])]
+        later = _labelled(f"coalesce({', '.join(map(quote, self._names[1:]))})")
+        return f"CASE WHEN {' OR '.join(tests)} THEN true WHEN {first} IS NULL THEN {later} END"
+
+    def rows_to_drop(self, scan: str) -> list[int]:
+        """The numbers of the totals among the rows of `scan`. Unless `skip_totals` is set, they are asked about."""
+        found = list(self._judged(scan))
+        if not found:
+            return []
+        doubtful = [row for row, sure in found if not sure]
+        load, first = self._load, (doubtful or [found[0][0]])[0]
+        place = f"{load.label}: row {first.number:,} of the data" + (f", {first.label!r}," if first.label else "")
+        keep = "keep such rows as data with --keep-totals (read option skip_totals: false)"
+        if doubtful:
+            raise DataError(
+                f"{place} may hold totals, or be a row like the others. If it is one of the last rows, leave it out "
+                f"with --skip-footer. Otherwise remove it, or {keep}."
+            )
+        if load.read.skip_totals:
+            load.note(f"left out {len(found):,} row{'s' * (len(found) > 1)} of totals")
+        else:
+            more = f", and so do {len(found) - 1:,} more" if found[1:] else ""
+            load.ask(
+                f"{place} seems to hold totals{more}. Leave totals out with --skip-totals (read option "
+                f"skip_totals: true), or {keep}.",
+                skip_totals=True,
+            )
+        return [row.number for row, _ in found]
+
+    def _judged(self, scan: str) -> Iterator[tuple["_Candidate", bool]]:
+        """Each row that seems to hold totals, and whether that is sure enough to leave it out."""
+        amounts = [index for index, usual in enumerate(self._usual) if usual is Content.NUMBER][-_AMOUNT_COLUMNS:]
+        candidates = self._candidates(scan, amounts)
+        groups = self._groups(scan, candidates)
+        always_filled = [index for index in range(len(self._usual)) if all(cells_at(self._sample, index))]
+        for _, in_file in groupby(candidates, lambda row: row.file):
+            rows = list(in_file)
+            sums = _RunningSums(amounts, rows[0].before)
+            for row, following in zip(rows, [*rows[1:], None], strict=True):
+                has_gaps = bool(self._sample) and any(not row.cells[index] for index in always_filled)
+                sure = None
+                if row.is_candidate and not (row.is_last and self._load.read.skip_footer == 0):
+                    adds_up = sums.match(row, following, any_column=has_gaps)
+                    sure = self._verdict(row, has_gaps, adds_up, (row.label_at, row.group.lower()) in groups)
+                sums.note(row, is_total=sure is not None)
+                if sure is not None:
+                    yield row, sure
+
+    def _verdict(self, row: "_Candidate", has_gaps: bool, adds_up: bool, names_group: bool) -> bool | None:
+        """True for a total, None for data, and False if it may be either."""
+        others = [content_of(cell) for index, cell in enumerate(row.cells) if index != row.label_at and cell]
+        if not row.label:
+            return True if adds_up and has_gaps and Content.TEXT not in others else None
+        if others and Content.NUMBER not in others:
+            return None
+        leads = not any(row.cells[: row.label_at])
+        out_of_place = self._usual[row.label_at : row.label_at + 1] in ([Content.NUMBER], [Content.DATE])
+        # A payment that is described as "Invoice total" has its own date or number before it, and no gaps.
+        if (adds_up or names_group) and (leads or has_gaps or not row.group or (adds_up and names_group)):
+            return True
+        if out_of_place or (_SURE_LABEL.fullmatch(row.label) and (leads or has_gaps)):
+            return True
+        if not re.fullmatch(f"(?i){PLAIN_LABEL}", row.label):
+            return True if has_gaps and row.label_at > 0 and leads else None
+        described = Content.TEXT in map(content_of, row.cells[row.label_at + 1 :])
+        if has_gaps or (not described and (leads or "sub" in row.label.lower())):
+            return True
+        return False if leads else None
+
+    def _candidates(self, scan: str, amounts: Sequence[int]) -> list["_Candidate"]:
+        """The marked rows, and each file's first and last rows."""
+        own = {f"a{index}": self._number(index) for index in amounts}
+        # Only the columns made here are passed on, so that no name of the user's can hide one.
+        columns = [
+            f"{FILE_NUMBER} AS file",
+            "row_number() OVER () AS n",
+            f"coalesce({self.is_labelled()}, false) AS marked",
+            f"[{', '.join(map(quote, self._names))}] AS cells",
+            *(f"{sql} AS {name}" for name, sql in own.items()),
+        ]
+        so_far = "OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND CURRENT ROW)"
+        running = ", ".join(f"sum(CASE WHEN marked THEN 0 ELSE {name} END) {so_far}" for name in own)
+        found = self._load.run(
+            f"FROM (SELECT file, n, marked, lead(file) OVER () IS DISTINCT FROM file AS is_last, "
+            f"lag(file) OVER () IS DISTINCT FROM file AS is_first, cells, [{', '.join(own)}], [{running}] "
+            f"FROM (SELECT {', '.join(columns)} FROM ({scan})) WHERE list_any_value(cells) IS NOT NULL) "
+            "WHERE marked OR is_last OR is_first ORDER BY n"
+        )
+        candidates = []
+        for file, number, marked, is_last, _, texts, values, through in found:
+            row = [(text or "").strip() for text in texts]
+            label_at = next((index for index, cell in enumerate(row) if marked and _is_label(cell)), 0)
+            before = [total - (0 if marked else value) for total, value in zip(through, values, strict=True)]
+            unlabelled = is_last and not row[0] and number > 3 and self._load.read.skip_footer is None
+            label = row[label_at] if marked else ""
+            candidates.append(
+                _Candidate(file, number, row, label, label_at, values, before, is_last, marked or unlabelled)
+            )
+        return candidates
+
+    def _number(self, index: int) -> str:
+        """SQL: a cell's amount, however it is written, or 0. It serves to recognise a total, and is never loaded."""
+        column = cells_at(self._sample, index)
+        mark = self._load.read.decimal or ("," if any(re.search(r",\d\d?\D*$", cell) for cell in column) else ".")
+        cell = quote(self._names[index])
+        digits = f"try_cast(replace(regexp_replace({cell}, '[^0-9{mark}]', '', 'g'), ',', '.') AS DECIMAL(18, 4))"
+        written = f"CASE WHEN regexp_matches({cell}, '[-(\N{MINUS SIGN}]') THEN -{digits} ELSE {digits} END"
+        plain = f"try_cast({cell} AS DECIMAL(18, 4)), " if mark == "." else ""
+        return f"coalesce({plain}{written}, 0)"
+
+    def _groups(self, scan: str, candidates: Sequence["_Candidate"]) -> set[tuple[int, str]]:
+        """The labels' other words, such as 001 in "001 Total", that are also values of the label's column or before."""
+        groups = set()
+        for at in {row.label_at for row in candidates if row.group}:
+            wanted = ", ".join({literal(row.group.lower()) for row in candidates if row.label_at == at and row.group})
+            cells = ", ".join(map(quote, self._names[: at + 1][-_AMOUNT_COLUMNS:]))
+            values = f"SELECT lower(trim(unnest([{cells}]))) AS v FROM ({scan})"
+            groups |= {(at, v) for (v,) in self._load.run(f"SELECT DISTINCT v FROM ({values}) WHERE v IN ({wanted})")}
+        return groups
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    file: int
+    number: int
+    cells: Row
+    label: str
+    label_at: int
+    amounts: Sequence[Decimal]
+    before: Sequence[Decimal]
+    """Each amount's sum over all the rows above that have no label."""
+    is_last: bool
+    is_candidate: bool
+    """False for a row that only shows where its file starts or ends."""
+
+    @property
+    def group(self) -> str:
+        return re.sub(rf"(?i)\b{_WORD}\b(?: (?:for|of)\b)?", "", self.label).strip("-*=_.:() ")
+
+
+class _RunningSums:
+    """Follows a file's amounts, to say whether a row holds the sum of the rows since the start or an earlier total."""
+
+    def __init__(self, columns: Sequence[int], start: Sequence[Decimal]) -> None:
+        self._columns = columns
+        self._starts = [{total} for total in start]
+        self._labelled_data = [Decimal(0)] * len(columns)
+
+    def match(self, row: _Candidate, following: _Candidate | None, *, any_column: bool) -> bool:
+        matches = []
+        for at, index in enumerate(self._columns):
+            amount = row.amounts[at]
+            # A running number is the sum of those above it in the third row.
+            if index > row.label_at and amount and (any_column or amount != row.number):
+                above = row.before[at] + self._labelled_data[at] - amount in self._starts[at]
+                heads_group = False
+                if following and not row.group:
+                    end = following.before[at] + (0 if following.label else following.amounts[at])
+                    heads_group = end - row.before[at] == amount
+                matches.append(heads_group or (above and (row.number > 2 or not row.group)))
+        return any(matches) if any_column else bool(matches) and all(matches)
+
+    def note(self, row: _Candidate, *, is_total: bool) -> None:
+        for at, amount in enumerate(row.amounts):
+            if is_total:
+                self._starts[at].add(row.before[at] + self._labelled_data[at])
+            elif row.label:
+                self._labelled_data[at] += amount
+
+
+def _is_label(cell: str) -> bool:
+    return bool(re.fullmatch(_LABEL, cell))
+
+
+def _labelled(cell: str) -> str:
+    """SQL: could the cell be a total's label? The searches for letters keep the regex from nearly all rows."""
+    hinted = " OR ".join(f"contains({cell}, '{letters}')" for letters in ("ota", "OTA", "umlah", "UMLAH"))
+    return f"CASE WHEN strlen({cell}) > 4 AND ({hinted}) THEN regexp_full_match({cell}, {literal(_LABEL)}) END"
