@@ -80,6 +80,7 @@ class Bank:
                 "roles": roles,
                 "subjects": [{"match": {"user": user}, "roles": [role]} for user, role in users.items()],
             },
+            f"suites/{self.name('branches')}.json": suite(rule("column_values_to_not_be_null", column="code")),
             f"suites/{accounts}.json": suite(
                 rule("column_values_to_be_between", column="balance", min_value=0),
                 rule("column_median_to_be_between", column="balance", min_value=1),
@@ -113,7 +114,7 @@ class GatedReports:
             try:
                 assert "not_validated" in bank.refusal("totals").reason
                 bank.verified = bank.client.validate(bank.accounts)
-                assert bank.verified.passed
+                assert bank.verified.passed and bank.client.validate(bank.name("branches")).passed
                 yield bank
             finally:
                 bank.client.close()
@@ -140,8 +141,9 @@ class GatedReports:
         assert [entry["result"]["unexpected_count"] for entry in failed] == [1]
 
     def test_a_view_is_gated_on_the_tables_behind_it(self, bank):
-        (problem,) = gate(bank.reporter, "listed").problems
-        assert (problem.table, problem.reason) == (bank.name("branches"), "not_validated")
+        with bank.server.holding("branches", pa.table({"code": ["a"], "head": [1]})):
+            (problem,) = gate(bank.reporter, "listed").problems
+        assert (problem.table, problem.reason) == (bank.name("branches"), "data_changed")
 
     def test_a_reports_parameters_stay_values(self, bank):
         assert bank.files(run_report(bank.reporter, "day"))[2].to_pydict() == {"id": [3]}

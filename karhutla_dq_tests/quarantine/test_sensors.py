@@ -71,8 +71,9 @@ def test_a_split_is_due_once_for_each_change_of_its_rows_parents_or_rules(shop):
 
     shop.write("DELETE FROM @orders_valid WHERE amount = 7")
     assert (due(shop), shop.failed()) == ([], {"split_is_exact"})
+    shop.vouch_for("@customers", "@orders")
     problems = gate(shop.warehouse.connect("reporter"), [shop.name("@orders_valid")]).problems
-    assert [shop.name("run --only @orders_valid") in each.message for each in problems] == [True]
+    assert {each.next_step for each in problems} == {shop.name("Split it again with `karhutla-dq run @orders_valid`.")}
 
 
 def test_parents_are_split_first_and_splits_that_read_each_other_are_never_due(shop):

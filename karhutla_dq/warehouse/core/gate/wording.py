@@ -45,10 +45,8 @@ class NextSteps:
         if not self._is_declared:
             return self.validate("Build it again, then")
         reasons, run = {fault.reason for fault in faults}, self._command("run")
-        if Reason.EDITED in reasons:
-            return f"Load it again with {run}."
-        if Reason.INCOMPLETE not in reasons:
-            return f"{'Load' if self.config.file or self.config.duckdb else 'Build'} it again with {run}."
+        if Reason.EDITED in reasons or Reason.INCOMPLETE not in reasons:
+            return f"{'Split' if self.is_split else 'Build' if self.config.sql else 'Load'} it again with {run}."
         if any(fault.days for fault in faults):
             return f"Once each file is there and sound, run {run}. A day that has no file goes under `no_file_on`."
         return f"Mend its source, then run {run}."
