@@ -12,7 +12,7 @@ from karhutla_dq.formats.registry import format_of
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.check import holds
-from karhutla_dq.rules.rows import RowCheck
+from karhutla_dq.rules.rows import CountingCheck, RowCheck
 from karhutla_dq.rules.rule import Rule
 
 _HIGHER_IS_STRICTER = {"mostly", "min_value", "strict_min", "strict_max", "strictly", "exact_match", "double_sided"}
@@ -111,10 +111,15 @@ def _implies(strict: Rule, loose: Rule) -> bool:
 
 def _stricter(strict: Rule, loose: Rule, argument: str) -> bool:
     ours, theirs = getattr(strict.check, argument, None), getattr(loose.check, argument, None)
+    if isinstance(strict.check, CountingCheck) and isinstance(loose.check, CountingCheck):
+        if argument == "nulls_fail":
+            return strict.check.nulls_fail
+        if argument in ("mostly", "max_unexpected"):
+            return _allows_no_more(strict.check, loose.check)
     if argument in ("row_condition", "ignore_row_if"):
         # More rows are stricter only where each row is judged alone and must pass.
         alone = (
-            isinstance(strict.check, RowCheck) and type(strict.check).test is RowCheck.test and strict.check.mostly == 1
+            isinstance(strict.check, RowCheck) and type(strict.check).test is RowCheck.test and strict.check.allows_none
         )
         wider = ours is None or (ours in _FEWER_ROWS and (theirs not in _FEWER_ROWS[2:] or ours in _FEWER_ROWS[:2]))
         return alone and "creasing" not in strict.type and wider and theirs not in _FEWER_ROWS[:2]
@@ -133,6 +138,15 @@ def _stricter(strict: Rule, loose: Rule, argument: str) -> bool:
         )
         return set(ours) >= set(theirs) if each_counts else set(ours) <= set(theirs)
     return argument == "column_set" and not getattr(loose.check, "exact_match", True) and set(ours) >= set(theirs)
+
+
+def _allows_no_more(strict: CountingCheck, loose: CountingCheck) -> bool:
+    """A number of rows and a share cannot be compared, unless the stricter one is none."""
+    if strict.max_unexpected is None and loose.max_unexpected is None:
+        return strict.mostly >= loose.mostly
+    if strict.max_unexpected is None or loose.max_unexpected is None:
+        return strict.allows_none
+    return strict.max_unexpected <= loose.max_unexpected
 
 
 def _differences(old: Rule, new: Rule) -> str:

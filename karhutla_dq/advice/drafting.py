@@ -1,7 +1,8 @@
 """Drafts a suite from data, and questions the data: what looks like a fault is flagged, and not written into a rule.
 
 One sample cannot show all that is normal. So a rule is critical only where other samples should agree, and a
-stricter reading of the same evidence is a warning.
+stricter reading of the same evidence is a warning. So is a rule that the sample itself breaks, unless the fault is
+overwhelming.
 """
 
 import math
@@ -17,19 +18,24 @@ from typing import Any
 from karhutla_dq.advice.personal import may_be_personal, personal_tag, words_of
 from karhutla_dq.backends.source import Dataset
 from karhutla_dq.engine.plan import Planner
-from karhutla_dq.engine.run import drive, table_of
+from karhutla_dq.engine.run import drive, steps_of, table_of
 from karhutla_dq.errors import DataError
+from karhutla_dq.formats.gx.rule import parse_rule
 from karhutla_dq.names import fold
+from karhutla_dq.rules.check import Judgement
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Query, Steps
+from karhutla_dq.rules.result_formats import COUNTS_ONLY
 from karhutla_dq.rules.table import MOMENTS, NUMBERS, Column, Table
 from karhutla_dq.rules.types.distinct import value_counts
 from karhutla_dq.rules.types.statistics import quantiles
 from karhutla_dq.sql.kinds import Kind
-from karhutla_dq.sql.nodes import TRUE, Literal, Op, Sql, when
+from karhutla_dq.sql.nodes import TRUE, Literal, Op, Sql, untrue, when
 
 _MOST_CATEGORIES = 60
 _MOST_SHAPES = 5000
+_MOST_VALUES = 200
+_MOST_SLIPS = 20  # a value with more rows is no misspelling, however long the table
 _RARE = 0.01
 _KEY = re.compile(r"\b(id|uuid|guid|key|pk|code|no|number|ref|reference|nik|email)$")
 _NEVER_NEGATIVE = re.compile(
@@ -37,6 +43,7 @@ _NEVER_NEGATIVE = re.compile(
 )
 _NO_VALUE = re.compile(r"[?._-]+|#?n/a|null|nan|undefined|#[a-z/0]+[!?]", re.IGNORECASE)
 _NO_READING = re.compile(r"-99+(\.9+|\.0)|999+(\.9+|\.0)")
+_SIGN = re.compile(r"^[-−]|[-−]+$|[+<>=≤≥#*%]")  # as in the grades C- and C+
 _CLASSES = {"9": "[0-9]", "A": "[A-Z]", "a": "[a-z]"}
 _EMAIL = r"^[^@ ]+@[^@ ]+\.[^@ .]+$"
 
@@ -48,6 +55,8 @@ class Draft:
     """Notes on what looks wrong in the data. They may quote values, but only of columns that are not personal."""
     tags: dict[str, str] = field(default_factory=dict)
     """The columns that look personal."""
+    overwhelming: set[str] = field(default_factory=set)
+    """The rules that stay critical though the sample breaks them, by name."""
 
     def suite(self, name: str) -> dict[str, Any]:
         return {"name": name, "expectations": self.expectations}
@@ -78,11 +87,34 @@ def draft_suite(dataset: Dataset, tagged: Collection[str] = (), masked: Collecti
         draft.expectations += drafter.draft.expectations
         draft.doubts += drafter.draft.doubts
         draft.tags |= drafter.draft.tags
+        draft.overwhelming |= drafter.draft.overwhelming
         if isinstance(ended := endings[drafter], RuleError):
             draft.doubts.append(f"{drafter.column.name}: it could not be profiled in full ({ended.code})")
     if drafters and not any(drafter.is_key for drafter in drafters):
         _draft_whole_rows(draft, planner, [drafter.column for drafter in drafters])
+    _soften_broken_rules(draft, table, planner)
     return draft
+
+
+def _soften_broken_rules(draft: Draft, table: Table, planner: Planner) -> None:
+    """Runs the critical rules on the sample. One that fails on less than an overwhelming fault becomes a warning."""
+    drafted, draft.expectations = draft.expectations, []
+    names = {each["meta"]["name"] for each in drafted}
+    steps = {
+        index: steps_of(parse_rule(each), table, COUNTS_ONLY)
+        for index, each in enumerate(drafted)
+        if each["severity"] == "critical" and each["meta"]["name"] not in draft.overwhelming
+    }
+    judged = drive(steps, planner.measure)
+    for index, each in enumerate(drafted):
+        outcome = judged.get(index, Judgement(True, {}))
+        if isinstance(outcome, Judgement) and outcome.success:
+            draft.expectations.append(each)
+        elif isinstance(outcome, Judgement) and "mostly" not in each["kwargs"]:
+            draft.expectations.append(each | {"severity": "warning"})
+            name, share = f"{each['meta']['name']}_mostly", outcome.result.get("unexpected_percent", 100) / 100
+            if share <= _RARE and name not in names:
+                draft.add(each["type"].removeprefix("expect_"), name, mostly=0.98, **each["kwargs"])
 
 
 def _draft_whole_rows(draft: Draft, planner: Planner, columns: list[Column]) -> None:
@@ -115,7 +147,12 @@ class _ColumnDrafter:
             (repeated,) = yield (Duplicates((column.value,), column.present),)
             distinct = present - repeated.rows + repeated.distinct
             shapes = yield from self._shapes(repeats=2 * distinct < present)
-        if tag := personal_tag(column.name, shapes):
+        counts: dict[str, int] = {}
+        if column.kind is Kind.TEXT and present and not self.personal:
+            in_words = 2 * sum(count for shape, count in shapes.items() if "9" not in shape) > present
+            if in_words or distinct <= _MOST_CATEGORIES:
+                counts = yield from self._commonest()
+        if tag := personal_tag(column.name, shapes, list(counts)):
             self.personal, self.draft.tags[column.name] = True, tag
         self._presence(present)
         if not present:
@@ -124,8 +161,8 @@ class _ColumnDrafter:
             self._uniqueness(present, repeated.rows)
         if column.kind is Kind.TEXT:
             few = distinct <= _MOST_CATEGORIES and present >= 4 * distinct
-            if few and not (self.personal or may_be_personal(column.name, shapes, distinct)):
-                yield from self._categories(present)
+            if few and not (self.personal or may_be_personal(column.name, shapes, list(counts))):
+                self._categories(counts, present)
             elif tag not in ("pii.name", "pii.address"):  # what these share in one sample is chance
                 self._format(shapes, present, tag)
         elif column.kind in MOMENTS | NUMBERS - {Kind.BOOLEAN}:
@@ -153,9 +190,9 @@ class _ColumnDrafter:
         missing = 1 - present / self.rows
         if not missing:
             # An instrument misses a reading now and then. A record seldom lacks its code or its date.
-            self._graded_rule(
-                "values_to_not_be_null", "present", self.column.kind is not Kind.FLOAT and self.rows >= 20
-            )
+            from_text = self.column.inferred or self.table.loaded
+            measured = self.column.kind is Kind.FLOAT or (self.column.kind is Kind.DECIMAL and from_text)
+            self._graded_rule("values_to_not_be_null", "present", not measured and self.rows >= 20)
         elif missing < 0.2:
             for title, critical, allowed in (
                 ("usually", False, 2 * missing + 0.01),
@@ -197,22 +234,28 @@ class _ColumnDrafter:
         (rows,) = yield (Query(Sql(template, shape, counts, Literal(_MOST_SHAPES))),)
         return Counter({shape: int(count) for shape, count in rows})
 
-    def _categories(self, present: int) -> Steps[None]:
-        (rows,) = yield (Query(Sql("SELECT v, n FROM {} ORDER BY n DESC, v", value_counts(self.table, self.column))),)
+    def _commonest(self) -> Steps[dict[str, int]]:
+        template = "SELECT v, n FROM {} ORDER BY n DESC, v LIMIT {}"
+        (rows,) = yield (Query(Sql(template, value_counts(self.table, self.column), Literal(_MOST_VALUES))),)
+        return dict(rows)
+
+    def _categories(self, counts: dict[str, int], present: int) -> None:
         allowed: dict[str, int] = {}
-        for value, count in rows:
-            meant = next(
-                (other for other, often in allowed.items() if often >= 4 * count and _is_misspelling(value, other)),
-                None,
-            )
+        for value, count in counts.items():
+            likelier = (other for other, often in allowed.items() if often >= 10 * count and count <= _MOST_SLIPS)
+            meant = next((other for other in likelier if _is_misspelling(value, other)), None)
             if allowed and (not value.strip() or (count <= max(1, _RARE * present) and _NO_VALUE.fullmatch(value))):
                 self._doubt(count, f"with {value!r}, which looks like a missing value")
             elif meant is None:
                 allowed[value] = count
             else:
                 self._doubt(count, f"with {value!r}, which looks like {meant!r} misspelt")
+                if count <= 3 and allowed[meant] >= 50 * count and _is_slip_of_the_finger(value, meant):
+                    self.draft.overwhelming.add(f"{self.column.name}_known")
         # Where some values are rare, others may be rarer still, and absent from this sample.
         closed = 1 < len(allowed) <= 12 and min(allowed.values()) >= max(3, _RARE * present)
+        if not closed:
+            self.draft.overwhelming.clear()
         if len(allowed) > 1:
             self._graded_rule("values_to_be_in_set", "known", closed, value_set=sorted(allowed))
         else:
@@ -275,6 +318,15 @@ class _ColumnDrafter:
                 )
         if reach:
             certain &= sum(beyond[:2]) <= max(2, present // 2000)  # more would be a long tail, not a slip
+            if certain and beyond[1] and high - median <= 4 * spread:
+                # With a short tail, a value ten times as far out as any other is no chance.
+                value = column.value
+                last, next_one = yield (
+                    Aggregate("max", when(untrue(tails["max"]), value)),
+                    Aggregate("min", when(column.compared(">", ceiling), value)),
+                )
+                if next_one is not None and float(next_one) - median > 10 * (float(last) - median):
+                    self.draft.overwhelming.add(f"{column.name}_plausible")
             self._rule(
                 "values_to_be_between",
                 "plausible",
@@ -293,6 +345,8 @@ class _ColumnDrafter:
 
 def _is_misspelling(value: str, other: str) -> bool:
     """True if `value` looks like `other` misspelt. Short codes, and labels that differ in a number, never do."""
+    if re.findall(_SIGN, value.strip()) != re.findall(_SIGN, other.strip()):
+        return False
     plain, meant = (re.sub(r"[\W_]", "", text).casefold() for text in (value, other))
     if plain == meant:
         return bool(plain)
@@ -303,6 +357,20 @@ def _is_misspelling(value: str, other: str) -> bool:
     ):
         return False  # unpaid is no slip for paid
     return sorted(plain) == sorted(meant) or SequenceMatcher(None, plain, meant).ratio() >= 0.8
+
+
+def _is_slip_of_the_finger(value: str, other: str) -> bool:
+    """True if two words differ only in case, spaces round them, a doubled letter, or two neighbours swapped.
+
+    One letter changed or added is not enough: Ireland is not Iceland, nor Nigeria Niger.
+    """
+    typed, meant = value.strip().casefold(), other.strip().casefold()
+    if len(meant) < 6:
+        return len(meant) > 2 and typed == meant
+    swaps = (meant[:at] + meant[at + 1] + meant[at] + meant[at + 2 :] for at in range(len(meant) - 1))
+    singled = {"".join(letter for letter, _ in groupby(word)) for word in (typed, meant)}
+    # In a label of several words, the last may be a numeral: Class II is not Class I.
+    return typed == meant or (meant.isalpha() and (typed in swaps or len(singled) == 1))
 
 
 def _pattern(family: Counter[str]) -> str:

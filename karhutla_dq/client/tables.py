@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
+from karhutla_dq.backends.described import DescribedDataset
 from karhutla_dq.backends.source import LANES, Dataset
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.client.source import WarehouseSource, as_stored
@@ -12,6 +13,7 @@ from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName, quote
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.tables import DescribeTable, RunnerSnapshot, TableState
+from karhutla_dq.rules.column_names import ColumnNames
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.results import Validation
@@ -37,13 +39,14 @@ class WarehouseTable:
 
     def masked_rules(self, suite: Suite) -> dict[Rule, RuleError]:
         """An error for each rule known to read a masked column. The warehouse judges the rest, such as custom SQL."""
+        names = ColumnNames(self.state.columns)
         return {
             rule: RuleError(
                 ErrorCode.MASKED_COLUMN, f"column {column!r} is masked for this runner: add {tag} to its role's unmask"
             )
             for column, (tag, mask) in self.state.masks.items()
             for rule in suite.rules
-            if column in (rule.columns or ()) and not rule.survives(column, mask)
+            if column in (rule.columns or ()) and column in rule.columns_in(names) and not rule.survives(column, mask)
         }
 
     def run(
@@ -86,4 +89,5 @@ def _open(
             yield WarehouseTable(state, dataset)
     else:
         source = WarehouseSource(connection, lanes)
-        yield WarehouseTable(state, Dataset(source, as_stored(table.sql, state), str(table), types=state.columns))
+        dataset = DescribedDataset(source, as_stored(table.sql, state), str(table), types=state.columns, loaded=True)
+        yield WarehouseTable(state, dataset)

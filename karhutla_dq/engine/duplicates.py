@@ -4,7 +4,7 @@ from karhutla_dq.backends.source import Source, rows_of
 from karhutla_dq.rules.metrics import Duplicates, Found, Steps
 from karhutla_dq.rules.rows import RowCheck, Unique
 from karhutla_dq.rules.table import Column, Table
-from karhutla_dq.sql.nodes import TRUE, Literal, Op, Sql, all_of, joined
+from karhutla_dq.sql.nodes import TRUE, Literal, Op, Sql, all_of, any_of, joined, untrue
 
 _MOST_CANDIDATES = 100_000
 
@@ -48,9 +48,10 @@ def failing_in_duckdb(check: RowCheck, table: Table, shown: Sql) -> Steps[Sql]:
     test = yield from check.test(table)
     if isinstance(test, Unique):
         # Hashes only name candidates, which is far quicker than a window over every row. The rule's test decides.
-        hashed, examined = Sql("hash({})", joined(", ", test.key)), all_of(table.selected, check.examined(table))
+        hashed, examined = Sql("hash({})", joined(", ", test.key)), check.tested(table)
         (found,) = yield (Duplicates((hashed,), examined, _MOST_CANDIDATES),)
         if found.distinct <= _MOST_CANDIDATES:
             among = Column.of("", "UBIGINT", hashed).is_in(value for (value,), _ in found.examples)
+            among = any_of(among, untrue(check.complete(table))) if check.nulls_fail else among
             table = table.narrowed(all_of(table.selected, among), dates_in_text=table.dates_in_text)
     return (yield from check.failing(table, shown, test))

@@ -92,6 +92,8 @@ class Incremental:
         if new is None or old is None:
             return old if new is None else new
         if function in ("min", "max"):
+            if old != old or new != new or type(old) is not type(new):
+                return None  # NaN, or a date that Python cannot hold: only the database can order them
             return new if holds(new, "<" if function == "min" else ">", old) else old
         # A short table's sum of doubles is the same on every run, to the last bit. Merging would move that bit.
         if isinstance(old, float | tuple) and self._whole.rows <= EXACT_ROWS:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
+from karhutla_dq.backends.described import DescribedDataset
 from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.engine.filter_values import measure_by_filter_value
 from karhutla_dq.engine.plan import Planner, Progress, rule_error
@@ -30,7 +31,8 @@ def table_of(dataset: Dataset) -> Table:
         types = dataset.source.columns(dataset.relation) if dataset.types is None else dataset.types
     except QueryError as error:
         raise DataError(f"{dataset.label} cannot be read: {error.cause}") from None
-    return Table(Sql(dataset.relation), types, inferred=not dataset.typed)
+    loaded, zones = (dataset.loaded, dataset.zones) if isinstance(dataset, DescribedDataset) else (False, dict)
+    return Table(Sql(dataset.relation), types, inferred=not dataset.typed, loaded=loaded, zones=zones)
 
 
 def run_suite(
@@ -53,7 +55,8 @@ def run_suite(
     on_gx = {
         rule: detail
         for rule, detail in formats.items()
-        if (engine == "gx" and rule.check.known_to_gx) or isinstance(rule.check, CustomCheck)
+        if (engine == "gx" and rule.check.known_to_gx and not rule.check.from_meta)
+        or isinstance(rule.check, CustomCheck)
     }
     try:
         steps = {rule: steps_of(rule, table, detail) for rule, detail in formats.items() if rule not in on_gx}

@@ -42,7 +42,7 @@ class Slices:
         """A validation of each slice, in their order, with counts and no examples."""
         started, refused = time.perf_counter(), refused or {}
         whole = table_of(self._dataset)
-        table = Table(SLICE, whole.types, inferred=whole.inferred)
+        table = Table(SLICE, whole.types, inferred=whole.inferred, loaded=whole.loaded, zones=whole.zones)
         runnable = [rule for rule in suite.rules if rule not in refused]
         in_python = tuple(rule for rule in runnable if isinstance(rule.check, CustomCheck))
         places = range(len(self._slices))

@@ -15,6 +15,7 @@ from karhutla_dq.orchestration.failures import without_row_values
 from karhutla_dq.orchestration.keys import op_name
 from karhutla_dq.orchestration.markdown import as_text
 from karhutla_dq.protocol.results import SanitizedResult
+from karhutla_dq.rules.column_names import ColumnNames
 from karhutla_dq.rules.result_formats import COUNTS_ONLY
 from karhutla_dq.rules.rule import Rule
 
@@ -68,7 +69,8 @@ def build_duckdb_checks(
             closing(connection),
             _open_table(connection, table or _find_table(connection, key, schema)) as dataset,
         ):
-            columns = set(map(fold, dataset.source.columns(dataset.relation)))
+            stored = ColumnNames(dataset.source.columns(dataset.relation))
+            columns = set(map(fold, stored.types))
             for unknown in tagged - columns:
                 raise ConfigError(
                     f"sensitive: {dataset.label} has no column {unknown!r}.{did_you_mean(unknown, columns)}"
@@ -77,7 +79,7 @@ def build_duckdb_checks(
         selected = {check_key.name for check_key in context.selected_asset_check_keys}
         for name, result in zip(names, validation.results, strict=True):
             if name in selected:
-                shown = _reads_no_tagged_column(result.rule, columns, tagged)
+                shown = _reads_no_tagged_column(result.rule, stored, tagged)
                 yield check_result(name, SanitizedResult.of(result, keep_observed=shown))
 
     return check
@@ -117,8 +119,8 @@ def _open_table(connection: "duckdb.DuckDBPyConnection", table: str) -> Iterator
         yield dataset
 
 
-def _reads_no_tagged_column(rule: Rule, columns: Collection[str], tagged: Collection[str]) -> bool:
+def _reads_no_tagged_column(rule: Rule, columns: ColumnNames, tagged: Collection[str]) -> bool:
     """True only if that is certain. A rule whose columns are unknown, such as custom SQL, may read any."""
     if rule.columns is None:
         return not tagged
-    return all(column in columns and column not in tagged for column in rule.columns)
+    return all(columns.find(column) and column not in tagged for column in rule.columns_in(columns))

@@ -1,15 +1,19 @@
 """Scans pandas, Polars and Arrow data through Arrow, which shares their memory where it can."""
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import pyarrow as pa
 
+from karhutla_dq.backends.described import with_zones
 from karhutla_dq.backends.source import Dataset
 from karhutla_dq.errors import Code, DataError
 from karhutla_dq.names import quote
 from karhutla_dq.readers.load import LOADED, Load
+from karhutla_dq.readers.zones import zones_in
 
 _ROW = "karhutla row"
 
@@ -50,10 +54,16 @@ def _scannable(column: Any) -> Any:
     return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
 
 
+def _expose(load: Load, table: pa.Table) -> Callable[[], dict[str, str]]:
+    """Lets SQL read the table. Returns a function that gives its time zones."""
+    load.connection.from_arrow(table).create_view(LOADED)
+    return partial(zones_in, table.schema)
+
+
 def _read_table(load: Load, table: pa.Table) -> Dataset:
     names = _names(load, table.column_names)
-    load.connection.from_arrow(pa.table(list(map(_scannable, table.columns)), names=names)).create_view(LOADED)
-    return load.view(f"FROM {LOADED}", typed=True)
+    zones = _expose(load, pa.table(list(map(_scannable, table.columns)), names=names))
+    return with_zones(load.view(f"FROM {LOADED}", typed=True), zones)
 
 
 def read_stream(load: Load, reader: pa.RecordBatchReader) -> Dataset:
@@ -65,7 +75,7 @@ def read_stream(load: Load, reader: pa.RecordBatchReader) -> Dataset:
     types = {row[0]: row[1] for row in load.run("DESCRIBE karhutla_stream")}
     kept = [quote(name) for name in names if load.wants(name)] or [f"true AS {quote(_ROW)}"]
     load.run(f"CREATE TABLE {LOADED} AS SELECT {', '.join(kept)} FROM karhutla_stream")
-    return load.dataset(names, typed=True, types=types)
+    return with_zones(load.dataset(names, typed=True, types=types), partial(zones_in, schema))
 
 
 def _read_polars(load: Load, frame: Any) -> Dataset:
@@ -88,8 +98,8 @@ def _read_polars(load: Load, frame: Any) -> Dataset:
             # The newest level shares Polars' own strings. Any other copies them.
             table = series.to_frame().to_arrow(compat_level=polars.CompatLevel.newest())
             columns.append(_scannable(table.column(0)))
-    load.connection.from_arrow(pa.table(columns, names=list(wanted.values()))).create_view(LOADED)
-    return load.dataset(names, typed=typed)
+    zones = _expose(load, pa.table(columns, names=list(wanted.values())))
+    return with_zones(load.dataset(names, typed=typed), zones)
 
 
 def _read_pandas(load: Load, frame: Any) -> Dataset:
@@ -99,8 +109,8 @@ def _read_pandas(load: Load, frame: Any) -> Dataset:
         if load.wants(name):
             columns[name], exact = _from_pandas(frame.iloc[:, position])
             typed &= exact
-    load.connection.from_arrow(pa.table(columns or {_ROW: pa.nulls(len(frame), pa.bool_())})).create_view(LOADED)
-    return load.dataset(names, typed=typed)
+    zones = _expose(load, pa.table(columns or {_ROW: pa.nulls(len(frame), pa.bool_())}))
+    return with_zones(load.dataset(names, typed=typed), zones)
 
 
 def _from_pandas(series: Any) -> tuple[Any, bool]:

@@ -142,6 +142,9 @@ class Load:
         ]
         own = set(map(fold, names))
         values += [f"{sql} AS {quote(name)}" for name, sql in self.folder_columns.items() if fold(name) not in own]
+        stored = {row[0]: row[1] for row in self.run(f"DESCRIBE {LOADED}")}
+        if values == list(map(quote, stored)):  # A view would cost each query time for every column.
+            return Dataset(DuckDBSource(self.connection, private=True), LOADED, self.label, typed, stored)
         return self.view(f"SELECT {', '.join(values)} FROM {LOADED}", typed=typed)
 
     def view(self, query: str, *, typed: bool) -> Dataset:

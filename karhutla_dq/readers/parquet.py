@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import duckdb
 
+from karhutla_dq.backends.described import DescribedDataset
 from karhutla_dq.backends.duckdb import DuckDBSource
 from karhutla_dq.backends.source import Dataset
 from karhutla_dq.errors import DataError
@@ -13,6 +15,7 @@ from karhutla_dq.names import fold, quote
 from karhutla_dq.readers.load import Load, file_list
 from karhutla_dq.readers.scratch import literal
 from karhutla_dq.readers.shapes import Shape, shape_of
+from karhutla_dq.readers.zones import zones_in_parquet
 
 
 def read_parquet(load: Load, paths: Sequence[Path], root: Path) -> Dataset:
@@ -44,7 +47,13 @@ def read_parquet(load: Load, paths: Sequence[Path], root: Path) -> Dataset:
     kept = {name: kind for name, kind in types.items() if fold(name) not in outer}
     # Not a view where that can be avoided: binding one costs time for each column, in each query.
     relation = f"(SELECT {', '.join(map(quote, kept))} FROM {scan})" if outer else scan
-    return Dataset(DuckDBSource(load.connection, private=True), relation, load.label, types=kept)
+    return DescribedDataset(
+        DuckDBSource(load.connection, private=True),
+        relation,
+        load.label,
+        types=kept,
+        zones=partial(zones_in_parquet, paths),
+    )
 
 
 def _layouts(load: Load, files: str) -> set[tuple[str, ...]]:

@@ -21,7 +21,11 @@ from karhutla_dq.sql.nodes import TRUE
 from karhutla_dq.strict import Strict
 
 TYPES: dict[str, type["Check"]] = {}
+META_ARGUMENTS = ("max_unexpected", "nulls_fail")
+"""Arguments of our own. They are written in a rule's `meta`, where GX ignores them."""
 
+# DuckDB gives a moment that Python cannot hold as text.
+_BEYOND_PYTHON = re.compile(r"\d{5,}-\d\d-\d\d(?!.*BC).*|\d+-\d\d-\d\d (?P<ancient>\(BC\)).*")
 _COMPARISONS = {">": operator.gt, ">=": operator.ge, "<": operator.lt, "<=": operator.le}
 
 
@@ -153,11 +157,20 @@ class Check(Strict):
         """What tells apart rules of one type on the same columns, thresholds aside."""
         return condition_in_words(self.row_condition) if self.row_condition else ""
 
+    @property
+    def from_meta(self) -> dict[str, Any]:
+        """Those of META_ARGUMENTS that are set."""
+        return {}
+
+    @property
+    def allowance(self) -> str:
+        """How many rows may break it, as words to follow `says`."""
+        mostly = getattr(self, "mostly", 1)
+        return f", in at least {mostly * 100:.10g}% of rows" if mostly < 1 else ""
+
     def describe(self) -> str:
         named = re.findall(r"\{(\w+)\}", self.says)
-        words = self.says.format_map({field: _in_words(getattr(self, field)) for field in named})
-        if (mostly := getattr(self, "mostly", 1)) < 1:
-            words += f", in at least {mostly * 100:.10g}% of rows"
+        words = self.says.format_map({field: _in_words(getattr(self, field)) for field in named}) + self.allowance
         return f"{words}, where {condition_in_words(self.row_condition)}" if self.row_condition else words
 
 
@@ -201,6 +214,8 @@ class Bounded(Check):
 
 
 def holds(left: Any, sign: str, right: Any) -> bool:
+    if isinstance(left, str) and isinstance(right, date) and (far := _BEYOND_PYTHON.fullmatch(left)):
+        left, right = -1 if far["ancient"] else 1, 0
     if isinstance(left, date) and isinstance(right, date) and type(left) is not type(right):
         left, right = (parse_moment(f"{side}T00:00") if type(side) is date else side for side in (left, right))
     if isinstance(left, datetime) and isinstance(right, datetime) and bool(left.tzinfo) != bool(right.tzinfo):

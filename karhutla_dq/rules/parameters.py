@@ -61,6 +61,11 @@ def resolve(expression: str, parameters: Mapping[str, Any], now: Callable[[], da
 
     if expression.strip() in parameters:
         return parameters[expression.strip()]
+    if expression.strip().startswith("urn:"):
+        raise ValueError(
+            f"{expression.strip()[:300]!r} names a metric of another validation, which is not looked up. Give its "
+            "value under that whole name, in suite_parameters or with --param, or write a short name in its place"
+        )
     if len(expression) > MAX_EXPRESSION_LENGTH:
         raise ValueError(f"a parameter expression holds at most {MAX_EXPRESSION_LENGTH} characters")
     try:

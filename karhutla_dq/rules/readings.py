@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from karhutla_dq.names import fold
+from karhutla_dq.rules.column_names import other_holders
 from karhutla_dq.rules.conditions import condition_columns
 from karhutla_dq.rules.rule import Rule
 
@@ -36,7 +37,7 @@ def readings_for(rules: tuple[Rule, ...]) -> list[FileReading]:
 
 def _written(rule: Rule) -> set[str]:
     subjects = rule.check.subjects if rule.check.read_as == "text" else ()
-    return set(map(fold, (*subjects, *condition_columns(rule.check.row_condition, as_text=True))))
+    return _holders(*subjects, *condition_columns(rule.check.row_condition, as_text=True))
 
 
 def _parsed(rule: Rule, among: set[str]) -> set[str]:
@@ -44,4 +45,8 @@ def _parsed(rule: Rule, among: set[str]) -> set[str]:
         arguments = fold(str([*rule.config["kwargs"].values()]))
         return {name for name in among if name in arguments}
     subjects = rule.check.subjects if rule.check.read_as == "value" else ()
-    return set(map(fold, (*subjects, *rule.check.filter_columns)))
+    return _holders(*subjects, *rule.check.filter_columns)
+
+
+def _holders(*names: str) -> set[str]:
+    return {holder for name in names for holder in (fold(name), *other_holders(name))}

@@ -5,7 +5,7 @@ import re
 import sys
 from itertools import groupby
 
-from karhutla_dq.rules.check import Check
+from karhutla_dq.rules.check import META_ARGUMENTS, Check
 from karhutla_dq.rules.types import TYPES
 
 _INTRODUCTION = """# Rule types
@@ -36,7 +36,7 @@ def _meaning(check: type[Check]) -> str:
 def _arguments(check: type[Check]) -> str:
     listed = ["*bounds*"] if "strict_min" in check.model_fields else []
     for name, field in check.model_fields.items():
-        if name not in Check.model_fields and not (name in _BOUNDS and "*bounds*" in listed):
+        if name not in (*Check.model_fields, *META_ARGUMENTS) and not (name in _BOUNDS and "*bounds*" in listed):
             default = "" if field.is_required() or field.default is None else f"={json.dumps(field.default)}"
             listed.append(f"**`{name}`**" if field.is_required() else f"`{name}{default}`")
     return ", ".join(sorted(listed, key=lambda argument: not argument.startswith("**")))

@@ -9,7 +9,7 @@ from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.rules.check import ColumnName, FullName
 from karhutla_dq.rules.rows import RowCheck, Test
 from karhutla_dq.rules.table import Table
-from karhutla_dq.sql.nodes import Name, Op, OtherTable, Sql, all_of, joined
+from karhutla_dq.sql.nodes import Op, OtherTable, Sql, all_of, joined
 
 
 class ForeignKey(RowCheck):
@@ -48,5 +48,5 @@ class ForeignKey(RowCheck):
         return all_of(*(table.column(name).present for name in self.column_list))
 
     def expected(self, table: Table) -> Test:
-        key = joined(", ", (Name(table.column(name).name) for name in self.column_list))
+        key = joined(", ", map(table.stored, self.column_list))
         return Op.IN_OTHER_TABLE(key, self._keys)

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field, StrictBool
 
 from karhutla_dq.rules.check import Check, ColumnCheck, Judgement, Share
 from karhutla_dq.rules.metrics import Count, Duplicates, Found, Query, Rejections, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.table import Column, Table
-from karhutla_dq.sql.nodes import TRUE, Literal, Name, Op, Sql, all_of, joined, untrue
+from karhutla_dq.sql.nodes import TRUE, Literal, Op, Sql, all_of, joined, untrue
 
 # Up to this many rows, duplicates and Python's rejections are listed in row order, as GX lists them.
 _ORDERED_EXAMPLES_ROWS = 10_000
@@ -31,10 +33,52 @@ Test = Sql | Across | Unique | Rejections
 """What an examined row must meet. A predicate that is NULL is not met."""
 
 
-class RowCheck(Check):
-    counts_missing: ClassVar[bool] = True
+class CountingCheck(Check):
+    """A rule that can count the rows which break it, and may allow some."""
 
     mostly: Share = 1
+    max_unexpected: Annotated[int, Field(ge=0, strict=True)] | None = None
+    nulls_fail: StrictBool = False
+
+    @property
+    def from_meta(self) -> dict[str, Any]:
+        most = {} if self.max_unexpected is None else {"max_unexpected": self.max_unexpected}
+        return most | ({"nulls_fail": True} if self.nulls_fail else {})
+
+    @property
+    def allowance(self) -> str:
+        words = super().allowance if self.max_unexpected is None else ""
+        if most := self.max_unexpected:
+            words = f", in all but at most {most:,} row{'s' * (most > 1)}"
+        return words + ", and a missing value fails" * self.nulls_fail
+
+    @property
+    def allows_none(self) -> bool:
+        return self.mostly == 1 if self.max_unexpected is None else not self.max_unexpected
+
+    def allows(self, unexpected: float, examined: float) -> bool:
+        if self.max_unexpected is not None:
+            return unexpected <= self.max_unexpected
+        return examined == 0 or (examined - unexpected) / examined >= self.mostly
+
+    def row_by_row(self) -> "RowCheck":
+        """The rule that picks out the rows which this one counts."""
+        raise NotImplementedError
+
+
+class RowCheck(CountingCheck):
+    counts_missing: ClassVar[bool] = True
+
+    def row_by_row(self) -> "RowCheck":
+        return self
+
+    def complete(self, table: Table) -> Sql:
+        """The rows that `nulls_fail` does not fail."""
+        return all_of(*(table.column(name).present for name in self.subjects if self.nulls_fail))
+
+    def tested(self, table: Table) -> Sql:
+        """The rows that are put to the test."""
+        return all_of(table.selected, self.complete(table) if self.nulls_fail else self.examined(table))
 
     def examined(self, table: Table) -> Sql:
         """The rows that are not passed over as missing."""
@@ -52,13 +96,15 @@ class RowCheck(Check):
         return result.get("element_count")
 
     def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
-        examined = all_of(table.selected, self.examined(table))
+        examined = self.tested(table)
         test = yield from self.test(table)
         rows, seen, found = yield Count(table.selected), Count(examined), _count(test, table, examined, detail.examples)
         unexpected: int = (
             seen - found if isinstance(test, Sql) else found[0][0] if isinstance(test, Across) else found.rows
         )
-        result = {
+        nulls = rows - seen if self.nulls_fail else 0
+        seen, unexpected = seen + nulls, unexpected + nulls
+        result: dict[str, Any] = {
             "element_count": rows,
             "unexpected_count": unexpected,
             "unexpected_percent": _percent(unexpected, seen),
@@ -70,29 +116,39 @@ class RowCheck(Check):
                 "unexpected_percent_total": _percent(unexpected, rows),
                 "unexpected_percent_nonmissing": _percent(unexpected, seen),
             }
+        if self.nulls_fail:
+            result["null_count"] = nulls
         if detail.examples != 0:
             quick = (
                 isinstance(found, Found) and rows > _ORDERED_EXAMPLES_ROWS and detail.examples and not detail.shows_rows
             )
-            listed = _expand(found, detail) if quick or not unexpected else None
+            listed = _expand(found, detail) if (quick and not nulls) or not unexpected else None
             if isinstance(test, Sql) and test.op is Op.PRESENT and not detail.shows_rows:
                 listed = [(None,)] * min(unexpected, detail.examples or unexpected)
             result |= yield from self._examples(table, test, detail, listed)
-        return Judgement(seen == 0 or (seen - unexpected) / seen >= self.mostly, result)
+        return Judgement(self.allows(unexpected, seen), result)
 
     def failing(self, table: Table, shown: Sql, test: Test | None = None) -> Steps[Sql]:
         """A SELECT of `shown` for each row that breaks the rule, in stored order."""
-        examined = all_of(table.selected, self.examined(table))
+        tested, complete = self.tested(table), self.complete(table)
         test = test or (yield from self.test(table))
         if isinstance(test, Rejections):
-            (found,) = yield (replace(test, where=examined, examples=None),)
+            (found,) = yield (replace(test, where=tested, examples=None),)
             test = untrue(Column.of("", "VARCHAR", test.value).is_in(value for (value,), _ in found.examples))
+        if isinstance(test, Across):
+            broken = Op.QUALIFY(
+                shown, Op.NUMBERED(_POSITION, table.relation, tested), untrue(test.predicate), _POSITION
+            )
+            if not self.nulls_fail:
+                return broken
+            # The window must not see the missing values, so their rows come last.
+            missing = Op.SELECT(shown, table.relation, all_of(table.selected, untrue(complete)))
+            return Sql("({}) UNION ALL {}", broken, missing)
+        among = table.selected if self.nulls_fail else tested
         if isinstance(test, Sql):
-            return Op.SELECT(shown, table.relation, all_of(examined, untrue(test)))
-        if isinstance(test, Unique):
-            test = Across(Sql("(count(*) OVER (PARTITION BY {}) = 1)", joined(", ", test.key)))
-        numbered = Op.NUMBERED(_POSITION, table.relation, examined)
-        return Op.QUALIFY(shown, numbered, untrue(test.predicate), _POSITION)
+            return Op.SELECT(shown, table.relation, all_of(among, untrue(all_of(complete, test))))
+        alone = all_of(complete, Sql("(count(*) OVER (PARTITION BY {}) = 1)", joined(", ", test.key)))
+        return Op.QUALIFY(shown, Op.NUMBERED(_POSITION, table.relation, among), untrue(alone), _POSITION)
 
     def _examples(
         self, table: Table, test: Test, detail: ResultFormat, listed: list[tuple[Any, ...]] | None
@@ -100,7 +156,7 @@ class RowCheck(Check):
         index = detail.unexpected_index_column_names or ()
         names = [*self.subjects, *index, *(table.types if detail.include_unexpected_rows else ())]
         if listed is None:
-            select = yield from self.failing(table, joined(", ", (Name(table.column(n).name) for n in names)), test)
+            select = yield from self.failing(table, joined(", ", map(table.stored, names)), test)
             (listed,) = yield (Query(Op.LIMIT(select, Literal(detail.examples)) if detail.examples else select),)
         few, width = detail.partial_unexpected_count, len(self.subjects)
         values = [row[0] if width == 1 else list(row[:width]) for row in listed]

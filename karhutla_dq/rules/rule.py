@@ -12,7 +12,8 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel
 
 from karhutla_dq.names import TableName, fold
-from karhutla_dq.rules.check import Check
+from karhutla_dq.rules.check import META_ARGUMENTS, Check
+from karhutla_dq.rules.column_names import ColumnNames, other_holders
 from karhutla_dq.rules.parameters import resolve
 from karhutla_dq.rules.result_formats import ResultFormat
 
@@ -61,8 +62,13 @@ class Rule:
 
     @cached_property
     def columns(self) -> frozenset[str] | None:
-        """The folded names of the columns whose values it reads, or None if they cannot be known."""
-        return self.check.reads()
+        """The folded names of the columns whose values it may read, or None if they cannot be known."""
+        named = self.check.reads()
+        return None if named is None else named.union(*map(other_holders, named))
+
+    def columns_in(self, names: ColumnNames) -> frozenset[str]:
+        """Those of `columns` that it reads in one table. For `ship.city`, that is either `ship` or `ship.city`."""
+        return names.holders(self.check.reads() or ())
 
     @property
     def named_columns(self) -> tuple[str, ...]:
@@ -72,6 +78,8 @@ class Rule:
         """Whether its verdict holds for a runner who sees `column` through `mask`."""
         if self.columns is None or fold(column) in map(fold, self.check.filter_columns):
             return False
+        if any(fold(column) in other_holders(name) for name in self.check.reads() or ()):
+            return False  # a masked struct has lost its fields
         return fold(column) not in self.columns or self.check.tolerates(mask)
 
     def queries(self, table: TableName) -> tuple[str, ...]:
@@ -85,7 +93,9 @@ class Rule:
     @cached_property
     def demand(self) -> dict[str, Any]:
         """Its arguments in one standard form, however a suite or GX spells them."""
-        arguments = {name: _canonical(value) for name, value in self.check}
+        # Left out unless they are set, so that other rules keep the digests under which they were validated.
+        unset = {*META_ARGUMENTS} - {*self.check.from_meta, *(self.check.model_extra or ())}
+        arguments = {name: _canonical(value) for name, value in self.check if name not in unset}
         for name in self.check.unordered:
             if isinstance(arguments.get(name), list):
                 arguments[name] = sorted({json.dumps(member) for member in arguments[name]})

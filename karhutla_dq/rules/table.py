@@ -4,17 +4,19 @@ import json
 import math
 import re
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, tzinfo
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context, Decimal
+from functools import cache
 from typing import Any
 
-from karhutla_dq.names import did_you_mean, fold
+from karhutla_dq.names import did_you_mean
+from karhutla_dq.rules.column_names import ColumnNames, Located
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.sql.kinds import MAX_DIGITS, Kind, kind_of, scale_of
-from karhutla_dq.sql.nodes import FALSE, TRUE, Literal, Name, Op, Sql, all_of, any_of, cast, compare, joined, scoped
+from karhutla_dq.sql.nodes import FALSE, TRUE, Literal, Op, Sql, all_of, any_of, cast, compare, joined, scoped
 
 # Past this many members, a set travels as one JSON literal: DuckDB parses a long IN list slowly.
 _LONG_SET = 200
@@ -253,13 +255,24 @@ def comparable(*columns: Column, strict: bool = False) -> list[Column] | None:
 class Table:
     """The rows that a rule judges: those of `relation` that meet `selected`."""
 
-    def __init__(self, relation: Sql, types: Mapping[str, str], *, inferred: bool = False) -> None:
+    def __init__(
+        self,
+        relation: Sql,
+        types: Mapping[str, str],
+        *,
+        inferred: bool = False,
+        loaded: bool = False,
+        zones: Callable[[], Mapping[str, str]] = dict,
+    ) -> None:
+        """`loaded` and `zones` are those of the dataset."""
         self.relation = relation
         self.types = types
         self.inferred = inferred
+        self.loaded = loaded
+        self.zones = cache(zones)
         self.selected: Sql = TRUE
         self.dates_in_text = False
-        self._names = {fold(name): name for name in types}
+        self.names = ColumnNames(types)
         self._columns: dict[str, Column] = {}
 
     def narrowed(self, selected: Sql, *, dates_in_text: bool = False) -> "Table":
@@ -267,11 +280,18 @@ class Table:
         vars(table).update(vars(self), selected=scoped(selected), dates_in_text=dates_in_text)
         return table
 
+    def stored(self, name: str) -> Sql:
+        """A column's values just as the table holds them."""
+        return self._find(name).stored
+
+    def _find(self, name: str) -> Located:
+        if (found := self.names.find(name)) is None:
+            raise RuleError(ErrorCode.MISSING_COLUMN, f"there is no column {name!r}.{did_you_mean(name, self.types)}")
+        return found
+
     def column(self, name: str) -> Column:
         if name not in self._columns:
-            if (stored := self._names.get(fold(name))) is None:
-                hint = did_you_mean(name, self.types)
-                raise RuleError(ErrorCode.MISSING_COLUMN, f"there is no column {name!r}.{hint}")
-            self._columns[name] = Column.of(stored, self.types[stored], Name(stored), self.inferred)
+            found = self._find(name)
+            self._columns[name] = Column.of(found.name, found.type, found.stored, self.inferred)
         column = self._columns[name]
         return column.cast(Kind.TIMESTAMP, strict=True) if self.dates_in_text and column.kind is Kind.TEXT else column

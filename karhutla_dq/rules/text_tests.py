@@ -8,14 +8,17 @@ Accepts = Callable[[str], bool]
 
 
 class TextTest(NamedTuple):
-    kind: Literal["regex", "strptime", "dateutil", "json", "schema"]
+    kind: Literal["regex", "strptime", "dateutil", "json", "schema", "type"]
     arguments: tuple[str, ...] = ()
-    """For a regex: any, all or none, and then the patterns. For strptime, its format. For a schema, its JSON."""
+    """For a regex: any, all or none, and then the patterns. For strptime, its format. For a schema, its JSON.
+
+    For a type, the names of those that are allowed.
+    """
 
     @property
     def is_linear(self) -> bool:
         """True if its time grows only with a text's length. Any other can take hours on one short text."""
-        return self.kind in ("strptime", "json")
+        return self.kind in ("strptime", "json", "type")
 
     def compile(self) -> Accepts:
         if self.kind == "regex":
@@ -38,6 +41,11 @@ class TextTest(NamedTuple):
         import json
         from datetime import datetime
 
+        if self.kind == "type":
+            from karhutla_dq.rules.type_names import spellable, spells
+
+            kinds = spellable(self.arguments)
+            return lambda text: any(spells(text, *kind) for kind in kinds)
         if self.kind == "json":
             return lambda text: [json.loads(text)]
         if self.kind == "strptime":

@@ -1,10 +1,13 @@
 import json
+from random import Random
 
 import duckdb
 import pytest
 
 import karhutla_dq
 from karhutla_dq.advice.drafting import draft_suite
+from karhutla_dq.advice.starter import start_project
+from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.readers.open import open_dataset
 from karhutla_dq_tests.advice.shop import orders_csv
 from karhutla_dq_tests.projects import ROOT, SHARED, run_command, write_files
@@ -30,7 +33,9 @@ def test_faults_in_the_sample_are_flagged_and_not_written_into_the_rules(tmp_pat
     for doubt in ("'shiped', which looks like 'shipped'", "amount: 1 row below 0", "as far as 125,000", "sku: 1 row"):
         assert doubt in done.stderr
     names = failed(tmp_path / "orders.csv", json.loads(done.stdout))
-    assert names == {"status_known", "amount_not_negative", "amount_plausible", "sku_format"}
+    assert names == {"status_known", "amount_plausible"}
+    results = karhutla_dq.validate(tmp_path / "orders.csv", json.loads(done.stdout)).results
+    assert {each.rule.name for each in results if not each.success} - names == {"amount_not_negative", "sku_format"}
 
 
 def test_a_draft_passes_other_clean_samples_and_holds_no_personal_value(tmp_path):
@@ -55,8 +60,15 @@ def test_a_draft_passes_other_clean_samples_and_holds_no_personal_value(tmp_path
         (
             "Empfänger",
             [f"{first} {last}" for first in ("Ann", "Zoë", "Jo", "Li") for last in ("Lee", "Núñez", "Ng", "Roy")],
-            None,
+            "pii.name",
         ),
+        ("Zust", ["Ann Lee", "Budi Santoso", "Olga Ivanova", "Kwame Mensah"] * 3, "pii.name"),
+        ("x1", ["OLGA IVANOVA", "KWAME MENSAH", "PRIYA NAIR"], "pii.name"),
+        ("x2", ["Thandeka Dlamini", "Oisín Ó Briain", "Temuulen Batbayar"], None),
+        ("x3", ["maria.rossi", "system", "batch", "import"], None),
+        ("x4", ["Budi", "Siti", "Tukiman", "Dewi"], "pii.name"),
+        ("hp", ["081233334444", "081255556666"], "pii.phone"),
+        ("name", ["Acme Ltd", "Bolt Inc", "Ann Lee"], "pii.name"),
         ("Sales Rep", ["Ann Lee", "Jo Wong"], "pii.name"),
     ],
 )
@@ -115,3 +127,57 @@ def test_the_rules_follow_the_order_of_the_columns(tmp_path):
         each["kwargs"]["column"] for each in drafted(tmp_path / "t.csv").expectations if "column" in each["kwargs"]
     ]
     assert list(dict.fromkeys(columns)) == orders_csv().splitlines()[0].removesuffix(",note").split(",")
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        {"NORTHERN AIRLINES": 2400, "NORTHERN STAR AIRLINES": 200, "BLUE JET": 600},
+        {"C": 300, "C-": 2, "C+": 3, "BBB": 400, "BBB-": 1},
+        {"Credit Card": 50, "Bank Transfer": 40, "Cash": 30},
+    ],
+)
+def test_real_categories_are_all_allowed(tmp_path, counts):
+    write_files(tmp_path, {"t.csv": "\n".join(["kind", *(value for value, n in counts.items() for _ in range(n))])})
+    draft = drafted(tmp_path / "t.csv")
+    (known,) = (each["kwargs"]["value_set"] for each in draft.expectations if each["meta"]["name"] == "kind_known")
+    assert (known, draft.doubts) == (sorted(counts), [])
+
+
+def test_horsepower_and_the_names_of_airports_are_not_personal(tmp_path):
+    names = ["Lansdowne Airport", "John F Kennedy Intl", "Moton Field Municipal Airport", "La Guardia"]
+    write_files(tmp_path, {"t.csv": "\n".join(["name,hp", *(f"{name},{90 + len(name)}" for name in names)])})
+    assert drafted(tmp_path / "t.csv").tags == {}
+
+
+def sound_table(random):
+    """A CSV file with no fault, but with the rare values and long tails that real data has."""
+
+    def rarely(rare, usual):
+        return lambda i: rare if i == odd else usual(i)
+
+    rows = random.choice([3, 25, 120, 700, 2500])
+    odd = random.randrange(rows)
+    makers = {
+        "order_id": rarely(1, lambda i: i + 1),
+        "amount": rarely("-20.00", lambda _: f"{random.uniform(1, 500):.2f}"),
+        "income": lambda _: round(random.lognormvariate(8, 2)),
+        "claims": lambda _: round(random.paretovariate(0.9), 1),
+        "country": rarely("Iceland", lambda _: random.choice(["Ireland", "Austria", "Niger"])),
+        "grade": rarely("C-", lambda _: random.choice("ABC")),
+        "tier": rarely("Class III", lambda _: random.choice(["Class I", "Class II"])),
+        "answer": rarely("-", lambda _: random.choice(["agree", "disagree"])),
+        "plate": rarely("CD 1", lambda _: f"B-{random.randrange(1000, 9999)}"),
+        "email": rarely("none given", lambda i: f"u{i}@example.org"),
+        "day": lambda i: f"2026-03-{1 + i % 28:02}" if random.random() > 0.05 else "",
+        "reading": lambda _: f"{random.gauss(0, 3):.2f}",
+    }
+    names = random.sample(list(makers), random.randint(3, 8))
+    return "\n".join([",".join(names), *(",".join(str(makers[name](i)) for name in names) for i in range(rows))])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_new_project_passes_on_the_sound_table_that_it_was_drafted_from(tmp_path, seed):
+    write_files(tmp_path, {"t.csv": sound_table(Random(seed))})
+    start_project(tmp_path / "q", [(tmp_path / "t.csv", ReadOptions())])
+    assert not failed(tmp_path / "t.csv", tmp_path / "q/suites/warehouse.main.t.json")

@@ -22,6 +22,7 @@ from karhutla_dq.rules.result_formats import COUNTS_ONLY
 from karhutla_dq_tests.engine.drawing import draw_rule, draw_table
 from karhutla_dq_tests.engine.test_conformance import FOLDER, agrees, right_answer
 from karhutla_dq_tests.projects import rule, suite
+from karhutla_dq_tests.rules.test_allowances import counted_rules
 
 _numbers = count()
 # The only rules that an engine may leave unanswered, by the words of their error.
@@ -42,7 +43,7 @@ def is_refused(entry):
 
 
 def named(rules):
-    return suite(*(each | {"meta": {"name": f"r{index}"}} for index, each in enumerate(rules)))
+    return suite(*(each | {"meta": each.get("meta", {}) | {"name": f"r{index}"}} for index, each in enumerate(rules)))
 
 
 def reference_cases():
@@ -156,6 +157,14 @@ class SameAnswers:
             compare(
                 draw_table(random, rows), [draw_rule(random) for _ in range(self.random_rules // (3 if rows else 9))]
             )
+
+    def test_max_unexpected_and_nulls_fail_count_and_list_the_same_rows(self, judge):
+        rows, rules, right = counted_rules(2)
+        results = judge(rows, rules[:-1])  # the last needs an order of rows
+        assert [(each["result"]["unexpected_count"], each["success"]) for each in results] == right[:-1]
+        assert all(
+            len(each["result"]["partial_unexpected_list"]) == each["result"]["unexpected_count"] for each in results
+        )
 
     def test_text_is_matched_and_ordered_as_in_duckdb(self, compare):
         texts = [

@@ -184,3 +184,21 @@ def test_a_table_with_no_suite_or_a_broken_one_never_passes(warehouse):
         assert not verification.passed and not verification.to_json_dict()["success"]
         with pytest.raises(SuiteError, match="has no suite.*Did you mean 'warehouse.main.t'"):
             client.validate("tt")
+
+
+@pytest.mark.parametrize("kind", ["DATE", "TIMESTAMP", "TIMESTAMPTZ"])
+def test_an_appended_date_that_python_cannot_hold_is_judged_by_its_place_in_time(warehouse, kind):
+    bounds = {"column": "day", "min_value": "2000-01-01", "max_value": "2030-01-01"}
+    others = (rule(f"column_{name}_to_be_between", **bounds) for name in ("median", "mean", "values"))
+    served = warehouse(
+        {SUITE: suite(*(rule(f"column_{end}_to_be_between", **bounds) for end in ("min", "max")), *others)}
+    )
+    loader = served.connect("loader")
+    loader.execute(f"CREATE TABLE t AS SELECT '2024-01-01'::{kind} AS day FROM range(20)")
+    with Client(served.root) as client:
+        assert client.validate("t")
+        for day, right in (("20244-01-01", [True, False]), ("0044-03-15 (BC)", [False] * 2), ("infinity", [False] * 2)):
+            loader.execute(f"INSERT INTO t VALUES ('{day}')")
+            for _ in ("merged", "cached"):
+                extremes = client.validate("t").published[0].results[:2]
+                assert [(each.success, each.error) for each in extremes] == [(passed, None) for passed in right]

@@ -16,6 +16,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Reports
 from karhutla_dq.protocol.gate import AskGate, GateProblem, Reason
 from karhutla_dq.protocol.upkeep import ListHiddenInputs
+from karhutla_dq.rules.column_names import ColumnNames
 from karhutla_dq.sql.select import parse_select
 from karhutla_dq.sql.tokens import fill_parameters
 
@@ -45,13 +46,13 @@ class _Checks:
         self.absent: set[TableName] = set()
         self.columns = cache(self._columns)
 
-    def _columns(self, table: TableName) -> dict[str, str] | None:
-        """Each column's name by its folded name. None for a view, or a table that is absent or hidden."""
+    def _columns(self, table: TableName) -> ColumnNames | None:
+        """The table's columns. None for a view, or a table that is absent or hidden."""
         if table.key[0] in self.files.sources:  # asking would have the whole table read
             self.unchecked[table] = f"{table} is on another engine, so its columns were not checked."
             return None
         try:
-            return {fold(name): name for name in table_state(self.connection, table).columns}
+            return ColumnNames(table_state(self.connection, table).columns)
         except Refused as refusal:
             if refusal.status not in _CANNOT_SEE:
                 raise
@@ -79,18 +80,19 @@ class _Checks:
         near = did_you_mean(str(table), map(str, self.files.declared))
         return f"{table} is neither in the warehouse nor in config/tables.yaml.{near}"
 
-    def unknown_column(self, table: TableName, column: str) -> str | None:
+    def unknown_column(self, table: TableName, column: str, *, of_rule: bool = False) -> str | None:
+        """Only a rule may name a struct's field, or a nameless column as pandas does."""
         columns = self.columns(table)
-        if columns is None or fold(column) in columns:
+        if columns is None or ((found := columns.find(column)) and (of_rule or fold(found.holder) == fold(column))):
             return None
-        return f"{table} has no column {column!r}.{did_you_mean(column, columns.values())}"
+        return f"{table} has no column {column!r}.{did_you_mean(column, columns.types)}"
 
     def suites(self) -> None:
         for table, label, suite in self.files.suites:
             if cause := self.unknown_table(table):
                 self.files.found.append(LintProblem(label, cause))
             for index, rule in enumerate(suite.rules):
-                causes = [self.unknown_column(table, column) for column in rule.named_columns]
+                causes = [self.unknown_column(table, column, of_rule=True) for column in rule.named_columns]
                 for other, columns in rule.check.reads_elsewhere().items():
                     causes += [
                         self.unknown_table(other),

@@ -8,7 +8,13 @@ _KEYS = {
     "ge_cloud_id": "id",
     "evaluation_parameters": "suite_parameters",
 }
-_WITHOUT_MEANING = {"data_asset_type", "execution_engine_type", "success_on_last_run", "expectation_context"}
+_WITHOUT_MEANING = {
+    "data_asset_name",
+    "data_asset_type",
+    "execution_engine_type",
+    "success_on_last_run",
+    "expectation_context",
+}
 _TYPES = {
     "expect_column_pair_values_A_to_be_greater_than_B": "expect_column_pair_values_a_to_be_greater_than_b",
     "expect_multicolumn_values_to_be_unique": "expect_select_column_values_to_be_unique_within_record",

@@ -9,17 +9,28 @@ from pydantic import BeforeValidator, Field
 
 from karhutla_dq.formats.gx.legacy import upgrade_arguments, upgrade_keys, upgrade_type
 from karhutla_dq.names import did_you_mean
-from karhutla_dq.rules.check import Check
+from karhutla_dq.rules.check import META_ARGUMENTS, Check
 from karhutla_dq.rules.custom import CustomCheck, CustomTypes
 from karhutla_dq.rules.parameters import expression_of, resolve
 from karhutla_dq.rules.result_formats import ResultFormat
+from karhutla_dq.rules.rows import CountingCheck
 from karhutla_dq.rules.rule import Rule, digest_of
 from karhutla_dq.rules.types import TYPES
+from karhutla_dq.rules.types.values import ExpectColumnValuesToBeNull
 from karhutla_dq.strict import Strict, explain
 
 MAX_DEPTH = 64
 
 _PARSERS = (None, "pandas", "python", "great_expectations", "great_expectations__experimental__")
+_SENSES = (
+    r"(?<![a-z])(not?|nto|non|never)(?![a-z])|not(?=be|null|match|in)",
+    "decr",
+    "incr",
+    "_min",
+    "_max",
+    "less",
+    "greater",
+)
 _FILLER = re.compile(r"^expect_(table_|column_)?|(?<![a-z])(values?|to|be)_|_expectation$")
 
 
@@ -63,18 +74,17 @@ def parse_rule(
     entry = Expectation.model_validate(upgrade_keys(written))
     kind = upgrade_type(entry.type)
     if kind not in types and kind not in custom:
-        hint = (
-            did_you_mean(kind, TYPES) or " Name the module of your own type under expectation_modules in project.yaml."
-        )
-        raise ValueError(f"unknown type {kind[:200]!r}.{hint}")
+        own = "For a type of your own, name its module under expectation_modules in project.yaml."
+        raise ValueError(f"unknown type {kind[:200]!r}.{did_you_mean(kind, _of_same_sense(kind))} {own}")
+    meta = entry.meta or {}
     try:
         arguments, clock = _resolved(upgrade_arguments(kind, entry.kwargs), parameters, now)
         detail = arguments.pop("result_format", None)
-        check = _check(types.get(kind, CustomCheck), arguments)
+        declared = types.get(kind, CustomCheck)
+        check = _check(declared, arguments | _meta_arguments(declared, meta, arguments))
         result_format = None if detail is None else ResultFormat.model_validate(detail)
     except ValueError as error:
         raise ValueError(f"{kind}: {explain(error)}") from None
-    meta = entry.meta or {}
     warns = entry.severity in ("warning", "info") or str(meta.get("severity")).lower() == "warning"
     severity = entry.severity if entry.severity in ("warning", "info") else "warning" if warns else "critical"
     config = {"type": kind, "kwargs": arguments, "meta": meta, "severity": severity}
@@ -83,6 +93,33 @@ def parse_rule(
     name = str(meta.get("name") or "") or _derived_name(kind, check)
     code = module.digest if module else ""
     return Rule(name, kind, "warning" if warns else "critical", check, config, result_format, clock, parameters, code)
+
+
+def _of_same_sense(kind: str) -> list[str]:
+    """The built-in types that may be what a misspelt one means. None of them demands the opposite."""
+
+    def senses(name: str) -> list[bool]:
+        return [bool(re.search(sense, name.lower())) for sense in _SENSES]
+
+    return [name for name in TYPES if senses(name) == senses(kind)]
+
+
+def _meta_arguments(declared: type[Check], meta: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Our own arguments in a rule's meta. One that is misspelt or misplaced would be ignored, so it is refused."""
+    for key in meta.keys() - {"name", "severity", *META_ARGUMENTS}:
+        from difflib import get_close_matches
+
+        if near := get_close_matches(key[:40].lower(), META_ARGUMENTS, 1, cutoff=0.88):
+            raise ValueError(f"meta has the key {key!r}. Did you mean {near[0]!r}?")
+    given = {name: meta[name] for name in META_ARGUMENTS if meta.get(name) is not None}
+    for name in META_ARGUMENTS:
+        if name in arguments and declared is not CustomCheck:
+            raise ValueError(f"{name} goes in the rule's meta, not in its kwargs")
+        if name in given and not issubclass(declared, CountingCheck):
+            raise ValueError(f"{name} is only for the built-in rules that judge each row")
+    if given.get("nulls_fail") and declared is ExpectColumnValuesToBeNull:
+        raise ValueError("with nulls_fail, no row could pass")
+    return given
 
 
 def _resolved(

@@ -1,70 +1,49 @@
-"""The table's columns and their types. No row is read."""
+"""The table's columns and their types. Rows are read only to count the text that does not fit a type."""
 
-import re
 from itertools import zip_longest
 from typing import Any
 
-from karhutla_dq.rules.check import Bounded, Check, ColumnCheck, ColumnName, Judgement, Number, ReadAs, Share
+from karhutla_dq.names import fold
+from karhutla_dq.rules.check import Bounded, Check, ColumnCheck, ColumnName, Judgement, Number, ReadAs
+from karhutla_dq.rules.metrics import Rejections, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
-from karhutla_dq.rules.table import MOMENTS, Column, Table
+from karhutla_dq.rules.rows import CountingCheck, RowCheck, Test, ValueCheck
+from karhutla_dq.rules.table import Column, Table
+from karhutla_dq.rules.text_tests import TextTest
+from karhutla_dq.rules.type_names import goes_by, same_zone, spellable, zone_in
 from karhutla_dq.sql.kinds import Kind
-from karhutla_dq.sql.nodes import Name
-
-# The usual names from SQL, pandas, Python and Spark: for every type of a kind, then for one width.
-_KIND_NAMES = {
-    Kind.INTEGER: "int number",
-    Kind.FLOAT: "float floattype number",
-    Kind.DECIMAL: "decimal numeric number decimaltype",
-    Kind.BOOLEAN: "bool boolean booleantype bit",
-    Kind.TEXT: "str string stringtype text varchar nvarchar char character charactervarying unicode object o",
-    Kind.DATE: "date datetype date32",
-    Kind.TIMESTAMP: "timestamp datetime datetime2 datetime64 timestamptype timestampntztype timestampwithouttimezone",
-    Kind.INSTANT: "timestamp timestamptz timestampwithtimezone datetime datetime64 timestamptype datetimetzdtype"
-    " datetimetzdtypetype",
-    Kind.TIME: "time",
-    Kind.OTHER: "",
-}
-_TYPE_NAMES = {
-    "TINYINT": "int8 bytetype byteint",
-    "SMALLINT": "int16 int2 shorttype",
-    "INTEGER": "int32 int4 integertype",
-    "BIGINT": "int64 long longtype biginteger",
-    "UTINYINT": "uint8",
-    "USMALLINT": "uint16",
-    "UINTEGER": "uint32",
-    "UBIGINT": "uint64",
-    "FLOAT": "float32 float4 real",
-    "DOUBLE": "float64 float8 doubleprecision doubletype",
-    "ENUM": "category categorical categoricaldtype categoricaldtypetype",
-    "BLOB": "bytes bytea binary varbinary binarytype",
-    "INTERVAL": "timedelta timedelta64",
-    "LIST": "list array arraytype",
-    "STRUCT": "dict structtype",
-    "MAP": "dict maptype",
-}
-_WIDTHS = {Kind.INTEGER: ("TINYINT", "SMALLINT", "INTEGER", "BIGINT"), Kind.FLOAT: ("FLOAT", "DOUBLE")}
+from karhutla_dq.sql.nodes import TRUE, Name
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[ _]", "", name).lower()
+def _zone_of(table: Table, column: Column) -> str:
+    return table.zones().get(fold(column.name), "UTC")
 
 
-def _goes_by(column: Column, name: str) -> bool:
-    base = "LIST" if column.type.endswith("]") else column.type.partition("(")[0]
-    # A file of text gives its numbers no width.
-    types = _WIDTHS.get(column.kind, (base,)) if column.inferred else (base,)
-    names = [column.type, *types, *_KIND_NAMES[column.kind].split()]
-    names += [other for each in types for other in _TYPE_NAMES.get(each, "").split()]
-    unsized = name if column.kind is Kind.DECIMAL else re.sub(r"[(\[][\w, /]+[)\]]$", "", name)
-    if column.inferred and column.kind in MOMENTS:  # to pandas, the dates in a file of text are text
-        names += _KIND_NAMES[Kind.TEXT].split()
-    return _plain(re.sub(r"(?i)^numeric\(", "decimal(", unsized)) in map(_plain, names)
+def _has_type(table: Table, column: Column, names: tuple[str, ...] | None) -> bool:
+    forms = [column]
+    if column.kind is Kind.DECIMAL and (column.inferred or table.loaded):  # pandas reads such text as floats
+        forms.append(Column.of(column.name, "DOUBLE", column.value, column.inferred))
+    return names is None or any(
+        goes_by(form, name) and ((zone := zone_in(name)) is None or same_zone(zone, _zone_of(table, column)))
+        for form in forms
+        for name in names
+    )
 
 
-class TypeCheck(ColumnCheck):
-    """Judges the column's real type, under its usual names from SQL, pandas, Python and Spark."""
+class _ValuesFit(ValueCheck):
+    """The rows that a type rule counts: text that spells no value of the types."""
 
-    mostly: Share = 1
+    names: tuple[str, ...] | None
+
+    def expected(self, table: Table) -> Test:
+        column = table.column(self.column)
+        if _has_type(table, column, self.names):
+            return TRUE
+        return Rejections(column.text, TextTest("type", self.names or ()))
+
+
+class TypeCheck(CountingCheck, ColumnCheck):
+    """Judges the column's [real type](suites.md#types). On text, it counts the values that do not fit."""
 
     @property
     def names(self) -> tuple[str, ...] | None:
@@ -72,14 +51,27 @@ class TypeCheck(ColumnCheck):
 
     @property
     def read_as(self) -> ReadAs:
-        return "either" if self._allows(Column.of(self.column, "VARCHAR", Name(self.column))) else "value"
+        text = Column.of(self.column, "VARCHAR", Name(self.column))
+        if self.names is None or any(goes_by(text, name) for name in self.names):
+            return "either"
+        return "text" if any(map(zone_in, self.names)) else "value"  # parsing would lose the offsets
 
-    def _allows(self, column: Column) -> bool:
-        return self.names is None or any(_goes_by(column, name) for name in self.names)
+    def row_by_row(self) -> RowCheck:
+        shared = {name: getattr(self, name) for name in (*CountingCheck.model_fields, "column")}
+        return _ValuesFit.model_construct(names=self.names, **shared)
 
-    def judge(self, table: Table, detail: ResultFormat) -> Judgement:
+    def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         column = table.column(self.column)
-        return Judgement(self._allows(column), {"observed_value": column.type})
+        right, observed = _has_type(table, column, self.names), {"observed_value": column.type}
+        if column.kind is Kind.INSTANT and any(map(zone_in, self.names or ())):
+            observed = {"observed_value": f"{column.type} in {_zone_of(table, column)}"}
+        if not (self.from_meta if right else column.kind is Kind.TEXT and spellable(self.names)):
+            return Judgement(right, observed)
+        counted = yield from self.row_by_row().judge(table, detail)
+        # A rule that allows no bad value is about the type itself, and digits that are stored as text are still text.
+        if counted.success and self.allows_none and not (right or (column.inferred and self.read_as == "text")):
+            return Judgement(False, observed)
+        return Judgement(counted.success, observed | counted.result)
 
 
 class ExpectColumnValuesToBeOfType(TypeCheck):
@@ -118,8 +110,10 @@ class ExpectColumnToExist(ColumnCheck):
         return frozenset()
 
     def judge(self, table: Table, detail: ResultFormat) -> Judgement:
-        names, index = list(table.types), self.column_index
-        return Judgement(self.column in (names if index is None else names[index:][:1]), {})
+        found, index = table.names.find(self.column), self.column_index
+        if found is None or (found.name != self.column and not table.names.nameless(self.column)):
+            return Judgement(False, {})
+        return Judgement(index is None or found.name in list(table.types)[index:][:1], {})
 
 
 class ExpectTableColumnCountToBeBetween(Bounded):
@@ -142,7 +136,7 @@ class ExpectTableColumnsToMatchOrderedList(Check):
     column_list: tuple[ColumnName, ...] | None
 
     def judge(self, table: Table, detail: ResultFormat) -> Judgement:
-        names = list(table.types)
+        names = _names_as_in(table, self.column_list)
         pairs = enumerate(zip_longest(names if self.column_list is None else self.column_list, names))
         wrong = [{"Expected Column Position": i, "Expected": a, "Found": b} for i, (a, b) in pairs if a != b]
         return _compared(not wrong, names, wrong)
@@ -156,10 +150,16 @@ class ExpectTableColumnsToMatchSet(Check):
     exact_match: bool | None = True
 
     def judge(self, table: Table, detail: ResultFormat) -> Judgement:
-        names, wanted = set(table.types), set(self.column_set or ())
+        names, wanted = set(_names_as_in(table, self.column_set)), set(self.column_set or ())
         sides = {"unexpected": sorted(names - wanted), "missing": sorted(wanted - names)}
         success = names == wanted if self.exact_match else wanted <= names
         return _compared(success, sorted(names), {side: found for side, found in sides.items() if found})
+
+
+def _names_as_in(table: Table, listed: tuple[str, ...] | None) -> list[str]:
+    """The table's columns. A nameless one goes by pandas' name for it, if the rule lists that."""
+    unnamed = {table.names.nameless(name): name for name in listed or ()}
+    return [unnamed.get(name, name) for name in table.types]
 
 
 def _compared(success: bool, names: list[str], mismatched: Any) -> Judgement:

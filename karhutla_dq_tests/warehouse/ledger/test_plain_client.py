@@ -78,6 +78,33 @@ def test_its_verdict_opens_the_gate(bank, verify, rules):
     assert bank.reasons() == []
 
 
+@pytest.mark.parametrize(
+    ("balances", "meta", "mostly", "opens"),
+    [
+        ("-1, 1, 1", {"max_unexpected": 1}, 1, True),
+        ("-1, -1, 1", {"max_unexpected": 1}, 0.1, False),
+        ("NULL, 1, 1", {"nulls_fail": True}, 1, False),
+        ("1, 1, 1", {"nulls_fail": True}, 1, True),
+        ("NULL, -1, 1", {"nulls_fail": True, "max_unexpected": 1}, 1, False),
+    ],
+)
+def test_its_counts_decide_a_rule_whose_meta_gx_ignores(bank, verify, balances, meta, mostly, opens):
+    bank.write(f"UPDATE accounts SET balance = [{balances}][id]")
+    bank.suite(rule("column_values_to_be_between", meta, column="balance", min_value=0, mostly=mostly))
+    verify()
+    assert bank.reasons() == ([] if opens else ["failed_critical"])
+
+
+def test_counts_that_cannot_show_missing_values_do_not_open_the_gate(bank, verify):
+    bank.write("UPDATE accounts SET branch = NULL WHERE id = 3")
+    bank.suite(rule("compound_columns_to_be_unique", {"nulls_fail": True}, column_list=["id", "branch"]))
+    assert "does not show that it passed" in verify()["notes"][0]
+    bank.suite(rule("column_values_to_be_unique", {"nulls_fail": True}, column="branch"), HAS_ID)
+    bank.write("UPDATE accounts SET branch = NULL")
+    assert verify(edit=(").to_json_dict()", ', result_format="BOOLEAN_ONLY").to_json_dict()'))["failed_critical"] == 1
+    assert bank.reasons() == ["failed_critical"]
+
+
 def test_it_cannot_open_the_gate_with_a_weakened_suite(bank, verify, tmp_path):
     bank.write("UPDATE accounts SET balance = -1 WHERE id = 3")
     lenient = IN_CREDIT | {"kwargs": IN_CREDIT["kwargs"] | {"mostly": 0.5}}

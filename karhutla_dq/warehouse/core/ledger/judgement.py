@@ -20,8 +20,11 @@ from karhutla_dq.protocol.results import (
     sanitize,
 )
 from karhutla_dq.rules.failure import ErrorCode
+from karhutla_dq.rules.rows import CountingCheck
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.suite import Suite, SuiteFile
+from karhutla_dq.rules.types.records import RecordCheck
+from karhutla_dq.rules.types.values import NullCheck
 from karhutla_dq.warehouse.core.catalog.origins import Origin
 from karhutla_dq.warehouse.core.ledger.basis import Basis
 from karhutla_dq.warehouse.core.ledger.runner_view import Reads, RunnerView
@@ -32,6 +35,10 @@ _PARTIAL = {
     "sample": "Its row counts are not the table's. Validate every row.",
     "uncounted": "It does not say how many rows it is of. Send `rows`, or add a rule on the row count.",
 }
+_UNCOUNTED = (
+    "A rule with max_unexpected or nulls_fail counts as failed, since its result does not show that it passed. Publish"
+    " its counts, and for nulls_fail on several columns set ignore_row_if to skip each row with any missing value."
+)
 _NOTHING = Reads([], set(), None)
 
 
@@ -114,10 +121,13 @@ class Judge:
         filtered = not own.whole
         for entry, known in zip(publish.result.results, self._rules, strict=True):
             rule, reads = known.rule, known.reads or _NOTHING
+            verdict = _verdict(entry, rule)
+            if verdict is None and _UNCOUNTED not in found.notes:
+                found.notes.append(_UNCOUNTED)
             kept = sanitize(
                 known.label,
                 (rule or entry).severity,
-                bool(entry.success),
+                bool(verdict),
                 _error(entry, known),
                 entry.result or {},
                 masked_tags=reads.masked_tags,
@@ -141,7 +151,7 @@ class Judge:
         _fail_contradictions(found, list(repeats.values()), publish.result.hides_a_failure())
         found.covers_suite = suite is not None and all(rule.digest in found.covered for rule in suite.critical)
         found.partial = _partial(publish.batch, filtered, counts - {None}, own.rows)
-        found.notes = _notes(found, suite, self._files)
+        found.notes += _notes(found, suite, self._files)
         return found
 
 
@@ -186,6 +196,26 @@ def _parse(entry: PublishedRule, suite: Suite | None) -> Rule | None:
         return None
 
 
+def _verdict(entry: PublishedRule, rule: Rule | None) -> bool | None:
+    """Whether it passed, or None if the result cannot tell. GX ignores a rule's `meta`, so there the counts decide."""
+    if rule is None or not isinstance(check := rule.check, CountingCheck) or not check.from_meta or entry.error:
+        return bool(entry.success)
+    counts = {key: value for key, value in (entry.result or {}).items() if is_number(value) and value >= 0}
+    rows, unexpected, missing = (counts.get(f"{kind}_count") for kind in ("element", "unexpected", "missing"))
+    if rows is None or unexpected is None:
+        return None if entry.success else False
+    if not entry.success and not unexpected:
+        return False
+    if check.nulls_fail and "null_count" not in counts and not isinstance(check, NullCheck):
+        skips_any = isinstance(check, RecordCheck) and check.ignore_row_if.startswith(("any", "either"))
+        if missing is None or (len(check.subjects) > 1 and not skips_any):
+            return None
+    missing = missing or 0
+    if unexpected + missing > rows:
+        return False
+    return check.allows(unexpected + missing, rows) if check.nulls_fail else check.allows(unexpected, rows - missing)
+
+
 def _error(entry: PublishedRule, known: _Recognised) -> ErrorCode | None:
     rule, error = known.rule, entry.error
     if rule is None:
@@ -202,6 +232,8 @@ def _error(entry: PublishedRule, known: _Recognised) -> ErrorCode | None:
 
 def belies_a_pass(rule: Rule, result: Mapping[str, Any]) -> bool:
     """Whether a result's own numbers show that its rule failed. They cannot show that it passed."""
+    if rule.check.from_meta:
+        return False  # its numbers are its verdict
     stated = {key: float(value) for key, value in result.items() if is_number(value)}
     demand = {key: float(value) for key, value in rule.demand.items() if is_number(value)}
     if unexpected := stated.get("unexpected_count"):

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName, fold, quote
+from karhutla_dq.rules.column_names import ColumnNames
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.types.queries import CustomSqlCheck
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
@@ -30,6 +32,14 @@ class RunnerView:
     whole: bool
     is_view: bool = False
     """A view that a rule reads through. Its `snapshot_id` stands for its definition."""
+
+    @cached_property
+    def names(self) -> ColumnNames:
+        return ColumnNames(self.columns)
+
+    @cached_property
+    def untagged(self) -> frozenset[str]:
+        return frozenset(map(fold, self.columns)) - self.tagged
 
 
 @dataclass(frozen=True)
@@ -77,14 +87,14 @@ def reads_of(reading: Reading, own: RunnerView, look: Callable[[TableName], Runn
     if (names := others_of(reading, rule, own.table)) is None:
         return None
     others = [look(name) for name in names]
-    named, beyond = rule.columns or frozenset(), _columns_beyond(reading, rule, own, others)
+    named, beyond = rule.columns_in(own.names), _columns_beyond(reading, rule, own, others)
     tags = {tag for column, (tag, mask) in own.masks.items() if column in named and not rule.survives(column, mask)}
     read, clear = {}, True
     for seen in (own, *(other for other in others if not other.is_view)):
         unnamed = beyond.get(seen.table, frozenset())
         tags |= {tag for column, (tag, _) in seen.masks.items() if column in unnamed}
         read[seen.table] = unnamed | named if seen is own else unnamed
-        clear &= read[seen.table] <= set(map(fold, seen.columns)) - seen.tagged
+        clear &= read[seen.table] <= seen.untagged
     return Reads(others, tags, read if clear else None)
 
 
