@@ -1,5 +1,6 @@
 """Runs a job in a command's own process, on the project's Dagster instance."""
 
+import sqlite3
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -73,6 +74,11 @@ def _instance(project: Project) -> dg.DagsterInstance:
         raise ConfigError(f"Dagster's home {home} cannot be used: {error}") from None
 
 
+def _sync_less(connection: sqlite3.Connection, _: object) -> None:
+    """A power cut may then cost the history its last events, and cannot damage it. The ledger is the record."""
+    connection.execute("PRAGMA synchronous = NORMAL")
+
+
 @contextmanager
 def _connections_kept(instance: dg.DagsterInstance) -> Iterator[None]:
     """Has a SQLite event log reuse its connections, which makes each event several times cheaper to store.
@@ -93,6 +99,7 @@ def _connections_kept(instance: dg.DagsterInstance) -> Iterator[None]:
         if shard not in engines:
             with afresh(shard):  # which creates the file and its tables
                 engines[shard] = sqlalchemy.create_engine(log.conn_string_for_shard(shard), connect_args=_PATIENT)
+                sqlalchemy.event.listen(engines[shard], "connect", _sync_less)
         with log._db_lock, engines[shard].begin() as connection:
             yield connection
 

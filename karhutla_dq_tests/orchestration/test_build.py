@@ -27,7 +27,7 @@ def checks_of(graph, key):
 def test_the_example_loads_with_its_lineage():
     graph = graph_of(ROOT)
     behind = {key.path[-1] for key in graph.get(report_key("weather_delays")).parent_keys}
-    assert behind == {"weather", "daily_departures", "flights", "airlines"}  # A critical rule reads the last.
+    assert behind == {"weather", "daily_departures", "airlines"}  # A critical rule behind it reads the last.
     assert graph.get(table_key("warehouse.main.daily_departures")).parent_keys == {table_key("warehouse.main.flights")}
 
 

@@ -136,5 +136,6 @@ def test_a_python_assets_table_is_held_to_the_snapshots_that_it_read(warehouse):
 def test_lint_checks_built_from(warehouse):
     circle = {"a": {"built_from": ["warehouse.main.b"]}, "b": {"sql": "FROM a"}}
     served = warehouse(CLOSE | tables(**circle, c={"built_from": ["warehouse.main.lons"]}))
+    run(served, "loans")
     said = run_command("lint", cwd=served.root).stdout
     assert "built from one another" in said and "warehouse.main.lons is neither in the warehouse nor in" in said
