@@ -39,6 +39,7 @@ class Shape(Enum):
     POINT_OR_GROUP = rf"{_LEAD}\.\d{{3}}", None
     POINT = rf"{_WHOLE}\.\d*|-?\.\d+", None
     SCIENTIFIC = rf"(?:{_WHOLE}\.\d*|-?\.\d+){_EXPONENT}", None
+    CODE_OR_POWER = r"[1-9]\d{0,14}E[0-2]?\d?\d|[1-9]\d{1,14}e[0-2]?\d?\d", None
     UNMARKED = rf"{_WHOLE}{_EXPONENT}|(?i:nan|-?inf(?:inity)?)", None
     LONG_WHOLE = r"-?[1-9]\d{15,18}", "BIGINT"
     DATE = _DAY, "DATE"
@@ -85,7 +86,7 @@ class Shape(Enum):
 TYPES = {
     "BIGINT": (Shape.WHOLE, Shape.LONG_WHOLE),
     "DECIMAL": (Shape.POINT, Shape.WHOLE, Shape.POINT_OR_GROUP, Shape.LONG_WHOLE, Shape.LONG_FIXED),
-    "DOUBLE": (Shape.POINT, Shape.WHOLE, Shape.POINT_OR_GROUP, Shape.SCIENTIFIC, Shape.UNMARKED),
+    "DOUBLE": (Shape.POINT, Shape.WHOLE, Shape.POINT_OR_GROUP, Shape.SCIENTIFIC, Shape.UNMARKED, Shape.CODE_OR_POWER),
     "TIME": (Shape.TIME,),
     "DATE": (Shape.DATE,),
     "TIMESTAMP": (Shape.TIMESTAMP, Shape.DATE),
@@ -119,4 +120,7 @@ def shape_sql(value: str) -> str:
 def type_of(shapes: Iterable[Shape]) -> str | None:
     """The narrowest type that holds them all, if any does."""
     found = set(shapes) - {Shape.BLANK}
+    # Programs write powers as 2e3, 2.0E3 or 2E+03. With no such number beside it, 2E3 is a code.
+    if Shape.CODE_OR_POWER in found and found <= {Shape.CODE_OR_POWER, Shape.WHOLE}:
+        return None
     return next((name for name, held in TYPES.items() if found and found <= set(held)), None)

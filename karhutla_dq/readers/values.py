@@ -72,13 +72,11 @@ def guess_type(load: Load, name: str, sample: Sequence[str], *, semicolons: bool
 def cast_is_lossy(kind: str, text: str, typed: str) -> str:
     """SQL: did `try_cast` lose or change this value? It would round 1.5 to 2, and cut the zeros from 007."""
     if scale := scale_of(kind):
-        plain = rf"-?(?:(?:0|[1-9]\d*)(?:\.\d{{0,{scale}}})?|\.\d{{1,{scale}}})"
-        return f"CASE WHEN {typed} IS NULL THEN {text} IS NOT NULL ELSE NOT regexp_full_match({text}, '{plain}') END"
-    usual = _USUAL.get(kind, "false").format(text=text, typed=typed)
-    return (
-        f"CASE WHEN {typed} IS NULL THEN {text} IS NOT NULL WHEN {usual} THEN false "
-        f"ELSE NOT {matches(text, TYPES[kind])} END"
-    )
+        usual = f"starts_with(CAST(TRY_CAST({typed} AS DECIMAL(18,{scale})) AS VARCHAR), {text})"
+        plain = rf"regexp_full_match({text}, '-?(?:(?:0|[1-9]\d*)(?:\.\d{{0,{scale}}})?|\.\d{{1,{scale}}})')"
+    else:
+        usual, plain = _USUAL.get(kind, "false").format(text=text, typed=typed), matches(text, TYPES[kind])
+    return f"CASE WHEN {typed} IS NULL THEN {text} IS NOT NULL WHEN {usual} THEN false ELSE NOT {plain} END"
 
 
 def without_null_values(load: Load, value: str) -> str:
