@@ -28,6 +28,7 @@ from karhutla_dq.readers.trailer import tie_out
 from karhutla_dq.readers.values import (
     TEXT,
     cast_is_lossy,
+    first_parsed_as,
     guess_type,
     infer_type,
     refuse_null_words,
@@ -158,10 +159,10 @@ def _fill(
         value = without_null_values(load, quote(name))
         parsed.append(f"{value} AS {text}")
         if kind and kind != TEXT:
-            parsed.append(f"try_cast({value} AS {kind}) AS {typed}")
+            parsed.append(f"try_cast({value} AS {first_parsed_as(kind)}) AS {typed}")
             lossy[name] = f'"karhutla lossy {index}"'
             stored.append(f"{cast_is_lossy(kind, text, typed)} AS {lossy[name]}")
-        stored.append(f"{typed if name in lossy else text} AS {quote(name)}")
+        stored.append(f"{f'CAST({typed} AS {kind})' if name in lossy else text} AS {quote(name)}")
     rows = f"SELECT {', '.join(parsed)} FROM ({_scan(load, parts, numbered=load.numbers_files)})"
     try:
         load.run(f"CREATE OR REPLACE TABLE {LOADED} AS SELECT {', '.join(stored)} FROM ({rows})")

@@ -16,7 +16,7 @@ from karhutla_dq.readers.grid import SAMPLE_ROWS
 from karhutla_dq.readers.json_numbers import restore_numbers
 from karhutla_dq.readers.load import FILE_NUMBER, FILE_PATH, LOADED, Load, file_list, file_number
 from karhutla_dq.readers.scratch import literal
-from karhutla_dq.readers.values import TEXT, guess_type, infer_type, without_null_values
+from karhutla_dq.readers.values import TEXT, guess_type, infer_type, take_guessed_type, without_null_values
 from karhutla_dq.readers.wrapped import wrapped_rows
 
 _EXPECTED = "a list of objects, or one object on each line"
@@ -114,5 +114,6 @@ def _type_column(load: Load, name: str) -> None:
     load.run(f"ALTER TABLE {LOADED} ALTER {column} TYPE VARCHAR USING {text}")
     if not nested:
         sample = [row[0] or "" for row in load.run(f"SELECT {column} FROM {LOADED} LIMIT {SAMPLE_ROWS}")]
-        if guess_type(load, name, sample, semicolons=False) != TEXT:
+        kind = guess_type(load, name, sample, semicolons=False)
+        if kind != TEXT and (strings or kind is None or not take_guessed_type(load, name, kind)):
             infer_type(load, name, strings=bool(strings))

@@ -28,6 +28,7 @@ from karhutla_dq.readers.units import KNOWN_AMOUNT, amount_in
 from karhutla_dq.sql.kinds import MAX_SCALE, WHOLE_DIGITS, fixed_point, scale_of
 
 _PHONE_DIGITS = 8
+_COLUMNS_A_QUERY = 100
 _NULL_WORDS = ", ".join(map(literal, NULL_WORDS))
 
 # Beside a cast that succeeded, these prove the usual spelling at a fraction of a regex's cost.
@@ -69,10 +70,24 @@ def guess_type(load: Load, name: str, sample: Sequence[str], *, semicolons: bool
     return None if padded or fold(name) in load.exact else "DOUBLE"
 
 
+def first_parsed_as(kind: str) -> str:
+    """The type to parse text to on its way to `kind`. Decimals of 64 bits are quicker to parse and to check."""
+    return f"DECIMAL(18,{scale})" if (scale := scale_of(kind)) else kind
+
+
+def take_guessed_type(load: Load, name: str, kind: str) -> bool:
+    """Gives a loaded column of text this type if every value fits, and says whether it did."""
+    typed = f"try_cast({quote(name)} AS {first_parsed_as(kind)})"
+    if load.run(f"SELECT 1 FROM {LOADED} WHERE {cast_is_lossy(kind, quote(name), typed)} LIMIT 1"):
+        return False
+    load.run(f"ALTER TABLE {LOADED} ALTER {quote(name)} TYPE {kind} USING {typed}")
+    return True
+
+
 def cast_is_lossy(kind: str, text: str, typed: str) -> str:
     """SQL: did `try_cast` lose or change this value? It would round 1.5 to 2, and cut the zeros from 007."""
     if scale := scale_of(kind):
-        usual = f"starts_with(CAST(TRY_CAST({typed} AS DECIMAL(18,{scale})) AS VARCHAR), {text})"
+        usual = f"starts_with(CAST({typed} AS VARCHAR), {text})"
         plain = rf"regexp_full_match({text}, '-?(?:(?:0|[1-9]\d*)(?:\.\d{{0,{scale}}})?|\.\d{{1,{scale}}})')"
     else:
         usual, plain = _USUAL.get(kind, "false").format(text=text, typed=typed), matches(text, TYPES[kind])
@@ -89,8 +104,9 @@ def refuse_null_words(load: Load, names: Sequence[str]) -> None:
     """Asks about words such as NA, Namibia to one user and missing to the next, unless `null_values` is set."""
     if load.read.null_values is not None:
         return
-    for column in map(quote, names):
-        if load.run(f"SELECT 1 FROM {LOADED} WHERE strlen({column}) < 5 AND {column} IN ({_NULL_WORDS}) LIMIT 1"):
+    tests = [f"(strlen({column}) < 5 AND {column} IN ({_NULL_WORDS}))" for column in map(quote, names)]
+    for first in range(0, len(tests), _COLUMNS_A_QUERY):
+        if load.run(f"SELECT 1 FROM {LOADED} WHERE {' OR '.join(tests[first : first + _COLUMNS_A_QUERY])} LIMIT 1"):
             _ask_about_null_words(load)
             return
 
