@@ -86,7 +86,7 @@ class Walk:
         name, request = table.name, self.request
         if not request.load or name in self._states or name in self._stopped:  # One split fills three tables.
             return
-        hindrance = self._hindrance(table.parents)
+        hindrance = self._hindrance(_awaited_by(self.outline, table))
         if table.external:
             yield from steps.observe(self.client, name)
         elif table.problem:
@@ -134,13 +134,19 @@ class Walk:
         return ", and ".join(f"{name} {self._stopped[name]}" for name in sorted(inputs) if name in self._stopped)
 
 
+def _awaited_by(outline: Outline, table: TableOutline) -> frozenset[TableName]:
+    """The tables that must pass first. An `as_built` copy is made once, so it awaits all that the gate judges."""
+    return table.parents | (outline.relied_on(table.parents) - {table.name} if table.config.as_built else set())
+
+
 def _in_order(outline: Outline, tables: Sequence[TableName]) -> list[_Task]:
     """A table is filled once its inputs are checked, and checked once all that its rules read is filled."""
     chosen, after = set(tables), dict[_Task, set[_Task]]()
     for name in tables:
         table = outline.tables[name]
         parents, consulted = table.parents & chosen, table.consulted & chosen
-        after[_Task("fill", name)] = {_Task(action, each) for each in parents for action in ("fill", "check")}
+        after[_Task("fill", name)] = {_Task("fill", each) for each in parents}
+        after[_Task("fill", name)] |= {_Task("check", each) for each in _awaited_by(outline, table) & chosen}
         after[_Task("check", name)] = {_Task("fill", each) for each in (name, *consulted)}
     while True:
         try:

@@ -155,6 +155,15 @@ def test_sql_that_reads_the_clock_is_always_built_again_and_a_copy_only_when_ask
     assert signed(served) == 1001
 
 
+def test_a_copy_is_not_made_while_a_table_that_its_inputs_rules_read_has_failed(warehouse):
+    files = tables(gl={"file": "gl.csv"}, mart=TABLES[MART] | {"as_built": True}) | {"gl.csv": "id\n1\n1\n"}
+    rules = {f"suites/{LOANS}.json": suite(finds("FROM gl WHERE id < 0")), f"suites/{GL}.json": suite(UNIQUE)}
+    served = warehouse(CLOSE | files | rules)
+    assert run(served)["mart"].blocked_by == f"{GL} failed its checks"
+    served.write_files({"gl.csv": "id\n1\n"})
+    assert signed(served) == 300
+
+
 def test_every_function_that_duckdb_calls_volatile_counts_as_such():
     unstable = duckdb.sql("SELECT DISTINCT function_name FROM duckdb_functions() WHERE stability = 'VOLATILE'")
     names = {name for (name,) in unstable.fetchall() if not is_denied_function(name)}
