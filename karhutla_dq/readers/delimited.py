@@ -147,7 +147,7 @@ def _checked_rows(load: Load, part: Part, lines: Iterable[str]) -> Iterator[Row]
 
 def _wrong_width(load: Load, part: Part, line: int, row: Row) -> str:
     unused = [key for key in ("skip_rows", "skip_footer", "delimiter") if getattr(load.read, key) is None]
-    flags = " or ".join(f"--{key.replace('_', '-')}" for key in unused)
+    flags = ", ".join(f"--{key.replace('_', '-')}" for key in unused)
     return (
         f"{part.path}, line {line} has {len(row)} field{'s' * (len(row) > 1)}, but the header on line "
         f"{part.skip} has {len(part.names)}. Mend the line: a value that holds {part.delimiter!r} needs quotes."

@@ -21,6 +21,7 @@ PLAIN_LABEL = rf"[-*=_ ]*{_WORD}(?: *:.*| (?:for|of|keseluruhan|general|généra
 """A label that is the word alone, or goes on as no name does."""
 _SURE_LABEL = re.compile(r"(?i).*\b(?:grand|sub)[- ]?total.*|.*total.*:.*|total (?:for|of)\b.*")
 _LABEL = rf"(?i)[-*=_ ]*{_WORD}(?:[-*=_.: (].*)?|.*[- (]{_WORD}[-*=_.:) ]*"
+_WORDS_ALONE = ("Total", "TOTAL", "Subtotal", "SUBTOTAL", "Grand Total", "Jumlah")
 _LABEL_COLUMNS = 3
 _AMOUNT_COLUMNS = 8
 _SAMPLE_ROWS = 20
@@ -39,6 +40,7 @@ class Totals:
         if self._sample and not self._sample[-1][0]:
             self._sample.pop()  # it may be a total with no label
         self._usual = [usual_content(self._sample, index) for index in range(min(width, _SAMPLE_COLUMNS))]
+        self._always_filled = [index for index in range(len(self._usual)) if all(cells_at(self._sample, index))]
         self.sought = len(names) > 1 and load.read.skip_totals is not False
 
     def is_labelled(self) -> str:
@@ -46,10 +48,14 @@ class Totals:
         if not self.sought:
             return "false"
         texts = [index for index, usual in enumerate(self._usual) if usual in (Content.TEXT, Content.NOTHING)]
-        first = quote(self._names[0])
-        tests = [_labelled(quote(self._names[index])) for index in dict.fromkeys([0, *texts[:_LABEL_COLUMNS]])]
-        later = _labelled(f"coalesce({', '.join(map(quote, self._names[1:]))})")
-        return f"CASE WHEN {' OR '.join(tests)} THEN true WHEN {first} IS NULL THEN {later} END"
+        first, *others = (quote(self._names[index]) for index in dict.fromkeys([0, *texts[:_LABEL_COLUMNS]]))
+        first_filled = f"coalesce({', '.join(map(quote, self._names))})"
+        # Searching each cell would slow the read by a quarter. In a row with no gap, a later label is the word alone.
+        has_gaps = " OR ".join(f"{quote(self._names[index])} IS NULL" for index in {0, *self._always_filled[:8]})
+        anywhere = " OR ".join(f"regexp_full_match({cell}, {literal(_LABEL)})" for cell in (first_filled, *others))
+        alone = [f"{cell} = '{word}'" for cell in others for word in _WORDS_ALONE]
+        hinted = f"contains({first}, 'ota') OR contains({first}, 'OTA') OR ({first} >= 'JUM' AND {first} < 'Jun')"
+        return f"CASE WHEN {' OR '.join([has_gaps, hinted, *alone])} THEN {anywhere} END"
 
     def rows_to_drop(self, scan: str) -> list[int]:
         """The numbers of the totals among the rows of `scan`. Unless `skip_totals` is set, they are asked about."""
@@ -81,12 +87,11 @@ class Totals:
         amounts = [index for index, usual in enumerate(self._usual) if usual is Content.NUMBER][-_AMOUNT_COLUMNS:]
         candidates = self._candidates(scan, amounts)
         groups = self._groups(scan, candidates)
-        always_filled = [index for index in range(len(self._usual)) if all(cells_at(self._sample, index))]
         for _, in_file in groupby(candidates, lambda row: row.file):
             rows = list(in_file)
             sums = _RunningSums(amounts, rows[0].before)
             for row, following in zip(rows, [*rows[1:], None], strict=True):
-                has_gaps = bool(self._sample) and any(not row.cells[index] for index in always_filled)
+                has_gaps = bool(self._sample) and any(not row.cells[index] for index in self._always_filled)
                 sure = None
                 if row.is_candidate and not (row.is_last and self._load.read.skip_footer == 0):
                     adds_up = sums.match(row, following, any_column=has_gaps)
@@ -219,9 +224,3 @@ class _RunningSums:
 
 def _is_label(cell: str) -> bool:
     return bool(re.fullmatch(_LABEL, cell))
-
-
-def _labelled(cell: str) -> str:
-    """SQL: could the cell be a total's label? The searches for letters keep the regex from nearly all rows."""
-    hinted = " OR ".join(f"contains({cell}, '{letters}')" for letters in ("ota", "OTA", "umlah", "UMLAH"))
-    return f"CASE WHEN strlen({cell}) > 4 AND ({hinted}) THEN regexp_full_match({cell}, {literal(_LABEL)}) END"

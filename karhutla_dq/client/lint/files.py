@@ -26,6 +26,7 @@ from karhutla_dq.project.settings import Settings
 from karhutla_dq.project.sources import SourceConfig, Sources
 from karhutla_dq.project.suites import SuiteFolder
 from karhutla_dq.project.tables import TableConfig, Tables, cut_circles
+from karhutla_dq.readers.paths import WITH_TRAILER, type_by_ending
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.strict import Place
@@ -173,6 +174,10 @@ class ProjectFiles:
             elif config.built_from:
                 origins[table] = frozenset(config.built_from)
             written = config.file or (config.duckdb.path if config.duckdb else "")
+            kind = config.read.file_type or type_by_ending(Path(written))
+            if config.trailer and kind and kind not in WITH_TRAILER:
+                cause = f"a trailer is the last line of a CSV file or a sheet, and this file is {kind}"
+                self.tables.flag((*place, "trailer"), cause)
             # A variable may be set only where the loader runs.
             unset = any(name not in os.environ for name in re.findall(r"\$\{(\w+)\}", written))
             if written and not config.dated_files and not unset:
