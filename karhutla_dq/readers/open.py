@@ -139,7 +139,7 @@ def _read_files(load: Load, files: Files, table: str | None) -> Dataset:
         case "parquet":
             from karhutla_dq.readers.parquet import read_parquet
 
-            return read_parquet(load, files.paths, files.root)
+            return read_parquet(load, files)
         case "duckdb":
             from karhutla_dq.readers.databases import read_database
 

@@ -1,9 +1,6 @@
 """Reads Parquet files where they lie: each query fetches only its own columns."""
 
-import os
-from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 import duckdb
 
@@ -12,37 +9,38 @@ from karhutla_dq.backends.duckdb import DuckDBSource
 from karhutla_dq.backends.source import Dataset
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
+from karhutla_dq.readers.folders import folder_columns, keys_and_values
 from karhutla_dq.readers.load import Load, file_list
+from karhutla_dq.readers.paths import Files
 from karhutla_dq.readers.scratch import literal
-from karhutla_dq.readers.shapes import Shape, shape_of
 from karhutla_dq.readers.zones import zones_in_parquet
 
 
-def read_parquet(load: Load, paths: Sequence[Path], root: Path) -> Dataset:
-    """Folders named `key=value` below `root` become columns."""
-    files = file_list(paths)
+def read_parquet(load: Load, found: Files) -> Dataset:
+    """Folders named `key=value` below the one that the user named become columns."""
+    files = file_list(found.paths)
     load.run("SET GLOBAL parquet_metadata_cache = true")
-    partitions = [pair for path in paths for pair in _partitions(Path(os.path.relpath(path.parent, root)))]
+    partitions = folder_columns(load, found)
     # Statistics leave NaN out, so a filter that trusted them would miss it.
     options = f"union_by_name = true, can_have_nan = true, hive_partitioning = {bool(partitions)}"
-    if codes := {key for key, value in partitions if shape_of(value) is Shape.CODE}:
-        options += ", hive_types = {" + ", ".join(f"{literal(key)}: 'VARCHAR'" for key in codes) + "}"
+    if partitions:
+        options += ", hive_types = {" + ", ".join(f"{literal(key.name)}: '{key.type}'" for key in partitions) + "}"
     scan = f"read_parquet({files}, {options})"
     try:
         types = {row[0]: row[1] for row in load.run(f"DESCRIBE FROM {scan}")}
         # DuckDB numbers a name that repeats. One file with no such name holds just the columns that were described.
         stems = {fold(name.rpartition("_")[0]) for name in types if name[-1:].isdigit()}
         numbered = not stems.isdisjoint(map(fold, types))
-        layouts = _layouts(load, files) if partitions or numbered or len(paths) > 1 else {tuple(types)}
+        layouts = _layouts(load, files) if partitions or numbered or len(found.paths) > 1 else {tuple(types)}
     except duckdb.Error as error:
         raise DataError(f"{load.label} cannot be read as Parquet: {str(error).splitlines()[0]}") from None
     stored = {name for layout in layouts for name in load.distinct_names(layout)}
     if len(set(map(frozenset, layouts))) > 1:
         load.note("the files' columns differ, so a column is missing (NULL) in the rows of a file that lacks it")
     # DuckDB also makes columns of such folders above the root, which are no part of the data.
-    outer = {fold(key) for key, _ in _partitions(root.absolute())} - {
+    outer = {fold(key) for key, _ in keys_and_values(found.root.absolute())} - {
         *map(fold, stored),
-        *(fold(k) for k, _ in partitions),
+        *(fold(key.name) for key in partitions),
     }
     kept = {name: kind for name, kind in types.items() if fold(name) not in outer}
     # Not a view where that can be avoided: binding one costs time for each column, in each query.
@@ -52,7 +50,7 @@ def read_parquet(load: Load, paths: Sequence[Path], root: Path) -> Dataset:
         relation,
         load.label,
         types=kept,
-        zones=partial(zones_in_parquet, paths),
+        zones=partial(zones_in_parquet, found.paths),
     )
 
 
@@ -67,7 +65,3 @@ def _layouts(load: Load, files: str) -> set[tuple[str, ...]]:
             inside = max(inside - 1, 0) + children
         layouts.add(tuple(names))
     return layouts
-
-
-def _partitions(folder: Path) -> list[tuple[str, str]]:
-    return [(key, value) for key, found, value in (part.partition("=") for part in folder.parts) if found]

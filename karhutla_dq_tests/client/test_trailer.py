@@ -12,6 +12,7 @@ from karhutla_dq.client.loading import table_state
 from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.origins import DescribeLoads
 from karhutla_dq.readers.open import open_for_load
+from karhutla_dq_tests.cli.test_lint import lint
 from karhutla_dq_tests.client.test_loading import TABLE, load
 from karhutla_dq_tests.readers.datasets import saved
 from karhutla_dq_tests.readers.test_formats import workbook
@@ -103,6 +104,19 @@ def test_totals_match_to_the_last_digit(tmp_path):
 def test_a_trailer_that_cannot_be_checked_is_a_wrong_config(config):
     with pytest.raises(ValidationError, match="trailer"):
         TableConfig(**config)
+
+
+def test_lint_finds_a_trailer_of_an_unknown_column_or_of_a_file_that_has_no_lines(module_warehouse):
+    server = module_warehouse({})
+    load(server, {"file": "in.csv", "trailer": TRAILER}, {"in.csv": ROWS + "T,3,300.30\n"})
+    tables = {
+        str(TABLE): {"file": "in.csv", "trailer": {"sums": {"balanse": 3}}},
+        "warehouse.main.other": {"file": "in.json", "trailer": TRAILER},
+    }
+    server.write_files({"config/tables.yaml": {"tables": tables}, "in.json": "[]"})
+    found = lint(server.root).output
+    assert "no column 'balanse'. Did you mean 'balance'" in found
+    assert "and this file is json" in found
 
 
 def test_the_warehouse_records_what_matched_and_keeps_its_rows_if_nothing_does(module_warehouse):

@@ -270,7 +270,7 @@ def test_a_record_with_a_list_inside_stays_one_row(tmp_path):
     assert contents(saved(tmp_path, record, "a.json"), columns={"order"}) == {"order": [1]}
 
 
-@pytest.mark.parametrize("kind", ["csv", "csv.gz", "json", "xlsx"])
+@pytest.mark.parametrize("kind", ["csv", "csv.gz", "json", "xlsx", "parquet"])
 def test_folders_named_key_and_value_become_columns_above_any_file(tmp_path, kind):
     root = tmp_path / "env=prod" / "it's [1]"
     for n, folders in enumerate(

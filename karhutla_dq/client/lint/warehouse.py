@@ -32,6 +32,7 @@ def check_against_warehouse(files: ProjectFiles) -> list[str]:
     with connect(files.project, "verifier") as connection:
         checks = _Checks(files, connection)
         checks.suites()
+        checks.trailers()
         checks.tags()
         checks.inputs()
         checks.reports()
@@ -101,6 +102,12 @@ class _Checks:
                 self.files.found += [
                     LintProblem(label, f"{suite.place_of(index)}: {cause}") for cause in causes if cause
                 ]
+
+    def trailers(self) -> None:
+        for table, config in self.files.declared.items():
+            for column in config.trailer.sums if config.trailer else ():
+                if cause := self.unknown_column(table, column):
+                    self.files.tables.flag(("tables", str(table), "trailer", "sums", column), cause)
 
     def tags(self) -> None:
         classification = self.files.classification
