@@ -110,6 +110,7 @@ def test_a_new_report_cites_an_old_validation_without_what_is_now_tagged(bank):
 def test_a_table_that_the_callers_row_filter_reads_is_behind_the_report(bank):
     north = {"catalogs": READS, "row_filters": {ACCOUNTS: "branch IN (SELECT code FROM branches)"}}
     bank.edit({"config/policy.yaml": POLICY | {"roles": POLICY["roles"] | {"north": north}}})
+    bank.report(allow_row_filters=True)
     bank.publish()
     bank.publish(table=BRANCHES)
     assert set(bank.manifest(bank.run("northerner"))["snapshots"]) == {ACCOUNTS, BRANCHES}
@@ -154,6 +155,7 @@ def test_redefining_a_view_of_typed_in_values_closes_the_gate_too(bank):
 def test_a_view_that_the_callers_row_filter_reads_is_watched_like_the_reports_own(bank):
     north = {"catalogs": READS, "row_filters": {ACCOUNTS: "branch IN (SELECT code FROM mine)"}}
     bank.edit({"config/policy.yaml": POLICY | {"roles": POLICY["roles"] | {"north": north}}})
+    bank.report(allow_row_filters=True)
     define = "CREATE OR REPLACE VIEW mine AS FROM branches WHERE code = '{}'"
     bank.write(define.format("north"))
     bank.publish()

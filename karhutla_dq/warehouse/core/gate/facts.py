@@ -117,7 +117,7 @@ class Gate:
     def decide_report(self, reading: Reading, name: str, report: Report, values: Mapping[str, Any]) -> Decision:
         try:
             decided = self.decide(reading, report.queries, report.requires, period=period_of(report, values))
-            return replace(decided, of_report=[*decided.of_report, *problems_of_issuer(reading, report, values)])
+            return replace(decided, of_report=decided.of_report or problems_of_issuer(reading, report, values))
         except Refused as refusal:
             if refusal.status != Status.INVALID_ARGUMENT:
                 raise

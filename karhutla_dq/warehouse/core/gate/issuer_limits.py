@@ -50,8 +50,8 @@ def _masks(
     for sql in report.queries:
         subject = asserts.get(sql, "The report")
         masked = MaskedColumns.of(reading, issuer, local_tables(reading, sql))
-        if not any(masked.each()):
-            continue
+        if not any(masked.each()) or not all(map(reading.find, reading.reach(sql).tables)):
+            continue  # With a table missing, it cannot run.
         names = parse_select(sql).parameters
         if any(fold(name) not in report.parameters for name in names):
             continue  # It is refused for that.
@@ -66,9 +66,7 @@ def _masks(
 
 
 def _binds(reading: Reading, sql: str, parameters: pa.Table | None) -> bool:
-    """False if the query has a mistake of its own, or a table is missing. Running it says so, and gives no figure."""
-    if not all(map(reading.find, reading.reach(sql).tables)):
-        return False
+    """False if the query has a mistake of its own. Running it says so, and gives no figure."""
     try:
         reading.describe(sql, parameters)
     except Refused as refusal:
