@@ -1,0 +1,1 @@
+"""The `controls` of config/tables.yaml: reconciliations, movements, and figures against their own history."""

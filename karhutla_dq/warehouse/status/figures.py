@@ -1,0 +1,97 @@
+"""Keeps the figures of controls on tables with no partition. They hold values, so they stay out of the ledger."""
+
+import threading
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pyarrow.compute as pc
+from pydantic import TypeAdapter
+
+from karhutla_dq.disk import write_file
+from karhutla_dq.errors import Refused, Status
+from karhutla_dq.formats.controls.config import SUITE
+from karhutla_dq.names import TableName, fold
+from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.actions import Done
+from karhutla_dq.protocol.figures import EarlierFigures, GetFigures, KeepFigures, KeptFigures
+from karhutla_dq.rules.rule import digest_of
+from karhutla_dq.rules.surroundings import Figures
+from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
+from karhutla_dq.warehouse.core.ledger.ledger import Ledger
+from karhutla_dq.warehouse.core.ledger.runner_view import reads_of, view_of, view_of_other
+
+if TYPE_CHECKING:
+    from karhutla_dq.formats.controls.control import ControlOverTime
+
+FOLDER = "figures"
+
+
+class FigureStore:
+    def __init__(self, project: Project, ledger: Ledger) -> None:
+        self._project = project
+        self._ledger = ledger
+        self._lock = threading.Lock()
+
+    def earlier(self, reading: Reading, request: GetFigures) -> EarlierFigures:
+        self._controls(reading, request.table, request.series)
+        at = self._first_validated(request.table, request.snapshot_id) or datetime.now(UTC)
+        return EarlierFigures(at=at, earlier=[each for each in self._read(self._path(request)) if each.at < at])
+
+    def keep(self, reading: Reading, request: KeepFigures) -> Done:
+        controls = self._controls(reading, request.table, request.series)
+        control = next(iter(controls.values()))
+        if any(len(group) != len(control.keys) + 1 for group in request.groups):
+            raise Refused(Status.INVALID_ARGUMENT, "Each group needs a value for each of its keys, and one figure")
+        verdict = self._ledger.latest(request.table).get(SUITE)
+        at = self._first_validated(request.table, request.snapshot_id)
+        if not (verdict and at and verdict.run_by == reading.access.caller.identity):
+            return Done()
+        if any(entry.blocks or entry.name in controls for entry in verdict.failed):
+            return Done()
+        with self._lock:
+            kept = {each.at: each for each in self._read(path := self._path(request))}
+            if at not in kept:
+                kept[at] = KeptFigures(snapshot_id=request.snapshot_id, at=at, groups=request.groups)
+                wanted = control.worth_keeping([Figures(at, each.groups) for at, each in sorted(kept.items())])
+                content = TypeAdapter(list[KeptFigures]).dump_json([kept[each.at] for each in wanted])
+                write_file(path, content, replace=True)
+        return Done()
+
+    def _controls(self, reading: Reading, table: TableName, series: str) -> "dict[str, ControlOverTime]":
+        """The controls that keep these figures, by name. Refuses a caller who could not have measured them."""
+        from karhutla_dq.formats.controls.control import ControlOverTime
+
+        own, controls = view_of(reading, table), {}
+        for rule in (rule for file in self._project.suites.of(table) if file.suite for rule in file.suite.rules):
+            if isinstance(rule.check, ControlOverTime) and rule.check.series == series:
+                reads = reads_of(reading, own, partial(view_of_other, reading), rule)
+                if reads is None or reads.masked_tags or not all(seen.whole for seen in (own, *reads.others)):
+                    reason = f"The earlier figures of {rule.name} are only for those who may see all that it reads"
+                    raise Refused(Status.PERMISSION_DENIED, reason)
+                controls[rule.name] = rule.check
+        if not controls:
+            raise Refused(Status.NOT_FOUND, f"The warehouse's config/tables.yaml gives {table} no such control")
+        return controls
+
+    def _first_validated(self, table: TableName, snapshot_id: str) -> datetime | None:
+        """When the controls first judged this snapshot, if they have judged no other since."""
+        rows = self._ledger.index.rows().select(["table_name", "suite", "partial", "snapshot_id", "validated_at"])
+        ours = pc.and_(pc.equal(pc.ascii_lower(rows["table_name"]), fold(str(table))), pc.equal(rows["suite"], SUITE))
+        rows = rows.filter(pc.and_(ours, pc.is_null(rows["partial"])))
+        others = pc.indices_nonzero(pc.not_equal(rows["snapshot_id"], snapshot_id).combine_chunks())
+        first = others[-1].as_py() + 1 if len(others) else 0
+        return rows["validated_at"][first].as_py() if first < rows.num_rows else None
+
+    def _path(self, request: GetFigures | KeepFigures) -> Path:
+        return self._project.state / FOLDER / f"{digest_of(request.table.key)[:32]}-{request.series}.json"
+
+    def _read(self, path: Path) -> list[KeptFigures]:
+        try:
+            return TypeAdapter(list[KeptFigures]).validate_json(path.read_bytes())
+        except FileNotFoundError:
+            return []
+        except (OSError, ValueError):
+            reason = f"{FOLDER}/{path.name} in the warehouse's folder cannot be read"
+            raise Refused(Status.FAILED_PRECONDITION, f"{reason}. Restore it, or delete it to start afresh") from None
