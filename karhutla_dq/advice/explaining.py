@@ -1,16 +1,19 @@
 """Why rules fail: the commonest offending values, what was probably meant, and where the failures gather."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import partial
 from typing import Any
 
+from karhutla_dq.advice.listings import listings_of
 from karhutla_dq.backends.source import Dataset, rows_of
 from karhutla_dq.engine.duplicates import failing_in_duckdb
 from karhutla_dq.engine.plan import Planner
 from karhutla_dq.engine.run import drive, table_of
+from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold
+from karhutla_dq.readers.export import rows_in
 from karhutla_dq.rules.check import Bounded, holds
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Query, Steps
@@ -21,6 +24,7 @@ from karhutla_dq.sql.kinds import Kind
 from karhutla_dq.sql.nodes import Literal, Name, Sql, joined
 
 _SHOWN = 5
+_LISTED = 10
 _MOST_SEGMENTS = 100
 _MOST_DIMENSIONS = 40
 
@@ -46,10 +50,23 @@ class Cluster:
 
 
 @dataclass(frozen=True)
+class Excerpt:
+    """The first rows of a listing."""
+
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    has_more: bool
+
+
+@dataclass(frozen=True)
 class Explanation:
     result: RuleResult
     offenders: Sequence[Offender] = field(default=())
     clusters: Sequence[Cluster] = field(default=())
+    excerpts: Sequence[Excerpt] = field(default=())
+    unlisted: str = ""
+    """Why the rows behind it cannot be shown."""
 
 
 def explain(dataset: Dataset, validation: Validation, tagged: Collection[str] = ()) -> list[Explanation]:
@@ -61,7 +78,20 @@ def explain(dataset: Dataset, validation: Validation, tagged: Collection[str] = 
     dimensions = _dimensions(dataset, table, tagged) if by_row and dataset.source.is_duckdb else {}
     steps = {i: _explain(failure, table, dimensions, planner) for i, failure in enumerate(failures)}
     found = drive(steps, planner.measure)
-    return [Explanation(failure) if isinstance(found[i], RuleError) else found[i] for i, failure in enumerate(failures)]
+    told = (Explanation(failure) if isinstance(found[i], RuleError) else found[i] for i, failure in enumerate(failures))
+    return [_with_excerpts(dataset, each) for each in told]
+
+
+def _with_excerpts(dataset: Dataset, explanation: Explanation) -> Explanation:
+    excerpts = []
+    try:
+        for listing in listings_of(dataset, explanation.result):
+            with listing.rows(_LISTED + 1) as reader:
+                rows = list(rows_in(reader))
+            excerpts.append(Excerpt(listing.title, reader.schema.names, rows[:_LISTED], len(rows) > _LISTED))
+    except (RuleError, DataError) as error:
+        return replace(explanation, unlisted=error.message if isinstance(error, RuleError) else str(error))
+    return replace(explanation, excerpts=excerpts)
 
 
 def has_rows(result: RuleResult) -> bool:

@@ -6,9 +6,9 @@ from typing import Any
 
 from karhutla_dq.backends.source import Dataset, QueryError, Source, rows_of, uncollated
 from karhutla_dq.client.connection import Connection
-from karhutla_dq.client.source import WarehouseSource, as_stored, one_query
+from karhutla_dq.client.source import WarehouseSource, as_stored
 from karhutla_dq.engine.run import table_of
-from karhutla_dq.errors import Code, Refused
+from karhutla_dq.errors import Code, Refused, Status
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.partitions import NamedBatch, chosen_by
 from karhutla_dq.project.project import Project
@@ -60,7 +60,6 @@ class ProjectSurroundings:
 
     @contextmanager
     def gathered(self, query: Combined) -> Iterator[tuple[Source, Sql]]:
-        """A source that can run the query, and the query as it runs there."""
         from karhutla_dq.engine.combining import gathered
 
         with gathered(query, lambda name: self._open(name)[1].source) as found:
@@ -83,7 +82,7 @@ class ProjectSurroundings:
             self._connection.call(KeepFigures(table=table, snapshot_id=snapshot_id, series=series, groups=rows))
 
     def require_plain_sight(self, queries: Collection[str]) -> None:
-        """Raises RuleError unless rows from these SELECTs may be shown. Another engine applies none of our masks."""
+        """Only SELECTs on another engine can be refused, since that applies none of the warehouse's masks."""
         from karhutla_dq.backends.routing import route
 
         for routed in filter(None, (route(self._project.sources, sql) for sql in queries)):
@@ -119,7 +118,10 @@ class ProjectSurroundings:
 def _for_one_rule() -> Iterator[None]:
     """Fails the rule for a refusal that concerns it alone. A lost connection or a changed table ends the attempt."""
     try:
-        with one_query():
-            yield
+        yield
+    except Refused as refusal:
+        if refusal.status not in (Status.INVALID_ARGUMENT, Status.NOT_FOUND, Status.PERMISSION_DENIED):
+            raise
+        raise RuleError(ErrorCode.QUERY_FAILED, refusal.reason) from None
     except QueryError as error:
         raise RuleError(ErrorCode.QUERY_FAILED, error.cause[:500]) from None

@@ -1,6 +1,7 @@
 """What a rule may ask for besides its own rows: tables of any catalog, and the figures of earlier validations."""
 
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import date, datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -9,6 +10,7 @@ from karhutla_dq.names import TableName
 from karhutla_dq.sql.nodes import Sql
 
 if TYPE_CHECKING:
+    from karhutla_dq.backends.source import Source
     from karhutla_dq.rules.table import Table
 
 TextRows = Sequence[Sequence[str | None]]
@@ -40,6 +42,10 @@ class Combined:
 
     select: Sql
     parts: tuple[Part | GivenRows, ...]
+
+    @property
+    def written_by_user(self) -> tuple[str, ...]:
+        return tuple(each for part in self.parts if isinstance(part, Part) for each in part.written_by_user)
 
 
 class Batch(NamedTuple):
@@ -73,6 +79,14 @@ class Surroundings(Protocol):
         ...
 
     def fetch(self, query: Combined) -> list[tuple[Any, ...]]: ...
+
+    def gathered(self, query: Combined) -> AbstractContextManager[tuple["Source", Sql]]:
+        """A source that can run the query, and the query as it runs there. This one raises QueryError."""
+        ...
+
+    def require_plain_sight(self, queries: Collection[str]) -> None:
+        """Refuses unless the caller may be shown rows that come from these SELECTs."""
+        ...
 
     def past(self, series: str) -> Past:
         """The figures that are kept under this name."""

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @click.option(
     "--export",
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    help="Write every row that breaks a row-level rule to this .parquet or .csv file.",
+    help="Write every failing row, and every break of a control, to this .parquet or .csv file.",
 )
 @as_option("verifier", "Whose masks apply to a project table.")
 @parameters_option

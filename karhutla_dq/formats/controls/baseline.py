@@ -15,7 +15,7 @@ from typing import NamedTuple
 _ERRORS_KEPT = 90
 _RECENT = 7  # points that set the present level
 _MONTHS_KEPT = 6
-_SIGMAS = 3.6
+_SIGMAS = 3.1
 _LEAST_SHARE = 0.01  # of the forecast: a figure that never moved may move by this much
 _LEAST_POINTS = 0.5  # the same for a percentage
 _LIKE_NEEDED = 2

@@ -60,8 +60,9 @@ class Movement(ControlOverTime, MovementConfig):
         if len(groups) > MOST_KEPT_GROUPS:
             problem = f"with no partition, it keeps the totals of at most {MOST_KEPT_GROUPS:,} groups. Name fewer keys"
             raise RuleError(ErrorCode.BAD_ARGUMENT, problem)
+        earlier = surroundings.past(self.series).earlier
         surroundings.keep(self.series, groups)
-        if not (earlier := surroundings.past(self.series).earlier):
+        if not earlier:
             return None
         ours, theirs = self._given(OURS, groups), self._given(THEIRS, earlier[-1].groups)
         return Comparison(ours, theirs, self.by, ("now", "before"), self.within, needs_both_sides=False)

@@ -57,8 +57,8 @@ class Usual(ControlOverTime, UsualConfig):
         surroundings, side = surroundings_of(table), self.own_side(table)
         figures = surroundings.fetch(rows_of(side.grouped("karhutla table", [], self._figures(side)), Sql("*")))
         value = self._require(self._value(figures))
-        surroundings.keep(self.series, [[repr(value)]])
         at, earlier = surroundings.past(self.series)
+        surroundings.keep(self.series, [[repr(value)]])
         today = at.astimezone(self.timezone).date()
         daily = {day: each for day, each in self._last_of_each_day(earlier).items() if day < today}
         if len(daily) >= DAYS.needed:
