@@ -75,5 +75,7 @@ def run(scale):
         found = count(kind, range(max(round(50 * scale), 1)))
         days = found.pop("all")
         for method, flagged in found.items():
-            cells = (f"{flagged[drop]:,} of {days[drop]:,} ({flagged[drop] / days[drop]:.1%})" for drop in (True, False))
+            cells = (
+                f"{flagged[drop]:,} of {days[drop]:,} ({flagged[drop] / days[drop]:.1%})" for drop in (True, False)
+            )
             print(f"| {kind.__name__.replace('_', ' ')} | {method} | {' | '.join(cells)} |", flush=True)

@@ -86,7 +86,9 @@ def _spooled(rows: pa.RecordBatchReader, rule: str, spools: ExitStack) -> pa.Rec
     file = spools.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
     with pa.ipc.new_stream(file, schema) as writer:
         for batch in rows:
-            writer.write_batch(pa.record_batch([*batch.columns, pa.repeat(rule, len(batch))], schema.names).cast(schema))
+            writer.write_batch(
+                pa.record_batch([*batch.columns, pa.repeat(rule, len(batch))], schema.names).cast(schema)
+            )
     file.seek(0)
     return pa.ipc.open_stream(file)
 

@@ -6,7 +6,7 @@ from typing import Literal
 from zoneinfo import ZoneInfo
 
 from karhutla_dq.formats.controls.config import Measured
-from karhutla_dq.formats.controls.totals import Side, key_labels, query_of
+from karhutla_dq.formats.controls.totals import Side, key_labels, query_of, require_types
 from karhutla_dq.names import TableName
 from karhutla_dq.rules.check import Check, ColumnName, Judgement
 from karhutla_dq.rules.failure import ErrorCode, RuleError
@@ -40,6 +40,11 @@ class Control(Check, Measured):
 
     def queries(self, table: TableName) -> tuple[str, ...]:
         return (query_of(table, (*self.subjects, *self.filter_columns), self.where),) if self.has_users_sql else ()
+
+    def require_types(self, own: Table | None, other: Table | None = None) -> None:
+        """Raises RuleError if a column's type does not fit. It reads no row, and skips a table that is None."""
+        if own:
+            require_types(own, self, self.keys)
 
     def breaks(self, table: Table) -> Combined | None:
         """The groups that make it fail, if it judges groups."""

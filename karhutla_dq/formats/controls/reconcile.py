@@ -1,11 +1,11 @@
 """`reconcile`: a table's totals by group agree with another table's."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from karhutla_dq.formats.controls.comparison import OURS, THEIRS, Comparison
 from karhutla_dq.formats.controls.config import ReconcileConfig
 from karhutla_dq.formats.controls.control import Control, surroundings_of
-from karhutla_dq.formats.controls.totals import Side, in_words, query_of
+from karhutla_dq.formats.controls.totals import Side, in_words, keys_of, query_of, require_types
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.rules.check import Judgement
 from karhutla_dq.rules.failure import ErrorCode, RuleError
@@ -50,18 +50,20 @@ class Reconcile(Control, ReconcileConfig):
     def breaks(self, table: Table) -> Combined:
         return self._comparison(table).breaks()
 
-    def unlike_keys(self, ours: Table, theirs: Table) -> Iterator[str]:
-        """Names each pair of keys whose values cannot be compared as they are."""
-        for own, other in zip(map(ours.column, self.by), map(theirs.column, self.other.by), strict=True):
-            if own.kind is not other.kind and {own.kind, other.kind} != _EXACT_NUMBERS:
-                pair = f"the key {own.name!r} holds {own.kind}, and {other.name!r} of {self.other_table} {other.kind}"
-                yield f"{pair}. Load both with the same type"
+    def require_types(self, own: Table | None, other: Table | None = None) -> None:
+        super().require_types(own)
+        if other:
+            require_types(other, self.other, self.other.by)
+        if own and other:
+            for ours, theirs in zip(keys_of(own, self.by), keys_of(other, self.other.by), strict=True):
+                if ours.kind is not theirs.kind and {ours.kind, theirs.kind} != _EXACT_NUMBERS:
+                    unlike = f"the key {ours.name!r} holds {ours.kind}, but {theirs.name!r} of {self.other_table} holds"
+                    raise RuleError(ErrorCode.WRONG_TYPE, f"{unlike} {theirs.kind}. Give both the same type")
 
     def _comparison(self, table: Table) -> Comparison:
         ours, other = self.own_side(table), self.other
         theirs = Side.of(surroundings_of(table), self.other_table, self.other_columns, other.where)
-        for problem in self.unlike_keys(ours.table, theirs.table):
-            raise RuleError(ErrorCode.WRONG_TYPE, problem)
+        self.require_types(ours.table, theirs.table)
         totals = ours.totals(OURS, self.sum, self.by), theirs.totals(THEIRS, other.sum, other.by)
         titles = self.sum or "rows", f"{self.other_table.table}.{other.sum or 'rows'}"
         return Comparison(*totals, self.by, titles, self.tolerance, needs_both_sides=True)

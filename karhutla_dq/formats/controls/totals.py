@@ -51,6 +51,21 @@ def _decimal(scale: int) -> Sql:
     return Sql(f"DECIMAL(38,{scale})")
 
 
+def keys_of(table: Table, by: Sequence[str]) -> list[Column]:
+    keys = [table.column(key) for key in by]
+    for key in keys:
+        if key.kind is Kind.OTHER:
+            raise key.wrong_type("keys that are text, numbers, booleans or dates")
+    return keys
+
+
+def require_types(table: Table, measured: Measured, by: Sequence[str]) -> None:
+    """Raises RuleError unless the table can be measured and grouped in this way."""
+    keys_of(table, by)
+    if measured.measured_column and measured.measure != "nulls":
+        exact(table.column(measured.measured_column))
+
+
 def key_labels(count: int) -> list[Name]:
     return [Name(f"key{index}") for index in range(count)]
 
@@ -91,10 +106,7 @@ class Side:
 
     def totals(self, name: str, summed: str | None, by: Sequence[str], among: Sql = TRUE) -> Totals:
         """Each group's sum of a column or, with none, its number of rows."""
-        keys = [self.table.column(key) for key in by]
-        for key in keys:
-            if key.kind is Kind.OTHER:
-                raise key.wrong_type("keys that are text, numbers, booleans or dates")
+        keys = keys_of(self.table, by)
         amount = exact(self.table.column(summed)) if summed else None
         figure = Sql("{} AS {}", Op.SUM(amount.value) if amount else ROWS, TOTAL)
         return Totals(self.grouped(name, [key.value for key in keys], [figure], among), amount.scale if amount else 0)

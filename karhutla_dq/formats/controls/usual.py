@@ -50,7 +50,9 @@ class Usual(ControlOverTime, UsualConfig):
             for each, known in values.items()
             if known is not None and each.year in years
         }
-        ranges = _expected(tuple(points.values()), DAYS if self.grain == "day" else MONTHS, percentages=bool(self.nulls))
+        ranges = _expected(
+            tuple(points.values()), DAYS if self.grain == "day" else MONTHS, percentages=bool(self.nulls)
+        )
         return self._verdict(value, ranges[list(points).index(period)])
 
     def _judge_snapshot(self, table: Table) -> Judgement:

@@ -28,6 +28,12 @@ if TYPE_CHECKING:
 FOLDER = "figures"
 
 
+def copy_all(project: Project, state: Path) -> None:
+    """Copies the figures into another state folder, for a backup."""
+    for path in (project.state / FOLDER).glob("*.json"):
+        write_file(state / FOLDER / path.name, path.read_bytes(), replace=True)
+
+
 class FigureStore:
     def __init__(self, project: Project, ledger: Ledger) -> None:
         self._project = project
