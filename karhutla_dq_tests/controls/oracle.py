@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from karhutla_dq import Client
 from karhutla_dq.client.reports import gate
+from karhutla_dq.names import TableName
 from karhutla_dq_tests.projects import rule, run_command, suite
 
 KEYS = {"branch": ["a", "A", "a ", "", "é'", None], "code": [1, 2, None], "day": [date(2024, 1, 30), date(2024, 2, 1)]}
@@ -113,7 +114,7 @@ class SameControls:
         ours, theirs = books(random)
         server.load("book", as_arrow(ours))
         server.load("general", as_arrow(theirs))
-        served.connect("loader").ingest("warehouse.main.general", as_arrow(theirs))
+        served.connect("loader").ingest(TableName.parse("warehouse.main.general"), as_arrow(theirs))
         book, near, far = f"bank.{server.schema}.book", f"bank.{server.schema}.general", "warehouse.main.general"
         count = 3 if server.name == "Spark" else 12
         check_against_oracle(served, (book, near), (ours, theirs), random, count)
@@ -135,15 +136,15 @@ class SameControls:
         files[f"suites/{there}.json"] = suite(rule("table_row_count_to_be_between", min_value=1))
         served = warehouse(files | {"config/tables.yaml": {"tables": tables}})
         server.load("posted", rows)
-        served.connect("loader").ingest(here, rows)
+        served.connect("loader").ingest(TableName.parse(here), rows)
         with Client(served.root) as client:
             assert client.validate(here).passed
-            assert [each.table for each in gate(served.connect("reporter"), tables=[here]).problems] != []
+            assert [each.table for each in gate(served.connect("reporter"), [TableName.parse(here)]).problems] != []
             (size,) = client.validate(there).published[-1].results
             assert size.summary == "Observed 3.000, where 4.950 to 5.050 is usual."
-            assert gate(served.connect("reporter"), tables=[here]).open
+            assert gate(served.connect("reporter"), [TableName.parse(here)]).open
             with server.holding("posted", rows.slice(1)):
                 client.validate(there)
-                (problem,) = gate(served.connect("reporter"), tables=[here]).problems
+                (problem,) = gate(served.connect("reporter"), [TableName.parse(here)]).problems
                 assert (problem.table, problem.reason) == (here, "data_changed")
                 assert client.validate(here).published[0].results[0].summary == "1 of 40 groups breaks."

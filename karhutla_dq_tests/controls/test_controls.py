@@ -39,7 +39,7 @@ class Bank:
         roles = {"loader": {"catalogs": {"warehouse": ["read", "write"]}}, "dq_runner": ALL | verifier, "reporter": ALL}
         users = {"loader": "loader", "verifier": "dq_runner", "reporter": "reporter"}
         policy = {"roles": roles, "users": {user: {"roles": [role]} for user, role in users.items()}}
-        tags = {"tags": {"secret": {"mask": "nullify"}}, "columns": dict.fromkeys(tagged, "secret")}
+        tags = {"tags": {"secret": {"mask": "null"}}, "columns": dict.fromkeys(tagged, "secret")}
         self.served.write_files({"config/policy.yaml": policy, "config/classification.yaml": tags})
 
     def declare(self, control, **more):
@@ -82,7 +82,7 @@ def bank(served):
 def test_reconciliations_and_movements_agree_with_plain_python(bank, seed):
     rows = books(random := Random(seed))
     for name, each in zip((bank.loans, bank.gl), rows, strict=True):
-        bank.loader.ingest(name, as_arrow(each))
+        bank.loader.ingest(TableName.parse(name), as_arrow(each))
     found = check_against_oracle(bank.served, (bank.loans, bank.gl), rows, random, 15)
     if not seed:
         check_export(bank.served, bank.loans, *found)
@@ -183,7 +183,7 @@ def test_controls_judge_the_source_of_a_split_and_gate_its_valid_table(bank):
         bank.loader.action("dq_split", {"table": bank.loans})
         for table in (bank.gl, bank.loans, valid):
             bank.client.validate(table)
-        return [(each.table, each.reason) for each in gate(bank.served.connect("reporter"), tables=[valid]).problems]
+        return [(each.table, each.reason) for each in gate(bank.served.connect("reporter"), [TableName.parse(valid)]).problems]
 
     bank.declare(control, quarantine={"max_rate": 1})
     assert problems() == []
@@ -242,7 +242,7 @@ def weeks(days, change=lambda day: 1):
 
 def test_a_batch_judges_its_own_day_and_the_range_is_kept_only_where_the_value_may_be(bank):
     short = {date(2024, 4, 17), date(2024, 4, 30)}
-    bank.loader.ingest(bank.loans, weeks(121, lambda day: 0.7 if day in short else 1))
+    bank.loader.ingest(TableName.parse(bank.loans), weeks(121, lambda day: 0.7 if day in short else 1))
     bank.fill(bank.gl, "(1)", "n")
     controls = {"c": {"usual": {"sum": "n"}}, "tied": {"reconcile": {"sum": "n", "with": {"table": bank.gl}}}}
     bank.declare({}, partition=DAILY, controls=controls)
@@ -297,7 +297,7 @@ def test_it_catches_nine_drops_in_ten_with_under_one_false_alarm_in_a_hundred():
 
 def test_it_finds_the_blizzard_of_february_2013(bank):
     flights = pq.read_table(reference_cases("data/flights") / "flights.parquet", ["year", "month", "day", "dep_time"])
-    bank.loader.ingest(bank.gl, flights)
+    bank.loader.ingest(TableName.parse(bank.gl), flights)
     bank.loader.execute(
         f"CREATE TABLE {bank.loans} AS SELECT make_date(year, month, day) AS day, dep_time FROM {bank.gl}"
     )

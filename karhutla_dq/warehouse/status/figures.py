@@ -56,8 +56,9 @@ class FigureStore:
             return Done()
         if any(entry.blocks or entry.name in controls for entry in verdict.failed):
             return Done()
+        path = self._path(request)
         with self._lock:
-            kept = {each.at: each for each in self._read(path := self._path(request))}
+            kept = {each.at: each for each in self._read(path)}
             if at not in kept:
                 kept[at] = KeptFigures(snapshot_id=request.snapshot_id, at=at, groups=request.groups)
                 wanted = control.worth_keeping([Figures(at, each.groups) for at, each in sorted(kept.items())])
