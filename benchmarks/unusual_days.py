@@ -1,6 +1,6 @@
 """How many 30% drops `usual` catches in seeded daily series, and how often it is wrong, beside a 14-day z-score.
 
-The method's constants were chosen on other series: plain noise, steady growth and a peak on the month's last day.
+The method was shaped on the series of TUNED_ON, and on plainer ones. Those of HELD_OUT were written afterwards.
 """
 
 import math
@@ -51,6 +51,39 @@ def noisy_payments(random, days):
     return ((day, value * random.gauss(1, 0.052)) for day, value in payments(random, days))
 
 
+def transfers(random, days):
+    """A shrinking count with evenly spread noise, closed on Sundays, and with a peak on the month's last two days."""
+    size, decay, peak = random.uniform(2e3, 2e5), random.uniform(0, 0.002), random.uniform(1.3, 2.5)
+    week = [*(random.uniform(0.85, 1.25) for _ in range(5)), random.uniform(0.3, 0.5)]
+    for age, day in enumerate(days):
+        if day.weekday() < 6:
+            usual = size * math.exp(-decay * age) * week[day.weekday()] * (peak if days_left(day) < 2 else 1)
+            yield day, round(usual * random.uniform(0.93, 1.07))
+
+
+def card_spend(random, days):
+    """A level that wanders by 0.7% a day, 4% noise on weekdays and 5% at weekends, and a fixed sum at month's end."""
+    level, fixed = (size := random.uniform(1e7, 1e10)), random.uniform(0.3, 1) * size
+    week = [0.9, 0.9, 0.95, 1, 1.2, 1.4, 1.1]
+    for day in days:
+        level *= random.gauss(1, 0.007)
+        noise = random.lognormvariate(0, 0.04 if day.weekday() < 5 else 0.05)
+        yield day, (level * week[day.weekday()] + fixed * (not days_left(day))) * noise
+
+
+def settlements(random, days):
+    """Weekends at a tenth, 3% noise, growth that sets in halfway, and a quiet last day before a busy first."""
+    size, growth = random.uniform(1e4, 1e6), random.uniform(0.001, 0.003)
+    for age, day in enumerate(days):
+        turn = 0.8 if not days_left(day) else 1.8 if day.day == 1 else 1
+        trend = 1 + growth * max(age - LENGTH // 2, 0)
+        yield day, size * (0.1 if day.weekday() > 4 else 1) * turn * trend * random.gauss(1, 0.03)
+
+
+HELD_OUT = (transfers, card_spend, settlements)
+TUNED_ON = (payments, postings, sales, noisy_payments)
+
+
 def count(kind, seeds):
     """For each method: how many days it flagged, by whether they were drops. Under "all", how many there were."""
     found = {"all": Counter(), "usual": Counter(), "z-score": Counter()}
@@ -71,7 +104,7 @@ def count(kind, seeds):
 
 def run(scale):
     print("\n### Unusual days\n\n| Series | Method | Drops caught | False alarms |\n|---|---|--:|--:|")
-    for kind in (payments, postings, sales, noisy_payments):
+    for kind in (*HELD_OUT, *TUNED_ON):
         found = count(kind, range(max(round(50 * scale), 1)))
         days = found.pop("all")
         for method, flagged in found.items():

@@ -41,7 +41,8 @@ def as_arrow(rows):
     """`amount` is there twice: as a decimal, and as the double nearest to it."""
     types = {"branch": pa.string(), "code": pa.int64(), "day": pa.date32(), "amount": pa.decimal128(20, 2)}
     table = pa.Table.from_pylist(rows, pa.schema(types))
-    return table.append_column("rough", pa.array([row["amount"] and float(row["amount"]) for row in rows], "double"))
+    rough = [None if row["amount"] is None else float(row["amount"]) for row in rows]
+    return table.append_column("rough", pa.array(rough, "double"))
 
 
 def some_reconciliation(random, other):

@@ -5,7 +5,7 @@ errors of the earlier forecasts call for. A point outside its range is left out 
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import date, timedelta
 from itertools import combinations
@@ -19,6 +19,8 @@ _SIGMAS = 3.1
 _LEAST_SHARE = 0.01  # of the forecast: a figure that never moved may move by this much
 _LEAST_POINTS = 0.5  # the same for a percentage
 _LIKE_NEEDED = 2
+_MOST_MISSES = 3
+_MOST_GROWTH = 4  # times, within the window: a climb from near zero is a straight line, not compound growth
 _MONTH_ENDS = ("last", "last weekday", "last, a weekend")
 
 
@@ -82,41 +84,53 @@ class _History:
         self._errors: list[tuple[Point, float]] = []
         """The latest usual points of no occasion, each with its forecast."""
         self._occasions: dict[str, list[tuple[Point, float]]] = defaultdict(list)
+        self._misses: Counter[str] = Counter()
 
     def add(self, point: Point) -> Band | TooLittle:
         usual = [each for each, was_usual in self._window if was_usual]
         plain = [each for each in usual if not each.occasion]
-        scale = _Scale(self._percentages, all(each.value > 0 for each in plain))
+        alike = [each.value for each in plain if each.weekday == point.weekday]
+        is_steep = bool(alike) and max(alike) > _MOST_GROWTH * min(alike)
+        scale = _Scale(self._percentages, not is_steep and all(each.value > 0 for each in plain))
         forecast = _forecast(plain, point, scale)
-        alike = sum(each.weekday == point.weekday for each in plain)
         answer: Band | TooLittle
         if len(usual) < self._memory.needed or len(self._errors) < self._memory.needed // 3:
             answer = TooLittle(min(len(usual), self._memory.needed - 1), self._memory.needed)
-        elif forecast is None or alike < _LIKE_NEEDED:
-            answer = TooLittle(alike, _LIKE_NEEDED)
+        elif forecast is None or len(alike) < _LIKE_NEEDED:
+            answer = TooLittle(len(alike), _LIKE_NEEDED)
         else:
             answer = self._band(point, forecast, scale)
         is_usual = isinstance(answer, TooLittle) or answer.holds(point.value)
         self._window = [*self._window, (point, is_usual)][-self._memory.window :]
-        if is_usual and forecast is not None:
-            kept = self._occasions[point.occasion] if point.occasion else self._errors
-            kept.append((point, scale.back(forecast)))
-            del kept[: -(_MONTHS_KEPT if point.occasion else _ERRORS_KEPT)]
+        if forecast is not None:
+            self._learn(point, scale.back(forecast), is_usual=is_usual)
         return answer
+
+    def _learn(self, point: Point, forecast: float, *, is_usual: bool) -> None:
+        kept = self._occasions[point.occasion] if point.occasion else self._errors
+        if is_usual:
+            kept.append((point, forecast))
+            del kept[: -(_MONTHS_KEPT if point.occasion else _ERRORS_KEPT)]
+        if point.occasion:
+            # Like the window, an occasion's memory must run out, or a lasting change would be flagged for ever.
+            self._misses[point.occasion] = 0 if is_usual else self._misses[point.occasion] + 1
+            if self._misses[point.occasion] >= _MOST_MISSES:
+                kept.clear()
 
     def _band(self, point: Point, forecast: float, scale: "_Scale") -> Band | TooLittle:
         width = self._width(point, scale)
         if not point.occasion:
-            return scale.band(forecast - width, forecast + width)
+            return scale.band(forecast, forecast, width)
         effects = scale.errors(self._occasions[point.occasion])
         if len(effects) >= _LIKE_NEEDED:
-            width *= math.sqrt(1 + 1 / len(effects))
-            return scale.band(forecast + median(effects) - width, forecast + median(effects) + width)
+            # Of two, either may be the odd one.
+            low, high = sorted(effects) if len(effects) == 2 else [median(effects)] * 2
+            return scale.band(forecast + low, forecast + high, width * math.sqrt(1 + 1 / len(effects)))
         # A kind of month end that is still rare may be like a plain day, or like the other kinds.
         others = scale.errors([each for kind in _MONTH_ENDS for each in self._occasions[kind]])
-        is_known = point.occasion in _MONTH_ENDS and len(others) >= _LIKE_NEEDED
+        is_known = point.occasion in _MONTH_ENDS and len(others) > _LIKE_NEEDED
         shifts = [0.0, *others] if is_known else [0.0]
-        band = scale.band(forecast + min(shifts) - width, forecast + max(shifts) + width)
+        band = scale.band(forecast + min(shifts), forecast + max(shifts), width)
         return band if is_known or band.holds(point.value) else TooLittle(len(effects), _LIKE_NEEDED)
 
     def _width(self, point: Point, scale: "_Scale") -> float:
@@ -153,10 +167,14 @@ class _Scale(NamedTuple):
         pairs = ((point.value, forecast) for point, forecast in forecasts)
         return [self.of(value) - self.of(forecast) for value, forecast in pairs if anything or min(value, forecast) > 0]
 
-    def band(self, low: float, high: float) -> Band:
-        middle = self.back((low + high) / 2)
-        least = _LEAST_POINTS if self.percentages else _LEAST_SHARE * abs(middle)
-        low, high = min(self.back(low), middle - least), max(self.back(high), middle + least)
+    def band(self, lowest: float, highest: float, width: float) -> Band:
+        """From `width` below the lowest forecast to `width` above the highest."""
+
+        def least(value: float) -> float:
+            return _LEAST_POINTS if self.percentages else _LEAST_SHARE * abs(value)
+
+        low = min(self.back(lowest - width), self.back(lowest) - least(self.back(lowest)))
+        high = max(self.back(highest + width), self.back(highest) + least(self.back(highest)))
         return Band(max(low, 0.0), min(high, 100.0)) if self.percentages else Band(low, high)
 
 
