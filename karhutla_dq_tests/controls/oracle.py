@@ -8,6 +8,7 @@ from random import Random
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from karhutla_dq import Client
 from karhutla_dq.client.reports import gate
@@ -110,8 +111,13 @@ def check_export(served, table, written, wanted):
 class SameControls:
     """For a module that gives the fixture `server`."""
 
+    @pytest.fixture
+    def warehouse(self, warehouse, server, monkeypatch):
+        monkeypatch.setenv("BANK_URL", server.url)
+        return warehouse
+
     def test_controls_agree_with_plain_python_within_the_catalog_and_across_catalogs(self, server, warehouse):
-        served, random = warehouse({"config/sources.yaml": {"sources": {"bank": {"url": server.url}}}}), Random(18)
+        served, random = warehouse({"config/sources.yaml": {"sources": {"bank": {"url": "${BANK_URL}"}}}}), Random(18)
         ours, theirs = books(random)
         server.load("book", as_arrow(ours))
         server.load("general", as_arrow(theirs))
@@ -133,7 +139,7 @@ class SameControls:
                 "controls": {"size": {"usual": {"mean": "n"}, "severity": "warning"}},
             },
         }
-        files = {"config/sources.yaml": {"sources": {"bank": {"url": server.url}}}}
+        files = {"config/sources.yaml": {"sources": {"bank": {"url": "${BANK_URL}"}}}}
         files[f"suites/{there}.json"] = suite(rule("table_row_count_to_be_between", min_value=1))
         served = warehouse(files | {"config/tables.yaml": {"tables": tables}})
         server.load("posted", rows)
