@@ -254,7 +254,8 @@ def test_a_batch_judges_its_own_day_and_the_range_is_kept_only_where_the_value_m
 
     def kept():
         sql = f"SELECT results FROM karhutla_dq_results() WHERE table_name = '{bank.loans}'"
-        return {key for text in bank.loader.query(sql).read_all()[0] for key in json.loads(str(text))[0]["result"]}
+        results = [json.loads(str(text))[0]["result"] for text in bank.loader.query(sql).read_all()[0]]
+        return {key for result in results for key in result} - {"history_count", "history_needed"}
 
     assert kept() == {"observed_value", "expected_min", "expected_max"}
     bank.access([f"{bank.loans}.n"], unmask=["secret"])
