@@ -39,7 +39,7 @@ class Listing:
 
     @contextmanager
     def _placed(self) -> Iterator[tuple[Source, Sql]]:
-        surroundings = self.dataset.surroundings
+        surroundings = table_of(self.dataset).surroundings
         if isinstance(self.query, Combined):
             assert surroundings
             surroundings.require_plain_sight(self.query.written_by_user)

@@ -132,4 +132,4 @@ def too_little_history(found: int, needed: int) -> Judgement:
 
 def worst(judgements: Sequence[Judgement]) -> Judgement:
     """The last failure, or else the last period that was not judged, or else the last pass."""
-    return min(reversed(judgements), key=lambda each: (each.success, "history_needed" not in each.result))
+    return min(judgements[::-1], key=lambda each: (each.success, "history_needed" not in each.result))
