@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from karhutla_dq.errors import SuiteError
+from karhutla_dq.formats.controls.config import Measured, is_as_tight
 from karhutla_dq.formats.files import read_suite_file
 from karhutla_dq.formats.registry import format_of
 from karhutla_dq.names import TableName
@@ -123,6 +124,8 @@ def _stricter(strict: Rule, loose: Rule, argument: str) -> bool:
         )
         wider = ours is None or (ours in _FEWER_ROWS and (theirs not in _FEWER_ROWS[2:] or ours in _FEWER_ROWS[:2]))
         return alone and "creasing" not in strict.type and wider and theirs not in _FEWER_ROWS[:2]
+    if isinstance(strict.check, Measured):
+        return argument in ("tolerance", "within") and is_as_tight(str(ours), str(theirs))
     if argument in _HIGHER_IS_STRICTER | _LOWER_IS_STRICTER:
         try:
             return theirs is None or (

@@ -91,7 +91,7 @@ _HARMLESS = (
     "sources sources * poll",
 )
 # These become rules, and are compared as such.
-_RULES = ("tables tables * references", "tables tables * quarantine max_rate")
+_RULES = ("tables tables * references", "tables tables * controls", "tables tables * quarantine max_rate")
 
 
 def compare_values(place: Place, old: Any, new: Any) -> Iterator[Change]:

@@ -7,6 +7,7 @@ from datetime import datetime
 
 from karhutla_dq.client.client import Client
 from karhutla_dq.errors import ConfigError, KarhutlaError, SuiteError
+from karhutla_dq.formats.controls.config import SUITE as CONTROLS
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.checkpoints import Checkpoint
 from karhutla_dq.project.partitions import Slice, is_name, slices_of, split_batches
@@ -63,12 +64,13 @@ def _with_splits(project: Project, steps: list[Step]) -> list[Step]:
     except ConfigError:  # Every gate is closed, and says why.
         return steps
     whole = [step for step in steps if step.table in sources and not step.batches]
-    implied = {replace(step, table=parts_of(step.table).valid) for step in whole}
+    implied = {replace(step, table=parts_of(step.table).valid) for step in whole if step.suite != CONTROLS}
     expanded = []
     for step in steps:
         if step in whole:
             valid = Step(parts_of(step.table).valid, step.suite, split_from=step.table)
-            expanded += [replace(step, sets_aside=True), valid, *[replace(valid, suite=SPLIT_SUITE)] * bool(step.suite)]
+            own = [] if step.suite == CONTROLS else [valid]  # Controls judge the source alone.
+            expanded += [replace(step, sets_aside=True), *own, *[replace(valid, suite=SPLIT_SUITE)] * bool(step.suite)]
         elif step not in implied:
             expanded.append(step)
     return list(reversed(dict.fromkeys(reversed(expanded))))
@@ -97,9 +99,16 @@ def checkpoint_problems(project: Project, checkpoint: Checkpoint) -> Iterator[st
 
 def step_notes(project: Project, step: Step) -> list[str]:
     """Says which of the table's suites a step on batches leaves out."""
-    if step.suite or not step.batches:
+    if not step.batches:
         return []
-    return [_left_out(step.table, name) for name in _dated(project, step.table)]
+    suites = (file.suite for file in project.suites.of(step.table) if file.suite)
+    rules = (rule for suite in suites if step.suite in (None, suite.name) for rule in suite.rules)
+    notes = [_whole_only(step.table, rule.name) for rule in rules if not rule.check.judges_batches]
+    return notes if step.suite else [*(_left_out(step.table, name) for name in _dated(project, step.table)), *notes]
+
+
+def _whole_only(table: TableName, rule: str) -> str:
+    return f"{table}: {rule} is left out of the batches, since it judges the whole table."
 
 
 def _dated(project: Project, table: TableName) -> list[str]:
@@ -164,5 +173,9 @@ def step_suites(project: Project, step: Step) -> tuple[list[Suite], list[str]]:
         dated = _dated(project, step.table)
         if not (suites := [suite for suite in suites if suite.name not in dated]):
             cause = f"{step.table} has no suite to run on a batch: a Koality check chooses its own days"
+            raise SuiteError("\n".join([cause, *problems]))
+        parts = [replace(suite, rules=tuple(r for r in suite.rules if r.check.judges_batches)) for suite in suites]
+        if not (suites := [suite for suite in parts if suite.rules]):
+            cause = f"{step.table} has no rule to run on a batch: a reconciliation judges the whole table"
             raise SuiteError("\n".join([cause, *problems]))
     return suites, list(problems)

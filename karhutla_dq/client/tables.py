@@ -1,13 +1,14 @@
 """Makes a warehouse table ready for the engine. Every validation, explanation and draft of one starts here."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from karhutla_dq.backends.described import DescribedDataset
 from karhutla_dq.backends.source import LANES, Dataset
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.client.source import WarehouseSource, as_stored
+from karhutla_dq.client.surroundings import ProjectSurroundings
 from karhutla_dq.engine.run import Measure, run_suite
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName, quote
@@ -28,6 +29,7 @@ class WarehouseTable:
     state: TableState
     dataset: Dataset
     """All of its columns, with no collation."""
+    surroundings: ProjectSurroundings
 
     def dataset_for(self, suite: Suite) -> Dataset:
         """The dataset without the columns that the suite ignores, such as those that a split adds."""
@@ -82,12 +84,15 @@ def _open(
 ) -> Iterator[WarehouseTable]:
     """`reads` holds the snapshot ids of the other tables that the rules read."""
     table = state.table
-    if config := project.sources.get(table.key[0]):
-        from karhutla_dq.client.remote import remote_dataset
+    with ExitStack() as closing:
+        if config := project.sources.get(table.key[0]):
+            from karhutla_dq.client.remote import remote_dataset
 
-        with remote_dataset(config, state, reads) as dataset:
-            yield WarehouseTable(state, dataset)
-    else:
-        source = WarehouseSource(connection, lanes)
-        dataset = DescribedDataset(source, as_stored(table.sql, state), str(table), types=state.columns, loaded=True)
-        yield WarehouseTable(state, dataset)
+            dataset = closing.enter_context(remote_dataset(config, state, reads))
+        else:
+            source = WarehouseSource(connection, lanes)
+            dataset = DescribedDataset(
+                source, as_stored(table.sql, state), str(table), types=state.columns, loaded=True
+            )
+        surroundings = ProjectSurroundings(project, connection, (state, dataset), reads, closing)
+        yield WarehouseTable(state, replace(DescribedDataset(**vars(dataset)), surroundings=surroundings), surroundings)

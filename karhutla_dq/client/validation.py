@@ -105,6 +105,7 @@ def validate_table(
                 validation = opened.run(suite, COUNTS_ONLY, engine=engine, measure=metrics.measure)
                 published.append(Published(validation, _publish(connection, snapshot, validation)))
                 emit_published(project, validation, published[-1].receipt.results, snapshot.table)
+            opened.surroundings.send_figures()
         # Only now is it certain that the table did not change while it was measured.
         if (renewed := MetricCache.of(snapshot, metrics.kept)) != cache:
             renewed.write(project, table)

@@ -32,7 +32,8 @@ def table_of(dataset: Dataset) -> Table:
     except QueryError as error:
         raise DataError(f"{dataset.label} cannot be read: {error.cause}") from None
     loaded, zones = (dataset.loaded, dataset.zones) if isinstance(dataset, DescribedDataset) else (False, dict)
-    return Table(Sql(dataset.relation), types, inferred=not dataset.typed, loaded=loaded, zones=zones)
+    table = Table(Sql(dataset.relation), types, inferred=not dataset.typed, loaded=loaded, zones=zones)
+    return table.within(dataset.surroundings) if isinstance(dataset, DescribedDataset) else table
 
 
 def run_suite(

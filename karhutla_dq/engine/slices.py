@@ -19,6 +19,7 @@ from karhutla_dq.rules.result_formats import COUNTS_ONLY
 from karhutla_dq.rules.results import RuleResult, Validation
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.rules.suite import Suite
+from karhutla_dq.rules.surroundings import Batch
 from karhutla_dq.rules.table import Table
 from karhutla_dq.sql.nodes import CONDITION, Op, Sql
 
@@ -43,13 +44,14 @@ class Slices:
         started, refused = time.perf_counter(), refused or {}
         whole = table_of(self._dataset)
         table = Table(SLICE, whole.types, inferred=whole.inferred, loaded=whole.loaded, zones=whole.zones)
+        tables = [table.within(whole.surroundings, _as_batch(one)) for one in self._slices]
         runnable = [rule for rule in suite.rules if rule not in refused]
         in_python = tuple(rule for rule in runnable if isinstance(rule.check, CustomCheck))
         places = range(len(self._slices))
         steps: dict[tuple[int, Rule | None], Steps[Any]] = {(at, None): _on_slice(at, _rows()) for at in places}
         for rule in runnable:
             if rule not in in_python:
-                steps |= {(at, rule): _on_slice(at, steps_of(rule, table, COUNTS_ONLY)) for at in places}
+                steps |= {(at, rule): _on_slice(at, steps_of(rule, tables[at], COUNTS_ONLY)) for at in places}
         ended = drive(steps, self._measure)  # type: ignore[arg-type]
 
         validations = []
@@ -107,6 +109,10 @@ class Slices:
         except QueryError as error:
             raise DataError(f"The batch {one.label} of {self._dataset.label} cannot be read: {error.cause}") from None
         self._known |= {(at, metric): values[filled[metric]] for metric in metrics}
+
+
+def _as_batch(one: Slice) -> Batch:
+    return Batch(days=(one.first, one.next.first)) if isinstance(one, Period) else Batch(condition=one.condition)
 
 
 def _rows() -> Steps[int]:

@@ -18,6 +18,8 @@ class SuiteFormat(ABC):
 
     from_tables_yaml: ClassVar[bool] = False
     """True if its suites come from config/tables.yaml. Their rules' names must be unique across a table's suites."""
+    binds_valid_table: ClassVar[bool] = True
+    """True if the valid table of a split must pass the source's suites of this format too."""
     file_kind: ClassVar[str] = "a suite file"
     """What a message calls one of its files."""
 

@@ -55,7 +55,7 @@ class SuiteFolder:
         try:
             if source := self.declared.checked_as(table):
                 files += [_inherited(file) for file in _files_of(source, self._written) if file not in files]
-                generated += _files_of(source, self._generated)
+                generated += _files_of(source, [each for each in self._generated if each.binds_valid_table])
             generated += _files_of(table, self._generated)
         except ConfigError as error:
             # Its foreign keys and its quarantine are not known.

@@ -10,6 +10,7 @@ from pydantic import Field, StringConstraints, field_validator, model_validator
 
 from karhutla_dq.config_files import OneOrMore, Table
 from karhutla_dq.errors import ConfigError
+from karhutla_dq.formats.controls.config import ControlConfig
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.column_types import ColumnType
 from karhutla_dq.project.cron import Schedule
@@ -89,6 +90,7 @@ class TableConfig(Strict):
     """Named slices: an SQL condition each."""
     references: dict[_Text, Reference] = Field(default={})
     quarantine: Quarantine | None = None
+    controls: dict[_Text, ControlConfig] = Field(default={})
 
     @field_validator("quarantine", mode="before")
     @classmethod

@@ -12,11 +12,13 @@ from karhutla_dq.rules.failure import ErrorCode
 from karhutla_dq.rules.results import RuleResult, jsonable, summarize
 from karhutla_dq.rules.rule import Rule, Severity
 
-_COUNTS = ("element_count", "unexpected_count", "missing_count")
+_COUNTS = ("element_count", "unexpected_count", "missing_count", "group_count", "history_count", "history_needed")
 _PERCENTS = ("unexpected_percent", "unexpected_percent_total", "unexpected_percent_nonmissing", "missing_percent")
 
-OBSERVED_IN_JSON = r'(, )?"observed_value": [^,}]+'
-"""Deleting this from stored JSON does what `without_observed` does. The key comes last, and quotes are escaped."""
+_OBSERVED = ("observed_value", "expected_min", "expected_max")
+
+OBSERVED_IN_JSON = rf'(, )?"({"|".join(_OBSERVED)})": [^,}}]+'
+"""Deleting this from stored JSON does what `without_observed` does. The keys come last, and quotes are escaped."""
 
 
 class RuleLabel(NamedTuple):
@@ -67,7 +69,7 @@ class SanitizedResult(Reply):
 
     def without_observed(self) -> Self:
         """For a reader who may not read all that it came from: a minimum or a maximum is still a row's value."""
-        return self.model_copy(update={"result": {k: v for k, v in self.result.items() if k != "observed_value"}})
+        return self.model_copy(update={"result": {k: v for k, v in self.result.items() if k not in _OBSERVED}})
 
 
 def sanitize(
@@ -122,4 +124,5 @@ def _numbers(result: Mapping[str, Any], *, keep_observed: bool) -> dict[str, Any
     observed = result.get("observed_value")
     if keep_observed and (type(observed) is bool or is_number(observed)):
         kept["observed_value"] = observed
+        kept |= {key: result[key] for key in _OBSERVED[1:] if is_number(result.get(key))}
     return kept

@@ -133,6 +133,16 @@ class Check(Strict):
         """The columns that choose its rows."""
         return tuple(condition_columns(self.row_condition))
 
+    @property
+    def has_users_sql(self) -> bool:
+        """True if only a database can tell which columns its `queries` read."""
+        return False
+
+    @property
+    def judges_batches(self) -> bool:
+        """False if it means nothing on one slice of a table, so that a run on batches leaves it out."""
+        return True
+
     def reads(self) -> frozenset[str] | None:
         """The folded names of the columns whose values decide the verdict, or None if they cannot be known."""
         return frozenset(map(fold, (*self.subjects, *self.filter_columns)))

@@ -115,6 +115,8 @@ def summarize(success: bool, result: Mapping[str, Any], error: str | None) -> st
         return f"Could not be evaluated: {_ERRORS.get(error, error)}."
     if "amount" in result and (percent := result.get("unexpected_percent")) is not None:
         return f"{percent:.6g}% of the amount {result['amount']} is in quarantine."
+    if of_control := _summarize_control(result):
+        return of_control
     unexpected, rows = result.get("unexpected_count"), result.get("element_count")
     if unexpected is not None and rows is not None:
         examined = rows - (result.get("missing_count") or 0)
@@ -130,6 +132,24 @@ def summarize(success: bool, result: Mapping[str, Any], error: str | None) -> st
     if (observed := result.get("observed_value")) is not None:
         return f"Observed {_in_words(observed)}."
     return "Passed." if success else "Failed."
+
+
+def _summarize_control(result: Mapping[str, Any]) -> str | None:
+    if needed := result.get("history_needed"):
+        found = result.get("history_count", 0)
+        return f"Not judged: too little history. It has {found:,} of the {needed:,} comparable figures that it needs."
+    if groups := result.get("group_count"):
+        breaks = result.get("unexpected_count", 0)
+        return f"{breaks:,} of {groups:,} group{'s' * (groups != 1)} break{'s' * (breaks == 1)}."
+    numbers = [result.get(key, math.nan) for key in ("observed_value", "expected_min", "expected_max")]
+    if "expected_max" in result and all(map(math.isfinite, numbers)):
+        observed, low, high = numbers
+        if type(observed) is int:
+            return f"Observed {observed:,}, where {math.ceil(low):,} to {math.floor(high):,} is usual."
+        # Enough places to tell the ends of the range apart, and at least a sum's cents.
+        places = min(max(2, 2 - round(math.log10(abs(high - low) or 1))), 12)
+        return f"Observed {observed:,.{places}f}, where {low:,.{places}f} to {high:,.{places}f} is usual."
+    return None
 
 
 def _in_words(observed: Any) -> str:

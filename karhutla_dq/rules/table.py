@@ -15,6 +15,7 @@ from typing import Any
 from karhutla_dq.names import did_you_mean
 from karhutla_dq.rules.column_names import ColumnNames, Located
 from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.rules.surroundings import Batch, Surroundings
 from karhutla_dq.sql.kinds import MAX_DIGITS, Kind, kind_of, scale_of
 from karhutla_dq.sql.nodes import FALSE, TRUE, Literal, Op, Sql, all_of, any_of, cast, compare, joined, scoped
 
@@ -272,8 +273,16 @@ class Table:
         self.zones = cache(zones)
         self.selected: Sql = TRUE
         self.dates_in_text = False
+        self.surroundings: Surroundings | None = None
+        self.batch = Batch()
         self.names = ColumnNames(types)
         self._columns: dict[str, Column] = {}
+
+    def within(self, surroundings: Surroundings | None, batch: Batch | None = None) -> "Table":
+        """The same rows, for rules that look beyond them. `batch` says which slice of the table they are."""
+        table = object.__new__(Table)
+        vars(table).update(vars(self), surroundings=surroundings, batch=batch or self.batch)
+        return table
 
     def narrowed(self, selected: Sql, *, dates_in_text: bool = False) -> "Table":
         table = object.__new__(Table)

@@ -284,6 +284,11 @@ SHARED: dict[Op, Spelling] = {
     Op.IN_JSON_LIST: _long_set,
     Op.CAST: lambda dialect, value, target: dialect.cast(value, target.text),
     Op.TRY_CAST: None,
+    Op.AS_PRINTED: lambda dialect, value, target: (
+        f"CAST(CAST({dialect.spell(value)} AS {dialect.types['VARCHAR']}) AS {target.text})"
+    ),
+    Op.WIDEN_DECIMAL: lambda dialect, value, target: f"CAST({dialect.spell(value)} AS {target.text})",
+    Op.SHORT_DOUBLE_OR: "{1}",
     Op.Z_SCORE: _z_score,
     Op.IN_TIME_ZONE: _timezone,
     Op.TEXT_SHAPE: _text_shape,

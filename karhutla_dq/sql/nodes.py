@@ -36,6 +36,13 @@ class Op(Enum):
     # Values
     CAST = "CAST({} AS {})"
     TRY_CAST = "TRY_CAST({} AS {})"
+    AS_PRINTED = "CAST(CAST({} AS VARCHAR) AS {})"  # a float's shortest digits, as a decimal
+    WIDEN_DECIMAL = "CAST({0} AS {1})"
+    # The second part, which is slow to work out. For a double with at most 4 places it is this, and quick.
+    SHORT_DOUBLE_OR = (
+        "(CASE WHEN abs({0}) < 1e11 AND round({0} * 1e4) / 1e4 = {0}"
+        " THEN CAST(CAST({0} * 1e4 AS BIGINT) AS DECIMAL(33,0)) * 0.000100000 ELSE {1} END)"
+    )
     NAN_AS_NULL = "nullif({}, CAST('NaN' AS FLOAT))"
     WHEN = "(CASE WHEN {} THEN {} END)"
     UNCASTABLE_UNLESS = "(CASE WHEN {0} THEN {1} ELSE '? ' || {1} END)"

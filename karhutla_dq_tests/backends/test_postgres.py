@@ -20,6 +20,7 @@ from karhutla_dq_tests.backends.answers import SameAnswers, entries, error_of
 from karhutla_dq_tests.backends.gating import ACCOUNTS, GatedReports
 from karhutla_dq_tests.backends.project_rules import SameProjectRules
 from karhutla_dq_tests.backends.servers import PASSWORD, Postgres, postgres_server
+from karhutla_dq_tests.controls.oracle import SameControls
 from karhutla_dq_tests.projects import rule, run_command, suite, write_files
 from karhutla_dq_tests.warehouses import wait_until
 
@@ -50,7 +51,7 @@ def results(server, table, *rules, **options):
     return entries(karhutla_dq.validate(server.url, suite(*rules), table, **options))
 
 
-class TestAnswers(SameAnswers, SameProjectRules):
+class TestAnswers(SameAnswers, SameProjectRules, SameControls):
     pass
 
 

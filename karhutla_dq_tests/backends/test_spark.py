@@ -18,6 +18,7 @@ from karhutla_dq_tests.backends.answers import SameAnswers, entries, error_of
 from karhutla_dq_tests.backends.gating import ACCOUNTS, GatedReports
 from karhutla_dq_tests.backends.project_rules import SameProjectRules
 from karhutla_dq_tests.backends.servers import spark_server
+from karhutla_dq_tests.controls.oracle import SameControls
 from karhutla_dq_tests.projects import rule, run_command, suite, write_files
 
 pytestmark = pytest.mark.timeout(900)
@@ -75,7 +76,7 @@ def custom(sql, **more):
     return rule("unexpected_rows_expectation", unexpected_rows_query=sql, **more)
 
 
-class TestAnswers(SameAnswers, SameProjectRules):
+class TestAnswers(SameAnswers, SameProjectRules, SameControls):
     random_rules = 90
 
 

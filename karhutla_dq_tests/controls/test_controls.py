@@ -38,7 +38,10 @@ class Bank:
     def access(self, tagged=(), **verifier):
         roles = {"loader": {"catalogs": {"warehouse": ["read", "write"]}}, "dq_runner": ALL | verifier, "reporter": ALL}
         users = {"loader": "loader", "verifier": "dq_runner", "reporter": "reporter"}
-        policy = {"roles": roles, "subjects": [{"match": {"user": user}, "roles": [role]} for user, role in users.items()]}
+        policy = {
+            "roles": roles,
+            "subjects": [{"match": {"user": user}, "roles": [role]} for user, role in users.items()],
+        }
         tags = {"tags": {"secret": {"mask": "null"}}, "columns": dict.fromkeys(tagged, "secret")}
         self.served.write_files({"config/policy.yaml": policy, "config/classification.yaml": tags})
 
@@ -183,7 +186,10 @@ def test_controls_judge_the_source_of_a_split_and_gate_its_valid_table(bank):
         bank.loader.action("dq_split", {"table": bank.loans})
         for table in (bank.gl, bank.loans, valid):
             bank.client.validate(table)
-        return [(each.table, each.reason) for each in gate(bank.served.connect("reporter"), [TableName.parse(valid)]).problems]
+        return [
+            (each.table, each.reason)
+            for each in gate(bank.served.connect("reporter"), [TableName.parse(valid)]).problems
+        ]
 
     bank.declare(control, quarantine={"max_rate": 1})
     assert problems() == []
@@ -286,10 +292,7 @@ def test_a_monthly_figure_follows_its_trend_on_either_side_of_zero(start):
 
 
 def test_it_catches_nine_drops_in_ten_with_under_one_false_alarm_in_a_hundred():
-    found = [
-        unusual_days.count(kind, range(6))
-        for kind in unusual_days.HELD_OUT
-    ]
+    found = [unusual_days.count(kind, range(6)) for kind in unusual_days.HELD_OUT]
     caught, wrong = (
         sum(f["usual"][drop] for f in found) / sum(f["all"][drop] for f in found) for drop in (True, False)
     )
@@ -297,7 +300,9 @@ def test_it_catches_nine_drops_in_ten_with_under_one_false_alarm_in_a_hundred():
 
 
 def test_it_finds_the_blizzard_of_february_2013(bank):
-    flights = pq.read_table(reference_cases("data/flights") / "flights.parquet", columns=["year", "month", "day", "dep_time"])
+    flights = pq.read_table(
+        reference_cases("data/flights") / "flights.parquet", columns=["year", "month", "day", "dep_time"]
+    )
     bank.loader.ingest(TableName.parse(bank.gl), flights)
     bank.loader.execute(
         f"CREATE TABLE {bank.loans} AS SELECT make_date(year, month, day) AS day, dep_time FROM {bank.gl}"

@@ -5,6 +5,7 @@ from functools import cache
 
 from karhutla_dq.client.connection import Connection, connect
 from karhutla_dq.client.lint.configs import LintProblem
+from karhutla_dq.client.lint.controls import control_problems
 from karhutla_dq.client.lint.files import ProjectFiles, queries_of
 from karhutla_dq.client.loading import table_state
 from karhutla_dq.client.planning import describe_loads
@@ -99,6 +100,8 @@ class _Checks:
                         self.unknown_table(other),
                         *(self.unknown_column(other, column) for column in sorted(columns)),
                     ]
+                if not any(causes):
+                    causes += control_problems(self.connection, self.files.sources, table, rule)
                 self.files.found += [
                     LintProblem(label, f"{suite.place_of(index)}: {cause}") for cause in causes if cause
                 ]

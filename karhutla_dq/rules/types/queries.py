@@ -32,7 +32,7 @@ def _table_name(written: str) -> str:
     return written
 
 
-def _over_batch(relation: Sql, build: Callable[..., Sql], *statements: str) -> Query:
+def over_batch(relation: Sql, build: Callable[..., Sql], *statements: str) -> Query:
     """The query that `build` makes of users' statements, in which `{batch}` reads the relation."""
     # The line break ends a comment on a statement's last line.
     bracketed = [Sql(f"({statement}\n)") for statement in statements]
@@ -94,6 +94,10 @@ class CustomSqlCheck(Check):
     judges: ClassVar[str] = "*"
     """What it takes from each statement's rows."""
 
+    @property
+    def has_users_sql(self) -> bool:
+        return True
+
     def statements(self) -> tuple[str, ...]:
         raise NotImplementedError
 
@@ -102,9 +106,7 @@ class CustomSqlCheck(Check):
 
     def queries(self, table: TableName) -> tuple[str, ...]:
         template = f"SELECT {self.judges} FROM {{}} AS found"
-        return tuple(
-            _over_batch(Sql(table.sql), partial(Sql, template), each).select.text for each in self.statements()
-        )
+        return tuple(over_batch(Sql(table.sql), partial(Sql, template), each).select.text for each in self.statements())
 
     @field_validator("unexpected_rows_query", check_fields=False)
     @classmethod
@@ -127,10 +129,10 @@ class UnexpectedRowsExpectation(CustomSqlCheck):
 
     def judge(self, table: Table, detail: ResultFormat) -> Steps[Judgement]:
         counted = partial(Sql, "SELECT count(*) FROM {} AS found")
-        (((count,),),) = yield (_over_batch(table.relation, counted, *self.statements()),)
+        (((count,),),) = yield (over_batch(table.relation, counted, *self.statements()),)
         result = {"observed_value": count}
         if detail.examples is None:
-            (rows,) = yield (_over_batch(table.relation, _first_rows, *self.statements()),)
+            (rows,) = yield (over_batch(table.relation, _first_rows, *self.statements()),)
             result["details"] = {"unexpected_rows": [row for (row,) in rows]}
         return Judgement(count == 0, result)
 
@@ -152,7 +154,7 @@ class ExpectQueryResultsToMatchComparison(CustomSqlCheck):
             "SELECT (SELECT count(*) FROM {0} AS base), (SELECT count(*) FROM {1} AS other),"
             " (SELECT count(*) FROM ({0} INTERSECT ALL {1}) AS shared)"
         )
-        (((*sizes, matches),),) = yield (_over_batch(table.relation, partial(Sql, template), *self.statements()),)
+        (((*sizes, matches),),) = yield (over_batch(table.relation, partial(Sql, template), *self.statements()),)
         percent = (1 - matches / max(sizes)) * 100 if max(sizes) else 0.0
         result = {"unexpected_count": max(sizes) - matches, "unexpected_percent": percent}
         return Judgement(100 - percent >= self.mostly * 100, result)

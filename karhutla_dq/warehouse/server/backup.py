@@ -27,6 +27,7 @@ from karhutla_dq.warehouse.core.archive.store import (
     open_archive,
     pieces,
 )
+from karhutla_dq.warehouse.status import figures
 
 if TYPE_CHECKING:
     from karhutla_dq.warehouse.core.archive.audit_trail import Audit
@@ -79,6 +80,7 @@ def take(project: Project, storage: "Storage", ledger: "Ledger", audit: "Audit",
         for kind, index in reversed(ledger.indexes.items()):
             with index.current():
                 heads[kind.chain] = index.head
+        figures.copy_all(project, folder / _STATE)
         storage.copy_to(folder / _STATE)
         _complete(project, archive, folder, reports, heads)
 

@@ -8,7 +8,6 @@ from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.rules.column_names import ColumnNames
 from karhutla_dq.rules.rule import Rule
-from karhutla_dq.rules.types.queries import CustomSqlCheck
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.catalog.versions import view_id
 
@@ -100,7 +99,7 @@ def reads_of(reading: Reading, own: RunnerView, look: Callable[[TableName], Runn
 
 def _columns_beyond(reading: Reading, rule: Rule, own: RunnerView, others: list[RunnerView]) -> Columns:
     """The columns that a rule reads besides those it names. Where that is not known, every column."""
-    if isinstance(rule.check, CustomSqlCheck):
+    if rule.check.has_users_sql:
         queries = list(rule.queries(own.table))
     elif rule.columns is None:
         return {seen.table: frozenset(map(fold, seen.columns)) for seen in (own, *others)}
