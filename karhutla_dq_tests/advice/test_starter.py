@@ -47,7 +47,7 @@ def test_with_no_data_it_writes_an_outline_that_lints(tmp_path):
 
 def test_a_folder_of_exports_gives_a_table_for_each_file_and_sheet_each_read_in_its_own_way(tmp_path):
     files = {
-        "us.csv": 'id,amount\n1,"1,200.50"\n',
+        "us.csv": 'id,amount\n1,"1,200"\n',
         "eu.csv": "id;Währung;amount\n1;EUR;1.200,50\n".encode("cp1252"),
         **dict.fromkeys(["README.txt", "._eu.csv", "~$book.xlsx"], b"\0\5\xff"),
     }

@@ -92,7 +92,7 @@ def test_a_late_bad_value_fails_its_rule(validate, tmp_path):
 
 
 def test_the_option_that_a_message_names_settles_the_file(validate, tmp_path):
-    write_files(tmp_path, {"eu.csv": "Orders\n\nid;amount;day\n1;12,5;01/02/2024\n"})
+    write_files(tmp_path, {"eu.csv": "Orders\n\nid;amount;day\n1;12,500;01/02/2024\n"})
     refused = validate("eu.csv", "--suite", "range.json")
     assert (refused.exit_code, refused.stdout) == (2, "")
     assert "--decimal ," in refused.stderr
