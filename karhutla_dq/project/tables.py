@@ -142,8 +142,10 @@ class TableConfig(Strict):
             raise ValueError("trailer needs a file, and the fields of its last line, as in { rows: 2 }")
         if self.trailer and self.read.skip_footer == 0:
             raise ValueError("trailer is a line below the data, and skip_footer: 0 says that there is none")
-        if self.types and self.sql:
-            raise ValueError("types is for rows that are loaded. A table with sql has its query's types: CAST there")
+        if self.types and not (self.file or self.duckdb):
+            raise ValueError(
+                "types needs file or duckdb. Any other table has the types of its query or frame: cast there"
+            )
         if len(set(map(fold, self.types))) < len(self.types):
             raise ValueError("types names a column twice. Names that differ only in case are one column")
         return self
