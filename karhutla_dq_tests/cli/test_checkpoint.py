@@ -4,9 +4,9 @@ import json
 import shutil
 
 import dagster as dg
-import pyarrow.parquet as pq
 import pytest
 
+from karhutla_dq.client.loading import load_table
 from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import CHECKPOINT_TAG
 from karhutla_dq_tests.projects import ROOT, rule, run_command, suite
@@ -18,7 +18,7 @@ def example(module_warehouse):
     for folder in ("config", "suites", "data"):
         shutil.copytree(ROOT / folder, served.root / folder)
     for name in ("flights", "airlines", "airports", "weather"):
-        served.connect("loader").ingest(TableName.qualify(name), pq.read_table(ROOT / f"data/{name}.parquet"))
+        load_table(served.project, served.connect("loader"), TableName.qualify(name), None)
     return served
 
 

@@ -102,7 +102,7 @@ def test_a_slice_that_a_tagged_column_picks_out_keeps_no_observed_value(branch):
 
 def test_a_month_of_days_takes_the_warehouse_no_more_queries_than_two_days(branch, monkeypatch):
     queries, query = [], Connection.query
-    monkeypatch.setattr(Connection, "query", lambda self, sql: queries.append(sql) or query(self, sql))
+    monkeypatch.setattr(Connection, "query", lambda self, sql, *more: queries.append(sql) or query(self, sql, *more))
     assert run(branch, "2024-03-01..2024-03-02").passed
     for_two = len(queries)
     assert len(run(branch, "2024-03-01..2024-03-31").verdicts) == 31
