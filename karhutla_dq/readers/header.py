@@ -152,10 +152,12 @@ def refuse_units_row(load: Load, path: Path, rows: Sequence[Row]) -> None:
             (over_text if usual_content(rows[1:], index) in (Content.TEXT, Content.NOTHING) else over_numbers).add(cell)
     # Words that we do not know count if several stand over numbers, and the row has no name or code of its own.
     unknown_units = len(over_numbers) > 1 and all(map(_is_unit, over_text))
-    if any(map(_is_unit, over_numbers)) or unknown_units:
+    # Dashes alone stand for "no unit", or underline the names.
+    dashes = {cell.strip() for cell in rows[0] if not "".join(rows[0]).strip("-=_ ") and len(rows[0]) > 1} - {""}
+    if any(map(_is_unit, over_numbers)) or unknown_units or dashes:
         load.ask(
-            f"{path}: the row below the column names seems to hold units, such as {min(over_numbers)!r}. Leave it out "
-            f"with {option('header_rows', '2')}, or keep it as data with --header-rows 1.",
+            f"{path}: the row below the column names seems to hold units, such as {min(over_numbers or dashes)!r}. "
+            f"Leave it out with {option('header_rows', '2')}, or keep it as data with --header-rows 1.",
             header_rows=2,
         )
 

@@ -1,9 +1,10 @@
 import duckdb
 import pytest
 
-from karhutla_dq.client.loading import load_table, table_state
+from karhutla_dq.client.loading import load_table, send, table_state
 from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.names import TableName
+from karhutla_dq.readers.open import open_for_load
 
 TABLE = TableName.qualify("loaded")
 
@@ -66,4 +67,16 @@ def test_a_load_that_fails_says_why_and_leaves_the_table_as_it_was(server, confi
     with pytest.raises(error, match=message):
         load(server, config)
     with server.connect("loader") as loader:
+        assert table_state(loader, TABLE) == before
+
+
+def test_a_file_that_grows_while_its_rows_are_sent_leaves_the_table_as_it_was(server):
+    before = load(server, {"file": "good.csv"}, {"good.csv": "n\n1\n"})
+    path = server.root / "good.csv"
+    path.write_text("n\n2\n")
+    with server.connect("loader") as loader:
+        with open_for_load(path, server.project.tables[TABLE]) as dataset:
+            path.write_text("n\n2\n3\n")
+            with pytest.raises(KarhutlaError, match="changed while it was being loaded"):
+                send(loader, TABLE, dataset, dataset.relation)
         assert table_state(loader, TABLE) == before

@@ -101,7 +101,7 @@ def test_a_row_of_units_is_asked_about(tmp_path, units):
 
 
 @pytest.mark.parametrize(
-    "first", ["Ana,oops,", ",oops,", "Ana,pending,unknown", ",n/a,#DIV/0!", "m,,", ",kg,3", ",-,-"]
+    "first", ["Ana,oops,", ",oops,", "Ana,pending,unknown", ",n/a,#DIV/0!", "m,,", ",kg,3", "Cy,-,-"]
 )
 def test_a_first_row_with_bad_values_is_data(tmp_path, first):
     assert len(contents(saved(tmp_path, f"name,v,w\n{first}\nBo,1,5\nLi,2,6\n"))["v"]) == 3

@@ -216,7 +216,8 @@ def test_notes_are_noticed_below_a_long_file_and_a_thin_last_row_is_data(tmp_pat
 
 
 @pytest.mark.parametrize(
-    "units", [",,(thousands)", ",,Rp juta", "code,text,£m", ",,USD '000", ",,per cent", ",,2015=100"]
+    "units",
+    [",,(thousands)", ",,Rp juta", "code,text,£m", ",,USD '000", ",,per cent", ",,2015=100", ",,-", "--,----,------"],
 )
 def test_a_row_of_units_in_words_is_no_row(tmp_path, units):
     for path in both(tmp_path, LOANS.replace("amount\n", f"amount\n{units}\n")):
