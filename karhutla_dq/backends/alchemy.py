@@ -46,7 +46,9 @@ def open_database(url: Url) -> Iterator["Database"]:
                     code=Code.UNREACHABLE,
                 )
             address = address.set(database=path.resolve().as_uri()).update_query_dict({"mode": "ro", "uri": "true"})
-        engine = sa.create_engine(address, poolclass=sa.NullPool)
+        # SQLAlchemy would have this driver hold each whole result in memory.
+        unbuffered = {"buffered": False} if address.get_driver_name() == "mysqlconnector" else {}
+        engine = sa.create_engine(address, poolclass=sa.NullPool, connect_args=unbuffered)
     except ImportError as error:
         step = "Install it, or name another in the URL, as in mysql+pymysql://"
         raise ConfigError(f"{url} needs the driver {error.name}, which is not installed. {step}") from None

@@ -49,6 +49,23 @@ class ConnectionLost(Unreachable):
         return f"The connection to {self.args[0]} was lost"
 
 
+class Cancelled(Unreachable):
+    """The database stopped a statement. That is no verdict on a rule, so the validation ends and can be tried again."""
+
+    def __str__(self) -> str:
+        causes = "by a time-out of its own, an administrator, a lock, or a lack of resources"
+        return f"A statement on {self.args[0]} was cancelled: {causes}. Try again"
+
+
+class LastWrite(NamedTuple):
+    """What an engine can tell of the latest write to a table."""
+
+    mark: str
+    """It changes when the rows are written again, even to the same values."""
+    age: int | None = None
+    """Of two tables on one connection, the one that was written later has the lower age. None if unknown."""
+
+
 class Catalog(ABC):
     """One read-only connection to a source of config/sources.yaml. Tables go by their full names in the project."""
 
@@ -93,6 +110,10 @@ class Catalog(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def last_write(self, name: TableName) -> LastWrite:
+        """An engine that can tell nothing more marks a write only by a change of the table's version."""
+        return LastWrite(self.version(name).snapshot_id)
 
     def view(self, table: RemoteTable) -> View | None:
         """The view's definition, or None for a table."""

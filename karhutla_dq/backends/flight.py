@@ -73,6 +73,9 @@ class FlightSource(RemoteSource):
     def _recover(self) -> None:
         self._run("SELECT 1").read_all()
 
+    def _was_cancelled(self, error: Exception) -> bool:
+        return getattr(error, "status_code", None) in (AdbcStatusCode.CANCELLED, AdbcStatusCode.TIMEOUT)
+
     def _find(self, parts: tuple[str, ...]) -> RemoteTable | None:
         with self._driver_errors():
             try:

@@ -1,31 +1,30 @@
 """PostgreSQL, through ADBC: one READ ONLY transaction, and so one snapshot, for as long as the source is open."""
 
-import json
 import re
-import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from contextlib import suppress
-from decimal import Decimal
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from karhutla_dq.backends.catalog import Unreachable, View
+from karhutla_dq.backends.catalog import LastWrite, Unreachable, View
+from karhutla_dq.backends.postgres_values import exact, values_of
 from karhutla_dq.backends.remote import RemoteSource, driver, duckdb_type
-from karhutla_dq.backends.source import QueryError
+from karhutla_dq.backends.source import OutOfMemory, QueryError
 from karhutla_dq.errors import ConfigError, DataError
-from karhutla_dq.names import fold, quote
+from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.sql.dialects import SHARED, Dialect, RemoteColumn, RemoteTable, as_in_duckdb
 from karhutla_dq.sql.kinds import Kind, kind_of
 from karhutla_dq.sql.nodes import Op, OtherTable, Sql
 from karhutla_dq.sql.patterns import respell_regex
 
 # Whatever a role's or a database's settings say. A fingerprint hashes rows as text, which most of these shape.
-# With row_security off, a query that a policy would filter is an error.
+# lc_monetary is left alone: it says how many of the digits of `money` are decimals. With row_security off,
+# a query that a policy would filter is an error.
 _BEGIN = """
 BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
 SET LOCAL TimeZone = 'UTC'; SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = 'postgres';
-SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex'; SET LOCAL lc_monetary = 'C';
+SET LOCAL extra_float_digits = 3; SET LOCAL bytea_output = 'hex';
 SET LOCAL standard_conforming_strings = on; SET LOCAL client_encoding = 'UTF8'; SET LOCAL jit = off;
 SET LOCAL row_security = off; SAVEPOINT karhutla
 """
@@ -70,8 +69,18 @@ _TYPES = {
     **{"bool": "BOOLEAN", "date": "DATE", "time": "TIME", "timestamp": "TIMESTAMP"},
     **{"timestamptz": "TIMESTAMP WITH TIME ZONE", "timetz": "TIME WITH TIME ZONE", "interval": "INTERVAL"},
     **{"bytea": "BLOB", "uuid": "UUID", "json": "JSON", "jsonb": "JSON", "text": "VARCHAR", "varchar": "VARCHAR"},
-    **{"numeric": "DECIMAL(38,18)", "money": "DECIMAL(19,2)"},  # the work is done in PostgreSQL, with every digit
+    **{"numeric": "DECIMAL(38,18)"},  # the work is done in PostgreSQL, with every digit
 }
+# A row's xmin is the transaction that wrote it, and VACUUM FULL keeps it. An empty table has only its files.
+_LAST_WRITE = """
+SELECT concat(count(*), ' ', coalesce(sum(xmin::text::int8)::text, (
+  SELECT string_agg(relfilenode::text, ' ' ORDER BY oid) FROM pg_class
+  WHERE oid = {0} OR oid IN (SELECT relid FROM pg_partition_tree({0}))
+))), min(age(xmin)) FILTER (WHERE age(xmin) >= 0) FROM {1}
+"""
+# By SQLSTATE: a conflict with recovery or a deadlock, a lock's time-out, a cancellation, a full disk, a failed read.
+_CANCELLED = ("40", "55P03", "57", "53100", "53400", "58")
+_OUT_OF_MEMORY = "53200"
 _PREAMBLE = re.compile(r"^(?:[A-Z_]+: |\[libpq\] |(?:Failed|Execution|could not begin)[^:]*: |\s+)*")
 
 
@@ -132,7 +141,8 @@ class PostgresSource(RemoteSource):
         self._cursor = self._connection.cursor()
         self._ids: dict[RemoteTable, int] = {}
         self._command(_BEGIN)
-        ((encoding, self._database),) = self.fetch("SELECT current_setting('server_encoding'), current_database()")
+        facts = "current_setting('server_encoding'), current_database(), scale(0::money::numeric)"
+        ((encoding, self._database, self._money_scale),) = self.fetch(f"SELECT {facts}")
         if encoding != "UTF8":
             self.close()
             raise ConfigError(
@@ -160,34 +170,42 @@ class PostgresSource(RemoteSource):
     def _run(self, sql: str) -> pa.RecordBatchReader:
         self._renew()
         self._cursor.execute(sql)
-        return self._cursor.fetch_record_batch()
+        # Arrow's own reader, which `fetch_record_batch` gives, drops an error's SQLSTATE.
+        reader = self._cursor._results.reader
+        return pa.RecordBatchReader.from_batches(reader.schema, reader)
 
     def _recover(self) -> None:
-        self._command("ROLLBACK TO karhutla")
+        try:
+            self._command("ROLLBACK TO karhutla")
+        except Exception:  # A cancellation that was meant for the query can hit this too.
+            self._command("ROLLBACK TO karhutla")
+
+    def _was_cancelled(self, error: Exception) -> bool:
+        return _state_of(error).startswith(_CANCELLED)
+
+    def _failure(self, error: Exception) -> Exception:
+        return OutOfMemory(self._cause(error)) if _state_of(error) == _OUT_OF_MEMORY else super()._failure(error)
 
     def _cause(self, error: Exception) -> str:
         return _PREAMBLE.sub("", super()._cause(error))
 
     def _values(self, column: pa.ChunkedArray) -> list[Any]:
-        def value(cell: Any, kind: pa.DataType) -> Any:
-            if cell is None:
-                return None
-            if pa.types.is_list(kind):
-                return [value(member, kind.value_type) for member in cell]
-            if _is_numeric(kind):
-                return int(cell) if cell.lstrip("-").isdigit() else Decimal(cell)
-            return json.loads(cell) if isinstance(kind, pa.JsonType) else cell
-
-        return [value(cell, column.type) for cell in column.to_pylist()]
+        return values_of(column)
 
     def stream(self, sql: str) -> pa.RecordBatchReader:
-        reader = super().stream(sql)
-        for field in reader.schema:
-            if isinstance(field.type, pa.OpaqueType) and not _is_numeric(field.type):
-                raise QueryError(f"column {field.name} is of type {field.type.type_name}. Cast it to text")
-            if (field.metadata or {}).get(b"POSTGRESQL:type") == b"money":  # it would come in cents
-                raise QueryError(f"column {field.name} is of type money. Cast it to numeric")
-        return _with_decimals(reader) if any(map(_is_numeric, reader.schema.types)) else reader
+        with self._driver_errors():
+            self._renew()
+            self._require_flat_arrays(sql, self._cursor.adbc_execute_schema(str(sql)))
+        return exact(super().stream(sql))
+
+    def _require_flat_arrays(self, sql: str, schema: pa.Schema) -> None:
+        """The driver joins the dimensions of an array into one, and leaves no sign of it."""
+        if arrays := [index for index, kind in enumerate(schema.types) if pa.types.is_list(kind)]:
+            labels = ", ".join(f"c{index}" for index in range(len(schema)))
+            depths = ", ".join(f"max(array_ndims(c{index}))" for index in arrays)
+            (found,) = self.fetch(f"SELECT {depths} FROM ({sql}\n) AS found ({labels})")
+            for name in (schema.names[index] for index, depth in zip(arrays, found, strict=True) if (depth or 1) > 1):
+                raise QueryError(f"column {name} holds arrays of several dimensions. Cast it to text, or use to_json")
 
     def _find(self, parts: tuple[str, ...]) -> RemoteTable | None:
         if len(parts) > 2 and (len(parts) > 3 or fold(parts[0]) != fold(self._database)):
@@ -213,7 +231,7 @@ class PostgresSource(RemoteSource):
             return self._find(parts)
         with self._driver_errors():
             self._command("SAVEPOINT karhutla")
-        columns = {row[0]: _column(*row) for row in self.fetch(_COLUMNS.format(identifier))}
+        columns = {row[0]: _column(self._money_scale, *row) for row in self.fetch(_COLUMNS.format(identifier))}
         table = RemoteTable(tuple(names), columns, is_foreign)
         self._ids[table] = identifier
         return table
@@ -238,6 +256,11 @@ class PostgresSource(RemoteSource):
         digest = "encode(substr(sha256(convert_to(ROW(t.*)::text, 'UTF8')), 1, 8), 'hex')"
         return f"SELECT count(*), sum(('x' || {digest})::bit(64)::int8) FROM {table.sql} AS t"
 
+    def last_write(self, name: TableName) -> LastWrite:
+        if (table := self.require(name.parts)).is_foreign:
+            return super().last_write(name)
+        return LastWrite(*self.fetch(_LAST_WRITE.format(self._ids[table], table.sql))[0])
+
     def _denied(self, functions: Collection[str]) -> Collection[str]:
         names = ", ".join(map(self.dialect.text, functions))
         return [name for (name,) in self.fetch(_DENIED.format(names, self.catalog is not None))]
@@ -251,51 +274,18 @@ class PostgresSource(RemoteSource):
         self._connection.close()
 
 
-def _column(name: str, base: str, native: str, category: str) -> RemoteColumn:
+def _state_of(error: Exception) -> str:
+    return getattr(error, "sqlstate", None) or ""
+
+
+def _column(money_scale: int, name: str, base: str, native: str, category: str) -> RemoteColumn:
     """Describes a column. A type that DuckDB lacks, such as an enum, citext or inet, is judged as its text."""
-    value = quote(name)
+    value, types = quote(name), _TYPES | {"money": f"DECIMAL(19,{money_scale})"}
     if category == "A":
-        return RemoteColumn(f"{_TYPES.get(base[1:], 'VARCHAR')}[]", native, value)
-    known = duckdb_type(native if base == "numeric" else base, _TYPES) or "VARCHAR"
+        return RemoteColumn(f"{types.get(base[1:], 'VARCHAR')}[]", native, value)
+    known = duckdb_type(native if base == "numeric" else base, types) or "VARCHAR"
     if kind_of(known) is Kind.TEXT:
         value = f'CAST({value} AS text) COLLATE "C"'
     elif kind_of(known) is Kind.DECIMAL:
         value = f"nullif(CAST({value} AS numeric), 'NaN')"
     return RemoteColumn(known, native, value)
-
-
-def _is_numeric(kind: pa.DataType) -> bool:
-    return isinstance(kind, pa.OpaqueType) and kind.type_name == "numeric"
-
-
-def _with_decimals(reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
-    """Turns NUMERIC, which ADBC gives as text, into decimals. Rows wait in a file until each scale is known."""
-    import pyarrow.compute as pc
-
-    digits = {index: (0, 0) for index, kind in enumerate(reader.schema.types) if _is_numeric(kind)}
-    spool = tempfile.TemporaryFile()  # noqa: SIM115  (it lives as long as the reader)
-    with pa.ipc.new_stream(spool, reader.schema) as writer:
-        for batch in reader:
-            writer.write_batch(batch)
-            for index, (whole, scale) in digits.items():
-                text = batch[index].storage
-                if pc.any(pc.match_substring(text, "n")).as_py():
-                    raise QueryError(f"column {batch.schema.names[index]} holds NaN or infinity. Cast it to float8")
-                parts = pc.extract_regex(text, r"(?P<whole>\d+)\.?(?P<scale>\d*)").flatten()
-                before, after = (pc.max(pc.binary_length(part)).as_py() or 0 for part in parts)
-                digits[index] = max(whole, before), max(scale, after)
-    schema = reader.schema
-    for index, (whole, scale) in digits.items():
-        if whole + scale > 76:
-            raise QueryError(f"column {schema.names[index]} has numbers of more than 76 digits. Round them")
-        kind = pa.decimal128(38, scale) if whole + scale <= 38 else pa.decimal256(76, scale)
-        schema = schema.set(index, pa.field(schema.names[index], kind))
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        with spool:
-            spool.seek(0)
-            for batch in pa.ipc.open_stream(spool):
-                columns = [column.storage if index in digits else column for index, column in enumerate(batch.columns)]
-                yield pa.record_batch(columns, names=schema.names).cast(schema)
-
-    return pa.RecordBatchReader.from_batches(schema, batches())

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import pyarrow as pa
 
-from karhutla_dq.backends.catalog import Catalog, ConnectionLost, Unreachable, Version, View
-from karhutla_dq.backends.source import Dataset, QueryError
+from karhutla_dq.backends.catalog import Cancelled, Catalog, ConnectionLost, Unreachable, Version, View
+from karhutla_dq.backends.source import Dataset, QueryError, python_values
 from karhutla_dq.errors import Code, ConfigError, DataError
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
 from karhutla_dq.project.sources import SourceConfig, Url
@@ -214,13 +214,21 @@ class RemoteSource(Catalog):
                 self._recover()
             except Exception:
                 raise ConnectionLost(self.url, self._cause(error)) from None
-            raise QueryError(self._cause(error)) from None
+            raise self._failure(error) from None
+
+    def _failure(self, error: Exception) -> Exception:
+        """What a failed query raises, on a connection that still answers."""
+        return Cancelled(self.url) if self._was_cancelled(error) else QueryError(self._cause(error))
+
+    @abstractmethod
+    def _was_cancelled(self, error: Exception) -> bool:
+        """True if the server stopped the query for a reason that says nothing of its SQL or its rows."""
 
     def _cause(self, error: Exception) -> str:
         return first_line(self.url, error)
 
     def _values(self, column: pa.ChunkedArray) -> list[Any]:
-        values: list[Any] = column.to_pylist()
+        values = python_values(column)
         # No engine sends a 128-bit integer, so a sum of integers comes as a decimal.
         if pa.types.is_decimal(column.type) and column.type.scale == 0:
             return [None if value is None else int(value) for value in values]

@@ -108,6 +108,22 @@ def rows_of(source: Source, select: Sql) -> list[tuple[Any, ...]]:
         return source.fetch(sql)
 
 
+def python_values(column: "pa.ChunkedArray") -> list[Any]:
+    """An Arrow column's values, as DuckDB would give them to Python."""
+    try:
+        values: list[Any] = column.to_pylist()
+    except (OverflowError, ValueError):  # a date that Python cannot hold, such as infinity
+        import duckdb
+        import pyarrow as pa
+
+        with duckdb.connect() as connection:
+            return [value for (value,) in connection.from_arrow(pa.table({"value": column})).fetchall()]
+    # Arrow has no 128-bit integer, so DuckDB sends a sum of integers as a decimal.
+    if str(column.type) == "decimal128(38, 0)":
+        return [None if value is None else int(value) for value in values]
+    return values
+
+
 class LongRows(str):
     """A SELECT whose rows may hold whole documents. A source that can choose sends few of them in a batch."""
 

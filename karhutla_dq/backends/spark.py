@@ -12,11 +12,12 @@ from typing import ClassVar
 
 import pyarrow as pa
 
-from karhutla_dq.backends.catalog import View
+from karhutla_dq.backends.catalog import LastWrite, View
 from karhutla_dq.backends.remote import RemoteSource, driver, duckdb_type
 from karhutla_dq.backends.source import QueryError
 from karhutla_dq.errors import ConfigError
-from karhutla_dq.names import fold, quote
+from karhutla_dq.names import TableName, fold, quote
+from karhutla_dq.rules.rule import digest_of
 from karhutla_dq.sql.dialects import SHARED, Dialect, RemoteColumn, RemoteTable, as_in_duckdb
 from karhutla_dq.sql.kinds import Kind, kind_of
 from karhutla_dq.sql.nodes import Op, Sql
@@ -138,6 +139,9 @@ class SparkSource(RemoteSource):
         if self._session.conf.get("spark.sql.variable.substitute") != "false":
             raise ConnectionError
 
+    def _was_cancelled(self, error: Exception) -> bool:
+        return re.match(r"(?:\(\S+\) )?\[(?:OPERATION_CANCELED|SPARK_JOB_CANCELLED)\]", str(error)) is not None
+
     def _cause(self, error: Exception) -> str:
         status = re.search(r'details = "(.*)"', str(error))
         return super()._cause(Exception(status[1]) if status else error)
@@ -173,6 +177,12 @@ class SparkSource(RemoteSource):
             for name, column in table.columns.items()
         ]
         return f"SELECT count(*), sum(CAST(xxhash64({', '.join(values)}) AS DECIMAL(38,0))) FROM {table.sql}"
+
+    def last_write(self, name: TableName) -> LastWrite:
+        """Spark gives the files of each write new names. A table that it does not read from files has none."""
+        with self._driver_errors():
+            files = self._session.table(_backquoted(self.require(name.parts).parts)).inputFiles()
+        return LastWrite(digest_of([self.version(name).snapshot_id, sorted(files)]))
 
     def _denied(self, functions: Collection[str]) -> Collection[str]:
         denied = set(_REACHES_OUTSIDE)

@@ -1,6 +1,7 @@
 """Finds the commands, and turns a user's mistake into one message and an exit status."""
 
 import atexit
+import errno
 import gc
 import os
 import pkgutil
@@ -68,6 +69,8 @@ class _Commands(click.Group):
                 message += "\nPut a valid token in KARHUTLA_TOKEN, or in this user's own KARHUTLA_<USER>_TOKEN."
             _fail(error, message)
         except OSError as error:
+            if error.filename is None and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                _fail(error, f"A file cannot be written: {error.strerror}. Free space, then try again.")
             if error.filename is None:
                 raise
             _fail(error, f"{error.filename}: {error.strerror}")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from karhutla_dq.backends.source import OutOfMemory, QueryError, TimedOut, uncollated
+from karhutla_dq.backends.source import OutOfMemory, QueryError, TimedOut, python_values, uncollated
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.errors import Code, DataError, Refused, Status
 from karhutla_dq.protocol.tables import TableState
@@ -61,7 +61,7 @@ class WarehouseSource:
     def fetch(self, sql: str) -> list[tuple[Any, ...]]:
         with _one_query():
             table = self._query(sql).read_all()
-        return list(zip(*map(_values, table.columns), strict=True))
+        return list(zip(*map(python_values, table.columns), strict=True))
 
     def stream(self, sql: str) -> "pa.RecordBatchReader":
         import pyarrow as pa
@@ -90,18 +90,3 @@ class WarehouseSource:
 def as_stored(relation: str, state: TableState) -> str:
     """The relation with its text compared byte for byte, whatever collation the table's columns have."""
     return uncollated(relation, state.columns) if state.collated else relation
-
-
-def _values(column: "pa.ChunkedArray") -> list[Any]:
-    try:
-        values: list[Any] = column.to_pylist()
-    except (OverflowError, ValueError):  # a date that Python cannot hold, such as infinity
-        import duckdb
-        import pyarrow as pa
-
-        with duckdb.connect() as connection:
-            return [value for (value,) in connection.from_arrow(pa.table({"value": column})).fetchall()]
-    # Arrow has no 128-bit integer, so DuckDB sends a sum of integers as a decimal.
-    if str(column.type) == "decimal128(38, 0)":
-        return [None if value is None else int(value) for value in values]
-    return values

@@ -55,7 +55,7 @@ class _Worker:
     def rejected(self, test: TextTest, check: Callable[[], None], texts: Sequence[str]) -> list[int]:
         requests, replies = self.process.stdin, self.process.stdout
         assert requests and replies
-        request = marshal.dumps((tuple(test), texts))
+        request = marshal.dumps((tuple(test), list(texts)))
         try:
             requests.writelines([len(request).to_bytes(8), request])
             requests.flush()

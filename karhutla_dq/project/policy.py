@@ -21,6 +21,8 @@ RUNNER, AUDITOR, OPERATOR = "dq_runner", "auditor", "operator"
 """The roles whose names mean something to the warehouse."""
 DEFAULT_ROLES = {"loader": "loader", "verifier": RUNNER, "reporter": "reporter", "operator": OPERATOR}
 """The local users of a project that has no policy, each with its role."""
+_SPACE_SEPARATED = ("scope", "scp")
+"""The claims in which OAuth lists several values as one text."""
 
 
 class ResourceGroup(Strict):
@@ -97,6 +99,8 @@ class Match(Strict):
         if self.claim is None:
             return identity == f"local:{self.user}"
         held = claim_value(claims, self.claim) if identity.startswith("oidc:") else None
+        if self.claim in _SPACE_SEPARATED and isinstance(held, str):
+            held = [held, *held.split()]
         values = held if isinstance(held, list) else [held]
         return any(type(value) is type(self.equals) and value == self.equals for value in values)
 

@@ -15,7 +15,8 @@ from karhutla_dq.project.backends import BACKENDS, Backend, Binding, backend_for
 from karhutla_dq.strict import Strict
 
 _VARIABLE = re.compile(r"\$\{\w+\}")
-_NO_LOGIN = re.compile(r"(?:\[[^]@]*\]|[^/?;@:]*)(?::\d+)?(?:/[^?;@]*)?(?:[?;]\w+=.*)?", re.S)
+_HOST = r"(?>\[[^]@]*\]|[^/?;@:,]*)(?::\d+)?"
+_NO_LOGIN = re.compile(rf"{_HOST}(?:,{_HOST})*(?:/[^?;@]*)?(?:[?;]\w+=.*)?", re.S)
 _LOGIN = re.compile(rf"(.*?)@({_NO_LOGIN.pattern})", re.S)
 _SECRET_OPTION = re.compile(
     r"[?&;][\w.-]*(?:pass|pwd|token|secret|key|auth|credentials|_connect)[\w.-]*=([^&;]+)", re.I
@@ -28,7 +29,7 @@ class Url:
     user: str
     password: str = field(repr=False)
     place: str
-    """Host, port and path."""
+    """Each host with its port, and the path."""
     options: str = field(repr=False)
 
     @classmethod

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from karhutla_dq.disk import sync
+from karhutla_dq.disk import unavailable
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import private_folder
@@ -99,7 +100,8 @@ class Sessions:
 
     def offer(self, user: str) -> str:
         token = _new_token()
-        _write_private(self._offer_path(_digest(token)), user)
+        with unavailable("The project's .karhutla folder cannot be written"):
+            _write_private(self._offer_path(_digest(token)), user)
         return token
 
     def user_of(self, token: str) -> str | None:

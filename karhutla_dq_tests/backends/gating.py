@@ -9,8 +9,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from karhutla_dq import Client, Refused
+from karhutla_dq.backends.open import open_catalog
 from karhutla_dq.client.reports import gate, run_report
 from karhutla_dq.errors import Status
+from karhutla_dq.names import TableName
 from karhutla_dq_tests.projects import rule, run_command, suite
 from karhutla_dq_tests.warehouses import start_warehouse
 
@@ -144,6 +146,16 @@ class GatedReports:
         with bank.server.holding("branches", pa.table({"code": ["a"], "head": [1]})):
             (problem,) = gate(bank.reporter, "listed").problems
         assert (problem.table, problem.reason) == (bank.name("branches"), "data_changed")
+
+    def test_a_tables_last_write_is_marked_by_a_rebuild_to_the_same_rows_and_not_by_a_read(self, bank):
+        def mark():
+            with open_catalog("bank", bank.warehouse.project.sources["bank"]) as source:
+                return source.last_write(TableName.parse(bank.name("rebuilt"))).mark
+
+        bank.server.run(build := "CREATE TABLE rebuilt AS SELECT 1 AS n")
+        assert (before := mark()) == mark()
+        bank.server.run("DROP TABLE rebuilt", build)
+        assert mark() != before
 
     def test_a_reports_parameters_stay_values(self, bank):
         assert bank.files(run_report(bank.reporter, "day"))[2].to_pydict() == {"id": [3]}

@@ -120,7 +120,9 @@ def postgres_server():
         port = _free_port()
         command = [Path(initdb).resolve().with_name("postgres"), "-D", "data", "-F", "-h", "127.0.0.1", "-k", ""]
         command += ["-p", str(port), "-c", "timezone=Asia/Jakarta"]
-        with _serving([*as_owner, *command], folder, lambda: Postgres(port), signal.SIGQUIT) as server:
+        environment = os.environ | {"LOCPATH": str(folder)}  # A test may put a locale of its own there.
+        with _serving([*as_owner, *command], folder, lambda: Postgres(port), signal.SIGQUIT, environment) as server:
+            server.locales = folder
             yield server
             server.connection.close()
 

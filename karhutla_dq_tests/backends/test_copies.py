@@ -165,9 +165,11 @@ def test_only_the_needed_columns_are_read(sqlite):
         results(sqlite, "v", rule("column_values_to_not_be_null", column="overflows"))
 
 
-def test_a_connection_that_drops_in_mid_copy_is_an_error(mariadb, monkeypatch):
+@pytest.mark.parametrize("driver", ["pymysql", "mysqlconnector"])
+def test_a_connection_that_drops_in_mid_copy_is_an_error(mariadb, monkeypatch, driver):
     """It also shows that rows come a batch at a time: the server is still sending when the first is written."""
-    mariadb.run("CREATE VIEW endless AS SELECT seq FROM seq_1_to_1000000000")
+    monkeypatch.setattr(mariadb, "url", mariadb.url.replace("pymysql", driver))
+    mariadb.run("CREATE OR REPLACE VIEW endless AS SELECT seq FROM seq_1_to_1000000000")
     convert, first = alchemy._as_type, threading.Event()
 
     def drop(*arguments):

@@ -62,7 +62,9 @@ def issuer():
 @pytest.fixture(scope="module")
 def server(module_warehouse):
     by_group = {"match": {"claim": "groups", "equals": "dq"}, "roles": ["dq_runner"]}
-    return module_warehouse(FILES | {"config/policy.yaml": POLICY | {"subjects": [*POLICY["subjects"], by_group]}})
+    by_scope = {"match": {"claim": "scope", "equals": "dq:run"}, "roles": ["dq_runner"]}
+    subjects = [*POLICY["subjects"], by_group, by_scope]
+    return module_warehouse(FILES | {"config/policy.yaml": POLICY | {"subjects": subjects}})
 
 
 @pytest.fixture
@@ -114,6 +116,11 @@ def test_a_token_for_an_unknown_user_is_an_error(tmp_path):
 def test_an_oidc_token_gets_the_roles_of_its_claims(served, issuer):
     assert whoami(served, issuer.token()) == {"identity": "oidc:ani", "roles": ["dq_runner"]}
     assert whoami(served, issuer.token(groups=["dq", *(f"group-{n}" for n in range(1000))]))["roles"] == ["dq_runner"]
+
+
+def test_a_scope_lists_its_values_with_spaces_and_no_other_claim_does(served, issuer):
+    assert whoami(served, issuer.token(groups=[], scope="openid dq:run email"))["roles"] == ["dq_runner"]
+    assert whoami(served, issuer.token(groups="not dq", scope="openid dq:runner"))["roles"] == []
 
 
 def test_an_oidc_subject_is_not_the_local_user_of_that_name(served, issuer):

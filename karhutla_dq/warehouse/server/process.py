@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from datetime import timedelta
 from typing import IO
 
@@ -21,6 +21,7 @@ from karhutla_dq.protocol.tokens import Sessions
 from karhutla_dq.warehouse.server.flight.transport import create_server
 from karhutla_dq.warehouse.server.identity import Authenticator
 from karhutla_dq.warehouse.server.listening import Listening
+from karhutla_dq.warehouse.server.memory import MemoryGuard
 from karhutla_dq.warehouse.server.service import Service
 
 log = logging.getLogger("karhutla_dq.warehouse")
@@ -102,6 +103,7 @@ class _Watch:
 
     def __init__(self, service: Service, folder: RunFolder, claim: IO[bytes]) -> None:
         self._calls = service.calls
+        self._memory = MemoryGuard(service.memory_limit())
         self._folder = folder
         self._claim = claim
         self._cut_off = float("inf")
@@ -145,6 +147,8 @@ class _Watch:
             # Closing the databases would write by path, perhaps into the files of a new server.
             log.warning("stopping, because the project's folder is gone")
             os._exit(0)
+        with suppress(MemoryError, OSError):  # It is tried again at the next tick.
+            self._memory.enforce()
         for call in self._calls.running():
             try:
                 call.enforce()

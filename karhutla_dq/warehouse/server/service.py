@@ -123,6 +123,9 @@ class Service:
         self._audit.close()
         self._ledger.close()
 
+    def memory_limit(self) -> int:
+        return self._storage.memory_limit()
+
     def trouble(self) -> str | None:
         """Why the warehouse is not healthy, in words fit for a stranger."""
         try:

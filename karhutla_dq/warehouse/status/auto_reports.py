@@ -3,7 +3,7 @@
 import json
 import threading
 
-from karhutla_dq.errors import Refused
+from karhutla_dq.errors import Code, Refused
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.evidence import MANIFEST
 from karhutla_dq.protocol.reports import IssuedOnce, IssueOnce, ListedReport
@@ -32,8 +32,8 @@ class AutoReports:
             try:
                 decision = self._issuer.decide(reading, name)
             except Refused as refusal:
-                # Due, so that a run fails on it and someone hears.
-                due.append(DueReport(name=name, key=str(refusal.status)))
+                if refusal.code is not Code.NOT_YET_KNOWN:  # Due, so that a run fails on it and someone hears.
+                    due.append(DueReport(name=name, key=str(refusal.status)))
                 continue
             if not decision.problems and not self._issued(reading.access, name, decision):
                 due.append(DueReport(name=name, key=one_snapshot(decision.snapshots)[:16]))

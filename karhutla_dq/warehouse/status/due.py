@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 from typing import Any
 
-from karhutla_dq.errors import Refused, Status
+from karhutla_dq.errors import Code, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.protocol.gate import Reason
 from karhutla_dq.protocol.status import DueTable, DueTables, ListDueSplits, ListDueTables
@@ -20,6 +20,7 @@ from karhutla_dq.warehouse.core.gate.chain import watches
 from karhutla_dq.warehouse.core.gate.decision import stray_failures
 from karhutla_dq.warehouse.core.gate.facts import Gate
 from karhutla_dq.warehouse.core.ledger.basis import digest_of_rules
+from karhutla_dq.warehouse.core.ledger.builds import is_built_elsewhere, is_unseen, last_write
 from karhutla_dq.warehouse.core.ledger.history import recent
 from karhutla_dq.warehouse.core.ledger.validations import Verdict
 from karhutla_dq.warehouse.quarantine.notes import splits_due
@@ -41,16 +42,29 @@ def tables_due(gate: Gate, reading: Reading, _: ListDueTables) -> DueTables:
     state, due = cache(partial(_polled, reading)), []
     stale = {parts_of(source).valid for source in splits_due(gate.project, reading)}
     stale.update(stale_tables(LoadFaults(reading, state)))
-    for table in gate.project.suites.tables():
-        if not reading.access.may_read(table) or state(table) is None or reading.snapshot_id(table) is None:
-            continue
-        latest = gate.ledger.latest(table).values()
-        # A stale table would raise a false alarm, or pass without rows that are now good. But its loader may not come.
-        if table in stale and not (latest and all(_is_aged(gate, each) for each in latest)):
-            continue
-        if causes := _causes(gate, reading, table, state):
-            due.append(DueTable(table=table, reason=next(iter(causes.values()))[0], key=digest_of(causes)[:16]))
+    for table in filter(reading.access.may_read, gate.project.suites.tables()):
+        try:
+            with reading.refusals():
+                due += _if_due(gate, reading, table, is_stale=table in stale)
+        except Refused as refusal:
+            if refusal.status is Status.CANCELLED:
+                raise
+            if refusal.code is not Code.NOT_YET_KNOWN:  # Due, so that a run fails on it and someone hears.
+                due.append(DueTable(table=table, reason=Reason.NOT_VALIDATED, key=str(refusal.status)))
     return DueTables(tables=due)
+
+
+def _if_due(gate: Gate, reading: Reading, table: TableName, *, is_stale: bool) -> list[DueTable]:
+    """Refuses if the table, or one that its rules read, cannot be read."""
+    if reading.snapshot_id(table) is None:
+        return []
+    latest = gate.ledger.latest(table).values()
+    # A stale table would raise a false alarm, or pass without rows that are now good. But its loader may not come.
+    if is_stale and not (latest and all(_is_aged(gate, each) for each in latest)):
+        return []
+    if causes := _causes(gate, reading, table, cache(reading.state)):
+        return [DueTable(table=table, reason=next(iter(causes.values()))[0], key=digest_of(causes)[:16])]
+    return []
 
 
 def kept_verdicts(gate: Gate, reading: Reading, request: GetKeptVerdicts) -> KeptVerdicts:
@@ -98,6 +112,9 @@ def _causes(
 ) -> dict[str, list[Any]]:
     """For each suite whose validation is missing or out of date: the reason, and then all that led to it."""
     latest, causes = gate.ledger.latest(table), {}
+    is_rebuilt = is_built_elsewhere(reading, LoadFaults(reading, state), table) and is_unseen(
+        reading, table, gate.ledger.build(table)
+    )
     for suite in (file.suite for file in gate.project.suites.of(table) if file.suite):
         verdict, rules = latest.get(suite.name), digest_of_rules(suite)
         seen, since = {table: None} | (_seen(reading, table, verdict, state) if verdict else {}), None
@@ -109,6 +126,10 @@ def _causes(
             reason = Reason.DATA_CHANGED
         elif _is_aged(gate, verdict):
             reason, since = Reason.TOO_OLD, str(verdict.validated_at)
+        elif is_rebuilt:
+            reason, since = Reason.DATA_CHANGED, last_write(reading, table).mark
+        elif any((failed := reading.last_unreadable(name)) and failed > verdict.validated_at for name in seen):
+            reason, since = Reason.NOT_VALIDATED, str(verdict.validated_at)  # A run that passes ends the alert.
         else:
             continue
         causes[suite.name] = [reason, since, rules, *map(state, sorted(seen))]
@@ -127,10 +148,10 @@ def _seen(
 
 
 def _polled(reading: Reading, table: TableName) -> str | None:
-    """One source that is down must not keep the other tables from being validated."""
+    """One table that cannot be read must not keep the other tables from being validated."""
     try:
         return reading.state(table)
     except Refused as refusal:
-        if refusal.status != Status.UNAVAILABLE:
+        if refusal.status is Status.CANCELLED:
             raise
         return None

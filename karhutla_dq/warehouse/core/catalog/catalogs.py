@@ -1,6 +1,7 @@
 """The one DuckDB instance, locked down, and the catalog files attached to it."""
 
 import logging
+import os
 import re
 import shutil
 import tempfile
@@ -13,13 +14,14 @@ from weakref import WeakValueDictionary
 import duckdb
 
 from karhutla_dq.disk import sync
-from karhutla_dq.errors import Code, Refused, Status
+from karhutla_dq.errors import Code, Refused, Status, log_fault
 from karhutla_dq.names import DEFAULT_SCHEMA, TableName, fold, quote
 from karhutla_dq.readers.scratch import literal, open_database
 from karhutla_dq.warehouse.core.catalog import writelog
 from karhutla_dq.warehouse.core.catalog.origin_log import SeriesCache
 
 _NAME = re.compile(r"(?!(?:main|memory|system|temp|information_schema|pg_catalog)$)[a-z0-9][a-z0-9_-]{0,62}")
+_HEADER_BYTES = 3 * 4096  # of a DuckDB file, before its first block
 
 
 class Catalogs:
@@ -80,6 +82,37 @@ class Catalogs:
                 sync(self._state)
                 self._attach(name)
 
+    def reopen(self) -> None:
+        """Recovers from a disk error. No transaction may be open.
+
+        DuckDB gives up a catalog whose checkpoint failed, and never frees what a failed write added to its file.
+        Opening it again, as after a crash, mends the first, and shows how much of the file is in use.
+        """
+        with self._lock, self.cursor() as cursor:
+            cursor.execute("SET GLOBAL checkpoint_on_detach = 'DISABLED'")  # It would write past the lost blocks.
+            try:
+                for name in self.attached:
+                    self.attached -= {name}
+                    try:
+                        cursor.execute(f"DETACH DATABASE IF EXISTS {quote(name)}")
+                        self._attach(name)
+                    except (Refused, duckdb.Error, OSError) as error:  # It is tried again at each use.
+                        log_fault(f"opening the catalog {name} again", error)
+            finally:
+                cursor.execute("SET GLOBAL checkpoint_on_detach = 'DEFAULT'")
+
+    def _cut_unused_end(self, cursor: duckdb.DuckDBPyConnection, name: str) -> None:
+        """Frees what a write that failed or was killed left at the end of a file that has just been opened."""
+        sizes = f"SELECT total_blocks * block_size FROM pragma_database_size() WHERE database_name = {literal(name)}"
+        [(in_blocks,)] = cursor.execute(sizes).fetchall()
+        if self._path(name).stat().st_size > _HEADER_BYTES + in_blocks:
+            os.truncate(self._path(name), _HEADER_BYTES + in_blocks)  # By its path, which keeps DuckDB's lock.
+
+    def memory_limit(self) -> int:
+        """In bytes."""
+        with self.cursor() as cursor:
+            return int(cursor.execute("SELECT parse_formatted_bytes(current_setting('memory_limit'))").fetchall()[0][0])
+
     def has_schema(self, catalog: str, schema: str) -> bool:
         query = f"SELECT schema_name FROM duckdb_schemas() WHERE database_name = {literal(catalog)}"
         with self.cursor() as cursor:
@@ -122,6 +155,7 @@ class Catalogs:
             path.chmod(0o600)
             with self.cursor() as cursor:
                 cursor.execute(f"ATTACH IF NOT EXISTS {literal(path)} AS {quote(name)} (TYPE duckdb)")
+                self._cut_unused_end(cursor, name)
                 writelog.adopt(cursor, name)
 
                 def stored(columns: str, listing: str) -> list[tuple[str, ...]]:
@@ -143,6 +177,7 @@ def _open_database(state: Path, scratch: Path) -> duckdb.DuckDBPyConnection:
         "catalog_error_max_schemas = 0",  # or "Did you mean" would name tables that the caller may not read
         "default_transaction_invalidation_policy = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'",
         f"allowed_directories = [{literal(state)}]",  # a catalog can be created at any time
+        "allowed_configs = ['checkpoint_on_detach']",
         "enable_external_access = false",
         "lock_configuration = true",
     ):

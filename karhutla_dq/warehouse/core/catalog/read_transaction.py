@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -76,6 +77,10 @@ class Reading(Transaction):
     def binding(self, table: TableName) -> str:
         """What ties the table's snapshot id to its rows."""
         return str(DUCKDB.binding)
+
+    def last_unreadable(self, table: TableName) -> datetime | None:
+        """When a sensor last found that a table on another engine could not be read, since this server started."""
+        return None
 
     def confirm_unchanged(self) -> None:
         """Refuses if a table has changed since this reading first met it. In one transaction, none can."""

@@ -4,13 +4,16 @@ Each source is connected to once in a reading, so on PostgreSQL the gate and the
 """
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from functools import partial
+from operator import methodcaller
+from typing import Any, TypeVar
 
 import pyarrow as pa
 
-from karhutla_dq.backends.catalog import Catalog, Unreachable, Version
+from karhutla_dq.backends.catalog import Cancelled, Catalog, LastWrite, Unreachable, Version
 from karhutla_dq.backends.open import open_catalog
 from karhutla_dq.backends.routing import route
 from karhutla_dq.backends.source import QueryError
@@ -19,22 +22,40 @@ from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.project.sources import SourceConfig
 from karhutla_dq.sql.remote_select import Mention, Statement
 from karhutla_dq.warehouse.core.access.masks import checked_masks
+from karhutla_dq.warehouse.core.catalog.polls import Polls, Question
 from karhutla_dq.warehouse.core.catalog.reach import Reach
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading, Rows, Snapshot
 from karhutla_dq.warehouse.core.catalog.transaction import refusing
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 
-Recent = dict[TableName, tuple[float, str | None]]
-"""When each table was last asked for its version, and its snapshot id then."""
+_PATIENCE_SECONDS = 2
+"""How long a sensor's reading waits for other engines, in all."""
+
+Answer = TypeVar("Answer")
+
+
+class Unreadable(Unreachable):
+    """One table cannot be opened, as when its grant was revoked. No row was read, so the cause quotes none."""
+
+
+def _described(table: TableName, source: Catalog) -> TableVersion | None:
+    try:
+        if not (found := source.find(table.parts)):
+            return None
+        name, view = TableName(table.key[0], *found.parts[-2:]), source.view(found)
+    except (QueryError, Cancelled) as error:
+        raise Unreadable(f"{table} cannot be read: {error}") from None
+    return TableVersion(name, "", {}, (), found.types, view and view.sql)
 
 
 class RemoteReading(Reading):
-    def __init__(self, sources: dict[str, SourceConfig], recent: Recent, *arguments: Any) -> None:
+    def __init__(self, sources: dict[str, SourceConfig], polls: Polls, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._configs = sources
-        self._recent = recent
+        self._polls = polls
+        self._began = time.monotonic()
         self._sources: dict[str, Catalog | Unreachable] = {}
-        self._versions: dict[TableName, Version] = {}
+        self._answers: dict[Question, Any] = {}
 
     def close(self) -> None:
         super().close()
@@ -52,6 +73,7 @@ class RemoteReading(Reading):
             try:
                 yield
             except Unreachable as error:
+                self.check_interrupt()
                 raise Refused(Status.UNAVAILABLE, error.public, error.code) from None
             except ConfigError as error:
                 raise Refused(Status.UNAVAILABLE, str(error)) from None
@@ -67,11 +89,25 @@ class RemoteReading(Reading):
         if table.key[0] not in self._configs:
             return super().find(table)
         if table not in self._found:
-            source = self._source(table.key[0])
-            if found := source.find(table.parts):
-                name, view = TableName(table.key[0], *found.parts[-2:]), source.view(found)
-                self._found[table] = TableVersion(name, "", {}, (), found.types, view and view.sql)
-        return self._found.setdefault(table, None)
+            self._found[table] = self._ask(Question(table.key[0], "table", table), partial(_described, table))
+        return self._found[table]
+
+    @refusing
+    def last_write(self, table: TableName) -> LastWrite:
+        """For a base table on another engine."""
+        return self._ask(Question(table.key[0], "last write", table), lambda source: source.last_write(table))
+
+    def last_unreadable(self, table: TableName) -> datetime | None:
+        failures = (self._polls.last_failure(Question(table.key[0], kind, table)) for kind in ("table", "version"))
+        return max(filter(None, failures), default=None)
+
+    def views_among(self, names: Collection[TableName]) -> set[TableName]:
+        """Leaves out a name that cannot be read, so that it does not keep other tables from being validated."""
+        readable = []
+        for name in names:
+            with suppress(Unreadable):
+                readable += [name] if name.key[0] not in self._configs or self.find(name) else []
+        return super().views_among(readable)
 
     @refusing
     def snapshot(self, table: TableName) -> Snapshot:
@@ -84,9 +120,6 @@ class RemoteReading(Reading):
     def snapshot_id(self, table: TableName) -> str | None:
         if table.key[0] not in self._configs:
             return super().snapshot_id(table)
-        taken, earlier = self._recent.get(table, (None, None))
-        if self.polling and taken and time.monotonic() - taken < self._configs[table.key[0]].poll.total_seconds():
-            return earlier
         stored = self.find(table)
         return None if stored is None or stored.view else self._version(stored.table).snapshot_id
 
@@ -143,7 +176,10 @@ class RemoteReading(Reading):
                         raise Refused(Status.FAILED_PRECONDITION, reason, Code.SNAPSHOT_CHANGED)
 
     def _has_changed(self, again: Catalog, stored: TableVersion) -> bool:
-        table, was = again.find(stored.table.parts), self._versions.get(stored.table)
+        table, was = (
+            again.find(stored.table.parts),
+            self._answers.get(Question(stored.table.key[0], "version", stored.table)),
+        )
         if table is None or ((view := again.view(table)) and view.sql) != stored.view:
             return True
         return was is not None and again.version(stored.table) != was
@@ -166,24 +202,34 @@ class RemoteReading(Reading):
             raise source
         return source
 
+    def _ask(self, question: Question, ask: Callable[[Catalog], Answer]) -> Answer:
+        """The source's answer, once in a reading. A sensor gets a recent one, and never connects by itself."""
+        if question not in self._answers:
+            if self.polling:
+                config, patience = self._configs[question.catalog], self._began + _PATIENCE_SECONDS
+                self._answers[question] = self._polls.recent(question, config, ask, patience)
+            else:
+                self._answers[question] = ask(self._source(question.catalog))
+                self._polls.note(question, self._began, self._answers[question])
+        answer: Answer = self._answers[question]
+        return answer
+
     def _version(self, table: TableName) -> Version:
-        if table not in self._versions:
-            self._versions[table] = self._source(table.key[0]).version(table)
-            self._recent[table] = time.monotonic(), self._versions[table].snapshot_id
-        return self._versions[table]
+        return self._ask(Question(table.key[0], "version", table), lambda source: source.version(table))
 
     def _reach(self, sql: str) -> Reach:
         if not (routed := route(self._configs, sql)):
             return super()._reach(sql)
-        source, reach = self._source(routed[0]), Reach(set(), {}, set())
-        pending = [TableName.qualify(*at.parts) for at in source.checked(sql).mentions]
+        catalog, reach = routed[0], Reach(set(), {}, set())
+        mentions = self._ask(Question(catalog, "query", sql), lambda source: source.checked(sql).mentions)
+        pending = [TableName.qualify(*at.parts) for at in mentions]
         while pending:
             stored = self.find(name := pending.pop())
             if stored is None or stored.view is None:
                 reach.tables.add(stored.table if stored else name)
             elif name not in reach.views:
                 reach.views[stored.table] = stored.view
-                pending += source.tables_in_view(stored.table)
+                pending += self._ask(Question(catalog, "view", name), methodcaller("tables_in_view", stored.table))
         return reach
 
     def _require_local(self, sql: str) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,13 +16,14 @@ from karhutla_dq.warehouse.core.access.governor import SharedTable, SystemTables
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.access.masks import read_key
 from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
+from karhutla_dq.warehouse.core.catalog.disk_recovery import DiskRecovery
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading, Rows, Snapshot
 from karhutla_dq.warehouse.core.catalog.statements import VERBS, holds_write
 from karhutla_dq.warehouse.core.catalog.transaction import as_refusal
 from karhutla_dq.warehouse.core.catalog.write_transaction import Writing, Written
 
 if TYPE_CHECKING:
-    from karhutla_dq.warehouse.core.catalog.remote import Recent
+    from karhutla_dq.warehouse.core.catalog.polls import Polls
 
 __all__ = ["Reading", "Rows", "SharedTable", "Snapshot", "Storage", "SystemTables", "Writing", "Written"]
 
@@ -29,18 +31,29 @@ __all__ = ["Reading", "Rows", "SharedTable", "Snapshot", "Storage", "SystemTable
 class Storage:
     def __init__(self, project: Project, system_tables: SystemTables, built_in_views: Mapping[TableName, str]) -> None:
         self._catalogs = Catalogs(project.state, built_in_views)
+        self._recovery = DiskRecovery(self._catalogs.reopen)
         self._system_tables = system_tables
         self._key = read_key(project.state)
         self._project = project
-        self._recent: Recent = {}
+
+    @cached_property
+    def _polls(self) -> "Polls":
+        from karhutla_dq.warehouse.core.catalog.polls import Polls
+
+        return Polls()
 
     @contextmanager
     def reading(self, access: Access) -> Iterator[Reading]:
+        with self._recovery.transaction(), self._reading(access) as reading:
+            yield reading
+
+    @contextmanager
+    def _reading(self, access: Access) -> Iterator[Reading]:
         arguments = self._catalogs, access, self._system_tables, self._key
         if sources := self._project.sources:
             from karhutla_dq.warehouse.core.catalog.remote import RemoteReading
 
-            reading: Reading = RemoteReading(sources, self._recent, *arguments)
+            reading: Reading = RemoteReading(sources, self._polls, *arguments)
         else:
             reading = Reading(*arguments)
         try:
@@ -52,15 +65,16 @@ class Storage:
 
     @contextmanager
     def writing(self, access: Access) -> Iterator[Writing]:
-        writing = Writing(self._catalogs, access, self._system_tables, self._key, lambda: self.reading(access))
-        try:
-            yield writing
-        finally:
-            writing.cursor.close()
+        with self._recovery.transaction():
+            writing = Writing(self._catalogs, access, self._system_tables, self._key, lambda: self._reading(access))
+            try:
+                yield writing
+            finally:
+                writing.cursor.close()
 
     def existing(self, table: TableName) -> TableName | None:
         """The name as its catalog spells it, whatever the grants. None if that cannot be found."""
-        with suppress(Refused, duckdb.Error), self._catalogs.cursor() as cursor:
+        with suppress(Refused, duckdb.Error), self._recovery.transaction(), self._catalogs.cursor() as cursor:
             cursor.execute("BEGIN TRANSACTION READ ONLY")
             stored = self._catalogs.versions.find(cursor, table) if self._catalogs.exists(table.key[0]) else None
             return stored.table if stored else None
@@ -79,9 +93,13 @@ class Storage:
     def copy_to(self, folder: Path) -> None:
         """Copies each catalog as of one moment, with its write log, to a file that works when put in `.karhutla`."""
         try:
-            self._catalogs.copy_to(Path(folder))
+            with self._recovery.transaction():
+                self._catalogs.copy_to(Path(folder))
         except (duckdb.Error, OSError) as error:
             raise as_refusal(error) from None
+
+    def memory_limit(self) -> int:
+        return self._catalogs.memory_limit()
 
     def close(self) -> None:
         self._catalogs.close()

@@ -30,6 +30,7 @@ _STATUSES = {
     "INTERNAL": Status.INTERNAL,
 }
 _BEFORE_ANY_ROW = ("Binder", "Catalog", "Parser")
+_FAILED_COMMIT = tuple(f"TransactionContext Error: Failed to commit: {why}" for why in ("Could not", "Checkpoint"))
 _MESSAGE_CHARACTERS = 1500
 NO_ROW = 2**62
 """A rowid past every row."""
@@ -215,6 +216,8 @@ def as_refusal(error: Exception, *, withhold: bool = False) -> Refused:
     elif status == Status.RESOURCE_EXHAUSTED:
         message = "The statement needs more memory than the warehouse has. Narrow it, or raise KARHUTLA_MEMORY_LIMIT"
         return Refused(status, message, Code.OUT_OF_MEMORY)
+    elif kind == "IO" or message.startswith(_FAILED_COMMIT):
+        return Refused(status, f"{message.rstrip('.')}. If the disk is full, free space and try again", Code.DISK_FAULT)
     elif kind in _BEFORE_ANY_ROW:
         return Refused(status, message, Code.BAD_SQL)
     elif withhold and status == Status.INVALID_ARGUMENT:

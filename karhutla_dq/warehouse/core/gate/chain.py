@@ -13,6 +13,7 @@ from karhutla_dq.warehouse.core.catalog.origins import Input, Origin
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.catalog.versions import view_id
 from karhutla_dq.warehouse.core.gate.decision import GatedTable, Place
+from karhutla_dq.warehouse.core.ledger.builds import faults_of_build, is_built_elsewhere
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 from karhutla_dq.warehouse.core.ledger.validations import Verdict
 
@@ -43,7 +44,7 @@ class ChainWalk:
                 is_current = self._reading.snapshot_id(place.table) == place.snapshot_id
                 gated = chain[place] = self._current(place, waiting is frozen) if is_current else self._past(place)
                 for link in gated.links:
-                    may_move_on = link.kind == "copied" or (gated.config.as_built and gated.origin is not None)
+                    may_move_on = link.kind == "copied" or gated.config.as_built
                     is_frozen = gated.frozen or (link.kind != "rule" and may_move_on and not _is_stale(gated.faults))
                     (frozen if is_frozen else followed).append(Place(link.table, link.snapshot_id))
         under = cache(lambda view: self._reading.reach_of_table(view).tables)
@@ -59,11 +60,18 @@ class ChainWalk:
         origin = loads.origin(table)
         faults = [fault for fault in loads.of(table) if not frozen or fault.reason is Reason.EDITED]
         latest = self._ledger.latest(table) if place.snapshot_id else {}
+        build = None
+        if latest and is_built_elsewhere(self._reading, loads, table):  # With no validation it is refused anyway.
+            build = self._ledger.build(table)
+            faults += () if frozen else faults_of_build(self._reading, loads, table, build)
         gated = self._gated(place, origin, latest, faults, current=True, frozen=frozen)
         declared = loads.declared_inputs(table)
         if not (frozen or gated.config.as_built):
             self.views |= declared.views
-        if origin is None or _is_stale(faults):
+        if build and not faults and all(build.inputs.values()):
+            read = ((name, seen) for name, seen in build.inputs.items() if name in declared.tables)
+            gated.links += (ChainLink(table=name, snapshot_id=seen, kind="built", proved=False) for name, seen in read)
+        elif origin is None or _is_stale(faults):
             # What it will be built from, so that a fault there is named before this table is built again.
             kind: LinkKind = "split" if gated.split_from else "built"
             gated.links += (self._link_to_current(name, kind, proved=False) for name in sorted(declared.tables))

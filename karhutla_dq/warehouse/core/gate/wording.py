@@ -42,6 +42,8 @@ class NextSteps:
     def mend(self, faults: Sequence[LoadFault]) -> str:
         if any(fault.undeclared for fault in faults):
             return "Read another table, or list this one in config/tables.yaml. `karhutla-dq lint` shows where."
+        if all(fault.reason is Reason.DATA_CHANGED for fault in faults):
+            return self.validate()
         if not self._is_declared:
             return self.validate("Build it again, then")
         reasons, run = {fault.reason for fault in faults}, self._command("run")

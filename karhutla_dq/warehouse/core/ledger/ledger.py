@@ -1,7 +1,8 @@
 """The ledger: the signed records that the gate goes by, each kind in the order in which the server took them."""
 
+import json
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from karhutla_dq.names import TableName, fold
 from karhutla_dq.warehouse.core.archive.chain import Chain
 from karhutla_dq.warehouse.core.archive.index import Index
 from karhutla_dq.warehouse.core.archive.store import Archive
+from karhutla_dq.warehouse.core.ledger.builds import Build
 from karhutla_dq.warehouse.core.ledger.judgement import Judgement
 from karhutla_dq.warehouse.core.ledger.past import PastValidations
 from karhutla_dq.warehouse.core.ledger.validations import STORED, VALIDATIONS, Verdict, read_verdict, row_of
@@ -30,10 +32,20 @@ class Ledger:
         for index in self.indexes.values():
             index.close()
 
-    def append_all(self, table: TableName, snapshot_id: str, found: Sequence[Judgement], identity: str) -> list[str]:
+    def append_all(
+        self,
+        table: TableName,
+        snapshot_id: str,
+        found: Sequence[Judgement],
+        identity: str,
+        builds: Mapping[TableName, Build] | None = None,
+    ) -> list[str]:
         """Stores validations as one object, and gives their ids once the archive has it."""
         ids = [str(uuid.uuid4()) for _ in found]
-        rows = [row_of(table, snapshot_id, *each, identity) for each in zip(ids, found, strict=True)]
+        seen = {
+            "builds": json.dumps({str(name): each.model_dump(mode="json") for name, each in (builds or {}).items()})
+        }
+        rows = [row_of(table, snapshot_id, *each, identity) | seen for each in zip(ids, found, strict=True)]
         with self.index.current():  # so that times follow the order
             now = {"validated_at": datetime.now(UTC)}
             self.index.append(pa.Table.from_pylist([row | now for row in rows], STORED))
@@ -49,8 +61,15 @@ class Ledger:
             verdicts = {suite or None: read_verdict(each) for suite, each in saved.items()}
             return {suite: each for suite, each in verdicts.items() if each.link.position > self.index.damaged_to}
 
+    def build(self, table: TableName) -> Build | None:
+        """For a table on another engine, its latest build that a validation saw."""
+        with self.index.current():
+            saved = self.index.summary.get(fold(str(table)), {}).get("build")
+        return Build.model_validate(saved) if saved else None
+
     def last_successes(self) -> dict[TableName, datetime | None]:
         """When each table that was ever validated whole last had no critical failure."""
         with self.index.current():
-            found = [(known["table"], known["last_success"]) for known in self.index.summary.values()]
+            validated = (known for known in self.index.summary.values() if known["latest"] or known["last_success"])
+            found = [(known["table"], known["last_success"]) for known in validated]
         return {TableName.parse(table): at and datetime.fromisoformat(at) for table, at in found}

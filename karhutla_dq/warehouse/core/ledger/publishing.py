@@ -14,6 +14,7 @@ from karhutla_dq.protocol.publishing import Publish, PublishSlices, Receipt, Sli
 from karhutla_dq.protocol.tables import DescribeTable, Mask, RunnerSnapshot, TableState, TakeSnapshot
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.ledger.basis import basis_of, views_of_reports
+from karhutla_dq.warehouse.core.ledger.builds import builds_seen
 from karhutla_dq.warehouse.core.ledger.judgement import Judge, Judgement
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 from karhutla_dq.warehouse.core.ledger.runner_view import RunnerView, others_of, reads_of, view_of, view_of_other
@@ -85,7 +86,8 @@ class Publishing:
         else:
             config = self._project.declared.config_of(own.table)
             judgements = [_judge_slice(judge, each, own, config) for each in requests]
-        ids = self._ledger.append_all(own.table, own.snapshot_id, judgements, identity)
+        builds = builds_seen(reading, own.table, self._ledger.build) if request.batch is None else {}
+        ids = self._ledger.append_all(own.table, own.snapshot_id, judgements, identity, builds)
         return [_receipt(own, *each, only_failures) for each in zip(ids, judgements, strict=True)]
 
 

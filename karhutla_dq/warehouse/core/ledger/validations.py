@@ -38,7 +38,7 @@ STORED = pa.schema(
         *FACTS,
         *SCOPE,
         *_ORIGINS,
-        *((name, pa.string()) for name in ("covered", "basis", "views", "contents", "origin", "results")),
+        *((name, pa.string()) for name in ("covered", "basis", "views", "contents", "origin", "builds", "results")),
     ]
 )
 # For the monitoring views, which would otherwise parse every result again after each start.
@@ -123,6 +123,8 @@ def _absorb_row(summary: Summary, row: Json, link: Link) -> Json:
     if row["partial"] is None:
         blank: Summary = {"table": row["table_name"], "latest": {}, "last_success": None}
         known = summary.setdefault(fold(row["table_name"]), blank)
+        for table, build in json.loads(row.get("builds") or "{}").items():
+            summary.setdefault(fold(table), {"table": table, "latest": {}, "last_success": None})["build"] = build
         if not row["failed_critical"]:
             known["last_success"] = at
         # A pass of no known suite opens nothing, so it must not displace a failure.
