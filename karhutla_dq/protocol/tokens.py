@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from karhutla_dq.disk import sync
-from karhutla_dq.disk import unavailable
+from karhutla_dq.disk import sync, unavailable
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import private_folder
