@@ -46,9 +46,7 @@ def open_database(url: Url) -> Iterator["Database"]:
                     code=Code.UNREACHABLE,
                 )
             address = address.set(database=path.resolve().as_uri()).update_query_dict({"mode": "ro", "uri": "true"})
-        # SQLAlchemy would have this driver hold each whole result in memory.
-        unbuffered = {"buffered": False} if address.get_driver_name() == "mysqlconnector" else {}
-        engine = sa.create_engine(address, poolclass=sa.NullPool, connect_args=unbuffered)
+        engine = _engine(address)
     except ImportError as error:
         step = "Install it, or name another in the URL, as in mysql+pymysql://"
         raise ConfigError(f"{url} needs the driver {error.name}, which is not installed. {step}") from None
@@ -64,6 +62,15 @@ def open_database(url: Url) -> Iterator["Database"]:
         raise Unreachable(f"{url} cannot be reached: {cause}", code=Code.UNREACHABLE) from None
     with connection, warnings.catch_warnings(action="ignore", category=sa.exc.SAWarning):
         yield Database(url, connection)
+
+
+def _engine(address: sa.URL) -> sa.Engine:
+    if address.get_driver_name() != "mysqlconnector":
+        return sa.create_engine(address, poolclass=sa.NullPool)
+    # SQLAlchemy has this driver buffer each whole result, since by default it cannot close one that is half read.
+    engine = sa.create_engine(address, poolclass=sa.NullPool, connect_args={"buffered": False, "consume_results": True})
+    engine.dialect.supports_server_side_cursors = True
+    return engine
 
 
 class Database:

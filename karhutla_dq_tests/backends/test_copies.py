@@ -109,6 +109,15 @@ def test_a_value_that_does_not_fit_its_column_is_judged_and_never_cut(sqlite):
     assert [entry["result"]["partial_unexpected_list"] for entry in found] == [[1.5], ["n/a"], ["2024-02-30"]]
 
 
+def test_mysqlconnector_reads_a_table_again_when_a_value_in_mid_stream_does_not_fit(mariadb, monkeypatch):
+    mariadb.run("CREATE TABLE unsigned_ids AS SELECT IF(seq = 500, 18446744073709551615, seq) AS id FROM seq_1_to_9000")
+    mariadb.run("ALTER TABLE unsigned_ids MODIFY id BIGINT UNSIGNED")
+    monkeypatch.setattr(mariadb, "url", mariadb.url.replace("pymysql", "mysqlconnector"))
+    small = suite(rule("column_values_to_be_between", column="id", max_value=9000))
+    (found,) = karhutla_dq.validate(mariadb.url, small, "unsigned_ids").results
+    assert (found.result["element_count"], found.result["partial_unexpected_list"]) == (9000, [2**64 - 1])
+
+
 def test_mariadbs_zero_dates_long_integers_and_collation_change_no_answer(mariadb):
     mariadb.run(
         "CREATE TABLE odd (d DATE, n BIGINT UNSIGNED, s VARCHAR(5) COLLATE utf8mb4_general_ci)",
