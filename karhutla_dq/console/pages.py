@@ -26,7 +26,7 @@ from karhutla_dq.project.checkpoints import job_name, read_checkpoints
 from karhutla_dq.protocol.evidence import RESULT, VerifiedReport
 from karhutla_dq.protocol.keys import Keys, Owner
 from karhutla_dq.protocol.limits import RECENT_LINES
-from karhutla_dq.protocol.reports import ListReports
+from karhutla_dq.protocol.reports import DamagedReport, ListReports
 from karhutla_dq.protocol.status import GetHistory, GetOverview, Overview, RuleHistory, SuiteHistory, TableHistory
 from karhutla_dq.readers.export import write_csv
 
@@ -67,10 +67,11 @@ def report(request: Request, visit: Visitor, name: str, run: str | None = None) 
     runs = visit.warehouse.call(ListReports(name=name, limit=20)).reports
     if not standing.reports and not runs:
         raise HTTPException(404, "\n".join(standing.broken) or f"config/reports.yaml has no report {name!r}")
-    if not run and runs and runs[0].rows <= _CHECKED_UNASKED_ROWS:
+    if not run and runs and (isinstance(runs[0], DamagedReport) or runs[0].rows <= _CHECKED_UNASKED_ROWS):
         run = runs[0].report_id
-    evidence = None
-    if run:
+    damage = [each.damaged for each in runs if isinstance(each, DamagedReport) and each.report_id == run]
+    evidence = VerifiedReport(damage) if damage else None
+    if run and not damage:
         with _fetched(visit, name, run) as (_, evidence):
             pass
     values: dict[str, Any] = _overview_values(standing) | {"link": visit.dagster.link(name)}

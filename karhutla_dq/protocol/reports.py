@@ -30,6 +30,18 @@ class ListedReport(IssuedReport):
     issued_at: datetime
 
 
+class DamagedReport(Reply):
+    """A run whose manifest is missing, or is not the one that was signed."""
+
+    report_id: str
+    name: str
+    location: str
+    run_by: str | None
+    """By the audit trail. None if that does not have the run."""
+    damaged: str
+    """What is wrong with it."""
+
+
 class IssuedOnce(Reply):
     new: bool
     report: ListedReport
@@ -45,7 +57,7 @@ class IssueOnce(Strict, Action[IssuedOnce]):
 
 
 class ReportList(Reply):
-    reports: list[ListedReport]
+    reports: list[ListedReport | DamagedReport]
 
 
 class ListReports(Strict, Action[ReportList]):

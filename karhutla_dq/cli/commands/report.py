@@ -88,9 +88,8 @@ def list_(name: str | None, limit: int, user: str, style: str) -> None:
         return
     width = max((len(each["name"]) for each in reports), default=0)
     for each in reports:
-        click.echo(
-            f"{each['name']:{width}}  {each['report_id']}  {each['rows']:>12,} rows  by {printable(each['run_by'])}"
-        )
+        about = f"DAMAGED: {each['damaged']}" if "damaged" in each else f"{each['rows']:>12,} rows  by {each['run_by']}"
+        click.echo(printable(f"{each['name']:{width}}  {each['report_id']}  {about}"))
     if not reports:
         click.echo("No report yet. `karhutla-dq report run NAME` issues one.", err=True)
 

@@ -78,7 +78,7 @@ class Service:
         self._audit = audit = Audit(archive, project.state, alerts.keep_recent)
         self.gate = gate = Gate(project, ledger, max_age)
         self._issuer = Issuer(project, archive, gate, audit)
-        publishing, auto = Publishing(project, ledger), AutoReports(project, archive, self._issuer)
+        publishing, auto = Publishing(project, ledger), AutoReports(project, archive, audit, self._issuer)
         reading = self._while_reading
         handlers: dict[type[Action[Any]], Handler] = {
             WhoAmI: self._who_am_i,
@@ -101,7 +101,7 @@ class Service:
             ListDueSplits: reading(partial(due.sources_due, gate)),
             ListDueReports: reading(auto.due),
             IssueOnce: reading(auto.once),
-            ListReports: reading(partial(list_reports, archive)),
+            ListReports: reading(partial(list_reports, archive, audit)),
             FetchReport: reading(partial(fetch, archive, audit)),
             RecordOperation: reading(self._record_operation),
             RecordAlert: reading(self._record_alert),

@@ -9,6 +9,7 @@ from karhutla_dq.protocol.evidence import MANIFEST
 from karhutla_dq.protocol.reports import IssuedOnce, IssueOnce, ListedReport
 from karhutla_dq.protocol.status import DueReport, DueReports, ListDueReports
 from karhutla_dq.warehouse.core.access.grants import Access
+from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.archive.store import Archive
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.facts import Decision
@@ -19,9 +20,10 @@ _SEARCHED = 50  # A snapshot never comes back, so only the newest reports can be
 
 
 class AutoReports:
-    def __init__(self, project: Project, archive: Archive, issuer: Issuer) -> None:
+    def __init__(self, project: Project, archive: Archive, audit: Audit, issuer: Issuer) -> None:
         self._project = project
         self._archive = archive
+        self._audit = audit
         self._issuer = issuer
         self._locks: dict[tuple[str, str], threading.Lock] = {}
         self._found: dict[tuple[str, str], ListedReport | None] = {}
@@ -50,7 +52,8 @@ class AutoReports:
     def _issued(self, access: Access, name: str, decision: Decision) -> ListedReport | None:
         identity, snapshot_id = access.caller.identity, one_snapshot(decision.snapshots)
         if (known := self._found.get((name, identity))) is None or known.snapshot_id != snapshot_id:
-            issued = newest(self._archive, access, name, _SEARCHED)
+            listed = newest(self._archive, self._audit, access, name, _SEARCHED)
+            issued = (each for each in listed if isinstance(each, ListedReport))
             same = (each for each in issued if (each.run_by, each.snapshot_id) == (identity, snapshot_id))
             self._found[name, identity] = next(filter(self._has_defaults, same), None)
         return self._found[name, identity]

@@ -1,5 +1,6 @@
 """The archive and the chains in it, in a folder and on S3."""
 
+import json
 import shutil
 import stat
 from datetime import datetime
@@ -204,6 +205,20 @@ def test_on_s3_objects_are_locked_and_the_first_version_stands(s3, tmp_path):
     assert not archive.put("dq/b", b"second")
     assert [archive.read(key) for key in archive.list_keys("dq/")] == [b"first", b"first"]
     assert archive.overwritten() == ["dq/a", "dq/b"]
+
+
+def test_the_health_check_fails_on_a_bucket_that_can_be_read_and_refuses_the_write(s3, tmp_path):
+    client, settings = s3
+    healthy = open_archive(project_in(tmp_path, {"config/archive.yaml": {"s3": settings}}))
+    healthy.check()
+    healthy.check()
+    assert len(client.list_object_versions(Bucket=settings["bucket"])["Versions"]) == 1
+    client.create_bucket(Bucket=(unlocked := settings["bucket"] + "-no-lock"))
+    archive = open_archive(project_in(tmp_path, {"config/archive.yaml": {"s3": settings | {"bucket": unlocked}}}))
+    denial = {"Effect": "Deny", "Principal": "*", "Action": "s3:PutObject", "Resource": f"arn:aws:s3:::{unlocked}/*"}
+    client.put_bucket_policy(Bucket=unlocked, Policy=json.dumps({"Version": "2012-10-17", "Statement": [denial]}))
+    assert archive.list_keys("dq/") == []
+    assert refusal(archive.check).status == refusal(archive.put, "k", b"?").status == "UNAVAILABLE"
 
 
 def test_a_bucket_out_of_reach_is_unavailable_not_empty(s3, tmp_path):

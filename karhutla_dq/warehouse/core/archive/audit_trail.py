@@ -110,6 +110,10 @@ class Audit:
         with self._waiting() as waiting:
             return pa.concat_tables([self._index.rows(), waiting])
 
+    def issued_reports(self) -> dict[str, str]:
+        """The issuer of each report, by its location, in the order in which they were issued."""
+        return reports_in(self.events())
+
     def rows(self, validations: pa.Table) -> pa.Table:
         return pa.concat_tables([self.events(), _published(validations)])
 
@@ -190,18 +194,19 @@ class Audit:
             log.warning("Audit events wait in .karhutla/%s. %s", SPOOL, error)
 
 
-def reports_in(events: pa.Table) -> set[str]:
-    """The locations of the reports that these events tell of."""
-    runs = events.filter(pc.equal(events["event"], "report_run"))
-    return {json.loads(facts)["location"] for facts in runs["facts"].to_pylist()}
+def reports_in(events: pa.Table) -> dict[str, str]:
+    """The issuer of each report that these events tell of, by its location, oldest first."""
+    runs = events.select(["facts", "identity"]).filter(pc.equal(events["event"], "report_run"))
+    issuers = dict(zip(runs["facts"].to_pylist(), runs["identity"].to_pylist(), strict=True))
+    return {json.loads(facts)["location"]: issuer for facts, issuer in issuers.items()}
 
 
 def waiting_reports(state: Path) -> set[str]:
-    """The same, of the events that have not reached the archive."""
+    """The locations of the reports whose events have not reached the archive."""
     found: set[str] = set()
     for path in (state / SPOOL).glob(f"*{_ENDING}"):
         with suppress(FileNotFoundError):  # It has just been moved there.
-            found |= reports_in(_read_batch(path))
+            found.update(reports_in(_read_batch(path)))
     return found
 
 

@@ -107,9 +107,10 @@ class Chain:
         return sha256(self.archive.read(link.key) or b"") == link.sha256
 
     def read(self, link: Link) -> pa.Table | None:
-        """None if the object is missing or altered."""
+        """None if the object is missing or altered, or if the key that signed it is no longer trusted."""
         content = self.archive.read(link.key) or b""
-        return _open(content).read(use_threads=False) if sha256(content) == link.sha256 else None
+        found = _unseal(link, content, self._keys.trusted()) if sha256(content) == link.sha256 else None
+        return found.rows if isinstance(found, Sealed) else None
 
     def walk(self, after: Link, witness: Link | None = None) -> Iterator[Sealed | Damage]:
         """What follows `after`. The chain must reach the remembered head, and `witness`."""
@@ -144,10 +145,6 @@ class Chain:
         return Damage(end, f"{self.name}/ {which} missing")
 
 
-def _open(content: bytes) -> pq.ParquetFile:
-    return pq.ParquetFile(pa.BufferReader(content))
-
-
 def _unseal(link: Link, content: bytes, trusted: Trusted) -> Sealed | Damage:
     """Nothing is parsed as Parquet before its signature holds."""
     match = _SEAL.match(content, max(content.rfind(b'"key": "'), 0))
@@ -159,7 +156,7 @@ def _unseal(link: Link, content: bytes, trusted: Trusted) -> Sealed | Damage:
     unsigned = content[: match.start(2)] + _BLANK + content[match.end(2) :]
     if not signed_by(link.key.encode() + b"\n" + unsigned, match[2], {name: trusted[name]}):
         return Damage(link, f"{link.key} was altered: its signature does not hold")
-    file = _open(content)
+    file = pq.ParquetFile(pa.BufferReader(content))
     seal = json.loads(file.metadata.metadata[b"karhutla"])
     if seal["format"] != FORMAT:
         raise Refused(Status.UNAVAILABLE, f"{link.key} has format {seal['format']}. Upgrade karhutla-dq to read it.")

@@ -30,7 +30,7 @@ def inspect_archive(project: Project) -> Inspection:
     for batch in _sound(Chain(trail.CHAIN, archive, project.state), None, found):
         found.audit_batches += 1
         witnesses |= {chain: max(witnesses.get(chain, head), head) for chain, head in trail.heads_noted(batch).items()}
-        expected |= trail.reports_in(batch.rows)
+        expected.update(trail.reports_in(batch.rows))
     reports = issued_reports(archive)
     stored = {
         kind: {

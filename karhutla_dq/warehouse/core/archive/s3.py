@@ -21,6 +21,7 @@ from karhutla_dq.project.archive import Bucket
 from karhutla_dq.warehouse.core.archive.store import CANNOT_READ, CANNOT_WRITE
 
 _PLACE = "config/archive.yaml"
+_PROBE = ".health"
 
 
 @contextmanager
@@ -121,8 +122,8 @@ class S3Archive:
         return sorted(key.removeprefix(self._prefix) for key in changed)
 
     def check(self) -> None:
-        with _unavailable(CANNOT_READ):
-            self._client.head_bucket(Bucket=self._bucket)
+        """Makes the calls of a real write. The key is always the same, so only the first check stores anything."""
+        self.put(_PROBE, b"?")
 
     def clear_drafts(self) -> None:
         """Nothing is ever deleted from a bucket. A report's folder with no manifest is not a report."""

@@ -38,7 +38,7 @@ class Archive(Protocol):
         """Keys at which other tools now see something else than what was first written."""
 
     def check(self) -> None:
-        """Raises unless it can be reached."""
+        """Raises unless it can be written."""
 
     def clear_drafts(self) -> None:
         """Drops what a crash left half written."""
