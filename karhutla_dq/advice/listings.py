@@ -30,7 +30,7 @@ class Listing:
 
     @contextmanager
     def rows(self, most: int | None = None) -> Iterator[pa.RecordBatchReader]:
-        """Raises RuleError if they cannot be read, or may not be shown."""
+        """Raises RuleError if they cannot be read."""
         try:
             with self._placed() as (source, select), query_errors():
                 yield source.stream(source.spell(select if most is None else Op.LIMIT(select, Literal(most))))
@@ -42,19 +42,16 @@ class Listing:
         surroundings = table_of(self.dataset).surroundings
         if isinstance(self.query, Combined):
             assert surroundings
-            surroundings.require_plain_sight(self.query.written_by_user)
             with surroundings.gathered(self.query) as placed:
                 yield placed
         else:
-            if surroundings:
-                surroundings.require_plain_sight(self.query.written_by_user)
             for statement in self.query.written_by_user:
                 self.dataset.source.admit(statement)
             yield self.dataset.source, self.query.select
 
 
 def listings_of(dataset: Dataset, result: RuleResult) -> list[Listing]:
-    """None for a rule that passed or could not be evaluated. Raises RuleError."""
+    """Empty for a rule that passed or could not be evaluated. Raises RuleError if they may not be shown."""
     if result.success or result.error:
         return []
     check, table = result.rule.check, table_of(dataset)
@@ -65,6 +62,8 @@ def listings_of(dataset: Dataset, result: RuleResult) -> list[Listing]:
         queries = {"Rows": _of_custom_sql(check, table)}
     elif isinstance(check, QuarantineRate):
         queries = dict(_of_quarantine(check, table))
+    if queries and table.surroundings:
+        table.surroundings.require_plain_sight(check)
     return [Listing(title, dataset, query) for title, query in queries.items() if query]
 
 

@@ -14,6 +14,7 @@ from karhutla_dq.project.partitions import NamedBatch, chosen_by
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.figures import GetFigures, KeepFigures
 from karhutla_dq.protocol.tables import DescribeTable, TableState
+from karhutla_dq.rules.check import Check
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.surroundings import Combined, Figures, Past, TextRows
 from karhutla_dq.rules.table import Table
@@ -81,11 +82,11 @@ class ProjectSurroundings:
             rows = list(map(list, groups))
             self._connection.call(KeepFigures(table=table, snapshot_id=snapshot_id, series=series, groups=rows))
 
-    def require_plain_sight(self, queries: Collection[str]) -> None:
+    def require_plain_sight(self, check: Check) -> None:
         """Only SELECTs on another engine can be refused, since that applies none of the warehouse's masks."""
         from karhutla_dq.backends.routing import route
 
-        for routed in filter(None, (route(self._project.sources, sql) for sql in queries)):
+        for routed in filter(None, (route(self._project.sources, sql) for sql in check.queries(self._state.table))):
             for name in sorted(routed[1].tables - {self._state.table}):
                 with _for_one_rule():
                     state = self._connection.call(DescribeTable(table=name))

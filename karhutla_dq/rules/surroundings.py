@@ -11,6 +11,7 @@ from karhutla_dq.sql.nodes import Sql
 
 if TYPE_CHECKING:
     from karhutla_dq.backends.source import Source
+    from karhutla_dq.rules.check import Check
     from karhutla_dq.rules.table import Table
 
 TextRows = Sequence[Sequence[str | None]]
@@ -42,10 +43,6 @@ class Combined:
 
     select: Sql
     parts: tuple[Part | GivenRows, ...]
-
-    @property
-    def written_by_user(self) -> tuple[str, ...]:
-        return tuple(each for part in self.parts if isinstance(part, Part) for each in part.written_by_user)
 
 
 class Batch(NamedTuple):
@@ -84,8 +81,8 @@ class Surroundings(Protocol):
         """A source that can run the query, and the query as it runs there. This one raises QueryError."""
         ...
 
-    def require_plain_sight(self, queries: Collection[str]) -> None:
-        """Refuses unless the caller may be shown rows that come from these SELECTs."""
+    def require_plain_sight(self, check: "Check") -> None:
+        """Refuses unless the caller may be shown rows that come from this rule's queries."""
         ...
 
     def past(self, series: str) -> Past:

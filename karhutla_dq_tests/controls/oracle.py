@@ -155,3 +155,19 @@ class SameControls:
                 (problem,) = gate(served.connect("reporter"), [TableName.parse(here)]).problems
                 assert (problem.table, problem.reason) == (here, "data_changed")
                 assert client.validate(here).published[0].results[0].summary == "1 of 40 groups breaks."
+
+    def test_explain_lists_no_row_of_another_engine_for_a_user_with_a_mask_on_it(self, server, warehouse):
+        payees, staff = (f"bank.{server.schema}.{name}" for name in ("payees", "staff"))
+        server.load("payees", pa.table({"id": [1, 2]}))
+        server.load("staff", pa.table({"id": [2, 3], "nik": ["317202", "317203"]}))
+        sql = f"SELECT s.nik FROM {{batch}} AS p JOIN {staff} AS s ON s.id = p.id"
+        files = {
+            "config/sources.yaml": {"sources": {"bank": {"url": "${BANK_URL}"}}},
+            "config/classification.yaml": {"tags": {"pii": {"mask": "redact"}}, "columns": {f"{staff}.nik": "pii"}},
+            f"suites/{payees}.json": suite(rule("unexpected_rows_expectation", unexpected_rows_query=sql)),
+        }
+        root = warehouse(files).root
+        assert "317202" in run_command("explain", payees, cwd=root).stdout
+        masked = run_command("explain", payees, "--as", "reporter", "--export", "rows.csv", cwd=root)
+        assert "317202" not in masked.stdout + masked.stderr and not (root / "rows.csv").exists()
+        assert f"this user has a mask or a row filter on {staff}" in masked.stdout

@@ -312,6 +312,16 @@ def test_it_finds_the_blizzard_of_february_2013(bank):
     assert [each.batch for each in verdicts if each.failed] == ["2013-02-08", "2013-02-09"]
 
 
+def test_explain_lists_the_rows_that_only_one_of_two_queries_gives(bank):
+    bank.fill(bank.loans, "('a', 1), ('b', 2)")
+    bank.fill(bank.gl, "('a', 1), ('b', 3)")
+    queries = {"base_query": "SELECT * FROM {batch}", "comparison_query": f"SELECT * FROM {bank.gl}"}
+    same = rule("query_results_to_match_comparison", comparison_data_source_name="any", **queries)
+    bank.served.write_files({f"suites/{bank.loans}.json": suite(same)})
+    shown = [line[14:].split() for line in bank.command("explain", bank.loans).stdout.splitlines()]
+    assert ["base_query", "b", "2"] in shown and ["comparison_query", "b", "3"] in shown
+
+
 def test_lint_names_each_wrong_control(bank):
     bank.fill(bank.loans, "('a', 1)")
     bank.fill(bank.gl, "(1, 1)")
