@@ -18,10 +18,10 @@ from karhutla_dq.rules.check import Bounded, holds
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import Query, Steps
 from karhutla_dq.rules.results import RuleResult, Validation
-from karhutla_dq.rules.rows import RowCheck
+from karhutla_dq.rules.rows import CountingCheck
 from karhutla_dq.rules.table import MOMENTS, Column, Table
 from karhutla_dq.sql.kinds import Kind
-from karhutla_dq.sql.nodes import Literal, Name, Sql, joined
+from karhutla_dq.sql.nodes import Literal, Sql, joined
 
 _SHOWN = 5
 _LISTED = 10
@@ -96,7 +96,7 @@ def _with_excerpts(dataset: Dataset, explanation: Explanation) -> Explanation:
 
 def has_rows(result: RuleResult) -> bool:
     """True if the rule judges single rows, and some of them break it."""
-    return isinstance(result.rule.check, RowCheck) and bool(result.result.get("unexpected_count"))
+    return isinstance(result.rule.check, CountingCheck) and bool(result.result.get("unexpected_count"))
 
 
 def _segment(column: Column) -> Sql:
@@ -127,13 +127,13 @@ def _dimensions(dataset: Dataset, table: Table, tagged: Collection[str]) -> dict
 def _explain(
     failure: RuleResult, whole: Table, dimensions: dict[Column, dict[str, int]], planner: Planner
 ) -> Steps[Explanation]:
-    check = failure.rule.check
-    if not isinstance(check, RowCheck) or not has_rows(failure):
+    if not isinstance(failure.rule.check, CountingCheck) or not has_rows(failure):
         return Explanation(failure)
+    check = failure.rule.check.row_by_row()
     table, rows = check.select(whole), planner.rows
     find = partial(failing_in_duckdb, check) if planner.source.is_duckdb else check.failing
     failing = Sql("({}) AS failing", (yield from find(table, Sql("*"))))
-    subjects = joined(", ", (Name(table.column(name).name) for name in check.subjects))
+    subjects = joined(", ", map(table.stored, check.subjects))
     template = "SELECT {0}, count(*) FROM {1} GROUP BY {0} ORDER BY count(*) DESC, {0} LIMIT {2}"
     others = [column for column in dimensions if fold(column.name) not in (failure.rule.columns or ())]
     commonest, *spread = yield (
@@ -161,6 +161,8 @@ def _explain(
 def _nearest(failure: RuleResult, table: Table, value: Any) -> Any:
     """The allowed value closest to an offending one."""
     check, kind = failure.rule.check, failure.rule.type
+    if value is None:
+        return None
     try:
         if kind == "expect_column_values_to_be_in_set":
             allowed = [member for member in getattr(check, "value_set", ()) if member is not None]

@@ -21,7 +21,7 @@ from karhutla_dq.readers.export import as_json, write_csv
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.quarantine import FAILED_RULES
 from karhutla_dq.rules.results import Validation
-from karhutla_dq.rules.rows import RowCheck
+from karhutla_dq.rules.rows import CountingCheck
 from karhutla_dq.rules.table import Table
 from karhutla_dq.sql.nodes import Literal, Name, Sql, joined
 
@@ -143,9 +143,9 @@ def _marks(dataset: Dataset, validation: Validation) -> Sql:
     """A row's number and a rule's name, for each row and each rule that it breaks."""
     table = _numbered(dataset)
     steps = {
-        result.rule.name: check.failing(check.select(table), _ROW)
+        result.rule.name: check.row_by_row().failing(check.select(table), _ROW)
         for result in validation.results
-        if has_rows(result) and isinstance(check := result.rule.check, RowCheck)
+        if has_rows(result) and isinstance(check := result.rule.check, CountingCheck)
     }
     marked = [Sql("SELECT CAST(NULL AS BIGINT) AS {}, '' AS rule WHERE false", _ROW)]
     for name, select in drive(steps, Planner(dataset.source, table_of(dataset).relation).measure).items():

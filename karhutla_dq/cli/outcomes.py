@@ -50,8 +50,8 @@ def outcome_lines(outcomes: Sequence[AssetSummary], project: Project | None = No
         label = _label(outcome)
         facts = ["" if outcome.rows is None else f"{counted(outcome.rows, 'row'):>12}{' ' * (outcome.rows == 1)}"]
         if outcome.checks:
-            passing = sum(check.result.success for check in outcome.checks)
-            facts.append(f"{passing} of {counted(len(outcome.checks), 'rule')} pass")
+            judged = [check.result for check in outcome.checks if not check.result.unjudged]
+            facts.append(f"{sum(result.success for result in judged)} of {counted(len(judged), 'rule')} pass")
         elif outcome.kind == "table" and outcome.state is AssetState.DONE:
             facts.append("no suite")
         if outcome.kept:
@@ -72,6 +72,9 @@ def _details(outcome: AssetSummary) -> Iterator[str]:
         if not check.result.success
     ]
     yield from failure_lines(failed, "`karhutla-dq dev` shows them all")
+    for check in outcome.checks:
+        if check.result.unjudged:
+            yield INDENT + printable(f"{check.check_name}: {check.result.summary}")
     messages = (each.reason if isinstance(each, Refused) and each.is_verdict else str(each) for each in outcome.errors)
     for message in dict.fromkeys(messages):
         yield from (f"{INDENT}{printable(line)}" for line in message.splitlines() if line.strip())

@@ -61,6 +61,11 @@ class SanitizedResult(Reply):
         return self.severity == "critical" and not self.success
 
     @property
+    def unjudged(self) -> bool:
+        """True for a control that has too little history. It blocks nothing, so it must be pointed out."""
+        return "history_needed" in self.result
+
+    @property
     def summary(self) -> str:
         """One sentence, such as "3 of 100 rows (3%) fail."."""
         if self.type == "unexpected_rows_expectation" and (rows := self.result.get("observed_value")):

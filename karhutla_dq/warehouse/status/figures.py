@@ -92,7 +92,7 @@ class FigureStore:
         return rows["validated_at"][first].as_py() if first < rows.num_rows else None
 
     def _path(self, request: GetFigures | KeepFigures) -> Path:
-        return self._project.state / FOLDER / f"{digest_of(request.table.key)[:32]}-{request.series}.json"
+        return self._project.state / FOLDER / f"{digest_of(request.table.key)[:32]}-{request.series}.v1.json"
 
     def _read(self, path: Path) -> list[KeptFigures]:
         try:

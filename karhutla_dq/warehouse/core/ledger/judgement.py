@@ -285,7 +285,7 @@ def _notes(found: Judgement, suite: Suite | None, files: Sequence[SuiteFile]) ->
         notes.append(f"Critical rules read {', '.join(unsaid)}. To open the gate, give each one's snapshot in `reads`.")
     for tags in sorted({entry.tag for entry in found.results if entry.tag}):
         notes.append(f"Rules read columns that are masked for the runner. Add {tags} to `unmask` in its role.")
-    if unjudged := [entry.name for entry in found.results if "history_needed" in entry.result]:
+    if unjudged := [entry.name for entry in found.results if entry.unjudged]:
         notes.append(f"These controls have too little history, and were not judged: {', '.join(unjudged[:20])}.")
     if any(entry.error is ErrorCode.CONTRADICTORY for entry in found.results):
         notes.append("It contradicts itself, which counts as a failure. Publish the result as the validator gave it.")
