@@ -16,6 +16,7 @@ from karhutla_dq.project.policy import AUDITOR, local_users
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol import limits
 from karhutla_dq.protocol.actions import Action, Done, Json, Reply, read_request
+from karhutla_dq.protocol.figures import GetFigures, KeepFigures
 from karhutla_dq.protocol.flight.messages import IngestMode
 from karhutla_dq.protocol.gate import AskGate
 from karhutla_dq.protocol.lineage import GetLineage
@@ -53,6 +54,7 @@ from karhutla_dq.warehouse.server.identity import Authenticator
 from karhutla_dq.warehouse.server.report_call import calls_report, read_call
 from karhutla_dq.warehouse.status import alerts, builds, due, monitoring, overview
 from karhutla_dq.warehouse.status.auto_reports import AutoReports
+from karhutla_dq.warehouse.status.figures import FigureStore
 from karhutla_dq.warehouse.status.loads import describe_loads, lineage
 
 AnyWritten = TypeVar("AnyWritten", bound=Written)
@@ -79,6 +81,7 @@ class Service:
         self.gate = gate = Gate(project, ledger, max_age)
         self._issuer = Issuer(project, archive, gate, audit)
         publishing, auto = Publishing(project, ledger), AutoReports(project, archive, audit, self._issuer)
+        figures = FigureStore(project, ledger)
         reading = self._while_reading
         handlers: dict[type[Action[Any]], Handler] = {
             WhoAmI: self._who_am_i,
@@ -86,6 +89,8 @@ class Service:
             TakeSnapshot: reading(publishing.snapshot),
             Publish: reading(publishing.publish),
             PublishSlices: reading(publishing.publish_slices),
+            GetFigures: reading(figures.earlier),
+            KeepFigures: reading(figures.keep),
             SplitTable: self._split,
             BuildTable: self._build,
             BeginLoad: self._begin_load,
