@@ -17,9 +17,15 @@ from karhutla_dq.strict import Strict
 
 Right = Literal["read", "write"]
 
-RUNNER, AUDITOR, OPERATOR = "dq_runner", "auditor", "operator"
+RUNNER, AUDITOR, OPERATOR, APPROVER = "dq_runner", "auditor", "operator", "approver"
 """The roles whose names mean something to the warehouse."""
-DEFAULT_ROLES = {"loader": "loader", "verifier": RUNNER, "reporter": "reporter", "operator": OPERATOR}
+DEFAULT_ROLES = {
+    "loader": "loader",
+    "verifier": RUNNER,
+    "reporter": "reporter",
+    "operator": OPERATOR,
+    "approver": APPROVER,
+}
 """The local users of a project that has no policy, each with its role."""
 _SPACE_SEPARATED = ("scope", "scp")
 """The claims in which OAuth lists several values as one text."""

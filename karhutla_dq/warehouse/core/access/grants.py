@@ -10,6 +10,7 @@ from karhutla_dq.backends.routing import read_select
 from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 from karhutla_dq.names import DEFAULT_CATALOG, TableName, quote
 from karhutla_dq.project.policy import (
+    APPROVER,
     AUDITOR,
     DEFAULT_ROLES,
     OPERATOR,
@@ -35,7 +36,14 @@ def _default_policy(catalogs: frozenset[str], tags: tuple[str, ...]) -> Policy:
     # The console shows issued reports. Under this policy they hold nothing that the operator could not read.
     held = [*DEFAULT_ROLES.items(), ("operator", AUDITOR)]
     return Policy(
-        roles={"loader": loader, RUNNER: reader, "reporter": reader, OPERATOR: reader, AUDITOR: Role()},
+        roles={
+            "loader": loader,
+            RUNNER: reader,
+            "reporter": reader,
+            OPERATOR: reader,
+            APPROVER: reader,
+            AUDITOR: Role(),
+        },
         subjects=tuple(Subject(match=Match(user=user), roles=(role,)) for user, role in held),
     )
 
