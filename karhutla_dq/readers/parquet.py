@@ -1,6 +1,8 @@
 """Reads Parquet files where they lie: each query fetches only its own columns."""
 
+from collections.abc import Mapping
 from functools import partial
+from pathlib import Path
 
 import duckdb
 
@@ -14,6 +16,8 @@ from karhutla_dq.readers.load import Load, file_list
 from karhutla_dq.readers.paths import Files
 from karhutla_dq.readers.scratch import literal
 from karhutla_dq.readers.zones import zones_in_parquet
+from karhutla_dq.sql.conversions import NUMBERS, would_change
+from karhutla_dq.sql.kinds import kind_of
 
 
 def read_parquet(load: Load, found: Files) -> Dataset:
@@ -37,6 +41,8 @@ def read_parquet(load: Load, found: Files) -> Dataset:
     stored = {name for layout in layouts for name in load.distinct_names(layout)}
     if len(set(map(frozenset, layouts))) > 1:
         load.note("the files' columns differ, so a column is missing (NULL) in the rows of a file that lacks it")
+    if len(found.paths) > 1:
+        _refuse_rounding(load, files, types)
     # DuckDB also makes columns of such folders above the root, which are no part of the data.
     outer = {fold(key) for key, _ in keys_and_values(found.root.absolute())} - {
         *map(fold, stored),
@@ -52,6 +58,25 @@ def read_parquet(load: Load, found: Files) -> Dataset:
         types=kept,
         zones=partial(zones_in_parquet, found.paths),
     )
+
+
+def _refuse_rounding(load: Load, files: str, types: Mapping[str, str]) -> None:
+    """Refuses numbers that would change in the files' common type, as a long ID does if another file has DOUBLE."""
+    numbers = {fold(name): name for name, kind in types.items() if kind_of(kind) in NUMBERS and load.wants(name)}
+    stored = f"SELECT name, duckdb_type, list(DISTINCT file_name) FROM parquet_schema({files}) GROUP BY ALL"
+    for field, kind, paths in load.run(stored) if numbers else ():
+        if (name := numbers.get(fold(field))) is None or kind in (None, types[name]):
+            continue
+        scan = f"read_parquet({file_list(map(Path, paths))}, union_by_name = true, hive_partitioning = false)"
+        # The schema also lists the fields inside a struct, which may share a column's name.
+        own = {fold(row[0]): row[1] for row in load.run(f"DESCRIBE FROM {scan}")}.get(fold(name), "")
+        if kind_of(own) not in NUMBERS or own == types[name]:
+            continue
+        if load.run(f"SELECT 1 FROM {scan} WHERE {would_change(quote(name), own, types[name])} LIMIT 1"):
+            raise DataError(
+                f"{load.label}: column {name!r} is {own} in some files, and has values that would change in "
+                f"{types[name]}, which the other files call for. Write all the files with one type."
+            )
 
 
 def _layouts(load: Load, files: str) -> set[tuple[str, ...]]:

@@ -4,6 +4,7 @@ import random
 import shlex
 from decimal import Decimal
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import yaml
@@ -118,6 +119,15 @@ def test_an_option_that_was_given_is_not_advised_again(tmp_path):
     with pytest.raises(DataError, match="--text-columns v") as asked:
         contents(column(tmp_path, ["25.000", "12.5"], ";"), decimal=",")
     assert "--decimal" not in str(asked.value)
+
+
+def test_long_ids_are_not_rounded_because_another_parquet_file_has_doubles(tmp_path):
+    pq.write_table(pa.table({"ref": [1, 2]}), tmp_path / "1.parquet")
+    pq.write_table(pa.table({"ref": [5.5]}), tmp_path / "2.parquet")
+    assert contents(tmp_path) == {"ref": [1, 2, 5.5]}
+    pq.write_table(pa.table({"ref": [2**53, 2**53 + 1]}), tmp_path / "1.parquet")
+    with pytest.raises(DataError, match="'ref' is BIGINT in some files"):
+        contents(tmp_path)
 
 
 def _swapped(text):
