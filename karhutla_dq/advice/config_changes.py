@@ -1,6 +1,7 @@
 """What changed between two versions of a config file. Any key that is not listed here as safe counts as weaker."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from datetime import timedelta
 from typing import Any
@@ -54,6 +55,8 @@ _STRICTER: dict[str, Callable[[Any, Any], bool]] = {
     "tables tables * built_from": _more,
     "tables tables * no_file_on": _fewer,
     "reports reports * allow_row_filters": _lower,
+    "reports reports * approvers": lambda old, new: Counter(old) <= Counter(new),
+    "reports reports * deliver": _fewer,
     "reports reports * asserts *": _added,
     "reports reports * requires": _more,
     "reports reports * roles": _fewer,
@@ -82,6 +85,7 @@ _HARMLESS = (
     "reports reports * auto",
     "reports reports * copies",
     "reports reports * description",
+    "reports reports * key",
     "reports reports * parameters * description",
     "policy resource_groups *",
     "policy resource_groups * *",

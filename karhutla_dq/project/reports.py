@@ -9,6 +9,7 @@ from pydantic import Field, StringConstraints, model_validator
 from karhutla_dq.config_files import Table
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import did_you_mean, fold
+from karhutla_dq.project.delivery import Target
 from karhutla_dq.project.parameters import Parameter, ParameterName
 from karhutla_dq.strict import Strict
 
@@ -34,6 +35,11 @@ class Report(Strict):
     """An issuer who sees only some rows may issue it. The manifest then states the filter."""
     auto: bool = False
     """Issued as soon as its gate opens, once for the same snapshots."""
+    approvers: tuple[str, ...] = Field(default=(), max_length=20)
+    """Roles. It is a draft until a different person has approved it for each."""
+    key: tuple[str, ...] = ()
+    """The columns that pair its rows in a diff."""
+    deliver: tuple[Target, ...] = Field(default=(), max_length=100)
 
     @property
     def queries(self) -> tuple[str, ...]:
