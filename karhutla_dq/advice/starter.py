@@ -77,6 +77,7 @@ def start_project(root: Path, sources: Sequence[tuple[Path, ReadOptions]]) -> Ne
                 drafts[name], tables[name] = draft_suite(dataset), origin.entry(root)
                 if types := helpful_types(dataset):
                     tables[name]["types"] = types
+                tables[name]["controls"] = {"usual_volume": {"usual": {"count": "rows"}, "severity": "warning"}}
         except DataError as error:
             problems.append(f"Sheet {origin.read.sheet!r} of {error}" if origin.read.sheet else str(error))
     if problems:
@@ -160,7 +161,7 @@ def _project_files(tables: dict[TableName, dict[str, Any]], drafts: dict[TableNa
     )
     files = {f"suites/{name}.json": suite_text(draft, name.table) for name, draft in drafts.items()}
     files["config/tables.yaml"] = _yaml(
-        "Where each table comes from.", {"tables": {str(n): t for n, t in tables.items()}}
+        "Where each table comes from, and its controls.", {"tables": {str(n): t for n, t in tables.items()}}
     )
     files["config/reports.yaml"] = (
         "# A report is signed only when someone else has verified every table that it reads.\n"

@@ -322,6 +322,16 @@ def test_explain_lists_the_rows_that_only_one_of_two_queries_gives(bank):
     assert ["base_query", "b", "2"] in shown and ["comparison_query", "b", "3"] in shown
 
 
+def test_a_new_project_warns_of_an_unusual_volume_and_says_that_it_has_no_history_yet(tmp_path):
+    write_files(tmp_path, {"t.csv": "id,n\n1,5\n2,6\n"})
+    assert "usual: { count: rows }, severity: warning" in run_command("suggest", "t.csv", cwd=tmp_path).stderr
+    run_command("init", "new", "--from", "t.csv", cwd=tmp_path)
+    done = run_command("run", cwd=tmp_path / "new")
+    assert done.returncode == 0 and "usual_volume: Not judged: too little history." in done.stdout
+    assert run_command("backup", tmp_path / "copy", cwd=tmp_path / "new").returncode == 0
+    assert len(list(tmp_path.glob("copy/state/figures/*.json"))) == 1
+
+
 def test_lint_names_each_wrong_control(bank):
     bank.fill(bank.loans, "('a', 1)")
     bank.fill(bank.gl, "(1, 1)")

@@ -10,6 +10,11 @@ from karhutla_dq.cli.read_options import parsed_read_options, read_options
 from karhutla_dq.cli.targets import once_loaded, project_table, write_output
 from karhutla_dq.errors import ConfigError
 
+_USUAL = (
+    "To be warned of an unusual number of rows, add this to the table in config/tables.yaml:"
+    " controls: { usual_volume: { usual: { count: rows }, severity: warning } }"
+)
+
 
 @click.command("suggest")
 @project_option
@@ -34,6 +39,7 @@ def command(target: str, table: str | None, output: Path | None, user: str) -> N
 
     if output and output.exists():
         raise ConfigError(f"{output} exists already. Choose another name, then compare them with `suite diff`")
+    offers = [_USUAL]
     with reader_notes(), ExitStack() as stack:
         if stored := project_table(target, table):
             from karhutla_dq.client.connection import connect
@@ -42,6 +48,8 @@ def command(target: str, table: str | None, output: Path | None, user: str) -> N
             stack.enter_context(once_loaded(stored))
             project = current_project()
             opened = stack.enter_context(open_table(project, stack.enter_context(connect(project, user)), stored))
+            if any(control.usual for control in project.declared.config_of(stored).controls.values()):
+                offers = []
             masks = opened.state.masks
             draft, name = draft_suite(opened.dataset, opened.state.tagged, masks), stored.table
             draft.doubts += [f"{column}: it is masked for {user}, so it has no rules" for column in masks]
@@ -56,5 +64,5 @@ def command(target: str, table: str | None, output: Path | None, user: str) -> N
     notes += [
         f"{column} looks personal ({tag}), so none of its values is in the suite." for column, tag in draft.tags.items()
     ]
-    for note in [*notes, f"Drafted {len(draft.expectations)} rules. Read them before you rely on them."]:
+    for note in [*notes, *offers, f"Drafted {len(draft.expectations)} rules. Read them before you rely on them."]:
         say(note)
