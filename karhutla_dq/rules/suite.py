@@ -65,6 +65,8 @@ class SuiteFile:
     problem: str | None = None
     line: int | None = None
     """The line that the problem is on, if that is known."""
+    advisory: bool = False
+    """True if it does not stand for the suite that the gate requires of a table."""
 
 
 def named_apart(rules: list[AnyRule], label: str) -> tuple[AnyRule, ...]:

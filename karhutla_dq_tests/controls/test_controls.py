@@ -332,6 +332,14 @@ def test_a_new_project_warns_of_an_unusual_volume_and_says_that_it_has_no_histor
     assert len(list(tmp_path.glob("copy/state/figures/*.json"))) == 1
 
 
+@pytest.mark.parametrize(("severity", "opens"), [("warning", False), ("critical", True)])
+def test_a_warning_alone_does_not_verify_a_table(bank, severity, opens):
+    bank.fill(bank.loans, "('a', 1)")
+    bank.declare({"movement": {"count": "rows", "within": 0}, "severity": severity})
+    bank.judge()
+    assert gate(bank.served.connect("reporter"), [TableName.parse(bank.loans)]).open == opens
+
+
 def test_lint_names_each_wrong_control(bank):
     bank.fill(bank.loans, "('a', 1)")
     bank.fill(bank.gl, "(1, 1)")

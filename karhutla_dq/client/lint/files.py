@@ -117,7 +117,7 @@ class ProjectFiles:
         return len({*present, *(label for _, label, _ in self.suites), *(problem.file for problem in self.problems)})
 
     def flag_no_suite(self, report: str, table: TableName) -> None:
-        files = [file for file in self.folder.of(table) if file.label != self.tables.label]
+        files = [file for file in self.folder.of(table) if file.label != self.tables.label and not file.advisory]
         if not files and not (self.tables.value or Tables()).checked_as(table):
             cause = f"{table} has no suite, so the gate can never open. Add suites/{table}.json."
             self.reports.flag(("reports", report), cause)

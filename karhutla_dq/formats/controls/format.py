@@ -42,7 +42,7 @@ class ControlsFormat(SuiteFormat):
             for kind, written in control.kinds.items()
         ]
         suite = _suite(json.dumps({"name": SUITE, "expectations": entries}, indent=1))
-        return [SuiteFile(f"{TABLES}#{quote(str(table), safe='')}.{SUITE}", suite)]
+        return [SuiteFile(f"{TABLES}#{quote(str(table), safe='')}.{SUITE}", suite, advisory=not suite.critical)]
 
     @staticmethod
     def owns(rule_type: str) -> bool:

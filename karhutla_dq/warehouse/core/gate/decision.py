@@ -194,7 +194,7 @@ def _of_validations(
     gated: GatedTable, asked: _Demands, facts: Facts, steps: wording.NextSteps
 ) -> Iterator[tuple[Reason, str, str, str | None]]:
     """Each reason, its cause, the next step, and the suite at fault."""
-    if not gated.files and asked.needs_suite:
+    if all(file.advisory for file in gated.files) and asked.needs_suite:
         yield Reason.NOT_VALIDATED, "It has no suite", steps.validate(f"Write suites/{gated.table}.json, then"), None
     for file in gated.files:
         if file.suite is None:
