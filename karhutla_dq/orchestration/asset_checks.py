@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 
 from karhutla_dq.errors import Code, KarhutlaError
-from karhutla_dq.orchestration.check_names import named_rules
 from karhutla_dq.orchestration.keys import op_name, table_key
 from karhutla_dq.orchestration.markdown import as_text
 from karhutla_dq.orchestration.outline import Outline, TableOutline
 from karhutla_dq.orchestration.resources import Verifier
+from karhutla_dq.project.check_names import named_rules
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import Rule
 

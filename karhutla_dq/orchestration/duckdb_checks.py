@@ -10,10 +10,10 @@ from karhutla_dq.errors import ConfigError, DataError, SuiteError
 from karhutla_dq.formats.gx.suite import load_suite
 from karhutla_dq.names import did_you_mean, fold, quote
 from karhutla_dq.orchestration.asset_checks import check_result, check_spec, unread_spec
-from karhutla_dq.orchestration.check_names import check_names
 from karhutla_dq.orchestration.failures import without_row_values
 from karhutla_dq.orchestration.keys import op_name
 from karhutla_dq.orchestration.markdown import as_text
+from karhutla_dq.project.check_names import check_names
 from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.rules.column_names import ColumnNames
 from karhutla_dq.rules.result_formats import COUNTS_ONLY

@@ -23,7 +23,6 @@ from karhutla_dq.client.reports import run_report
 from karhutla_dq.client.steps import Step
 from karhutla_dq.errors import Code, ConfigError, KarhutlaError
 from karhutla_dq.names import TableName
-from karhutla_dq.orchestration.check_names import NamedRules, named_rules
 from karhutla_dq.orchestration.outcomes import (
     Blocked,
     CheckedRule,
@@ -35,6 +34,7 @@ from karhutla_dq.orchestration.outcomes import (
     TableWritten,
 )
 from karhutla_dq.orchestration.staging import open_staging
+from karhutla_dq.project.check_names import NamedRules, named_rules
 from karhutla_dq.project.partitions import Period, split_batches
 from karhutla_dq.protocol.tables import TableState
 from karhutla_dq.rules.quarantine import parts_of

@@ -11,7 +11,6 @@ from karhutla_dq.client.client import Client
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration import steps
-from karhutla_dq.orchestration.check_names import named_rules
 from karhutla_dq.orchestration.outcomes import (
     Blocked,
     FileBroken,
@@ -23,6 +22,7 @@ from karhutla_dq.orchestration.outcomes import (
     TableWritten,
 )
 from karhutla_dq.orchestration.outline import Outline, TableOutline
+from karhutla_dq.project.check_names import named_rules
 from karhutla_dq.protocol.tables import TableState
 from karhutla_dq.rules.quarantine import parts_of
 

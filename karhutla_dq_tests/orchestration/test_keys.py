@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
-from karhutla_dq.orchestration.check_names import check_names
 from karhutla_dq.orchestration.keys import op_name, table_key, table_of
+from karhutla_dq.project.check_names import check_names
 
 # Few letters, so that near misses are common.
 parts = st.text("aAX_.- é2D", min_size=1, max_size=4)
