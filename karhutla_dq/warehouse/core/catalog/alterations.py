@@ -7,8 +7,9 @@ from karhutla_dq.warehouse.core.catalog.statements import Statement, Words
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 
-_EXACT, _FLOAT = {Kind.INTEGER, Kind.DECIMAL}, {Kind.FLOAT}
-_WIDER = {**dict.fromkeys(_EXACT, _EXACT | _FLOAT), Kind.FLOAT: _FLOAT, Kind.DATE: {Kind.TIMESTAMP}}
+_EXACT = {Kind.INTEGER, Kind.DECIMAL}
+# No float is wider than an exact type: 70000.10 comes back from a FLOAT, yet adds up as 70000.1015625.
+_WIDER = {**dict.fromkeys(_EXACT, _EXACT), Kind.FLOAT: {Kind.FLOAT}, Kind.DATE: {Kind.TIMESTAMP}}
 
 
 def keeps_every_value(transaction: Transaction, statement: Statement, stored: TableVersion) -> bool:

@@ -37,6 +37,15 @@ class LoadFaults:
     def config(self, table: TableName) -> TableConfig:
         return self.declared.tables.get(table, _UNDECLARED)
 
+    def is_declared(self, table: TableName) -> bool:
+        """True if config/tables.yaml says how to load it, or makes it by a split."""
+        return not self.config(table).external or table in self.declared.split_from
+
+    def ended_days(self, table: TableName) -> frozenset[str]:
+        """The days that have ended and need a file, whether or not the schedule expects it yet."""
+        due, coming = due_days(self.config(table), self._project.settings.timezone, datetime.now(UTC))
+        return due | coming
+
     def origin(self, table: TableName) -> Origin | None:
         """None for a view, a table on another engine, and one that does not exist."""
         stored = self._transaction.find(table)
@@ -56,7 +65,10 @@ class LoadFaults:
         return reach
 
     def upstream(self, table: TableName) -> list[LoadFault]:
-        """The faults of the table, and of each table that it was built from, as far as those snapshots are current."""
+        """The faults of the table, and of each table that it was built from, as far as those snapshots are current.
+
+        It stops at an `as_built` copy, whose own origin tells how its inputs were when it read them.
+        """
         if not self._is_readable:
             cause = "config/tables.yaml could not be read, so it is not known whether it was up to date"
             return [LoadFault(table=table, snapshot_id=self.state(table) or "", reason=Reason.STALE, cause=cause)]
@@ -64,7 +76,8 @@ class LoadFaults:
         while waiting:
             name = waiting.pop()
             found += self.of(name)
-            for each in self.entries(name, origin).inputs if (origin := self.origin(name)) else ():
+            origin = None if self.config(name).as_built else self.origin(name)
+            for each in self.entries(name, origin).inputs if origin else ():
                 if each.table not in seen and self.state(each.table) == each.snapshot_id:
                     seen.add(each.table)
                     waiting.append(each.table)
@@ -72,7 +85,7 @@ class LoadFaults:
 
     def edit(self, table: TableName, snapshot_id: str, origin: Origin) -> LoadFault | None:
         """An edit is known from the origin alone, so this also serves for a snapshot that is no longer current."""
-        if not origin.writes or (self.config(table).external and table not in self.declared.split_from):
+        if not origin.writes or not self.is_declared(table):
             return None
         last, count = origin.writes[-1], origin.write_count
         what = "a write" if count == 1 else f"{count:,} writes"

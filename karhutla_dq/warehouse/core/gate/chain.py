@@ -1,13 +1,15 @@
 """Walks from the tables that a report names to every snapshot behind them. It reads no row."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
+from karhutla_dq.formats.controls.config import SUITE as CONTROLS
 from karhutla_dq.names import TableName
 from karhutla_dq.project.partitions import Period
 from karhutla_dq.protocol.gate import Reason
 from karhutla_dq.protocol.lineage import ChainLink, LinkKind
 from karhutla_dq.protocol.origins import LoadFault
+from karhutla_dq.rules.suite import Suite, SuiteFile
 from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
 from karhutla_dq.warehouse.core.catalog.origins import Input, Origin
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
@@ -53,6 +55,9 @@ class ChainWalk:
                 gated.views = {v: view_id(text) for v, text in self.views.items() if watches(place.table, under(v))}
             if gated.frozen:
                 gated.faults += filter(None, (_still_missing(each, gated) for each in self._faults_then.get(place, ())))
+                if gated.config.dated_files and gated.origin and gated.origin.load is None:
+                    gated.loaded_days = self.loads.entries(place.table, gated.origin).days.keys()
+                    gated.later_days = self.loads.ended_days(place.table).difference(gated.loaded_days)
         return chain
 
     def _current(self, place: Place, frozen: bool) -> GatedTable:
@@ -91,9 +96,7 @@ class ChainWalk:
         origin = next(filter(None, origins), None)
         edit = origin and self.loads.edit(place.table, place.snapshot_id, origin)
         gated = self._gated(place, origin, latest, [edit] if edit else [], current=False, frozen=True)
-        # A suite that was added later does not count against it.
-        had = {*latest, *(read.suites if read else ())}
-        gated.files = [file for file in gated.files if file.suite and file.suite.name in had]
+        gated.files = _suites_then(gated.files, latest, read.suites if read else ())
         gated.links += self._links_of(gated, origin) if origin else ()
         for verdict in gated.verdicts.values():
             for name, seen in sorted(verdict.snapshots.items()):
@@ -137,6 +140,25 @@ class ChainWalk:
 
     def _is_view(self, name: TableName) -> bool:
         return self._reading.definition(name) is not None
+
+
+def _suites_then(
+    files: Sequence[SuiteFile], latest: Mapping[str | None, Verdict], when_read: Collection[str]
+) -> list[SuiteFile]:
+    """The suites that an earlier snapshot answers to. One that was added later is none of them.
+
+    One whose file has since been renamed, broken or deleted still counts, by its name alone, unless the snapshot was
+    then validated with a suite that took its place.
+    """
+    kept = {file.suite.name: file for file in files if file.suite and file.suite.name in {*latest, *when_read}}
+    newest = max((latest[name].link.position for name in kept if name in latest), default=0)
+    gone = {name for name, verdict in latest.items() if name and verdict.link.position > newest}
+    if all(name in when_read or verdict.link.position < newest for name, verdict in latest.items() if name in kept):
+        gone.update(when_read)
+    # Controls that only warn are no suite.
+    advisory = {CONTROLS} if CONTROLS in latest and not latest[CONTROLS].covered else set()
+    names = sorted(gone - kept.keys())
+    return [*kept.values(), *(SuiteFile(name, Suite(name, (), ""), advisory=name in advisory) for name in names)]
 
 
 def _is_stale(faults: Iterable[LoadFault]) -> bool:

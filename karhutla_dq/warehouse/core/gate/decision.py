@@ -30,6 +30,7 @@ class Place(NamedTuple):
 
 
 class ReportPeriod(NamedTuple):
+    first_day: date
     last_day: date
     has_ended: bool
 
@@ -56,6 +57,9 @@ class GatedTable:
     links: list[ChainLink] = field(default_factory=list)
     views: Mapping[TableName, str] = field(default_factory=dict)
     """The id of each view on the chain whose redefinition undoes this table's validations."""
+    loaded_days: Collection[str] = ()
+    later_days: frozenset[str] = frozenset()
+    """For a frozen snapshot of a table with daily files: the days that it holds, and those that it lacks by now."""
 
     @property
     def table(self) -> TableName:
@@ -79,6 +83,8 @@ class Facts:
     """For each table that does not exist, a sentence on a name like it, or nothing."""
     system_tables: Collection[str]
     views_with_suites: Collection[TableName]
+    views_for_tables: Collection[TableName]
+    """The views that bear the name of a table which config/tables.yaml loads."""
     period: ReportPeriod | None
     caller: str
     now: datetime
@@ -112,6 +118,9 @@ def problems_of_report(facts: Facts) -> Iterator[GateProblem]:
     for view in sorted(facts.views_with_suites):
         cause = "It has a suite, and is a view, which cannot be validated"
         yield GateProblem.of(view, Reason.NOT_VALIDATED, cause, "Load it as a table, or remove the suite.")
+    for view in sorted({*facts.views_for_tables} - {*facts.views_with_suites}):
+        cause = "It is a view, in the place of the table that config/tables.yaml declares"
+        yield GateProblem.of(view, Reason.EDITED, cause, wording.replace_view(view))
 
 
 def first_broken(chain: Mapping[Place, GatedTable], broken: Collection[Place]) -> list[Place]:
@@ -148,10 +157,7 @@ def _demands(facts: Facts) -> dict[Place, _Demands]:
         for link in gated.links:
             target = facts.chain[Place(link.table, link.snapshot_id)]
             within_split = gated.split_from is not None and gated.split_from in (target.table, target.split_from)
-            load = target.origin and target.origin.load
-            is_reviewed_sql = load.kind == "sql" and not load.reads_system_table if load else bool(target.config.sql)
-            is_reviewed_sql |= bool(target.config.sql) and bool(load and load.kind == "unknown")
-            exempt = link.kind == "copied" or is_reviewed_sql or (within_split and target.split_from is not None)
+            exempt = link.kind == "copied" or _is_reviewed_sql(target) or (within_split and bool(target.split_from))
             before = found[target.place]
             found[target.place] = _Demands(
                 before.needs_suite or not exempt,
@@ -159,6 +165,29 @@ def _demands(facts: Facts) -> dict[Place, _Demands]:
                 before.read_by or (found[place].read_by if gated.frozen else gated),
             )
     return found
+
+
+def _is_reviewed_sql(gated: GatedTable) -> bool:
+    """True if it holds what its `sql` gave, or else is refused as stale or edited. It then needs no suite."""
+    origin, has_sql = gated.origin, bool(gated.config.sql)
+    if origin is None or origin.load is None or origin.load.kind == "unknown":
+        return has_sql
+    is_followed = has_sql or not (gated.current or origin.writes)
+    return origin.load.kind == "sql" and not origin.load.reads_system_table and is_followed
+
+
+def _copied_too_early(gated: GatedTable, asked: _Demands, facts: Facts) -> list[LoadFault]:
+    """For an `as_built` copy that was made during the report's period: the days of it that the whole chain lacks."""
+    period = facts.period
+    if not (period and gated.later_days and asked.read_by and asked.read_by.config.as_built):
+        return []
+    if all(Period.parse(day).first < period.first_day for day in gated.loaded_days):
+        return []  # It is of an earlier period, as an opening balance is.
+    lacking = (each.later_days for each in facts.chain.values() if each.table == gated.table)
+    days = tuple(sorted(gated.later_days.intersection(*lacking)))
+    where = {"table": gated.table, "snapshot_id": gated.place.snapshot_id, "days": days}
+    fault = LoadFault.model_validate(where | {"reason": Reason.INCOMPLETE, "cause": "No file was loaded yet for"})
+    return list(filter(None, [_within(fault, period)])) if days else []
 
 
 def _of_table(gated: GatedTable, asked: _Demands, facts: Facts) -> Iterator[GateProblem]:
@@ -169,6 +198,7 @@ def _of_table(gated: GatedTable, asked: _Demands, facts: Facts) -> Iterator[Gate
         )
         return
     faults = [fault for fault in (_within(fault, facts.period) for fault in gated.faults) if fault]
+    faults = faults or _copied_too_early(gated, asked, facts)
     # Loading comes first: validating contents that must be replaced mends nothing.
     only_step = steps.mend(faults) if faults else None
     held_as_it_was = not gated.current or (gated.frozen and bool(faults))

@@ -145,13 +145,15 @@ class Gate:
         walk = ChainWalk(reading, self.ledger, shaping.views)
         chain = walk.walk(snapshots)
         verdicts = (verdict for each in chain.values() if each.current for verdict in each.verdicts.values())
+        views = {**whole.views, **walk.views}
         facts = Facts(
             chain,
             snapshots.keys(),
             {table: walk.loads.state(table) for verdict in verdicts for table in verdict.snapshots},
             _spelling_hints(reading, [place.table for place in chain if place.snapshot_id is None]),
             whole.system_tables,
-            [view for view in {**whole.views, **walk.views} if walk.loads.suites.of(view)],
+            [view for view in views if walk.loads.suites.of(view)],
+            [view for view in views if walk.loads.is_declared(view)],
             period,
             reading.access.caller.identity,
             datetime.now(UTC),
@@ -167,7 +169,7 @@ def period_of(report: Report, values: Mapping[str, Any]) -> ReportPeriod | None:
     if len(names) != 1 or names[0] not in values:
         return None
     period = values[names[0]]
-    return ReportPeriod(period["last_day"], period["end"] <= datetime.now(UTC))
+    return ReportPeriod(period["first_day"], period["last_day"], period["end"] <= datetime.now(UTC))
 
 
 def _spelling_hints(reading: Reading, missing: list[TableName]) -> dict[TableName, str]:

@@ -47,10 +47,13 @@ class NextSteps:
         if not self._is_declared:
             return self.validate("Build it again, then")
         reasons, run = {fault.reason for fault in faults}, self._command("run")
+        if self.config.as_built:
+            return f"Build it again, from its inputs as they are now, with {self._command('run --force --only')}."
         if Reason.EDITED in reasons or Reason.INCOMPLETE not in reasons:
             return f"{'Split' if self.is_split else 'Build' if self.config.sql else 'Load'} it again with {run}."
         if any(fault.days for fault in faults):
-            return f"Once each file is there and sound, run {run}. A day that has no file goes under `no_file_on`."
+            no_rows = "A day that has no file goes under `no_file_on` or, once it has failed, gets a header alone"
+            return f"Once each file is there and sound, run {run}. {no_rows}."
         return f"Mend its source, then run {run}."
 
     def rebuild(self, earlier: TableName) -> str:
@@ -65,6 +68,11 @@ class NextSteps:
 
     def _command(self, words: str) -> str:
         return f"`karhutla-dq {words} {quote(str(self.table))}`"
+
+
+def replace_view(view: TableName) -> str:
+    drop = quote(f"DROP VIEW {view}")
+    return f"Run `karhutla-dq sql --as loader {drop}`, then `karhutla-dq run {quote(str(view))}`."
 
 
 def cause_of(fault: LoadFault) -> str:
