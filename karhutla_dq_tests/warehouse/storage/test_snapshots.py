@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from karhutla_dq.errors import Refused
-from karhutla_dq.warehouse.core.catalog import writelog
+from karhutla_dq.warehouse.core.catalog import fingerprints, writelog
 from karhutla_dq_tests.warehouse.storage.conftest import name, policy
 
 CREATE = "CREATE OR REPLACE TABLE t AS SELECT range AS id, 'v' || range % 3 AS v FROM range({n})"
@@ -77,17 +77,17 @@ def test_appended_rows_are_found_across_row_groups_deletes_and_checkpoints(store
         here.restart()
 
 
-def test_a_snapshot_scans_nothing_after_a_load_or_an_append_and_once_after_a_start(store, monkeypatch):
-    here, scans, real = store(), [], writelog.fingerprint_sql
-    monkeypatch.setattr(writelog, "fingerprint_sql", lambda *args: scans.append(len(args) == 1) or real(*args))
+def test_a_snapshot_scans_nothing_after_a_load_an_append_or_a_restart(store, monkeypatch):
+    here, scans, real = store(), [], fingerprints.take
+    monkeypatch.setattr(fingerprints, "take", lambda run, stored: scans.append(stored.table) or real(run, stored))
     here.sql(CREATE.format(n=10))
     here.snapshot("t")
+    here.restart()
     here.sql("INSERT INTO t VALUES (1, 'a')")
     last = here.snapshot("t")
-    assert scans == [True, False]
     here.restart()
-    assert here.snapshot("t") == here.snapshot("t") == last
-    assert scans == [True, False, True]
+    assert here.snapshot("t") == last
+    assert scans == [name("t")]
 
 
 def test_appended_rows_are_masked_and_filtered_like_the_table(store):

@@ -17,8 +17,10 @@ from karhutla_dq.disk import sync
 from karhutla_dq.errors import Code, Refused, Status, log_fault
 from karhutla_dq.names import DEFAULT_SCHEMA, TableName, fold, quote
 from karhutla_dq.readers.scratch import literal, open_database
-from karhutla_dq.warehouse.core.catalog import writelog
+from karhutla_dq.warehouse.core.catalog import fingerprints, writelog
 from karhutla_dq.warehouse.core.catalog.origin_log import SeriesCache
+from karhutla_dq.warehouse.core.catalog.outside_edits import record_outside_edits
+from karhutla_dq.warehouse.core.catalog.seal import Seal
 
 _NAME = re.compile(r"(?!(?:main|memory|system|temp|information_schema|pg_catalog)$)[a-z0-9][a-z0-9_-]{0,62}")
 _HEADER_BYTES = 3 * 4096  # of a DuckDB file, before its first block
@@ -46,6 +48,7 @@ class Catalogs:
         self.types: frozenset[str] = frozenset()
         self.versions = writelog.Versions()
         self.series = SeriesCache()
+        self.fingerprint_method = fingerprints.method(fingerprints.running_on(self._database))
         for name in self._on_disk():
             try:
                 self.exists(name)
@@ -56,7 +59,21 @@ class Catalogs:
         return self._database.cursor()
 
     def close(self) -> None:
+        closed, self.attached = self.attached, frozenset()
         self._database.close()
+        for name in closed:
+            self.seal(name).renew()
+
+    def seal(self, name: str) -> Seal:
+        """Renew it only for a catalog that is attached, or was until just now. Nothing vouches for any other."""
+        return Seal(self._path(name))
+
+    def bytes_in_use(self, name: str) -> int:
+        """The blocks that DuckDB cannot reuse yet, and its write-ahead log."""
+        size = "used_blocks * block_size + parse_formatted_bytes(wal_size)"
+        with self.cursor() as cursor:
+            query = f"SELECT {size} FROM pragma_database_size() WHERE database_name = {literal(name)}"
+            return sum(found for (found,) in cursor.execute(query).fetchall())
 
     def exists(self, name: str) -> bool:
         if name not in self.attached and _NAME.fullmatch(name):
@@ -95,7 +112,7 @@ class Catalogs:
                     self.attached -= {name}
                     try:
                         cursor.execute(f"DETACH DATABASE IF EXISTS {quote(name)}")
-                        self._attach(name)
+                        self._attach(name, is_sealed=True)
                     except (Refused, duckdb.Error, OSError) as error:  # It is tried again at each use.
                         log_fault(f"opening the catalog {name} again", error)
             finally:
@@ -142,6 +159,7 @@ class Catalogs:
                     cursor.execute(f"DETACH {alias}")
                 draft.chmod(0o600)
                 shutil.move(draft, folder / self._path(name).name)
+                Seal(folder / self._path(name).name).put_on_copy()
 
     def _path(self, name: str) -> Path:
         return self._state / f"{name}.duckdb"
@@ -149,14 +167,16 @@ class Catalogs:
     def _on_disk(self) -> list[str]:
         return sorted(path.stem for path in self._state.glob("*.duckdb"))
 
-    def _attach(self, name: str) -> None:
-        path = self._path(name)
+    def _attach(self, name: str, *, is_sealed: bool = False) -> None:
+        path, is_sealed = self._path(name), is_sealed or self.seal(name).holds()
         try:
             path.chmod(0o600)
             with self.cursor() as cursor:
                 cursor.execute(f"ATTACH IF NOT EXISTS {literal(path)} AS {quote(name)} (TYPE duckdb)")
                 self._cut_unused_end(cursor, name)
-                writelog.adopt(cursor, name)
+                adopted = writelog.adopt(cursor, name)
+                if not is_sealed:
+                    record_outside_edits(cursor, name, self.fingerprint_method, adopted)
 
                 def stored(columns: str, listing: str) -> list[tuple[str, ...]]:
                     return cursor.execute(f"SELECT {columns} FROM {listing} database_name = ?", [name]).fetchall()
@@ -168,6 +188,7 @@ class Catalogs:
         except (duckdb.Error, OSError) as error:
             cause = str(error).partition("\n")[0].replace(str(self._state), self._state.name)
             raise Refused(Status.UNAVAILABLE, f"The catalog {name} cannot be opened. {cause}") from None
+        self.seal(name).renew()
         self.attached |= {name}
 
 

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.warehouse.core.access.masks import tag_sources_of, tags_of
-from karhutla_dq.warehouse.core.catalog import writelog
+from karhutla_dq.warehouse.core.catalog import fingerprints, writelog
 from karhutla_dq.warehouse.core.catalog.origin_recorder import OriginRecorder
-from karhutla_dq.warehouse.core.catalog.transaction import Transaction, has_rowid_column
+from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 from karhutla_dq.warehouse.core.catalog.versions import (
     Append,
     CarriedTags,
-    Fingerprint,
     SourceColumn,
     TableVersion,
     masked_among,
@@ -61,7 +60,7 @@ class Changes:
         )
         has_only_grown = table in self._appended or table not in self._transaction.changed
         same_tags = tags_of(access, replace(stored, carried=carried)) == tags_of(access, stored)
-        if has_only_grown and same_tags and not has_rowid_column(stored):
+        if has_only_grown and same_tags and not stored.has_rowid_column:
             self._appended[table], self._carried[table] = self._appended.get(table, 0) + rows, carried
             self._note_write(table)
         else:
@@ -90,6 +89,7 @@ class Changes:
     def dropped(self, stored: TableVersion) -> None:
         writelog.erase(self._transaction.cursor, stored.table)
         self._transaction.catalogs.versions.forget(stored.table)
+        self._transaction.replaced_in.add(stored.table.key[0])
         self.origins.forget(stored.table)
         self._note_write(stored.table)
         self._appended.pop(stored.table, None)
@@ -113,18 +113,23 @@ class Changes:
         self._transaction.changed.add(table)
 
     def _log_append(self, before: TableVersion, rows: int) -> None:
-        [new] = self._transaction.run(writelog.fingerprint_sql(before.table, _FIRST_UNCOMMITTED_ROWID))
-        step = Append(before.version, *new)
+        known = self._transaction.kept_fingerprint(before)
+        new = fingerprints.take_from(
+            self._transaction.run, before, _FIRST_UNCOMMITTED_ROWID, known.rows if known else 0
+        )
+        step = Append(before.version, new.rows, new.total)
         is_certain = step.rows == rows
         appends = (*before.appends, step) if is_certain else ()
         origin = self.origins.origin_of(before.table)
         writelog.record(self._transaction.cursor, before.table, "TABLE", self._carried[before.table], origin, appends)
-        if is_certain and (known := before.fingerprint):
+        if is_certain and known:
             after = self._transaction.require(before.table)
-            after.fingerprint = Fingerprint(known.rows + step.rows, known.total + step.total)
+            after.collated = before.collated
+            self._transaction.keep_fingerprint(after, known.plus(new))
 
     def _record(self, table: TableName, carried: CarriedTags, kind: str = "TABLE") -> None:
-        writelog.record(self._transaction.cursor, table, kind, carried, self.origins.origin_of(table))
+        if writelog.record(self._transaction.cursor, table, kind, carried, self.origins.origin_of(table)):
+            self._transaction.replaced_in.add(table.key[0])
         self._note_write(table)
         self._appended.pop(table, None)
 

@@ -16,7 +16,7 @@ from karhutla_dq.warehouse.core.catalog.changes import Changes
 from karhutla_dq.warehouse.core.catalog.reach import reach_of
 from karhutla_dq.warehouse.core.catalog.tagged import can_be_union, create_tagged
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
-from karhutla_dq.warehouse.core.catalog.versions import Fingerprint, TableVersion, view_id
+from karhutla_dq.warehouse.core.catalog.versions import TableVersion, view_id
 
 
 class Derivation:
@@ -63,8 +63,9 @@ class Derivation:
         for table in targets:
             changes.created(table, carried)
         if self._union:  # Adding up the fingerprints of its sides saves a scan.
-            tagged, *sides = map(transaction.require, self._union)
-            tagged.fingerprint = Fingerprint(*map(sum, zip(*map(transaction.fingerprint, sides), strict=True)))
+            tagged, valid, quarantine = map(transaction.require, self._union)
+            both = transaction.fingerprint(valid).plus(transaction.fingerprint(quarantine))
+            transaction.keep_fingerprint(tagged, both._replace(order=None))
 
     def _require_whole(self, stored: TableVersion, columns: frozenset[str] | None) -> None:
         """Refuses unless the caller sees every row, and these columns (or else all) unmasked."""

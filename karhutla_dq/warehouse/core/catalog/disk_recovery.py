@@ -18,6 +18,10 @@ class DiskRecovery:
         self._open = 0
         self._failed_at: float | None = None
 
+    def note_fault(self) -> None:
+        """Call it inside `transaction`."""
+        self._failed_at = monotonic()
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Surrounds every use of the catalogs."""
@@ -29,7 +33,7 @@ class DiskRecovery:
             yield
         except Refused as refusal:
             if refusal.code is Code.DISK_FAULT:
-                self._failed_at = monotonic()
+                self.note_fault()
             raise
         finally:
             with self._changed:

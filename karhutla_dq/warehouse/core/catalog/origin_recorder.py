@@ -13,7 +13,7 @@ from karhutla_dq.protocol.gate import Reason
 from karhutla_dq.protocol.origins import AdHocKind, LoadClaim, Write
 from karhutla_dq.warehouse.core.catalog import origin_log
 from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
-from karhutla_dq.warehouse.core.catalog.origins import REMEMBERED_WRITES, Input, Origin, Series
+from karhutla_dq.warehouse.core.catalog.origins import Input, Origin, Series
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 
@@ -77,10 +77,7 @@ class OriginRecorder:
         if not changes_nothing:
             if kind in ("delete", "truncate") and not self._transaction.run(f"SELECT 1 FROM {table.sql} LIMIT 1"):
                 origin, inputs = Origin(), []  # Nothing is left of what it was made from.
-            write = self._write(kind=kind, rows=rows, files=claim.files if claim else ())
-            writes = (*origin.writes, write)[-REMEMBERED_WRITES:]
-            edit = {"writes": writes, "write_count": origin.write_count + 1, "edited_at": origin.series.length}
-            origin = origin.model_copy(update=edit)
+            origin = origin.after(self._write(kind=kind, rows=rows, files=claim.files if claim else ()))
         self._store(table, origin, inputs, is_writer=not changes_nothing)
 
     def renaming(self, stored: TableVersion, renamed: TableName) -> None:

@@ -43,6 +43,13 @@ class Origin(Reply):
     edited_at: int = 0
     """The length of the series at the latest ad-hoc write. A day that was loaded later holds nothing of it."""
 
+    def after(self, write: Write) -> "Origin":
+        """With one more ad-hoc write."""
+        writes = (*self.writes, write)[-REMEMBERED_WRITES:]
+        return self.model_copy(
+            update={"writes": writes, "write_count": self.write_count + 1, "edited_at": self.series.length}
+        )
+
 
 class Input(Reply):
     """A snapshot that a write read, with all that the gate needs to know once the table has moved on."""

@@ -138,8 +138,7 @@ class Reading(Transaction):
     def snapshot(self, table: TableName) -> Snapshot:
         stored = self._base_table(table)
         columns = self._governor().columns(stored)
-        fingerprint = self.fingerprint(stored)
-        return Snapshot(stored.table, stored.snapshot_id(stored.version, fingerprint), fingerprint.rows, columns)
+        return Snapshot(stored.table, stored.snapshot_id, self.fingerprint(stored).rows, columns)
 
     @refusing
     def require_readable(self, table: TableName) -> None:

@@ -18,6 +18,7 @@ from karhutla_dq.warehouse.core.access.masks import read_key
 from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
 from karhutla_dq.warehouse.core.catalog.disk_recovery import DiskRecovery
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading, Rows, Snapshot
+from karhutla_dq.warehouse.core.catalog.space import Space
 from karhutla_dq.warehouse.core.catalog.statements import VERBS, holds_write
 from karhutla_dq.warehouse.core.catalog.transaction import as_refusal
 from karhutla_dq.warehouse.core.catalog.write_transaction import Writing, Written
@@ -32,6 +33,7 @@ class Storage:
     def __init__(self, project: Project, system_tables: SystemTables, built_in_views: Mapping[TableName, str]) -> None:
         self._catalogs = Catalogs(project.state, built_in_views)
         self._recovery = DiskRecovery(self._catalogs.reopen)
+        self._space = Space(self._catalogs, self._recovery.note_fault)
         self._system_tables = system_tables
         self._key = read_key(project.state)
         self._project = project
@@ -44,7 +46,7 @@ class Storage:
 
     @contextmanager
     def reading(self, access: Access) -> Iterator[Reading]:
-        with self._recovery.transaction(), self._reading(access) as reading:
+        with self._recovery.transaction(), self._space.reading(), self._reading(access) as reading:
             yield reading
 
     @contextmanager
@@ -66,11 +68,13 @@ class Storage:
     @contextmanager
     def writing(self, access: Access) -> Iterator[Writing]:
         with self._recovery.transaction():
+            self._space.before_write()
             writing = Writing(self._catalogs, access, self._system_tables, self._key, lambda: self._reading(access))
             try:
                 yield writing
             finally:
                 writing.cursor.close()
+            self._space.after_write(writing.wrote_to, writing.replaced_in)
 
     def existing(self, table: TableName) -> TableName | None:
         """The name as its catalog spells it, whatever the grants. None if that cannot be found."""

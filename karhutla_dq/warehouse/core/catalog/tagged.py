@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from karhutla_dq.names import TableName, quote
 from karhutla_dq.rules.quarantine import Parts, parts_of, source_of
 from karhutla_dq.sql.nodes import Literal
-from karhutla_dq.warehouse.core.catalog.transaction import Transaction, has_rowid_column
+from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion, TagSources
 
 
@@ -36,7 +36,7 @@ def is_union(transaction: Transaction, table: TableName) -> bool:
 
 def can_be_union(transaction: Transaction, source: TableVersion) -> bool:
     """False if the source has a collation, which a view would hide, or a column that hides DuckDB's rowid."""
-    return not transaction.collated(source) and not has_rowid_column(source)
+    return not transaction.collated(source) and not source.has_rowid_column
 
 
 def create_tagged(transaction: Transaction, parts: Parts, comment: str, *, as_view: bool) -> None:

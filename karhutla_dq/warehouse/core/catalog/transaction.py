@@ -10,11 +10,10 @@ import pyarrow as pa
 
 from karhutla_dq.errors import Code, DataError, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean, fold
-from karhutla_dq.sql.nodes import Literal, Sql
 from karhutla_dq.sql.select import ForbiddenSQL
 from karhutla_dq.sql.tokens import tokenize
 from karhutla_dq.warehouse.core.access.grants import Access
-from karhutla_dq.warehouse.core.catalog import writelog
+from karhutla_dq.warehouse.core.catalog import fingerprints, writelog
 from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
 from karhutla_dq.warehouse.core.catalog.reach import Reach, reach_of
 from karhutla_dq.warehouse.core.catalog.versions import Fingerprint, TableVersion, view_id
@@ -61,6 +60,10 @@ class Transaction:
         self.names_hold_values = False
         """Set once a PIVOT has made column names of values, after which even a binder's error may quote a row."""
         self.changed: set[TableName] = set()
+        self.wrote_to: set[str] = set()
+        """The catalogs that it has written to, or tried to."""
+        self.replaced_in: set[str] = set()
+        """Those in which it replaced or dropped rows."""
         self._interrupted = False
 
     def interrupt(self) -> None:
@@ -148,24 +151,40 @@ class Transaction:
                     raise ForbiddenSQL(f"{token.text} is stored in a catalog's file. Use built-in types and functions")
 
     def collated(self, stored: TableVersion) -> bool:
-        """Whether a column may have a collation, which DuckDB shows nowhere but in the table's definition."""
-        if stored.collated is None:
-            listing = "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = {} AND sql ILIKE {}"
-            found = self.run(Sql(listing, Literal(stored.table.catalog), Literal("% collate %")).text)
-            stored.collated = any(TableName(stored.table.catalog, *parts) == stored.table for parts in found)
-        return stored.collated
+        return fingerprints.is_collated(self.run, stored)
 
     def fingerprint(self, stored: TableVersion) -> Fingerprint:
+        """The one that the write log keeps. If there is none, it is taken now, and kept."""
         with stored.lock:  # callers who arrive together share one scan
-            if stored.fingerprint is None:
-                stored.fingerprint = Fingerprint(*self.run(writelog.fingerprint_sql(stored.table))[0])
-            return stored.fingerprint
+            if (fingerprint := self.kept_fingerprint(stored)) is None:
+                self.keep_fingerprint(stored, fingerprint := fingerprints.take(self.run, stored))
+            return fingerprint
+
+    def kept_fingerprint(self, stored: TableVersion) -> Fingerprint | None:
+        if stored.fingerprint is None and (kept := fingerprints.kept(self.run, stored, self._basis(stored))):
+            stored.fingerprint = kept
+        return stored.fingerprint
+
+    def keep_fingerprint(self, stored: TableVersion, fingerprint: Fingerprint) -> None:
+        if stored.table in self.changed:
+            fingerprints.keep(self.run, stored, self._basis(stored), fingerprint)
+        else:  # This transaction may not write there. A full disk must not stop a read.
+            with suppress(duckdb.Error), self.catalogs.cursor() as cursor:
+                fingerprints.keep(fingerprints.running_on(cursor), stored, self._basis(stored), fingerprint)
+                self.catalogs.seal(stored.table.key[0]).renew()
+        stored.fingerprint = fingerprint
+
+    def _basis(self, stored: TableVersion) -> str:
+        return fingerprints.basis(stored, self.catalogs.fingerprint_method, collated=self.collated(stored))
 
     @refusing
     def snapshot_id(self, table: TableName) -> str | None:
         """The table's snapshot id, or None if there is no such base table. It checks no grant."""
         stored = self.find(table)
-        return None if stored is None or stored.view else stored.snapshot_id(stored.version, self.fingerprint(stored))
+        if stored is None or stored.view:
+            return None
+        self.fingerprint(stored)  # so that whatever comes to rest on this snapshot outlasts a broken seal
+        return stored.snapshot_id
 
     @refusing
     def definition(self, name: TableName) -> str | None:
@@ -183,24 +202,18 @@ class Transaction:
 
     def first_appended_row(self, stored: TableVersion, snapshot_id: str) -> int | None:
         """The rowid at which the rows appended since that snapshot begin, if that is all that has happened."""
-        if stored.view or has_rowid_column(stored) or stored.table in self.changed:
+        if stored.view or stored.has_rowid_column or stored.table in self.changed:
             return None
-        now = self.fingerprint(stored)
-        growth = stored.growth_since(snapshot_id, now)
+        growth = stored.growth_since(snapshot_id)
         if growth is None or not growth.rows:
             return growth and NO_ROW
-        first = now.rows - growth.rows
+        first = self.fingerprint(stored).rows - growth.rows
         tail = f"FROM {stored.table.sql} WHERE rowid >= {first}"
         if self.run(f"SELECT count(*) {tail}") == [(growth.rows,)]:
             return first
         # Rows deleted before the snapshot have left gaps, which DuckDB may close at any checkpoint.
         [(first,)] = self.run(f"SELECT min(id) FROM (SELECT rowid AS id {tail} ORDER BY id DESC LIMIT {growth.rows})")
-        return int(first) if self.run(writelog.fingerprint_sql(stored.table, first)) == [growth] else None
-
-
-def has_rowid_column(stored: TableVersion) -> bool:
-    """True if a column is named rowid, and so hides DuckDB's own row numbers."""
-    return "rowid" in map(fold, stored.columns)
+        return int(first) if fingerprints.take_from(self.run, stored, first, 0)[:2] == growth[:2] else None
 
 
 def as_refusal(error: Exception, *, withhold: bool = False) -> Refused:

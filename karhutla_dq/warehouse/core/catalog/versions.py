@@ -1,4 +1,4 @@
-"""One version of a table: its columns, the tags that they carry, and what its snapshot id is made from."""
+"""One version of a table: its columns, the tags that they carry, and its snapshot id."""
 
 import hashlib
 import json
@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
-
-import duckdb
 
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.warehouse.core.catalog.origins import Origin
@@ -72,6 +70,12 @@ class Fingerprint(NamedTuple):
     rows: int
     total: int
     """The sum of the rows' hashes, so that an append adds to it."""
+    order: int | None = None
+    """The same, of each row's hash with its place. None for a split's tagged table, and for a part of a table."""
+
+    def plus(self, more: "Fingerprint") -> "Fingerprint":
+        order = None if self.order is None or more.order is None else self.order + more.order
+        return Fingerprint(self.rows + more.rows, self.total + more.total, order)
 
 
 class Append(NamedTuple):
@@ -95,7 +99,7 @@ class TableVersion:
     origin: Origin | None = None
     """None for a view, and for a table on another engine."""
     fingerprint: Fingerprint | None = None
-    """None until it is first needed. It is never stored, so it is taken again after each start."""
+    """None until it is first needed."""
     collated: bool | None = None
     """Whether a column has a collation. None until it is first needed."""
     lock: threading.Lock = field(default_factory=threading.Lock)
@@ -104,20 +108,31 @@ class TableVersion:
     def carries_tags(self) -> bool:
         return any(isinstance(mark, str) for held in self.carried.values() for mark in held)
 
-    def snapshot_id(self, version: str, fingerprint: Fingerprint) -> str:
-        facts = [duckdb.__version__, self.table.parts, list(self.columns.items()), fingerprint, version]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
+    @property
+    def has_rowid_column(self) -> bool:
+        """True if a column is named rowid, and so hides DuckDB's own row numbers."""
+        return "rowid" in map(fold, self.columns)
+
+    @property
+    def snapshot_id(self) -> str:
+        return self._snapshot_id_of(self.version)
+
+    def _snapshot_id_of(self, version: str) -> str:
+        catalog, _, from_older_format = version.partition(":")
+        if from_older_format and catalog == self.table.key[0]:
+            return from_older_format
+        return hashlib.sha256(json.dumps([self.table.parts, version]).encode()).hexdigest()
 
     def contents_id(self, fingerprint: Fingerprint) -> str:
         """Unlike a snapshot id, it is the same again when the same rows are loaded again."""
-        return hashlib.sha256(json.dumps([self.table.key, sorted(self.columns), fingerprint]).encode()).hexdigest()
+        return hashlib.sha256(json.dumps([self.table.key, sorted(self.columns), fingerprint[:2]]).encode()).hexdigest()
 
-    def growth_since(self, snapshot_id: str, now: Fingerprint) -> Fingerprint | None:
+    def growth_since(self, snapshot_id: str) -> Fingerprint | None:
         """What was appended after that snapshot. None unless undoing the logged appends leads back to it."""
         rows = total = 0
         for step in (Append(self.version, 0, 0), *reversed(self.appends)):
             rows, total = rows + step.rows, total + step.total
-            if self.snapshot_id(step.previous_version, Fingerprint(now.rows - rows, now.total - total)) == snapshot_id:
+            if self._snapshot_id_of(step.previous_version) == snapshot_id:
                 return Fingerprint(rows, total)
         return None
 

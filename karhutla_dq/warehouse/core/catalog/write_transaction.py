@@ -254,6 +254,7 @@ class Writing(Transaction):
         schemas = self._new_schemas(statements)
         self.changed, self._changes = set(), Changes(self)
         targets = {table for statement in statements for table in (statement.target, statement.renamed) if table}
+        self.wrote_to |= {table.key[0] for table in targets} & self.catalogs.attached
         splits = set(filter(None, map(split_containing, targets)))
         with ExitStack() as held:
             # In one order for all writers, so that two scripts cannot wait for each other.

@@ -15,15 +15,15 @@ import duckdb
 
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName, quote
-from karhutla_dq.protocol.origins import Write
+from karhutla_dq.protocol.origins import AdHocKind, Write
 from karhutla_dq.readers.scratch import literal
-from karhutla_dq.warehouse.core.catalog import origin_log
+from karhutla_dq.warehouse.core.catalog import fingerprints, origin_log
 from karhutla_dq.warehouse.core.catalog.origin_log import SCHEMA
 from karhutla_dq.warehouse.core.catalog.origins import UNKNOWN, Origin
 from karhutla_dq.warehouse.core.catalog.versions import Append, CarriedTags, MaskedValue, SourceColumn, TableVersion
 
-FORMAT = 2
-"""Format 1 had no origins."""
+FORMAT = 3
+"""Format 1 had no origins, and neither it nor format 2 kept fingerprints."""
 REMEMBERED_APPENDS = 256
 _CACHED_VERSIONS = 4
 _IS_UNION = """comment LIKE '{"format": %'"""  # a split's tagged table: see tagged.py
@@ -43,7 +43,7 @@ class Versions:
         for (version,) in cursor.execute(f"SELECT version FROM {_row(table)}").fetchall():
             if known := self._known.get(table, {}).get(version):
                 return known
-            loaded = _load(cursor, table)
+            loaded = load(cursor, table)
             with self._lock:
                 versions = self._known.setdefault(table, {})
                 if version not in versions and len(versions) >= _CACHED_VERSIONS:
@@ -56,23 +56,20 @@ class Versions:
             self._known.pop(table, None)
 
 
-def fingerprint_sql(table: TableName, first_rowid: int | None = None) -> str:
-    # The second hash keeps values that trade places between rows from cancelling out.
-    where = "" if first_rowid is None else f" WHERE rowid >= {first_rowid}"
-    return f"SELECT count(*), coalesce(sum(hash(hash(*COLUMNS(*)))), 0) FROM {table.sql}{where}"
-
-
 def record(
     cursor: Cursor, table: TableName, kind: str, carried: CarriedTags, origin: Origin, appends: tuple[Append, ...] = ()
-) -> None:
-    """Gives the table a new version. `table` is spelled as the catalog spells it. Of `appends`, the last is new."""
+) -> bool:
+    """Gives the table a new version, and says whether it had one.
+
+    `table` is spelled as the catalog spells it. Of `appends`, the last is new.
+    """
     tags = {column: sorted(held, key=str) for column, held in carried.items()}
     version, details = (
         secrets.token_hex(16),
         json.dumps({"tags": tags, "appended": bool(appends), "origin": origin_log.stored(origin)}, default=asdict),
     )
     values = (origin_log.key_of(table), table.schema, table.table, kind, version, details)
-    cursor.execute(f"DELETE FROM {_row(table)}")
+    [(had_version,)] = cursor.execute(f"{fingerprints.forgetting_sql(table)}; DELETE FROM {_row(table)}").fetchall()
     cursor.execute(f"INSERT INTO {_log(table.catalog)} VALUES ({FORMAT}, {', '.join(map(literal, values))})")
     if len(appends) == 1:  # those of an earlier run lead to no version that stands
         cursor.execute(f"DELETE FROM {_row(table, _APPENDS)}")
@@ -81,10 +78,13 @@ def record(
     if appends:
         step = ", ".join(map(literal, (origin_log.key_of(table), version, *appends[-1])))
         cursor.execute(f"INSERT INTO {_log(table.catalog, _APPENDS)} VALUES ({step})")
+    return bool(had_version)
 
 
 def erase(cursor: Cursor, table: TableName) -> None:
-    cursor.execute(f"DELETE FROM {_row(table)}; DELETE FROM {_row(table, _APPENDS)}")
+    cursor.execute(
+        f"DELETE FROM {_row(table)}; DELETE FROM {_row(table, _APPENDS)}; {fingerprints.forgetting_sql(table)}"
+    )
     origin_log.finish_load(cursor, table, origin_log.WHOLE_TABLE)
 
 
@@ -104,8 +104,11 @@ def existing(cursor: Cursor, catalog: str) -> dict[TableName, str]:
     return {TableName(catalog, schema, name): kind for schema, name, kind in rows}
 
 
-def adopt(cursor: Cursor, catalog: str) -> None:
-    """Starts the log, and brings it in line with tables that were created or dropped while the server was down."""
+def adopt(cursor: Cursor, catalog: str) -> set[TableName]:
+    """Starts the log, and brings it in line with tables that were dropped or created while the server was down.
+
+    Gives those that were created.
+    """
     cursor.execute(
         f"BEGIN; CREATE SCHEMA IF NOT EXISTS {quote(catalog)}.{SCHEMA}; CREATE TABLE IF NOT EXISTS {_log(catalog)} "
         "(format INTEGER, key TEXT, schema_name TEXT, table_name TEXT, kind TEXT, version TEXT, details TEXT); "
@@ -115,19 +118,31 @@ def adopt(cursor: Cursor, catalog: str) -> None:
     if cursor.execute(f"SELECT 1 FROM {_log(catalog)} WHERE format > {FORMAT} LIMIT 1").fetchall():
         raise Refused(Status.UNAVAILABLE, f"The catalog {catalog} was written by a newer karhutla-dq. Upgrade this one")
     origin_log.create_tables(cursor, catalog)
+    fingerprints.create_table(fingerprints.running_on(cursor), catalog)
     _drop_broken_unions(cursor, catalog)
     known, found = logged(cursor, catalog), existing(cursor, catalog)
     for table in known.keys() - found.keys():
         erase(cursor, table)
     for table, kind in found.items() - known.items():
-        record(cursor, table, kind, {}, _of_unknown_write())
+        record(cursor, table, kind, {}, Origin().after(unknown_write("create")))
     cursor.execute("COMMIT")
+    return {table for table, _ in found.items() - known.items()}
 
 
-def _of_unknown_write() -> Origin:
-    """For a table that was made while the server was down. No declared load made it."""
-    write = Write(id=secrets.token_hex(8), kind="create", by="someone unknown", at=datetime.now(UTC))
-    return Origin(writes=(write,), write_count=1)
+def unknown_write(kind: AdHocKind) -> Write:
+    """One that was made while the server was down, and so by no declared load."""
+    return Write(id=secrets.token_hex(8), kind=kind, by="someone unknown", at=datetime.now(UTC))
+
+
+def in_older_formats(cursor: Cursor, catalog: str) -> set[TableName]:
+    rows = cursor.execute(f"SELECT schema_name, table_name FROM {_log(catalog)} WHERE format < {FORMAT}").fetchall()
+    return {TableName(catalog, *parts) for parts in rows}
+
+
+def bring_to_this_format(cursor: Cursor, stored: TableVersion) -> None:
+    change = f"SET format = {FORMAT}, version = {literal(stored.version)}"
+    where = f"key = {literal(origin_log.key_of(stored.table))}"
+    cursor.execute(f"UPDATE {_log(stored.table.catalog)} {change} WHERE {where}")
 
 
 def _drop_broken_unions(cursor: Cursor, catalog: str) -> None:
@@ -148,7 +163,7 @@ def _row(table: TableName, part: str = _VERSIONS) -> str:
     return f"{_log(table.catalog, part)} WHERE key = {literal(origin_log.key_of(table))}"
 
 
-def _load(cursor: Cursor, table: TableName) -> TableVersion:
+def load(cursor: Cursor, table: TableName) -> TableVersion:
     query = f"SELECT schema_name, table_name, kind, version, details FROM {_row(table)}"
     [(schema, name, kind, version, text)] = cursor.execute(query).fetchall()
     table, details = TableName(table.key[0], schema, name), json.loads(text)
