@@ -13,6 +13,8 @@ from karhutla_dq.sql.nodes import Sql
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from karhutla_dq.rules.surroundings import Surroundings
+
 LANES = DUCKDB.lanes
 
 
@@ -161,6 +163,12 @@ class Dataset:
     """The files that the rows come from. Only a load hashes them."""
     tied_out: tuple[str, ...] = ()
     """What each file's trailer was found to match, in names and with no value."""
+    loaded: bool = False
+    """True for a table of the warehouse itself, whose DECIMAL columns may have been read from text."""
+    zones: Callable[[], Mapping[str, str]] = dict
+    """Gives the time zones that the data names, by folded column. A database names none, and keeps instants in UTC."""
+    surroundings: "Surroundings | None" = None
+    """For a project's table: the other tables and the earlier figures that its controls compare with."""
 
 
 def uncollated(relation: str, types: Mapping[str, str], *, has_default: bool = False) -> str:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
-from karhutla_dq.backends.described import DescribedDataset
 from karhutla_dq.backends.source import LANES, Dataset
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.client.source import WarehouseSource, as_stored
@@ -91,8 +90,6 @@ def _open(
             dataset = closing.enter_context(remote_dataset(config, state, reads))
         else:
             source = WarehouseSource(connection, lanes)
-            dataset = DescribedDataset(
-                source, as_stored(table.sql, state), str(table), types=state.columns, loaded=True
-            )
+            dataset = Dataset(source, as_stored(table.sql, state), str(table), types=state.columns, loaded=True)
         surroundings = ProjectSurroundings(project, connection, (state, dataset), reads, closing)
-        yield WarehouseTable(state, replace(DescribedDataset(**vars(dataset)), surroundings=surroundings), surroundings)
+        yield WarehouseTable(state, replace(dataset, surroundings=surroundings), surroundings)

@@ -5,7 +5,6 @@ from collections.abc import Callable, Generator, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
-from karhutla_dq.backends.described import DescribedDataset
 from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.engine.filter_values import measure_by_filter_value
 from karhutla_dq.engine.plan import Planner, Progress, rule_error
@@ -31,9 +30,8 @@ def table_of(dataset: Dataset) -> Table:
         types = dataset.source.columns(dataset.relation) if dataset.types is None else dataset.types
     except QueryError as error:
         raise DataError(f"{dataset.label} cannot be read: {error.cause}") from None
-    loaded, zones = (dataset.loaded, dataset.zones) if isinstance(dataset, DescribedDataset) else (False, dict)
-    table = Table(Sql(dataset.relation), types, inferred=not dataset.typed, loaded=loaded, zones=zones)
-    return table.within(dataset.surroundings) if isinstance(dataset, DescribedDataset) else table
+    table = Table(Sql(dataset.relation), types, inferred=not dataset.typed, loaded=dataset.loaded, zones=dataset.zones)
+    return table.within(dataset.surroundings)
 
 
 def run_suite(

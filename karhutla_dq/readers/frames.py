@@ -2,13 +2,13 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any
 
 import pyarrow as pa
 
-from karhutla_dq.backends.described import with_zones
 from karhutla_dq.backends.source import Dataset
 from karhutla_dq.errors import Code, DataError
 from karhutla_dq.names import quote
@@ -63,7 +63,7 @@ def _expose(load: Load, table: pa.Table) -> Callable[[], dict[str, str]]:
 def _read_table(load: Load, table: pa.Table) -> Dataset:
     names = _names(load, table.column_names)
     zones = _expose(load, pa.table(list(map(_scannable, table.columns)), names=names))
-    return with_zones(load.view(f"FROM {LOADED}", typed=True), zones)
+    return replace(load.view(f"FROM {LOADED}", typed=True), zones=zones)
 
 
 def read_stream(load: Load, reader: pa.RecordBatchReader) -> Dataset:
@@ -75,7 +75,7 @@ def read_stream(load: Load, reader: pa.RecordBatchReader) -> Dataset:
     types = {row[0]: row[1] for row in load.run("DESCRIBE karhutla_stream")}
     kept = [quote(name) for name in names if load.wants(name)] or [f"true AS {quote(_ROW)}"]
     load.run(f"CREATE TABLE {LOADED} AS SELECT {', '.join(kept)} FROM karhutla_stream")
-    return with_zones(load.dataset(names, typed=True, types=types), partial(zones_in, schema))
+    return replace(load.dataset(names, typed=True, types=types), zones=partial(zones_in, schema))
 
 
 def _read_polars(load: Load, frame: Any) -> Dataset:
@@ -99,7 +99,7 @@ def _read_polars(load: Load, frame: Any) -> Dataset:
             table = series.to_frame().to_arrow(compat_level=polars.CompatLevel.newest())
             columns.append(_scannable(table.column(0)))
     zones = _expose(load, pa.table(columns, names=list(wanted.values())))
-    return with_zones(load.dataset(names, typed=typed), zones)
+    return replace(load.dataset(names, typed=typed), zones=zones)
 
 
 def _read_pandas(load: Load, frame: Any) -> Dataset:
@@ -110,7 +110,7 @@ def _read_pandas(load: Load, frame: Any) -> Dataset:
             columns[name], exact = _from_pandas(frame.iloc[:, position])
             typed &= exact
     zones = _expose(load, pa.table(columns or {_ROW: pa.nulls(len(frame), pa.bool_())}))
-    return with_zones(load.dataset(names, typed=typed), zones)
+    return replace(load.dataset(names, typed=typed), zones=zones)
 
 
 def _from_pandas(series: Any) -> tuple[Any, bool]:

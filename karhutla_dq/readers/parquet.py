@@ -6,7 +6,6 @@ from pathlib import Path
 
 import duckdb
 
-from karhutla_dq.backends.described import DescribedDataset
 from karhutla_dq.backends.duckdb import DuckDBSource
 from karhutla_dq.backends.source import Dataset
 from karhutla_dq.errors import DataError
@@ -51,7 +50,7 @@ def read_parquet(load: Load, found: Files) -> Dataset:
     kept = {name: kind for name, kind in types.items() if fold(name) not in outer}
     # Not a view where that can be avoided: binding one costs time for each column, in each query.
     relation = f"(SELECT {', '.join(map(quote, kept))} FROM {scan})" if outer else scan
-    return DescribedDataset(
+    return Dataset(
         DuckDBSource(load.connection, private=True),
         relation,
         load.label,

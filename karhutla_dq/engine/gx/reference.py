@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from karhutla_dq.backends.described import DescribedDataset
 from karhutla_dq.backends.source import Dataset, query_errors
 from karhutla_dq.engine.gx.sandbox import failure, run_sandboxed, supervise
 from karhutla_dq.rules.check import Judgement
@@ -31,7 +30,7 @@ def _as_pandas_reads(dataset: Dataset) -> "pa.RecordBatchReader":
     import pyarrow as pa
 
     rows = dataset.source.stream(dataset.source.spell(Sql("SELECT * FROM {}", Sql(dataset.relation))))
-    from_text = not dataset.typed or (isinstance(dataset, DescribedDataset) and dataset.loaded)
+    from_text = not dataset.typed or dataset.loaded
     if not from_text or not any(map(pa.types.is_decimal, rows.schema.types)):
         return rows
     # Through text, since Arrow's own cast does not always give the nearest float.
