@@ -13,10 +13,11 @@ if TYPE_CHECKING:
 
 def add_hidden_inputs(outline: Outline, connect: Callable[[], "Connection"]) -> None:
     """If the warehouse cannot be asked, the outline stays as it is. The gate follows those links all the same."""
-    if outline.blockers or not (names := [name for name, table in outline.tables.items() if table.external]):
+    names = [name for name, table in outline.tables.items() if table.external]
+    if outline.blockers or not (names or any(report.config.allow_row_filters for report in outline.reports.values())):
         return
     from karhutla_dq.protocol.upkeep import ListHiddenInputs
 
     with suppress(KarhutlaError):
         hidden = connect().call(ListHiddenInputs(tables=names))
-        outline.add_links(hidden.views, hidden.filled_from)
+        outline.add_links(hidden.views, hidden.filled_from, hidden.filters_read)

@@ -105,9 +105,12 @@ class Outline:
         return relied
 
     def add_links(
-        self, views: Mapping[TableName, Iterable[TableName]], filled_from: Mapping[TableName, Iterable[TableName]]
+        self,
+        views: Mapping[TableName, Iterable[TableName]],
+        filled_from: Mapping[TableName, Iterable[TableName]],
+        filters_read: Mapping[str, Iterable[TableName]],
     ) -> None:
-        """Adds what only the warehouse knows: the tables behind each view, and those read to fill an external one."""
+        """Adds what only the warehouse knows: what views, external tables' writers and issuers' row filters read."""
 
         def through_views(names: frozenset[TableName]) -> frozenset[TableName]:
             return names | self._include([table for name in names for table in views.get(name, ())])
@@ -118,7 +121,7 @@ class Outline:
         for table in list(self.tables.values()):
             table.parents = through_views(table.parents)
         for report in self.reports.values():
-            report.tables = through_views(report.tables)
+            report.tables = through_views(report.tables | self._include(list(filters_read.get(report.name, ()))))
         for table in list(self.tables.values()):
             table.consulted = through_views(table.consulted) - {table.name}
             table.relies_on = through_views(table.relies_on) - {table.name}

@@ -17,6 +17,8 @@ class HiddenInputs(Reply):
     """The base tables behind each view."""
     filled_from: dict[Table, list[Table]]
     """For each external table, the tables that its writers read."""
+    filters_read: dict[str, list[Table]]
+    """For each report that allows row filters, the tables and views that its issuers' filters read."""
 
 
 class ListHiddenInputs(Strict, Action[HiddenInputs]):

@@ -139,3 +139,19 @@ def test_lint_checks_built_from(warehouse):
     run(served, "loans")
     said = run_command("lint", cwd=served.root).stdout
     assert "built from one another" in said and "warehouse.main.lons is neither in the warehouse nor in" in said
+
+
+def test_running_a_report_brings_in_the_tables_that_only_a_row_filter_reads(warehouse):
+    everything = {"catalogs": {"warehouse": ["read", "write"]}}
+    own = everything | {"row_filters": {LOANS: "id IN (SELECT id FROM gl)"}}
+    users = {"loader": "loader", "verifier": "dq_runner", "reporter": "reporter"}
+    policy = {
+        "roles": {"loader": everything, "dq_runner": everything, "reporter": own},
+        "subjects": [{"match": {"user": user}, "roles": [role]} for user, role in users.items()],
+    }
+    book = {"sql": "SELECT sum(amt)::BIGINT FROM loans", "allow_row_filters": True}
+    files = {"config/policy.yaml": policy, "config/reports.yaml": {"reports": {"book": book}}}
+    served = warehouse(CLOSE | tables(gl={"file": "gl.csv"}) | files | {f"suites/{GL}.json": suite(UNIQUE)})
+    for shown, total in ((1, 100), (2, 200)):
+        served.write_files({"gl.csv": f"id\n{shown}\n"})
+        assert figure(served, run(served, "book")["book"].location) == total

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from itertools import product
 
 from karhutla_dq.errors import ConfigError, Refused
 from karhutla_dq.names import TableName
@@ -10,6 +11,7 @@ from karhutla_dq.protocol.lineage import ChainLink
 from karhutla_dq.protocol.status import DueTable, DueTables
 from karhutla_dq.protocol.upkeep import HiddenInputs, ListDueBuilds, ListHiddenInputs
 from karhutla_dq.rules.rule import digest_of
+from karhutla_dq.warehouse.core.access.filters import tables_named
 from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.decision import Place
@@ -18,14 +20,16 @@ from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 
 def hidden_inputs(reading: Reading, request: ListHiddenInputs) -> HiddenInputs:
     """It leaves out what the caller may not read, and what lies in a source that is down."""
-    faults, found = LoadFaults(reading, reading.state), HiddenInputs(views={}, filled_from={})
-    waiting, seen = list(request.tables), set(request.tables)
+    faults = LoadFaults(reading, reading.state)
+    found = HiddenInputs(views={}, filled_from={}, filters_read=dict(_read_by_issuers_filters(reading)))
+    seen = set(request.tables).union(*found.filters_read.values())
+    waiting = sorted(seen)
     for table in filter(reading.access.may_read, waiting):  # It grows meanwhile.
         inputs = []
         with suppress(Refused), reading.refusals():
             if reading.definition(table):
                 inputs = found.views[table] = sorted(reading.reach_of_table(table).tables)
-            elif _is_external(faults, table) and (origin := faults.origin(table)):
+            elif not faults.is_declared(table) and (origin := faults.origin(table)):
                 read = faults.entries(table, origin).newest_inputs()
                 inputs = found.filled_from[table] = sorted(filter(faults.suites.of, read))
         waiting += set(inputs) - seen
@@ -33,8 +37,16 @@ def hidden_inputs(reading: Reading, request: ListHiddenInputs) -> HiddenInputs:
     return found
 
 
-def _is_external(faults: LoadFaults, table: TableName) -> bool:
-    return faults.config(table).external and table not in faults.declared.split_from
+def _read_by_issuers_filters(reading: Reading) -> Iterator[tuple[str, list[TableName]]]:
+    access, reports = reading.access, {}
+    with suppress(ConfigError):
+        reports = {name: report for name, report in access.project.reports.items() if report.allow_row_filters}
+    for name, report in reports.items():
+        with suppress(Refused), reading.refusals():
+            read = filter(access.may_read, reading.reach(*report.queries).tables)
+            pairs = product(access.holders_of(report.roles), read)
+            named = tables_named(text for issuer, table in pairs for text in issuer.row_filters(table))
+            yield name, sorted(filter(access.may_read, named))
 
 
 def stale_tables(faults: LoadFaults) -> Iterator[TableName]:

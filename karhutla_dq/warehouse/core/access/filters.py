@@ -1,7 +1,7 @@
 """A policy's row filters, as one condition with the caller's claims in it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -51,8 +51,13 @@ def claims_in(text: str) -> list[str]:
 
 def read_by_filters(policy: Policy) -> set[TableName]:
     """The tables and views that any role's filters name."""
+    return tables_named(text for role in policy.roles.values() for text in role.row_filters.values())
+
+
+def tables_named(filters: Iterable[str]) -> set[TableName]:
+    """The tables and views that these filters name."""
     names: set[TableName] = set()
-    for text in (text for role in policy.roles.values() for text in role.row_filters.values()):
+    for text in filters:
         with suppress(DataError):  # Its table is refused.
             names |= _read_template(text).tables
     return names
