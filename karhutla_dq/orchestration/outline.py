@@ -156,7 +156,8 @@ class Outline:
 
     def _add_report(self, name: str, report: Report) -> None:
         tables, problem = set(report.requires), None
-        for step, sql in [("sql", report.sql), *((f"assert {each.name}", each.sql) for each in report.asserts)]:
+        steps = [("sql", report.sql), *((f"sheet {title}", sql) for title, sql in report.sheets.items())]
+        for step, sql in [*steps, *((f"assert {each.name}", each.sql) for each in report.asserts)]:
             try:
                 tables |= self._tables_read(sql, f"config/reports.yaml: {name} > {step}")
             except ConfigError as error:

@@ -6,11 +6,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from karhutla_dq.config_files import Table
+from karhutla_dq.config_files import Duration, Table
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import did_you_mean, fold
 from karhutla_dq.project.delivery import Target
 from karhutla_dq.project.parameters import Parameter, ParameterName
+from karhutla_dq.project.workbooks import NumberFormat, SheetName, require_distinct
 from karhutla_dq.strict import Strict
 
 # A report's name is also a folder in the archive and a Dagster asset key.
@@ -31,6 +32,12 @@ class Report(Strict):
     parameters: dict[ParameterName, Parameter] = Field(default={})
     copies: tuple[Literal["csv", "xlsx"], ...] = ()
     """The same rows in these formats too, beside the Parquet file."""
+    sheets: dict[SheetName, str] = Field(default={}, max_length=100)
+    """More queries, each a sheet of the workbook and a Parquet file."""
+    formats: dict[str, NumberFormat] = Field(default={})
+    """Excel's number format for each of these columns, in any sheet."""
+    keep_inputs: Duration | None = None
+    """How long the tables behind each run are kept, so that it can be re-performed."""
     allow_row_filters: bool = False
     """An issuer who sees only some rows may issue it. The manifest then states the filter."""
     auto: bool = False
@@ -43,7 +50,11 @@ class Report(Strict):
 
     @property
     def queries(self) -> tuple[str, ...]:
-        return self.sql, *(check.sql for check in self.asserts)
+        return self.sql, *self.sheets.values(), *(check.sql for check in self.asserts)
+
+    @property
+    def has_workbook(self) -> bool:
+        return bool("xlsx" in self.copies or self.sheets or self.formats)
 
     def values(self, given: Mapping[str, Any], now: datetime) -> dict[str, Any]:
         """Each parameter's value for one run. `now` is in the project's time zone."""
@@ -74,6 +85,12 @@ class Report(Strict):
     def _auto_needs_defaults(self) -> Self:
         if self.auto and any(parameter.default is None for parameter in self.parameters.values()):
             raise ValueError("with auto, nobody gives the parameters: give each a default")
+        return self
+
+    @model_validator(mode="after")
+    def _workbook_names_differ(self) -> Self:
+        require_distinct(self.sheets, "sheet")
+        require_distinct(self.formats, "column")
         return self
 
     @model_validator(mode="after")

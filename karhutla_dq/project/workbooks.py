@@ -35,7 +35,7 @@ def width_of(number_format: str, digits: int) -> int:
 
 def _number_format(written: object) -> str:
     if not isinstance(written, str) or not written.strip():
-        raise ValueError("write a format of Excel's in quotes, as in \"#,##0.00\". Unquoted, # starts a comment")
+        raise ValueError('write a format of Excel\'s in quotes, as in "#,##0.00". Unquoted, # starts a comment')
     if len(written) > _FORMAT_LENGTH or re.search(r"[\x00-\x1f]", written):
         raise ValueError(f"a format is one line of at most {_FORMAT_LENGTH} characters")
     sections = _NOT_CODES.sub("", written).split(";")

@@ -67,7 +67,8 @@ def queries_of(name: str, report: Report) -> dict[Place, str]:
     asserts: dict[Place, str] = {
         ("reports", name, "asserts", index, "sql"): each.sql for index, each in enumerate(report.asserts)
     }
-    return {("reports", name, "sql"): report.sql, **asserts}
+    sheets: dict[Place, str] = {("reports", name, "sheets", title): sql for title, sql in report.sheets.items()}
+    return {("reports", name, "sql"): report.sql, **sheets, **asserts}
 
 
 class ProjectFiles:

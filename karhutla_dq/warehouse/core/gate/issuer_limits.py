@@ -46,9 +46,10 @@ def _filters(reading: Reading, issuer: Access, who: str, report: Report) -> Iter
 def _masks(
     reading: Reading, issuer: Access, who: str, report: Report, values: Mapping[str, Any]
 ) -> Iterator[GateProblem]:
-    asserts = {check.sql: f"The assert {check.name!r}" for check in report.asserts}
+    subjects = {check.sql: f"The assert {check.name!r}" for check in report.asserts}
+    subjects |= {sql: f"The sheet {name!r}" for name, sql in report.sheets.items()}
     for sql in report.queries:
-        subject = asserts.get(sql, "The report")
+        subject = subjects.get(sql, "The report")
         masked = MaskedColumns.of(reading, issuer, local_tables(reading, sql))
         if not any(masked.each()) or not all(map(reading.find, reading.reach(sql).tables)):
             continue  # With a table missing, it cannot run.

@@ -19,7 +19,9 @@ from karhutla_dq.warehouse.core.reports.workbook import Sheet, write_workbook
 
 def write_copies(folder: Path, report: Report, manifest: Json, check_interrupt: Callable[[], None]) -> None:
     """Adds the copies that the report asks for to its folder. `manifest` is complete but for its files and key."""
-    paths = {RESULT_SHEET: folder / RESULT} | {each["name"]: folder / each["file"] for each in manifest.get("sheets", ())}
+    paths = {RESULT_SHEET: folder / RESULT} | {
+        each["name"]: folder / each["file"] for each in manifest.get("sheets", ())
+    }
     if "csv" in report.copies:
         for path in paths.values():
             # Without the byte order mark, Excel would not read it as UTF-8.

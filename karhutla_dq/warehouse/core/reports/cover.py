@@ -51,7 +51,10 @@ def _verified(manifest: Json) -> Iterator[Line]:
     for table in manifest["chain"]:
         earlier = "" if table["current"] else " (an earlier snapshot)"
         for each in table.get("validations", ()):
-            yield table["table"], f"Suite {each['suite']}, by {each['run_by']}, {_moment(each['validated_at'])}{earlier}"
+            yield (
+                table["table"],
+                f"Suite {each['suite']}, by {each['run_by']}, {_moment(each['validated_at'])}{earlier}",
+            )
         for each in table.get("lifted_failures", ()):
             yield table["table"], f"The rule {each['rule']} failed on these same rows, and was then {each['since']}."
 

@@ -5,7 +5,7 @@ import secrets
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from itertools import chain
@@ -33,7 +33,7 @@ from karhutla_dq.warehouse.core.gate.description import describe_chain
 from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 from karhutla_dq.warehouse.core.ledger.history import cited
 from karhutla_dq.warehouse.core.reports.circumstances import circumstances
-from karhutla_dq.warehouse.core.reports.copies import write_copy
+from karhutla_dq.warehouse.core.reports.copies import write_copies
 
 _ROW_GROUP_BYTES = 32 * 2**20
 
@@ -92,9 +92,9 @@ class Issuer:
                     (folder / label).parent.mkdir(parents=True, exist_ok=True)
                     (folder / label).write_bytes(text.encode())
                 manifest["rows"] = _write_result(query(report.sql), folder / evidence.RESULT)
+                manifest["sheets"] = list(_write_sheets(report, query, folder))
                 reading.confirm_unchanged()
-                for kind in dict.fromkeys(report.copies):
-                    write_copy(folder / evidence.RESULT, kind, reading.check_interrupt)
+                write_copies(folder, report, manifest, reading.check_interrupt)
                 issued = evidence.summary(evidence.sign(folder, manifest, Keys(self._project.state).signer()))
                 self._archive.put_folder(issued.location, folder, last=evidence.MANIFEST)
         facts = issued.model_dump(include={"name", "report_id", "location", "manifest_sha256"})
@@ -170,6 +170,14 @@ def _untrue(reader: pa.RecordBatchReader) -> str | None:
     if values == [True]:
         return None
     return f"{'is false' if values == [False] else 'is NULL' if values else 'gave no row'}. Look into the data."
+
+
+def _write_sheets(report: Report, query: Callable[[str], pa.RecordBatchReader], folder: Path) -> Iterator[Json]:
+    """Gives each sheet's entry in the manifest. Its file goes by its number, since its name may be any text."""
+    for number, (name, sql) in enumerate(report.sheets.items(), 1):
+        file = f"sheets/{number}.parquet"
+        (folder / file).parent.mkdir(exist_ok=True)
+        yield {"name": name, "sql": sql, "file": file, "rows": _write_result(query(sql), folder / file)}
 
 
 def _write_result(reader: pa.RecordBatchReader, path: Path) -> int:
