@@ -1,7 +1,7 @@
 """Works out whether a declared table must be loaded, and which of its days. It changes nothing."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from karhutla_dq.client.connection import Connection
@@ -31,6 +31,8 @@ class LoadPlan:
     """A fault that loading will not mend, since that would lose rows."""
     ends_edit: bool = False
     """True if every day is loaded again, so as to undo an edit."""
+    waived: tuple[Period, ...] = ()
+    """Waived days that have a file. Each is tried, and its failure fails nothing."""
 
 
 def describe_loads(connection: Connection, table: TableName, *, with_days: bool = False) -> TableLoads:
@@ -42,14 +44,25 @@ def plan_load(project: Project, connection: Connection, table: TableName, *, for
     config = project.tables.get(table) or TableConfig()
     if config.dated_files:
         return _plan_days(project, config, describe_loads(connection, table, with_days=True), force)
-    if force or not (config.file or config.sql):  # Nothing tells whether a table in a staging database has changed.
+    if force:
         return LoadPlan(needed=True)
     loads = describe_loads(connection, table)
+    if not loads.faults and any(waiver.kind == "edit" for waiver in loads.waivers):  # Only a changed file undoes it.
+        file, load = config.file, loads.load
+        return LoadPlan(needed=bool(file and load and load.kind == "file" and has_changed(project, config, file, load)))
+    if not (config.file or config.sql):  # Nothing tells whether a table in a staging database has changed.
+        return LoadPlan(needed=True)
     if loads.snapshot_id and config.as_built:
         return _plan_copy(config, loads)
     if loads.faults or loads.load is None:
         return LoadPlan(needed=True)
     return LoadPlan(needed=has_changed(project, config, config.file, loads.load) if config.file else loads.volatile)
+
+
+def plan_batches(project: Project, connection: Connection, table: TableName, periods: Iterable[Period]) -> LoadPlan:
+    """Loads those of the periods that are due or have a file, changed or not."""
+    config = project.tables[table]
+    return _sparing_waived(project, config, describe_loads(connection, table), awaited(project, config, periods))
 
 
 def split_is_edited(connection: Connection, source: TableName) -> bool:
@@ -112,11 +125,19 @@ def _plan_days(project: Project, config: TableConfig, loads: TableLoads, force: 
             "so their rows were kept. Put those files back, and run again"
         )
     chosen = set(map(Period.parse, lacking))
+    chosen |= {present[waiver.what] for waiver in loads.waivers if waiver.what in present}
     for day, period in present.items():
         load = None if force or ends_edit else loads.days.get(day)
         if load is None or has_changed(project, config, config.file_of(period), load):
             chosen.add(period)
-    return LoadPlan(bool(chosen), tuple(sorted(chosen)), problem, ends_edit)
+    return replace(_sparing_waived(project, config, loads, sorted(chosen)), beyond_repair=problem, ends_edit=ends_edit)
+
+
+def _sparing_waived(project: Project, config: TableConfig, loads: TableLoads, periods: Sequence[Period]) -> LoadPlan:
+    waived = {waiver.what for waiver in loads.waivers if waiver.kind == "day"}
+    required = tuple(period for period in periods if period.label not in waived)
+    optional = tuple(period for period in periods if period.label in waived and _has_file(project, config, period))
+    return LoadPlan(bool(required), required, waived=optional)
 
 
 def _has_file(project: Project, config: TableConfig, period: Period) -> bool:

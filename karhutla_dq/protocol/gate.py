@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from karhutla_dq.config_files import Table
 from karhutla_dq.protocol.actions import Action, Reply
+from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.strict import Strict
 
 
@@ -52,6 +53,8 @@ class GateAnswer(Reply):
     problems: tuple[GateProblem, ...]
     enabled: bool
     """False when dq_max_age is 0, and nothing was checked."""
+    waivers: tuple[Waiver, ...] = ()
+    """Those without which there would be more problems."""
 
     def __bool__(self) -> bool:
         return self.open

@@ -1,5 +1,6 @@
 """The chain of tables behind a report: as it stands now, and as a manifest keeps it."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, ClassVar, Literal
 
@@ -9,6 +10,7 @@ from karhutla_dq.config_files import Table
 from karhutla_dq.protocol.actions import Action, Reply
 from karhutla_dq.protocol.gate import GateProblem
 from karhutla_dq.protocol.origins import Write
+from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.strict import Strict
 
 LinkKind = Literal["built", "split", "copied", "rule"]
@@ -58,7 +60,14 @@ class ChainTable(Reply):
     links: tuple[ChainLink, ...] = ()
     validations: tuple[CitedValidation, ...] = ()
     lifted_failures: tuple[LiftedFailure, ...] = ()
+    waivers: tuple[Waiver, ...] = ()
+    """Those that cover its faults."""
     problems: tuple[GateProblem, ...] = ()
+
+
+def waivers_on(chain: Iterable[ChainTable]) -> list[Waiver]:
+    """Each waiver that the chain relies on, once."""
+    return list({each.waiver_id: each for table in chain for each in table.waivers}.values())
 
 
 class Lineage(Reply):

@@ -10,6 +10,7 @@ from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.partitions import Period
 from karhutla_dq.protocol.actions import Action, Count, Done, Reply
 from karhutla_dq.protocol.gate import Reason
+from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.strict import Strict
 
 DeclaredKind = Literal["file", "duckdb", "sql", "split", "unknown"]
@@ -116,6 +117,9 @@ class TableLoads(Reply):
     days: dict[str, Write]
     """The latest load of each day, if the request asked for them."""
     faults: list[LoadFault]
+    """Less what is waived."""
+    waivers: tuple[Waiver, ...] = ()
+    """Those that cover its edit or its missing days."""
     inputs: list[Table]
     """The base tables that its declaration builds it from, through any views."""
     volatile: bool

@@ -9,6 +9,7 @@ from karhutla_dq.project.policy import RUNNER
 from karhutla_dq.protocol.actions import Action, Reply
 from karhutla_dq.protocol.gate import GateProblem, Reason
 from karhutla_dq.protocol.results import SanitizedResult
+from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.rules.rule import Severity
 from karhutla_dq.strict import Strict
 
@@ -70,6 +71,7 @@ class FailingRule(SanitizedResult):
     """When it began to fail."""
     set_aside: bool
     """True if its failing rows go into quarantine, so that it blocks nothing."""
+    waiver: Waiver | None = None
 
 
 class TableStanding(Reply):
@@ -79,6 +81,8 @@ class TableStanding(Reply):
     problems: list[GateProblem]
     validated_at: datetime | None
     failing: list[FailingRule]
+    waivers: tuple[Waiver, ...] = ()
+    """Those that cover its own faults."""
 
 
 class Refusal(Reply):
@@ -92,6 +96,7 @@ class ReportStanding(Reply):
     roles: tuple[str, ...]
     tables: tuple[Table, ...] = ()
     problems: tuple[GateProblem, ...] = ()
+    waivers: tuple[Waiver, ...] = ()
     refusal: Refusal | None = None
     """Why the gate could not be asked."""
 

@@ -28,7 +28,7 @@ def command(report: str, parameters: dict[str, str], user: str, style: str) -> N
     with connect(working_project(), user) as connection:
         answer = gate(connection, report, parameters)
     if style == "json":
-        click.echo(json.dumps(answer.model_dump(), indent=2))
+        click.echo(json.dumps(answer.model_dump(mode="json"), indent=2))
     else:
-        click.echo("\n".join(answer_lines(report, answer.problems, answer.enabled)))
+        click.echo("\n".join(answer_lines(report, answer.problems, answer.enabled, answer.waivers)))
     conclude(answer.open)

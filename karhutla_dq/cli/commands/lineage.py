@@ -25,6 +25,7 @@ def command(report: str, parameters: dict[str, str], user: str, style: str) -> N
     from karhutla_dq.cli.output.gate import answer_lines
     from karhutla_dq.client.connection import connect
     from karhutla_dq.client.reports import lineage
+    from karhutla_dq.protocol.lineage import waivers_on
 
     with connect(working_project(), user) as connection:
         found = lineage(connection, report, parameters)
@@ -32,5 +33,7 @@ def command(report: str, parameters: dict[str, str], user: str, style: str) -> N
         click.echo(json.dumps({"open": not found.problems} | found.model_dump(mode="json"), indent=2))
     else:
         tree = chain_lines(report, found.chain, found.problems)
-        click.echo("\n".join([*tree, "", *answer_lines(report, found.problems, found.enabled)]))
+        click.echo(
+            "\n".join([*tree, "", *answer_lines(report, found.problems, found.enabled, waivers_on(found.chain))])
+        )
     conclude(not found.problems)

@@ -94,6 +94,9 @@ def _state(table: ChainTable, first: Collection[GateProblem], held_back: bool, r
         mark = "  <== first broken link" if any(problem in first for problem in table.problems) else ""
         return style(reasons + mark, fg="red", bold=bool(mark))
     own = "verified" if table.validations else "needs no suite"
+    if table.waivers:
+        waived = "waived: " + _some(printable(each.what) for each in table.waivers)
+        return style(waived + (", and rests on a broken link" if held_back else ""), fg="yellow", bold=True)
     if rows_set_aside and not held_back:
         return style(f"{own}, but for the rows set aside", fg="yellow")
     return style(f"{own}, but rests on a broken link", fg="yellow") if held_back else style(own, fg="green")
@@ -123,6 +126,9 @@ def _facts(table: ChainTable) -> Iterator[str]:
 
 
 def _alarms(table: ChainTable) -> Iterator[str]:
+    for waiver in table.waivers:
+        lines = (f"! {waiver.subject[0].upper()}{waiver.subject[1:]}: {waiver.found}", f"  {waiver.summary}")
+        yield from (style(printable(line), fg="yellow", bold=True) for line in lines)
     for each in table.lifted_failures:
         said = f"Critical rule {each.rule} failed on these same contents, and was since {each.since}"
         yield style(printable(f"! {said} (validation {each.validation_id})"), fg="yellow", bold=True)

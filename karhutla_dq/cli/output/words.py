@@ -8,8 +8,8 @@ INDENT = " " * 9
 MOST_FAILURES = 10
 _COLOURS = {
     **dict.fromkeys(("passed", "signed"), "green"),
-    **dict.fromkeys(("flawed", "warning"), "yellow"),
-    **{"loaded": None, "kept": None, "error": "magenta"},
+    **dict.fromkeys(("flawed", "warning", "waived", "in use"), "yellow"),
+    **{"loaded": None, "kept": None, "unused": None, "error": "magenta"},
 }
 
 

@@ -35,11 +35,13 @@ from karhutla_dq.protocol.status import (
 )
 from karhutla_dq.protocol.tables import DescribeTable, SplitDone, SplitTable, TakeSnapshot
 from karhutla_dq.protocol.upkeep import GetKeptVerdicts, ListDueBuilds, ListHiddenInputs
+from karhutla_dq.protocol.waivers import ListWaivers, PreviewWaiver, RevokeWaiver, Waive
 from karhutla_dq.sql.select import parse_select
 from karhutla_dq.warehouse.core.access.grants import Access, Denied
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.archive.store import open_archive
 from karhutla_dq.warehouse.core.catalog.storage import Reading, SharedTable, Storage, Writing, Written
+from karhutla_dq.warehouse.core.gate import waiving
 from karhutla_dq.warehouse.core.gate.facts import Gate
 from karhutla_dq.warehouse.core.ledger import history
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
@@ -56,6 +58,7 @@ from karhutla_dq.warehouse.status import alerts, builds, due, monitoring, overvi
 from karhutla_dq.warehouse.status.auto_reports import AutoReports
 from karhutla_dq.warehouse.status.figures import FigureStore
 from karhutla_dq.warehouse.status.loads import describe_loads, lineage
+from karhutla_dq.warehouse.status.waivers import list_waivers
 
 AnyWritten = TypeVar("AnyWritten", bound=Written)
 
@@ -94,9 +97,13 @@ class Service:
             SplitTable: self._split,
             BuildTable: self._build,
             BeginLoad: self._begin_load,
-            DescribeLoads: reading(describe_loads),
+            DescribeLoads: reading(partial(describe_loads, gate)),
             GetLineage: reading(partial(lineage, gate)),
             AskGate: reading(gate.answer),
+            PreviewWaiver: reading(partial(waiving.preview_waiver, ledger)),
+            Waive: reading(partial(waiving.waive, ledger)),
+            RevokeWaiver: reading(partial(waiving.revoke_waiver, ledger)),
+            ListWaivers: reading(partial(list_waivers, ledger)),
             GetOverview: reading(partial(overview.overview, gate)),
             GetHistory: reading(partial(overview.table_history, gate)),
             ListDueTables: reading(partial(due.tables_due, gate)),
@@ -317,7 +324,7 @@ class Service:
 
     def _audit_trail(self, access: Access) -> pa.Table:
         access.require_role(AUDITOR)
-        return self._audit.rows(self._ledger.index.rows())
+        return pa.concat_tables([self._audit.rows(self._ledger.index.rows()), self._ledger.waivers.events()])
 
     def _record_refusal(self, call: Call, error: Exception, status: Status) -> None:
         tables = call.reached

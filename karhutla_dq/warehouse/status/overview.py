@@ -24,6 +24,7 @@ from karhutla_dq.protocol.status import (
     TableStanding,
     TrendPoint,
 )
+from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.suite import Suite
@@ -104,7 +105,9 @@ def _report(gate: Gate, reading: Reading, name: str, report: Report) -> ReportSt
     issuer = bool(set(report.roles) & reading.access.roles)
     problems = tuple(decision.first_problems(ignoring=() if issuer else [Reason.SAME_IDENTITY]))
     return standing(
-        tables=tuple(dict.fromkeys([*decision.snapshots, *(table for table, _ in decision.chain)])), problems=problems
+        tables=tuple(dict.fromkeys([*decision.snapshots, *(table for table, _ in decision.chain)])),
+        problems=problems,
+        waivers=tuple(decision.waivers),
     )
 
 
@@ -113,20 +116,22 @@ def _tables(gate: Gate, reading: Reading, tables: list[TableName]) -> list[Table
         # With the gate off, a table that failed must still not look verified.
         decision = gate.decide(reading, (), tables, even_if_off=True)
         by_table = {table: decision.problems_of(table, ignoring=[Reason.SAME_IDENTITY]) for table in tables}
+        waived = {place.table: each for place, each in decision.waived.items() if decision.chain[place].current}
     except Refused as refusal:
         if len(tables) > 1:  # One source that is down must not hide the other tables.
             return [each for table in tables for each in _tables(gate, reading, [table])]
+        waived = {}
         by_table = {
             each: [GateProblem(table=str(each), reason=Reason.UNKNOWN, message=refusal.reason)] for each in tables
         }
     split = set()
     with suppress(ConfigError):  # It is among each table's problems.
         split = set(gate.project.declared.split_from.values())
-    return [_table(gate, reading, table, table in split, by_table[table]) for table in tables]
+    return [_table(gate, reading, table, table in split, by_table[table], waived.get(table, [])) for table in tables]
 
 
 def _table(
-    gate: Gate, reading: Reading, table: TableName, is_split: bool, problems: list[GateProblem]
+    gate: Gate, reading: Reading, table: TableName, is_split: bool, problems: list[GateProblem], waivers: list[Waiver]
 ) -> TableStanding:
     suites = {file.suite.name: file.suite for file in gate.project.suites.of(table) if file.suite}
     latest = {name: verdict for name, verdict in gate.ledger.latest(table).items() if name and name in suites}
@@ -135,13 +140,17 @@ def _table(
         splitting = {rule.name for rule in suites[name].critical if is_split and isinstance(rule.check, RowCheck)}
         for entry in verdict.failed:
             set_aside, since = entry.name in splitting and not entry.error, verdict.failing_since[entry.name]
-            failing.append(FailingRule(**dict(_shown(entry, whole)), suite=name, since=since, set_aside=set_aside))
+            waiver = next((each for each in waivers if (each.suite, each.what) == (name, entry.name)), None)
+            failing.append(
+                FailingRule(**dict(_shown(entry, whole)), suite=name, since=since, set_aside=set_aside, waiver=waiver)
+            )
     return TableStanding(
         table=table,
         valid=parts_of(table).valid if is_split else None,
         problems=problems,
         validated_at=min((each.validated_at for each in latest.values()), default=None),
         failing=failing,
+        waivers=tuple(waivers),
     )
 
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 import pyarrow.parquet as pq
 
@@ -10,9 +11,12 @@ from karhutla_dq.client.client import Client
 from karhutla_dq.client.daily import load_periods
 from karhutla_dq.client.loading import load_table, split_table
 from karhutla_dq.client.reports import run_report
+from karhutla_dq.client.waivers import preview_waiver, waive
 from karhutla_dq.errors import Code, KarhutlaError
 from karhutla_dq.names import TableName
 from karhutla_dq.protocol.gate import AskGate
+from karhutla_dq.warehouse.core.archive.store import open_archive
+from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 from karhutla_dq_tests.projects import rule, suite
 from karhutla_dq_tests.warehouse.bank import refusal
 
@@ -23,6 +27,10 @@ GOOD, DUPLICATED = "id,amt\n1,100\n2,200\n", "id,amt\n1,100\n2,200\n2,200\n"
 
 def named(table):
     return TableName.qualify(table)
+
+
+def in_days(count):
+    return datetime.now(UTC).date() + timedelta(days=count)
 
 
 class Books:
@@ -75,6 +83,25 @@ class Books:
     def validate(self, *tables):
         for table in tables:
             self.client.validate(table)
+
+    @property
+    def approver(self):
+        return self.client.connection("approver")
+
+    def waive(self, table, what, reason="Known", until=7, user="approver"):
+        """`until` is in days from today."""
+        connection = self.client.connection(user)
+        return waive(
+            connection, preview_waiver(connection, table, what), reason, None if until is None else in_days(until)
+        )
+
+    def backdate(self, waiver, **changes):
+        """Stores a copy of a waiver as if it had been signed earlier, since the server's clock cannot be moved."""
+        self.warehouse.stop()
+        project = self.warehouse.project
+        book = Ledger(open_archive(project), project.state).waivers
+        book.add(waiver.model_copy(update={"waiver_id": "earlier", **changes}), book.find(waiver.waiver_id).terms)
+        self.warehouse.restart()
 
     def problems(self, **parameters):
         return self.client.connection("reporter").call(AskGate(report="book", parameters=parameters)).problems

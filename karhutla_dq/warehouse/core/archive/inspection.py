@@ -13,6 +13,7 @@ from karhutla_dq.warehouse.core.archive.chain import Chain, Damage, Link, Sealed
 from karhutla_dq.warehouse.core.archive.store import Archive, LocalArchive, download, issued_reports, open_archive
 from karhutla_dq.warehouse.core.ledger.ledger import RECORD_TYPES
 from karhutla_dq.warehouse.core.ledger.validations import VALIDATIONS
+from karhutla_dq.warehouse.core.ledger.waivers import WAIVERS
 
 
 @dataclass
@@ -42,7 +43,7 @@ def inspect_archive(project: Project) -> Inspection:
     }
     found.validations, found.reports = len(stored[VALIDATIONS]), len(reports)
     found.problems += [f"{place} was issued, and is missing" for place in sorted(expected - reports.keys())]
-    keys = Keys(project.state).trusted()
+    keys, waivers = Keys(project.state).trusted(), {record_id for record_id, _ in stored[WAIVERS]}
     for place, files in reports.items():
         report = _verify(archive, place, files, keys)
         problems = list(report.problems)
@@ -51,6 +52,10 @@ def inspect_archive(project: Project) -> Inspection:
         for cited in report.validations:
             if (cited["validation_id"], cited["sha256"]) not in stored[VALIDATIONS]:
                 problems.append(f"it cites validation {cited['validation_id']}, which is missing or altered")
+        relied_on = {
+            each["waiver_id"] for table in report.manifest.get("chain", ()) for each in table.get("waivers", ())
+        }
+        problems += [f"it cites waiver {each}, which is missing or altered" for each in sorted(relied_on - waivers)]
         found.problems += [f"{place}: {problem}" for problem in problems]
     found.problems += [f"{key} was overwritten or deleted; its first version stands" for key in archive.overwritten()]
     return found

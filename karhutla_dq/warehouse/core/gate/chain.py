@@ -56,9 +56,12 @@ class ChainWalk:
             if gated.frozen:
                 gated.faults += filter(None, (_still_missing(each, gated) for each in self._faults_then.get(place, ())))
                 if gated.config.dated_files and gated.origin and gated.origin.load is None:
-                    gated.loaded_days = self.loads.entries(place.table, gated.origin).days.keys()
-                    gated.later_days = self.loads.ended_days(place.table).difference(gated.loaded_days)
+                    gated.later_days = self.loads.ended_days(place.table).difference(gated.days)
         return chain
+
+    def current(self, table: TableName) -> GatedTable:
+        """One table as it is now, without what is behind it."""
+        return self._current(Place(table, self._reading.snapshot_id(table)), frozen=False)
 
     def _current(self, place: Place, frozen: bool) -> GatedTable:
         table, loads = place.table, self.loads
@@ -116,7 +119,9 @@ class ChainWalk:
     ) -> GatedTable:
         config, files = self.loads.config(place.table), self.loads.suites.of(place.table)
         split_from = self.loads.declared.split_from.get(place.table)
-        return GatedTable(place, current, frozen, config, split_from, origin, files, latest, faults)
+        days = self.loads.entries(place.table, origin).days if origin else {}
+        waivers = self._ledger.waivers.of(place.table)
+        return GatedTable(place, current, frozen, config, split_from, origin, files, latest, faults, days, waivers)
 
     def _links_of(self, gated: GatedTable, origin: Origin) -> Iterator[ChainLink]:
         """To the snapshots that its contents were made from."""

@@ -1,6 +1,6 @@
 """May a report be built on this chain of tables? A pure function. Whatever it cannot establish closes the gate."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
@@ -10,13 +10,16 @@ from karhutla_dq.project.partitions import Period
 from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.gate import GateProblem, Reason
 from karhutla_dq.protocol.lineage import ChainLink
-from karhutla_dq.protocol.origins import LoadFault
+from karhutla_dq.protocol.origins import LoadFault, Write
 from karhutla_dq.protocol.results import SanitizedResult
+from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.suite import Suite, SuiteFile
 from karhutla_dq.warehouse.core.catalog.origins import Origin
 from karhutla_dq.warehouse.core.gate import wording
+from karhutla_dq.warehouse.core.gate.coverage import Coverage, FaultName, coverage, names_of, unwaived, waivable
 from karhutla_dq.warehouse.core.ledger.validations import Verdict
+from karhutla_dq.warehouse.core.ledger.waivers import WaiverRecord
 
 _CLOCK_SKEW = timedelta(minutes=5)
 
@@ -54,12 +57,15 @@ class GatedTable:
     latest: Mapping[str | None, Verdict]
     """Each suite's latest whole-table validation. Under None, the latest critical failure of no known suite."""
     faults: list[LoadFault]
+    days: Mapping[str, tuple[int, Write]]
+    """The load of each day that it holds."""
+    waivers: Sequence[WaiverRecord]
+    """All that the table ever had, newest first."""
     links: list[ChainLink] = field(default_factory=list)
     views: Mapping[TableName, str] = field(default_factory=dict)
     """The id of each view on the chain whose redefinition undoes this table's validations."""
-    loaded_days: Collection[str] = ()
     later_days: frozenset[str] = frozenset()
-    """For a frozen snapshot of a table with daily files: the days that it holds, and those that it lacks by now."""
+    """For a frozen snapshot of a table with daily files: the days that it lacks by now."""
 
     @property
     def table(self) -> TableName:
@@ -101,9 +107,23 @@ class _Demands(NamedTuple):
     """For a frozen snapshot, the table that holds it and can be built again."""
 
 
-def problems(facts: Facts) -> dict[Place, list[GateProblem]]:
-    """Every reason to refuse that lies with a snapshot on the chain."""
-    return {place: list(_of_table(facts.chain[place], asked, facts)) for place, asked in _demands(facts).items()}
+class _Finding(NamedTuple):
+    reason: Reason
+    cause: str
+    step: str
+    suite: str | None = None
+    """The suite at fault."""
+    faults: Sequence[FaultName] = ()
+    """What a waiver would have to name."""
+
+
+def judge(facts: Facts) -> tuple[dict[Place, list[GateProblem]], dict[Place, list[Waiver]]]:
+    """For each snapshot on the chain: every reason to refuse, and the waivers without which there would be more."""
+    found = {place: list(_of_table(facts.chain[place], asked, facts)) for place, asked in _demands(facts).items()}
+    return (
+        {place: [each for each in mixed if isinstance(each, GateProblem)] for place, mixed in found.items()},
+        {place: [each for each in mixed if isinstance(each, Waiver)] for place, mixed in found.items()},
+    )
 
 
 def problems_of_report(facts: Facts) -> Iterator[GateProblem]:
@@ -181,7 +201,7 @@ def _copied_too_early(gated: GatedTable, asked: _Demands, facts: Facts) -> list[
     period = facts.period
     if not (period and gated.later_days and asked.read_by and asked.read_by.config.as_built):
         return []
-    if all(Period.parse(day).first < period.first_day for day in gated.loaded_days):
+    if all(Period.parse(day).first < period.first_day for day in gated.days):
         return []  # It is of an earlier period, as an opening balance is.
     lacking = (each.later_days for each in facts.chain.values() if each.table == gated.table)
     days = tuple(sorted(gated.later_days.intersection(*lacking)))
@@ -190,24 +210,37 @@ def _copied_too_early(gated: GatedTable, asked: _Demands, facts: Facts) -> list[
     return list(filter(None, [_within(fault, period)])) if days else []
 
 
-def _of_table(gated: GatedTable, asked: _Demands, facts: Facts) -> Iterator[GateProblem]:
+def _of_table(gated: GatedTable, asked: _Demands, facts: Facts) -> Iterator[GateProblem | Waiver]:
     table, steps = gated.table, wording.NextSteps(gated.table, gated.config, gated.split_from is not None)
     if gated.place.snapshot_id is None:
         yield GateProblem.of(
             table, Reason.NOT_VALIDATED, "It does not exist", steps.create(facts.spelling_hints[table])
         )
         return
-    faults = [fault for fault in (_within(fault, facts.period) for fault in gated.faults) if fault]
-    faults = faults or _copied_too_early(gated, asked, facts)
+    covered = coverage(gated, facts.now, facts.caller)
+    faults, waivers = unwaived(filter(None, (_within(fault, facts.period) for fault in gated.faults)), covered)
+    if not faults:
+        faults, more = unwaived(_copied_too_early(gated, asked, facts), covered)
+        waivers += [waiver for waiver in more if waiver not in waivers]
+    failures = (FaultName("rule", entry.name, suite) for suite, entry in _blocking(gated, asked))
+    for waiver in (*waivers, *(covered.waivers[name] for name in failures if name in covered.waivers)):
+        yield waiver
+        if waiver.approved_by == facts.caller:
+            cause = f"You ({facts.caller}) approved waiver {waiver.waiver_id}, of {waiver.subject}"
+            yield GateProblem.of(table, Reason.SAME_IDENTITY, cause, "Someone else must issue the report, or waive it.")
     # Loading comes first: validating contents that must be replaced mends nothing.
     only_step = steps.mend(faults) if faults else None
     held_as_it_was = not gated.current or (gated.frozen and bool(faults))
     if held_as_it_was and (reader := asked.read_by):
         only_step = wording.NextSteps(reader.table, reader.config, reader.split_from is not None).rebuild(table)
-    findings = [(fault.reason, wording.cause_of(fault), "", None) for fault in faults]
-    for reason, cause, step, suite in (*findings, *_of_validations(gated, asked, facts, steps)):
+    findings = [_Finding(fault.reason, wording.cause_of(fault), "", None, names_of(fault)) for fault in faults]
+    for reason, cause, step, suite, names in (*findings, *_of_validations(gated, asked, facts, steps, covered)):
         when = f"When {asked.read_by.table} read it: " if held_as_it_was and asked.read_by else ""
-        yield GateProblem.of(table, reason, when + cause, only_step or step, suite)
+        objection = next((f". {covered.objections[name]}" for name in names if name in covered.objections), "")
+        can_waive = waivable(gated) if names else {}
+        name = next((name for name in names if name in can_waive), None)
+        advice = f" {steps.waive(name, None if gated.current else gated.place.snapshot_id)}" if name else ""
+        yield GateProblem.of(table, reason, when + cause + objection, (only_step or step) + advice, suite)
 
 
 def _within(fault: LoadFault, period: ReportPeriod | None) -> LoadFault | None:
@@ -221,19 +254,28 @@ def _within(fault: LoadFault, period: ReportPeriod | None) -> LoadFault | None:
 
 
 def _of_validations(
-    gated: GatedTable, asked: _Demands, facts: Facts, steps: wording.NextSteps
-) -> Iterator[tuple[Reason, str, str, str | None]]:
-    """Each reason, its cause, the next step, and the suite at fault."""
+    gated: GatedTable, asked: _Demands, facts: Facts, steps: wording.NextSteps, covered: Coverage
+) -> Iterator[_Finding]:
+    unwaived_failures = [
+        (name, entry)
+        for suite, entry in _blocking(gated, asked)
+        if (name := FaultName("rule", entry.name, suite)) not in covered.waivers
+    ]
     if all(file.advisory for file in gated.files) and asked.needs_suite:
-        yield Reason.NOT_VALIDATED, "It has no suite", steps.validate(f"Write suites/{gated.table}.json, then"), None
+        yield _Finding(
+            Reason.NOT_VALIDATED, "It has no suite", steps.validate(f"Write suites/{gated.table}.json, then")
+        )
     for file in gated.files:
         if file.suite is None:
-            yield Reason.SUITE_CHANGED, str(file.problem).rstrip("."), steps.validate("Mend the file, then"), None
-        elif (verdict := gated.latest.get(name := file.suite.name)) is None:
-            yield Reason.NOT_VALIDATED, f"Suite {name!r} has no validation of the whole table", steps.validate(), name
+            yield _Finding(Reason.SUITE_CHANGED, str(file.problem).rstrip("."), steps.validate("Mend the file, then"))
+        elif (verdict := gated.latest.get(suite := file.suite.name)) is None:
+            cause = f"Suite {suite!r} has no validation of the whole table"
+            yield _Finding(Reason.NOT_VALIDATED, cause, steps.validate(), suite)
         else:
-            for reason, what, step in _of_suite(file.suite, verdict, gated, asked, facts, steps):
-                yield reason, f"Suite {name!r} {what}", step, name
+            failed = [(name, entry) for name, entry in unwaived_failures if name.suite == suite]
+            for reason, what, step in _of_suite(file.suite, verdict, gated, [each for _, each in failed], facts, steps):
+                names = [name for name, _ in failed] if reason is Reason.FAILED_CRITICAL else []
+                yield _Finding(reason, f"Suite {suite!r} {what}", step, suite, names)
     for verdict in stray_failures(gated.files, gated.latest):
         # Where a table may do without a suite, no validation can lift a failure. Only a stranger's counts there.
         is_strangers = verdict is gated.latest.get(None) and verdict.snapshots[gated.table] == gated.place.snapshot_id
@@ -241,11 +283,16 @@ def _of_validations(
             cause = (
                 f"Its latest validation, of a suite that is not in suites/, {wording.failed(verdict.failed_critical)}"
             )
-            yield Reason.FAILED_CRITICAL, cause, steps.validate("Look into that, then"), None
+            yield _Finding(Reason.FAILED_CRITICAL, cause, steps.validate("Look into that, then"))
 
 
 def _of_suite(
-    suite: Suite, verdict: Verdict, gated: GatedTable, asked: _Demands, facts: Facts, steps: wording.NextSteps
+    suite: Suite,
+    verdict: Verdict,
+    gated: GatedTable,
+    failed: Sequence[SanitizedResult],
+    facts: Facts,
+    steps: wording.NextSteps,
 ) -> Iterator[tuple[Reason, str, str]]:
     """Each reason, what the suite's validation did, and the next step."""
     for table, snapshot_id in verdict.snapshots.items():
@@ -258,7 +305,7 @@ def _of_suite(
         if view not in verdict.snapshots and verdict.views.get(view, definition) != definition:
             cause = f"was validated before the view {view} was redefined"
             yield Reason.DATA_CHANGED, cause, steps.validate("Review the view, then")
-    if failed := list(_blocking(suite, verdict.failed_critical, asked)):
+    if failed:
         yield Reason.FAILED_CRITICAL, wording.failed(failed), steps.repair(failed)
     if verdict.run_by == facts.caller:
         cause = f"was validated by you ({facts.caller})"
@@ -282,7 +329,9 @@ def _of_suite(
         yield Reason.SUITE_CHANGED, cause, steps.validate("To cover the file,")
 
 
-def _blocking(suite: Suite, failed: Iterable[SanitizedResult], asked: _Demands) -> Iterator[SanitizedResult]:
-    """The critical failures that count. A row-level rule's does not, where the split has set its rows aside."""
-    by_row = {rule.name for rule in suite.critical if isinstance(rule.check, RowCheck)} if asked.rows_may_fail else ()
-    return (entry for entry in failed if entry.error or entry.name not in by_row)
+def _blocking(gated: GatedTable, asked: _Demands) -> Iterator[tuple[str, SanitizedResult]]:
+    """The critical failures that count, with their suites. Those whose rows a split has set aside do not."""
+    for suite in (file.suite for file in gated.files if file.suite and file.suite.name in gated.latest):
+        by_row = {rule.name for rule in suite.critical if asked.rows_may_fail and isinstance(rule.check, RowCheck)}
+        failed = gated.latest[suite.name].failed_critical
+        yield from ((suite.name, entry) for entry in failed if entry.error or entry.name not in by_row)

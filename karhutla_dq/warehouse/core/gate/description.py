@@ -11,12 +11,13 @@ from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 
 def describe_chain(ledger: Ledger, reading: Reading, decision: Decision) -> list[ChainTable]:
     """It holds names, hashes, counts and reviewed SQL, and no value of any row."""
+    for waiver in decision.waivers:
+        ledger.waivers.require_archived(waiver)
     return [_described(ledger, reading, decision, gated) for gated in decision.chain.values()]
 
 
 def _described(ledger: Ledger, reading: Reading, decision: Decision, gated: GatedTable) -> ChainTable:
     origin, table = gated.origin, gated.table
-    days = reading.catalogs.series.read(reading.cursor, table.key[0], origin.series).days if origin else {}
     return ChainTable(
         table=table,
         snapshot_id=gated.place.snapshot_id,
@@ -24,7 +25,7 @@ def _described(ledger: Ledger, reading: Reading, decision: Decision, gated: Gate
         current=gated.current,
         binding=reading.binding(table),
         load=origin and origin.load,
-        days=tuple(load for _, (_, load) in sorted(days.items())),
+        days=tuple(load for _, (_, load) in sorted(gated.days.items())),
         writes=origin.writes if origin else (),
         write_count=origin.write_count if origin else 0,
         links=tuple(dict.fromkeys(gated.links)),
@@ -35,6 +36,7 @@ def _described(ledger: Ledger, reading: Reading, decision: Decision, gated: Gate
             for name, each in gated.verdicts.items()
         ),
         lifted_failures=tuple({(each.suite, each.rule): each for each in _lifted(ledger, reading, gated)}.values()),
+        waivers=tuple(decision.waived[gated.place]),
         problems=tuple(decision.by_place[gated.place]),
     )
 

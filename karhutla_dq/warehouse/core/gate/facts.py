@@ -10,6 +10,7 @@ from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
 from karhutla_dq.protocol.gate import AskGate, GateAnswer, GateProblem, Reason
+from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.rules.suite import SuiteFile
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate import decision
@@ -39,6 +40,12 @@ class Decision:
     chain: Mapping[Place, GatedTable] = field(default_factory=dict)
     by_place: Mapping[Place, list[GateProblem]] = field(default_factory=dict)
     of_report: Sequence[GateProblem] = ()
+    waived: Mapping[Place, list[Waiver]] = field(default_factory=dict)
+
+    @property
+    def waivers(self) -> list[Waiver]:
+        """Each waiver that the decision relies on, once."""
+        return list({each.waiver_id: each for found in self.waived.values() for each in found}.values())
 
     @property
     def problems(self) -> list[GateProblem]:
@@ -112,7 +119,9 @@ class Gate:
             report = self.report(question.report)
             decided = self.decide_report(reading, question.report, report, self.values(report, question.parameters))
         problems = decided.problems
-        return GateAnswer(open=not problems, problems=tuple(problems), enabled=bool(decided.max_age))
+        return GateAnswer(
+            open=not problems, problems=tuple(problems), enabled=bool(decided.max_age), waivers=tuple(decided.waivers)
+        )
 
     def decide_report(self, reading: Reading, name: str, report: Report, values: Mapping[str, Any]) -> Decision:
         try:
@@ -160,7 +169,8 @@ class Gate:
             max_age,
         )
         of_report = list(decision.problems_of_report(facts))
-        return Decision(snapshots, read.views, max_age, chain, decision.problems(facts), of_report)
+        by_place, waived = decision.judge(facts)
+        return Decision(snapshots, read.views, max_age, chain, by_place, of_report, waived)
 
 
 def period_of(report: Report, values: Mapping[str, Any]) -> ReportPeriod | None:

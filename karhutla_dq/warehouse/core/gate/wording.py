@@ -8,8 +8,11 @@ from karhutla_dq.names import TableName
 from karhutla_dq.project.partitions import day_ranges
 from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.gate import Reason
-from karhutla_dq.protocol.origins import LoadFault
+from karhutla_dq.protocol.origins import LoadFault, Write
 from karhutla_dq.protocol.results import SanitizedResult
+from karhutla_dq.protocol.waivers import WaivedKind
+from karhutla_dq.warehouse.core.gate.coverage import FaultName
+from karhutla_dq.warehouse.core.ledger.waivers import Terms
 
 _MOST_NAMED = 5
 
@@ -62,6 +65,12 @@ class NextSteps:
             return f"Once {earlier} passes, build {self.table} again with {self._command('run --force --only')}."
         return f"Once {earlier} passes, empty or replace {self.table}, fill it again, and validate it."
 
+    def waive(self, fault: FaultName, earlier_snapshot: str | None) -> str:
+        which = f" --snapshot {earlier_snapshot[:12]}" if earlier_snapshot else ""
+        until = " --until DATE" if fault.kind == "rule" else ""
+        command = f"karhutla-dq waive {quote(str(self.table))} {quote(fault.what)}{which} --reason TEXT{until}"
+        return f"Or an approver can accept it with `{command}`."
+
     @property
     def _is_declared(self) -> bool:
         return self.is_split or not self.config.external
@@ -77,6 +86,37 @@ def replace_view(view: TableName) -> str:
 
 def cause_of(fault: LoadFault) -> str:
     return f"{fault.cause} {_some(day_ranges(fault.days))}" if fault.days else fault.cause
+
+
+def edits(latest: Sequence[Write], count: int) -> str:
+    """The writes that a waiver of an edit accepts."""
+    each = (
+        f"{write.kind}{'' if write.rows is None else f' of {write.rows:,} row' + 's' * (write.rows != 1)}"
+        f" by {write.by} at {write.at:%Y-%m-%d %H:%M:%S} UTC"
+        for write in latest
+    )
+    what = "a write" if count == 1 else f"{count:,} writes"
+    some = f". The last {len(latest)}" if count > len(latest) else ""
+    return f"It holds {what} that its declared load did not make{some}: {'; '.join(each)}."
+
+
+def reach_of_waiver(kind: WaivedKind, terms: Terms, *, by_group: bool) -> str:
+    """What a waiver on these terms covers. It holds no observed value."""
+    if kind != "rule":
+        return "These writes, and no later edit." if kind == "edit" else "This day alone, until it is loaded."
+    if terms.snapshots is not None:
+        return "This rule as it is, on this snapshot alone, since a worse failure could not be told from this one."
+    words = {
+        "unexpected_count": "at most {:,} breaking, whichever groups and by whatever amount"
+        if by_group
+        else "at most {:,} failing, whichever they are",
+        "missing_count": "at most {:,} missing",
+        "unexpected_percent": "a failing share of at most {:.6g}%",
+    }
+    limits = [words[key].format(most) for key, most in terms.most.items()]
+    if terms.overshoot:
+        limits.append(f"an observed value no further {terms.overshoot.side} its bound")
+    return f"This rule as it is, on any snapshot, with {' and '.join(limits)}."
 
 
 def failed(results: Sequence[SanitizedResult]) -> str:

@@ -1,6 +1,6 @@
 """What the server makes of a published result: which suite, what it covered, and whether it was of the whole table."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -48,6 +48,8 @@ class Judgement:
     results: list[SanitizedResult] = field(default_factory=list)
     covered: set[str] = field(default_factory=set)
     covers_suite: bool = False
+    failed_digests: dict[str, str] = field(default_factory=dict)
+    """The digest of each of the file's critical rules that failed with no error, by its name."""
     partial: str | None = None
     reads: dict[TableName, str | None] = field(default_factory=dict)
     """The other tables that critical rules read, and the snapshots that the runner gave for them."""
@@ -149,6 +151,12 @@ class Judge:
             if known.covers:
                 found.covered.add(rule.digest)
         _fail_contradictions(found, list(repeats.values()), publish.result.hides_a_failure())
+        named = Counter(entry.name for entry in found.results)
+        found.failed_digests = {
+            entry.name: known.rule.digest
+            for entry, known in zip(found.results, self._rules, strict=False)
+            if known.rule and known.covers and entry.blocks and not entry.error and named[entry.name] == 1
+        }
         found.covers_suite = suite is not None and all(rule.digest in found.covered for rule in suite.critical)
         found.partial = _partial(publish.batch, filtered, counts - {None}, own.rows)
         found.notes += _notes(found, suite, self._files)

@@ -16,8 +16,12 @@ from karhutla_dq.warehouse.core.ledger.builds import Build
 from karhutla_dq.warehouse.core.ledger.judgement import Judgement
 from karhutla_dq.warehouse.core.ledger.past import PastValidations
 from karhutla_dq.warehouse.core.ledger.validations import STORED, VALIDATIONS, Verdict, read_verdict, row_of
+from karhutla_dq.warehouse.core.ledger.waivers import WAIVERS, WaiverBook
 
-RECORD_TYPES = (VALIDATIONS,)
+RECORD_TYPES = (
+    VALIDATIONS,
+    WAIVERS,
+)
 
 
 class Ledger:
@@ -27,6 +31,7 @@ class Ledger:
         }
         self.index = self.indexes[VALIDATIONS]
         self.past = PastValidations(self.index)
+        self.waivers = WaiverBook(self.indexes[WAIVERS])
 
     def close(self) -> None:
         for index in self.indexes.values():

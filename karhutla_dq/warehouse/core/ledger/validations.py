@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from datetime import datetime
+from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -39,6 +40,7 @@ STORED = pa.schema(
         *SCOPE,
         *_ORIGINS,
         *((name, pa.string()) for name in ("covered", "basis", "views", "contents", "origin", "builds", "results")),
+        ("failed_digests", pa.string()),
     ]
 )
 # For the monitoring views, which would otherwise parse every result again after each start.
@@ -55,6 +57,12 @@ _INDEXED = pa.schema(
         ("counts", _COUNTS),
     ]
 )
+
+
+class RuleFailure(NamedTuple):
+    digest: str
+    result: Json
+    """It may hold an observed value. Only the comparison with a waiver reads it."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +87,8 @@ class Verdict:
     views: Mapping[TableName, str]
     """The id of each view that a report then read."""
     basis: Basis | None
+    waivable: Mapping[str, RuleFailure]
+    """The suite file's critical rules that failed with no error, by name."""
 
     @property
     def failed_critical(self) -> list[SanitizedResult]:
@@ -101,6 +111,7 @@ def row_of(table: TableName, snapshot_id: str, validation_id: str, found: Judgem
         "covers_suite": found.covers_suite,
         "reads": json.dumps({str(other): seen for other, seen in found.reads.items()}),
         "covered": json.dumps(sorted(found.covered)),
+        "failed_digests": json.dumps(found.failed_digests),
         "results": json.dumps([entry.model_dump() for entry in found.results]),
         "batch": found.batch,
         "batch_from": found.batch and json.dumps({str(table): found.batch_from}),
@@ -138,7 +149,8 @@ def _absorb_row(summary: Summary, row: Json, link: Link) -> Json:
 def summarized(row: Json, link: Link, failing_since: Mapping[str, str]) -> Json:
     """A stored row as the index's summary keeps it. `read_verdict` reads it back."""
     at = row["validated_at"].isoformat()
-    failed = (SanitizedResult(**entry) for entry in json.loads(row["results"]) if not entry["success"])
+    failed = [SanitizedResult(**entry) for entry in json.loads(row["results"]) if not entry["success"]]
+    digests = json.loads(row.get("failed_digests") or "{}")
     return {
         "link": astuple(link),
         "validation_id": row["validation_id"],
@@ -150,6 +162,7 @@ def summarized(row: Json, link: Link, failing_since: Mapping[str, str]) -> Json:
         "failed": [
             each.without_observed().model_dump() | {"since": failing_since.get(each.name, at)} for each in failed
         ],
+        "waivable": {each.name: [digests[each.name], each.result] for each in failed if each.name in digests},
         "views": json.loads(row.get("views", "{}")),
         "basis": json.loads(row.get("basis", "null")),
     }
@@ -177,6 +190,7 @@ def read_verdict(saved: Json) -> Verdict:
         failing_since={entry["name"]: datetime.fromisoformat(entry["since"]) for entry in saved["failed"]},
         views={TableName.parse(view): seen for view, seen in saved["views"].items()},
         basis=saved["basis"] and Basis(**saved["basis"]),
+        waivable={name: RuleFailure(*each) for name, each in saved.get("waivable", {}).items()},
     )
 
 

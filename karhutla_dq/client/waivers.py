@@ -1,0 +1,61 @@
+"""Previewing, signing, listing and revoking waivers."""
+
+from datetime import date
+from typing import TYPE_CHECKING
+
+from karhutla_dq.names import TableName, split_name
+from karhutla_dq.protocol.actions import read_request
+from karhutla_dq.protocol.waivers import (
+    ListedWaiver,
+    ListWaivers,
+    PreviewWaiver,
+    RevokeWaiver,
+    Waive,
+    Waiver,
+    WaiverPreview,
+)
+
+if TYPE_CHECKING:
+    from karhutla_dq.client.connection import Connection
+
+__all__ = ["list_waivers", "preview_waiver", "revoke_waiver", "waive"]
+
+
+def preview_waiver(
+    connection: "Connection",
+    table: TableName | str,
+    what: str | date,
+    *,
+    suite: str | None = None,
+    snapshot_id: str | None = None,
+) -> WaiverPreview:
+    """What a waiver would cover. `what` is a failing rule's name, "edited", or a missing day. It signs nothing."""
+    body = {"table": str(_named(table)), "what": str(what), "suite": suite, "snapshot_id": snapshot_id}
+    return connection.call(read_request("waive", PreviewWaiver, body))
+
+
+def waive(
+    connection: "Connection",
+    preview: WaiverPreview,
+    reason: str,
+    until: date | str | None = None,
+    *,
+    digest: str | None = None,
+) -> Waiver:
+    """Signs what the preview showed, or raises `Refused` if that has changed. `digest` is an earlier preview's."""
+    body = preview.model_dump(mode="json", include={"table", "what", "suite", "digest"})
+    body |= {"snapshot_id": None if preview.current else preview.snapshot_id, "reason": reason, "until": until}
+    return connection.call(read_request("waive", Waive, body | ({} if digest is None else {"digest": digest})))
+
+
+def revoke_waiver(connection: "Connection", waiver_id: str) -> ListedWaiver:
+    return connection.call(read_request("waive", RevokeWaiver, {"waiver_id": waiver_id}))
+
+
+def list_waivers(connection: "Connection", table: TableName | str | None = None) -> list[ListedWaiver]:
+    """Those of the tables that the caller may read, newest first, whether or not they are still in force."""
+    return connection.call(ListWaivers(table=None if table is None else _named(table))).waivers
+
+
+def _named(table: TableName | str) -> TableName:
+    return table if isinstance(table, TableName) else TableName.qualify(*split_name(table))
