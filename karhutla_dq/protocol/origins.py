@@ -60,7 +60,7 @@ class Write(Reply):
     rows: int | None = None
     sql: str | None = None
     views: dict[Table, str] = Field(default={})
-    """The id of each view that a declared load read through."""
+    """The id of each view that a declared load read through, or that `built_from` led through at the last build."""
     reads_system_table: bool = False
     files: tuple[LoadedFile, ...] = ()
     options: dict[str, Any] = Field(default={})

@@ -8,11 +8,13 @@ from functools import cache, partial
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.due_days import due_days
+from karhutla_dq.project.partitions import Period
 from karhutla_dq.project.tables import TableConfig, Tables
 from karhutla_dq.protocol.gate import Reason
 from karhutla_dq.protocol.origins import LoadFault
 from karhutla_dq.rules.quarantine import digest_of_split
 from karhutla_dq.warehouse.core.catalog import origin_log
+from karhutla_dq.warehouse.core.catalog.held_days import rows_by_day
 from karhutla_dq.warehouse.core.catalog.origins import Entries, Origin
 from karhutla_dq.warehouse.core.catalog.reach import Reach, reach_of
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
@@ -140,7 +142,8 @@ class LoadFaults:
         for name, each in sorted(read.items()):
             if (follows_all or name in named or each.known_by == "writer") and self.state(name) != each.snapshot_id:
                 return f"It was built before {name} changed"
-        for view, definition in origin.load.views.items() if origin.load and follows_all else ():
+        build = origin.load if follows_all else origin.writes[-1] if named and origin.writes else None
+        for view, definition in build.views.items() if build else ():
             if self.state(view) != definition:
                 return f"It was built before the view {view} was redefined"
         return None
@@ -160,8 +163,14 @@ class LoadFaults:
             return
         if failed := unfinished - {origin_log.WHOLE_TABLE}:
             yield fault(cause="The latest attempt failed, or has not ended, to load", days=tuple(sorted(failed)))
-        if origin.load is None:  # Otherwise it is from before its days were recorded, and counts as loaded.
-            due, coming = due_days(config, self._project.settings.timezone, datetime.now(UTC))
-            for days, not_due in ((due, False), (coming, True)):
-                if missing := days.difference(entries.days, failed):
-                    yield fault(cause="No file was loaded for", days=tuple(sorted(missing)), not_due=not_due)
+        loaded = self._days_with_rows(table) if origin.load else entries.days
+        due, coming = due_days(config, self._project.settings.timezone, datetime.now(UTC))
+        for days, not_due in ((due, False), (coming, True)):
+            if missing := days.difference(loaded, failed):
+                yield fault(cause="No file was loaded for", days=tuple(sorted(missing)), not_due=not_due)
+
+    def _days_with_rows(self, table: TableName) -> list[str]:
+        """For contents from before their days were recorded. Each day that has a row counts as loaded."""
+        stored, partition = self._transaction.require(table), self.config(table).partition
+        assert partition
+        return [Period.of(day, partition.by).label for day in rows_by_day(self._transaction, stored, partition)]

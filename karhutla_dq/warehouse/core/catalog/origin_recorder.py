@@ -12,6 +12,7 @@ from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.gate import Reason
 from karhutla_dq.protocol.origins import AdHocKind, LoadClaim, Write
 from karhutla_dq.warehouse.core.catalog import origin_log
+from karhutla_dq.warehouse.core.catalog.held_days import rows_by_day
 from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
 from karhutla_dq.warehouse.core.catalog.origins import Input, Origin, Series
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
@@ -77,7 +78,10 @@ class OriginRecorder:
         if not changes_nothing:
             if kind in ("delete", "truncate") and not self._transaction.run(f"SELECT 1 FROM {table.sql} LIMIT 1"):
                 origin, inputs = Origin(), []  # Nothing is left of what it was made from.
-            origin = origin.after(self._write(kind=kind, rows=rows, files=claim.files if claim else ()))
+            views = origin.writes[-1].views if origin.writes else {}
+            if kind in _ADDS_ROWS and faults.config(table).built_from:
+                views = {view: seen for view in faults.declared_inputs(table).views if (seen := faults.state(view))}
+            origin = origin.after(self._write(kind=kind, rows=rows, files=claim.files if claim else (), views=views))
         self._store(table, origin, inputs, is_writer=not changes_nothing)
 
     def renaming(self, stored: TableVersion, renamed: TableName) -> None:
@@ -92,16 +96,11 @@ class OriginRecorder:
         if origin.load is None or not (config.dated_files and config.partition):
             return
         partition, zone = config.partition, self._transaction.access.project.settings.timezone
-        day = partition.timeline(stored.columns, zone).day.text
-        counted = (
-            f"SELECT date_trunc('{partition.by}', {day})::DATE AS day, count(*) FROM {stored.table.sql} GROUP BY 1"
-        )
-        counts = dict(self._transaction.run(f"FROM ({counted}) WHERE isfinite(day)"))
-        period, today, days = Period.of(partition.start, partition.by), datetime.now(zone).date(), []
-        while counts and period.first <= min(max(counts), today):
-            facts = {"day": period.label, "rows": counts.get(period.first, 0), "files": (), "options": {}}
-            days.append(origin.load.model_copy(update=facts))
-            period = period.next
+        start, today, days = Period.of(partition.start, partition.by).first, datetime.now(zone).date(), []
+        for first, rows in sorted(rows_by_day(self._transaction, stored, partition).items()):
+            if start <= first <= today:
+                facts = {"day": Period.of(first, partition.by).label, "rows": rows, "files": (), "options": {}}
+                days.append(origin.load.model_copy(update=facts))
         series = origin_log.extend(self._transaction.cursor, stored.table.key[0], origin.series, days)
         self._origins[stored.table] = origin.model_copy(
             update={"load": None, "series": series, "edited_at": series.length}
