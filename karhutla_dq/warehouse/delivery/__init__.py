@@ -1,0 +1,1 @@
+"""Sends released reports to their targets, and tries again until each has arrived."""
