@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from karhutla_dq.cli.output.words import INDENT, badge, counted, failure_lines, printable, tally
+from karhutla_dq.cli.output.words import INDENT, badge, counted, failure_lines, printable, report_label, tally
 from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.errors import Refused
 from karhutla_dq.orchestration.runs import AssetState, AssetSummary
@@ -89,7 +89,7 @@ def _label(outcome: AssetSummary) -> str:
         refused = "REFUSED" if outcome.kind == "report" else "FAILED"
         return {AssetState.FAILED: refused, AssetState.ERROR: "ERROR", AssetState.SKIPPED: "blocked"}[outcome.state]
     if outcome.kind == "report":
-        return "signed"
+        return report_label(outcome.report_state)
     if any(check.result.blocks for check in outcome.checks):
         return "flawed"  # and no step failed, since its quarantine takes those rows
     return "passed" if outcome.checks else "kept" if outcome.kept else "loaded"

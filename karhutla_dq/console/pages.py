@@ -175,7 +175,7 @@ def _fetched(visit: Visit, name: str, run: str) -> Iterator[tuple[Path, Verified
         keys = Keys(visit.project.state).trusted()
         no_key = "The console has no public key to check it with: put the warehouse's in .karhutla/keys/public/"
         found = verify_report(folder, keys, Owner.of(visit.project)) if keys else VerifiedReport([no_key])
-        if found.valid and (found.manifest["name"], found.manifest["report_id"]) != (name, run):
+        if found.intact and (found.manifest["name"], found.manifest["report_id"]) != (name, run):
             found = VerifiedReport(["Its folder holds another report"])
         yield folder, found
 
@@ -183,7 +183,7 @@ def _fetched(visit: Visit, name: str, run: str) -> Iterator[tuple[Path, Verified
 @contextmanager
 def _intact(visit: Visit, name: str, run: str) -> Iterator[Path]:
     with _fetched(visit, name, run) as (folder, found):
-        if not found.valid:
+        if not found.intact:
             raise HTTPException(409, f"This report is not handed out: {'; '.join(found.problems)}")
         yield folder
 

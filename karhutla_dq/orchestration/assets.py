@@ -43,6 +43,7 @@ def table_result(key: dg.AssetKey, state: "TableState") -> dg.MaterializeResult[
 
 def report_result(key: dg.AssetKey, issued: "IssuedReport") -> dg.MaterializeResult[None]:
     facts = {name: getattr(issued, name) for name in ("report_id", "location", "snapshot_id", "manifest_sha256")}
+    facts["state"] = issued.state
     metadata = {"dagster/row_count": issued.rows, **facts}
     return dg.MaterializeResult(asset_key=key, metadata=metadata, data_version=dg.DataVersion(issued.report_id))
 

@@ -62,6 +62,7 @@ class AssetSummary:
     rows: int | None = None
     report_id: str | None = None
     location: str | None = None
+    report_state: str | None = None
     checks: Sequence[CheckedRule] = ()
 
     @property
@@ -240,6 +241,7 @@ class _Summaries:
                 summary, report = self.assets[outcome.name], outcome.report
                 summary.ran, summary.rows = True, report.rows
                 summary.report_id, summary.location = report.report_id, report.location
+                summary.report_state = report.state
             case TableFailed():
                 self.assets[outcome.table].errors.append(outcome.error)
             case ReportFailed():

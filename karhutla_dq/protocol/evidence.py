@@ -2,13 +2,15 @@
 
 import json
 from dataclasses import dataclass, field
+from datetime import date, timedelta
 from pathlib import Path
 from typing import Any
 
 from karhutla_dq.disk import files_under, sha256
 from karhutla_dq.errors import DataError
+from karhutla_dq.protocol import approvals
 from karhutla_dq.protocol.keys import Owner, Signer, Trusted, signed_by
-from karhutla_dq.protocol.reports import ListedReport
+from karhutla_dq.protocol.reports import ListedReport, ReportState
 
 FORMAT = 2
 """Format 1 had no `chain`."""
@@ -28,10 +30,21 @@ class VerifiedReport:
     """Empty unless its signature holds."""
     validations: list[dict[str, Any]] = field(default_factory=list)
     """Empty unless every file is as it was signed."""
+    sign_offs: list[approvals.SignOff] = field(default_factory=list)
+    state: ReportState | None = None
+    """By the sign-offs in its folder. None unless it is intact."""
+    awaiting: tuple[str, ...] = ()
+    """The roles that a draft still needs."""
+
+    @property
+    def intact(self) -> bool:
+        """True if every file is as it was signed. It may still be a draft, or rejected."""
+        return not self.problems
 
     @property
     def valid(self) -> bool:
-        return not self.problems
+        """True if it is intact, and has every approval that its manifest asks for."""
+        return self.intact and self.state == "released"
 
     def __bool__(self) -> bool:
         return self.valid
@@ -42,9 +55,33 @@ def location(name: str, report_id: str) -> str:
 
 
 def summary(manifest_bytes: bytes) -> ListedReport:
+    """A report as it was when it was issued, before any sign-off."""
     manifest = json.loads(manifest_bytes)
     place = location(manifest["name"], manifest["report_id"])
-    return ListedReport(**manifest, location=place, manifest_sha256=sha256(manifest_bytes))
+    roles = tuple(dict.fromkeys(manifest.get("approvers", ())))
+    known = {"location": place, "manifest_sha256": sha256(manifest_bytes), "period": period_of(manifest)}
+    return ListedReport.model_validate(
+        manifest | known | {"state": "draft" if roles else "released", "awaiting": roles}
+    )
+
+
+def period_of(manifest: dict[str, Any]) -> str | None:
+    """The value of its `period` parameter, as one would type it. None if it has no parameter of that type."""
+    periods = (value for value in manifest.get("parameters", {}).values() if isinstance(value, dict))
+    return (
+        ", ".join(_period(*(date.fromisoformat(each[end]) for end in ("first_day", "last_day"))) for each in periods)
+        or None
+    )
+
+
+def _period(first: date, last: date) -> str:
+    if first.year == last.year and first.day == 1 and last < date.max and (last + timedelta(days=1)).day == 1:
+        months = last.month - first.month + 1
+        if months in (1, 12):
+            return f"{first:%Y-%m}" if months == 1 else str(first.year)
+        if months == 3 and last.month % 3 == 0:
+            return f"{first.year}-Q{last.month // 3}"
+    return str(first) if first == last else f"{first}..{last}"
 
 
 def sign(folder: Path, facts: dict[str, Any], signer: Signer) -> bytes:
@@ -88,13 +125,20 @@ def _verify(files: dict[str, Path], keys: Trusted, owner: Owner | None) -> Verif
         )
     manifest = _read_manifest(content)
     signed: dict[str, str] = manifest["files"]
-    problems = [f"{name} is missing" for name in signed if name not in files]
+    about = summary(content)
+    beside = {name: _start_of(files.pop(name)) for name in list(files) if name.startswith(approvals.FOLDER)}
+    sign_offs, problems = approvals.read_sign_offs(about, beside, keys)
+    problems += [f"{name} is missing" for name in signed if name not in files]
     issuer = Owner(manifest.get("environment"), manifest.get("tenant"))
     if owner is not None and any(theirs and theirs != ours for theirs, ours in zip(issuer, owner, strict=True)):
         problems.append(f"It was issued by {issuer}, and this project is of {owner}. Check it there, or with --key")
     problems += [f"{name!r} is not part of the report" for name in files if name not in signed]
     problems += [f"{name} was changed" for name in signed if name in files and sha256(files[name]) != signed[name]]
-    return VerifiedReport(problems, manifest, [] if problems else json.loads(files[VALIDATIONS].read_bytes()))
+    if problems:
+        return VerifiedReport(problems, manifest)
+    state = approvals.state_of(about, sign_offs)
+    awaiting = approvals.awaited_roles(about, sign_offs) if state == "draft" else ()
+    return VerifiedReport([], manifest, json.loads(files[VALIDATIONS].read_bytes()), sign_offs, state, awaiting)
 
 
 def _start_of(path: Path) -> bytes:

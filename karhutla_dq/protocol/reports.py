@@ -1,7 +1,7 @@
-"""Actions on reports: issuing one once, listing them, and fetching their files."""
+"""Actions on reports: issuing one, listing them, and fetching their files."""
 
 from datetime import datetime
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, StringConstraints
 
@@ -10,9 +10,12 @@ from karhutla_dq.protocol.actions import Action, Count, Reply
 from karhutla_dq.strict import Strict
 
 ReportId = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]{1,64}$")]
+Explanation = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
+ReportState = Literal["draft", "rejected", "replaced", "released"]
+"""`replaced` is a draft that has a newer one for the same parameters. Only the warehouse can know that."""
 
 
-class IssuedReport(Reply):
+class ReportRow(Reply):
     """The row that `CALL karhutla_report_run` gives."""
 
     report_id: str
@@ -25,9 +28,33 @@ class IssuedReport(Reply):
     manifest_sha256: str
 
 
+class IssuedReport(ReportRow):
+    state: ReportState
+    awaiting: tuple[str, ...] = ()
+    """For a draft, each role whose holder can give an approval that it still needs."""
+    period: str | None = None
+    supersedes: str | None = None
+    """The id of the released report that it restates."""
+
+
 class ListedReport(IssuedReport):
     run_by: str
     issued_at: datetime
+    approvers: tuple[str, ...] = ()
+    reason: str | None = None
+    superseded_by: str | None = None
+    """The id of the report that restated it, or of the draft that replaced it."""
+
+
+class IssueReport(Strict, Action[IssuedReport]):
+    """Issues a report, as a draft if it has `approvers`. To restate an approved one takes a `reason`."""
+
+    action: ClassVar = "dq_report_run"
+    needs: ClassVar = "one of the report's roles"
+
+    name: str
+    parameters: dict[str, Any] = Field(default={})
+    reason: Explanation | None = None
 
 
 class DamagedReport(Reply):
@@ -61,7 +88,7 @@ class ReportList(Reply):
 
 
 class ListReports(Strict, Action[ReportList]):
-    """Lists the caller's reports, newest first. An `auditor` gets all."""
+    """Lists the reports that the caller issued or is an approver of, newest first. An `auditor` gets all."""
 
     action: ClassVar = "dq_reports"
 
@@ -79,7 +106,7 @@ class FetchReport(Strict, Action[ReportPiece]):
     """Gives the names of a report's `files` or, with `file`, that one's next piece in base64."""
 
     action: ClassVar = "dq_report_fetch"
-    needs: ClassVar = "its issuer, or role `auditor`"
+    needs: ClassVar = "its issuer, one of its `approvers` roles, or role `auditor`"
 
     name: ReportName
     report_id: ReportId

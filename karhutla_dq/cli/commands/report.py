@@ -9,13 +9,14 @@ from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.options import as_option, format_option, report_parameters_option
 from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.cli.projects import current_project, project_option, working_project
+from karhutla_dq.cli.reports import comparing, releasing
 from karhutla_dq.errors import ConfigError, DataError, Refused
 
 
 @click.group("report")
 @project_option
 def command() -> None:
-    """Issue, list, fetch and verify signed reports.
+    """Issue, approve, deliver, compare and verify signed reports.
 
     \b
     Examples:
@@ -25,13 +26,18 @@ def command() -> None:
     """
 
 
+for _command in (*releasing.COMMANDS, comparing.diff):
+    command.add_command(_command)
+
+
 @command.command()
 @project_option
 @click.argument("name")
 @report_parameters_option
+@click.option("--reason", metavar="TEXT", help="Why it is issued again. Needed to restate an approved report.")
 @as_option("reporter")
 @format_option("text", "json")
-def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
+def run(name: str, parameters: dict[str, str], reason: str | None, user: str, style: str) -> None:
     """Issue the report NAME. Exits with 1 on a closed gate or a false assert.
 
     \b
@@ -39,6 +45,7 @@ def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
       karhutla-dq report run overview
       karhutla-dq report run balances --param branch=Bandung
     """
+    from karhutla_dq.cli.output.release import release_lines
     from karhutla_dq.client.connection import connect
     from karhutla_dq.client.reports import run_report
     from karhutla_dq.client.route import warehouse_url
@@ -47,20 +54,25 @@ def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
     project = working_project()
     with connect(project, user) as connection:
         try:
-            issued = run_report(connection, name, parameters)
+            issued = run_report(connection, name, parameters, reason)
         except Refused as refusal:
             if not refusal.is_verdict:
                 raise
             text = "\n".join(map(printable, refusal.reason.split("\n")))
             click.echo(json.dumps({"refused": refusal.reason}, indent=2) if style == "json" else text)
             conclude(refusal)
+        deliveries = releasing.follow_up(project, connection, issued)
     folder = None if warehouse_url(project) else local_folder(project, issued.location)
     if style == "json":
         click.echo(json.dumps(issued.model_dump() | {"path": folder and str(folder)}, indent=2))
         return
-    click.echo(f"Issued and signed {name}: {counted(issued.rows, 'row')}, id {issued.report_id}")
+    done = "Issued a draft of" if issued.state == "draft" else "Issued and signed"
+    click.echo(f"{done} {name}: {counted(issued.rows, 'row')}, id {issued.report_id}")
     click.echo(folder or f"In the archive at {issued.location}")
+    for line in release_lines(issued, deliveries):
+        click.echo(line)
     step = f"verify {shlex.quote(str(folder))}" if folder else f"fetch {name} {issued.report_id}"
+    step = f"approve {name} {issued.report_id} --as USER" if issued.state == "draft" else step
     click.echo(f"Next: karhutla-dq report {step}", err=True)
 
 
@@ -71,25 +83,25 @@ def run(name: str, parameters: dict[str, str], user: str, style: str) -> None:
 @as_option("reporter")
 @format_option("text", "json")
 def list_(name: str | None, limit: int, user: str, style: str) -> None:
-    """List the reports that you issued, newest first. An auditor sees everyone's.
+    """List the reports that you issued or are an approver of, newest first. An auditor sees all.
 
     \b
     Examples:
       karhutla-dq report list
       karhutla-dq report list overview --limit 1 --format json
     """
+    from karhutla_dq.cli.output.release import listing_lines
     from karhutla_dq.client.connection import connect
-    from karhutla_dq.client.reports import list_reports
+    from karhutla_dq.client.reports import list_deliveries, list_reports
 
     with connect(working_project(), user) as connection:
         reports = list_reports(connection, name, limit)
+        waiting = list_deliveries(connection, name) if style == "text" else []
     if style == "json":
         click.echo(json.dumps(reports, indent=2))
         return
-    width = max((len(each["name"]) for each in reports), default=0)
-    for each in reports:
-        about = f"DAMAGED: {each['damaged']}" if "damaged" in each else f"{each['rows']:>12,} rows  by {each['run_by']}"
-        click.echo(printable(f"{each['name']:{width}}  {each['report_id']}  {about}"))
+    for line in listing_lines(reports, waiting):
+        click.echo(line)
     if not reports:
         click.echo("No report yet. `karhutla-dq report run NAME` issues one.", err=True)
 
@@ -130,7 +142,7 @@ def fetch(name: str, report_id: str | None, into: Path | None, user: str) -> Non
 )
 @format_option("text", "json")
 def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:
-    """Check the report in DIR, offline. Shows its chain, back to the files. Exits with 1 if anything was changed.
+    """Check the report in DIR, offline. Exits with 1 if anything was changed, or if it lacks an approval.
 
     \b
     Examples:
@@ -155,8 +167,9 @@ def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:
         raise ConfigError("There is no key to trust here. Give --key PUBLIC.pem, or run this in the issuing project.")
     report = verify_report(folder, keys, None if key_files else Owner.of(project))
     if style == "json":
-        click.echo(json.dumps({"valid": report.valid} | asdict(report), indent=2))
-    elif report.valid:
+        sign_offs = [each.model_dump(mode="json") for each in report.sign_offs]
+        click.echo(json.dumps({"valid": report.valid} | asdict(report) | {"sign_offs": sign_offs}, indent=2))
+    elif report.intact:
         click.echo("\n".join(evidence_lines(report)))
     else:
         click.echo(f"{click.style('NOT VALID', fg='red', bold=True)}: {printable(str(folder))}")

@@ -7,7 +7,17 @@ from typing import Any
 import click
 
 from karhutla_dq.cli.exit_status import Exit, status_of
-from karhutla_dq.cli.output.words import INDENT, MOST_FAILURES, badge, counted, failure_lines, printable, say, tally
+from karhutla_dq.cli.output.words import (
+    INDENT,
+    MOST_FAILURES,
+    badge,
+    counted,
+    failure_lines,
+    printable,
+    report_label,
+    say,
+    tally,
+)
 from karhutla_dq.client.checkpoints import (
     CheckpointOutcome,
     Note,
@@ -32,7 +42,9 @@ class CheckpointPrinter:
             case StepOutcome():
                 self._step(outcome)
             case ReportIssued(name, report):
-                self._line("signed", f"{name}  {report.location}", {"report": name, **report.model_dump()})
+                self._line(
+                    report_label(report.state), f"{name}  {report.location}", {"report": name, **report.model_dump()}
+                )
             case ReportFailed(name, error):
                 self._line(
                     "REFUSED" if status_of(error) is Exit.FAILED else "ERROR", name, {"report": name}, str(error)

@@ -8,16 +8,21 @@ from click import style
 
 from karhutla_dq.cli.output.chain import chain_lines, when
 from karhutla_dq.cli.output.words import printable
+from karhutla_dq.protocol.approvals import SignOff
 from karhutla_dq.protocol.evidence import VerifiedReport
 from karhutla_dq.protocol.lineage import ChainTable
 from karhutla_dq.rules.results import summarize
+
+_VERDICTS = {"released": ("Valid", "green"), "draft": ("DRAFT", "yellow"), "rejected": ("REJECTED", "red")}
 
 
 def evidence_lines(report: VerifiedReport) -> Iterator[str]:
     manifest = report.manifest
     owner = "".join(f", {key} {manifest[key]}" for key in ("environment", "tenant") if manifest.get(key))
     headline = printable(f"{manifest['name']}, id {manifest['report_id']}{owner}")
-    yield f"{style('Valid', fg='green', bold=True)}: {headline}"
+    verdict, colour = _VERDICTS[str(report.state)]
+    yield f"{style(verdict, fg=colour, bold=True)}: {headline}"
+    yield from map(printable, _release(report))
     yield from map(printable, _facts(manifest))
     yield from (style(printable(line), fg="yellow") for line in _limits(manifest))
     yield ""
@@ -29,6 +34,23 @@ def evidence_lines(report: VerifiedReport) -> Iterator[str]:
     for validation in report.validations:
         yield ""
         yield from _validation(validation, manifest["gate"]["enabled"])
+
+
+def sign_off_line(sign_off: SignOff) -> str:
+    signed = f"{sign_off.decision.capitalize()} by {sign_off.by} ({', '.join(sign_off.roles)}) at {when(sign_off.at)}"
+    moved = f" The data had moved since the draft: {', '.join(sign_off.moved)}." if sign_off.moved else ""
+    return f"{signed}{f': {sign_off.reason}' if sign_off.reason else '.'}{moved}"
+
+
+def _release(report: VerifiedReport) -> Iterator[str]:
+    yield from map(sign_off_line, report.sign_offs)
+    if report.awaiting:
+        yield f"Its files are as they were signed, but this copy lacks approval by {', '.join(report.awaiting)}."
+        yield "Do not rely on it. Once it is approved, `karhutla-dq report fetch` brings the approvals along."
+    if earlier := report.manifest.get("supersedes"):
+        yield f"Supersedes {earlier}."
+    if reason := report.manifest.get("reason"):
+        yield f"Reason: {reason}"
 
 
 def _facts(manifest: dict[str, Any]) -> Iterator[str]:

@@ -8,7 +8,7 @@ INDENT = " " * 9
 MOST_FAILURES = 10
 _COLOURS = {
     **dict.fromkeys(("passed", "signed"), "green"),
-    **dict.fromkeys(("flawed", "warning", "waived", "in use"), "yellow"),
+    **dict.fromkeys(("flawed", "draft", "warning", "waived", "in use"), "yellow"),
     **{"loaded": None, "kept": None, "unused": None, "error": "magenta"},
 }
 
@@ -32,6 +32,11 @@ def tally(labels: Mapping[str, int]) -> str:
     return ", ".join(
         counted(n, "error") if label == "ERROR" else f"{n:,} {label.lower()}" for label, n in labels.items()
     )
+
+
+def report_label(state: str | None) -> str:
+    """Only a released report is called signed."""
+    return "signed" if state == "released" else str(state)
 
 
 def badge(label: str) -> str:

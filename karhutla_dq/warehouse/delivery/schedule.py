@@ -125,7 +125,7 @@ class Deliverer:
             done = self._done(report)
             if added or not done.keys() >= set(report.deliver):
                 config = self._project.reports.get(report.name)
-                for target in dict.fromkeys(config.deliver if config else ()):
+                for target in {each.label: each for each in (config.deliver if config else ())}.values():
                     if target.label not in done and (added or target.label in report.deliver):
                         yield _Owed(report, target)
 
@@ -178,7 +178,9 @@ class Deliverer:
             try:
                 self._send(owed)
                 now = datetime.now(UTC)
-                facts = state.model_copy(update={"delivered_at": now, "trouble": None}).model_dump_json(exclude_none=True)
+                facts = state.model_copy(update={"delivered_at": now, "trouble": None}).model_dump_json(
+                    exclude_none=True
+                )
                 add_record(self._index, owed.report.location, now, "report_delivered", identity, Record(facts))
             except Exception as error:
                 self._failed(owed, state, _trouble(error))

@@ -105,7 +105,9 @@ def _to_apprise(folder: Path, url: str, title: str, body: str) -> None:
     files = [_zipped(folder)]
     if all(service.service_name == "E-Mail" for service in services):  # Other services post each file by itself.
         copies = (name for name in _COPIES if (folder / name).exists())
-        files += [Path(shutil.copy(folder / name, folder.parent / (folder.name + Path(name).suffix))) for name in copies]
+        files += [
+            Path(shutil.copy(folder / name, folder.parent / (folder.name + Path(name).suffix))) for name in copies
+        ]
     if sum(map(os.path.getsize, files)) > MAX_ATTACHED_BYTES:
         raise Undelivered(f"It is over {MAX_ATTACHED_BYTES >> 20} MiB, too large to attach. Send it to a folder or S3")
     if not services.notify(body, title, body_format=apprise.NotifyFormat.TEXT, attach=[str(file) for file in files]):

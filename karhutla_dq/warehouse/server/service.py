@@ -11,7 +11,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from karhutla_dq.errors import Code, KarhutlaError, Refused, Status, log_fault
-from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.names import TableName, did_you_mean, fold
 from karhutla_dq.project.policy import AUDITOR, local_users
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol import limits
@@ -23,7 +23,16 @@ from karhutla_dq.protocol.lineage import GetLineage
 from karhutla_dq.protocol.operations import RecordAlert, RecordOperation, TakeBackup
 from karhutla_dq.protocol.origins import BeginLoad, BuildTable, Built, DescribeLoads, LoadClaim
 from karhutla_dq.protocol.publishing import Publish, PublishSlices
-from karhutla_dq.protocol.reports import FetchReport, IssuedReport, IssueOnce, ListReports
+from karhutla_dq.protocol.release import (
+    ApproveReport,
+    DeliverReports,
+    ListDeliveries,
+    ListUnreleased,
+    ListWaitingDrafts,
+    RejectReport,
+)
+from karhutla_dq.protocol.report_diff import DiffReports
+from karhutla_dq.protocol.reports import FetchReport, IssuedReport, IssueOnce, IssueReport, ListReports, ReportRow
 from karhutla_dq.protocol.status import (
     GetHistory,
     GetOverview,
@@ -46,9 +55,13 @@ from karhutla_dq.warehouse.core.gate.facts import Gate
 from karhutla_dq.warehouse.core.ledger import history
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 from karhutla_dq.warehouse.core.ledger.publishing import Publishing, describe_table
-from karhutla_dq.warehouse.core.reports.fetch import fetch, list_reports
+from karhutla_dq.warehouse.core.ledger.releases import DELIVERIES, SIGN_OFFS, as_events
+from karhutla_dq.warehouse.core.reports.fetch import fetch
 from karhutla_dq.warehouse.core.reports.issue import Issuer
+from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
+from karhutla_dq.warehouse.delivery.schedule import Deliverer
 from karhutla_dq.warehouse.quarantine.split import Split, split
+from karhutla_dq.warehouse.restatement.diff import diff_reports
 from karhutla_dq.warehouse.server import backup
 from karhutla_dq.warehouse.server.admission import Admission
 from karhutla_dq.warehouse.server.calls import Call, Calls
@@ -65,7 +78,7 @@ AnyWritten = TypeVar("AnyWritten", bound=Written)
 WRITE_SCHEMA = pa.schema([("Count", pa.int64())])
 
 
-REPORT_SCHEMA = pa.schema({name: pa.int64() if name == "rows" else pa.string() for name in IssuedReport.model_fields})
+REPORT_SCHEMA = pa.schema({name: pa.int64() if name == "rows" else pa.string() for name in ReportRow.model_fields})
 
 Handler = Callable[[Call, Callable[[Access], Any]], Reply]
 """Answers one action. Its second argument checks the caller's role, and only then reads the request."""
@@ -82,7 +95,9 @@ class Service:
         self._ledger = ledger = Ledger(archive, project.state)
         self._audit = audit = Audit(archive, project.state, alerts.keep_recent)
         self.gate = gate = Gate(project, ledger, max_age)
-        self._issuer = Issuer(project, archive, gate, audit)
+        sign_offs = SignOffs(project, archive, audit, ledger)
+        self._deliverer = deliverer = Deliverer(project, archive, audit, ledger, sign_offs)
+        self._issuer = Issuer(project, archive, gate, audit, sign_offs)
         publishing, auto = Publishing(project, ledger), AutoReports(project, archive, audit, self._issuer)
         figures = FigureStore(project, ledger)
         reading = self._while_reading
@@ -113,8 +128,16 @@ class Service:
             ListDueSplits: reading(partial(due.sources_due, gate)),
             ListDueReports: reading(auto.due),
             IssueOnce: reading(auto.once),
-            ListReports: reading(partial(list_reports, archive, audit)),
-            FetchReport: reading(partial(fetch, archive, audit)),
+            ListReports: reading(sign_offs.list_reports),
+            FetchReport: reading(partial(fetch, archive, audit, sign_offs.files)),
+            IssueReport: reading(self._issue),
+            ApproveReport: reading(sign_offs.approve),
+            RejectReport: reading(sign_offs.reject),
+            ListWaitingDrafts: reading(sign_offs.waiting),
+            ListDeliveries: self._without_tables(deliverer.deliveries),
+            DeliverReports: self._without_tables(deliverer.deliver),
+            DiffReports: self._diff_reports,
+            ListUnreleased: self._without_tables(deliverer.unreleased),
             RecordOperation: reading(self._record_operation),
             RecordAlert: reading(self._record_alert),
             TakeBackup: self._take_backup,
@@ -129,8 +152,10 @@ class Service:
             "karhutla_recent_alerts": lambda access: alerts.alert_rows(audit.recent_alerts(), access),
         }
         self._storage = Storage(project, system_tables, monitoring.VIEWS)
+        deliverer.start()
 
     def close(self) -> None:
+        self._deliverer.close()
         self._storage.close()
         self._audit.close()
         self._ledger.close()
@@ -203,8 +228,13 @@ class Service:
         """A statement that has an effect, and its one row."""
         if calls_report(sql):
             name, given = read_call(sql, parameters)
+            asked = read_request(
+                "karhutla_report_run", IssueReport, {"name": name, "reason": given.pop("_reason", None)}
+            )
             with self._reading(call) as reading:
-                return pa.Table.from_pylist([dict(self._issuer.issue(reading, name, given))], REPORT_SCHEMA)
+                return pa.Table.from_pylist(
+                    [dict(self._issuer.issue(reading, name, given, asked.reason))], REPORT_SCHEMA
+                )
         rows = self._write(call, lambda writing: writing.execute(sql, parameters)).rows
         return pa.table([[rows]], schema=WRITE_SCHEMA)
 
@@ -282,6 +312,24 @@ class Service:
 
         return handler
 
+    def _without_tables(self, answer: Callable[[Access, Any], Reply]) -> Handler:
+        """The handler of an action that needs no transaction."""
+
+        def handler(call: Call, request: Callable[[Access], Any]) -> Reply:
+            with self._admitted(call) as access:
+                return answer(access, request(access))
+
+        return handler
+
+    def _diff_reports(self, call: Call, request: Callable[[Access], DiffReports]) -> Reply:
+        with self._admitted(call) as access:
+            sign_offs = self._issuer.sign_offs
+            return diff_reports(self._archive, self._audit, sign_offs, access, request(access), call.interruptible)
+
+    def _issue(self, reading: Reading, request: IssueReport) -> IssuedReport:
+        given = {fold(name): value for name, value in request.parameters.items()}
+        return IssuedReport.model_validate(dict(self._issuer.issue(reading, request.name, given, request.reason)))
+
     def _who_am_i(self, call: Call, request: Callable[[Access], WhoAmI]) -> Identity:
         access = self._access(call)
         request(access)
@@ -324,7 +372,9 @@ class Service:
 
     def _audit_trail(self, access: Access) -> pa.Table:
         access.require_role(AUDITOR)
-        return pa.concat_tables([self._audit.rows(self._ledger.index.rows()), self._ledger.waivers.events()])
+        events = self._audit.rows(self._ledger.index.rows())
+        recorded = (as_events(self._ledger.indexes[kind], events.schema) for kind in (SIGN_OFFS, DELIVERIES))
+        return pa.concat_tables([events, self._ledger.waivers.events(), *recorded])
 
     def _record_refusal(self, call: Call, error: Exception, status: Status) -> None:
         tables = call.reached

@@ -47,7 +47,8 @@ class AutoReports:
         decision = self._issuer.decide(reading, name)
         with self._locks.setdefault((name, reading.access.caller.identity), threading.Lock()):
             earlier = None if decision.problems else self._issued(reading.access, name, decision)
-            return IssuedOnce(new=earlier is None, report=earlier or self._issuer.issue(reading, name, {}))
+            report = self._issuer.sign_offs.current(earlier) if earlier else self._issuer.issue(reading, name, {})
+            return IssuedOnce(new=earlier is None, report=report)
 
     def _issued(self, access: Access, name: str, decision: Decision) -> ListedReport | None:
         identity, snapshot_id = access.caller.identity, one_snapshot(decision.snapshots)

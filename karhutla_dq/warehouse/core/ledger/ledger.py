@@ -15,12 +15,15 @@ from karhutla_dq.warehouse.core.archive.store import Archive
 from karhutla_dq.warehouse.core.ledger.builds import Build
 from karhutla_dq.warehouse.core.ledger.judgement import Judgement
 from karhutla_dq.warehouse.core.ledger.past import PastValidations
+from karhutla_dq.warehouse.core.ledger.releases import DELIVERIES, SIGN_OFFS
 from karhutla_dq.warehouse.core.ledger.validations import STORED, VALIDATIONS, Verdict, read_verdict, row_of
 from karhutla_dq.warehouse.core.ledger.waivers import WAIVERS, WaiverBook
 
 RECORD_TYPES = (
     VALIDATIONS,
     WAIVERS,
+    SIGN_OFFS,
+    DELIVERIES,
 )
 
 

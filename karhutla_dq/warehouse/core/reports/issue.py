@@ -34,16 +34,18 @@ from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 from karhutla_dq.warehouse.core.ledger.history import cited
 from karhutla_dq.warehouse.core.reports.circumstances import circumstances
 from karhutla_dq.warehouse.core.reports.copies import write_copies
+from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
 
 _ROW_GROUP_BYTES = 32 * 2**20
 
 
 class Issuer:
-    def __init__(self, project: Project, archive: Archive, gate: Gate, audit: Audit) -> None:
+    def __init__(self, project: Project, archive: Archive, gate: Gate, audit: Audit, sign_offs: SignOffs) -> None:
         self._project = project
         self._archive = archive
         self._gate = gate
         self._audit = audit
+        self.sign_offs = sign_offs
         self._drafts = project.state / "drafts"
         shutil.rmtree(self._drafts, ignore_errors=True)
 
@@ -52,7 +54,7 @@ class Issuer:
             reading, name, report := self._permitted(reading.access, name), self._gate.values(report, {})
         )
 
-    def issue(self, reading: Reading, name: str, given: Mapping[str, Any]) -> ListedReport:
+    def issue(self, reading: Reading, name: str, given: Mapping[str, Any], reason: str | None = None) -> ListedReport:
         """`given` are the values of its parameters. A closed gate or a false assert raises `Refused`."""
         report = self._permitted(reading.access, name)
         try:
@@ -80,8 +82,10 @@ class Issuer:
             )
         manifest = _manifest(reading, name, report, values, decision, validations)
         manifest |= circumstances(reading, report)
+        manifest |= self.sign_offs.terms(manifest, report, reason)
         behind = describe_chain(self._gate.ledger, reading, decision)
         manifest["chain"] = [json.loads(encode(table, exclude_defaults=True)) for table in behind]
+        manifest["waivers"] = [json.loads(encode(each)) for each in decision.waivers]
         texts = {evidence.SQL: report.sql, evidence.VALIDATIONS: json.dumps(validations, indent=1)}
         texts |= {file.label: file.suite.text for file, _, current in decision.grounds if file.suite and current}
         with unavailable(CANNOT_WRITE):
@@ -94,9 +98,15 @@ class Issuer:
                 manifest["rows"] = _write_result(query(report.sql), folder / evidence.RESULT)
                 manifest["sheets"] = list(_write_sheets(report, query, folder))
                 reading.confirm_unchanged()
+                _require_key(report, folder / evidence.RESULT)
                 write_copies(folder, report, manifest, reading.check_interrupt)
-                issued = evidence.summary(evidence.sign(folder, manifest, Keys(self._project.state).signer()))
-                self._archive.put_folder(issued.location, folder, last=evidence.MANIFEST)
+                with self.sign_offs.filing(name) as register:
+                    # Another report may have been released while the query ran.
+                    manifest |= self.sign_offs.terms(manifest, report, reason)
+                    content = evidence.sign(folder, manifest, Keys(self._project.state).signer())
+                    issued = evidence.summary(content)
+                    self._archive.put_folder(issued.location, folder, last=evidence.MANIFEST)
+                    register(content)
         facts = issued.model_dump(include={"name", "report_id", "location", "manifest_sha256"})
         self._audit.add(
             "report_run", reading.access.caller, {*decision.snapshots, *(each.table for each in behind)}, facts
@@ -156,6 +166,12 @@ def as_recorded(values: dict[str, Any]) -> Any:
 
 def _exactly(value: date | Decimal) -> str:
     return value.isoformat() if isinstance(value, date) else f"{value:f}"
+
+
+def _require_key(report: Report, result: Path) -> None:
+    columns = set(map(fold, pq.read_schema(result).names))
+    if missing := [column for column in report.key if fold(column) not in columns]:
+        raise ConfigError(f"config/reports.yaml: key names {missing[0]!r}, which is not a column of the report")
 
 
 def _untrue(reader: pa.RecordBatchReader) -> str | None:

@@ -2,12 +2,12 @@
 
 import json
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Literal
 
-from karhutla_dq.errors import Refused, Status
+from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
@@ -56,7 +56,9 @@ class SignOffs:
     def standing(self, name: str | None = None) -> dict[str, Filed]:
         """Each report with its state now, by its location, oldest first."""
         filed, found = self.register.reports(name), {}
-        reports = self._project.reports if filed else {}
+        reports: Mapping[str, Report] = {}
+        with suppress(ConfigError):  # What was issued can be listed while reports.yaml is broken.
+            reports = self._project.reports
         newer: dict[tuple[str, str], str] = {}
         restated: dict[str | None, str] = {}
         for each in reversed(filed):
@@ -73,6 +75,13 @@ class SignOffs:
             newer.setdefault(key, each.report_id)
             found[each.location] = each.model_copy(update=now)
         return dict(reversed(found.items()))
+
+    def find(self, name: str, place: str) -> Filed:
+        """A report that the archive is known to hold, with its state now."""
+        if place not in (found := self.standing(name)):  # It was put back since the start.
+            self.register.reload()
+            found = self.standing(name)
+        return found[place]
 
     def current(self, about: ListedReport) -> ListedReport:
         """The same report, with its state now."""
@@ -155,9 +164,7 @@ class SignOffs:
         about = require_report(self._archive, self._audit, access, place, "approve or reject").about
         moved = self._moved(reading, about)
         with self._locks.setdefault(request.name, threading.Lock()):
-            if place not in self.standing(request.name):  # It was put back into the archive since the start.
-                self.register.reload()
-            if objection := self._objection(access, self.standing(request.name)[place], decision):
+            if objection := self._objection(access, self.find(request.name, place), decision):
                 raise objection
             sign_off = SignOff(
                 sign_off=1,
@@ -206,7 +213,10 @@ class SignOffs:
         """The tables and views that are no longer as they were when the report was issued."""
         manifest = json.loads(self._archive.read(about.location + MANIFEST) or b"{}")
         seen = {each["table"]: each["snapshot_id"] for each in manifest.get("chain", ()) if each["current"]}
-        checks = ((reading.snapshot_id, manifest.get("snapshots", {}) | seen), (reading.definition, manifest.get("views", {})))
+        checks = (
+            (reading.snapshot_id, manifest.get("snapshots", {}) | seen),
+            (reading.definition, manifest.get("views", {})),
+        )
         return tuple(sorted(name for ask, then in checks for name in then if _differs(ask, name, then[name])))
 
 

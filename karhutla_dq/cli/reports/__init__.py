@@ -1,0 +1,1 @@
+"""More of the commands under `report`."""

@@ -1,0 +1,1 @@
+"""Compares two runs of a report. It decides nothing."""
