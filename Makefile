@@ -44,4 +44,6 @@ $(BIN)/python:
 .venv/.installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing into .venv, with the test tools (once; a few minutes)"
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@# Superset's client needs an older SQLAlchemy than the other tests do.
+	$(BIN)/pip install --quiet --upgrade --no-deps --target .venv/superset-client flightsql-dbapi==0.2.2 sqlalchemy==1.4.54
 	@touch $@ .venv/.installed

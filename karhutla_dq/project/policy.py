@@ -127,9 +127,15 @@ class Subject(Strict):
 
 
 class Policy(Strict):
+    extends: Literal["default"] | None = None
+    """Keeps the default users and roles. A role of the same name here takes the place of the default one."""
     roles: dict[str, Role] = Field(default_factory=dict)
     subjects: tuple[Subject, ...] = ()
     resource_groups: dict[str, ResourceGroup] = Field(default_factory=dict)
+
+    @property
+    def role_names(self) -> list[str]:
+        return list(dict.fromkeys([*((*DEFAULT_ROLES.values(), AUDITOR) if self.extends else ()), *self.roles]))
 
     @cached_property
     def filtered_tables(self) -> frozenset[TableName]:
@@ -150,8 +156,10 @@ class Policy(Strict):
     def _names_are_known(self) -> Self:
         for place, subject in enumerate(self.subjects):
             for name in subject.roles:
-                if name not in self.roles:
-                    raise ValueError(f"subjects > {place}: there is no role {name!r}.{did_you_mean(name, self.roles)}")
+                if name not in self.role_names:
+                    raise ValueError(
+                        f"subjects > {place}: there is no role {name!r}.{did_you_mean(name, self.role_names)}"
+                    )
         for name, role in self.roles.items():
             if (group := role.resource_group) is not None and group not in self.resource_groups:
                 hint = did_you_mean(group, self.resource_groups)
@@ -159,11 +167,14 @@ class Policy(Strict):
         return self
 
 
+NO_POLICY = Policy.model_construct(extends="default")
+"""What a project with no config/policy.yaml has."""
+
+
 def local_users(project: Project) -> list[str]:
-    policy = project.config("policy", Policy)
-    if policy is None:
-        return list(DEFAULT_ROLES)
-    return list(dict.fromkeys(subject.match.user for subject in policy.subjects if subject.match.user is not None))
+    policy = project.config("policy", Policy) or NO_POLICY
+    named = (subject.match.user for subject in policy.subjects if subject.match.user is not None)
+    return list(dict.fromkeys([*(DEFAULT_ROLES if policy.extends else ()), *named]))
 
 
 def read_access_files(project: Project) -> tuple[Policy | None, Classification]:

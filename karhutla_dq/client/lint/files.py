@@ -19,7 +19,7 @@ from karhutla_dq.project.archive import ArchiveConfig
 from karhutla_dq.project.checkpoints import FOLDER, read_checkpoints
 from karhutla_dq.project.classification import Classification
 from karhutla_dq.project.identity import Identity
-from karhutla_dq.project.policy import DEFAULT_ROLES, Policy
+from karhutla_dq.project.policy import NO_POLICY, Policy
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report, Reports
 from karhutla_dq.project.settings import Settings
@@ -191,7 +191,7 @@ class ProjectFiles:
             self.tables.flag(("tables", str(circle[0])), cause)
 
     def _check_reports(self) -> None:
-        roles = self.policy.value.roles if self.policy.value else DEFAULT_ROLES.values()
+        roles = (self.policy.value or NO_POLICY).role_names
         for name, report in (self.reports.value or Reports()).reports.items():
             tables = {*report.requires}
             queries = queries_of(name, report)

@@ -36,6 +36,11 @@ class Call:
         self._interrupt: Callable[[], None] | None = None
         self._lock = threading.Lock()
 
+    @property
+    def identity(self) -> str:
+        """Empty until the call's token has been checked."""
+        return self.caller.identity if self.caller else ""
+
     def limit(self, seconds: float, reason: str) -> None:
         self._deadline, self._overdue = monotonic() + seconds, reason
 

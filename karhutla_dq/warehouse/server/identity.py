@@ -1,5 +1,8 @@
 """From a call's `authorization` header to who is asking."""
 
+import base64
+from contextlib import suppress
+
 from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.names import did_you_mean
 from karhutla_dq.project.identity import Identity
@@ -16,6 +19,15 @@ def require_local_user(project: Project, user: str) -> None:
         raise ConfigError(f"The project's policy has no local user {user!r}.{hint}")
 
 
+def token_in(authorization: str) -> str:
+    """The bearer token, or else the password of a Basic login, whose user name means nothing. Empty if neither."""
+    scheme, _, credentials = authorization.strip().partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            return base64.b64decode(credentials.strip() + "==").decode("ascii").partition(":")[2].strip()
+    return credentials.strip() if scheme.lower() == "bearer" else ""
+
+
 class Authenticator:
     def __init__(self, project: Project, sessions: Sessions) -> None:
         self._project = project
@@ -23,10 +35,8 @@ class Authenticator:
         self._tokens = Tokens(project)
 
     def caller(self, authorization: str) -> Caller:
-        scheme, _, token = authorization.strip().partition(" ")
-        token = token.strip()
-        if scheme.lower() != "bearer" or not token:
-            reason = "Send the header `authorization: Bearer TOKEN`. `karhutla-dq token USER` prints a token"
+        if not (token := token_in(authorization)):
+            reason = "Send `authorization: Bearer TOKEN`, or TOKEN as the password. `karhutla-dq token USER` prints one"
             raise Refused(Status.UNAUTHENTICATED, reason)
         if token.startswith(PREFIX):
             if user := self._sessions.user_of(token) or self._tokens.user_of(token):

@@ -1,7 +1,7 @@
 """The warehouse behind the wire: each call is identified, admitted, governed and recorded here."""
 
 import secrets
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import partial
@@ -65,6 +65,7 @@ from karhutla_dq.warehouse.restatement.diff import diff_reports
 from karhutla_dq.warehouse.server import backup
 from karhutla_dq.warehouse.server.admission import Admission
 from karhutla_dq.warehouse.server.calls import Call, Calls
+from karhutla_dq.warehouse.server.flight.sessions import BoundValues, OpenTransactions
 from karhutla_dq.warehouse.server.identity import Authenticator
 from karhutla_dq.warehouse.server.report_call import calls_report, read_call
 from karhutla_dq.warehouse.status import alerts, builds, due, monitoring, overview
@@ -73,6 +74,7 @@ from karhutla_dq.warehouse.status.figures import FigureStore
 from karhutla_dq.warehouse.status.loads import describe_loads, lineage
 from karhutla_dq.warehouse.status.waivers import list_waivers
 
+Found = TypeVar("Found")
 AnyWritten = TypeVar("AnyWritten", bound=Written)
 
 WRITE_SCHEMA = pa.schema([("Count", pa.int64())])
@@ -89,6 +91,8 @@ class Service:
         self._authenticator = authenticator
         self._project = project
         self.calls = Calls()
+        self.bound_values = BoundValues()
+        self.open_transactions = OpenTransactions()
         self.admission = Admission()
         self._archive = archive = open_archive(project)
         archive.clear_drafts()
@@ -202,12 +206,12 @@ class Service:
         limits.require_size(len(sql.encode()), limits.SQL_BYTES, "The SQL", "Send long lists of values with an ingest")
         return calls_report(sql) or self._storage.is_write(sql)
 
-    def describe(self, call: Call, sql: str) -> tuple[pa.Schema | None, int]:
-        """The result's schema and the number of parameters, with nothing run. For a write, neither is known."""
+    def describe(self, call: Call, sql: str) -> pa.Schema | None:
+        """The result's schema, with nothing run. None for a write."""
         if self.has_effect(sql):
-            return (REPORT_SCHEMA if calls_report(sql) else None), 0
+            return REPORT_SCHEMA if calls_report(sql) else None
         with self._reading(call) as reading:
-            described = reading.describe(sql)
+            described, _ = reading.describe(sql)
             if parse_select(sql).has_open_pivot:  # its columns are named after values that it has read
                 self._audit.add("read", call.caller, call.reached)
             return described
@@ -240,7 +244,7 @@ class Service:
 
     def update(self, call: Call, sql: str, parameters: pa.Table | None) -> int:
         """Any statement, for a client that wants only the number of rows written: -1 if it is not a write."""
-        if self.has_effect(sql) and not calls_report(sql):
+        if self.is_write(sql):
             return self._write(call, lambda writing: writing.execute(sql, parameters)).rows
         with self.query(call, sql, parameters) as reader:
             for _ in reader:
@@ -293,15 +297,13 @@ class Service:
         with self._reading(call) as reading:
             return list(reading.list_tables())
 
-    def schemas(self, call: Call, tables: Iterable[TableName]) -> dict[TableName, pa.Schema]:
-        """Leaves out a table that has just been dropped, and a view that the caller cannot run."""
-        schemas = {}
+    def inspect(self, call: Call, look: Callable[[Reading], Found]) -> Found:
+        """For a question about the tables that reads no row."""
         with self._reading(call) as reading:
-            for table in tables:
-                call.check()
-                with suppress(Refused):
-                    schemas[table], _ = reading.describe(f"SELECT * FROM {table.sql}")
-        return schemas
+            return look(reading)
+
+    def is_write(self, sql: str) -> bool:
+        return self.has_effect(sql) and not calls_report(sql)
 
     def _while_reading(self, answer: Callable[[Reading, Any], Reply]) -> Handler:
         """The handler of an action that runs in one read-only transaction."""

@@ -4,6 +4,7 @@ A table that the caller sees whole is read directly. Anything else is read throu
 connection, which holds the masks and the row filter.
 """
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -39,6 +40,7 @@ Home = tuple[str, str]
 MAX_VIEW_DEPTH = 32
 _HOME: Home = (DEFAULT_CATALOG, DEFAULT_SCHEMA)
 _APPENDED = "karhutla_appended"
+_ASKS_THE_CATALOG = re.compile("current_(database|catalog)", re.I)
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ class Governor:
         select = parse_select(sql)
         places = self._places(select, home)
         self._transaction.refuse_stored_code(sql)
+        if _ASKS_THE_CATALOG.search(sql):  # DuckDB's own default catalog is kept empty, and is no client's business.
+            self._transaction.run(f"CREATE OR REPLACE TEMP MACRO current_database() AS '{DEFAULT_CATALOG}'")
         if select.has_open_pivot:
             return self._rewritten(Rewrite(sql), places)
         return Governed(sql if _in_place(places) else _rewrite_select(sql, tuple(places.items())), select.parameters)

@@ -13,6 +13,7 @@ from karhutla_dq.project.policy import (
     APPROVER,
     AUDITOR,
     DEFAULT_ROLES,
+    NO_POLICY,
     OPERATOR,
     RUNNER,
     Match,
@@ -68,8 +69,10 @@ class Access:
         self.reached: set[TableName] = set()
         """The tables that the caller's statements were allowed to read. A refusal is audited as a read of them."""
         self.project = project
-        self._is_default = policy is None
-        self.policy = policy or _default_policy(frozenset({DEFAULT_CATALOG}), tuple(self.classification.tags))
+        self._written = policy or NO_POLICY
+        self._is_default = self._written.extends is not None
+        """True if the default users and roles apply."""
+        self.policy = self._with_defaults(frozenset({DEFAULT_CATALOG}))
         self.roles = roles or frozenset(
             role
             for subject in self.policy.subjects
@@ -77,7 +80,7 @@ class Access:
             for role in subject.roles
         )
         self._held = {name: role for name, role in self.policy.roles.items() if name in self.roles}
-        self._runs_suites_by_default = self._is_default and RUNNER in self.roles
+        self._runs_suites_by_default = self._is_default and RUNNER in self.roles - self._written.roles.keys()
 
     @property
     def resource_group(self) -> tuple[str, ResourceGroup] | None:
@@ -163,8 +166,23 @@ class Access:
             facts.append(repr([(str(table), suite.text) for table, suite in self._suites]))
         return hashlib.sha256(json.dumps([facts, claims], sort_keys=True, default=str).encode()).hexdigest()
 
+    def _with_defaults(self, catalogs: frozenset[str]) -> Policy:
+        """The policy in force. Any default roles in it cover these catalogs."""
+        written = self._written
+        if not written.extends:
+            return written
+        default = _default_policy(catalogs, tuple(self.classification.tags))
+        if written is NO_POLICY:
+            return default
+        roles, subjects = default.roles | written.roles, (*default.subjects, *written.subjects)
+        return Policy.model_construct(roles=roles, subjects=subjects, resource_groups=written.resource_groups)
+
     def _denied(self, what: str, table: TableName | None = None) -> Denied:
-        source = "The project has no config/policy.yaml to grant it" if self._is_default else "See config/policy.yaml"
+        source = (
+            "The project has no config/policy.yaml to grant it"
+            if self._written is NO_POLICY
+            else "See config/policy.yaml"
+        )
         return Denied(f"{self.caller.identity} {what}. {source}", table)
 
     def _granting(self, right: Right, scope: tuple[str, ...]) -> list[Role]:
@@ -186,7 +204,7 @@ class Access:
     def _default_roles(self) -> list[Role]:
         declared = (table.key[0] for table in self.declared_tables)
         catalogs = frozenset({DEFAULT_CATALOG, *declared, *self.project.sources})
-        policy = _default_policy(catalogs, tuple(self.classification.tags))
+        policy = self._with_defaults(catalogs)
         return [policy.roles[name] for name in self._held]
 
     @cached_property

@@ -1,8 +1,11 @@
 """Flight SQL's questions about the server and its tables. Clients compare these schemas exactly, nullability too."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
-from importlib.metadata import version
+from functools import partial
+from glob import escape
 
 import pyarrow as pa
 from google.protobuf.message import Message
@@ -10,28 +13,45 @@ from google.protobuf.message import Message
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.protocol.flight import flight_pb2 as pb
+from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.server.calls import Call
+from karhutla_dq.warehouse.server.flight.server_facts import INFO_SCHEMA, TYPE_SCHEMA, sql_info, type_info
 from karhutla_dq.warehouse.server.service import Service
+from karhutla_dq.warehouse.status.keys import foreign_keys, primary_keys
 
-_INFO_VALUE = pa.dense_union(
-    [
-        pa.field("string_value", pa.string()),
-        pa.field("bool_value", pa.bool_()),
-        pa.field("bigint_value", pa.int64()),
-        pa.field("int32_bitmask", pa.int32()),
-        pa.field("string_list", pa.list_(pa.string())),
-        pa.field("int32_to_int32_list_map", pa.map_(pa.int32(), pa.list_(pa.int32()))),
-    ]
-)
 _CATALOG, _SCHEMA = pa.field("catalog_name", pa.string()), pa.field("db_schema_name", pa.string())
 _TABLE, _TYPE = pa.field("table_name", pa.string(), False), pa.field("table_type", pa.string(), False)
+_COLUMN, _PLACE = pa.field("column_name", pa.string(), False), pa.field("key_sequence", pa.int32(), False)
+_FOREIGN_KEYS = pa.schema(
+    [
+        *(
+            each.with_name(f"{side}_{each.name}")
+            for side in ("pk", "fk")
+            for each in (_CATALOG, _SCHEMA, _TABLE, _COLUMN)
+        ),
+        _PLACE,
+        *((f"{side}_key_name", pa.string()) for side in ("fk", "pk")),
+        *(pa.field(f"{change}_rule", pa.uint8(), False) for change in ("update", "delete")),
+    ]
+)
+_NO_ACTION = (3, 3)
+"""A key's rules for updates and deletes. It is checked by validation, and not by writes."""
 _MAX_PATTERN = 1000
+_WILDCARDS = {"%": "*", "_": "?"}
+
+_Name = tuple[str, str, str]
 
 
 def schema_of(command: Message) -> pa.Schema:
     match command:
         case pb.CommandGetSqlInfo():
-            return pa.schema([pa.field("info_name", pa.uint32(), False), pa.field("value", _INFO_VALUE, False)])
+            return INFO_SCHEMA
+        case pb.CommandGetXdbcTypeInfo():
+            return TYPE_SCHEMA
+        case pb.CommandGetPrimaryKeys():
+            return pa.schema([_CATALOG, _SCHEMA, _TABLE, _COLUMN, ("key_name", pa.string()), _PLACE])
+        case pb.CommandGetImportedKeys() | pb.CommandGetExportedKeys() | pb.CommandGetCrossReference():
+            return _FOREIGN_KEYS
         case pb.CommandGetCatalogs():
             return pa.schema([_CATALOG.with_nullable(False)])
         case pb.CommandGetDbSchemas():
@@ -46,10 +66,21 @@ def schema_of(command: Message) -> pa.Schema:
 
 def answer(service: Service, call: Call, command: Message) -> pa.Table:
     schema = schema_of(command)
-    rows: Sequence[tuple[str | bytes, ...]]
+    rows: Sequence[tuple[object, ...]]
     match command:
         case pb.CommandGetSqlInfo():
-            return pa.table(_server_facts(command.info), schema=schema)
+            return sql_info(command.info)
+        case pb.CommandGetXdbcTypeInfo():
+            return type_info(command.data_type if command.HasField("data_type") else None)
+        case pb.CommandGetPrimaryKeys():
+            rows = _primary_keys(service, call, command)
+        case pb.CommandGetImportedKeys():
+            rows = _foreign_keys(service, call, None, (command.catalog, command.db_schema, command.table))
+        case pb.CommandGetExportedKeys():
+            rows = _foreign_keys(service, call, (command.catalog, command.db_schema, command.table), None)
+        case pb.CommandGetCrossReference():
+            parent = command.pk_catalog, command.pk_db_schema, command.pk_table
+            rows = _foreign_keys(service, call, parent, (command.fk_catalog, command.fk_db_schema, command.fk_table))
         case pb.CommandGetCatalogs():
             rows = sorted({name.parts[:1] for name, _ in service.tables(call)})
         case pb.CommandGetDbSchemas():
@@ -71,8 +102,26 @@ def _tables(service: Service, call: Call, command: pb.CommandGetTables) -> list[
     }
     if not command.include_schema:
         return [(*name.parts, kind) for name, kind in kinds.items()]
-    schemas = service.schemas(call, kinds)
+    schemas = service.inspect(call, partial(_schemas, kinds))
     return [(*name.parts, kinds[name], schema.serialize().to_pybytes()) for name, schema in schemas.items()]
+
+
+def _schemas(tables: Iterable[TableName], reading: Reading) -> dict[TableName, pa.Schema]:
+    """Each column has its SQL type. A table that has just been dropped, and a view that cannot run, are left out."""
+    schemas = {}
+    for table in tables:
+        reading.check_interrupt()
+        with suppress(Refused):
+            types = reading.query(f"DESCRIBE {table.sql}").reader.read_all()[1].to_pylist()
+            schemas[table] = pa.schema(map(_with_sql_type, reading.describe(f"SELECT * FROM {table.sql}")[0], types))
+    return schemas
+
+
+def _with_sql_type(field: pa.Field, sql_type: str) -> pa.Field:
+    facts = {"TYPE_NAME": "VARCHAR" if sql_type.startswith("ENUM(") and sql_type.endswith(")") else sql_type}
+    if pa.types.is_decimal(field.type):
+        facts = {"TYPE_NAME": "DECIMAL", "PRECISION": str(field.type.precision), "SCALE": str(field.type.scale)}
+    return field.with_metadata({f"ARROW:FLIGHT:SQL:{name}": value for name, value in facts.items()})
 
 
 def _in_schema(name: TableName, command: pb.CommandGetDbSchemas | pb.CommandGetTables) -> bool:
@@ -82,36 +131,42 @@ def _in_schema(name: TableName, command: pb.CommandGetDbSchemas | pb.CommandGetT
 
 
 def _like(name: str, pattern: str) -> bool:
-    """SQL's LIKE through fnmatch, whose matching does not blow up on many wildcards."""
+    """SQL's LIKE through fnmatch, whose matching does not blow up on many wildcards. A backslash escapes one."""
     if len(pattern) > _MAX_PATTERN:
         raise Refused(Status.INVALID_ARGUMENT, f"A name's pattern has at most {_MAX_PATTERN} characters")
-    glob = fold(pattern).translate(str.maketrans({"%": "*", "_": "?", "*": "[*]", "?": "[?]", "[": "[[]"}))
+    pieces = re.findall(r"\\[%_\\]|.", fold(pattern), re.S)
+    glob = "".join(_WILDCARDS.get(piece) or escape(piece[-1]) for piece in pieces)
     return fnmatchcase(fold(name), glob)
 
 
-def _server_facts(wanted: Sequence[int]) -> list[pa.Array]:
-    # By SqlInfo code: name, version, Arrow's version; read only, SQL, Substrait; transactions (none), bulk ingestion.
-    known = {
-        0: "karhutla-dq",
-        1: version("karhutla-dq"),
-        2: pa.__version__,
-        3: False,
-        4: True,
-        5: False,
-        8: 0,
-        10: True,
-    }
-    facts = {code: value for code, value in known.items() if not wanted or code in wanted}
-    members: list[list[object]] = [[] for _ in _INFO_VALUE]
-    kinds, offsets = [], []
-    for value in facts.values():
-        kinds.append({str: 0, bool: 1, int: 3}[type(value)])
-        offsets.append(len(members[kinds[-1]]))
-        members[kinds[-1]].append(value)
-    values = pa.UnionArray.from_dense(
-        pa.array(kinds, pa.int8()),
-        pa.array(offsets, pa.int32()),
-        [pa.array(member, field.type) for member, field in zip(members, _INFO_VALUE, strict=True)],
-        [field.name for field in _INFO_VALUE],
-    )
-    return [pa.array(list(facts), pa.uint32()), values]
+def _primary_keys(service: Service, call: Call, command: pb.CommandGetPrimaryKeys) -> list[tuple[object, ...]]:
+    keys = sorted(service.inspect(call, primary_keys).items())
+    return [
+        (*table.parts, column, f"{table.table}_pkey", place)
+        for table, columns in keys
+        if _is_named(table, command.catalog, command.db_schema, command.table)
+        for place, column in enumerate(columns, 1)
+    ]
+
+
+def _foreign_keys(service: Service, call: Call, parent: _Name | None, child: _Name | None) -> list[tuple[object, ...]]:
+    keys = sorted(service.inspect(call, foreign_keys), key=lambda key: (key.parent, key.child, key.key, key.place))
+    return [
+        (
+            *key.parent.parts,
+            key.parent_column,
+            *key.child.parts,
+            key.child_column,
+            key.place,
+            key.key,
+            None,
+            *_NO_ACTION,
+        )
+        for key in keys
+        if (not parent or _is_named(key.parent, *parent)) and (not child or _is_named(key.child, *child))
+    ]
+
+
+def _is_named(table: TableName, *parts: str) -> bool:
+    """A part that is empty matches any."""
+    return all(fold(part) in ("", own) for part, own in zip(parts, table.key, strict=True))

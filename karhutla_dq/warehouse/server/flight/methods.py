@@ -1,6 +1,8 @@
 """Flight's methods, as calls to the service. Each takes and gives serialized messages."""
 
+import secrets
 from collections.abc import Callable, Generator, Iterator
+from functools import partial
 from itertools import chain
 
 import pyarrow as pa
@@ -15,7 +17,8 @@ from karhutla_dq.protocol.flight.frames import gathered, to_bytes, to_frames
 from karhutla_dq.protocol.flight.messages import END_MARK, INGEST_MODES, LOAD_CLAIM, REPLACING, pack, parse, unpack
 from karhutla_dq.protocol.origins import LoadClaim
 from karhutla_dq.warehouse.server.calls import Call
-from karhutla_dq.warehouse.server.flight import catalog, uploads
+from karhutla_dq.warehouse.server.flight import catalog, sessions, uploads
+from karhutla_dq.warehouse.server.parameters import parameter_names, parameter_schema
 from karhutla_dq.warehouse.server.service import Service
 
 Replies = Generator[bytes, None, None]
@@ -25,7 +28,7 @@ Method = Callable[[Service, Call, Iterator[bytes]], Replies]
 def _get_flight_info(service: Service, call: Call, requests: Iterator[bytes]) -> Replies:
     descriptor = parse(pb.FlightDescriptor, next(requests, b""))
     command = unpack(descriptor.cmd)
-    statement = _statement(command)
+    statement = _statement(service, call, command)
     ticket, schema = descriptor.cmd, None
     if statement is None:
         schema = catalog.schema_of(command)
@@ -34,7 +37,7 @@ def _get_flight_info(service: Service, call: Call, requests: Iterator[bytes]) ->
         outcome = service.run(call, statement.query, uploads.from_bytes(statement.parameters))
         ticket, schema = pack(pb.Outcome(rows=to_bytes(outcome))), outcome.schema
     elif isinstance(command, pb.CommandStatementQuery):
-        schema, _ = service.describe(call, statement.query)
+        schema = service.describe(call, statement.query)
     # A prepared query's types may hang on its parameters. Given no schema, a client takes the stream's.
     info = pb.FlightInfo(
         schema=_serialize(schema),
@@ -48,15 +51,15 @@ def _get_flight_info(service: Service, call: Call, requests: Iterator[bytes]) ->
 
 def _get_schema(service: Service, call: Call, requests: Iterator[bytes]) -> Replies:
     command = unpack(parse(pb.FlightDescriptor, next(requests, b"")).cmd)
-    statement = _statement(command)
-    schema = catalog.schema_of(command) if statement is None else service.describe(call, statement.query)[0]
+    statement = _statement(service, call, command)
+    schema = catalog.schema_of(command) if statement is None else service.describe(call, statement.query)
     yield pb.SchemaResult(schema=_serialize(schema)).SerializeToString()
 
 
 def _do_get(service: Service, call: Call, requests: Iterator[bytes]) -> Replies:
     """A ticket is a command, so a client that knows this runs a query in one round trip."""
     command = unpack(parse(pb.Ticket, next(requests, b"")).ticket)
-    if statement := _statement(command):
+    if statement := _statement(service, call, command):
         with service.query(call, statement.query, uploads.from_bytes(statement.parameters)) as reader:
             yield from to_frames(reader.schema, gathered(reader))
         return
@@ -76,7 +79,8 @@ def _do_put(service: Service, call: Call, requests: Iterator[bytes]) -> Replies:
     match unpack(first.flight_descriptor.cmd):
         case pb.CommandStatementIngest() as command:
             result = pb.DoPutUpdateResult(record_count=_ingest(service, call, command, frames))
-        case pb.CommandStatementUpdate(query=query):
+        case pb.CommandStatementUpdate(query=query, transaction_id=transaction_id):
+            _require_autocommit(service, call, query, transaction_id)
             result = pb.DoPutUpdateResult(record_count=service.update(call, query, None))
         case pb.CommandPreparedStatementUpdate(prepared_statement_handle=handle):
             parameters = uploads.read_table(frames, limits.WRITE_PARAMETER_BYTES)
@@ -86,6 +90,7 @@ def _do_put(service: Service, call: Call, requests: Iterator[bytes]) -> Replies:
             parameters = uploads.read_table(frames, limits.QUERY_PARAMETER_BYTES)
             bound = parse(pb.Statement, handle)
             bound.parameters = b"" if parameters is None else to_bytes(parameters)
+            service.bound_values.set(call.identity, bound, bound.parameters)
             result = pb.DoPutPreparedStatementResult(prepared_statement_handle=bound.SerializeToString())
         case other:
             raise Refused(Status.INVALID_ARGUMENT, f"{type(other).__name__} takes no rows")
@@ -93,6 +98,8 @@ def _do_put(service: Service, call: Call, requests: Iterator[bytes]) -> Replies:
 
 
 def _ingest(service: Service, call: Call, command: pb.CommandStatementIngest, frames: Iterator[pb.FlightData]) -> int:
+    if command.transaction_id or (END_MARK not in command.options and service.open_transactions.holds(call)):
+        raise sessions.write_in_transaction()
     if command.temporary:
         raise Refused(Status.UNIMPLEMENTED, "The warehouse has no temporary tables: ingest into an ordinary one")
     mode = next((mode for mode, options in INGEST_MODES.items() if options == command.table_definition_options), None)
@@ -123,9 +130,15 @@ def _do_action(service: Service, call: Call, requests: Iterator[bytes]) -> Repli
     action = parse(pb.Action, next(requests, b""))
     if action.type == "CreatePreparedStatement":
         yield pb.Result(body=pack(_prepare(service, call, unpack(action.body)))).SerializeToString()
-    elif action.type in ("BeginTransaction", "EndTransaction", "BeginSavepoint", "EndSavepoint"):
-        raise Refused(Status.UNIMPLEMENTED, "Each statement commits by itself: connect with autocommit")
-    elif action.type != "ClosePreparedStatement":  # there is nothing to free
+    elif action.type == "ClosePreparedStatement":
+        if isinstance(closing := unpack(action.body), pb.ActionClosePreparedStatementRequest):
+            service.bound_values.set(call.identity, parse(pb.Statement, closing.prepared_statement_handle), b"")
+    elif action.type in sessions.ACTIONS:
+        if action.type in ("BeginTransaction", "EndTransaction", "CloseSession"):
+            service.open_transactions.note(call, is_open=action.type == "BeginTransaction")
+        if (result := sessions.ACTIONS[action.type](action.body)) is not None:
+            yield pb.Result(body=result).SerializeToString()
+    else:
         reply = service.action(call, action.type, lambda: uploads.read_json(action.body))
         yield pb.Result(body=encode(reply)).SerializeToString()
 
@@ -133,17 +146,20 @@ def _do_action(service: Service, call: Call, requests: Iterator[bytes]) -> Repli
 def _prepare(service: Service, call: Call, request: Message) -> Message:
     if not isinstance(request, pb.ActionCreatePreparedStatementRequest):
         raise Refused(Status.INVALID_ARGUMENT, "CreatePreparedStatement takes an ActionCreatePreparedStatementRequest")
-    schema, count = service.describe(call, request.query)
-    parameters = pa.schema([(f"${number + 1}", pa.null()) for number in range(count)]) if count else None
+    sql, parameters = request.query, None
+    _require_autocommit(service, call, sql, request.transaction_id)
+    schema = service.describe(call, sql)
+    if parameter_names(sql):
+        parameters = service.inspect(call, partial(parameter_schema, sql=sql, is_write=service.is_write(sql)))
     return pb.ActionCreatePreparedStatementResult(
-        prepared_statement_handle=pb.Statement(query=request.query).SerializeToString(),
+        prepared_statement_handle=pb.Statement(query=sql, id=secrets.token_bytes(16)).SerializeToString(),
         dataset_schema=_serialize(schema),
         parameter_schema=_serialize(parameters),
     )
 
 
 def _list_actions(service: Service, call: Call, requests: Iterator[bytes]) -> Replies:
-    for name in ["CreatePreparedStatement", "ClosePreparedStatement", *sorted(service.actions)]:
+    for name in ["CreatePreparedStatement", "ClosePreparedStatement", *sessions.ACTIONS, *sorted(service.actions)]:
         yield pb.ActionType(type=name).SerializeToString()
 
 
@@ -152,12 +168,21 @@ def _handshake(service: Service, call: Call, requests: Iterator[bytes]) -> Repli
     yield b""
 
 
-def _statement(command: Message) -> pb.Statement | None:
+def _statement(service: Service, call: Call, command: Message) -> pb.Statement | None:
     if isinstance(command, pb.CommandStatementQuery):
+        _require_autocommit(service, call, command.query, command.transaction_id)
         return pb.Statement(query=command.query)
     if isinstance(command, pb.CommandPreparedStatementQuery):
-        return parse(pb.Statement, command.prepared_statement_handle)
+        statement = parse(pb.Statement, command.prepared_statement_handle)
+        statement.parameters = statement.parameters or service.bound_values.get(call.identity, statement)
+        return statement
     return None
+
+
+def _require_autocommit(service: Service, call: Call, sql: str, transaction_id: bytes) -> None:
+    service.open_transactions.note(call, is_open=bool(transaction_id))  # It may have connected anew since it began.
+    if transaction_id and service.is_write(sql):
+        raise sessions.write_in_transaction()
 
 
 def _serialize(schema: pa.Schema | None) -> bytes:

@@ -20,6 +20,7 @@ from karhutla_dq.protocol.flight.messages import (
 )
 from karhutla_dq.warehouse.server.calls import Call
 from karhutla_dq.warehouse.server.flight.methods import METHODS
+from karhutla_dq.warehouse.server.identity import token_in
 from karhutla_dq.warehouse.server.service import Service
 
 _HEALTH_CHECK = "/grpc.health.v1.Health/Check"
@@ -64,8 +65,11 @@ class _Router(grpc.GenericRpcHandler):
     def _handle(self, name: str, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         headers = dict(context.invocation_metadata())
         call = Call(name, context.peer(), context.is_active, context.cancel)
+        authorization = str(headers.get("authorization", ""))
         try:
-            with self._service.serving(call, str(headers.get("authorization", ""))):
+            with self._service.serving(call, authorization):
+                if name == "Handshake":  # A client that logs in with a password takes its token from here.
+                    context.send_initial_metadata((("authorization", f"Bearer {token_in(authorization)}"),))
                 if name not in METHODS:
                     raise Refused(Status.UNIMPLEMENTED, f"The warehouse answers only {', '.join(METHODS)}")
                 with closing(METHODS[name](self._service, call, _received(requests, call))) as replies:
