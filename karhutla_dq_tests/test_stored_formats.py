@@ -35,6 +35,7 @@ def test_its_tables_history_and_report_are_whole_and_the_work_goes_on(tmp_path, 
 
     closed = run_command("gate", "overview", cwd=tmp_path)
     assert closed.returncode == 1 and "failed_critical" in closed.stdout
+    assert "data_changed" not in closed.stdout and "edited" not in closed.stdout
     shutil.copy(ROOT / "examples/orders.csv", tmp_path)
     succeeds("run")
     succeeds("archive", "verify")

@@ -131,6 +131,9 @@ def test_a_report_downloads_as_signed_and_not_at_all_once_altered(console, tmp_p
     page = console.text("/reports/codes")
     assert "report.sql was changed" in page and "Signature valid" not in page
     assert [console.ask("GET", f"{address}.{kind}").status_code for kind in ("zip", "csv")] == [409, 409]
+    stored.with_name("manifest.json").write_text("{")
+    page = console.text("/reports/codes")
+    assert "Damaged" in page and f"Do not use {issued.report_id}" in page and "Signature valid" not in page
 
 
 def test_the_charts_show_the_views(governed):

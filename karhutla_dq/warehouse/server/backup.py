@@ -18,7 +18,7 @@ from karhutla_dq.protocol.address import RunFolder, private_folder
 from karhutla_dq.protocol.evidence import MANIFEST
 from karhutla_dq.protocol.keys import Keys, Owner
 from karhutla_dq.protocol.operations import TakeBackup
-from karhutla_dq.warehouse.core.archive.chain import Chain, Link, write_head
+from karhutla_dq.warehouse.core.archive.chain import PRUNED, Chain, Link, write_head
 from karhutla_dq.warehouse.core.archive.store import (
     Archive,
     LocalArchive,
@@ -76,6 +76,8 @@ def take(project: Project, storage: "Storage", ledger: "Ledger", audit: "Audit",
     archive = ledger.index.chain.archive
     with unavailable("The backup cannot be written"):
         heads = {"audit": audit.set_aside(folder / _STATE)}
+        if (last_removal := Chain(PRUNED, archive, project.state).end()).position:
+            heads[PRUNED] = last_removal
         reports = issued_reports(archive)
         for kind, index in reversed(ledger.indexes.items()):
             with index.current():

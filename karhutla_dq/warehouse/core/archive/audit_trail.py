@@ -13,6 +13,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import astuple
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from karhutla_dq.disk import make_folder, sync, unavailable
 from karhutla_dq.errors import KarhutlaError, Refused
 from karhutla_dq.names import TableName
 from karhutla_dq.warehouse.core.access.caller import Caller
-from karhutla_dq.warehouse.core.archive.chain import Chain, Link, Sealed, read_head
+from karhutla_dq.warehouse.core.archive.chain import Chain, Link, Sealed, pruned, read_head
 from karhutla_dq.warehouse.core.archive.index import Index, Summary
 from karhutla_dq.warehouse.core.archive.store import Archive
 from karhutla_dq.warehouse.core.ledger.ledger import RECORD_TYPES
@@ -44,7 +45,7 @@ _ENDING = ".v1.jsonl"
 _BATCH_SECONDS = 60
 _BATCH_EVENTS = 10_000
 _TOOK_EFFECT = ("write", "report_run")
-_DURABLE = (*_TOOK_EFFECT, "alert", "checkpoint")
+_DURABLE = (*_TOOK_EFFECT, "alert", "checkpoint", "pruned", "compacted")
 _CANNOT_WRITE = "The audit trail cannot be written"
 
 log = logging.getLogger("karhutla_dq.record")
@@ -58,6 +59,8 @@ class Audit:
     def __init__(self, archive: Archive, state: Path, keep_recent: KeepRecent) -> None:
         self._index = Index(Chain(CHAIN, archive, state), state, SCHEMA, self._absorb)
         self._keep_recent = keep_recent
+        self.pruned = cache(partial(pruned, archive, state))
+        """Gives what has left the archive. Nothing is pruned while a server runs."""
         self._ledger_heads = {kind.chain: Chain(kind.chain, archive, state).head_path for kind in RECORD_TYPES}
         self._spool = state / SPOOL
         self._spooling, self._moving = threading.Lock(), threading.Lock()
@@ -111,8 +114,8 @@ class Audit:
             return pa.concat_tables([self._index.rows(), waiting])
 
     def issued_reports(self) -> dict[str, str]:
-        """The issuer of each report, by its location, in the order in which they were issued."""
-        return reports_in(self.events())
+        """The issuer of each report that was not pruned, by its location, in the order in which they were issued."""
+        return {place: issuer for place, issuer in reports_in(self.events()).items() if place not in self.pruned()}
 
     def rows(self, validations: pa.Table) -> pa.Table:
         return pa.concat_tables([self.events(), _published(validations)])

@@ -10,7 +10,8 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import astuple, dataclass
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ from karhutla_dq.protocol.keys import Keys, Trusted, signed_by
 from karhutla_dq.warehouse.core.archive.store import Archive
 
 FORMAT = 1
+PRUNED = "pruned"
+"""The chain that lists the key and SHA-256 of all that `prune` removed. A report is listed by its location."""
 _BLANK = b"0" * 88
 _SEAL = re.compile(rb'"key": "([0-9a-f]{32})", "signature": "([A-Za-z0-9+/=]{88})"\}')
 
@@ -32,6 +35,11 @@ class Link:
     position: int = 0
     key: str = ""
     sha256: str = ""
+
+    @property
+    def day(self) -> date:
+        """When it was stored, in UTC."""
+        return date.fromisoformat(self.key.split("/")[1].removeprefix("dt="))
 
 
 @dataclass(frozen=True)
@@ -73,6 +81,7 @@ class Chain:
         self.name = name
         self.archive = archive
         self.head_path = state / "heads" / f"{name}.json"
+        self._state = state
         self._keys = Keys(state)
         self._pattern = re.compile(rf"{name}/dt=(\d{{4}}-\d\d-\d\d)/(\d{{12}})\.parquet")
 
@@ -113,7 +122,8 @@ class Chain:
         return found.rows if isinstance(found, Sealed) else None
 
     def walk(self, after: Link, witness: Link | None = None) -> Iterator[Sealed | Damage]:
-        """What follows `after`. The chain must reach the remembered head, and `witness`."""
+        """What follows `after`, less what was pruned. The chain must reach the remembered head, and `witness`."""
+        removed = cache(self._pruned_links)
         known = sorted({read_head(self.head_path), witness or Link()})
         keys = self.archive.list_keys(f"{self.name}/", after.key)
         trusted, last, sound = self._keys.trusted(), after, True
@@ -121,6 +131,8 @@ class Chain:
             if not (match := self._pattern.fullmatch(key)):
                 continue
             position = int(match[2])
+            while position > last.position + 1 and last.position + 1 in removed():
+                last, sound = removed()[last.position + 1], True
             if position > last.position + 1:
                 yield self._gap(last, Link(position - 1, last.key))
                 sound = False
@@ -136,6 +148,15 @@ class Chain:
         if known[-1].position > last.position:
             yield self._gap(last, known[-1])
 
+    def end(self) -> Link:
+        """The newest link, by reading the whole chain."""
+        return max((found.link for found in self.walk(Link())), default=Link())
+
+    def _pruned_links(self) -> dict[int, Link]:
+        listed = {} if self.name == PRUNED else pruned(self.archive, self._state)
+        ours = ((self._pattern.fullmatch(key), digest) for key, digest in listed.items())
+        return {int(match[2]): Link(int(match[2]), match[0], digest) for match, digest in ours if match}
+
     def strays(self) -> list[str]:
         return [key for key in self.archive.list_keys(f"{self.name}/") if not self._pattern.fullmatch(key)]
 
@@ -143,6 +164,12 @@ class Chain:
         first, last = before.position + 1, end.position
         which = f"object {first:012}.parquet is" if first == last else f"objects {first:012} to {last:012} are"
         return Damage(end, f"{self.name}/ {which} missing")
+
+
+def pruned(archive: Archive, state: Path) -> dict[str, str]:
+    """The SHA-256 of each key that a sound record says was pruned."""
+    records = (found.rows for found in Chain(PRUNED, archive, state).walk(Link()) if isinstance(found, Sealed))
+    return {row["key"]: row["sha256"] for rows in records for row in rows.to_pylist()}
 
 
 def _unseal(link: Link, content: bytes, trusted: Trusted) -> Sealed | Damage:

@@ -9,7 +9,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.evidence import VerifiedReport, location, verify_report
 from karhutla_dq.protocol.keys import Keys, Trusted
 from karhutla_dq.warehouse.core.archive import audit_trail as trail
-from karhutla_dq.warehouse.core.archive.chain import Chain, Damage, Link, Sealed
+from karhutla_dq.warehouse.core.archive.chain import PRUNED, Chain, Damage, Link, Sealed
 from karhutla_dq.warehouse.core.archive.store import Archive, LocalArchive, download, issued_reports, open_archive
 from karhutla_dq.warehouse.core.ledger.ledger import RECORD_TYPES
 from karhutla_dq.warehouse.core.ledger.validations import VALIDATIONS
@@ -32,7 +32,10 @@ def inspect_archive(project: Project) -> Inspection:
         found.audit_batches += 1
         witnesses |= {chain: max(witnesses.get(chain, head), head) for chain, head in trail.heads_noted(batch).items()}
         expected.update(trail.reports_in(batch.rows))
-    reports = issued_reports(archive)
+    removals = _sound(Chain(PRUNED, archive, project.state), None, found)
+    pruned = {key for record in removals for key in record.rows["key"].to_pylist()}
+    reports = {place: files for place, files in issued_reports(archive).items() if place not in pruned}
+    expected -= pruned
     stored = {
         kind: {
             (record_id, sealed.link.sha256)

@@ -18,7 +18,7 @@ from karhutla_dq.config_files import expand_variables
 from karhutla_dq.disk import files_under
 from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.project.archive import Bucket
-from karhutla_dq.warehouse.core.archive.store import CANNOT_READ, CANNOT_WRITE
+from karhutla_dq.warehouse.core.archive.store import CANNOT_READ, CANNOT_WRITE, Lock
 
 _PLACE = "config/archive.yaml"
 _PROBE = ".health"
@@ -121,9 +121,26 @@ class S3Archive:
                         changed.add(version["Key"])
         return sorted(key.removeprefix(self._prefix) for key in changed)
 
+    def lock_on(self, key: str) -> Lock | None:
+        with _unavailable(CANNOT_READ):
+            if (first := self._first_version(key)) is None:
+                return None
+            about = self._client.head_object(Bucket=self._bucket, Key=first["Key"], VersionId=first["VersionId"])
+        if about.get("ObjectLockLegalHoldStatus") == "ON":
+            return Lock(None)
+        until = about.get("ObjectLockRetainUntilDate")
+        return Lock(until) if until and until > datetime.now(UTC) else None
+
+    def remove(self, key: str) -> None:
+        """Every version of it. It never asks to bypass a lock."""
+        with _unavailable(f"{key} cannot be removed"):
+            versions = [version for page in self._pages(key) for version in page.get("Versions", ())]
+            for version in (version for version in versions if version["Key"] == self._prefix + key):
+                self._client.delete_object(Bucket=self._bucket, Key=version["Key"], VersionId=version["VersionId"])
+
     def check(self) -> None:
         """Makes the calls of a real write. The key is always the same, so only the first check stores anything."""
         self.put(_PROBE, b"?")
 
     def clear_drafts(self) -> None:
-        """Nothing is ever deleted from a bucket. A report's folder with no manifest is not a report."""
+        """The server deletes nothing from a bucket. A report's folder with no manifest is not a report."""

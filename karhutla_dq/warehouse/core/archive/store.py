@@ -6,8 +6,10 @@ import secrets
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from karhutla_dq.disk import make_folder, sync, unavailable, write_file
 from karhutla_dq.errors import ConfigError
@@ -19,6 +21,11 @@ CANNOT_READ = "The archive cannot be read"
 _REPORT_FILE = re.compile(rf"({PREFIX}[^/]+/[^/]+/)(.+)", re.S)
 CANNOT_WRITE = "The archive cannot be written"
 _PIECE_BYTES = 16 * 2**20
+
+
+class Lock(NamedTuple):
+    until: datetime | None
+    """None for a legal hold."""
 
 
 class Archive(Protocol):
@@ -36,6 +43,12 @@ class Archive(Protocol):
 
     def overwritten(self) -> list[str]:
         """Keys at which other tools now see something else than what was first written."""
+
+    def lock_on(self, key: str) -> Lock | None:
+        """What keeps the object from being removed now, if anything does."""
+
+    def remove(self, key: str) -> None:
+        """For `prune` alone."""
 
     def check(self) -> None:
         """Raises unless it can be written."""
@@ -102,6 +115,16 @@ class LocalArchive:
 
     def overwritten(self) -> list[str]:
         return []  # A folder keeps no earlier version. The signatures find what was changed.
+
+    def lock_on(self, key: str) -> Lock | None:
+        return None
+
+    def remove(self, key: str) -> None:
+        with unavailable(CANNOT_WRITE):
+            (self.root / key).unlink(missing_ok=True)
+        with suppress(OSError):  # It is raised at the first folder that is not empty.
+            for folder in Path(key).parents[:-1]:
+                (self.root / folder).rmdir()
 
     def check(self) -> None:
         probe = self._staging / secrets.token_hex(8)

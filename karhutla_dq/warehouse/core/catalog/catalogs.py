@@ -82,6 +82,10 @@ class Catalogs:
                     self._attach(name)
         return name in self.attached
 
+    def attach_all(self) -> list[str]:
+        """Gives the name of each catalog on disk. Refuses if any cannot be opened."""
+        return list(filter(self.exists, self._on_disk()))
+
     def create(self, name: str) -> None:
         if not _NAME.fullmatch(name):
             raise Refused(
@@ -147,7 +151,7 @@ class Catalogs:
     def copy_to(self, folder: Path) -> None:
         """Has DuckDB copy each catalog. Opening its files here would drop its locks, and could catch half a write."""
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for name in filter(self.exists, self._on_disk()):
+        for name in self.attach_all():
             with tempfile.TemporaryDirectory(dir=self._scratch) as scratch, self.cursor() as cursor:
                 draft, alias = Path(scratch) / "copy.duckdb", quote(f"copy {Path(scratch).name}")
                 cursor.execute(f"ATTACH {literal(draft)} AS {alias}")

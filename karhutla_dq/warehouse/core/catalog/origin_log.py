@@ -78,6 +78,16 @@ class SeriesCache:
         return found
 
 
+def all_series(cursor: Cursor, catalog: str) -> list[tuple[int, str]]:
+    """The id of each series, and the text of its inputs."""
+    inputs = "coalesce(string_agg(details, ' ') FILTER (day IS NULL), '')"
+    return cursor.execute(f"SELECT series, {inputs} FROM {_entries(catalog)} GROUP BY series").fetchall()
+
+
+def remove_series(cursor: Cursor, catalog: str, ids: list[int]) -> None:
+    cursor.execute(f"DELETE FROM {_entries(catalog)} WHERE series IN (SELECT unnest(?::BIGINT[]))", [ids])
+
+
 def unfinished_loads(cursor: Cursor, catalog: str) -> dict[str, set[str]]:
     """By each table's key, the days whose latest load began and has not succeeded."""
     found: dict[str, set[str]] = {}

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from pydantic import Field
@@ -27,6 +27,10 @@ class Series(NamedTuple):
     def new(cls) -> "Series":
         # In the order of time, so that DuckDB finds one's rows without reading the others.
         return cls(time.time_ns() // 10**6 << 20 | secrets.randbits(20))
+
+    @property
+    def began_at(self) -> datetime:
+        return datetime.fromtimestamp((self.id >> 20) / 1000, UTC)
 
 
 class Origin(Reply):

@@ -24,3 +24,5 @@ class RecordType:
     """Adds one object to the index's summary, and gives its rows in `schema`. It must never fail."""
     id_column: str
     """The column by which a report's evidence cites a record."""
+    about_reports: bool = False
+    """True if a record matters only to the reports whose ids it holds. `prune` then removes it with them."""

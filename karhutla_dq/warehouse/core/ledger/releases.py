@@ -33,8 +33,8 @@ def _absorb(summary: Summary, sealed: Sealed) -> pa.Table:
     return sealed.rows.cast(_SCHEMA)
 
 
-SIGN_OFFS = RecordType("signoffs", _SCHEMA, _absorb, "record_id")
-DELIVERIES = RecordType("deliveries", _SCHEMA, _absorb, "record_id")
+SIGN_OFFS = RecordType("signoffs", _SCHEMA, _absorb, "record_id", about_reports=True)
+DELIVERIES = RecordType("deliveries", _SCHEMA, _absorb, "record_id", about_reports=True)
 
 
 def add_record(index: Index, location: str, at: datetime, event: str, identity: str | None, record: Record) -> None:

@@ -37,7 +37,7 @@ def newest(
     """The latest reports that the caller may fetch, newest first. One that is damaged or gone keeps its place."""
     prefix, keys = f"{PREFIX}{name}/" if name else PREFIX, Keys(access.project.state).trusted()
     issuers = {place: issuer for place, issuer in audit.issued_reports().items() if place.startswith(prefix)}
-    places = in_issuing_order({*issuers, *issued_reports(archive, prefix)}, issuers)
+    places = in_issuing_order({*issuers, *issued_reports(archive, prefix)} - audit.pruned().keys(), issuers)
     found = (open_report(archive, keys, place, issuers).about for place in reversed(places))
     return list(islice((about for about in found if may_have(access, about)), most))
 

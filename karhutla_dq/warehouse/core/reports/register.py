@@ -80,7 +80,7 @@ class Register:
         with suppress(OSError, ValueError, LookupError, TypeError):
             known = {each["location"]: Filed.model_validate(each) for each in json.loads(self._path.read_bytes())}
         keys, filed = Keys(self._state).trusted(), {}
-        places = set(issued_reports(self._archive))
+        places = issued_reports(self._archive).keys() - self._audit.pruned().keys()
         for place in in_issuing_order(places, self._audit.issued_reports()) if places else ():
             if place in known:
                 filed[place] = known[place]
