@@ -209,6 +209,7 @@ class Deliverer:
             lines = [f"Report {report.name}, id {report.report_id}, issued by {report.run_by}."]
             lines += [f"Approved by {each.by} ({', '.join(each.roles)})." for each in found.sign_offs]
             lines += [f"It supersedes {report.supersedes}."] if report.supersedes else []
+            lines += [f"It has since been superseded by {report.superseded_by}."] if report.superseded_by else []
             lines += ["To check it, unzip the evidence and run: karhutla-dq report verify DIR --key PUBLIC.pem"]
             send(folder, owed.target, self._project.root, title, "\n".join(lines))
 

@@ -102,7 +102,11 @@ class Issuer:
                 write_copies(folder, report, manifest, reading.check_interrupt)
                 with self.sign_offs.filing(name) as register:
                     # Another report may have been released while the query ran.
-                    manifest |= self.sign_offs.terms(manifest, report, reason)
+                    if (terms := self.sign_offs.terms(manifest, report, reason))["supersedes"] != manifest[
+                        "supersedes"
+                    ]:
+                        manifest |= terms
+                        write_copies(folder, report, manifest, reading.check_interrupt)  # A cover sheet names it.
                     content = evidence.sign(folder, manifest, Keys(self._project.state).signer())
                     issued = evidence.summary(content)
                     self._archive.put_folder(issued.location, folder, last=evidence.MANIFEST)
