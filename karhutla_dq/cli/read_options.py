@@ -21,6 +21,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "pad_rows": {"is_flag": True, "default": None, "help": "Let rows leave out their last fields."},
     "decimal": {"type": click.Choice([".", ","]), "help": "The decimal mark. The other mark then groups thousands."},
     "units": {"multiple": True, "metavar": "TEXT", "help": "A sign to take off numbers, such as %. Repeatable."},
+    "negative": {"type": click.Choice(["CR", "DR"]), "help": "Which of 12.50 CR and 12.50 DR is below zero."},
     "date_order": {"type": click.Choice(["dmy", "mdy", "ymd"]), "help": "How to read a date such as 01/02/2024."},
     "first_year": {"type": int, "metavar": "YEAR", "help": "The earliest year that two digits stand for."},
     "null_values": {

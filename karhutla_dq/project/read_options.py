@@ -31,6 +31,8 @@ class ReadOptions(Strict):
     """The decimal mark. Once it is known, the other mark can only group thousands."""
     units: _Texts = ()
     """Signs or words to take off numbers, such as $ or %."""
+    negative: Literal["CR", "DR"] | None = None
+    """Which of 12.50 CR and 12.50 DR is below zero."""
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
     first_year: int | None = Field(default=None, ge=1900, le=2000)
     """The earliest year that two digits stand for."""

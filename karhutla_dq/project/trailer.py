@@ -16,6 +16,8 @@ class Trailer(Strict):
     """The field, counted from 1, that holds the number of rows of data."""
     sums: dict[ColumnName, _FieldNumber] = Field(default={})
     """For each of these columns, the field that holds its total."""
+    implied_decimals: int = Field(default=0, ge=0, le=18, strict=True)
+    """The decimals of a total that is written with no decimal mark: with 2, 30030 is 300.30."""
 
     @model_validator(mode="after")
     def _one_field_for_each_figure(self) -> Self:

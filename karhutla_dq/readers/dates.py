@@ -88,8 +88,20 @@ class _Dates:
             self.load.note(f"read the two-digit years of column {self.column.name!r} as 1969 to 2029")
         return moment
 
+    def _is_day_month_year(self) -> bool:
+        """True for 31-Jan-24, as Excel and Oracle write it, unless the last number varies more, as a day would."""
+        if self.column.first(f"{matches(self.value, _ORDERED)} AND NOT {self.column.fits('[0-9]+[- ][A-Za-z].*')}"):
+            return False
+        moment = self.in_order("dmy")
+        [(days, years)] = self.load.run(
+            f"SELECT count(DISTINCT day(d)), count(DISTINCT year(d)) FROM (SELECT {moment} AS d FROM {LOADED})"
+        )
+        return bool(days >= years)
+
     def evident_order(self) -> str:
         """The order that reads the most dates. It asks unless each other order reads them alike or fails on a tenth."""
+        if self._is_day_month_year():
+            return "dmy"
         orders = list(_SHORT_YEAR)
         pairs = [(one, other) for one in orders for other in orders]
         tallies = (f"count({a}) FILTER ({b} IS NULL), count(*) FILTER ({a} <> {b})" for a, b in pairs)

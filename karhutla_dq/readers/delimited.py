@@ -7,6 +7,7 @@ module, which either writes a regular copy (of mixed line ends, say, or another 
 import csv
 import io
 import re
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -135,6 +136,7 @@ def _checked_rows(load: Load, part: Part, lines: Iterable[str]) -> Iterator[Row]
     width = len(part.names)
     named = max((index for index, name in enumerate(part.names, 1) if name not in part.unnamed), default=0)
     asked = False
+    last: Row = ()
     for line, row in above_footer(load, part.path, width, _numbered_rows(part, lines)):
         if len(row) > width and filled(row[width:]):
             raise DataError(_wrong_width(load, part, line, row))
@@ -142,7 +144,17 @@ def _checked_rows(load: Load, part: Part, lines: Iterable[str]) -> Iterator[Row]
             asked = True
             padding = "If rows leave out their empty last fields, give --pad-rows (read option pad_rows)."
             load.ask(f"{_wrong_width(load, part, line, row)} {padding}", **({"pad_rows": True} if row[1:] else {}))
+        last = row
         yield [*row[:width], *[""] * (width - len(row))]
+    if 0 < len(last) < named and load.read.pad_rows and not footer_height(load) and not _ends_its_line(load, part.path):
+        raise DataError(
+            f"{part.path} ends in the middle of a line that has too few fields, so it may have been cut short. "
+            "Have it sent again. If it is whole, end its last line with a line break."
+        )
+
+
+def _ends_its_line(load: Load, path: Path) -> bool:
+    return deque(lines_of(load, path), maxlen=1)[0].endswith(("\n", "\r"))
 
 
 def _wrong_width(load: Load, part: Part, line: int, row: Row) -> str:

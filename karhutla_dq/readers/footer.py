@@ -133,7 +133,14 @@ def refuse_notes(load: Load, path: Path, width: int, last: Sequence[Row]) -> Non
     """Asks about notes among a table's last rows, which would be loaded as rows of mostly missing values."""
     if load.read.skip_footer == 0 or width == 1:
         return
-
+    *data, end = [row for row in last if filled(row)] or [()]
+    if not footer_height(load) and _is_trailer(end, data, width):
+        load.ask(
+            f"{path}: the last row seems to be a trailer. Leave it out with {option('skip_footer', '1')}, or keep it "
+            "as data with --skip-footer 0.",
+            skip_footer=1,
+        )
+        return
     run = list(takewhile(lambda row: _may_be_note(row, width), reversed(last)))
     for at in range(len(last) - len(run), len(last)):
         if _starts_notes(last[at], last[:at]):
@@ -144,6 +151,15 @@ def refuse_notes(load: Load, path: Path, width: int, last: Sequence[Row]) -> Non
                 skip_footer=height,
             )
             return
+
+
+def _is_trailer(row: Row, data: Sequence[Row], width: int) -> bool:
+    """True for a row of figures such as TRAILER,3,42.00, unlike those above it. Totals are asked about elsewhere."""
+    _, label = _first_cell(row)
+    if not _TRAILER_LABEL.fullmatch(label) or re.fullmatch(f"(?i){PLAIN_LABEL}", label):
+        return False
+    has_figures = Content.NUMBER in map(content_of, row)
+    return has_figures and len(data) > 1 and _has_own_label(row, data) and any(_unlike_cells(row, data, width))
 
 
 def _may_be_note(row: Row, width: int) -> bool:

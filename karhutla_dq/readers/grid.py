@@ -21,6 +21,7 @@ from karhutla_dq.readers.header import (
     refuse_units_row,
 )
 from karhutla_dq.readers.load import FILE_NUMBER, FILE_PATH, LOADED, Load, file_list, file_number, option
+from karhutla_dq.readers.numbers import shows_decimal_comma
 from karhutla_dq.readers.scratch import literal
 from karhutla_dq.readers.shapes import Shape, shape_of
 from karhutla_dq.readers.totals import Totals
@@ -39,6 +40,8 @@ SAMPLE_ROWS = 300
 _SAMPLE_CELLS = 3000
 # This many of the first names are enough to know the header again.
 _TELLING_NAMES = 32
+# One integer says, for this many columns, which of a row's values do not fit their types.
+_FLAG_BITS = 30
 
 _DIALECT = "quote = '\"', escape = '\"', comment = ''"
 # What a row is, if not plain data.
@@ -104,6 +107,7 @@ def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> D
         load.note("the files' columns differ, so a column is missing (NULL) in the rows of a file that lacks it")
     unnamed = [name for name in names if any(name in part.unnamed for part in parts)]
     samples = {name: [row[i] for row in parts[0].sample if len(row) > i] for i, name in enumerate(parts[0].names)}
+    load.decimal_commas = any(map(shows_decimal_comma, samples.values()))
     kinds = {
         name: guess_type(load, name, samples.get(name, ()), semicolons=semicolons)
         for name in names
@@ -120,6 +124,9 @@ def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> D
         _drop_totals(load, parts, totals)
         _drop_headers(load)
         _drop_blank_rows(load, only_trailing=len(names) == 1)
+    if numbers := totals.ends_to_drop(kinds, by_file=len(parts) > 1):
+        load.run(f"CREATE OR REPLACE TABLE {LOADED} AS {_without_rows(numbers)}")
+    _drop_columns(load, [_KIND, *[FILE_NUMBER] * (len(parts) > 1 and not load.numbers_files)])
     for name in unnamed:
         if not load.run(f"SELECT 1 FROM {LOADED} WHERE {quote(name)} IS NOT NULL LIMIT 1"):
             names.remove(name)
@@ -151,7 +158,7 @@ def _fill(
     as_header = _header_again(parts) if seek_header else "NULL"
     parsed = [f"coalesce({as_header}, {by_first_cell})::TINYINT AS {_KIND}"]
     stored, lossy = [_KIND], {}
-    if load.numbers_files:
+    if numbered := load.numbers_files or len(parts) > 1:
         parsed.append(FILE_NUMBER)
         stored.append(FILE_NUMBER)
     for index, (name, kind) in enumerate(kinds.items()):
@@ -160,16 +167,30 @@ def _fill(
         parsed.append(f"{value} AS {text}")
         if kind and kind != TEXT:
             parsed.append(f"try_cast({value} AS {first_parsed_as(kind)}) AS {typed}")
-            lossy[name] = f'"karhutla lossy {index}"'
-            stored.append(f"{cast_is_lossy(kind, text, typed)} AS {lossy[name]}")
+            lossy[name] = cast_is_lossy(kind, text, typed)
         stored.append(f"{f'CAST({typed} AS {kind})' if name in lossy else text} AS {quote(name)}")
-    rows = f"SELECT {', '.join(parsed)} FROM ({_scan(load, parts, numbered=load.numbers_files)})"
+    checked = list(lossy)
+    flags = {f'"karhutla lossy {at}"': checked[at : at + _FLAG_BITS] for at in range(0, len(checked), _FLAG_BITS)}
+    for flag, group in flags.items():
+        bits = " | ".join(f"(CAST({lossy[name]} AS INTEGER) * {2**bit})" for bit, name in enumerate(group))
+        stored.append(f"{bits} AS {flag}")
+    rows = f"SELECT {', '.join(parsed)} FROM ({_scan(load, parts, numbered=numbered)})"
     try:
         load.run(f"CREATE OR REPLACE TABLE {LOADED} AS SELECT {', '.join(stored)} FROM ({rows})")
     except (duckdb.InvalidInputException, duckdb.IOException, duckdb.NotImplementedException) as error:
         raise Irregular(f"{load.label} cannot be read: {str(error).splitlines()[0]}") from None
-    found = load.run(f"SELECT {', '.join(f'max({flag})' for flag in lossy.values())} FROM {LOADED}")[0] if lossy else ()
-    return [name for name, any_lost in zip(lossy, found, strict=True) if any_lost]
+    if not flags:
+        return []
+    [found] = load.run(f"SELECT {', '.join(f'coalesce(bit_or({flag}), 0)' for flag in flags)} FROM {LOADED}")
+    _drop_columns(load, flags)
+    groups = zip(flags.values(), found, strict=True)
+    return [name for group, lost in groups for bit, name in enumerate(group) if lost >> bit & 1]
+
+
+def _drop_columns(load: Load, columns: Iterable[str]) -> None:
+    """Drops columns of our own, so that rules can read the table with no view. A table must keep one column."""
+    for column in list(columns)[: len(load.loaded_types()) - 1]:
+        load.run(f"ALTER TABLE {LOADED} DROP {column}")
 
 
 def _header_again(parts: Sequence[Part]) -> str:
@@ -238,7 +259,9 @@ def _drop_blank_rows(load: Load, only_trailing: bool) -> None:
         if dropped := rows - kept:
             load.run(f"CREATE OR REPLACE TABLE {LOADED} AS FROM {LOADED} LIMIT {kept}")
     else:
-        [(dropped,)] = load.run(f"DELETE FROM {LOADED} WHERE {_KIND} = {_BLANK}")
+        [(dropped,)] = load.run(f"SELECT count(*) FROM {LOADED} WHERE {_KIND} = {_BLANK}")
+        if dropped:  # Not DELETE, which would leave gaps in rowid.
+            load.run(f"CREATE OR REPLACE TABLE {LOADED} AS FROM {LOADED} WHERE {_KIND} <> {_BLANK}")
     if dropped:
         load.note(f"left out {dropped:,} blank row{'s' * (dropped > 1)}")
 

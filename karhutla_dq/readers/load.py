@@ -72,6 +72,8 @@ class Load:
     """The SQL of each column that comes from `key=value` folders."""
     unpacked: dict[Path, Path] = field(default_factory=dict)
     """The plain copy of each compressed file."""
+    decimal_commas: bool = False
+    """True if some column's first values have a decimal comma, so that 1.250 in another may be a thousand and more."""
     _files: "count[int]" = field(default_factory=count)
 
     @cached_property
@@ -99,6 +101,9 @@ class Load:
 
     def run(self, sql: str) -> list[tuple[Any, ...]]:
         return self.connection.execute(sql).fetchall()
+
+    def loaded_types(self) -> dict[str, str]:
+        return {row[0]: row[1] for row in self.run(f"DESCRIBE {LOADED}")}
 
     def note(self, message: str) -> None:
         if not self.quiet:
@@ -142,7 +147,7 @@ class Load:
         ]
         own = set(map(fold, names))
         values += [f"{sql} AS {quote(name)}" for name, sql in self.folder_columns.items() if fold(name) not in own]
-        stored = {row[0]: row[1] for row in self.run(f"DESCRIBE {LOADED}")}
+        stored = self.loaded_types()
         if values == list(map(quote, stored)):  # A view would cost each query time for every column.
             return Dataset(DuckDBSource(self.connection, private=True), LOADED, self.label, typed, stored)
         return self.view(f"SELECT {', '.join(values)} FROM {LOADED}", typed=typed)

@@ -1,10 +1,11 @@
 """Rewrites a column's numbers in their standard spelling, such as -1234.50, and asks where one has two readings."""
 
 import re
+from collections.abc import Iterable
 
 from karhutla_dq.readers.load import LOADED, option
 from karhutla_dq.readers.scratch import literal
-from karhutla_dq.readers.shapes import GROUPING_SPACES, MINUS, TYPES, Shape, matches
+from karhutla_dq.readers.shapes import GROUPING_SPACES, MINUS, TYPES, Shape, matches, shape_of
 from karhutla_dq.readers.text_column import TextColumn
 from karhutla_dq.readers.units import KNOWN_AMOUNT, MONEY, UNIT_IN_AMOUNT, amount_in, any_unit
 
@@ -13,7 +14,8 @@ _COMMA_READING = (Shape.COMMA_OR_GROUP, Shape.COMMA, Shape.POINT_OR_GROUP, Shape
 _WITH_POINT = (Shape.POINT, Shape.SCIENTIFIC, Shape.LONG_FIXED, Shape.GROUPED_POINT)
 MARKED = {*_POINT_READING, *_COMMA_READING}
 """The shapes whose value depends on the decimal mark."""
-NUMBERS = {*TYPES["DECIMAL"], *TYPES["DOUBLE"], *MARKED, Shape.LEDGER_MINUS, Shape.PLUS, Shape.LONG_POINT, Shape.WIDE}
+_SIGNED = (Shape.LEDGER_MINUS, Shape.PLUS, Shape.STATEMENT, Shape.SIDED)
+NUMBERS = {*TYPES["DECIMAL"], *TYPES["DOUBLE"], *MARKED, *_SIGNED, Shape.LONG_POINT, Shape.WIDE}
 PLUS_WHOLE = r"\+(?:0|[1-9]\d{0,14})"
 
 _DIGITS = "0123456789.,-"
@@ -21,6 +23,14 @@ _WIDE_DIGITS = "".join(chr(ord(digit) + 0xFEE0) for digit in _DIGITS)
 _WRITTEN_WITH_A_POINT = set("$£¥₹₩₱฿")
 # 3,5 may be a list of two numbers, and 12.345.678 a code. These can be neither.
 _ONLY_A_NUMBER = rf"-.*|0,.*|.*,0\d+|.*[.{GROUPING_SPACES}].*,.*"
+# In order: ,- goes, a sign comes to the front, the space after it goes, and so do leading zeros and a plus.
+_STATEMENT_STEPS = ((",--?$", ""), (r"^(.*\d) ?([-+])$", r"\2\1"), (r"^(?:\+|(-))? ?0*(\d)", r"\1\2"))
+# How Excel saves a number of 12 digits or more from a cell in the General format.
+_SHORTENED = r"-?[1-9](?:[.,]\d{0,4}[1-9])?E\+[12]\d"
+
+
+def shows_decimal_comma(values: Iterable[str]) -> bool:
+    return any("," in each and shape_of(each) is Shape.COMMA and re.fullmatch(_ONLY_A_NUMBER, each) for each in values)
 
 
 def take_off_units(column: TextColumn) -> tuple[str, ...]:
@@ -35,7 +45,10 @@ def _take_off(column: TextColumn, units: tuple[str, ...]) -> tuple[str, ...]:
     [(amounts,)] = column.load.run(f"SELECT count(*) FROM {LOADED} WHERE {is_amount}")
     if not amounts or 2 * (amounts + column.count(*NUMBERS)) < column.filled:
         return ()
-    column.rewrite_where(is_amount, f"regexp_replace({column.value}, {literal(any_unit(units))}, '')")
+    # Excel's accounting format shows 0 as a dash beside the currency.
+    is_zero = column.fits(f"{any_unit(units)}-|-{any_unit(units)}")
+    number = f"CASE WHEN {is_zero} THEN '0' ELSE regexp_replace({column.value}, {literal(any_unit(units))}, '') END"
+    column.rewrite_where(f"{is_amount} OR {is_zero}", number)
     return units
 
 
@@ -75,7 +88,9 @@ def standardise_numbers(column: TextColumn, *, semicolons: bool, units: tuple[st
     """`semicolons`: the file is split by them, as files with decimal commas are. `units`: those taken off."""
     column.rewrite([Shape.WIDE], f"translate({column.value}, '{_WIDE_DIGITS}', '{_DIGITS}')")
     _ask_about_rounded_ids(column)
+    _ask_about_shortened(column)
     _standardise_signs(column)
+    _standardise_sides(column)
     match column.load.read.decimal or _evident_mark(column, semicolons, units):
         case ".":
             column.rewrite(_POINT_READING, f"translate({column.value}, {literal(',' + GROUPING_SPACES)}, '')")
@@ -97,15 +112,55 @@ def _ask_about_rounded_ids(column: TextColumn) -> None:
         column.ask(example, cause, "a file to which they were exported as text")
 
 
+def _ask_about_shortened(column: TextColumn) -> None:
+    """Asks about 1.23457E+11, if no other power shows that the column holds measurements."""
+    if not column.count(Shape.SCIENTIFIC, Shape.COMMA):
+        return
+    example = column.first(column.fits(r".*[.,]\d{4,5}E\+\d\d"))
+    if example and not column.first(f"{column.fits('.*[eE].*[0-9]')} AND NOT {column.fits(_SHORTENED)}"):
+        cause = "as Excel saves a long number whose last digits it has dropped"
+        column.ask(example, cause, "a file in which the column is formatted as a number or as text")
+
+
+def _standardise_sides(column: TextColumn) -> None:
+    """Rewrites 12.50 DR or 12.50 CR as -12.50. Which of them is negative depends on whose books these are."""
+    if not column.count(Shape.SIDED):
+        return
+    if not (negative := column.load.read.negative):
+        if column.count(Shape.SIDED) == 1 and column.filled > 3:
+            return
+        cause = "and a debit is negative on a bank's statement but positive in a ledger"
+        remedy = f"the side that is negative, as --negative CR or {option('negative', 'DR')}"
+        column.ask(column.example(Shape.SIDED), cause, remedy, negative="DR")
+    is_credit = f"upper(right({column.value}, 2)) = 'CR'"
+    sign = f"CASE WHEN ({is_credit}) = {negative == 'CR'} THEN '-' ELSE '' END"
+    column.rewrite([Shape.SIDED], f"{sign} || trim(left({column.value}, -2))")
+
+
 def _standardise_signs(column: TextColumn) -> None:
     """Rewrites +12.5 as 12.5. Rewrites (12.5) and 12.5- as -12.5, beside plain numbers with no leading minus."""
     column.rewrite([Shape.PLUS], f"ltrim({column.value}, '+')")
     ledger = column.count(Shape.LEDGER_MINUS)
-    if not ledger or column.first(column.fits("-[0-9].*")):
+    has_minus = ledger and column.first(column.fits("-[0-9].*"))
+    plain = column.value
+    for pattern, replacement in _STATEMENT_STEPS:
+        plain = f"regexp_replace({plain}, {literal(pattern)}, {literal(replacement)})"
+    column.rewrite([Shape.STATEMENT], plain)
+    if not ledger or has_minus:
         return
     # With nothing beside them, (1) and (2) are as likely the marks of footnotes.
     if ledger < column.count(*NUMBERS) or column.first(column.fits(rf"{MINUS}.*|.*[.,]\d\d[-)]")):
         column.rewrite([Shape.LEDGER_MINUS], f"'-' || trim({column.value}, '()-{MINUS}')")
+
+
+def _points_may_group(column: TextColumn, commas_are_likely: bool) -> bool:
+    """For a column whose every point has three digits after it: is there a sign that they are thousands?"""
+    if not column.count(Shape.POINT_OR_GROUP):
+        return False
+    if commas_are_likely or column.load.decimal_commas:
+        return True
+    # What writes 25 as 25.000 does not write 500 with no decimals.
+    return bool(column.first(column.fits(r"-?[1-9]\d{0,2}")) and column.first(column.fits(r".*\.\d\d0")))
 
 
 def _evident_mark(column: TextColumn, semicolons: bool, units: tuple[str, ...]) -> str | None:
@@ -129,7 +184,7 @@ def _evident_mark(column: TextColumn, semicolons: bool, units: tuple[str, ...]) 
             return None
     elif (shows_point or as_in_dollars) and not (either and commas):
         return "."
-    elif (either and not is_slip) or (commas_are_likely and not points and column.count(Shape.POINT_OR_GROUP)):
+    elif (either and not is_slip) or (not points and _points_may_group(column, commas_are_likely)):
         example = column.example(Shape.COMMA_OR_GROUP, Shape.POINT_OR_GROUP)
         remedy = f"the file's decimal mark, as --decimal . or {option('decimal', ',')}"
         cause = "whose mark may start the decimals or group the thousands"

@@ -115,5 +115,7 @@ def _type_column(load: Load, name: str) -> None:
     if not nested:
         sample = [row[0] or "" for row in load.run(f"SELECT {column} FROM {LOADED} LIMIT {SAMPLE_ROWS}")]
         kind = guess_type(load, name, sample, semicolons=False)
-        if kind != TEXT and (strings or kind is None or not take_guessed_type(load, name, kind)):
+        # The string "12" stays text, but JSON has no other way to write a date.
+        guessed = kind if not strings or kind in ("DATE", "TIMESTAMP", "TIMESTAMPTZ") else None
+        if kind != TEXT and not (guessed and take_guessed_type(load, name, guessed)):
             infer_type(load, name, strings=bool(strings))

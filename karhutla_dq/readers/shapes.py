@@ -17,6 +17,7 @@ _GROUP = f"[.{GROUPING_SPACES}]"
 _DIGITS = r"(?:0|[1-9]\d{0,17})"
 _GROUPS = rf"[1-9]\d{{0,2}}(?:{_GROUP}\d{{3}})+"
 _AMOUNT = rf"{_DIGITS}(?:[.,{GROUPING_SPACES}]\d+)*"
+_CENTS = rf"{_AMOUNT}[.,]\d\d"
 _DAY = r"\d{4}-\d\d-\d\d"
 MINUS = "\N{MINUS SIGN}"
 _TIME = r"[ T]\d\d:\d\d(?::\d\d(?:\.\d{1,6}0*)?)?"
@@ -57,6 +58,13 @@ class Shape(Enum):
     COMMA = rf"-?{_DIGITS},\d+{_EXPONENT}?|{_LEAD}(?:(?:\.\d{{3}}){{2,5}}|(?:{_GROUP}\d{{3}}){{1,5}},\d+)", None
     SPACED = rf"{_LEAD}(?:{_SPACE}\d{{3}}){{1,4}}", None
     LEDGER_MINUS = rf"\({_AMOUNT}\)|{_AMOUNT}-|{MINUS}{_AMOUNT}", None
+    # As banks and mainframes write them: 12.50+, - 12,50, 25,- and 0000012.50. Not 003.21, which is a code.
+    STATEMENT = (
+        rf"{_CENTS}(?: ?\+| -)|[-+] {_CENTS}|-?(?:{_DIGITS}|{_GROUPS}),--?|"
+        r"(?:[-+]0\d+|0\d{4,})[.,]\d+|0\d{4,}[.,]\d+[-+]",
+        None,
+    )
+    SIDED = rf"{_AMOUNT} ?(?:CR|DR|DB|Cr|Dr)", None
     # Not +62812345678 or +1.555.123.4567, which are phone numbers.
     PLUS = rf"\+(?:{_DIGITS}(?:[.,]\d+)|{_GROUPS}[.,]\d\d?|[1-9]\d{{0,2}}(?:,\d{{3}})+(?:\.\d+)?)", None
     LONG_POINT = r"-?[1-9]\d{15,18}\.0", None

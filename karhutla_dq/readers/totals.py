@@ -5,7 +5,7 @@ what else is known of them.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import groupby
@@ -13,8 +13,10 @@ from itertools import groupby
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import quote
 from karhutla_dq.readers.cells import Content, Row, cells_at, content_of, filled, usual_content
-from karhutla_dq.readers.load import FILE_NUMBER, Load
+from karhutla_dq.readers.end_totals import end_totals
+from karhutla_dq.readers.load import FILE_NUMBER, LOADED, Load
 from karhutla_dq.readers.scratch import literal
+from karhutla_dq.readers.text_column import TEXT
 
 _WORD = "(?:(?:grand|sub)[- ]?)?(?:total(?:s|e|es)?|totaal|jumlah)"
 PLAIN_LABEL = rf"[-*=_ ]*{_WORD}(?: *:.*| (?:for|of|keseluruhan|general|général)\b.*|[-*=_. ]*)"
@@ -26,6 +28,7 @@ _LABEL_COLUMNS = 3
 _AMOUNT_COLUMNS = 8
 _SAMPLE_ROWS = 20
 _SAMPLE_COLUMNS = 64
+_KEEP = "keep such rows as data with --keep-totals (read option skip_totals: false)"
 
 
 class Totals:
@@ -37,6 +40,7 @@ class Totals:
         self._names = names
         first_rows = (row[:_SAMPLE_COLUMNS] for row in sample[:_SAMPLE_ROWS])
         self._sample = [row for row in first_rows if filled(row) and not any(map(_is_label, row))]
+        self._sample = [row for row in self._sample if not _has_only_amounts(row)] or self._sample
         if self._sample and not self._sample[-1][0]:
             self._sample.pop()  # it may be a total with no label
         self._usual = [usual_content(self._sample, index) for index in range(min(width, _SAMPLE_COLUMNS))]
@@ -60,27 +64,40 @@ class Totals:
     def rows_to_drop(self, scan: str) -> list[int]:
         """The numbers of the totals among the rows of `scan`. Unless `skip_totals` is set, they are asked about."""
         found = list(self._judged(scan))
-        if not found:
-            return []
-        doubtful = [row for row, sure in found if not sure]
-        load, first = self._load, (doubtful or [found[0][0]])[0]
-        place = f"{load.label}: row {first.number:,} of the data" + (f", {first.label!r}," if first.label else "")
-        keep = "keep such rows as data with --keep-totals (read option skip_totals: false)"
-        if doubtful:
+        if doubtful := next((row for row, sure in found if not sure), None):
             raise DataError(
-                f"{place} may hold totals, or be a row like the others. If it is one of the last rows, leave it out "
-                f"with --skip-footer. Otherwise remove it, or {keep}."
+                f"{self._place(doubtful.number, doubtful.label)} may hold totals, or be a row like the others. If it "
+                f"is one of the last rows, leave it out with --skip-footer. Otherwise remove it, or {_KEEP}."
             )
-        if load.read.skip_totals:
-            load.note(f"left out {len(found):,} row{'s' * (len(found) > 1)} of totals")
-        else:
-            more = f", and so do {len(found) - 1:,} more" if found[1:] else ""
-            load.ask(
-                f"{place} seems to hold totals{more}. Leave totals out with --skip-totals (read option "
-                f"skip_totals: true), or {keep}.",
+        return self._told([row.number for row, _ in found], found[0][0].label if found else "")
+
+    def ends_to_drop(self, kinds: Mapping[str, str | None], *, by_file: bool) -> list[int]:
+        """As `rows_to_drop`, for the loaded rows that only their figures show to be totals. `kinds`: their types."""
+        amounts = []
+        for index, name in enumerate(self._names):
+            if kind := kinds.get(name):
+                amounts += [quote(name)] * (kind == "BIGINT" or kind.startswith("DECIMAL"))
+            elif name in kinds and self._usual[index : index + 1] == [Content.NUMBER]:
+                amounts.append(self._number(index))
+        if not self.sought or self._load.read.skip_footer == 0:
+            return []
+        return self._told(end_totals(self._load, amounts[-_AMOUNT_COLUMNS:], by_file=by_file))
+
+    def _place(self, number: int, label: str) -> str:
+        return f"{self._load.label}: row {number:,} of the data" + (f", {label!r}," if label else "")
+
+    def _told(self, numbers: list[int], first_label: str = "") -> list[int]:
+        """Notes that these rows are left out, or asks whether they should be."""
+        if numbers and self._load.read.skip_totals:
+            self._load.note(f"left out {len(numbers):,} row{'s' * (len(numbers) > 1)} of totals")
+        elif numbers:
+            more = f", and so do {len(numbers) - 1:,} more" if numbers[1:] else ""
+            self._load.ask(
+                f"{self._place(numbers[0], first_label)} seems to hold totals{more}. Leave totals out with "
+                f"--skip-totals (read option skip_totals: true), or {_KEEP}.",
                 skip_totals=True,
             )
-        return [row.number for row, _ in found]
+        return numbers
 
     def _judged(self, scan: str) -> Iterator[tuple["_Candidate", bool]]:
         """Each row that seems to hold totals, and whether that is sure enough to leave it out."""
@@ -104,7 +121,7 @@ class Totals:
         """True for a total, None for data, and False if it may be either."""
         others = [content_of(cell) for index, cell in enumerate(row.cells) if index != row.label_at and cell]
         if not row.label:
-            return True if adds_up and has_gaps and Content.TEXT not in others else None
+            return True if adds_up and has_gaps and Content.TEXT not in others and row.number > 2 else None
         if others and Content.NUMBER not in others:
             return None
         leads = not any(row.cells[: row.label_at])
@@ -128,7 +145,7 @@ class Totals:
         columns = [
             f"{FILE_NUMBER} AS file",
             "row_number() OVER () AS n",
-            f"coalesce({self.is_labelled()}, false) AS marked",
+            f"coalesce({self.is_labelled()}, false) OR ({self._is_bare()}) AS marked",
             f"[{', '.join(map(quote, self._names))}] AS cells",
             *(f"{sql} AS {name}" for name, sql in own.items()),
         ]
@@ -148,9 +165,14 @@ class Totals:
             unlabelled = is_last and not row[0] and number > 3 and self._load.read.skip_footer is None
             label = row[label_at] if marked else ""
             candidates.append(
-                _Candidate(file, number, row, label, label_at, values, before, is_last, marked or unlabelled)
+                _Candidate(file, number, row, label, label_at, values, before, is_last, marked, marked or unlabelled)
             )
         return candidates
+
+    def _is_bare(self) -> str:
+        """SQL: is the row empty in the first column and in all that hold no numbers, as a total with no label is?"""
+        others = [index for index, usual in enumerate(self._usual) if usual in (Content.TEXT, Content.DATE)]
+        return " AND ".join(f"{quote(self._names[index])} IS NULL" for index in {0, *others}) if others else "false"
 
     def _number(self, index: int) -> str:
         """SQL: a cell's amount, however it is written, or 0. It serves to recognise a total, and is never loaded."""
@@ -164,12 +186,14 @@ class Totals:
 
     def _groups(self, scan: str, candidates: Sequence["_Candidate"]) -> set[tuple[int, str]]:
         """The labels' other words, such as 001 in "001 Total", that are also values of the label's column or before."""
-        groups = set()
+        groups, loaded = set(), self._load.loaded_types()
         for at in {row.label_at for row in candidates if row.group}:
             wanted = ", ".join({literal(row.group.lower()) for row in candidates if row.label_at == at and row.group})
-            cells = ", ".join(map(quote, self._names[: at + 1][-_AMOUNT_COLUMNS:]))
-            values = f"SELECT lower(trim(unnest([{cells}]))) AS v FROM ({scan})"
-            groups |= {(at, v) for (v,) in self._load.run(f"SELECT DISTINCT v FROM ({values}) WHERE v IN ({wanted})")}
+            names = self._names[: at + 1][-_AMOUNT_COLUMNS:]
+            rows = LOADED if all(loaded.get(name) == TEXT for name in names) else f"({scan})"
+            values = f"SELECT DISTINCT unnest([{', '.join(map(quote, names))}]) AS cell FROM {rows}"
+            found = self._load.run(f"FROM (SELECT lower(trim(cell)) AS v FROM ({values})) WHERE v IN ({wanted})")
+            groups |= {(at, value) for (value,) in found}
         return groups
 
 
@@ -182,8 +206,9 @@ class _Candidate:
     label_at: int
     amounts: Sequence[Decimal]
     before: Sequence[Decimal]
-    """Each amount's sum over all the rows above that have no label."""
+    """Each amount's sum over all the rows above that are not marked."""
     is_last: bool
+    is_marked: bool
     is_candidate: bool
     """False for a row that only shows where its file starts or ends."""
 
@@ -198,7 +223,7 @@ class _RunningSums:
     def __init__(self, columns: Sequence[int], start: Sequence[Decimal]) -> None:
         self._columns = columns
         self._starts = [{total} for total in start]
-        self._labelled_data = [Decimal(0)] * len(columns)
+        self._marked_data = [Decimal(0)] * len(columns)
 
     def match(self, row: _Candidate, following: _Candidate | None, *, any_column: bool) -> bool:
         matches = []
@@ -206,10 +231,10 @@ class _RunningSums:
             amount = row.amounts[at]
             # A running number is the sum of those above it in the third row.
             if index > row.label_at and amount and (any_column or amount != row.number):
-                above = row.before[at] + self._labelled_data[at] - amount in self._starts[at]
+                above = row.before[at] + self._marked_data[at] - amount in self._starts[at]
                 heads_group = False
-                if following and not row.group:
-                    end = following.before[at] + (0 if following.label else following.amounts[at])
+                if following and row.label and not row.group:
+                    end = following.before[at] + (0 if following.is_marked else following.amounts[at])
                     heads_group = end - row.before[at] == amount
                 matches.append(heads_group or (above and (row.number > 2 or not row.group)))
         return any(matches) if any_column else bool(matches) and all(matches)
@@ -217,9 +242,13 @@ class _RunningSums:
     def note(self, row: _Candidate, *, is_total: bool) -> None:
         for at, amount in enumerate(row.amounts):
             if is_total:
-                self._starts[at].add(row.before[at] + self._labelled_data[at])
-            elif row.label:
-                self._labelled_data[at] += amount
+                self._starts[at].add(row.before[at] + self._marked_data[at])
+            elif row.is_marked:
+                self._marked_data[at] += amount
+
+
+def _has_only_amounts(row: Row) -> bool:
+    return not row[0] and set(map(content_of, row)) <= {Content.NOTHING, Content.NUMBER}
 
 
 def _is_label(cell: str) -> bool:

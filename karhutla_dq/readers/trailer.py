@@ -41,6 +41,9 @@ def tie_out(load: Load, paths: Sequence[Path], names: Sequence[str]) -> tuple[st
     by_file = {number: rest for number, *rest in load.run(f"SELECT {FILE_NUMBER}, {computed} FROM {LOADED} GROUP BY 1")}
     for number, path in enumerate(paths):
         stated = [_readings(load, load.trailers[path], field) for _, field, _ in figures]
+        for at, (_, field, _) in enumerate(figures):
+            if field != trailer.rows and stated[at] and not re.search("[.,]", load.trailers[path][field - 1]):
+                stated[at] = {Decimal(f"{total:f}E-{trailer.implied_decimals}") for total in stated[at]}
         if not all(stated):
             raise missing_trailer(path)
         found = by_file.get(number, [0] * len(figures))

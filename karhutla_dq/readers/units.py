@@ -11,7 +11,7 @@ _MEASURES = "%|°[CF]|kg|mg|lbs?|km|cm|mm|ml|ha|pcs|kWh"
 _LETTERS = "[gmLts]"
 _GAP = "[ \u00a0\u202f]*"
 _SIGN = f"[-+({MINUS}]?"
-_NUMBER = rf"{_SIGN}\d[\d.,{GROUPING_SPACES}]*\)?"
+_NUMBER = rf"{_SIGN}\d[\d.,{GROUPING_SPACES}]*[-)]?"
 _DATE_FORMAT = "[dmy]{2,4}(?:[-/.][dmy]{2,4}){2}"
 
 UNIT = re.compile(rf"(?i)[(\[]?(?:in )?(?:{MONEY}|{_MEASURES}|{_LETTERS}|m[23²³]|\w\w?/[hs]|{_DATE_FORMAT})[)\]]?")

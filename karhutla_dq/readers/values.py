@@ -25,10 +25,15 @@ from karhutla_dq.readers.shapes import NULL_WORDS, TYPES, Shape, matches, shape_
 from karhutla_dq.readers.text_column import TEXT as TEXT
 from karhutla_dq.readers.text_column import TextColumn
 from karhutla_dq.readers.units import KNOWN_AMOUNT, amount_in
-from karhutla_dq.sql.kinds import MAX_SCALE, WHOLE_DIGITS, fixed_point, scale_of
+from karhutla_dq.sql.conversions import would_change
+from karhutla_dq.sql.kinds import MAX_DIGITS, MAX_SCALE, WHOLE_DIGITS, fixed_point, scale_of
 
 _PHONE_DIGITS = 8
 _COLUMNS_A_QUERY = 100
+# Too many decimals for money, or a power that is not Java's or Excel's way to write a large amount.
+_MEASURED = rf"-?\d*\.\d{{{MAX_SCALE},}}[1-9]0*|.*(?:e[-+]|E-|E\+0)\d+"
+# Java, and so Spark, writes any double from ten million on like this.
+_JAVA_POWER = r"-?[1-9]\.\d+E(?:[7-9]|1[0-7])"
 _NULL_WORDS = ", ".join(map(literal, NULL_WORDS))
 
 # Beside a cast that succeeded, these prove the usual spelling at a fraction of a regex's cost.
@@ -61,13 +66,14 @@ def guess_type(load: Load, name: str, sample: Sequence[str], *, semicolons: bool
     kind = type_of(shapes)
     if kind not in ("DECIMAL", "DOUBLE"):
         return kind
-    if load.read.decimal == "," or (semicolons and Shape.POINT not in shapes):
+    may_group = semicolons or load.decimal_commas or Shape.WHOLE in shapes
+    if load.read.decimal == "," or (may_group and Shape.POINT not in shapes):
         return None
     decimals = [value.strip().partition(".")[2] for value in values]
     if kind == "DECIMAL" and (scale := max(1, *map(len, decimals))) <= MAX_SCALE:
         return fixed_point(scale)
-    padded = kind == "DECIMAL" and all(len(digits.rstrip("0")) <= MAX_SCALE for digits in decimals)
-    return None if padded or fold(name) in load.exact else "DOUBLE"
+    measured = sum(bool(re.fullmatch(_MEASURED, value.strip())) for value in values)
+    return "DOUBLE" if 4 * measured > 3 * len(values) and fold(name) not in load.exact else None
 
 
 def first_parsed_as(kind: str) -> str:
@@ -152,25 +158,54 @@ def infer_type(load: Load, name: str, *, semicolons: bool = False, strings: bool
         standardise_dates(column)
     elif times:
         standardise_times(column)
+    if numbers:
+        _rewrite_float_spellings(column)
     kind = type_of(column.counts)
     if kind == "DECIMAL":
         kind = _fixed_point_type(column) or (
             "DOUBLE" if set(column.counts) <= {*TYPES["DOUBLE"], Shape.BLANK} else None
         )
-    if kind == "DOUBLE" and fold(name) in load.exact:
+    if kind == "DOUBLE" and (fold(name) in load.exact or _has_amount_too_long_for_a_double(column)):
         return
+    if kind == "DOUBLE" and column.mostly({Shape.POINT}) and (odd := column.count(Shape.SCIENTIFIC, Shape.UNMARKED)):
+        load.note(
+            f"column {name!r} is DOUBLE, so its sums are not exact, since {odd:,} of its values are not in fixed point"
+        )
     if kind and (not strings or ((dates or times or column.respelled) and Shape.BLANK not in column.counts)):
         column.become(kind, f"CAST(nullif({column.value}, '') AS {kind})")
+
+
+def _rewrite_float_spellings(column: TextColumn) -> None:
+    """Rewrites NaN and 1.25E7 among numbers in fixed point, if only they would make the column a DOUBLE."""
+    spellings = [Shape.UNMARKED, Shape.SCIENTIFIC]
+    if not column.count(*spellings) or not column.count(Shape.POINT, Shape.POINT_OR_GROUP, Shape.LONG_FIXED):
+        return
+    is_nan = column.fits("(?i:nan)") if column.load.read.null_values is None else "false"
+    is_power = column.fits(_JAVA_POWER)
+    if column.first(f"{matches(column.value, spellings)} AND NOT ({is_nan} OR {is_power})"):
+        return
+    if column.first(is_nan):
+        column.load.note(f"read NaN in column {column.name!r} as a missing value")
+    plain = f"rtrim(CAST(try_cast({column.value} AS DECIMAL(38, 20)) AS VARCHAR), '0')"
+    column.rewrite_where(f"{is_nan} OR {is_power}", f"CASE WHEN {is_nan} THEN '' ELSE {plain} END")
+
+
+def _has_amount_too_long_for_a_double(column: TextColumn) -> bool:
+    """True if a DOUBLE would change the cents of an amount, as it makes 98765432109876.51 end in 52."""
+    changed = would_change(quote(column.name), TEXT, "DOUBLE")
+    return bool(column.first(f"CASE WHEN {column.fits('-?[0-9]{12,}[.][0-9]{1,4}')} THEN {changed} END"))
 
 
 def _fixed_point_type(column: TextColumn) -> str | None:
     """The DECIMAL with as many decimals as are written, or None if the numbers have too many digits."""
     whole, decimals = (f"split_part({column.value}, '.', {part})" for part in (1, 2))
-    [(digits, written, needed)] = column.load.run(
-        f"SELECT max(strlen(ltrim({whole}, '-'))), max(strlen({decimals})), max(strlen(rtrim({decimals}, '0'))) "
-        f"FROM {LOADED}"
+    used = f"strlen(rtrim({decimals}, '0'))"
+    [(digits, written, needed, long)] = column.load.run(
+        f"SELECT max(strlen(ltrim({whole}, '-'))), max(strlen({decimals})), max({used}), "
+        f"count_if({used} > {MAX_SCALE}) FROM {LOADED}"
     )
-    if digits > WHOLE_DIGITS or needed > MAX_SCALE:
+    # A few long values, such as 0.30000000000000004, must not cost a column of money its exact sums.
+    if digits > WHOLE_DIGITS or needed > MAX_DIGITS - WHOLE_DIGITS or 2 * long >= column.filled:
         return None
     # Some databases pad every number to 18 decimals.
     return fixed_point(max(1, written) if written <= MAX_SCALE else max(2, needed))

@@ -127,7 +127,7 @@ def test_a_late_value_is_neither_bent_to_the_early_type_nor_lost(tmp_path, usual
         (["01/02/2024"], "'01/02/2024'.*order of day.*--date-order", {"date_order": "dmy"}, [date(2024, 2, 1)]),
         (["13/02/24"], "--date-order", {"date_order": "dmy"}, [date(2024, 2, 13)]),
         (["31-12-24", "13.02.24"], "--date-order", {"date_order": "dmy"}, [date(2024, 12, 31), date(2024, 2, 13)]),
-        (["24-JAN-25"], "--date-order", {"date_order": "dmy"}, [date(2025, 1, 24)]),
+        (["24-JAN-25", "24-JAN-26"], "--date-order", {"date_order": "ymd"}, [date(2024, 1, 25), date(2024, 1, 26)]),
         (["$1", "$2", "€3"], "but some have €", {"text_columns": "v"}, ["$1", "$2", "€3"]),
         (["USD1", "USD2"], "--units USD", {"units": "USD"}, [1, 2]),
         (["13/01/2024", "01/14/2024"], "--date-order", {"date_order": "mdy"}, ["13/01/2024", "2024-01-14"]),

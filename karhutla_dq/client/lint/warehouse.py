@@ -46,6 +46,7 @@ class _Checks:
         self.connection = connection
         self.unchecked: dict[TableName, str] = {}
         self.absent: set[TableName] = set()
+        self.masked: dict[TableName, set[str]] = {}
         self.columns = cache(self._columns)
 
     def _columns(self, table: TableName) -> ColumnNames | None:
@@ -54,7 +55,9 @@ class _Checks:
             self.unchecked[table] = f"{table} is on another engine, so its columns were not checked."
             return None
         try:
-            return ColumnNames(table_state(self.connection, table).columns)
+            state = table_state(self.connection, table)
+            self.masked[table] = set(state.masks)
+            return ColumnNames(state.columns)
         except Refused as refusal:
             if refusal.status not in _CANNOT_SEE:
                 raise
@@ -86,6 +89,8 @@ class _Checks:
         """Only a rule may name a struct's field, or a nameless column as pandas does."""
         columns = self.columns(table)
         if columns is None or ((found := columns.find(column)) and (of_rule or fold(found.holder) == fold(column))):
+            return None
+        if of_rule and fold(column.partition(".")[0]) in self.masked[table]:  # a mask hides a struct's fields
             return None
         return f"{table} has no column {column!r}.{did_you_mean(column, columns.types)}"
 
