@@ -1,7 +1,7 @@
 """What each channel has been told, and what it has yet to receive.
 
-It is a local file, so that an alert goes out when the warehouse is what failed. One transaction marks a run as read
-and queues its alerts, so a process that dies neither repeats nor drops them.
+It is a local file, so that an alert goes out when the warehouse is what failed. Each move, from a run to its findings
+and from those to alerts, is one transaction, so a process that dies neither repeats nor drops one.
 """
 
 import fcntl
@@ -15,8 +15,9 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 
-from karhutla_dq.alerts.channels import send
+from karhutla_dq.alerts.channels import NO_TIME, Delivery
 from karhutla_dq.alerts.findings import RunFindings, Scope
+from karhutla_dq.alerts.removed import Removed
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.errors import ConfigError, KarhutlaError
@@ -33,20 +34,30 @@ _LOOK_BACK = 600
 _TABLES = """
 CREATE TABLE IF NOT EXISTS clock (began REAL, looked REAL);
 CREATE TABLE IF NOT EXISTS runs (run_id TEXT PRIMARY KEY, ended REAL);
+CREATE TABLE IF NOT EXISTS unqueued (position INTEGER PRIMARY KEY, run);
 CREATE TABLE IF NOT EXISTS told (channel, scope, subject, finding, at REAL, PRIMARY KEY (channel, scope, subject));
 CREATE TABLE IF NOT EXISTS queue (position INTEGER PRIMARY KEY, channel, alert, sent DEFAULT 0, recorded DEFAULT 0);
 """
 
-Runs = Callable[["Outbox"], Iterable[RunFindings]]
+Runs = Callable[["RunLog"], Iterable[RunFindings]]
 
 
 def alert(project: Project, runs: Runs, connect: Callable[[], Connection]) -> list[str]:
     """Reads the runs, sends all that waits, and records it as the verifier. Says what still waits, and why."""
-    if (config := project.config("alerts", Alerts)) is None:
+    try:
+        config = project.config("alerts", Alerts)
+    except ConfigError:
+        with open_log(project) as log:
+            for run in runs(log):
+                log.add(run)
+        raise
+    if config is None:
         return []
     with open_outbox(project, config) as outbox:
         for run in runs(outbox):
-            outbox.read(run)
+            outbox.add(run)
+        outbox.queue_news()
+        outbox.queue_removals()
         troubles = outbox.deliver()
         try:
             outbox.record(lambda request: connect().call(request))
@@ -67,22 +78,36 @@ def alert_from_command(project: Project, runs: Runs) -> None:
 
 
 @contextmanager
+def open_log(project: Project) -> Iterator["RunLog"]:
+    with _database(project) as database:
+        yield RunLog(project, database)
+
+
+@contextmanager
 def open_outbox(project: Project, config: Alerts) -> Iterator["Outbox"]:
-    """Opens the outbox under a lock, since the sensor and a command can run at the same time."""
+    with _database(project) as database:
+        yield Outbox(project, config, database)
+
+
+@contextmanager
+def _database(project: Project) -> Iterator[sqlite3.Connection]:
+    """Opens the file under a lock, since the sensor and a command can run at the same time."""
     folder = private_folder(project, "alerts")
     try:
         with (folder / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             with closing(sqlite3.connect(folder / "outbox.v1.sqlite")) as database:
                 database.executescript(_TABLES)
-                yield Outbox(project, config, database)
+                yield database
     except sqlite3.Error as error:
         raise ConfigError(f"The outbox in {folder} cannot be used: {error}") from None
 
 
-class Outbox:
-    def __init__(self, project: Project, config: Alerts, database: sqlite3.Connection) -> None:
-        self._project, self._config, self._database = project, config, database
+class RunLog:
+    """The runs that have been read. Their findings wait here for as long as config/alerts.yaml cannot be read."""
+
+    def __init__(self, project: Project, database: sqlite3.Connection) -> None:
+        self._project, self._database = project, database
         self._opened = time.time()
         # Runs that ended before there were alerts are history.
         began = max((project.root / "config/alerts.yaml").stat().st_mtime, self._opened - 3600)
@@ -96,23 +121,11 @@ class Outbox:
     def has_read(self, run_id: str) -> bool:
         return bool(self._database.execute("SELECT 1 FROM runs WHERE run_id = ?", [run_id]).fetchone())
 
-    def read(self, run: RunFindings) -> None:
-        """Marks the run as read, and queues an alert for each channel that has something new to hear."""
+    def add(self, run: RunFindings) -> None:
+        """Marks the run as read, and keeps its findings."""
         with self._database:
             self._database.execute("INSERT INTO runs VALUES (?, ?)", [run.run_id, run.ended])
-            for channel in self._config.channels:
-                if findings := [each for scope in run.examined for each in self._news(channel, run, scope)]:
-                    alert = Alert(
-                        alert_id=uuid.uuid4().hex,
-                        raised_at=datetime.now(UTC),
-                        channel=channel,
-                        checkpoint=run.checkpoint,
-                        run_id=run.run_id,
-                        link=run.run_id and f"{self._config.dagster_url}/runs/{run.run_id}",
-                        findings=tuple(findings),
-                    )
-                    queued = [channel, alert.model_dump_json()]
-                    self._database.execute("INSERT INTO queue (channel, alert) VALUES (?, ?)", queued)
+            self._database.execute("INSERT INTO unqueued (run) VALUES (?)", [run.to_json()])
 
     def caught_up(self) -> None:
         """Notes that every finished run has been read, so that the next look starts from now."""
@@ -120,27 +133,61 @@ class Outbox:
             self._database.execute("UPDATE clock SET looked = ?", [self._opened])
             self._database.execute("DELETE FROM runs WHERE ended < ?", [self.since - 86400])
 
+
+class Outbox(RunLog):
+    def __init__(self, project: Project, config: Alerts, database: sqlite3.Connection) -> None:
+        super().__init__(project, database)
+        self._config = config
+
+    def queue_news(self) -> None:
+        """For each run that was added, queues an alert for each channel that has something new to hear."""
+        oldest = "SELECT position, run FROM unqueued ORDER BY position LIMIT 1"
+        while row := self._database.execute(oldest).fetchone():
+            run = RunFindings.from_json(row[1])
+            with self._database:
+                self._database.execute("DELETE FROM unqueued WHERE position = ?", [row[0]])
+                for channel in self._config.channels:
+                    alert_id = uuid.uuid4().hex
+                    news = [each for scope in run.examined for each in self._news(channel, run, scope, alert_id)]
+                    self._queue(channel, run, alert_id, news)
+
+    def queue_removals(self) -> None:
+        """Ends each failure of something that has left the project, and tells those who had heard of it."""
+        removed = Removed(self._project)
+        with self._database:
+            for channel in self._config.channels:
+                ended = [
+                    self._end(channel, scope, finding, "It was removed from the project.")
+                    for scope, finding in self._told(channel)
+                    if removed.includes(scope, finding)
+                ]
+                self._queue(channel, RunFindings(None, None), uuid.uuid4().hex, ended)
+
     def deliver(self) -> list[str]:
         """Sends each channel its alerts in order, beside the others. Says which channels still wait, and why."""
         name = self._project.settings.tenant or self._project.root.name
         waiting, troubles = dict(self._config.channels), []
         deadline = time.monotonic() + _SENDING_SECONDS
         oldest = "SELECT min(position), channel, alert FROM queue WHERE NOT sent GROUP BY channel"
+        incidents = {
+            channel: {incident for _, finding in self._told(channel) for incident in finding.incidents}
+            for _, channel, _ in self._database.execute(oldest).fetchall()
+        }
         with ThreadPoolExecutor() as pool:
             while due := {
-                position: Alert.model_validate_json(alert)
-                for position, channel, alert in self._database.execute(oldest).fetchall()
+                at: Delivery(Alert.model_validate_json(alert), waiting[channel], name, incidents[channel], deadline)
+                for at, channel, alert in self._database.execute(oldest).fetchall()
                 if channel in waiting and time.monotonic() < deadline
             }:
-                sent = {pool.submit(send, alert, waiting[alert.channel], name): at for at, alert in due.items()}
+                sent = {pool.submit(delivery.send): at for at, delivery in due.items()}
                 for future in as_completed(sent):
-                    alert, trouble = due[sent[future]], future.result()
-                    self._attempted(sent[future], alert, delivered=not trouble)
+                    delivery, trouble = due[sent[future]], future.result()
+                    self._attempted(sent[future], delivery, delivered=not trouble)
                     if trouble:
-                        del waiting[alert.channel]
-                        troubles.append(f"An alert waits for the channel {alert.channel}: {trouble}.")
+                        del waiting[delivery.alert.channel]
+                        troubles.append(f"An alert waits for the channel {delivery.alert.channel}: {trouble}.")
         late = [channel for _, channel, _ in self._database.execute(oldest) if channel in waiting]
-        return troubles + [f"An alert waits for the channel {each}: there was no time to send all." for each in late]
+        return troubles + [f"An alert waits for the channel {each}: {NO_TIME}." for each in late]
 
     def record(self, store: Callable[[RecordAlert], object]) -> None:
         """Calls `store` with each alert that is new or newly delivered, and then deletes the delivered ones."""
@@ -151,15 +198,20 @@ class Outbox:
                 self._database.execute("UPDATE queue SET recorded = 1 WHERE position = ?", [position])
                 self._database.execute("DELETE FROM queue WHERE position = ? AND sent", [position])
 
-    def _attempted(self, position: int, alert: Alert, *, delivered: bool) -> None:
-        update = {"attempts": alert.attempts + 1, "delivered_at": datetime.now(UTC) if delivered else None}
+    def _attempted(self, position: int, delivery: Delivery, *, delivered: bool) -> None:
+        alert = delivery.alert
+        update = {
+            "attempts": alert.attempts + 1,
+            "delivered_at": datetime.now(UTC) if delivered else None,
+            "incidents_sent": (*alert.incidents_sent, *delivery.incidents_sent),
+        }
         with self._database:
             self._database.execute(
                 "UPDATE queue SET alert = :alert, sent = :ok, recorded = recorded AND NOT :ok WHERE position = :at",
                 {"alert": alert.model_copy(update=update).model_dump_json(), "ok": delivered, "at": position},
             )
 
-    def _news(self, channel: str, run: RunFindings, scope: Scope) -> Iterator[Finding]:
+    def _news(self, channel: str, run: RunFindings, scope: Scope, alert_id: str) -> Iterator[Finding]:
         place = (channel, json.dumps(scope))
         rows = self._database.execute("SELECT subject, finding, at FROM told WHERE channel = ? AND scope = ?", place)
         told = {subject: (Finding.model_validate_json(finding), at) for subject, finding, at in rows}
@@ -169,12 +221,34 @@ class Outbox:
             interval = self._config.interval(channel, run.checkpoint, tables, finding.severity)
             new = earlier is None or (earlier.severity, finding.severity) == ("warning", "critical")
             if interval is not None and (new or run.ended - at >= interval.total_seconds()):
-                row = (*place, finding.subject, finding.model_dump_json(), run.ended)
+                incidents = earlier.incidents if earlier else ()
+                incidents += (alert_id,) if new or not incidents else ()
+                raised = finding.model_copy(update={"incidents": incidents})
+                row = (*place, finding.subject, raised.model_dump_json(), run.ended)
                 self._database.execute("INSERT OR REPLACE INTO told VALUES (?, ?, ?, ?, ?)", row)
-                yield finding if new else finding.model_copy(update={"state": "still_failing"})
+                yield raised if new else raised.model_copy(update={"state": "still_failing"})
         # Whoever heard of a failure hears of its end, from any run.
-        for subject, (earlier, _) in told.items():
-            self._database.execute(
-                "DELETE FROM told WHERE channel = ? AND scope = ? AND subject = ?", (*place, subject)
+        yield from (self._end(channel, scope, earlier) for earlier, _ in told.values())
+
+    def _told(self, channel: str) -> list[tuple[Scope, Finding]]:
+        rows = self._database.execute("SELECT scope, finding FROM told WHERE channel = ?", [channel])
+        return [(tuple(json.loads(scope)), Finding.model_validate_json(finding)) for scope, finding in rows]
+
+    def _end(self, channel: str, scope: Scope, earlier: Finding, how: str = "") -> Finding:
+        row = (channel, json.dumps(scope), earlier.subject)
+        self._database.execute("DELETE FROM told WHERE channel = ? AND scope = ? AND subject = ?", row)
+        return earlier.model_copy(update={"state": "recovered", "summary": how, "observed": None})
+
+    def _queue(self, channel: str, run: RunFindings, alert_id: str, findings: list[Finding]) -> None:
+        if findings:
+            alert = Alert(
+                alert_id=alert_id,
+                raised_at=datetime.now(UTC),
+                channel=channel,
+                checkpoint=run.checkpoint,
+                run_id=run.run_id,
+                link=self._config.run_link(self._project, run.run_id) if run.run_id else run.link,
+                findings=tuple(findings),
             )
-            yield earlier.model_copy(update={"state": "recovered", "summary": "", "observed": None})
+            queued = [channel, alert.model_dump_json()]
+            self._database.execute("INSERT INTO queue (channel, alert) VALUES (?, ?)", queued)

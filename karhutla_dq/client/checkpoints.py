@@ -4,9 +4,9 @@ An outcome holds each error whole, and that may quote a row. A log must keep onl
 """
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from karhutla_dq.client.client import Client
@@ -43,6 +43,8 @@ class SuiteVerdict:
     """Both ids are empty if the results were never published."""
     set_aside: frozenset[str] = frozenset()
     """The names of the rules whose failing rows go into quarantine. These fail no run."""
+    expected: Mapping[str, str] = field(default_factory=dict)
+    """What each failed rule asks for, limits included, by its name."""
 
     @property
     def failed(self) -> list[SanitizedResult]:
@@ -62,7 +64,7 @@ class SuiteVerdict:
         return not self.blocking
 
     def to_json_dict(self) -> dict[str, Any]:
-        facts = {name: value for name, value in vars(self).items() if name != "set_aside"}
+        facts = {name: value for name, value in vars(self).items() if name not in ("set_aside", "expected")}
         results = [
             result.model_dump(mode="json") | ({"set_aside": True} if result.name in self.set_aside else {})
             for result in self.results
@@ -280,6 +282,7 @@ def _set_aside(step: Step, rules: Sequence[Rule], results: Sequence[SanitizedRes
 
 def _verdict(published: Published, batch: str | None, set_aside: frozenset[str] = frozenset()) -> SuiteVerdict:
     validation, receipt = published.validation, published.receipt
+    failed = {result.name for result in published.results if not result.success}
     return SuiteVerdict(
         suite=validation.suite.name,
         batch=batch,
@@ -289,4 +292,5 @@ def _verdict(published: Published, batch: str | None, set_aside: frozenset[str] 
         validation_id=receipt.validation_id,
         snapshot_id=receipt.snapshot_id,
         set_aside=set_aside,
+        expected={rule.name: rule.check.describe() for rule in validation.suite.rules if rule.name in failed},
     )

@@ -11,18 +11,20 @@ from functools import partial
 import dagster as dg
 
 from karhutla_dq.alerts.findings import Examined, RunFindings
-from karhutla_dq.alerts.outbox import Outbox, alert_from_command
+from karhutla_dq.alerts.outbox import RunLog, alert_from_command
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.failures import StepFailure, is_explained
 from karhutla_dq.orchestration.keys import report_key, table_key
 from karhutla_dq.orchestration.outline import Outline
 from karhutla_dq.orchestration.recording import read_record
 from karhutla_dq.orchestration.tenants import PROJECT_TAG, project_tag
-from karhutla_dq.project.checkpoints import CHECKPOINT_TAG, TENANT_TAG
+from karhutla_dq.project.checkpoints import CHECKPOINT_TAG, TENANT_TAG, checkpoint_path
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.alerts import Finding
 
 _FINISHED = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED]
+# On PostgreSQL, Dagster stores the time of a run's update by the database's clock, and compares it as UTC.
+_WESTMOST = 12 * 3600 + 1
 _Event = dg.DagsterEventType
 _READ = {_Event.STEP_EXPECTATION_RESULT, _Event.STEP_SUCCESS, _Event.STEP_FAILURE, _Event.RUN_FAILURE}
 
@@ -35,9 +37,9 @@ def alert_now(project: Project, instance: dg.DagsterInstance) -> None:
     alert_from_command(project, partial(unread_runs, project, instance))
 
 
-def unread_runs(project: Project, instance: dg.DagsterInstance, outbox: Outbox) -> Iterator[RunFindings]:
+def unread_runs(project: Project, instance: dg.DagsterInstance, outbox: RunLog) -> Iterator[RunFindings]:
     """The finished runs that the outbox has not read, in the order in which they ended."""
-    recent = dg.RunsFilter(statuses=_FINISHED, updated_after=datetime.fromtimestamp(outbox.since - 1, UTC))
+    recent = dg.RunsFilter(statuses=_FINISHED, updated_after=datetime.fromtimestamp(outbox.since - _WESTMOST, UTC))
     ended = [(record.end_time or 0, record.dagster_run) for record in instance.get_run_records(recent)]
     outline = None
     for end, run in sorted(ended, key=lambda pair: pair[0]):
@@ -65,7 +67,9 @@ def _read(outline: Outline, instance: dg.DagsterInstance, source: dg.DagsterRun,
         run.tables |= {each.table for each in file.checkpoint.validations}
     run.examined["files",] = [Finding(subject=label, summary=problem) for label, problem in outline.broken.items()]
     job = f"checkpoint {run.checkpoint}" if run.checkpoint else f"job {source.job_name}"
-    cancelled = source.status is dg.DagsterRunStatus.CANCELED
+    # A deleted checkpoint's runs fail for want of their file, or of their job. That is as good as cancelled.
+    deleted = bool(run.checkpoint) and not checkpoint_path(project, str(run.checkpoint)).exists()
+    cancelled = deleted or source.status is dg.DagsterRunStatus.CANCELED
     if not cancelled:
         run.add(Examined.step(job))
 
@@ -78,7 +82,7 @@ def _read(outline: Outline, instance: dg.DagsterInstance, source: dg.DagsterRun,
         elif event.is_step_failure and not cancelled and not is_explained(event):
             subjects = steps.get(str(event.step_key), [(job, None)])
             run.add(*(Examined.step(*subject, _public_cause(event)) for subject in subjects))
-        elif event.is_job_failure and source.tags.get("dagster/failure_reason") != "STEP_FAILURE":
+        elif event.is_job_failure and not deleted and source.tags.get("dagster/failure_reason") != "STEP_FAILURE":
             run.add(Examined.step(job, None, "The run crashed, or could not start."))
     return run
 

@@ -158,7 +158,7 @@ def _examined(outcome: RunOutcome, error_message: str) -> Iterator[Examined]:
         case TableChecked():
             yield Examined.step("validation", outcome.step.table, error_message)
             for each in outcome.checks:
-                yield Examined.rules(outcome.step.table, each.check_name, None, [each.result])
+                yield Examined.rules(outcome.step.table, each.check_name, each.verdict, [each.result])
         case StepOutcome():
             yield from examined_slices(outcome, error_message)
         case ReportIssued() | ReportFailed():

@@ -3,11 +3,13 @@
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
 
+from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.checkpoints import cancel_deleted
 from karhutla_dq.orchestration.failures import without_row_values
@@ -78,7 +80,10 @@ def revalidation_sensor(project: Project, users: Users) -> dg.SensorDefinition:
         from karhutla_dq.client.steps import Step
         from karhutla_dq.orchestration.steps import validate
 
-        return validate(client, [Step(TableName.parse(name)) for name in names])
+        sources = set[TableName]()
+        with suppress(ConfigError):  # Every gate is closed, and says why.
+            sources = set(client.project.declared.split_from.values())
+        return validate(client, [Step(table, sets_aside=table in sources) for table in map(TableName.parse, names)])
 
     does = "Validates the tables that changed, or will soon be too old."
     return _when_due(project, users, "verifier", "revalidate_when_due", "revalidate", does, due, validate_due)

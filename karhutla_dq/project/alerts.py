@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from karhutla_dq.config_files import Duration, OneOrMore, Table
 from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.project.project import Project
 from karhutla_dq.rules.rule import Severity
 from karhutla_dq.strict import Strict
 
@@ -27,6 +30,11 @@ def _web_address(written: str) -> str:
 
 # No colon or slash, so that a URL put in a name's place is not passed on.
 ChannelName = Annotated[str, Field(pattern=r"^[\w .#-]{1,100}$")]
+
+
+def dev_url_file(project: Project) -> Path:
+    """Where `dev` writes the address of its Dagster."""
+    return project.state / "dagster" / "url"
 
 
 class AlertRule(Strict):
@@ -52,7 +60,8 @@ class Alerts(Strict):
     channels: dict[ChannelName, Annotated[str, AfterValidator(_variable)]] = Field(min_length=1, max_length=100)
     rules: tuple[AlertRule, ...] = Field(default=(AlertRule(),), min_length=1)
     repeat_after: Duration = timedelta(hours=24)
-    dagster_url: Annotated[str, AfterValidator(_web_address)] = "http://127.0.0.1:3000"
+    dagster_url: Annotated[str, AfterValidator(_web_address)] | None = None
+    """By default, where `dev` last served Dagster."""
 
     @model_validator(mode="after")
     def _channels_exist(self) -> Self:
@@ -62,6 +71,12 @@ class Alerts(Strict):
                     f"a rule names {name!r}, which is not under channels.{did_you_mean(name, self.channels)}"
                 )
         return self
+
+    def run_link(self, project: Project, run_id: str) -> str:
+        url = self.dagster_url
+        with suppress(OSError):
+            url = url or dev_url_file(project).read_text()
+        return f"{url or 'http://127.0.0.1:3000'}/runs/{run_id}"
 
     def interval(
         self, channel: str, checkpoint: str | None, tables: Collection[TableName], severity: Severity

@@ -24,6 +24,8 @@ class Finding(Strict):
     summary: _Text = ""
     observed: str | None = None
     """The summary with an observed value, for the message alone: who may see one changes, and the record cannot."""
+    incidents: tuple[str, ...] = ()
+    """The ids of the alerts that told of it as new, for a channel that keeps incidents. They are not recorded."""
 
 
 class Alert(Strict):
@@ -38,6 +40,9 @@ class Alert(Strict):
     findings: tuple[Finding, ...] = Field(min_length=1)
     delivered_at: AwareDatetime | None = None
     attempts: int = Field(default=0, ge=0, lt=2**63)
+    incidents_sent: tuple[str, ...] = ()
+    """How far earlier attempts came, with a channel that takes one request for each incident. It is not recorded."""
 
     def on_record(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"findings": {"__all__": {"observed"}}})
+        left_out: Any = {"incidents_sent": True, "findings": {"__all__": {"observed", "incidents"}}}
+        return self.model_dump(mode="json", exclude=left_out)

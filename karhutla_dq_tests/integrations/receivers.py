@@ -14,9 +14,9 @@ SECRET = "hook-s3cret"
 class _Webhook(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        down = self.server.down
-        (self.server.refused if down else self.server.received).append(body)
-        self.send_response(503 if down else 200)
+        status = 503 if self.server.down else self.server.answer(body)
+        (self.server.received if status == 200 else self.server.refused).append(body)
+        self.send_response(status)
         self.send_header("Content-Length", "2")
         self.end_headers()
         self.wfile.write(b"ok")
@@ -40,6 +40,7 @@ class _Smtp(socketserver.StreamRequestHandler):
 def _serving(handler, url):
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), handler) as server:
         server.received, server.refused, server.down, server.daemon_threads = [], [], False, True
+        server.answer = lambda body: 200
         server.address = f"127.0.0.1:{server.server_address[1]}"
         server.url = url.format(server.address)
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
@@ -50,7 +51,10 @@ def _serving(handler, url):
 
 
 def webhook():
-    """`.url` is for Apprise, and `.received` holds each JSON body. While `.down`, they go to `.refused`."""
+    """`.url` is for Apprise, and `.received` holds each JSON body. While `.down`, they go to `.refused`.
+
+    `.answer` gives a body's status, so a test can replace it with a service's limits.
+    """
     return _serving(_Webhook, f"json://{{}}/{SECRET}")
 
 

@@ -43,7 +43,8 @@ class Alerting:
         for name in failed:
             examined[str(table), name] = [Finding(table_name=table, subject=name, severity=severity, summary="Failed.")]
         with self.outbox() as outbox:
-            outbox.read(RunFindings(str(uuid.uuid4()), checkpoint, time.time() + later, {table}, examined))
+            outbox.add(RunFindings(str(uuid.uuid4()), checkpoint, time.time() + later, {table}, examined))
+            outbox.queue_news()
             return outbox.deliver()
 
 

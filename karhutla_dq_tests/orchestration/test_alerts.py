@@ -1,5 +1,9 @@
 """Real runs lead to alerts, which the warehouse records."""
 
+import os
+import time
+from importlib.util import find_spec
+
 import dagster as dg
 import pytest
 
@@ -10,10 +14,11 @@ from karhutla_dq.orchestration import build_definitions
 from karhutla_dq.orchestration.alerts import alert_now
 from karhutla_dq.orchestration.runs import run_assets, run_checkpoint
 from karhutla_dq.project.project import Project
+from karhutla_dq_tests.backends.servers import PASSWORD, postgres_server
 from karhutla_dq_tests.integrations.receivers import SECRET, webhook
 from karhutla_dq_tests.orchestration.branch import BRANCH, CHECKPOINT, load
-from karhutla_dq_tests.orchestration.shop import NEGATIVE_AMOUNT, ORDERS, SHOP, TABLES, files_holding, run
-from karhutla_dq_tests.projects import run_command, write_files
+from karhutla_dq_tests.orchestration.shop import NEGATIVE_AMOUNT, ORDER_RULES, ORDERS, SHOP, TABLES, files_holding, run
+from karhutla_dq_tests.projects import needs, run_command, suite, write_files
 
 ALERTS = {"config/alerts.yaml": {"channels": {"team": "${HOOK}"}}}
 DAILY = {"config/checkpoints/daily.yaml": {"validations": [{"table": name} for name in TABLES]}}
@@ -76,7 +81,9 @@ def test_a_failure_alerts_once_whichever_runs_see_it_and_is_on_record(project, h
 def test_an_observed_value_is_in_the_message_and_not_on_the_record(project, hook):
     write_files(project.root, {"orders.csv": "id,branch,amount,note\n1,north,777,a\n"})
     run_assets(project, ["orders"])
-    assert news(hook) == [["Failed:", "• warehouse.main.orders, mean_amount (critical): Observed 777."]]
+    ((_, line),) = news(hook)
+    assert line.startswith("• warehouse.main.orders, mean_amount (critical): Observed 777. Expected: ")
+    assert "at most 100" in line
     assert stored(project, "summary") == [("Failed.",)]
 
 
@@ -202,3 +209,80 @@ def test_a_refused_report_recovers_even_if_it_needs_no_new_issue(warehouse, hook
         served.write_files({"config/project.yaml": {"dq_max_age": max_age}})
         run_checkpoint(served.project, "live", lambda _: None)
         assert [(lines[0], lines[1][:13]) for lines in news(hook)] == ([(heading, "• report live")] if heading else [])
+
+
+NEGATIVE = "• warehouse.main.orders, amount_positive"
+REMOVED = ": It was removed from the project."
+
+
+def test_alerts_are_sent_with_dagsters_storage_on_a_postgresql_west_of_utc(project, hook, tmp_path, monkeypatch):
+    needs(find_spec("dagster_postgres"), "dagster-postgres")
+    with postgres_server() as postgres:
+        postgres.run("ALTER DATABASE postgres SET timezone = 'Pacific/Pago_Pago'")
+        database = {"hostname": "127.0.0.1", "port": postgres.port, "username": "owner", "password": PASSWORD}
+        database |= {"db_name": "postgres", "scheme": "postgresql+psycopg2"}
+        settings = {"telemetry": {"enabled": False}, "storage": {"postgres": {"postgres_db": database}}}
+        monkeypatch.setenv("DAGSTER_HOME", str(write_files(tmp_path / "home", {"dagster.yaml": settings})))
+        run_assets(Project(write_files(project.root, NEGATIVE_AMOUNT)), ["orders"])
+    assert NEGATIVE in str(news(hook))
+
+
+def test_failures_wait_for_an_alerts_file_that_was_broken_from_the_start(project, hook, caplog):
+    tables = TABLES | {"warehouse.main.orders": {"file": "orders.csv", "batches": {"north": "branch = 'north'"}}}
+    write_files(project.root, NEGATIVE_AMOUNT | {"config/alerts.yaml": "chanels: {}"})
+    write_files(project.root, {"config/tables.yaml": {"tables": tables}})
+    run_assets(project, ["orders"])
+    assert "No alert was sent" in run_command("checkpoint", "run", "daily", "--batch", "north", cwd=project.root).stderr
+    write_files(project.root, ALERTS)
+    os.utime(project.root / "config/alerts.yaml", (time.time() + 5,) * 2)
+    run_assets(project, ["branches"])
+    lines = [line.partition(" (critical)")[0] for _, line in news(hook)]
+    assert lines == [NEGATIVE, "• warehouse.main.orders, north, amount_positive"]
+
+
+def test_a_removed_rule_or_table_ends_its_failure_and_a_suite_that_cannot_be_read_does_not(project, hook):
+    file, more = "suites/warehouse.main.orders.json", {"warehouse.main.extra": {"file": "absent.csv"}}
+    write_files(project.root, NEGATIVE_AMOUNT | {"config/tables.yaml": {"tables": TABLES | more}})
+    run_assets(project, ["orders", "extra"])
+    news(hook)
+    write_files(project.root, {file: "{"})
+    run_assets(project, ["branches"])
+    assert news(hook) == []
+    write_files(project.root, {file: suite(ORDER_RULES[0]), "config/tables.yaml": {"tables": TABLES}})
+    run_assets(project, ["branches"])
+    ((heading, *lines),) = news(hook)
+    assert (heading, sorted(lines)) == ("Recovered:", [f"• warehouse.main.extra, load{REMOVED}", NEGATIVE + REMOVED])
+
+
+def test_a_deleted_checkpoint_ends_its_failure_and_its_last_runs_raise_none(project, hook):
+    job = build_definitions(project.root).resolve_job_def("checkpoint_daily")
+    with dg.instance_for_test({"telemetry": {"enabled": False}}) as instance:
+        instance.report_run_failed(instance.create_run_for_job(job, tags=job.run_tags))
+        alert_now(project, instance)
+        assert "checkpoint daily (critical)" in str(news(hook))
+        (project.root / "config/checkpoints/daily.yaml").unlink()
+        alert_now(project, instance)
+        assert news(hook) == [["Recovered:", f"• checkpoint daily{REMOVED}"]]
+        # A backfill's run that had left the queue: with the job still loaded, and with the job gone.
+        assert not job.execute_in_process(instance=instance, raise_on_error=False).success
+        instance.report_run_failed(instance.create_run_for_job(job, tags=job.run_tags))
+        alert_now(project, instance)
+    assert news(hook) == []
+
+
+def test_rows_that_were_set_aside_are_a_warning_whichever_run_finds_them(project, hook):
+    tables = {"warehouse.main.orders": {"file": "orders.csv", "quarantine": {"max_rate": 0.9}}}
+    files = {"config/tables.yaml": {"tables": tables}, "config/reports.yaml": {"reports": {}}}
+    alerts = ALERTS["config/alerts.yaml"] | {"rules": [{"severity": "warning"}], "repeat_after": "0s"}
+    write_files(project.root, NEGATIVE_AMOUNT | files | {"config/alerts.yaml": alerts})
+    run_assets(project, ["orders"])
+    line = f"{NEGATIVE} (warning): 1 of 2 rows (50%) fails. Set aside in warehouse.main.orders_quarantine."
+    assert news(hook) == [["Failed:", line]]
+    with connect(project, "loader") as loader:
+        loader.execute("UPDATE orders SET note = 'c'")
+    with dg.instance_for_test({"telemetry": {"enabled": False}}) as instance:
+        job = build_definitions(project.root).resolve_job_def("revalidate")
+        only = {"ops": {"validate_due": {"config": {"names": ["warehouse.main.orders"]}}}}
+        assert job.execute_in_process(only, instance).success
+        alert_now(project, instance)
+    assert news(hook) == [["Still failing:", line]]

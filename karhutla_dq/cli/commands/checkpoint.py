@@ -70,8 +70,7 @@ def run(name: str, batches: tuple[str, ...], style: str) -> None:
         with Client(project) as client:
             for outcome in run_checkpoint(client, checkpoint, split_batches(",".join(batches))):
                 show(outcome)
-        validated = [outcome for outcome in outcomes if isinstance(outcome, StepOutcome)]
-        alert_from_command(project, lambda _: [RunFindings.of_batches(name, validated)])
+        alert_from_command(project, lambda _: [RunFindings.of_checkpoint(project, name, outcomes)])
     else:
         from karhutla_dq.orchestration import runs
 
