@@ -1,13 +1,16 @@
 """Validates a warehouse table, whole or in slices: takes a snapshot, runs the suites, and publishes the results."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.client.metric_cache import MetricCache
 from karhutla_dq.client.tables import open_snapshot
-from karhutla_dq.engine.openlineage import emit_published, emit_slice
+from karhutla_dq.engine.lineage_names import name_of_table
+from karhutla_dq.engine.openlineage import lineage_run
 from karhutla_dq.engine.plan import Progress
 from karhutla_dq.engine.slices import Slices
 from karhutla_dq.errors import Code, Refused
@@ -102,9 +105,10 @@ def validate_table(
         with open_snapshot(project, connection, snapshot) as opened:
             metrics = cache.measurer(opened.dataset.source, snapshot, progress)
             for suite in suites:
-                validation = opened.run(suite, COUNTS_ONLY, engine=engine, measure=metrics.measure)
-                published.append(Published(validation, _publish(connection, snapshot, validation)))
-                emit_published(project, validation, published[-1].receipt.results, snapshot.table)
+                with lineage_run(lambda: name_of_table(project, snapshot.table), suite.name) as lineage:
+                    validation = opened.run(suite, COUNTS_ONLY, engine=engine, measure=metrics.measure)
+                    published.append(Published(validation, _publish(connection, snapshot, validation)))
+                    lineage.finish(validation, published[-1].receipt.results)
             opened.surroundings.send_figures()
         # Only now is it certain that the table did not change while it was measured.
         if (renewed := MetricCache.of(snapshot, metrics.kept)) != cache:
@@ -158,9 +162,12 @@ def validate_slices(
             published += zip(slices, map(Published, validations, receipts), strict=True)
         return published
 
-    published = _retry_if_changed(attempt)
-    for one, each in published:
-        emit_slice(project, each.validation, one.label, table)
+    with ExitStack() as started:
+        dataset = partial(name_of_table, project, table)
+        runs = [started.enter_context(lineage_run(dataset, suite.name)) for suite in suites for _ in slices]
+        published = _retry_if_changed(attempt)
+        for lineage, (one, each) in zip(runs, published, strict=True):
+            lineage.finish(each.validation, batch=one.label)
     return published
 
 

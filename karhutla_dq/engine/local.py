@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from karhutla_dq.backends.source import Dataset
-from karhutla_dq.engine.openlineage import emit_local
+from karhutla_dq.engine.lineage_names import name_of_data
+from karhutla_dq.engine.openlineage import lineage_run
 from karhutla_dq.engine.plan import Progress
 from karhutla_dq.engine.run import run_suite
 from karhutla_dq.errors import ConfigError, SuiteError
@@ -59,10 +60,11 @@ def validate(
         detail = None if result_format is None else parse_options(ResultFormat, result_format, "result_format")
         options = parse_options(ReadOptions, read, "read") if read else ReadOptions.model_construct()
         whole = engine == "gx" or (detail is not None and detail.shows_rows)
-        with open_for(loaded, data, table, options, whole=whole) as parts:
-            runs = [run_suite(*part, engine=engine, result_format=detail, progress=progress) for part in parts]
-    validation = merge_runs(loaded, runs)
-    emit_local(validation, data, table)
+        with lineage_run(lambda: name_of_data(data, table), loaded.name) as lineage:
+            with open_for(loaded, data, table, options, whole=whole) as parts:
+                runs = [run_suite(*part, engine=engine, result_format=detail, progress=progress) for part in parts]
+            validation = merge_runs(loaded, runs)
+            lineage.finish(validation)
     return validation
 
 

@@ -7,19 +7,20 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.util import find_spec
 from itertools import zip_longest
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from karhutla_dq.names import TableName, is_url, split_name
+from karhutla_dq.engine.lineage_names import DatasetName
+from karhutla_dq.errors import Code, KarhutlaError
 from karhutla_dq.rules.results import Validation
 
 if TYPE_CHECKING:
-    from karhutla_dq.project.project import Project
     from karhutla_dq.protocol.results import SanitizedResult
 
 log = logging.getLogger("karhutla_dq.openlineage")
@@ -41,6 +42,12 @@ _OBSERVED = {
 _paused_until = 0.0
 
 
+class SchedulerRun(NamedTuple):
+    namespace: str
+    job: str
+    run_id: str
+
+
 @dataclass(frozen=True)
 class Destination:
     """What a scheduler adds to the client's own configuration."""
@@ -49,6 +56,10 @@ class Destination:
     config: Mapping[str, Any] | None = None
     namespace: str | None = None
     job: str = "validate"
+    parent: SchedulerRun | None = None
+    """The task's run."""
+    root: SchedulerRun | None = None
+    """The run of the whole DAG."""
 
 
 _destination: ContextVar[Destination | None] = ContextVar("destination", default=None)
@@ -63,39 +74,70 @@ def sending_to(destination: Destination) -> Iterator[None]:
         _destination.reset(token)
 
 
-def emit_local(validation: Validation, data: Any, table: str | None) -> None:
-    """For a file, a frame or a URL. Nothing says which of its columns are sensitive, so no observed value is sent."""
-    if not (destination := _wanted()):
-        return
-    if is_url(data):
-        from karhutla_dq.project.sources import Url
+class LineageRun:
+    """One suite's validation of one dataset or slice. With no destination, it sends nothing."""
 
-        url = Url.parse(data)
-        host, _, database = url.place.partition("/")
-        namespace = f"{url.backend.name if url.backend.schemes else url.scheme.partition('+')[0]}://{host}"
-        name = ".".join(filter(None, [database, *(split_name(table) if table else ())]))
-    elif isinstance(data, str | os.PathLike):
-        namespace, name = "file", str(Path(data).expanduser().absolute()) + (f"/{table}" if table else "")
-    else:
-        namespace, name = "memory", table or validation.target
-    _send(destination, namespace, name, validation, (), None)
+    def __init__(self, destination: Destination | None, dataset: DatasetName, suite: str) -> None:
+        self._destination, self._dataset, self._suite = destination, dataset, suite
+        self._id: str | None = None
+        self._ended = False
+
+    def start(self) -> None:
+        self._send("START")
+
+    def finish(
+        self, validation: Validation, results: "Sequence[SanitizedResult]" = (), batch: str | None = None
+    ) -> None:
+        """`results` are from the warehouse, which decides each verdict and which observed values may be shown.
+
+        Without them nothing says which columns are sensitive, so no observed value is sent.
+        """
+        if self._destination:
+            facets = _facets(validation, results, batch)
+            passed = all(each.success or each.severity == "warn" for each in facets["dataQualityAssertions"].assertions)
+            self.end("COMPLETE" if passed else "FAIL", facets)
+
+    def end(self, state: str, facets: dict[str, Any] | None = None) -> None:
+        if not self._ended:
+            self._ended = True
+            self._send(state, facets)
+
+    def _send(self, state: str, facets: dict[str, Any] | None = None) -> None:
+        if not (destination := self._destination):
+            return
+        from openlineage.client.event_v2 import InputDataset, Job, Run, RunEvent, RunState
+        from openlineage.client.uuid import generate_new_uuid
+
+        self._id = self._id or str(generate_new_uuid())
+        jobs = destination.namespace or os.environ.get("OPENLINEAGE_NAMESPACE") or "karhutla-dq"
+        event = RunEvent(
+            eventType=RunState[state],
+            eventTime=datetime.now(UTC).isoformat(),
+            run=Run(self._id, _parent_facet(destination)),
+            job=Job(jobs, f"{destination.job}.{self._dataset.name}.{self._suite}"),
+            inputs=[InputDataset(*self._dataset, inputFacets=facets or {})],
+            producer=_PRODUCER,
+        )
+        _deliver(destination, event, self._dataset.name)
 
 
-def emit_published(
-    project: "Project", validation: Validation, results: "Sequence[SanitizedResult]", table: TableName
-) -> None:
-    """`results` are from the warehouse, which decides each verdict and which observed values may be shown."""
-    if destination := _wanted():
-        _send(destination, _namespace(project), str(table), validation, results, None)
-
-
-def emit_slice(project: "Project", validation: Validation, batch: str, table: TableName) -> None:
-    if destination := _wanted():
-        _send(destination, _namespace(project), str(table), validation, (), batch)
-
-
-def _namespace(project: "Project") -> str:
-    return f"karhutla://{project.settings.tenant or project.root.name}"
+@contextmanager
+def lineage_run(dataset: Callable[[], DatasetName], suite: str) -> Iterator[LineageRun]:
+    """Sends START. If the block raises before the run's `finish`, sends FAIL, or ABORT if it was interrupted."""
+    destination = _wanted()
+    if destination and not find_spec("openlineage"):
+        destination = None
+        _pause("a validation", "the client is not installed: pip install 'karhutla-dq[openlineage]'")
+    run = LineageRun(destination, dataset() if destination else DatasetName("", ""), suite)
+    run.start()
+    try:
+        yield run
+    except Exception as error:
+        is_retried = isinstance(error, KarhutlaError) and error.code is Code.SNAPSHOT_CHANGED
+        run.end("ABORT" if is_retried else "FAIL")
+        raise
+    finally:
+        run.end("ABORT")
 
 
 def _wanted() -> Destination | None:
@@ -109,18 +151,14 @@ def _wanted() -> Destination | None:
     return destination if destination.config or by_variable or by_file else None
 
 
-def _send(
-    destination: Destination,
-    namespace: str,
-    name: str,
-    validation: Validation,
-    results: "Sequence[SanitizedResult]",
-    batch: str | None,
-) -> None:
-    global _paused_until
+def _deliver(destination: Destination, event: Any, name: str) -> None:
+    from openlineage.client import OpenLineageClient
+
+    if time.monotonic() < _paused_until:
+        return
     outcome: list[str | None] = []
 
-    def deliver(event: Any) -> None:
+    def deliver() -> None:
         try:
             client = OpenLineageClient(config=dict(destination.config or {}))
             client.emit(event)
@@ -129,36 +167,29 @@ def _send(
         except Exception as error:  # Its message may hold the collector's URL, and a key in it.
             outcome.append(type(error).__name__)
 
-    try:
-        from openlineage.client import OpenLineageClient
-
-        event = _event(destination, namespace, name, validation, _facets(validation, results, batch))
-    except ImportError:
-        outcome.append("the client is not installed: pip install 'karhutla-dq[openlineage]'")
-    else:
-        # The client's own retries can take a minute.
-        sender = threading.Thread(target=deliver, args=[event], daemon=True)
-        sender.start()
-        sender.join(WAIT_SECONDS)
+    # The client's own retries can take a minute.
+    sender = threading.Thread(target=deliver, daemon=True)
+    sender.start()
+    sender.join(WAIT_SECONDS)
     if trouble := outcome[0] if outcome else f"no answer in {WAIT_SECONDS:g} s":
-        _paused_until = time.monotonic() + PAUSE_SECONDS
-        log.warning("OpenLineage was not told of %s (%s). Nothing is sent for %g s.", name, trouble, PAUSE_SECONDS)
+        _pause(name, trouble)
 
 
-def _event(destination: Destination, namespace: str, name: str, validation: Validation, facets: dict[str, Any]) -> Any:
-    from openlineage.client.event_v2 import InputDataset, Job, Run, RunEvent, RunState
-    from openlineage.client.uuid import generate_new_uuid
+def _pause(name: str, trouble: str) -> None:
+    global _paused_until
+    _paused_until = time.monotonic() + PAUSE_SECONDS
+    log.warning("OpenLineage was not told of %s (%s). Nothing is sent for %g s.", name, trouble, PAUSE_SECONDS)
 
-    jobs = destination.namespace or os.environ.get("OPENLINEAGE_NAMESPACE") or "karhutla-dq"
-    passed = all(each.success or each.severity == "warn" for each in facets["dataQualityAssertions"].assertions)
-    return RunEvent(
-        eventType=RunState.COMPLETE if passed else RunState.FAIL,
-        eventTime=validation.validated_at.isoformat(),
-        run=Run(str(generate_new_uuid())),
-        job=Job(jobs, f"{destination.job}.{name}.{validation.suite.name}"),
-        inputs=[InputDataset(namespace, name, inputFacets=facets)],
-        producer=_PRODUCER,
-    )
+
+def _parent_facet(destination: Destination) -> dict[str, Any]:
+    from openlineage.client.generated import parent_run as facet
+
+    if not (parent := destination.parent):
+        return {}
+    root = destination.root or parent
+    top = facet.Root(facet.RootRun(root.run_id), facet.RootJob(root.namespace, root.job))
+    job = facet.Job(parent.namespace, parent.job)
+    return {"parent": facet.ParentRunFacet(facet.Run(parent.run_id), job, top, producer=_PRODUCER)}
 
 
 def _facets(validation: Validation, results: "Sequence[SanitizedResult]", batch: str | None) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Airflow 3 operators. Airflow parses a DAG's file again and again, so the engine is imported only when a task runs."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +18,8 @@ from karhutla_dq.names import quote as quote_name
 
 if TYPE_CHECKING:
     from karhutla_dq.client.checkpoints import CheckpointOutcome, SuiteVerdict
-    from karhutla_dq.engine.openlineage import Destination
+    from karhutla_dq.client.client import Client
+    from karhutla_dq.engine.openlineage import Destination, SchedulerRun
     from karhutla_dq.protocol.reports import IssuedReport
 
 _UNSUPPORTED = {
@@ -108,13 +109,13 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
     def execute(self, context: Mapping[str, Any]) -> dict[str, Any]:
         from karhutla_dq.engine.openlineage import sending_to
 
-        with _as_task_failure(), sending_to(self._lineage()):
+        with _as_task_failure(), sending_to(self._lineage(context["ti"])):
             self._check_arguments()  # a template may have given None
             found = _TaskResult()
             if self._mode in ("conn_id", "dataframe_to_validate"):
                 found.verdicts.append((self.data_asset_name, self._validate_data()))
             else:
-                self._validate_project(found)
+                self._validate_project(found, context["ti"])
         for warning in found.warnings():
             self.log.warning("%s", warning)
         result = found.to_json_dict()
@@ -142,12 +143,11 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
         results = [SanitizedResult.of(r, keep_observed=r.rule.columns == frozenset()) for r in validation.results]
         return SuiteVerdict(validation.suite.name, None, validation.rows, len(results), tuple(results), "", "")
 
-    def _validate_project(self, found: "_TaskResult") -> None:
+    def _validate_project(self, found: "_TaskResult", task: Any) -> None:
         """Runs a checkpoint, or one step on a table of the project, and adds each outcome to `found`."""
-        from karhutla_dq.client.checkpoints import run_checkpoint, run_steps
+        from karhutla_dq.client.checkpoints import run_steps
         from karhutla_dq.client.client import Client
         from karhutla_dq.client.steps import Step
-        from karhutla_dq.project.checkpoints import read_checkpoint
         from karhutla_dq.project.partitions import split_batches
 
         batches = () if self.batch is None else tuple(split_batches(str(self.batch)))
@@ -156,13 +156,13 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
                 step = Step(TableName.qualify(*self._table_parts()), self.expectation_suite_name, batches)
                 found.add(run_steps(client, [step]))
             else:
-                found.add(run_checkpoint(client, read_checkpoint(client.project, self.checkpoint_name), batches))
+                found.add(_run_and_alert(client, self.checkpoint_name, batches, task.log_url))
 
     def _table_parts(self) -> tuple[str, ...]:
         parts = split_name(str(self.data_asset_name))
         return (self.schema, *parts) if self.schema and len(parts) == 1 else parts
 
-    def _lineage(self) -> "Destination":
+    def _lineage(self, task: Any) -> "Destination":
         """Airflow's own [openlineage] settings, which need no provider to be read."""
         from karhutla_dq.config_files import parse_yaml
         from karhutla_dq.engine.openlineage import Destination
@@ -178,7 +178,10 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
         except (OSError, ValueError, TypeError, ConfigError) as error:
             self.log.warning("The [openlineage] settings cannot be read (%s). Nothing is sent.", type(error).__name__)
             return Destination(enabled=False)
-        return Destination(config=config, namespace=namespace, job=f"{self.dag_id}.{self.task_id}")
+        parent, root = _scheduler_runs(task)
+        return Destination(
+            config=config, namespace=namespace, job=f"{self.dag_id}.{self.task_id}", parent=parent, root=root
+        )
 
 
 class KarhutlaReportOperator(BaseOperator):  # type: ignore[misc]
@@ -256,6 +259,46 @@ class _TaskResult:
             "validations": [{"table": table, **verdict.to_json_dict()} for table, verdict in self.verdicts],
             "reports": [report.model_dump() for report in self.reports],
         }
+
+
+def _run_and_alert(client: "Client", name: str, batches: Sequence[str], link: str) -> "list[CheckpointOutcome]":
+    """Runs a checkpoint, and sends the project's alerts however it ends."""
+    from karhutla_dq.alerts.findings import Examined, RunFindings
+    from karhutla_dq.alerts.outbox import alert_from_command
+    from karhutla_dq.client.checkpoints import run_checkpoint
+    from karhutla_dq.project.checkpoints import checkpoint_path, read_checkpoint
+
+    project, problem = client.project, ""
+    outcomes: list[CheckpointOutcome] = []
+
+    def findings(_: object) -> Iterator[RunFindings]:
+        run = RunFindings.of_checkpoint(project, name, outcomes)
+        run.link = link
+        if checkpoint_path(project, name).exists():
+            run.add(Examined.step(f"checkpoint {name}", None, problem))
+        yield run
+
+    try:
+        outcomes.extend(run_checkpoint(client, read_checkpoint(project, name), batches))
+    except BaseException as error:  # Airflow's time-out is no Exception.
+        problem = public_message(error) if isinstance(error, Exception) else "The task was stopped."
+        raise
+    finally:
+        alert_from_command(project, findings)
+    return outcomes
+
+
+def _scheduler_runs(task: Any) -> "tuple[SchedulerRun | None, SchedulerRun | None]":
+    """The runs of the task and of its DAG, as Airflow's OpenLineage provider reports them, if it is installed."""
+    from karhutla_dq.engine.openlineage import SchedulerRun
+
+    try:
+        from airflow.providers.openlineage.plugins import macros
+    except ImportError:
+        return None, None
+    parent = SchedulerRun(macros.lineage_job_namespace(), macros.lineage_job_name(task), macros.lineage_run_id(task))
+    root = (macros.lineage_root_job_namespace, macros.lineage_root_job_name, macros.lineage_root_run_id)
+    return parent, SchedulerRun(*(part(task) for part in root))
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """One asset check for each rule, and one op for each table. All that they record comes from a sanitized result."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -55,11 +56,20 @@ def unread_spec(name: str, asset: dg.AssetKey, problem: str) -> dg.AssetCheckSpe
     return dg.AssetCheckSpec(name, asset=asset, description=as_text(problem), blocking=True)
 
 
-def table_checks(table: TableOutline, outline: Outline) -> dg.AssetChecksDefinition:
+def table_checks(
+    table: TableOutline, outline: Outline, loaded: Mapping[str, bool] | None = None
+) -> dg.AssetChecksDefinition:
+    """`loaded` has the checks that the code location shows, and whether each blocks, if this process is its run.
+
+    Of those, one whose rule has been removed gives no result.
+    """
     key, named = table_key(table.name, outline.tenant), named_rules(table.suites)
     quarantined = bool(table.config.quarantine)
     specs = [check_spec(name, key, rule, quarantined=quarantined) for name, (_, rule) in named.rules.items()]
     specs += [unread_spec(name, key, str(file.problem)) for name, file in named.unread.items()]
+    if loaded is not None:
+        specs = [dg.AssetCheckSpec(name, asset=key, blocking=blocks) for name, blocks in loaded.items()]
+        named = replace(named, rules={name: rule for name, rule in named.rules.items() if name in loaded})
     # A table that the rules read must be loaded first. As a dependency it would also bring its own blocking checks,
     # which would hide this table's results. So the order comes from priorities.
     priority = -1 - max((outline.tables[other].depth for other in table.consulted), default=0)

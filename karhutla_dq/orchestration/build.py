@@ -13,8 +13,9 @@ from karhutla_dq.orchestration.asset_checks import table_checks
 from karhutla_dq.orchestration.assets import broken_file, external_table, loaded_table, report_asset, split_tables
 from karhutla_dq.orchestration.checkpoints import checkpoint_job, checkpoint_schedule
 from karhutla_dq.orchestration.hidden_inputs import add_hidden_inputs
+from karhutla_dq.orchestration.loaded_checks import checks_of_parent, leave_for_children
 from karhutla_dq.orchestration.loads import load_job, load_schedule
-from karhutla_dq.orchestration.outline import Outline
+from karhutla_dq.orchestration.outline import Outline, TableOutline
 from karhutla_dq.orchestration.resources import Loader, Reporter, Users, Verifier
 from karhutla_dq.orchestration.sensors import (
     alert_sensor,
@@ -97,19 +98,27 @@ def definitions_of(
         if role not in ROLES:
             raise ConfigError(f"{role!r} is not one of the roles {', '.join(ROLES)}.{did_you_mean(role, ROLES)}")
     theirs = set(map(TableName.parse, defined_elsewhere))
+    loaded = checks_of_parent(outline.project) if "verifier" in roles else None
+    for name in loaded or ():
+        outline.tables.setdefault(name, TableOutline(name))
     tables = [table for table in outline.tables.values() if table.name not in theirs]
 
     assets = [broken_file(label, outline) for label in outline.broken]
-    checks, jobs = [], []
+    checked, checks, jobs = [], [], []
     if "loader" in roles:
         assets += [loaded_table(table, outline) for table in tables if not table.config.external]
         assets += [split_tables(table, outline) for table in outline.tables.values() if table.config.quarantine]
     if "verifier" in roles:
         assets += [external_table(table, outline) for table in tables if table.external]
-        checks = [table_checks(table, outline) for table in outline.tables.values() if table.suites]
+        checked = [
+            table for table in outline.tables.values() if (table.suites if loaded is None else table.name in loaded)
+        ]
+        checks = [table_checks(table, outline, loaded[table.name] if loaded else None) for table in checked]
+        shown = ({spec.name: spec.blocking for spec in each.check_specs} for each in checks)
+        leave_for_children(outline.project, dict(zip((table.name for table in checked), shown, strict=True)))
     if "reporter" in roles:
         assets += [report_asset(report, outline) for report in outline.reports.values()]
-    if "verifier" in roles and any(table.external and table.suites for table in tables):
+    if "verifier" in roles and any(table.external and table.name not in theirs for table in checked):
         jobs.append(
             dg.define_asset_job(
                 tenant_name(outline.project, "run_project") if outline.tenant else "run_project",

@@ -1,5 +1,6 @@
 """The processes behind `dev`: the project's warehouse, and Dagster's UI and daemon. Each ends with its block."""
 
+import fcntl
 import os
 import re
 import signal
@@ -13,19 +14,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from karhutla_dq.client.connection import connect
 from karhutla_dq.client.local import ensure_server, stop_server
 from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.errors import ConfigError, KarhutlaError
+from karhutla_dq.orchestration import dev_process
 from karhutla_dq.orchestration.home import dagster_home
+from karhutla_dq.project.alerts import dev_url_file
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import RunFolder, private_folder
 from karhutla_dq.protocol.status import WhoAmI
 
 # The UI has no login, and whoever reaches it can launch runs.
 HOST = "127.0.0.1"
-_STOP_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -93,20 +96,65 @@ def warehouse_kept_up(project: Project) -> Iterator[str]:
 
 
 @contextmanager
-def dagster_ui(project: Project, port: int) -> Iterator[DagsterUI]:
+def sole_dev(project: Project) -> Iterator[IO[bytes]]:
+    """Raises if another `dev` has the project. The lock that it gives lasts until all who hold it have ended."""
+    with (private_folder(project, "dagster") / "dev.lock").open("ab") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            place = ""
+            with suppress(OSError):
+                place = f", with Dagster at {dev_url_file(project).read_text()}"
+            raise ConfigError(f"`dev` already runs on {project.root}{place}. Use that one, or stop it first") from None
+        yield lock
+
+
+class Edits:
+    """Notices changes to the files that Dagster's definitions are built from."""
+
+    def __init__(self, project: Project) -> None:
+        self._project = project
+        self._followed = self._seen = self._files()
+
+    def have_settled(self) -> bool:
+        """True once for each change, at the first call that finds no further one."""
+        before, self._seen = self._seen, self._files()
+        if self._seen != before or self._seen == self._followed:
+            return False
+        self._followed = self._seen
+        return True
+
+    def _files(self) -> set[tuple[Path, int, int]]:
+        files = set()
+        for folder in ("config", "suites"):
+            for path in (self._project.root / folder).rglob("[!.]*"):
+                with suppress(OSError):  # It was deleted meanwhile.
+                    if path.is_file():
+                        files.add((path, path.stat().st_mtime_ns, path.stat().st_size))
+        return files
+
+
+@contextmanager
+def dagster_ui(project: Project, port: int, lock: IO[bytes]) -> Iterator[DagsterUI]:
+    """Dagster holds `lock` too, since it outlives a `dev` that is killed by some seconds."""
+    from karhutla_dq.orchestration.execution import end_abandoned_runs
+
+    dev_url_file(project).write_text(f"http://{HOST}:{port}")
+    end_abandoned_runs(project)
     environment = os.environ | {"DAGSTER_HOME": str(dagster_home(project)), "KARHUTLA_PROJECT": str(project.root)}
     log = private_folder(project, "dagster") / "dev.log"
     # A project's own workspace.yaml may list more code locations.
     target = [] if (project.root / "workspace.yaml").exists() else ["--module-name", "karhutla_dq.definitions"]
     with log.open("wb") as output:
         process = subprocess.Popen(
-            [sys.executable, "-m", "dagster", "dev", "--host", HOST, "--port", str(port), *target],
+            [sys.executable, "-m", dev_process.__name__, "dev", "--host", HOST, "--port", str(port), *target],
             cwd=project.root,
             env=environment,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
             start_new_session=True,
+            pass_fds=[lock.fileno()],
         )
     try:
         ui = DagsterUI(port, log, process)
@@ -118,12 +166,13 @@ def dagster_ui(project: Project, port: int) -> Iterator[DagsterUI]:
         try:
             with suppress(subprocess.TimeoutExpired):
                 process.send_signal(signal.SIGINT)
-                process.wait(_STOP_SECONDS)
+                process.wait(dev_process.STOP_SECONDS)
         finally:
             # Its code servers and runs would linger. A second Ctrl-C comes straight here.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+            process.communicate()
+        end_abandoned_runs(project)
 
 
 def _listening(port: int) -> bool:

@@ -1,5 +1,6 @@
 """Runs a job in a command's own process, on the project's Dagster instance."""
 
+import os
 import sqlite3
 import uuid
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,7 @@ from karhutla_dq.orchestration.alerts import alert_now
 from karhutla_dq.orchestration.failures import is_explained
 from karhutla_dq.orchestration.home import dagster_home
 from karhutla_dq.orchestration.jobs import project_job
+from karhutla_dq.orchestration.liveness import fail_dead_runs, fail_launched_runs, fail_unfinished, marked_alive
 from karhutla_dq.orchestration.outcomes import RunOutcome
 from karhutla_dq.orchestration.recording import Listener, as_events, listening
 from karhutla_dq.orchestration.shown import Shown
@@ -52,9 +54,14 @@ def execute(project: Project, job: dg.JobDefinition, listener: Listener, tags: d
     """
     run_id = str(uuid.uuid4())
     with _instance(project) as instance, _connections_kept(instance):
-        with listening(listener):
-            result = job.execute_in_process(_QUIET, instance, raise_on_error=False, run_id=run_id, tags=tags)
-        alert_now(project, instance)
+        fail_dead_runs(project, instance)
+        try:
+            with marked_alive(project, run_id), listening(listener):
+                result = job.execute_in_process(_QUIET, instance, raise_on_error=False, run_id=run_id, tags=tags)
+        finally:
+            if run := instance.get_run_by_id(run_id):
+                fail_unfinished(instance, run)
+            alert_now(project, instance)
     failures = [event for event in result.all_events if event.is_step_failure]
     errors = [error for event in failures if not is_explained(event) and (error := event.step_failure_data.error)]
     interrupted = any(error.cls_name in ("DagsterExecutionInterruptedError", "KeyboardInterrupt") for error in errors)
@@ -63,6 +70,15 @@ def execute(project: Project, job: dg.JobDefinition, listener: Listener, tags: d
     if not result.success and not (failures and all(map(is_explained, failures))):
         cause = (errors[0].cause or errors[0]).message if errors else result.get_run_failure_event().message
         raise ConfigError(f"Dagster could not finish the run: {cause}")
+
+
+def end_abandoned_runs(project: Project) -> None:
+    """Fails the runs that a stopped `dev` left unfinished, and sends their alerts."""
+    with _instance(project) as instance:
+        fail_dead_runs(project, instance)
+        if not os.environ.get("DAGSTER_HOME"):  # The user's own may have other launchers.
+            fail_launched_runs(instance)
+        alert_now(project, instance)
 
 
 def _instance(project: Project) -> dg.DagsterInstance:

@@ -4,7 +4,7 @@ The client is imported at first use, so that loading a code location needs no gR
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import dagster as dg
@@ -14,6 +14,7 @@ from karhutla_dq.errors import Code, ConfigError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.failures import StepFailure, without_row_values
 from karhutla_dq.orchestration.keys import table_of
+from karhutla_dq.orchestration.liveness import marked_alive
 from karhutla_dq.project.project import Project
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ class WarehouseUser(dg.ConfigurableResource[None]):
     token: str | None = Field(default=None, description="Give an EnvVar: Dagster stores and shows a plain string.")
 
     _connection: "Connection | None" = PrivateAttr(default=None)
+    _held: ExitStack = PrivateAttr(default_factory=ExitStack)
 
     @property
     def project(self) -> Project:
@@ -51,7 +53,13 @@ class WarehouseUser(dg.ConfigurableResource[None]):
 
         return Client(self.project, connect_as=lambda role: others.get(role, self).connection)
 
+    def setup_for_execution(self, context: dg.InitResourceContext) -> None:
+        if context.run:
+            with suppress(ConfigError):  # The first step says that the folder is missing.
+                self._held.enter_context(marked_alive(self.project, context.run.run_id))
+
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        self._held.close()
         if self._connection is not None:
             self._connection.close()
             self._connection = None

@@ -14,6 +14,7 @@ from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.checkpoints import cancel_deleted
 from karhutla_dq.orchestration.failures import without_row_values
 from karhutla_dq.orchestration.jobs import project_job
+from karhutla_dq.orchestration.liveness import fail_dead_runs, was_cut_short
 from karhutla_dq.orchestration.resources import Loader, Reporter, Users, Verifier
 from karhutla_dq.orchestration.tenants import require_sole_tenant
 from karhutla_dq.project.checkpoints import read_checkpoints, tenant_name
@@ -28,9 +29,10 @@ if TYPE_CHECKING:
 
 FIRST_RETRY_SECONDS = 300
 LONGEST_RETRY_SECONDS = 6 * 3600
-# A run whose process was killed stays STARTED for ever, unless Dagster's run monitoring is on.
+# A run that was killed on another machine stays STARTED for ever, unless Dagster's run monitoring is on.
 PATIENCE_SECONDS = 1800
 
+_ASKED_TAG = "karhutla/asked_at"
 _UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
 
 
@@ -110,6 +112,7 @@ def alert_sensor(project: Project) -> dg.SensorDefinition:
         from karhutla_dq.alerts.outbox import alert
         from karhutla_dq.orchestration.alerts import unread_runs
 
+        fail_dead_runs(project, context.instance)
         troubles = alert(project, partial(unread_runs, project, context.instance), lambda: verifier.connection)
         for trouble in troubles:
             context.log.warning(trouble)
@@ -184,6 +187,7 @@ def _when_due(
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         if role == "verifier":
             require_sole_tenant(context)
+        fail_dead_runs(project, context.instance)
         return _request(context, job, due(context))
 
     return sensor
@@ -199,19 +203,28 @@ def _request(
     now, (op,) = time.time(), job.graph.node_names()
     saved = json.loads(context.cursor or "{}").get("waits", {})
     waits = {name: wait for name, wait in saved.items() if due.get(name) == wait["key"]}
+    # A run that was cut short says nothing of its names. But one of them may be what kills it, so this goes twice.
+    young = [wait for wait in waits.values() if "asked" in wait and wait["pause"] <= 4 * FIRST_RETRY_SECONDS]
+    cut_short = {asked for asked in {wait["asked"] for wait in young} if _was_cut_short(context.instance, job, asked)}
+    for wait in young:
+        wait["until"] = 0 if wait["asked"] in cut_short else wait["until"]
     if ready := [name for name in due if name not in waits or waits[name]["until"] <= now]:
         for run in _in_progress(context.instance, job, now):
             taken = set(run.run_config.get("ops", {}).get(op, {}).get("config", {}).get("names") or ready)
             ready = [name for name in ready if name not in taken]
     for name in ready:
         pause = min(4 * waits[name]["pause"], LONGEST_RETRY_SECONDS) if name in waits else FIRST_RETRY_SECONDS
-        waits[name] = {"key": due[name], "pause": pause, "until": now + pause}
+        waits[name] = {"key": due[name], "pause": pause, "until": now + pause, "asked": str(now)}
     context.update_cursor(json.dumps({"format": 1, "waits": waits}))
     if not ready:
         return dg.SkipReason(
             f"Running, or waiting to try again: {', '.join(list(due)[:20])}" if due else "None is due."
         )
-    return dg.RunRequest(run_config=dg.RunConfig({op: Chosen(names=ready)}))
+    return dg.RunRequest(run_config=dg.RunConfig({op: Chosen(names=ready)}), tags={_ASKED_TAG: str(now)})
+
+
+def _was_cut_short(instance: dg.DagsterInstance, job: dg.JobDefinition, asked: str) -> bool:
+    return any(map(was_cut_short, instance.get_runs(dg.RunsFilter(job_name=job.name, tags={_ASKED_TAG: asked}))))
 
 
 def _in_progress(instance: dg.DagsterInstance, job: dg.JobDefinition, now: float) -> Iterator[Any]:

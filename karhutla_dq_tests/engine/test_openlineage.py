@@ -10,7 +10,9 @@ import karhutla_dq
 from karhutla_dq.client.checkpoints import run_steps
 from karhutla_dq.client.steps import Step
 from karhutla_dq.engine import openlineage
+from karhutla_dq.engine.lineage_names import name_of_data, name_of_table
 from karhutla_dq.names import TableName
+from karhutla_dq.project.project import Project
 from karhutla_dq_tests.integrations.receivers import webhook
 from karhutla_dq_tests.projects import needs, rule, run_command, suite, write_files
 
@@ -39,13 +41,23 @@ def collector(monkeypatch):
         yield server
 
 
+def ended(collector):
+    """Each run's last event. Each must have had a START before it."""
+    events = {}
+    for event in collector.received:
+        events.setdefault(event["run"]["runId"], []).append(event)
+    for start, end in events.values():
+        assert (start["eventType"], start["job"]) == ("START", end["job"]) and start["eventTime"] < end["eventTime"]
+    return [end for _, end in events.values()]
+
+
 def facets(event):
     return event["inputs"][0]["inputFacets"]
 
 
 def test_the_command_sends_a_files_verdicts_and_counts_and_no_value(collector, staff):
     assert run_command("validate", staff, "--suite", "suite.json", cwd=staff.parent).returncode == 0
-    (event,) = collector.received
+    (event,) = ended(collector)
     assert (event["eventType"], event["inputs"][0]["namespace"]) == ("COMPLETE", "file")
     assert event["inputs"][0]["name"] == str(staff)
     first = facets(event)["dataQualityAssertions"]["assertions"][0]
@@ -57,7 +69,7 @@ def test_the_command_sends_a_files_verdicts_and_counts_and_no_value(collector, s
 
 def test_a_rule_that_cannot_run_is_an_error_and_fails_the_event(collector, staff):
     karhutla_dq.validate(staff, suite(rule("column_values_to_not_be_null", column="absent")))
-    (event,) = collector.received
+    (event,) = ended(collector)
     assert (event["eventType"], facets(event)["dataQualityAssertions"]["assertions"][0]["status"]) == ("FAIL", "error")
 
 
@@ -76,12 +88,45 @@ def test_a_table_sends_what_the_warehouse_lets_through_and_a_slice_says_which_it
     )
     with karhutla_dq.Client(served.root) as client:
         list(run_steps(client, [Step(TableName.parse(table), None, batches) for batches in ((), ("young",))]))
-    whole, young = collector.received
+    whole, young = ended(collector)
     assert (whole["inputs"][0]["namespace"], whole["inputs"][0]["name"]) == ("karhutla://hr", table)
     columns = facets(whole)["dataQualityMetrics"]["columnMetrics"]
     assert columns["age"]["max"] == 52 and "max" not in columns.get("salary", {})
     assert facets(young)["subset"]["inputCondition"]["partitions"][0]["identifier"] == "young"
     assert facets(young)["dataQualityMetrics"]["rowCount"] == 1
+
+
+def test_a_validation_that_cannot_run_ends_its_run_as_failed(collector, tmp_path):
+    with pytest.raises(karhutla_dq.KarhutlaError):
+        karhutla_dq.validate(tmp_path / "absent.csv", SUITE)
+    assert [event["eventType"] for event in ended(collector)] == ["FAIL"]
+
+
+@pytest.mark.parametrize(
+    ("data", "table", "expected"),
+    [
+        ("postgresql://me:pw@DB.invalid/shop", "orders", "postgres://db.invalid:5432 shop.public.orders"),
+        ("postgres://me@db.invalid:6/shop?sslmode=require", "s.orders", "postgres://db.invalid:6 shop.s.orders"),
+        ("mariadb+pymysql://me@db.invalid/shop", "orders", "mysql://db.invalid:3306 shop.orders"),
+        ("mysql://me@db.invalid/shop", "other.orders", "mysql://db.invalid:3306 other.orders"),
+        ("mssql+pyodbc://me@db.invalid/shop", "orders", "mssql://db.invalid:1433 shop.dbo.orders"),
+        ("oracle://me@db.invalid/?service_name=shop", "ORDERS", "oracle://db.invalid:1521 shop.ME.ORDERS"),
+        ("snowflake://me@org-account/SHOP/SALES", "ORDERS", "snowflake://org-account SHOP.SALES.ORDERS"),
+        ("bigquery://shop/sales", "orders", "bigquery shop.sales.orders"),
+        ("sqlite:////srv/shop.db", "orders", "file /srv/shop.db/orders"),
+        ("s3://shop/2024/orders.csv", None, "s3://shop 2024/orders.csv"),
+        ([], "orders", "inmemory:// orders"),
+    ],
+)
+def test_datasets_are_named_by_the_naming_conventions(data, table, expected):
+    assert " ".join(name_of_data(data, table)) == expected
+
+
+def test_a_sources_table_has_the_name_that_other_producers_give_it(tmp_path):
+    sources = {"sources": {"core": {"url": "postgresql://me:${UNSET_PASSWORD}@db.invalid/shop"}}}
+    project = Project(write_files(tmp_path, {"config/sources.yaml": sources}))
+    name = name_of_table(project, TableName.parse("core.sales.orders"))
+    assert name == ("postgres://db.invalid:5432", "shop.sales.orders")
 
 
 def test_it_can_be_turned_off(collector, staff):

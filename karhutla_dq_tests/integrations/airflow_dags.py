@@ -17,7 +17,7 @@ HOME, BANK = Path(os.environ["AIRFLOW_HOME"]), os.environ["BANK"]
 GX = {"data_context_root_dir": str(HOME / "great_expectations"), "expectation_suite_name": "strawberry_suite"}
 TABLE = GX | {"conn_id": "postgres_default", "schema": "sweet_treats", "data_asset_name": "strawberries"}
 STRICT = {"expectation_suite_name": "fruit.strict"}
-TOTALS = {"project_dir": BANK, "report_name": "totals", "parameters": {"day": "{{ ds }}"}}
+TOTALS = {"project_dir": BANK, "report_name": "totals", "parameters": {"day": "{{ macros.ds_add(ds, -1) }}"}}
 
 with DAG("cases", params={"table": "strawberries"}) as dag:
     KarhutlaValidateOperator(task_id="tutorial", **TABLE, return_json_dict=True)

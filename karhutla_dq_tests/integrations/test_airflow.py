@@ -89,12 +89,14 @@ def airflow(request, tmp_path_factory, module_warehouse):
     for name, reports in {"closing": ["count"], "miscast": ["cast", "count"]}.items():
         more[f"config/checkpoints/{name}.yaml"] = {"validations": [{"table": ACCOUNTS}], "reports": reports}
     more["config/tables.yaml"] = {"tables": {ACCOUNTS: {"batches": {"odd": "CAST(nik || 'x' AS INTEGER) > 0"}}}}
+    more["config/alerts.yaml"] = {"channels": {"team": "${HOOK}"}}
     bank = Bank(module_warehouse(FILES | more)).load()
 
     with (
         postgres_server() as postgres,
         mariadb_server() as mariadb,
         webhook() as collector,
+        webhook() as hook,
         (folder / "log").open("w+") as log,
     ):
         mariadb.run("CREATE TABLE strawberries AS SELECT seq FROM seq_1_to_2")
@@ -122,6 +124,7 @@ def airflow(request, tmp_path_factory, module_warehouse):
             "PYTHONPATH": str(write_files(folder / "provider", PROVIDER)),
             "AIRFLOW_VAR_KARHUTLA_PROJECT": str(request.getfixturevalue("example").root),
             "OPENLINEAGE_DISABLED": "false",
+            "HOOK": hook.url,
             "BANK": str(bank.root),
         }
         for command in (["-m", "airflow", "db", "migrate"], [home / "dags/cases.py", folder / "outcome.json"]):
@@ -129,6 +132,7 @@ def airflow(request, tmp_path_factory, module_warehouse):
             assert ran.returncode == 0, (folder / "log").read_text()[-5000:]
     outcome = json.loads((folder / "outcome.json").read_text())
     log = (folder / "log").read_text()
+    outcome["alerts"] = hook.received
     return SimpleNamespace(**outcome, log=log, home=home, bank=bank, events=collector.received, port=postgres.port)
 
 
@@ -180,7 +184,8 @@ def test_the_log_says_why_a_task_failed(airflow, cause):
 
 def test_a_checkpoint_opens_the_gate_for_a_report_with_templated_parameters(airflow):
     manifest = airflow.bank.manifest(airflow.xcom["cases.report"])
-    assert manifest["parameters"] == {"day": "2024-01-31"}
+    assert manifest["parameters"] == {"day": "2024-01-30"}  # the day that has ended, as in the docs
+    assert "{{ macros.ds_add(ds, -1) }}" in (ROOT / "docs/airflow.md").read_text()
     assert manifest["dq_validation_ids"] == [airflow.xcom["cases.checkpoint"]["validations"][0]["validation_id"]]
 
 
@@ -192,14 +197,15 @@ def test_a_checkpoint_issues_its_reports_even_if_another_is_refused(airflow, tas
 
 def test_no_password_and_no_rows_value_reaches_airflow_or_the_collector(airflow):
     stored = b"".join(path.read_bytes() for path in airflow.home.rglob("*") if path.is_file())
-    seen = stored + airflow.log.encode() + json.dumps(airflow.events).encode()
+    seen = stored + airflow.log.encode() + json.dumps([airflow.events, airflow.alerts]).encode()
     assert b"known_name" in stored
     for secret in (PASSWORD, WRONG, PRIVATE, str(LARGEST), NIK, "north-12340"):
         assert secret.encode() not in seen and quote(secret, safe="").encode() not in seen, secret
 
 
 def test_lineage_follows_airflows_settings_unless_the_task_turns_it_off(airflow):
-    events = {event["job"]["name"].split(".")[1]: event for event in airflow.events}
+    ours = [event for event in airflow.events if event["producer"] == "urn:karhutla-dq"]
+    events = {event["job"]["name"].split(".")[1]: event for event in ours}
     assert "lenient" not in events
     event = events["tutorial"]
     assert (event["job"]["namespace"], event["inputs"][0]["namespace"], event["inputs"][0]["name"]) == (
@@ -207,6 +213,22 @@ def test_lineage_follows_airflows_settings_unless_the_task_turns_it_off(airflow)
         f"postgres://127.0.0.1:{airflow.port}",
         "postgres.sweet_treats.strawberries",
     )
+
+
+def test_a_validations_parent_is_the_run_that_airflow_reports_for_its_task(airflow):
+    needs(find_spec("airflow.providers.openlineage"), "Airflow's OpenLineage provider")
+    (task,) = {event["run"]["runId"] for event in airflow.events if event["job"]["name"] == "cases.tutorial"}
+    ours = [event for event in airflow.events if event["job"]["name"].startswith("cases.tutorial.")]
+    assert [event["eventType"] for event in ours] == ["START", "COMPLETE"]
+    for parent in (event["run"]["facets"]["parent"] for event in ours):
+        assert (parent["run"]["runId"], parent["job"]["name"]) == (task, "cases.tutorial")
+        assert (parent["job"]["namespace"], parent["root"]["job"]["name"]) == ("scheduler", "cases")
+
+
+def test_a_checkpoint_sends_the_projects_alerts_with_a_link_to_its_task(airflow):
+    (alert,) = airflow.alerts
+    assert alert["title"].endswith("miscast: 1 failed") and "• report cast (critical)" in alert["message"]
+    assert "/tasks/miscast" in alert["message"].splitlines()[0]
 
 
 def test_what_is_not_supported_is_refused_by_name_when_the_dag_is_read(airflow):

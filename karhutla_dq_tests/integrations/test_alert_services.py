@@ -78,9 +78,7 @@ def test_a_long_alert_is_one_message_that_the_service_takes_at_once(tmp_path, se
     assert "100 failed" in words and "/runs/" in words and "rule0" in words, body
 
 
-def test_a_message_refused_for_its_words_goes_in_brief_and_holds_up_no_later_one(
-    tmp_path, service, monkeypatch
-):
+def test_a_message_refused_for_its_words_goes_in_brief_and_holds_up_no_later_one(tmp_path, service, monkeypatch):
     monkeypatch.setenv("HOOK", service.url)
     service.answer = lambda body: 403 if "password" in str(body) else 200
     alerts = Alerting(tmp_path)

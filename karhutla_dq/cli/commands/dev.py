@@ -18,22 +18,29 @@ def command(port: int, console_port: int | None) -> None:
     import time
     from contextlib import suppress
 
+    from karhutla_dq.console.dagster import Dagster
     from karhutla_dq.console.serving import serving, sign_in_link
-    from karhutla_dq.orchestration.dev import dagster_ui, free_port, stop_on_signals, warehouse_kept_up
+    from karhutla_dq.orchestration.dev import Edits, dagster_ui, free_port, sole_dev, stop_on_signals, warehouse_kept_up
 
     stop_on_signals()
     if console_port is None:
         console_port = 0 if port == 0 else 3002 if port == 3001 else 3001
     if port and port == console_port:
         raise click.UsageError("Give Dagster and the console a port each.")
-    project, port = working_project(may_be_new=True), free_port(port)
+    project = working_project(may_be_new=True)
+    if project.state.exists():
+        with sole_dev(project):  # First, since another `dev` is the likely reason for a port in use.
+            pass
+    port = free_port(port)
     if console_port:
         free_port(console_port, "--console-port")
     click.echo("Starting the warehouse, Dagster and the console...", err=True)
+    edits = Edits(project)
     with (
         suppress(KeyboardInterrupt),
+        sole_dev(project) as lock,
         warehouse_kept_up(project) as warehouse,
-        dagster_ui(project, port) as ui,
+        dagster_ui(project, port, lock) as ui,
         serving(project, console_port, ui.url) as console,
         sign_in_link(project, console) as link,
     ):
@@ -41,9 +48,13 @@ def command(port: int, console_port: int | None) -> None:
         click.echo(
             "In Dagster, choose Lineage, then Materialize all. Then open the console. Ctrl-C stops all.", err=True
         )
+        dagster = Dagster(project, ui.url)
         try:
             while True:
                 ui.check()
+                if edits.have_settled():
+                    click.echo("The project's files changed. Reloading Dagster...", err=True)
+                    dagster.reload_soon()
                 time.sleep(0.5)
         except KeyboardInterrupt:
             click.echo("Stopping...", err=True)
