@@ -86,8 +86,8 @@ def test_a_write_that_could_not_be_rolled_back_is_refused_and_reading_goes_on(se
     login = {"adbc.flight.sql.authorization_header": f"Bearer {served.token('loader')}"}
     with dbapi.connect(served.url, db_kwargs=login) as connection, connection.cursor() as cursor:
         for end in (connection.commit, connection.rollback):
-            with pytest.raises(AdbcError, match="autocommit"):
-                write(cursor)
+            with pytest.raises(AdbcError, match="autocommit"), connection.cursor() as writer:
+                write(writer)
             end()
         assert cursor.execute("SELECT count(*), current_database() FROM loans").fetchall() == [(2, "warehouse")]
         connection.commit()
