@@ -68,10 +68,11 @@ def test_on_a_full_disk_reads_go_on_and_writes_come_back_with_the_room(small_dis
     loader.execute("CREATE TABLE kept (i BIGINT, h UBIGINT)")
     refused_for_the_disk(loader, HUGE)
     assert shutil.disk_usage(small_disk.root).free > 15 * MIB
-    with pytest.raises(Refused, match="Checkpoint failed"):  # The log fits, but not a second copy of its rows.
+    with pytest.raises(Refused, match="free space"):
         while True:
             rows += loader.execute(rows_from(rows, 50_000))
     assert sound_rows(loader) == rows
+    assert "freeing space in the catalog" in small_disk.log.read_text()  # A checkpoint failed first, and lost nothing.
 
     with suppress(OSError), (filler := small_disk.root / "filler").open("wb", 0) as file:
         while True:

@@ -103,7 +103,8 @@ class Space:
             return False
         except duckdb.Error as error:  # The log still has every write.
             log_fault(f"freeing space in the catalog {name}", error)
-            self._usage[name] = _Usage()
+            usage = self._usage[name]
+            self._usage[name] = _Usage(usage.bytes_then + usage.growth)  # It is tried again once it has grown more.
             self._on_disk_fault()
         finally:
             self._checkpointing.release()
