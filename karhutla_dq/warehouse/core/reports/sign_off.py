@@ -103,7 +103,7 @@ class SignOffs:
             raise Refused(
                 Status.FAILED_PRECONDITION,
                 f"Report {earlier.name!r} was approved for {earlier.period}, as {earlier.report_id}. "
-                f'Say why it is restated: karhutla-dq report run {earlier.name} --reason "..."',
+                "To restate it, say why: give `karhutla-dq report run` a --reason.",
             )
         with self._index.current():
             position = self._index.head.position
