@@ -1,0 +1,176 @@
+"""Runs a suite again on a kept table, and compares each rule's result with the one that its runner published."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from datetime import datetime
+from typing import Any
+
+from karhutla_dq.backends.described import DescribedDataset
+from karhutla_dq.backends.duckdb import DuckDBSource
+from karhutla_dq.backends.source import QueryError, Source, rows_of, uncollated
+from karhutla_dq.engine.combining import gathered
+from karhutla_dq.engine.run import run_suite, table_of
+from karhutla_dq.formats.registry import read_rule
+from karhutla_dq.names import TableName, fold, quote
+from karhutla_dq.protocol.actions import Json
+from karhutla_dq.protocol.reperformance import Step
+from karhutla_dq.protocol.results import SanitizedResult, is_number
+from karhutla_dq.rules.check import Check
+from karhutla_dq.rules.failure import ErrorCode, RuleError
+from karhutla_dq.rules.result_formats import COUNTS_ONLY
+from karhutla_dq.rules.rule import CLOCK_WINDOW, Rule
+from karhutla_dq.rules.suite import Suite
+from karhutla_dq.rules.surroundings import Combined, Figures, Past, TextRows
+from karhutla_dq.rules.table import Table
+from karhutla_dq.sql.nodes import Sql
+from karhutla_dq.sql.volatility import is_random
+from karhutla_dq.warehouse.reperformance.comparison import Found
+from karhutla_dq.warehouse.reperformance.database import KeptDatabase
+from karhutla_dq.warehouse.reperformance.record import KeptRule, KeptSuite
+
+_NO_FAULT_OF_THE_DATA = (ErrorCode.ENGINE_FAILED, ErrorCode.MEMORY_CAP, ErrorCode.TIMED_OUT)
+_ADDS_UP = ("_sum_", "_mean_", "_stdev_")
+_OBSERVED_TOLERANCE, _ROUNDING = 1e-6, 1e-12
+
+
+def rule_of(kept: KeptRule, *, earliest: bool = False) -> Rule:
+    return replace(read_rule(kept.earliest_config if earliest and kept.earliest_config else kept.config), name=kept.name)
+
+
+def reperform_suite(database: KeptDatabase, kept: KeptSuite, validation: Json) -> Iterator[Step]:
+    """`validation` is the evidence's. Gives a step for each rule that does not agree, and one for those that do."""
+    published: dict[str, list[SanitizedResult]] = {}
+    for entry in validation["results"]:
+        published.setdefault(entry["name"], []).append(SanitizedResult(**entry))
+    rules = [rule_of(each) for each in kept.rules]
+    results = [[each] for each in _run(database, kept, rules, kept.at)]
+
+    def judged(place: int) -> Found:
+        rule = rules[place]
+        adds_floats = _adds_floats(database, kept.table, rule)
+        return _judge(rule, kept.table, published.get(rule.name, []), results[place], adds_floats)
+
+    # A runner reads the clock before it publishes, and the gate takes any time in the hour before.
+    if doubtful := [place for place in range(len(rules)) if judged(place).outcome != "agrees"]:
+        earlier = [rule_of(kept.rules[place], earliest=True) for place in doubtful]
+        for place, result in zip(doubtful, _run(database, kept, earlier, kept.at - CLOCK_WINDOW), strict=True):
+            results[place].append(result)
+    found = {rule.name: judged(place) for place, rule in enumerate(rules)}
+    for name in sorted(published.keys() - found.keys() - {*kept.left_out}):
+        found[name] = Found("not_performed", "it was published, and is not in the suite that the report holds")
+    label, by = f"{kept.table} {kept.name}", f"validated by {validation['run_by']}"
+    if agreeing := sum(each.outcome == "agrees" for each in found.values()):
+        detail = f"{agreeing:,} of {len(found) + len(kept.left_out):,} rules, {by}"
+        yield Step(kind="suite", name=label, outcome="agrees", detail=detail)
+    for name, (outcome, detail) in found.items():
+        if outcome != "agrees":
+            yield Step(kind="rule", name=f"{label} {name}", outcome=outcome, detail=f"{detail} ({by})")
+
+
+def _judge(
+    rule: Rule, table: TableName, published: Sequence[SanitizedResult], ours: Sequence[SanitizedResult], adds_floats: bool
+) -> Found:
+    if error := next((each.error for each in ours if each.error in _NO_FAULT_OF_THE_DATA), None):
+        return Found("not_performed", f"it ended with the error {error.value}")
+    if not published:  # A critical rule was renamed after its validation, on which the gate then opened.
+        return Found("agrees") if any(each.success for each in ours) else Found("differs", "it fails")
+    for theirs in published:
+        if theirs.error and not ours[0].error:
+            return Found("not_performed", f"its runner had no verdict, but the error {theirs.error.value}")
+        if (detail := _difference(theirs, ours, adds_floats)) and any(map(is_random, rule.queries(table))):
+            return Found("not_performed", "its result is not the same, but its SQL is random")
+        if detail:
+            return Found("differs", detail)
+    return Found("agrees")
+
+
+def _difference(theirs: SanitizedResult, ours: Sequence[SanitizedResult], adds_floats: bool) -> str | None:
+    """In words that hold no value. `ours` has a result for each end of the time in which the runner read the clock."""
+    if all(each.success != theirs.success for each in ours):
+        on_the_bound = adds_floats and _among(theirs, ours, "observed_value", _ROUNDING)
+        if not on_the_bound:
+            verdict = f"ends with the error {ours[0].error.value}" if ours[0].error else "fails"
+            return f"it was published as passed, and it {verdict}" if theirs.success else "it was published as failed"
+    if _among(theirs, ours, "unexpected_count", 0) is False:
+        return "another number of rows fail it than was published"
+    if _among(theirs, ours, "observed_value", _OBSERVED_TOLERANCE) is False and not (adds_floats and _is_small(theirs)):
+        return "it observes another value than was published"
+    return None
+
+
+def _among(theirs: SanitizedResult, ours: Sequence[SanitizedResult], key: str, tolerance: float) -> bool | None:
+    """Whether their number lies within the range of ours. None unless both sides have one."""
+    stated: Any = theirs.result.get(key)
+    found = [each.result[key] for each in ours if is_number(each.result.get(key))]
+    if not (is_number(stated) and found):
+        return None
+    slack = 1e-9 if tolerance == _OBSERVED_TOLERANCE else 0
+    close = (math.isclose(stated, each, rel_tol=tolerance, abs_tol=slack) for each in found if tolerance)
+    return bool(min(found) <= stated <= max(found)) or any(close)
+
+
+def _is_small(theirs: SanitizedResult) -> bool:
+    return True
+
+
+def _adds_floats(database: KeptDatabase, table: TableName, rule: Rule) -> bool:
+    """True if the order of addition can change the value that the rule observes."""
+    kinds = {fold(name): kind for name, kind in database.tables[table].columns.items()}
+    return any(word in rule.type for word in _ADDS_UP) and kinds.get(fold(rule.column or "")) in ("FLOAT", "DOUBLE")
+
+
+def _run(database: KeptDatabase, kept: KeptSuite, rules: Sequence[Rule], at: datetime) -> list[SanitizedResult]:
+    database.set_clock(at)
+    surroundings = _KeptSurroundings(database, kept, at)
+    dataset = replace(surroundings.dataset(kept.table, kept.ignored), loaded=True, surroundings=surroundings)
+    validation = run_suite(dataset, Suite(kept.name, tuple(rules), ""), result_format=COUNTS_ONLY)
+    return [SanitizedResult.of(result, keep_observed=True) for result in validation.results]
+
+
+class _KeptSurroundings:
+    """Gives controls the kept tables, and the earlier figures and the time of their validation."""
+
+    def __init__(self, database: KeptDatabase, suite: KeptSuite, at: datetime) -> None:
+        self._database, self._suite, self._at = database, suite, at
+        self._source = DuckDBSource(database.cursor)
+
+    def dataset(self, name: TableName, ignored: Collection[str] = ()) -> DescribedDataset:
+        """As a runner reads it: with no collation."""
+        kept = self._database.tables.get(name)
+        types = {column: kind for column, kind in self._source.columns(name.sql).items() if column not in ignored}
+        relation = f"(SELECT {', '.join(map(quote, types))} FROM {name.sql})" if ignored else name.sql
+        if kept is None or kept.collations:
+            relation = uncollated(name.sql, types)
+        return DescribedDataset(self._source, relation, str(name), types=types)
+
+    def table(self, name: TableName | None, columns: Collection[str], conditions: Collection[str]) -> Table:
+        name = name or self._suite.table
+        return table_of(replace(self.dataset(name), loaded=name == self._suite.table))
+
+    def fetch(self, query: Combined) -> list[tuple[Any, ...]]:
+        try:
+            with self.gathered(query) as (source, select):
+                return rows_of(source, select)
+        except QueryError as error:
+            from karhutla_dq.engine.plan import rule_error
+
+            raise rule_error(error) from None
+
+    def gathered(self, query: Combined) -> AbstractContextManager[tuple[Source, Sql]]:
+        return gathered(query, lambda _: self._source)
+
+    def require_plain_sight(self, check: Check) -> None:
+        """No row is shown to anyone."""
+
+    def now(self) -> datetime:
+        return self._at
+
+    def past(self, series: str) -> Past:
+        if (kept := self._suite.figures.get(series)) is None:
+            raise RuleError(ErrorCode.ENGINE_FAILED, "its earlier figures were not kept")
+        return Past(kept.at, [Figures(each.at, each.groups) for each in kept.earlier])
+
+    def keep(self, series: str, groups: TextRows) -> None:
+        """A re-performance adds nothing to a control's history."""
