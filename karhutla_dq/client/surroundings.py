@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 from typing import Any
 
 from karhutla_dq.backends.source import Dataset, QueryError, Source, rows_of, uncollated
@@ -65,6 +66,9 @@ class ProjectSurroundings:
 
         with gathered(query, lambda name: self._open(name)[1].source) as found:
             yield found
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
 
     def past(self, series: str) -> Past:
         with _for_one_rule():

@@ -85,6 +85,10 @@ class Surroundings(Protocol):
         """Refuses unless the caller may be shown rows that come from this rule's queries."""
         ...
 
+    def now(self) -> datetime:
+        """The time of the validation."""
+        ...
+
     def past(self, series: str) -> Past:
         """The figures that are kept under this name."""
         ...

@@ -1,5 +1,6 @@
 """Tells whether a query can give other rows though none of its tables has changed."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
@@ -17,11 +18,20 @@ _RANDOM_FUNCTIONS = frozenset({"random", "uuid", "uuidv4", "uuidv7", "gen_random
 @lru_cache(maxsize=2048)
 def is_volatile(sql: str) -> bool:
     """True if it reads the clock, draws random values or takes a sample. In doubt it is true."""
-    words = [fold(token.name) for token in tokens.tokenize(sql)]
-    return any(
-        word in _CLOCK_KEYWORDS
-        or word == "tablesample"
-        or (word, following) == ("using", "sample")
-        or (following == "(" and (word in _CLOCK_FUNCTIONS or word in _RANDOM_FUNCTIONS))
-        for word, following in pairwise([*words, ""])
+    return is_random(sql) or any(
+        word in _CLOCK_KEYWORDS or (following == "(" and word in _CLOCK_FUNCTIONS) for word, following in _pairs(sql)
     )
+
+
+def is_random(sql: str) -> bool:
+    """True if it draws random values or takes a sample. In doubt it is true."""
+    return any(
+        word == "tablesample"
+        or (word, following) == ("using", "sample")
+        or (following == "(" and word in _RANDOM_FUNCTIONS)
+        for word, following in _pairs(sql)
+    )
+
+
+def _pairs(sql: str) -> Iterator[tuple[str, str]]:
+    return pairwise([*(fold(token.name) for token in tokens.tokenize(sql)), ""])

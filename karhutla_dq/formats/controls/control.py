@@ -110,7 +110,7 @@ class ControlOverTime(Control):
         if not found:
             raise RuleError(ErrorCode.NO_DATA, f"no row has a date in {self.partition!r}")
         # One mistyped year must not hide the day that was just loaded, so the last that has begun is judged too.
-        today = datetime.now(self.timezone).date()
+        today = surroundings_of(table).now().astimezone(self.timezone).date()
         return found, sorted({found[-1], *[period for period in found if period <= today][-1:]})
 
     def _dates(self, side: Side) -> Column:

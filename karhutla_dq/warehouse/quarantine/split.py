@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from karhutla_dq.errors import Code, ConfigError, Refused, Status
 from karhutla_dq.names import TableName, fold
@@ -43,7 +44,7 @@ class _Aborted(Exception):
 def split(project: Project, writing: Writing, table: TableName, *, if_due: bool = False) -> Split:
     """Replaces the table's tagged, valid and quarantine tables. With `if_due`, only if they are stale."""
     files = _suite_files(project, table)
-    rules = _row_rules(files)
+    rules = row_rules(files)
     skipped: dict[Rule, str] = {}
     while True:
         try:
@@ -64,13 +65,13 @@ def _suite_files(project: Project, table: TableName) -> list[SuiteFile]:
     return files
 
 
-def _row_rules(files: Sequence[SuiteFile]) -> list[Rule]:
+def row_rules(files: Sequence[SuiteFile], now: datetime | None = None) -> list[Rule]:
     """The suites' row-level rules, each once. Different rules that share a name become `suite.name`."""
     found = {
         (rule.name, rule.severity, rule.digest): (file.suite.name, rule)
         for file in files
         if file.suite
-        for rule in file.suite.at().rules
+        for rule in file.suite.at(now).rules
         if isinstance(rule.check, RowCheck)
     }
     uses = Counter(name for name, _, _ in found)

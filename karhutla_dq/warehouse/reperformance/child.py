@@ -30,7 +30,7 @@ from karhutla_dq.rules.rule import CLOCK_WINDOW
 from karhutla_dq.warehouse.core.access.governor import Governed
 from karhutla_dq.warehouse.core.access.masks import set_key_variables
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
-from karhutla_dq.warehouse.core.reports.issue import untrue, write_result
+from karhutla_dq.warehouse.core.reports.issue import why_untrue, write_result
 from karhutla_dq.warehouse.quarantine.failing_rows import ROW, FailingRows, numbered
 from karhutla_dq.warehouse.reperformance.comparison import Found, compare, same_rows
 from karhutla_dq.warehouse.reperformance.database import KeptDatabase, restored
@@ -130,7 +130,7 @@ def _query(database: KeptDatabase, query: KeptQuery, values: Json, folder: Path)
     if query.file:
         found = compare(database, _parquet(folder / query.file), run, query.reads)
     else:
-        found = Found("differs", "it is not true") if untrue(rows()) else Found("agrees")
+        found = Found("differs", "it is not true") if why_untrue(rows()) else Found("agrees")
     if found.outcome == "differs" and query.random:
         return Found("not_performed", "its result is not the same, but its SQL is random")
     return found

@@ -8,9 +8,9 @@ from karhutla_dq.protocol.reperformance import Outcome
 from karhutla_dq.rules.quarantine import likeness
 from karhutla_dq.warehouse.reperformance.database import KeptDatabase
 
-_FLOATS = {"DOUBLE": 1e-12, "FLOAT": 1e-6}
+FLOATS = {"DOUBLE": 1e-12, "FLOAT": 1e-6}
 """The share of itself by which a value may differ with no more said."""
-_EPSILON = 2.0**-52
+EPSILON = 2.0**-52
 _REORDERINGS = 3
 _NOISE_MARGIN = 100
 
@@ -72,7 +72,7 @@ def _count(database: KeptDatabase, relation: str) -> int:
 
 def _gaps(database: KeptDatabase, one: str, other: str, columns: Mapping[str, str]) -> list[float] | None:
     """Each float column's greatest difference that is beyond its last digits. None if anything else differs."""
-    floats = {name: _FLOATS[kind] for name, kind in columns.items() if kind in _FLOATS}
+    floats = {name: FLOATS[kind] for name, kind in columns.items() if kind in FLOATS}
     exact = {name: kind for name, kind in columns.items() if name not in floats}
     if not same_rows(database, one, other, exact):
         return None
@@ -83,7 +83,9 @@ def _gaps(database: KeptDatabase, one: str, other: str, columns: Mapping[str, st
     # Coarsely first, so that a difference in one column's last digits does not pair the wrong rows.
     order = [label.text for label in labels] + [f"TRY_CAST(f{place} AS FLOAT)" for place in range(len(floats))]
     order += [f"f{place}" for place in range(len(floats))]
-    left, right = (f"(FROM (SELECT {', '.join(selected)} FROM {each}) ORDER BY {', '.join(order)})" for each in (one, other))
+    left, right = (
+        f"(FROM (SELECT {', '.join(selected)} FROM {each}) ORDER BY {', '.join(order)})" for each in (one, other)
+    )
     gap = (
         "coalesce(max(CASE WHEN a.f{0} IS NOT DISTINCT FROM b.f{0} THEN 0"
         " WHEN NOT coalesce(isfinite(a.f{0}) AND isfinite(b.f{0}), false) THEN 'inf'::DOUBLE"
@@ -97,8 +99,8 @@ def _rounding_bound(database: KeptDatabase, reads: Sequence[TableName]) -> float
     """The most by which the order of addition can change a sum of one of these tables' float columns."""
     bounds = [0.0]
     for table in reads:
-        for name in (quote(name) for name, kind in database.tables[table].columns.items() if kind in _FLOATS):
-            total = f"sum(abs({name}) * {_EPSILON}) FILTER (isfinite({name})) * count(*)"
+        for name in (quote(name) for name, kind in database.tables[table].columns.items() if kind in FLOATS):
+            total = f"sum(abs({name}) * {EPSILON}) FILTER (isfinite({name})) * count(*)"
             bounds.append(database.run(f"SELECT coalesce({total}, 0) FROM {table.sql}")[0][0])
     return max(bounds)
 

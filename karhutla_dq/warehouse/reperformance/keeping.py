@@ -7,10 +7,11 @@ from datetime import UTC, datetime, timedelta
 from karhutla_dq.disk import sha256, unavailable
 from karhutla_dq.errors import Refused
 from karhutla_dq.formats.controls.control import ControlOverTime
-from karhutla_dq.names import TableName, fold, quote
+from karhutla_dq.names import TableName, quote
 from karhutla_dq.project.reports import Report
 from karhutla_dq.protocol import evidence
 from karhutla_dq.protocol.actions import Json, encode
+from karhutla_dq.protocol.figures import GetFigures
 from karhutla_dq.protocol.origins import Write
 from karhutla_dq.protocol.reperformance import Step, StepKind
 from karhutla_dq.rules.custom import CustomCheck
@@ -24,7 +25,7 @@ from karhutla_dq.warehouse.core.access.masks import read_key
 from karhutla_dq.warehouse.core.access.rewrite import Place
 from karhutla_dq.warehouse.core.catalog.reach import Reach, view_parts
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
-from karhutla_dq.warehouse.core.catalog.versions import masked_among, view_id
+from karhutla_dq.warehouse.core.catalog.versions import masked_among
 from karhutla_dq.warehouse.core.gate.decision import GatedTable
 from karhutla_dq.warehouse.core.gate.facts import Decision
 from karhutla_dq.warehouse.core.ledger.basis import digest_of_rules
@@ -89,8 +90,8 @@ class _Plan:
         for gated in decision.chain.values():
             if not gated.current:
                 snapshot = (gated.place.snapshot_id or "")[:12]
-                cause = f"its earlier snapshot {snapshot} was gone when the report was issued, so nor are its suites"
-                self._leave_out("table", str(gated.table), cause.replace("so nor are its suites", "and so was not kept"))
+                cause = f"its earlier snapshot {snapshot} was gone when the report was issued"
+                self._leave_out("table", str(gated.table), cause)
             elif not self._is_here(gated.table):
                 self._leave_out("table", str(gated.table), "it is on another engine, so its suites cannot run here")
             else:
@@ -117,7 +118,8 @@ class _Plan:
         try:
             self._need(reach)
         except _CannotPerform as cause:
-            return self._leave_out(kind, name, str(cause))
+            self._leave_out(kind, name, str(cause))
+            return
         governor = _RecordingGovernor(reading, self._key)
         with reading.refusals():
             governed = governor.select(sql)
@@ -154,7 +156,12 @@ class _Plan:
         volatile = any(map(is_volatile, (load.sql, *reach.views.values())))
         self.record.builds.append(
             KeptBuild(
-                table=gated.table, sql=load.sql, at=load.at, reads=sorted(reach.tables), volatile=volatile, masked=masked
+                table=gated.table,
+                sql=load.sql,
+                at=load.at,
+                reads=sorted(reach.tables),
+                volatile=volatile,
+                masked=masked,
             )
         )
 
@@ -206,8 +213,8 @@ class _Plan:
                 continue
             rules.append(_kept(rule, early))
             if isinstance(rule.check, ControlOverTime) and not rule.check.partition:
-                series = rule.check.series
-                figures[series] = self._figures.before(table, verdict.snapshots[table] or "", series)
+                asked = GetFigures(table=table, snapshot_id=verdict.snapshots[table] or "", series=rule.check.series)
+                figures[asked.series] = self._figures.before(asked)
         self.record.suites.append(
             KeptSuite(
                 table=table,

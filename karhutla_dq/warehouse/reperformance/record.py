@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from karhutla_dq.config_files import Table
 from karhutla_dq.protocol.actions import Json, Reply
 from karhutla_dq.protocol.figures import EarlierFigures
@@ -88,15 +90,15 @@ class Record(Reply):
     """Random, so that the hash in the manifest confirms no guess of what is here."""
     at: datetime
     """The clock of the report's transaction."""
-    tables: list[KeptTable] = []
-    views: dict[Table, str] = {}
+    tables: list[KeptTable] = Field(default=[])
+    views: dict[Table, str] = Field(default={})
     """The statement that makes each view."""
-    suites: list[KeptSuite] = []
-    builds: list[KeptBuild] = []
-    splits: list[KeptSplit] = []
-    queries: list[KeptQuery] = []
-    parameter_types: dict[str, str] = {}
+    suites: list[KeptSuite] = Field(default=[])
+    builds: list[KeptBuild] = Field(default=[])
+    splits: list[KeptSplit] = Field(default=[])
+    queries: list[KeptQuery] = Field(default=[])
+    parameter_types: dict[str, str] = Field(default={})
     mask_key: str | None = None
     """In hex, if a query read a hashed column."""
-    not_performed: list[Step] = []
+    not_performed: list[Step] = Field(default=[])
     """What was known from the start to be beyond re-performance."""

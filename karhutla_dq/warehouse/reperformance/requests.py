@@ -121,7 +121,9 @@ class Reperformer:
         if sha256(written) != kept["sha256"]:
             raise _inputs_damaged(place, "their record")
         if json.loads(written)["format"] > FORMAT:
-            raise Refused(Status.FAILED_PRECONDITION, f"The inputs of {place} have a newer format. Upgrade karhutla-dq.")
+            raise Refused(
+                Status.FAILED_PRECONDITION, f"The inputs of {place} have a newer format. Upgrade karhutla-dq."
+            )
         return written
 
     def _run_child(self, folder: Path, check_stop: Callable[[], None]) -> None:
@@ -157,5 +159,7 @@ def _damaged(place: str, file: str) -> Refused:
 
 
 def _inputs_damaged(place: str, what: str) -> Refused:
-    reason = f"The kept inputs of {place} are damaged: {what} is missing or changed. Copy .karhutla/inputs from a backup."
+    reason = (
+        f"The kept inputs of {place} are damaged: {what} is missing or changed. Copy .karhutla/inputs from a backup."
+    )
     return Refused(Status.FAILED_PRECONDITION, reason)

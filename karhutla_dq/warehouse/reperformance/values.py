@@ -70,7 +70,9 @@ def _as_struct(value: str, kind: DuckDBPyType, depth: int) -> str:
     """A struct, a map's entry or a union, as a struct whose fields are named by their places."""
     fields = [f"tag := CAST(union_tag({value}) AS VARCHAR)"] if kind.id == "union" else []
     for place, (name, member) in enumerate(_members(kind), 1):
-        own = f"union_extract({value}, {literal(name)})" if kind.id == "union" else f"struct_extract_at({value}, {place})"
+        own = (
+            f"union_extract({value}, {literal(name)})" if kind.id == "union" else f"struct_extract_at({value}, {place})"
+        )
         fields.append(f"f{place} := {stored(own, member, depth)}")
     return f"struct_pack({', '.join(fields)})"
 

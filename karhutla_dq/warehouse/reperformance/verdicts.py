@@ -1,6 +1,5 @@
 """Runs a suite again on a kept table, and compares each rule's result with the one that its runner published."""
 
-import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -11,6 +10,7 @@ from karhutla_dq.backends.described import DescribedDataset
 from karhutla_dq.backends.duckdb import DuckDBSource
 from karhutla_dq.backends.source import QueryError, Source, rows_of, uncollated
 from karhutla_dq.engine.combining import gathered
+from karhutla_dq.engine.plan import rule_error
 from karhutla_dq.engine.run import run_suite, table_of
 from karhutla_dq.formats.registry import read_rule
 from karhutla_dq.names import TableName, fold, quote
@@ -26,17 +26,19 @@ from karhutla_dq.rules.surroundings import Combined, Figures, Past, TextRows
 from karhutla_dq.rules.table import Table
 from karhutla_dq.sql.nodes import Sql
 from karhutla_dq.sql.volatility import is_random
-from karhutla_dq.warehouse.reperformance.comparison import Found
+from karhutla_dq.warehouse.reperformance.comparison import EPSILON, FLOATS, Found
 from karhutla_dq.warehouse.reperformance.database import KeptDatabase
 from karhutla_dq.warehouse.reperformance.record import KeptRule, KeptSuite
 
 _NO_FAULT_OF_THE_DATA = (ErrorCode.ENGINE_FAILED, ErrorCode.MEMORY_CAP, ErrorCode.TIMED_OUT)
-_ADDS_UP = ("_sum_", "_mean_", "_stdev_")
-_OBSERVED_TOLERANCE, _ROUNDING = 1e-6, 1e-12
+_OBSERVED_TOLERANCE = 1e-6
+"""Other runners, such as GX on pandas, compute a statistic in other ways."""
 
 
 def rule_of(kept: KeptRule, *, earliest: bool = False) -> Rule:
-    return replace(read_rule(kept.earliest_config if earliest and kept.earliest_config else kept.config), name=kept.name)
+    return replace(
+        read_rule(kept.earliest_config if earliest and kept.earliest_config else kept.config), name=kept.name
+    )
 
 
 def reperform_suite(database: KeptDatabase, kept: KeptSuite, validation: Json) -> Iterator[Step]:
@@ -46,11 +48,11 @@ def reperform_suite(database: KeptDatabase, kept: KeptSuite, validation: Json) -
         published.setdefault(entry["name"], []).append(SanitizedResult(**entry))
     rules = [rule_of(each) for each in kept.rules]
     results = [[each] for each in _run(database, kept, rules, kept.at)]
+    slacks = [_rounding_slack(database, kept.table, rule) for rule in rules]
 
     def judged(place: int) -> Found:
         rule = rules[place]
-        adds_floats = _adds_floats(database, kept.table, rule)
-        return _judge(rule, kept.table, published.get(rule.name, []), results[place], adds_floats)
+        return _judge(rule, kept.table, published.get(rule.name, []), results[place], slacks[place])
 
     # A runner reads the clock before it publishes, and the gate takes any time in the hour before.
     if doubtful := [place for place in range(len(rules)) if judged(place).outcome != "agrees"]:
@@ -70,7 +72,7 @@ def reperform_suite(database: KeptDatabase, kept: KeptSuite, validation: Json) -
 
 
 def _judge(
-    rule: Rule, table: TableName, published: Sequence[SanitizedResult], ours: Sequence[SanitizedResult], adds_floats: bool
+    rule: Rule, table: TableName, published: Sequence[SanitizedResult], ours: Sequence[SanitizedResult], slack: float
 ) -> Found:
     if error := next((each.error for each in ours if each.error in _NO_FAULT_OF_THE_DATA), None):
         return Found("not_performed", f"it ended with the error {error.value}")
@@ -79,46 +81,43 @@ def _judge(
     for theirs in published:
         if theirs.error and not ours[0].error:
             return Found("not_performed", f"its runner had no verdict, but the error {theirs.error.value}")
-        if (detail := _difference(theirs, ours, adds_floats)) and any(map(is_random, rule.queries(table))):
+        if (detail := _difference(rule, theirs, ours, slack)) and any(map(is_random, rule.queries(table))):
             return Found("not_performed", "its result is not the same, but its SQL is random")
         if detail:
             return Found("differs", detail)
     return Found("agrees")
 
 
-def _difference(theirs: SanitizedResult, ours: Sequence[SanitizedResult], adds_floats: bool) -> str | None:
+def _difference(rule: Rule, theirs: SanitizedResult, ours: Sequence[SanitizedResult], slack: float) -> str | None:
     """In words that hold no value. `ours` has a result for each end of the time in which the runner read the clock."""
-    if all(each.success != theirs.success for each in ours):
-        on_the_bound = adds_floats and _among(theirs, ours, "observed_value", _ROUNDING)
-        if not on_the_bound:
-            verdict = f"ends with the error {ours[0].error.value}" if ours[0].error else "fails"
-            return f"it was published as passed, and it {verdict}" if theirs.success else "it was published as failed"
-    if _among(theirs, ours, "unexpected_count", 0) is False:
-        return "another number of rows fail it than was published"
-    if _among(theirs, ours, "observed_value", _OBSERVED_TOLERANCE) is False and not (adds_floats and _is_small(theirs)):
-        return "it observes another value than was published"
+    counts, observed = (_numbers(ours, key) for key in ("unexpected_count", "observed_value"))
+    bounds = [bound for name in ("min_value", "max_value") if is_number(bound := rule.demand.get(name))]
+    is_on_a_bound = slack > 0 and any(abs(each - bound) <= slack for each in observed for bound in bounds)
+    if all(each.success != theirs.success for each in ours) and not is_on_a_bound:
+        verdict = f"ends with the error {ours[0].error.value}" if ours[0].error else "fails"
+        return f"it was published as passed, and it {verdict}" if theirs.success else "it was published as failed"
+    for stated in _numbers([theirs], "unexpected_count") if counts else ():
+        if not min(counts) <= stated <= max(counts):
+            return "another number of rows fail it than was published"
+    for stated in _numbers([theirs], "observed_value") if observed else ():
+        margin = 0 if type(observed[0]) is int else slack + _OBSERVED_TOLERANCE * max(abs(observed[0]), 1e-3)
+        if not min(observed) - margin <= stated <= max(observed) + margin:
+            return "it observes another value than was published"
     return None
 
 
-def _among(theirs: SanitizedResult, ours: Sequence[SanitizedResult], key: str, tolerance: float) -> bool | None:
-    """Whether their number lies within the range of ours. None unless both sides have one."""
-    stated: Any = theirs.result.get(key)
-    found = [each.result[key] for each in ours if is_number(each.result.get(key))]
-    if not (is_number(stated) and found):
-        return None
-    slack = 1e-9 if tolerance == _OBSERVED_TOLERANCE else 0
-    close = (math.isclose(stated, each, rel_tol=tolerance, abs_tol=slack) for each in found if tolerance)
-    return bool(min(found) <= stated <= max(found)) or any(close)
+def _numbers(results: Sequence[SanitizedResult], key: str) -> list[float]:
+    return [each.result[key] for each in results if is_number(each.result.get(key))]
 
 
-def _is_small(theirs: SanitizedResult) -> bool:
-    return True
-
-
-def _adds_floats(database: KeptDatabase, table: TableName, rule: Rule) -> bool:
-    """True if the order of addition can change the value that the rule observes."""
-    kinds = {fold(name): kind for name, kind in database.tables[table].columns.items()}
-    return any(word in rule.type for word in _ADDS_UP) and kinds.get(fold(rule.column or "")) in ("FLOAT", "DOUBLE")
+def _rounding_slack(database: KeptDatabase, table: TableName, rule: Rule) -> float:
+    """How far the order of addition may move the value that the rule observes. 0 unless it adds up floats."""
+    floats = {fold(name): quote(name) for name, kind in database.tables[table].columns.items() if kind in FLOATS}
+    column = floats.get(fold(rule.column or ""))
+    if not (column and any(word in rule.type for word in ("_sum_", "_mean_", "_stdev_"))):
+        return 0
+    size = f"{'sum' if '_sum_' in rule.type else 'avg'}(abs({column}) * {EPSILON}) FILTER (isfinite({column}))"
+    return float(database.run(f"SELECT coalesce({size}, 0) * sqrt(count(*)) FROM {table.sql}")[0][0])
 
 
 def _run(database: KeptDatabase, kept: KeptSuite, rules: Sequence[Rule], at: datetime) -> list[SanitizedResult]:
@@ -154,8 +153,6 @@ class _KeptSurroundings:
             with self.gathered(query) as (source, select):
                 return rows_of(source, select)
         except QueryError as error:
-            from karhutla_dq.engine.plan import rule_error
-
             raise rule_error(error) from None
 
     def gathered(self, query: Combined) -> AbstractContextManager[tuple[Source, Sql]]:

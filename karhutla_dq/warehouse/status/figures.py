@@ -42,6 +42,10 @@ class FigureStore:
 
     def earlier(self, reading: Reading, request: GetFigures) -> EarlierFigures:
         self._controls(reading, request.table, request.series)
+        return self.before(request)
+
+    def before(self, request: GetFigures) -> EarlierFigures:
+        """The same, whoever asks."""
         at = self._first_validated(request.table, request.snapshot_id) or datetime.now(UTC)
         return EarlierFigures(at=at, earlier=[each for each in self._read(self._path(request)) if each.at < at])
 
