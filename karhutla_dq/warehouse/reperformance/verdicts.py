@@ -6,9 +6,8 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from karhutla_dq.backends.described import DescribedDataset
 from karhutla_dq.backends.duckdb import DuckDBSource
-from karhutla_dq.backends.source import QueryError, Source, rows_of, uncollated
+from karhutla_dq.backends.source import Dataset, QueryError, Source, rows_of, uncollated
 from karhutla_dq.engine.combining import gathered
 from karhutla_dq.engine.plan import rule_error
 from karhutla_dq.engine.run import run_suite, table_of
@@ -135,14 +134,14 @@ class _KeptSurroundings:
         self._database, self._suite, self._at = database, suite, at
         self._source = DuckDBSource(database.cursor)
 
-    def dataset(self, name: TableName, ignored: Collection[str] = ()) -> DescribedDataset:
+    def dataset(self, name: TableName, ignored: Collection[str] = ()) -> Dataset:
         """As a runner reads it: with no collation."""
         kept = self._database.tables.get(name)
         types = {column: kind for column, kind in self._source.columns(name.sql).items() if column not in ignored}
         relation = f"(SELECT {', '.join(map(quote, types))} FROM {name.sql})" if ignored else name.sql
         if kept is None or kept.collations:
             relation = uncollated(name.sql, types)
-        return DescribedDataset(self._source, relation, str(name), types=types)
+        return Dataset(self._source, relation, str(name), types=types)
 
     def table(self, name: TableName | None, columns: Collection[str], conditions: Collection[str]) -> Table:
         name = name or self._suite.table

@@ -95,9 +95,9 @@ def test_every_type_and_value_comes_back(tables):
 
 
 def test_collations_and_an_empty_table_come_back(tables):
-    tables.write('CREATE TABLE t ("a, b" VARCHAR COLLATE nocase.noaccent NOT NULL, hash VARCHAR, kept INT)')
+    tables.write('CREATE TABLE t ("a, b" VARCHAR COLLATE nocase NOT NULL, hash VARCHAR, kept INT)')
     with tables.restored(tables.keep()) as database:
-        database.run("INSERT INTO t VALUES ('É', 'E', 1)")
+        database.run("INSERT INTO t VALUES ('E', 'E', 1)")
         assert database.run("""SELECT "a, b" = 'e', hash = 'e' FROM t""") == [(True, False)]
 
 

@@ -14,6 +14,7 @@ from karhutla_dq_tests.projects import rule, run_command, suite, write_files
 from karhutla_dq_tests.warehouse.bank import ACCOUNTS, BRANCHES, HAS_ID, IN_CREDIT, NIK, refusal, result_of
 
 MART = "warehouse.main.mart"
+HAS_ROWS = suite(rule("table_row_count_to_be_between", min_value=1))
 
 
 @pytest.fixture
@@ -33,6 +34,8 @@ def validate(bank, *tables):
 def build(bank, sql, **more):
     bank.edit({"config/tables.yaml": {"tables": {MART: {"sql": sql, **more}}}})
     bank["loader"].action("dq_build", {"table": MART})
+    bank.edit({f"suites/{MART}.json": HAS_ROWS})
+    validate(bank, MART)
 
 
 def again(bank, report_id=None):
@@ -66,7 +69,7 @@ def test_a_report_agrees_after_its_tables_and_files_have_moved_on(kept):
     found = again(kept, report_id)
     assert found, found
     assert steps(found, "agrees") == [
-        ("suite", f"{ACCOUNTS} checks"),
+        *[("suite", f"{MART} checks"), ("suite", f"{ACCOUNTS} checks")],
         ("build", MART),
         *[("query", "totals"), ("sheet", "Detail"), ("sheet", "Wide"), ("assert", "some")],
     ]
@@ -132,7 +135,7 @@ def test_rules_and_sql_see_the_clock_as_it_was(kept):
 def test_splits_keys_and_controls_are_done_again(kept):
     controls = {
         "books": {"reconcile": {"sum": "balance", "with": {"table": "ledger", "sum": "amount"}}},
-        "steady": {"movement": {"sum": "balance", "max_change": 0.5}},
+        "steady": {"movement": {"sum": "balance", "within": "50%"}},
     }
     config = {
         "quarantine": {"max_rate": 0.5},
@@ -160,7 +163,7 @@ def test_what_cannot_be_done_again_is_named_and_is_no_pass(kept):
     kept.report(sql="FROM mart", sheets={"Lots": "SELECT random() AS lot FROM mart"}, keep_inputs="1d")
     report_id = kept.run()["report_id"]
     found = again(kept, report_id)
-    assert (found.outcome, steps(found, "agrees")) == ("not_performed", [("query", "totals")])
+    assert (found.outcome, steps(found, "agrees")) == ("not_performed", [("suite", f"{MART} checks"), ("query", "totals")])
     assert steps(found, "not_performed") == [("sheet", "Lots"), ("build", MART), ("table", ACCOUNTS)]
     done = command(kept, report_id)
     assert (done.returncode, "INCOMPLETE" in done.stdout) == (2, True)

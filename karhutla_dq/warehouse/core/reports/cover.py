@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from karhutla_dq.project.reports import Report
 from karhutla_dq.project.workbooks import RESULT_SHEET
 from karhutla_dq.protocol.actions import Json
+from karhutla_dq.protocol.lineage import ChainTable, waivers_on
 
 Line = tuple[str, str]
 """A label, and what is said of it."""
@@ -60,9 +61,8 @@ def _verified(manifest: Json) -> Iterator[Line]:
 
 
 def _waived(manifest: Json) -> Iterator[Line]:
-    for each in manifest.get("waivers", ()):
-        end = f", until {each['until']}" if each.get("until") else ""
-        yield each["table"], f"{each['what']}, waived by {each['by']}{end}: {each['reason']}"
+    for each in waivers_on(map(ChainTable.model_validate, manifest["chain"])):
+        yield str(each.table), f"{each.subject[:1].upper()}{each.subject[1:]}. {each.summary}"
 
 
 def _limits(manifest: Json) -> Iterator[Line]:
