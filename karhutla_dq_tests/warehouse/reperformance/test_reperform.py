@@ -69,7 +69,7 @@ def test_a_report_agrees_after_its_tables_and_files_have_moved_on(kept):
     found = again(kept, report_id)
     assert found, found
     assert steps(found, "agrees") == [
-        *[("suite", f"{MART} checks"), ("suite", f"{ACCOUNTS} checks")],
+        *[("suite", f"{ACCOUNTS} checks"), ("suite", f"{MART} checks")],
         ("build", MART),
         *[("query", "totals"), ("sheet", "Detail"), ("sheet", "Wide"), ("assert", "some")],
     ]
@@ -134,7 +134,7 @@ def test_rules_and_sql_see_the_clock_as_it_was(kept):
 
 def test_splits_keys_and_controls_are_done_again(kept):
     controls = {
-        "books": {"reconcile": {"sum": "balance", "with": {"table": "ledger", "sum": "amount"}}},
+        "books": {"reconcile": {"sum": "balance", "with": {"table": "warehouse.main.ledger", "sum": "amount"}}},
         "steady": {"movement": {"sum": "balance", "within": "50%"}},
     }
     config = {
