@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from karhutla_dq.cli.commands.report_reperform import reperform
 from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.options import as_option, format_option, report_parameters_option
 from karhutla_dq.cli.output.words import counted, printable
@@ -175,3 +176,6 @@ def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:
         click.echo(f"{click.style('NOT VALID', fg='red', bold=True)}: {printable(str(folder))}")
         click.echo("\n".join(f"  {printable(problem)}" for problem in report.problems))
     conclude(report.valid)
+
+
+command.add_command(reperform)

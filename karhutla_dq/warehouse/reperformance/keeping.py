@@ -131,7 +131,7 @@ class _Plan:
         self.record.queries.append(query)
 
     def _add_origin(self, gated: GatedTable) -> None:
-        load = gated.origin and gated.origin.load
+        load = gated.origin.load if gated.origin else None
         if gated.split_from and gated.split_from not in self._split_sources:
             self._split_sources.add(gated.split_from)
             try:

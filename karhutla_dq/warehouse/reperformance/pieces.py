@@ -127,7 +127,8 @@ def _repetitive(rows: pa.Table) -> list[str]:
 
 
 def _select(reading: Reading, stored: TableVersion, day_column: str | None) -> str:
-    columns, day = [], "0"
+    columns: list[str] = []
+    day = "0"
     for name, kind in zip(stored.columns, reading.cursor.sql(f"FROM {stored.table.sql}").types, strict=True):
         try:
             columns.append(f"{values.stored(f'kept.{quote(name)}', kind)} AS c{len(columns)}")

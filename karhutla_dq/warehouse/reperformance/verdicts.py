@@ -90,7 +90,7 @@ def _judge(
 def _difference(rule: Rule, theirs: SanitizedResult, ours: Sequence[SanitizedResult], slack: float) -> str | None:
     """In words that hold no value. `ours` has a result for each end of the time in which the runner read the clock."""
     counts, observed = (_numbers(ours, key) for key in ("unexpected_count", "observed_value"))
-    bounds = [bound for name in ("min_value", "max_value") if is_number(bound := rule.demand.get(name))]
+    bounds = [rule.demand[name] for name in ("min_value", "max_value") if is_number(rule.demand.get(name))]
     is_on_a_bound = slack > 0 and any(abs(each - bound) <= slack for each in observed for bound in bounds)
     if all(each.success != theirs.success for each in ours) and not is_on_a_bound:
         verdict = f"ends with the error {ours[0].error.value}" if ours[0].error else "fails"

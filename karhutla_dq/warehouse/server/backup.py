@@ -27,6 +27,7 @@ from karhutla_dq.warehouse.core.archive.store import (
     open_archive,
     pieces,
 )
+from karhutla_dq.warehouse.reperformance.store import InputStore
 from karhutla_dq.warehouse.status import figures
 
 if TYPE_CHECKING:
@@ -83,6 +84,7 @@ def take(project: Project, storage: "Storage", ledger: "Ledger", audit: "Audit",
             with index.current():
                 heads[kind.chain] = index.head
         figures.copy_all(project, folder / _STATE)
+        InputStore(project.state).copy_to(folder / _STATE)
         storage.copy_to(folder / _STATE)
         _complete(project, archive, folder, reports, heads)
 

@@ -31,6 +31,7 @@ from karhutla_dq.protocol.release import (
     ListWaitingDrafts,
     RejectReport,
 )
+from karhutla_dq.protocol.reperformance import Reperform, Reperformance
 from karhutla_dq.protocol.report_diff import DiffReports
 from karhutla_dq.protocol.reports import FetchReport, IssuedReport, IssueOnce, IssueReport, ListReports, ReportRow
 from karhutla_dq.protocol.status import (
@@ -61,6 +62,7 @@ from karhutla_dq.warehouse.core.reports.issue import Issuer
 from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
 from karhutla_dq.warehouse.delivery.schedule import Deliverer
 from karhutla_dq.warehouse.quarantine.split import Split, split
+from karhutla_dq.warehouse.reperformance.requests import Reperformer
 from karhutla_dq.warehouse.restatement.diff import diff_reports
 from karhutla_dq.warehouse.server import backup
 from karhutla_dq.warehouse.server.admission import Admission
@@ -101,9 +103,10 @@ class Service:
         self.gate = gate = Gate(project, ledger, max_age)
         sign_offs = SignOffs(project, archive, audit, ledger)
         self._deliverer = deliverer = Deliverer(project, archive, audit, ledger, sign_offs)
-        self._issuer = Issuer(project, archive, gate, audit, sign_offs)
-        publishing, auto = Publishing(project, ledger), AutoReports(project, archive, audit, self._issuer)
         figures = FigureStore(project, ledger)
+        self._reperformer = Reperformer(project, archive, audit, figures)
+        self._issuer = Issuer(project, archive, gate, audit, sign_offs, self._reperformer.keep)
+        publishing, auto = Publishing(project, ledger), AutoReports(project, archive, audit, self._issuer)
         reading = self._while_reading
         handlers: dict[type[Action[Any]], Handler] = {
             WhoAmI: self._who_am_i,
@@ -142,6 +145,7 @@ class Service:
             DeliverReports: self._without_tables(deliverer.deliver),
             DiffReports: self._diff_reports,
             ListUnreleased: self._without_tables(deliverer.unreleased),
+            Reperform: self._reperform,
             RecordOperation: reading(self._record_operation),
             RecordAlert: reading(self._record_alert),
             TakeBackup: self._take_backup,
@@ -160,6 +164,7 @@ class Service:
 
     def close(self) -> None:
         self._deliverer.close()
+        self._reperformer.close()
         self._storage.close()
         self._audit.close()
         self._ledger.close()
@@ -342,6 +347,10 @@ class Service:
             backup.take(self._project, self._storage, self._ledger, self._audit, request(access))
         self._audit.add("backup", call.caller)
         return Done()
+
+    def _reperform(self, call: Call, request: Callable[[Access], Reperform]) -> Reperformance:
+        with self._admitted(call) as access:
+            return self._reperformer.reperform(access.caller, request(access), call.check)
 
     def _split(self, call: Call, request: Callable[[Access], SplitTable]) -> SplitDone:
         def write(writing: Writing) -> Split:

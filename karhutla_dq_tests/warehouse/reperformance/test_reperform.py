@@ -163,7 +163,10 @@ def test_what_cannot_be_done_again_is_named_and_is_no_pass(kept):
     kept.report(sql="FROM mart", sheets={"Lots": "SELECT random() AS lot FROM mart"}, keep_inputs="1d")
     report_id = kept.run()["report_id"]
     found = again(kept, report_id)
-    assert (found.outcome, steps(found, "agrees")) == ("not_performed", [("suite", f"{MART} checks"), ("query", "totals")])
+    assert (found.outcome, steps(found, "agrees")) == (
+        "not_performed",
+        [("suite", f"{MART} checks"), ("query", "totals")],
+    )
     assert steps(found, "not_performed") == [("sheet", "Lots"), ("build", MART), ("table", ACCOUNTS)]
     done = command(kept, report_id)
     assert (done.returncode, "INCOMPLETE" in done.stdout) == (2, True)

@@ -45,7 +45,7 @@ _ENDING = ".v1.jsonl"
 _BATCH_SECONDS = 60
 _BATCH_EVENTS = 10_000
 _TOOK_EFFECT = ("write", "report_run")
-_DURABLE = (*_TOOK_EFFECT, "alert", "checkpoint", "pruned", "compacted")
+_DURABLE = (*_TOOK_EFFECT, "alert", "checkpoint", "pruned", "compacted", "report_reperformed")
 _CANNOT_WRITE = "The audit trail cannot be written"
 
 log = logging.getLogger("karhutla_dq.record")

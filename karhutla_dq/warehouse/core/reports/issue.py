@@ -39,8 +39,15 @@ from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
 _ROW_GROUP_BYTES = 32 * 2**20
 
 
+KeepInputs = Callable[[Reading, Report, Decision, Json], Json]
+"""Keeps the tables behind a report, given its manifest so far. Gives the manifest's `kept_inputs`."""
+
+
 class Issuer:
-    def __init__(self, project: Project, archive: Archive, gate: Gate, audit: Audit, sign_offs: SignOffs) -> None:
+    def __init__(
+        self, project: Project, archive: Archive, gate: Gate, audit: Audit, sign_offs: SignOffs, keep_inputs: KeepInputs
+    ) -> None:
+        self._keep_inputs = keep_inputs
         self._project = project
         self._archive = archive
         self._gate = gate
@@ -75,7 +82,7 @@ class Issuer:
                 Status.FAILED_PRECONDITION, f"The gate is closed for report {name!r}:{reasons}", Code.GATE_CLOSED
             )
         validations = list(self._validations(reading, decision))
-        answers = {check.name: _untrue(query(check.sql)) for check in report.asserts}
+        answers = {check.name: why_untrue(query(check.sql)) for check in report.asserts}
         if untrue := [f"\n  assert {check!r} {why}" for check, why in answers.items() if why]:
             raise Refused(
                 Status.FAILED_PRECONDITION, f"Report {name!r} is not issued:{''.join(untrue)}", Code.ASSERT_FAILED
@@ -95,11 +102,13 @@ class Issuer:
                 for label, text in texts.items():
                     (folder / label).parent.mkdir(parents=True, exist_ok=True)
                     (folder / label).write_bytes(text.encode())
-                manifest["rows"] = _write_result(query(report.sql), folder / evidence.RESULT)
+                manifest["rows"] = write_result(query(report.sql), folder / evidence.RESULT)
                 manifest["sheets"] = list(_write_sheets(report, query, folder))
                 reading.confirm_unchanged()
                 _require_key(report, folder / evidence.RESULT)
                 write_copies(folder, report, manifest, reading.check_interrupt)
+                if report.keep_inputs:
+                    manifest["kept_inputs"] = self._keep_inputs(reading, report, decision, manifest)
                 with self.sign_offs.filing(name) as register:
                     # Another report may have been released while the query ran.
                     if (terms := self.sign_offs.terms(manifest, report, reason))["supersedes"] != manifest[
@@ -178,7 +187,7 @@ def _require_key(report: Report, result: Path) -> None:
         raise ConfigError(f"config/reports.yaml: key names {missing[0]!r}, which is not a column of the report")
 
 
-def _untrue(reader: pa.RecordBatchReader) -> str | None:
+def why_untrue(reader: pa.RecordBatchReader) -> str | None:
     """What is wrong with an assert's answer, without the answer itself."""
     values = []
     if reader.schema.types != [pa.bool_()]:
@@ -197,10 +206,10 @@ def _write_sheets(report: Report, query: Callable[[str], pa.RecordBatchReader], 
     for number, (name, sql) in enumerate(report.sheets.items(), 1):
         file = f"sheets/{number}.parquet"
         (folder / file).parent.mkdir(exist_ok=True)
-        yield {"name": name, "sql": sql, "file": file, "rows": _write_result(query(sql), folder / file)}
+        yield {"name": name, "sql": sql, "file": file, "rows": write_result(query(sql), folder / file)}
 
 
-def _write_result(reader: pa.RecordBatchReader, path: Path) -> int:
+def write_result(reader: pa.RecordBatchReader, path: Path) -> int:
     if twice := [name for name, count in Counter(map(fold, reader.schema.names)).items() if count > 1]:
         raise Refused(Status.INVALID_ARGUMENT, f"The report has two columns named {twice[0]!r}. Rename one with AS.")
     try:

@@ -107,7 +107,7 @@ class _Column:
         side = {"align": "right"} if is_date or is_number(kind) else {}
         # With this mark, text stays text even after someone edits its cell.
         self._plain, self._quoted = book.add_format(side), book.add_format(side | {"quote_prefix": True})
-        self._largest: float | Decimal = 0
+        self._largest = 0.0
         self._longest = len(field.name) + 3  # beside the filter's button
         self.write: Callable[[int, Any], object] = self._number if is_number(kind) else self._text
         if is_date or kind == pa.bool_():
@@ -143,7 +143,7 @@ class _Column:
         else:
             fits = len(as_text(value, "").lstrip("-0.").replace(".", "").rstrip("0")) <= _EXACT_DIGITS
         if fits:
-            self._largest = max(self._largest, abs(value))
+            self._largest = max(self._largest, abs(float(value)))
             self._page.write_number(row, self._place, value, self._style)
         else:
             self._text(row, value)
