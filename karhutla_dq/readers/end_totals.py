@@ -10,6 +10,7 @@ from karhutla_dq.names import fold
 from karhutla_dq.readers.load import FILE_NUMBER, LOADED, Load
 
 _FEWEST_TERMS = 3
+_MOST_ROUNDING = Decimal("0.002")
 # A smaller whole number is the sum of the others by chance too often: in one column of several, or in all of them.
 _LEAST_IN_ONE, _LEAST_IN_ALL = 100, 20
 
@@ -27,20 +28,27 @@ def end_totals(load: Load, amounts: Sequence[str], *, by_file: bool) -> list[int
     files = load.run(f"SELECT min(n), max(n), {sums} FROM {rows}{' GROUP BY file' * by_file} HAVING count(*) > 3")
     if not files:
         return []
-    ends = ", ".join(str(end) for file in files for end in file[:2])
+    ends = ", ".join(str(end) for each in files for end in each[:2])
     own = {n: values for _, n, *values in load.run(f"FROM {rows} WHERE n IN ({ends})")}
     found = []
     for first, last, *totals in files:
+        file = range(first, last + 1)
         for end in (last, first):
             matched = [
                 value
                 for name, value, total in zip(names, own[end], totals, strict=True)
-                if value and 2 * value == total and _is_a_sum(load, rows, name, value, range(first, last + 1))
+                if value and _is_half(value, total, len(file)) and _is_a_sum(load, rows, name, value, file)
             ]
             if _is_no_chance(matched, sum(map(bool, own[end]))):
                 found.append(end)
                 break
     return sorted(found)
+
+
+def _is_half(value: Decimal, total: Decimal, rows: int) -> bool:
+    """True if the other rows add up to this value, but for what rounding each to its last digit can do."""
+    last_digit = Decimal(1).scaleb(min(0, int(Decimal(value).normalize().as_tuple().exponent)))
+    return abs(2 * value - total) <= min(last_digit * rows / 2, abs(value) * _MOST_ROUNDING)
 
 
 def _is_a_sum(load: Load, rows: str, name: str, value: Decimal, file: range) -> bool:

@@ -87,6 +87,11 @@ def test_a_total_is_known_by_its_figures_whatever_its_label(tmp_path, text):
         assert sum(contents(target, skip_totals=False)["v"]) == 84 * files
 
 
+def test_a_total_of_rounded_figures_is_known(tmp_path):
+    path = saved(tmp_path, "k,v\nAceh,10.4\nBali,25.4\nRiau,7.4\nJambi,9.4\nINDONESIA,52.7\n")
+    assert contents(path, skip_totals=True)["k"] == ["Aceh", "Bali", "Riau", "Jambi"]
+
+
 @pytest.mark.parametrize("amounts", [[1, 1, 2, 4], [500, -500, 500, 500], [100, 200, 300]])
 def test_a_row_that_adds_up_by_chance_is_data(tmp_path, amounts):
     assert contents(saved(tmp_path, "k,v\n" + "".join(f"shop,{each}\n" for each in amounts)))["v"] == amounts

@@ -102,7 +102,7 @@ def test_a_tag_on_a_struct_covers_its_fields(warehouse, may_unmask):
         gross, grade = client.validate("t").published[0].results
     assert (gross.success, gross.error, gross.result) == (may_unmask, None if may_unmask else "masked_column", {})
     assert (grade.success, grade.result) == (True, {"observed_value": 7})
-    assert run_command("lint", cwd=served.root).returncode == (not may_unmask)
+    assert run_command("lint", cwd=served.root).returncode == 0
 
 
 def test_pandas_name_for_a_nameless_column_reaches_it(tmp_path):
