@@ -1,5 +1,6 @@
 """Previewing, signing, listing and revoking waivers."""
 
+from collections.abc import Iterable
 from datetime import date
 from typing import TYPE_CHECKING
 
@@ -55,6 +56,12 @@ def revoke_waiver(connection: "Connection", waiver_id: str) -> ListedWaiver:
 def list_waivers(connection: "Connection", table: TableName | str | None = None) -> list[ListedWaiver]:
     """Those of the tables that the caller may read, newest first, whether or not they are still in force."""
     return connection.call(ListWaivers(table=None if table is None else _named(table))).waivers
+
+
+def waivers_of_results(listed: Iterable[ListedWaiver], validation_id: str) -> dict[str, Waiver]:
+    """Those that cover the failures of one whole-table validation, by the rule's name."""
+    covering = (each for each in listed if each.covering and each.covering.validation_id == validation_id)
+    return {each.what: Waiver(**dict(each)) for each in sorted(covering, key=lambda each: each.until or date.max)}
 
 
 def _named(table: TableName | str) -> TableName:

@@ -10,6 +10,7 @@ from karhutla_dq.client.checkpoints import Note, ReportFailed, ReportIssued, Ste
 from karhutla_dq.names import TableName
 from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.protocol.tables import TableState
+from karhutla_dq.protocol.waivers import Waiver
 
 Days = Mapping[str, Exception | None]
 """Each day whose file a load tried, with its error if it had one."""
@@ -31,6 +32,8 @@ class TableWritten:
     days: Days = field(default_factory=dict)
     kept: bool = False
     """True if it was up to date, and so was left as it is."""
+    waivers: tuple[Waiver, ...] = ()
+    """Those of its edit and its missing days."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """Remembers which snapshots and validations `run` has put in Dagster, so that one that is kept is recorded once."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 
 from karhutla_dq.orchestration.home import dagster_home
 from karhutla_dq.orchestration.outcomes import RunOutcome, TableChecked, TableFailed, TableObserved, TableWritten
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import private_folder
+from karhutla_dq.protocol.waivers import Waiver
 
 
 class Shown:
@@ -36,10 +38,19 @@ class Shown:
 
 def _ids_of(outcome: RunOutcome) -> dict[str, str]:
     match outcome:
-        case TableWritten() | TableObserved():
+        case TableWritten():
+            return {f"load {outcome.table}": " ".join([outcome.state.snapshot_id, *_waiver_ids(outcome.waivers)])}
+        case TableObserved():
             return {f"load {outcome.table}": outcome.state.snapshot_id if outcome.state else "view"}
         case TableFailed():
             return {f"load {outcome.table}": "failed"}
         case TableChecked():
-            return {f"check {outcome.step.table}": " ".join(each.validation_id for each in outcome.verdicts)}
+            waivers = _waiver_ids(waiver for each in outcome.verdicts for waiver in each.waivers.values())
+            return {
+                f"check {outcome.step.table}": " ".join([*(each.validation_id for each in outcome.verdicts), *waivers])
+            }
     return {}
+
+
+def _waiver_ids(waivers: Iterable[Waiver]) -> list[str]:
+    return [waiver.waiver_id for waiver in waivers]

@@ -18,10 +18,10 @@ from karhutla_dq.client.checkpoints import (
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.daily import load_periods, periods_of
 from karhutla_dq.client.loading import load_table, split_table, table_state
-from karhutla_dq.client.planning import LoadPlan, awaited, describe_loads, is_edited, plan_load, split_is_edited
+from karhutla_dq.client.planning import LoadPlan, describe_loads, is_edited, plan_batches, plan_load, split_is_edited
 from karhutla_dq.client.reports import run_report
 from karhutla_dq.client.steps import Step
-from karhutla_dq.errors import Code, ConfigError, KarhutlaError
+from karhutla_dq.errors import Code, ConfigError, DataError, KarhutlaError
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.outcomes import (
     Blocked,
@@ -37,6 +37,7 @@ from karhutla_dq.orchestration.staging import open_staging
 from karhutla_dq.project.check_names import NamedRules, named_rules
 from karhutla_dq.project.partitions import Period, split_batches
 from karhutla_dq.protocol.tables import TableState
+from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.rules.quarantine import parts_of
 
 
@@ -56,8 +57,7 @@ def load(
     try:
         loader, config = client.connection("loader"), project.tables.get(table)
         if batches and config and config.dated_files:
-            periods = tuple(awaited(project, config, periods_of(project, table, split_batches(batches))))
-            plan = LoadPlan(bool(periods), periods)
+            plan = plan_batches(project, loader, table, periods_of(project, table, split_batches(batches)))
         else:
             plan = plan_load(project, loader, table, force=force)
         if plan.needed and hindrance:
@@ -65,7 +65,9 @@ def load(
             return
         if plan.needed:
             yield Started(str(table))
+        arrived = [period for period in plan.waived if not hindrance and _try_waived_day(client, table, period)]
         state = _carry_out(client, table, plan, tried.__setitem__)
+        waivers = _waivers(client, table)
     except Exception as error:
         days = {period.label: tried.get(period, error) for period in plan.periods}
         is_partial = any(tried.values()) and len(tried) == len(plan.periods)
@@ -73,7 +75,20 @@ def load(
             table, error, load_command(table, batches), days, _state(client, table) if is_partial else None
         )
     else:
-        yield TableWritten(table, state, {period.label: None for period in plan.periods}, kept=not plan.needed)
+        days = {period.label: None for period in (*arrived, *plan.periods)}
+        yield TableWritten(table, state, days, kept=not (plan.needed or arrived), waivers=waivers)
+
+
+def _try_waived_day(client: Client, table: TableName, period: Period) -> bool:
+    """Loads the file of a waived day. Returns False if it cannot be loaded, and the waiver then stands."""
+    with suppress(ConfigError, DataError):
+        load_periods(client.project, client.connection("loader"), table, [period])
+        return True
+    return False
+
+
+def _waivers(client: Client, table: TableName) -> tuple[Waiver, ...]:
+    return describe_loads(client.connection("loader"), table).waivers
 
 
 def _carry_out(
@@ -132,7 +147,8 @@ def split(
 def _written(client: Client, tables: Iterable[TableName], *, kept: bool = False) -> Iterator[RunOutcome]:
     for table in tables:
         try:
-            yield TableWritten(table, table_state(client.connection("loader"), table), kept=kept)
+            state = table_state(client.connection("loader"), table)
+            yield TableWritten(table, state, kept=kept, waivers=_waivers(client, table) if kept else ())
         except Exception as error:
             yield TableFailed(table, error)
 
@@ -187,10 +203,11 @@ def _out_of_date(outcome: StepOutcome, named: NamedRules) -> Iterator[str]:
     """The critical rules on which the loaded checks and the suites, as they are now, disagree."""
     loaded = {(suite, rule.name) for suite, rule in named.rules.values() if rule.critical}
     results = {(verdict.suite, each.name): each for verdict in outcome.verdicts for each in verdict.results}
+    waived = {(verdict.suite, name) for verdict in outcome.verdicts for name in verdict.waivers}
     for _, name in sorted(loaded - results.keys()):
         yield f"The rule {name} was not evaluated: its suite changed. Reload the definitions."
     for rule, result in results.items():
-        if result.severity == "critical" and not result.success and rule not in loaded:
+        if result.blocks and rule not in loaded and rule not in waived:
             yield f"The rule {result.name} failed, and has no blocking check yet. Reload the definitions."
 
 

@@ -76,12 +76,20 @@ def command(
         check_output(output, target, suite, of_project=bool(stored))
     if stored:
         from karhutla_dq.client.client import Client
+        from karhutla_dq.client.waivers import list_waivers, waivers_of_results
 
         with once_loaded(stored), progress_line() as progress, Client(project_folder()) as client:
             verified = client.validate(
                 stored, suite, parameters=parameters, engine=engine, progress=progress, dry_run=dry_run
             )
-        suites = tuple(findings.of_published(str(verified.table), published) for published in verified.published)
+            failed = any(each.receipt.failed_critical for each in verified.published)
+            waivers = list_waivers(client.connection("verifier"), stored) if failed else []
+        suites = tuple(
+            findings.of_published(
+                str(verified.table), each, waivers_of_results(waivers, each.receipt.validation_id).values()
+            )
+            for each in verified.published
+        )
         suites += tuple(findings.of_dry_run(str(verified.table), tried) for tried in verified.unpublished)
         found = findings.TargetFindings(str(verified.table), suites, tuple(verified.problems))
         document = verified.to_json_dict

@@ -10,9 +10,12 @@ from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.rules.results import RuleResult, Validation, jsonable
 
 if TYPE_CHECKING:
+    from collections.abc import Collection
+
     from karhutla_dq.client.validation import Published
     from karhutla_dq.protocol.publishing import Receipt
     from karhutla_dq.protocol.results import SanitizedResult
+    from karhutla_dq.protocol.waivers import Waiver
 
 _EXAMPLES = 5
 _EXAMPLE_LENGTH = 60
@@ -55,6 +58,7 @@ class SuiteFindings:
     notes: tuple[str, ...] = ()
     receipt: "Receipt | None" = None
     dry_run: bool = False
+    waivers: "tuple[Waiver, ...]" = ()
 
     @property
     def suite(self) -> str:
@@ -93,6 +97,8 @@ class SuiteFindings:
             cause = "the suite is not one of the project's"
         elif not self.receipt.covered:
             cause = "it does not cover the critical rules of the project's suite file"
+        elif self.waivers and len(self.waivers) == self.receipt.failed_critical:
+            return f"Published. It failed, and the gate goes by the waivers: {', '.join(each.waiver_id for each in self.waivers)}."
         elif not self.passed:
             cause = "a critical rule did not pass"
         else:
@@ -119,12 +125,13 @@ def of_validation(validation: Validation, notes: list[str]) -> SuiteFindings:
     return SuiteFindings(printable(validation.target), validation, _ranked(findings), tuple(map(printable, notes)))
 
 
-def of_published(table: str, published: "Published") -> SuiteFindings:
+def of_published(table: str, published: "Published", waivers: "Collection[Waiver]" = ()) -> SuiteFindings:
     """Where the warehouse overrules the runner, as it does on a masked column, its verdict is the one shown."""
     validation, receipt = published.validation, published.receipt
     pairs = zip(validation.results, receipt.results, strict=True)
     findings = [_finding(result, judged) for result, judged in pairs]
-    return SuiteFindings(printable(table), validation, _ranked(findings), tuple(map(printable, receipt.notes)), receipt)
+    notes = tuple(map(printable, [*receipt.notes, *(f"{each.what}: {each.summary}" for each in waivers)]))
+    return SuiteFindings(printable(table), validation, _ranked(findings), notes, receipt, waivers=tuple(waivers))
 
 
 def of_dry_run(table: str, validation: Validation) -> SuiteFindings:
