@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 
+from karhutla_dq.cli.output.waivers import waiver_detail
 from karhutla_dq.cli.output.words import INDENT, badge, counted, failure_lines, printable, report_label, tally
 from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.errors import Refused
@@ -69,9 +70,11 @@ def _details(outcome: AssetSummary) -> Iterator[str]:
     failed = [
         (check.result.blocks, f"{check.check_name}: {check.result.summary}", _shortened(check.description))
         for check in outcome.checks
-        if not check.result.success
+        if not check.result.success and not check.waiver
     ]
     yield from failure_lines(failed, "`karhutla-dq dev` shows them all")
+    found = {each.waiver_id: check.result.summary for check in outcome.checks if (each := check.waiver)}
+    yield from (line for each in outcome.waivers for line in waiver_detail(each, found.get(each.waiver_id, each.found)))
     for check in outcome.checks:
         if check.result.unjudged:
             yield INDENT + printable(f"{check.check_name}: {check.result.summary}")
@@ -90,6 +93,8 @@ def _label(outcome: AssetSummary) -> str:
         return {AssetState.FAILED: refused, AssetState.ERROR: "ERROR", AssetState.SKIPPED: "blocked"}[outcome.state]
     if outcome.kind == "report":
         return report_label(outcome.report_state)
+    if outcome.waivers:
+        return "waived"
     if any(check.result.blocks for check in outcome.checks):
         return "flawed"  # and no step failed, since its quarantine takes those rows
     return "passed" if outcome.checks else "kept" if outcome.kept else "loaded"

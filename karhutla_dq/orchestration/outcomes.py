@@ -74,6 +74,10 @@ class CheckedRule:
     result: SanitizedResult
     verdict: SuiteVerdict
 
+    @property
+    def waiver(self) -> Waiver | None:
+        return self.verdict.waivers.get(self.result.name)
+
 
 @dataclass(frozen=True)
 class TableChecked(StepOutcome):

@@ -33,6 +33,7 @@ from karhutla_dq.orchestration.walk import RunRequest, Walk
 from karhutla_dq.project.checkpoints import BATCHES_TAG, read_checkpoints
 from karhutla_dq.project.partitions import split_batches
 from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.waivers import Waiver
 
 
 class AssetState(Enum):
@@ -64,6 +65,8 @@ class AssetSummary:
     location: str | None = None
     report_state: str | None = None
     checks: Sequence[CheckedRule] = ()
+    waivers: list[Waiver] = field(default_factory=list)
+    """Those of its failed rules, its edit and its missing days."""
 
     @property
     def state(self) -> AssetState:
@@ -232,11 +235,13 @@ class _Summaries:
                 summary = self.assets[outcome.table]
                 summary.ran, summary.rows = True, outcome.state.rows if outcome.state else None
                 summary.kept = isinstance(outcome, TableWritten) and outcome.kept
+                summary.waivers += outcome.waivers if isinstance(outcome, TableWritten) else ()
             case TableChecked():
                 summary = self.assets[outcome.step.table]
                 summary.ran, summary.checks = True, outcome.checks
                 summary.rules_passed = all(verdict.passed for verdict in outcome.verdicts)
                 summary.errors += outcome.errors
+                summary.waivers += (each for verdict in outcome.verdicts for each in verdict.waivers.values())
             case ReportIssued():
                 summary, report = self.assets[outcome.name], outcome.report
                 summary.ran, summary.rows = True, report.rows

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from karhutla_dq.cli.exit_status import Exit, status_of
+from karhutla_dq.cli.output.waivers import waiver_detail
 from karhutla_dq.cli.output.words import (
     INDENT,
     MOST_FAILURES,
@@ -68,7 +69,8 @@ class CheckpointPrinter:
             subject = "  ".join(filter(None, [table, verdict.suite if several else None, verdict.batch]))
             facts = {"table": table, **verdict.to_json_dict()}
             facts["failed"] = [result for result in facts.pop("results") if not result["success"]]
-            label = "FAILED" if not verdict.passed else "flawed" if verdict.has_rows_set_aside else "passed"
+            label = "waived" if verdict.waivers else "flawed" if verdict.has_rows_set_aside else "passed"
+            label = label if verdict.passed else "FAILED"
             self._line(label, f"{subject}  {_figures(verdict)}", facts)
             if not self._as_json:
                 _details(verdict, warnings=warn)
@@ -95,7 +97,10 @@ def _details(verdict: SuiteVerdict, *, warnings: bool) -> None:
     failed = [
         (critical, f"{result.name}: {result.summary}", "")
         for result in verdict.failed
-        if (critical := result.severity == "critical") or warnings
+        if ((critical := result.severity == "critical") or warnings) and result.name not in verdict.waivers
     ]
     for line in failure_lines(failed, "--format json has them all"):
         click.echo(line)
+    for result in verdict.failed:
+        if waiver := verdict.waivers.get(result.name):
+            click.echo("\n".join(waiver_detail(waiver, result.summary)))

@@ -1,16 +1,18 @@
 """A signed report's evidence, for an auditor at a terminal. It is drawn from the report's folder alone."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from click import style
 
 from karhutla_dq.cli.output.chain import chain_lines, when
-from karhutla_dq.cli.output.words import printable
+from karhutla_dq.cli.output.waivers import waived_lines
+from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.protocol.approvals import SignOff
 from karhutla_dq.protocol.evidence import VerifiedReport
-from karhutla_dq.protocol.lineage import ChainTable
+from karhutla_dq.protocol.lineage import ChainTable, waivers_on
+from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.rules.results import summarize
 
 _VERDICTS = {"released": ("Valid", "green"), "draft": ("DRAFT", "yellow"), "rejected": ("REJECTED", "red")}
@@ -25,15 +27,21 @@ def evidence_lines(report: VerifiedReport) -> Iterator[str]:
     yield from map(printable, _release(report))
     yield from map(printable, _facts(manifest))
     yield from (style(printable(line), fg="yellow") for line in _limits(manifest))
+    chain = [ChainTable.model_validate(each) for each in manifest.get("chain", ())]
+    if waivers := waivers_on(chain):
+        yield style(f"Signed under {counted(len(waivers), 'waiver')}:", fg="yellow", bold=True)
+        yield from waived_lines(waivers)
     yield ""
     if "chain" in manifest:
-        chain = [ChainTable.model_validate(each) for each in manifest["chain"]]
         yield from chain_lines(manifest["name"], chain)
     else:
         yield "This report is of format 1, which does not record where its tables came from."
     for validation in report.validations:
         yield ""
-        yield from _validation(validation, manifest["gate"]["enabled"])
+        cited = validation["validation_id"]
+        tables = (table for table in chain if any(each.validation_id == cited for each in table.validations))
+        waived = {each.what: each for each in waivers_on(tables) if each.suite == validation["suite"]}
+        yield from _validation(validation, manifest["gate"]["enabled"], waived)
 
 
 def sign_off_line(sign_off: SignOff) -> str:
@@ -81,7 +89,7 @@ def _limits(manifest: dict[str, Any]) -> Iterator[str]:
         yield "; ".join([f"Filtered: the issuer saw only the rows of {each['table']} where {where}", *claims]) + "."
 
 
-def _validation(validation: dict[str, Any], gated: bool) -> Iterator[str]:
+def _validation(validation: dict[str, Any], gated: bool, waived: Mapping[str, Waiver]) -> Iterator[str]:
     table = style(printable(validation["table_name"]), bold=True)
     yield f"{table}, snapshot {printable(validation['snapshot_id'][:12])}"
     against = f"against suite {validation['suite']} ({validation['suite_file'] or 'as it was then'})"
@@ -93,7 +101,9 @@ def _validation(validation: dict[str, Any], gated: bool) -> Iterator[str]:
         kind = f"a {entry['severity']} rule, {entry['type']}" + (f" on {entry['column']}" if entry["column"] else "")
         demand = validation["critical_rules"].get(entry["name"], kind)
         found = summarize(entry["success"], entry["result"], entry["error"])
-        if gated and failure != "warning" and not entry["success"]:  # Nothing else lets the gate pass such a failure.
+        if not entry["success"] and (waiver := waived.get(entry["name"])):
+            mark, found = style("waived ", fg="yellow", bold=True), f"{found} {waiver.summary}"
+        elif gated and failure != "warning" and not entry["success"]:  # Nothing else lets the gate pass such a failure.
             found += " Those rows were set aside."
         yield f"  {mark} " + printable(f"{entry['name']}: {demand.rstrip('.')}. {found}")
     if any(re.search(r"\b(yesterday|today|tomorrow)\b", demand) for demand in validation["critical_rules"].values()):

@@ -98,7 +98,7 @@ class SuiteFindings:
         elif not self.receipt.covered:
             cause = "it does not cover the critical rules of the project's suite file"
         elif self.waivers and len(self.waivers) == self.receipt.failed_critical:
-            return f"Published. It failed, and the gate goes by the waivers: {', '.join(each.waiver_id for each in self.waivers)}."
+            return "Published. Each critical failure is waived, so this verdict counts at the gate."
         elif not self.passed:
             cause = "a critical rule did not pass"
         else:

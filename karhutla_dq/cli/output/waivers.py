@@ -19,6 +19,12 @@ def waived_lines(waivers: Iterable["Waiver"]) -> Iterator[str]:
         )
 
 
+def waiver_detail(waiver: "Waiver", found: str) -> Iterator[str]:
+    """Under a table's line in a run. `found` is the fault as it is now."""
+    yield f"{INDENT}{badge('waived')}{printable(f'{waiver.what}: {found}')}"
+    yield INDENT * 2 + printable(waiver.summary)
+
+
 def preview_lines(preview: "WaiverPreview") -> Iterator[str]:
     yield style(printable(_heading(preview)), bold=True)
     held = "" if preview.current else ", which the table has left behind and a copy still holds"

@@ -118,13 +118,16 @@ class WaivingModel:
         """For each waiver that is not revoked: its subject, and the fault as it was."""
         self.load(DAYS[0])
 
-    def load(self, day=None):
+    def load(self, day=None, amounts=None):
         day = day or self.chance.choice(DAYS[:2] * 6 + DAYS[2:])
-        self.days[day] = [5, *self.chance.choices([-3, 7], k=self.chance.randint(0, 2))]
+        self.days[day] = amounts or [5, *self.chance.choices([-3, 7], k=self.chance.randint(0, 2))]
         self.books.edit({f"drop/{day}.csv": "day,amt\n" + "".join(f"{day},{each}\n" for each in self.days[day])})
         self.books.load_days("loans", day)
         self.loaded_since_edit.add(day)
         self.is_edited &= self.loaded_since_edit != self.days.keys()
+
+    def worsen(self):
+        self.load(DAYS[0], [*self.days[DAYS[0]], -3])
 
     def edit(self):
         self.books.write("UPDATE loans SET amt = amt * 2")
@@ -174,9 +177,11 @@ def test_no_waiver_covers_more_than_was_seen(warehouse, seed):
     with books.start_over({"loans": TABLES["loans"]}, {}, "SELECT sum(amt)::BIGINT FROM loans").client:
         model = WaivingModel(books, chance)
         weights = {model.load: 9, model.edit: 3, model.change_rule: 1, model.waive: 6, model.revoke: 3}
-        steps = [model.change_rule, *chance.choices(list(weights), list(weights.values()), k=40)]
-        for place in (15, 30):
-            steps[place:place] = [model.waive, model.revoke, model.kill]
+        steps = chance.choices(list(weights), list(weights.values()), k=20)
+        for step in (model.worsen, model.edit):  # Each fault is waived, and then grows.
+            place = chance.randrange(len(steps))
+            steps[place:place] = [step, model.waive, step]
+        steps = [model.change_rule, model.waive, *steps, model.waive, model.kill, model.revoke, model.kill]
         for number, step in enumerate(steps):
             step()
             books.validate("loans")

@@ -8,6 +8,7 @@ import pytest
 
 from karhutla_dq.client.reports import gate, run_report
 from karhutla_dq.client.waivers import list_waivers, preview_waiver, revoke_waiver, waive
+from karhutla_dq.protocol.release import RejectReport
 from karhutla_dq.protocol.status import GetOverview
 from karhutla_dq.protocol.waivers import ListWaivers
 from karhutla_dq.warehouse.core.archive.inspection import inspect_archive
@@ -270,6 +271,15 @@ def test_faults_behind_a_month_end_copy_can_be_waived_after_the_table_has_moved_
     for day in DAYS[1:]:
         books.waive("loans", day, until=None)
     assert books.outcome() == 1
+
+
+def test_a_drafts_approver_is_told_that_its_waiver_was_revoked(books):
+    loaded(books).report(TOTAL, approvers=["approver"])
+    waiver = books.waive("loans", "id_unique")
+    draft = run_report(books.client.connection("reporter"), "book")
+    revoke_waiver(books.approver, waiver.waiver_id)
+    signed = books.approver.call(RejectReport(name="book", report_id=draft.report_id, reason="No waiver"))
+    assert signed.sign_off.moved == (f"waiver {waiver.waiver_id} of warehouse.main.loans (revoked)",)
 
 
 def test_no_observed_value_leaves_in_a_waiver(books):

@@ -37,6 +37,7 @@ from karhutla_dq.warehouse.core.reports.register import Filed, Register, subject
 class SignOffs:
     def __init__(self, project: Project, archive: Archive, audit: Audit, ledger: Ledger) -> None:
         self._project, self._archive, self._audit = project, archive, audit
+        self._waivers = ledger.waivers
         self._index = ledger.indexes[SIGN_OFFS]
         self._locks: dict[str, threading.Lock] = {}
         self.register = Register(archive, audit, project.state)
@@ -210,14 +211,19 @@ class SignOffs:
         return None
 
     def _moved(self, reading: Reading, about: ListedReport) -> tuple[str, ...]:
-        """The tables and views that are no longer as they were when the report was issued."""
+        """The tables and views that are no longer as they were when the report was issued, and its ended waivers."""
         manifest = json.loads(self._archive.read(about.location + MANIFEST) or b"{}")
         seen = {each["table"]: each["snapshot_id"] for each in manifest.get("chain", ()) if each["current"]}
         checks = (
             (reading.snapshot_id, manifest.get("snapshots", {}) | seen),
             (reading.definition, manifest.get("views", {})),
         )
-        return tuple(sorted(name for ask, then in checks for name in then if _differs(ask, name, then[name])))
+        moved = sorted(name for ask, then in checks for name in then if _differs(ask, name, then[name]))
+        for waiver in manifest.get("waivers", ()):
+            record = self._waivers.find(waiver["waiver_id"])
+            if ended := record.ended(datetime.now(UTC)) if record else "void":
+                moved.append(f"waiver {waiver['waiver_id']} of {waiver['table']} ({ended})")
+        return tuple(moved)
 
 
 def _differs(ask: Callable[[TableName], str | None], table: str, then: str | None) -> bool:
