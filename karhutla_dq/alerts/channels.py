@@ -80,7 +80,7 @@ class Delivery:
         """Triggers each failure's incident, and resolves those in which nothing fails any more."""
         failing, ended = dict[str, list[Finding]](), dict[str, list[Finding]]()
         for finding in self.alert.findings:
-            if finding.state == "recovered":
+            if finding.state in ("recovered", "waived"):
                 for incident in finding.incidents:
                     ended.setdefault(incident, []).append(finding)
             else:

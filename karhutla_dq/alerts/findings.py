@@ -14,6 +14,7 @@ from karhutla_dq.project.check_names import named_rules
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.alerts import Finding
 from karhutla_dq.protocol.results import SanitizedResult
+from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.strict import Strict
 
@@ -40,6 +41,13 @@ class Examined(Strict):
         """One day's file, with the reason if it was not loaded."""
         findings = (Finding(table_name=table, subject="load", batch=day, summary=problem),) if problem else ()
         return cls(kind="day", table=table, names=(day,), findings=findings)
+
+    @classmethod
+    def waived(cls, waiver: Waiver) -> Self:
+        """A waived day, or a waived edit in place of the load that would undo it."""
+        day, summary = waiver.what if waiver.kind == "day" else None, f"{waiver.found} {waiver.summary}"
+        finding = Finding(state="waived", table_name=waiver.table, subject="load", batch=day, summary=summary)
+        return cls(kind="day" if day else "step", table=waiver.table, names=(day or "load",), findings=(finding,))
 
     @classmethod
     def rules(cls, table: TableName, name: str, verdict: SuiteVerdict, results: Iterable[SanitizedResult]) -> Self:
@@ -112,6 +120,11 @@ class RunFindings:
                 self.examined[scope] = list(each.findings)
 
 
+def lapsing(waiver: Waiver) -> Finding:
+    what = f"The waiver of {waiver.subject} lapses at the end of {waiver.until}, and the gate then closes."
+    return Finding(state="lapsing", table_name=waiver.table, subject=waiver.what, summary=f"{what} {waiver.summary}")
+
+
 def _finding(table: TableName, verdict: SuiteVerdict, result: SanitizedResult) -> Finding:
     words, severity = result.summary, result.severity
     counts_rows = result.type == "unexpected_rows_expectation" or "unexpected_count" in result.result
@@ -120,7 +133,10 @@ def _finding(table: TableName, verdict: SuiteVerdict, result: SanitizedResult) -
     elif not result.error and (result.type == "quarantine_rate" or not counts_rows) and result.name in verdict.expected:
         words = f"{words} Expected: {verdict.expected[result.name]}"
     summary, observed = ("Failed.", words) if "observed_value" in result.result else (words, None)
+    if waiver := verdict.waivers.get(result.name):
+        summary, observed = f"{summary} {waiver.summary}", observed and f"{result.summary} {waiver.summary}"
     return Finding(
+        state="waived" if waiver else "failed",
         table_name=table,
         subject=result.name,
         batch=verdict.batch,

@@ -10,13 +10,13 @@ import logging
 import sqlite3
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import UTC, datetime
 
 from karhutla_dq.alerts.channels import NO_TIME, Delivery
-from karhutla_dq.alerts.findings import RunFindings, Scope
+from karhutla_dq.alerts.findings import RunFindings, Scope, lapsing
 from karhutla_dq.alerts.removed import Removed
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.connection import Connection
@@ -26,6 +26,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import private_folder
 from karhutla_dq.protocol.alerts import Alert, Finding
 from karhutla_dq.protocol.operations import RecordAlert
+from karhutla_dq.protocol.waivers import ListWaivers, Waiver
 
 # Dagster gives a sensor a minute.
 _SENDING_SECONDS = 20
@@ -36,6 +37,7 @@ CREATE TABLE IF NOT EXISTS clock (began REAL, looked REAL);
 CREATE TABLE IF NOT EXISTS runs (run_id TEXT PRIMARY KEY, ended REAL);
 CREATE TABLE IF NOT EXISTS unqueued (position INTEGER PRIMARY KEY, run);
 CREATE TABLE IF NOT EXISTS told (channel, scope, subject, finding, at REAL, PRIMARY KEY (channel, scope, subject));
+CREATE TABLE IF NOT EXISTS lapses (channel, waiver_id, PRIMARY KEY (channel, waiver_id));
 CREATE TABLE IF NOT EXISTS queue (position INTEGER PRIMARY KEY, channel, alert, sent DEFAULT 0, recorded DEFAULT 0);
 """
 
@@ -58,7 +60,10 @@ def alert(project: Project, runs: Runs, connect: Callable[[], Connection]) -> li
             outbox.add(run)
         outbox.queue_news()
         outbox.queue_removals()
-        troubles = outbox.deliver()
+        troubles = outbox.deliver()  # First, since the warehouse may be what failed.
+        with suppress(KarhutlaError):  # The next look asks again.
+            if outbox.queue_lapses(connect().call(ListWaivers(lapsing=True)).waivers) and not troubles:
+                troubles = outbox.deliver()
         try:
             outbox.record(lambda request: connect().call(request))
         except KarhutlaError as error:
@@ -163,6 +168,23 @@ class Outbox(RunLog):
                 ]
                 self._queue(channel, RunFindings(None, None), uuid.uuid4().hex, ended)
 
+    def queue_lapses(self, waivers: Sequence[Waiver]) -> bool:
+        """Tells of each waiver that will soon lapse, once, whoever would hear of the failure. True if any is new."""
+        queued = False
+        with self._database:
+            for channel in self._config.channels:
+                news = [
+                    lapsing(each)
+                    for each in waivers
+                    if self._config.hears_of_table(channel, each.table)
+                    and self._database.execute(
+                        "INSERT OR IGNORE INTO lapses VALUES (?, ?)", [channel, each.waiver_id]
+                    ).rowcount
+                ]
+                self._queue(channel, RunFindings(None, None), uuid.uuid4().hex, news)
+                queued |= bool(news)
+        return queued
+
     def deliver(self) -> list[str]:
         """Sends each channel its alerts in order, beside the others. Says which channels still wait, and why."""
         name = self._project.settings.tenant or self._project.root.name
@@ -219,16 +241,28 @@ class Outbox(RunLog):
             earlier, at = told.pop(finding.subject, (None, 0.0))
             tables = [finding.table_name] if finding.table_name else run.tables
             interval = self._config.interval(channel, run.checkpoint, tables, finding.severity)
-            new = earlier is None or (earlier.severity, finding.severity) == ("warning", "critical")
-            if interval is not None and (new or run.ended - at >= interval.total_seconds()):
+            new = (
+                earlier is None
+                or earlier.state == "waived"
+                or (earlier.severity, finding.severity) == ("warning", "critical")
+            )
+            if finding.state == "waived":
+                # It is told once, and ends the failure's incidents.
+                if (earlier is None and interval is not None) or (earlier and earlier.state != "waived"):
+                    self._remember(place, finding, run.ended)
+                    yield finding.model_copy(update={"incidents": earlier.incidents if earlier else ()})
+            elif interval is not None and (new or run.ended - at >= interval.total_seconds()):
                 incidents = earlier.incidents if earlier else ()
                 incidents += (alert_id,) if new or not incidents else ()
                 raised = finding.model_copy(update={"incidents": incidents})
-                row = (*place, finding.subject, raised.model_dump_json(), run.ended)
-                self._database.execute("INSERT OR REPLACE INTO told VALUES (?, ?, ?, ?, ?)", row)
+                self._remember(place, raised, run.ended)
                 yield raised if new else raised.model_copy(update={"state": "still_failing"})
         # Whoever heard of a failure hears of its end, from any run.
         yield from (self._end(channel, scope, earlier) for earlier, _ in told.values())
+
+    def _remember(self, place: tuple[str, str], finding: Finding, at: float) -> None:
+        row = (*place, finding.subject, finding.model_dump_json(), at)
+        self._database.execute("INSERT OR REPLACE INTO told VALUES (?, ?, ?, ?, ?)", row)
 
     def _told(self, channel: str) -> list[tuple[Scope, Finding]]:
         rows = self._database.execute("SELECT scope, finding FROM told WHERE channel = ?", [channel])

@@ -8,7 +8,13 @@ from dataclasses import dataclass
 from karhutla_dq.protocol.alerts import Alert, Finding
 
 MAX_LINES = 20
-_HEADINGS = {"failed": "Failed", "still_failing": "Still failing", "recovered": "Recovered"}
+_HEADINGS = {
+    "failed": "Failed",
+    "still_failing": "Still failing",
+    "waived": "Waived",
+    "lapsing": "Lapsing",
+    "recovered": "Recovered",
+}
 # Apprise escapes for Markdown and HTML. Chat services find mentions and links in plain text too.
 _DISARMED = {"<": "‹", ">": "›", "@": "＠", "](": "] (", "://": ":\u2060//"}
 
@@ -23,8 +29,9 @@ class Message:
     @property
     def kind(self) -> str:
         """Apprise's type of notification."""
-        failing = {finding.severity for finding in self.findings if finding.state != "recovered"}
-        return "failure" if "critical" in failing else "warning" if failing else "success"
+        unmended = [finding for finding in self.findings if finding.state != "recovered"]
+        blocks = any(each.severity == "critical" and each.state in ("failed", "still_failing") for each in unmended)
+        return "failure" if blocks else "warning" if unmended else "success"
 
     def full(self, room: int) -> tuple[str, str]:
         """The title and the body. It lists as many findings as fit in `room` characters, and counts the rest."""

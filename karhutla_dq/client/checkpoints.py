@@ -6,7 +6,7 @@ An outcome holds each error whole, and that may quote a row. A log must keep onl
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from karhutla_dq.client.client import Client
@@ -14,6 +14,7 @@ from karhutla_dq.client.loading import split_table
 from karhutla_dq.client.reports import run_report
 from karhutla_dq.client.steps import Step, step_notes, step_slices, step_suites, steps_of, whole_steps
 from karhutla_dq.client.validation import Published, validate_slices, validate_table
+from karhutla_dq.client.waivers import list_waivers, waivers_of_results
 from karhutla_dq.errors import ConfigError, KarhutlaError, SuiteError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import Checkpoint
@@ -23,6 +24,7 @@ from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.protocol.status import ListDueSplits
 from karhutla_dq.protocol.tables import TableState
 from karhutla_dq.protocol.upkeep import GetKeptVerdicts, ListDueBuilds
+from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import Rule
@@ -45,6 +47,8 @@ class SuiteVerdict:
     """The names of the rules whose failing rows go into quarantine. These fail no run."""
     expected: Mapping[str, str] = field(default_factory=dict)
     """What each failed rule asks for, limits included, by its name."""
+    waivers: Mapping[str, Waiver] = field(default_factory=dict)
+    """The waiver of each failed rule that has one, by the rule's name. These fail no run."""
 
     @property
     def failed(self) -> list[SanitizedResult]:
@@ -53,7 +57,8 @@ class SuiteVerdict:
     @property
     def blocking(self) -> list[SanitizedResult]:
         """The failures that fail the run."""
-        return [result for result in self.failed if result.blocks and result.name not in self.set_aside]
+        excused = {*self.set_aside, *self.waivers}
+        return [result for result in self.failed if result.blocks and result.name not in excused]
 
     @property
     def has_rows_set_aside(self) -> bool:
@@ -64,9 +69,11 @@ class SuiteVerdict:
         return not self.blocking
 
     def to_json_dict(self) -> dict[str, Any]:
-        facts = {name: value for name, value in vars(self).items() if name not in ("set_aside", "expected")}
+        facts = {name: value for name, value in vars(self).items() if name not in ("set_aside", "expected", "waivers")}
         results = [
-            result.model_dump(mode="json") | ({"set_aside": True} if result.name in self.set_aside else {})
+            result.model_dump(mode="json")
+            | ({"set_aside": True} if result.name in self.set_aside else {})
+            | ({"waiver": self.waivers[result.name].model_dump(mode="json")} if result.name in self.waivers else {})
             for result in self.results
         ]
         ids = {"validation_id": self.validation_id or None, "snapshot_id": self.snapshot_id or None}
@@ -175,7 +182,7 @@ def kept_outcome(client: Client, step: Step, state: TableState) -> StepOutcome |
             return None
         ids, set_aside = (each.validation_id, state.snapshot_id), _set_aside(step, rules, results)
         verdicts.append(SuiteVerdict(each.suite, None, state.rows or 0, len(results), results, *ids, set_aside))
-    outcome = StepOutcome(step, tuple(verdicts))
+    outcome = StepOutcome(step, _with_waivers(client, step, verdicts))
     return outcome if outcome.passed else None
 
 
@@ -267,7 +274,25 @@ def _validate(client: Client, step: Step) -> tuple[StepOutcome, list[str]]:
         notes = [note for each in published for note in each.receipt.notes]
         if any(verdict.has_rows_set_aside for verdict in verdicts):
             notes.append(f"The rows of {table} that fail are set aside in {parts_of(table).quarantine}.")
-    return StepOutcome(step, tuple(verdicts), tuple(map(SuiteError, problems))), notes
+    return StepOutcome(step, _with_waivers(client, step, verdicts), tuple(map(SuiteError, problems))), notes
+
+
+def _with_waivers(client: Client, step: Step, verdicts: Sequence[SuiteVerdict]) -> tuple[SuiteVerdict, ...]:
+    """A slice's failure is waived if it is of rows that the whole table's waived failure holds too."""
+    if all(verdict.passed for verdict in verdicts):
+        return tuple(verdicts)
+    listed = list_waivers(client.connection("verifier"), step.table)
+    suites = step_suites(client.project, step)[0] if step.batches else ()
+    by_row = {(suite.name, rule.name) for suite in suites for rule in suite.rules if isinstance(rule.check, RowCheck)}
+    on_snapshot = {(each.suite, each.what, each.covering.snapshot_id): each for each in listed if each.covering}
+
+    def waivers(verdict: SuiteVerdict) -> dict[str, Waiver]:
+        if verdict.batch is None:
+            return waivers_of_results(listed, verdict.validation_id)
+        names = (each.name for each in verdict.blocking if not each.error and (verdict.suite, each.name) in by_row)
+        return {name: found for name in names if (found := on_snapshot.get((verdict.suite, name, verdict.snapshot_id)))}
+
+    return tuple(replace(verdict, waivers=waivers(verdict)) for verdict in verdicts)
 
 
 def _set_aside(step: Step, rules: Sequence[Rule], results: Sequence[SanitizedResult]) -> frozenset[str]:

@@ -42,11 +42,15 @@ def check_result(name: str, result: "SanitizedResult", verdict: "SuiteVerdict | 
     facts["rule"] = None if result.name == name else result.name
     if verdict:
         facts |= {"validation_id": verdict.validation_id, "snapshot_id": verdict.snapshot_id}
+    description, warns = result.summary, result.severity == "warning"
+    if verdict and (waiver := verdict.waivers.get(result.name)):  # Dagster lets a failed check pass only if it warns.
+        description, warns = f"{description} {as_text(waiver.summary)}", True
+        facts |= {"waiver_id": waiver.waiver_id, "waived_by": waiver.approved_by, "waived_until": str(waiver.until)}
     return dg.AssetCheckResult(
         check_name=name,
         passed=result.success,
-        severity=dg.AssetCheckSeverity.WARN if result.severity == "warning" else dg.AssetCheckSeverity.ERROR,
-        description=result.summary,
+        severity=dg.AssetCheckSeverity.WARN if warns else dg.AssetCheckSeverity.ERROR,
+        description=description,
         metadata={key: value for key, value in facts.items() if value is not None},
     )
 
@@ -94,13 +98,17 @@ def table_checks(
             results |= {name: _failed(name, _NOT_EVALUATED) for name in named.rules if name not in results}
         selected = {check_key.name for check_key in context.selected_asset_check_keys}
         for spec in specs:
-            if spec.blocking and spec.name not in selected and spec.name in results and not results[spec.name].passed:
+            if spec.blocking and spec.name not in selected and spec.name in results and _is_error(results[spec.name]):
                 context.log.warning(f"{spec.name} was not selected, but it failed, and the gate is closed.")
         for outcome in recording.recorded(context.op_execution_context, outcomes):
             if outcome is checked:
                 yield from (result for name, result in results.items() if name in selected)
 
     return check
+
+
+def _is_error(result: dg.AssetCheckResult) -> bool:
+    return not result.passed and result.severity is dg.AssetCheckSeverity.ERROR
 
 
 def _failed(name: str, reason: str) -> dg.AssetCheckResult:

@@ -153,6 +153,7 @@ def _examined(outcome: RunOutcome, error_message: str) -> Iterator[Examined]:
             yield from _examined_days(outcome.table, outcome.days)
             if not any(outcome.days.values()):  # A day that failed stays failed until that very day is loaded.
                 yield Examined.step("load", outcome.table, error_message)
+            yield from map(Examined.waived, outcome.waivers if isinstance(outcome, TableWritten) else ())
         case TableObserved():
             yield Examined.step("load", outcome.table)
         case TableChecked():

@@ -78,6 +78,11 @@ class Alerts(Strict):
             url = url or dev_url_file(project).read_text()
         return f"{url or 'http://127.0.0.1:3000'}/runs/{run_id}"
 
+    def hears_of_table(self, channel: str, table: TableName) -> bool:
+        """True if the channel would hear of a critical failure of the table, in some run."""
+        checkpoints = {None, *(name for rule in self.rules for name in rule.checkpoints or ())}
+        return any(self.interval(channel, name, [table], "critical") is not None for name in checkpoints)
+
     def interval(
         self, channel: str, checkpoint: str | None, tables: Collection[TableName], severity: Severity
     ) -> timedelta | None:

@@ -15,7 +15,7 @@ _Text = Annotated[str, BeforeValidator(lambda text: str(text)[:2000].encode(erro
 class Finding(Strict):
     """One line of an alert."""
 
-    state: Literal["failed", "still_failing", "recovered"] = "failed"
+    state: Literal["failed", "still_failing", "waived", "lapsing", "recovered"] = "failed"
     table_name: Table | None = None
     subject: _Text
     """A rule's name, or what could not run."""

@@ -91,7 +91,7 @@ def test_dagster_shows_a_waived_check_as_failed_and_builds_on(served):
 
 
 def test_a_checkpoint_builds_and_reports_past_a_waived_failure_in_the_table_and_its_slice(served):
-    steps = [{"table": LOANS}, {"table": LOANS, "batches": [DAYS[0]]}]
+    steps = [{"table": LOANS}, {"table": LOANS, "batch": DAYS[0]}]
     files = {f"{day}.csv": f"day,id,amt\n{day},1,1\n{day},1,2\n" for day in DAYS}
     served.write_files(
         tables(loans=DAILY) | files | {"config/checkpoints/close.yaml": {"validations": steps, "reports": ["book"]}}
