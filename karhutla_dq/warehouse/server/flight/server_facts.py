@@ -1,6 +1,6 @@
 """What the server says of itself and of its SQL: the answers to GetSqlInfo and GetXdbcTypeInfo."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import NamedTuple
 
@@ -104,18 +104,17 @@ _TYPES = (
 def sql_info(wanted: Sequence[int]) -> pa.Table:
     """With none wanted, all."""
     texts, flags = _TEXTS | {1: version("karhutla-dq")}, dict.fromkeys(_TRUE, True) | dict.fromkeys(_FALSE, False)
-    members = (texts, flags, _NUMBERS, _BITMASKS, _LISTS, _MAPS)
-    places = ((code, kind, place) for kind, facts in enumerate(members) for place, code in enumerate(facts))
-    found = sorted(each for each in places if not wanted or each[0] in wanted)
+    members: tuple[Mapping[int, object], ...] = (texts, flags, _NUMBERS, _BITMASKS, _LISTS, _MAPS)
+    found = sorted((code, kind) for kind, facts in enumerate(members) for code in facts if not wanted or code in wanted)
     arrays = [
-        pa.array([facts[code] for code, each, _ in found if each == kind], field.type)
+        pa.array([facts[code] for code, each in found if each == kind], field.type)
         for kind, (facts, field) in enumerate(zip(members, _INFO_VALUE, strict=True))
     ]
-    kinds = [kind for _, kind, _ in found]
+    kinds = [kind for _, kind in found]
     offsets = [kinds[:place].count(kind) for place, kind in enumerate(kinds)]
     names = [field.name for field in _INFO_VALUE]
     values = pa.UnionArray.from_dense(pa.array(kinds, pa.int8()), pa.array(offsets, pa.int32()), arrays, names)
-    return pa.table([pa.array([code for code, _, _ in found], pa.uint32()), values], schema=INFO_SCHEMA)
+    return pa.table([pa.array([code for code, _ in found], pa.uint32()), values], schema=INFO_SCHEMA)
 
 
 def type_info(xdbc: int | None) -> pa.Table:
