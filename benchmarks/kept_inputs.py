@@ -25,7 +25,7 @@ MONTHLY = {
     "keep_inputs": "2555d",
 }
 FILES = {
-    "config/tables.yaml": {"tables": {TABLE: {"partition": {"column": "day"}}}},
+    "config/tables.yaml": {"tables": {TABLE: {"partition": {"column": "day", "start": "2023-01-01"}}}},
     "config/reports.yaml": {"reports": {"monthly": MONTHLY}},
     f"suites/{TABLE}.json": suite(rule("column_values_to_be_unique", column="id")),
 }
