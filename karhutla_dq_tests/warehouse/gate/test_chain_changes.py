@@ -3,6 +3,7 @@
 import pytest
 
 from karhutla_dq.protocol.origins import BeginLoad
+from karhutla_dq_tests.warehouse.bank import refusal
 from karhutla_dq_tests.warehouse.gate.books import ANY_ROWS, DUPLICATED, GOOD, UNIQUE, Books, named
 from karhutla_dq_tests.warehouse.gate.test_chain import (
     DAILY,
@@ -146,3 +147,31 @@ def test_a_table_that_a_program_built_through_a_view_is_stale_once_that_is_redef
     books.validate("loans", "mart")
     assert books.outcome() == {("mart", "stale")}
     assert compute(300) == 300
+
+
+def test_a_month_end_copy_of_valid_rows_outlasts_the_rule_that_set_the_others_aside(books):
+    copy = {"sql": "SELECT sum(amt)::BIGINT AS total FROM loans_valid", "as_built": True}
+    with_mart(books, DUPLICATED, copy).declare({"loans": LOANS | {"quarantine": {"max_rate": 1}}, "mart": copy})
+    books.split("loans")
+    books.validate("loans_valid")
+    assert built(books, "mart") == 100
+    books.edit({SUITE: ANY_ROWS})
+    reload(books, GOOD)
+    books.split("loans")
+    assert books.outcome() == 100
+
+
+def test_a_program_whose_writer_sees_only_some_rows_of_an_input_cannot_build_a_table(books):
+    everything = {"catalogs": {"warehouse": ["read", "write"]}}
+    roles = dict.fromkeys(("loader", "dq_runner", "reporter"), everything)
+    users = {"loader": "loader", "verifier": "dq_runner", "reporter": "reporter"}
+    subjects = [{"match": {"user": user}, "roles": [role]} for user, role in users.items()]
+    filtered = {"loader": everything | {"row_filters": {"warehouse.main.loans": "id = 1"}}}
+    with_mart(books, mart={"built_from": ["warehouse.main.loans"]})
+    books.edit({"config/policy.yaml": {"roles": roles | filtered, "subjects": subjects}})
+    build = f"CREATE TABLE mart AS {MART['sql']}"
+    assert "has a row filter" in refusal(books.write, build).reason
+    books.edit({"config/policy.yaml": {"roles": roles, "subjects": subjects}})
+    books.write(build)
+    books.validate("mart")
+    assert books.outcome() == 300

@@ -11,6 +11,7 @@ from karhutla_dq.project.partitions import Period
 from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.gate import Reason
 from karhutla_dq.protocol.origins import AdHocKind, LoadClaim, Write
+from karhutla_dq.warehouse.core.access import permits
 from karhutla_dq.warehouse.core.catalog import origin_log
 from karhutla_dq.warehouse.core.catalog.held_days import rows_by_day
 from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
@@ -154,6 +155,7 @@ class OriginRecorder:
         known_by.pop(table, None)
         if not known_by:
             return []
+        permits.require_every_row(self._transaction, table, known_by.keys() & {*named, *claimed})
         self._settle()
         newest = {} if declared else faults.entries(table, self.origin_of(table)).newest_inputs()
         inputs = []

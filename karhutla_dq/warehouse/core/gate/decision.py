@@ -334,4 +334,7 @@ def _blocking(gated: GatedTable, asked: _Demands) -> Iterator[tuple[str, Sanitiz
     for suite in (file.suite for file in gated.files if file.suite and file.suite.name in gated.latest):
         by_row = {rule.name for rule in suite.critical if asked.rows_may_fail and isinstance(rule.check, RowCheck)}
         failed = gated.latest[suite.name].failed_critical
+        if asked.rows_may_fail and not gated.current:  # A rule that has gone since is known by its counts of rows.
+            gone = (entry for entry in failed if all(rule.name != entry.name for rule in suite.critical))
+            by_row |= {entry.name for entry in gone if {"element_count", "unexpected_count"} <= entry.result.keys()}
         yield from ((suite.name, entry) for entry in failed if entry.error or entry.name not in by_row)
