@@ -34,6 +34,7 @@ from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 from karhutla_dq.warehouse.core.ledger.history import cited
 from karhutla_dq.warehouse.core.reports.circumstances import circumstances
 from karhutla_dq.warehouse.core.reports.copies import write_copies
+from karhutla_dq.warehouse.core.reports.rounding import require_no_rounding
 from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
 
 _ROW_GROUP_BYTES = 32 * 2**20
@@ -73,8 +74,11 @@ class Issuer:
         if cause := report.misused_parameter(chain(*used.values())):
             raise ConfigError(f"config/reports.yaml: {name}: {cause}")
 
+        def parameters(sql: str) -> pa.Table:
+            return pa.table({key: [values[fold(key)]] for key in used[sql]})
+
         def query(sql: str) -> pa.RecordBatchReader:
-            return reading.report_query(sql, pa.table({key: [values[fold(key)]] for key in used[sql]})).reader
+            return reading.report_query(sql, parameters(sql)).reader
 
         if decision.problems:
             reasons = "".join(f"\n  {each.table}: {each.reason}: {each.message}" for each in decision.problems)
@@ -104,6 +108,8 @@ class Issuer:
                     (folder / label).write_bytes(text.encode())
                 manifest["rows"] = write_result(query(report.sql), folder / evidence.RESULT)
                 manifest["sheets"] = list(_write_sheets(report, query, folder))
+                for sql in report.queries:
+                    require_no_rounding(reading, sql, parameters(sql))
                 reading.confirm_unchanged()
                 _require_key(report, folder / evidence.RESULT)
                 write_copies(folder, report, manifest, reading.check_interrupt)
