@@ -10,13 +10,15 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-from karhutla_dq.console import api, pages
+from karhutla_dq.console import api, checkpoint_pages, pages, report_pages
 from karhutla_dq.console.dagster import Dagster
 from karhutla_dq.console.rendering import HEADERS, page
 from karhutla_dq.console.visitor import BrowserSessions
 from karhutla_dq.errors import DataError, KarhutlaError, Refused, Status, log_fault
 from karhutla_dq.project.project import Project
 from karhutla_dq.strict import explain
+
+ROUTERS = (api.router, pages.router, report_pages.router, checkpoint_pages.router)
 
 _CODES = {
     Status.UNAUTHENTICATED: 401,
@@ -63,8 +65,8 @@ def create_app(project: Project, dagster_url: str | None, more_hosts: Sequence[s
     app.add_exception_handler(RequestValidationError, _refusal)
     app.post("/api/session", include_in_schema=False)(sessions.sign_in)
     app.delete("/api/session", include_in_schema=False, status_code=204)(sessions.sign_out)
-    app.include_router(api.router)
-    app.include_router(pages.router)
+    for router in ROUTERS:
+        app.include_router(router)
     return app
 
 

@@ -7,18 +7,14 @@ import sys
 
 import pytest
 
-from karhutla_dq.console import api, pages
+from karhutla_dq.console.app import ROUTERS
 from karhutla_dq.errors import Refused
 from karhutla_dq.protocol.tokens import Tokens
 from karhutla_dq_tests.console.consoles import API, NIGHTLY, http_to
 from karhutla_dq_tests.projects import run_command
 
 CALLS = [
-    *(
-        (method, re.sub(r"{.*?}", "x", r.path))
-        for r in (*api.router.routes, *pages.router.routes)
-        for method in r.methods
-    ),
+    *((method, re.sub(r"{.*?}", "x", r.path)) for router in ROUTERS for r in router.routes for method in r.methods),
     *[("GET", "/openapi.json"), ("GET", "/no/such/page"), ("POST", "/api/session"), ("OPTIONS", API)],
 ]
 
