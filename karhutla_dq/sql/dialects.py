@@ -288,7 +288,7 @@ SHARED: dict[Op, Spelling] = {
         f"CAST(CAST({dialect.spell(value)} AS {dialect.types['VARCHAR']}) AS {target.text})"
     ),
     Op.WIDEN_DECIMAL: lambda dialect, value, target: f"CAST({dialect.spell(value)} AS {target.text})",
-    Op.SHORT_DOUBLE_OR: "{1}",
+    Op.SHORT_DOUBLE_OR: lambda dialect, _, exact: dialect.spell(exact),
     Op.Z_SCORE: _z_score,
     Op.IN_TIME_ZONE: _timezone,
     Op.TEXT_SHAPE: _text_shape,

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import click
 
-from karhutla_dq.cli.commands.report_reperform import reperform
 from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.options import as_option, format_option, report_parameters_option
 from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.cli.projects import current_project, project_option, working_project
-from karhutla_dq.cli.reports import comparing, releasing
+from karhutla_dq.cli.reports import comparing, releasing, reperforming
 from karhutla_dq.errors import ConfigError, DataError, Refused
 
 
@@ -27,7 +26,7 @@ def command() -> None:
     """
 
 
-for _command in (*releasing.COMMANDS, comparing.diff):
+for _command in (*releasing.COMMANDS, comparing.diff, reperforming.reperform):
     command.add_command(_command)
 
 
@@ -176,6 +175,3 @@ def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:
         click.echo(f"{click.style('NOT VALID', fg='red', bold=True)}: {printable(str(folder))}")
         click.echo("\n".join(f"  {printable(problem)}" for problem in report.problems))
     conclude(report.valid)
-
-
-command.add_command(reperform)
