@@ -17,6 +17,7 @@ from datetime import UTC, datetime
 
 from karhutla_dq.alerts.channels import NO_TIME, Delivery
 from karhutla_dq.alerts.findings import RunFindings, Scope, lapsing
+from karhutla_dq.alerts.releases import release_findings
 from karhutla_dq.alerts.removed import Removed
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.connection import Connection
@@ -26,6 +27,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import private_folder
 from karhutla_dq.protocol.alerts import Alert, Finding
 from karhutla_dq.protocol.operations import RecordAlert
+from karhutla_dq.protocol.release import ListUnreleased
 from karhutla_dq.protocol.waivers import ListWaivers, Waiver
 
 # Dagster gives a sensor a minute.
@@ -61,9 +63,12 @@ def alert(project: Project, runs: Runs, connect: Callable[[], Connection]) -> li
         outbox.queue_news()
         outbox.queue_removals()
         troubles = outbox.deliver()  # First, since the warehouse may be what failed.
+        queued = False
         with suppress(KarhutlaError):  # The next look asks again.
-            if outbox.queue_lapses(connect().call(ListWaivers(lapsing=True)).waivers) and not troubles:
-                troubles = outbox.deliver()
+            queued = outbox.queue_lapses(connect().call(ListWaivers(lapsing=True)).waivers)
+            queued |= outbox.queue_look(release_findings(connect().call(ListUnreleased())))
+        if queued and not troubles:
+            troubles = outbox.deliver()
         try:
             outbox.record(lambda request: connect().call(request))
         except KarhutlaError as error:
@@ -151,10 +156,21 @@ class Outbox(RunLog):
             run = RunFindings.from_json(row[1])
             with self._database:
                 self._database.execute("DELETE FROM unqueued WHERE position = ?", [row[0]])
-                for channel in self._config.channels:
-                    alert_id = uuid.uuid4().hex
-                    news = [each for scope in run.examined for each in self._news(channel, run, scope, alert_id)]
-                    self._queue(channel, run, alert_id, news)
+                self._queue_run(run)
+
+    def queue_look(self, look: RunFindings) -> bool:
+        """Queues the news in what the warehouse says now, which no run found. True if there is any."""
+        with self._database:
+            return self._queue_run(look)
+
+    def _queue_run(self, run: RunFindings) -> bool:
+        queued = False
+        for channel in self._config.channels:
+            alert_id = uuid.uuid4().hex
+            news = [each for scope in run.examined for each in self._news(channel, run, scope, alert_id)]
+            self._queue(channel, run, alert_id, news)
+            queued |= bool(news)
+        return queued
 
     def queue_removals(self) -> None:
         """Ends each failure of something that has left the project, and tells those who had heard of it."""
@@ -240,7 +256,7 @@ class Outbox(RunLog):
         for finding in run.examined[scope]:
             earlier, at = told.pop(finding.subject, (None, 0.0))
             tables = [finding.table_name] if finding.table_name else run.tables
-            interval = self._config.interval(channel, run.checkpoint, tables, finding.severity)
+            interval = self._config.interval(channel, run.checkpoint, tables, finding.severity, finding.awaiting)
             new = (
                 earlier is None
                 or earlier.state == "waived"
@@ -256,7 +272,7 @@ class Outbox(RunLog):
                 incidents += (alert_id,) if new or not incidents else ()
                 raised = finding.model_copy(update={"incidents": incidents})
                 self._remember(place, raised, run.ended)
-                yield raised if new else raised.model_copy(update={"state": "still_failing"})
+                yield raised if new or raised.awaiting else raised.model_copy(update={"state": "still_failing"})
         # Whoever heard of a failure hears of its end, from any run.
         yield from (self._end(channel, scope, earlier) for earlier, _ in told.values())
 
@@ -271,6 +287,7 @@ class Outbox(RunLog):
     def _end(self, channel: str, scope: Scope, earlier: Finding, how: str = "") -> Finding:
         row = (channel, json.dumps(scope), earlier.subject)
         self._database.execute("DELETE FROM told WHERE channel = ? AND scope = ? AND subject = ?", row)
+        how = "It no longer waits." if earlier.awaiting else how
         return earlier.model_copy(update={"state": "recovered", "summary": how, "observed": None})
 
     def _queue(self, channel: str, run: RunFindings, alert_id: str, findings: list[Finding]) -> None:

@@ -13,6 +13,7 @@ _HEADINGS = {
     "still_failing": "Still failing",
     "waived": "Waived",
     "lapsing": "Lapsing",
+    "waiting": "Waiting",
     "recovered": "Recovered",
 }
 # Apprise escapes for Markdown and HTML. Chat services find mentions and links in plain text too.
@@ -62,8 +63,8 @@ class Message:
 
 def _line(finding: Finding) -> str:
     names = ", ".join(_text(str(name)) for name in (finding.table_name, finding.batch, finding.subject) if name)
-    if finding.state == "recovered":
-        return f"• {names}: {finding.summary}" if finding.summary else f"• {names}"
+    if finding.state in ("recovered", "waiting"):
+        return f"• {names}: {_text(finding.summary)}" if finding.summary else f"• {names}"
     return f"• {names} ({finding.severity}): {_text(finding.observed or finding.summary)}"
 
 

@@ -46,11 +46,25 @@ class AlertRule(Strict):
     severity: Severity = "critical"
     """The lowest severity that is sent."""
     repeat_after: Duration | None = None
+    approvers: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] | None = None
+    """With these roles, it chooses the drafts that wait for one of them, and no failure."""
+
+    @model_validator(mode="after")
+    def _chooses_one_kind(self) -> Self:
+        if self.approvers and (self.checkpoints or self.tables):
+            raise ValueError("a rule with approvers chooses only drafts, so it takes no checkpoints or tables")
+        return self
+
+    def matches_draft(self, awaiting: Collection[str]) -> bool:
+        if self.approvers:
+            return any(role in awaiting for role in self.approvers)
+        return not (self.checkpoints or self.tables)
 
     def matches(self, checkpoint: str | None, tables: Collection[TableName], severity: Severity) -> bool:
         """True if the rule covers this failure. One that names no tables matches any rule's tables."""
         return (
-            severity in ("critical", self.severity)
+            self.approvers is None
+            and severity in ("critical", self.severity)
             and (self.checkpoints is None or checkpoint in self.checkpoints)
             and (self.tables is None or not tables or any(table in tables for table in self.tables))
         )
@@ -84,12 +98,18 @@ class Alerts(Strict):
         return any(self.interval(channel, name, [table], "critical") is not None for name in checkpoints)
 
     def interval(
-        self, channel: str, checkpoint: str | None, tables: Collection[TableName], severity: Severity
+        self,
+        channel: str,
+        checkpoint: str | None,
+        tables: Collection[TableName],
+        severity: Severity,
+        awaiting: Collection[str] = (),
     ) -> timedelta | None:
-        """How soon the channel hears of such a failure again, or None if it never hears of it."""
+        """How soon the channel hears again of such a failure, or of a draft `awaiting` these roles. None is never."""
         intervals = [
             self.repeat_after if rule.repeat_after is None else rule.repeat_after
             for rule in self.rules
-            if channel in (rule.channels or self.channels) and rule.matches(checkpoint, tables, severity)
+            if channel in (rule.channels or self.channels)
+            and (rule.matches_draft(awaiting) if awaiting else rule.matches(checkpoint, tables, severity))
         ]
         return min(intervals, default=None)

@@ -15,7 +15,7 @@ _Text = Annotated[str, BeforeValidator(lambda text: str(text)[:2000].encode(erro
 class Finding(Strict):
     """One line of an alert."""
 
-    state: Literal["failed", "still_failing", "waived", "lapsing", "recovered"] = "failed"
+    state: Literal["failed", "still_failing", "waived", "lapsing", "waiting", "recovered"] = "failed"
     table_name: Table | None = None
     subject: _Text
     """A rule's name, or what could not run."""
@@ -26,6 +26,8 @@ class Finding(Strict):
     """The summary with an observed value, for the message alone: who may see one changes, and the record cannot."""
     incidents: tuple[str, ...] = ()
     """The ids of the alerts that told of it as new, for a channel that keeps incidents. They are not recorded."""
+    awaiting: tuple[str, ...] = ()
+    """For a draft, the roles that can approve it, which choose its channels. They are not recorded."""
 
 
 class Alert(Strict):
@@ -44,5 +46,5 @@ class Alert(Strict):
     """How far earlier attempts came, with a channel that takes one request for each incident. It is not recorded."""
 
     def on_record(self) -> dict[str, Any]:
-        left_out: Any = {"incidents_sent": True, "findings": {"__all__": {"observed", "incidents"}}}
+        left_out: Any = {"incidents_sent": True, "findings": {"__all__": {"observed", "incidents", "awaiting"}}}
         return self.model_dump(mode="json", exclude=left_out)

@@ -18,8 +18,10 @@ if TYPE_CHECKING:
     from karhutla_dq.protocol.reports import IssuedReport
 
 
-def follow_up(project: "Project", connection: "Connection", report: "IssuedReport") -> "list[Delivery]":
-    """Waits for the first attempt to deliver a released report. No trouble here undoes what the command did."""
+def follow_up(
+    project: "Project", connection: "Connection", report: "IssuedReport", *, signed_off: bool = False
+) -> "list[Delivery]":
+    """Tries to deliver a released report, and sends the alerts. No trouble here undoes what the command did."""
     from karhutla_dq.client.reports import deliver_reports
 
     deliveries = []
@@ -28,7 +30,15 @@ def follow_up(project: "Project", connection: "Connection", report: "IssuedRepor
             deliveries = deliver_reports(connection, report.name, report.report_id)
     except KarhutlaError as error:
         say(f"Its deliveries are not known: {error}")
+    if report.state != "released" or signed_off or deliveries:
+        _send_alerts(project)
     return deliveries
+
+
+def _send_alerts(project: "Project") -> None:
+    from karhutla_dq.alerts.outbox import alert_from_command
+
+    alert_from_command(project, lambda _: ())
 
 
 def _show(done: "SignedOff", deliveries: "list[Delivery]", style: str) -> None:
@@ -66,7 +76,7 @@ def approve(name: str, report_id: str, user: str, style: str) -> None:
     project = working_project()
     with connect(project, user) as connection:
         done = approve_report(connection, name, report_id)
-        _show(done, follow_up(project, connection, done.report), style)
+        _show(done, follow_up(project, connection, done.report, signed_off=True), style)
 
 
 @click.command()
@@ -89,7 +99,7 @@ def reject(name: str, report_id: str, reason: str, user: str, style: str) -> Non
     project = working_project()
     with connect(project, user) as connection:
         done = reject_report(connection, name, report_id, reason)
-        _show(done, follow_up(project, connection, done.report), style)
+        _show(done, follow_up(project, connection, done.report, signed_off=True), style)
 
 
 @click.command()
@@ -137,8 +147,9 @@ def deliver(name: str | None, report_id: str | None, user: str, style: str) -> N
     from karhutla_dq.client.connection import connect
     from karhutla_dq.client.reports import deliver_reports
 
-    with connect(working_project(), user) as connection:
+    with connect(project := working_project(), user) as connection:
         deliveries = deliver_reports(connection, name, report_id, added=report_id is not None)
+    _send_alerts(project)
     if style == "json":
         click.echo(json.dumps([each.model_dump(mode="json") for each in deliveries], indent=2))
     elif deliveries:
