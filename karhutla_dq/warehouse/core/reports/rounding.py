@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.sql.kinds import MAX_DIGITS
-from karhutla_dq.warehouse.core.access.governor import Governed
-from karhutla_dq.warehouse.core.access.tag_flow import UNCERTAIN, plan_of, with_values
+from karhutla_dq.warehouse.core.access.tag_flow import UNCERTAIN, plan_of
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 
 _WIDEST = re.compile(rf"(?i)\b(?:DECIMAL|NUMERIC)\s*\(\s*{MAX_DIGITS}\s*(?:,\s*(\d+)\s*)?\)")
@@ -24,9 +23,8 @@ def require_no_rounding(reading: Reading, sql: str, parameters: pa.Table) -> Non
     reach = reading.reach(sql)
     if not all(reading.catalogs.exists(table.key[0]) for table in (*reach.tables, *reach.views)):
         return
-    names = tuple(parameters.column_names)
     try:
-        plan = plan_of(reading, with_values(reading, Governed(sql, names), parameters if names else None))
+        plan = plan_of(reading, reading.to_plan(sql, parameters if parameters.num_columns else None))
     except UNCERTAIN:  # DuckDB cannot write out every plan, such as a PIVOT's.
         return
     # The plan does not say which casts the author wrote.
