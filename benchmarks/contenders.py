@@ -32,6 +32,8 @@ class Job:
         self.suite = json.loads((Path(folder) / "suite.json").read_text())
         self.rules = [(KINDS[rule["type"]], rule["kwargs"]) for rule in self.suite["expectations"]]
         self.frame = None
+        # Polars would take a column of digits for numbers.
+        self.as_text = {a["column"]: str for kind, a in self.rules if kind == "regex"}
         if form in ("polars", "pandas"):
             self.frame = __import__(form).read_parquet(Path(folder) / "data.parquet")
 
@@ -41,7 +43,7 @@ class Job:
         if self.form == "csv" and os.environ.get("TYPES_GIVEN"):
             return pl.read_csv(self.path, schema=pl.read_parquet_schema(self.path.replace(".csv", ".parquet")))
         if self.form == "csv":
-            return pl.read_csv(self.path, try_parse_dates=True, schema_overrides={"nik": pl.String})
+            return pl.read_csv(self.path, try_parse_dates=True, schema_overrides=self.as_text)
         if self.form == "pandas":
             return pl.from_pandas(self.frame)
         return pl.read_parquet(self.path) if self.frame is None else self.frame
@@ -235,6 +237,51 @@ def dataframely(job):
         body = {name: dy.Any() for name in frame.columns}
         body |= {f"r{i}": dy.rule()(lambda cls, test=holds(*rule): test) for i, rule in enumerate(job.rules)}  # noqa: B008
         return list(type(dy.Schema)("Rules", (dy.Schema,), body).filter(frame)[1].counts().values())
+
+    return run
+
+
+def pandera(job):
+    """On Polars, where it is quickest. It gets only the everyday rules, and raises if a row breaks one."""
+    import pandera.polars as pa
+
+    def run():
+        columns = {a["column"]: {"nullable": True, "checks": []} for _, a in job.rules}
+        for kind, a in job.rules:
+            column = columns[a["column"]]
+            match kind:
+                case "not_null":
+                    column["nullable"] = False
+                case "unique":
+                    column["unique"] = True
+                case _:
+                    column["checks"].append(
+                        pa.Check.isin(a["value_set"]) if kind == "in_set" else pa.Check.in_range(*ends(a))
+                    )
+        schema = pa.DataFrameSchema({name: pa.Column(**column) for name, column in columns.items()})
+        schema.validate(job.polars(), lazy=True)
+        return []
+
+    return run
+
+
+def kontra(job):
+    """It reads files itself, and gets only the everyday rules. Without `tally` it stops at a rule's first bad row."""
+    import kontra
+    import polars  # noqa: F401
+
+    def rule(kind, a):
+        if kind == "in_set":
+            return kontra.rules.allowed_values(a["column"], a["value_set"])
+        if kind == "between":
+            return kontra.rules.range(a["column"], *ends(a))
+        return getattr(kontra.rules, kind)(a["column"])
+
+    def run():
+        data = job.path if job.frame is None else job.frame
+        result = kontra.validate(data, rules=[rule(*each) for each in job.rules], tally=True, save=False)
+        assert len(result.rules) == len(job.rules)
+        return [each.failed_count for each in result.rules]
 
     return run
 

@@ -37,11 +37,13 @@ def environment(name, *requirements, python=sys.executable):
 
 
 def report(work):
-    """For a worker process, after its imports: times `work` once and prints what `in_process` reads."""
-    started = time.perf_counter()
-    answer = work()
-    seconds = time.perf_counter() - started
-    print(json.dumps([seconds, peak_mb(), answer], default=float))
+    """For a worker process, after its imports: times `work` once and prints what `in_process` reads.
+
+    With BENCHMARK_CALLS, the time is the median of that many more calls.
+    """
+    first, *later = (here(work)() for _ in range(1 + int(os.environ.get("BENCHMARK_CALLS", 0))))
+    seconds = statistics.median(call.seconds for call in later or [first])
+    print(json.dumps([seconds, peak_mb(), first.answer], default=float))
 
 
 def peak_mb(process="self"):
@@ -85,10 +87,9 @@ def race(contenders, runs=RUNS):
     }
 
 
-def show(title, timings, ours="karhutla-dq"):
+def show(title, timings, ours="karhutla-dq", digits=3):
     print(f"\n### {title}\n\n| | Seconds | Times ours | Peak MB |\n|---|--:|--:|--:|")
     for name, timing in sorted(timings.items(), key=lambda entry: entry[1].seconds):
         memory = f"{timing.peak_mb:,.0f}" if timing.peak_mb else ""
-        print(
-            f"| {name} | {timing.seconds:.3f} | {timing.seconds / timings[ours].seconds:.2f} | {memory} |", flush=True
-        )
+        times = timing.seconds / timings[ours].seconds
+        print(f"| {name} | {timing.seconds:.{digits}f} | {times:.2f} | {memory} |", flush=True)

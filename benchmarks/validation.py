@@ -9,6 +9,8 @@ NAMES = {
     "karhutla": "karhutla-dq",
     "pointblank": "Pointblank",
     "dataframely": "dataframely",
+    "pandera": "pandera",
+    "kontra": "kontra",
     "soda": "Soda",
     "plain_sql": "plain SQL",
     "gx": "GX on pandas",
@@ -16,6 +18,8 @@ NAMES = {
 REQUIREMENTS = {
     "pointblank": ("pointblank==1.1.1", "importlib_resources", "polars", "ibis-framework[duckdb]"),
     "dataframely": ("dataframely==3.1.2", "pandas", "pyarrow"),
+    "pandera": ("pandera[polars]==0.35.0", "pandas", "pyarrow"),
+    "kontra": ("kontra==0.15.0", "pandas", "pyarrow"),
     "soda": ("soda-duckdb==4.28.*",),
 }
 ON_POLARS = ("karhutla", "pointblank", "dataframely", "plain_sql")

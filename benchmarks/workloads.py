@@ -33,6 +33,36 @@ def orders(rows, forms=("parquet", "csv")):
     return _workload(f"orders-{int(rows)}", setup, json.loads((HERE / "orders.json").read_text()), forms)
 
 
+def everyday(rows, forms=("parquet",)):
+    """10 clean columns and the rules that most tables have: 10 of not null, 2 keys, 2 sets and 3 ranges."""
+    statuses, currencies = ["new", "paid", "shipped", "delivered", "returned"], ["IDR", "USD", "SGD"]
+    columns = {
+        "order_id": "i * 7919 % 1000000007",
+        "reference": "'INV-' || lpad((i * 104729 % 1000000007)::VARCHAR, 10, '0')",
+        "customer_id": "(hash(i, 1) % 500000)::BIGINT",
+        "status": f"{statuses}[1 + (hash(i, 2) % 5)::INTEGER]",
+        "currency": f"{currencies}[1 + (hash(i, 3) % 3)::INTEGER]",
+        "city": "'City ' || (hash(i, 4) % 400)",
+        "quantity": "(1 + hash(i, 5) % 20)::BIGINT",
+        "amount": "(100 + hash(i, 6) % 999900) / 100",
+        "discount": "(hash(i, 7) % 31) / 100",
+        "order_date": f"DATE '2026-01-01' + (i * 365 // {int(rows)})::INTEGER",
+    }
+    rules = [
+        *(_rule("column_values_to_not_be_null", column=name) for name in columns),
+        *(_rule("column_values_to_be_unique", column=name) for name in ("order_id", "reference")),
+        _rule("column_values_to_be_in_set", column="status", value_set=statuses),
+        _rule("column_values_to_be_in_set", column="currency", value_set=currencies),
+        _rule("column_values_to_be_between", column="quantity", min_value=1, max_value=100),
+        _rule("column_values_to_be_between", column="amount", min_value=0, max_value=100_000),
+        _rule("column_values_to_be_between", column="discount", min_value=0, max_value=1),
+    ]
+    selected = ", ".join(f"{value} AS {name}" for name, value in columns.items())
+    setup = f"CREATE TABLE orders AS SELECT {selected} FROM range({int(rows)}) AS t(i)"
+    name = "-".join(("everyday", str(int(rows)), *forms))
+    return _workload(name, setup, {"name": "everyday", "expectations": rules}, forms)
+
+
 def wide(rows, columns=500):
     """Three rules a column, over integers, doubles and codes."""
     selected, rules = [], []
