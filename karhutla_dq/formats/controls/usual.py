@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import date
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from karhutla_dq.formats.controls.baseline import DAYS, MONTHS, Band, Point, TooLittle, expected
 from karhutla_dq.formats.controls.config import UsualConfig
@@ -21,6 +21,15 @@ from karhutla_dq.sql.nodes import Op, Sql
 _DAYS_KEPT = 400
 
 
+class Judged(NamedTuple):
+    """One figure of a series, and the range that the figures before it lead one to expect."""
+
+    when: date
+    """A day, a month's first day, or the time at which a snapshot was first validated."""
+    value: float
+    band: Band | TooLittle
+
+
 class Usual(ControlOverTime, UsualConfig):
     measures = UsualConfig.measures
 
@@ -33,15 +42,27 @@ class Usual(ControlOverTime, UsualConfig):
 
     def judge(self, table: Table, detail: ResultFormat) -> Judgement:
         if not self.partition:
-            return self._judge_snapshot(table)
+            return self._verdict(self._snapshots(table)[-1])
+        values, judged = self._values(table)
+        return worst([self._verdict(self._period(period, values)) for period in judged])
+
+    def history(self, table: Table, most: int) -> list[Judged]:
+        """The latest figures, oldest first, each with its range."""
+        if not self.partition:
+            return self._snapshots(table)[-most:]
+        values, _ = self._values(table)
+        known = [period for period, value in values.items() if value is not None]
+        return [self._period(period, values) for period in known[-most:]]
+
+    def _values(self, table: Table) -> tuple[dict[date, float | None], list[date]]:
+        """Each period's figure, and the periods to judge."""
         found, judged = self.periods(table)
         side, days = self.own_side(table), defaultdict(list)
         for day, *figures in surroundings_of(table).fetch(self.by_day(side, *self._figures(side))):
             days[self.period_of(day)].append(figures)
-        values = {period: self._value(days[period]) for period in sorted({*found, *judged})}
-        return worst([self._judge_period(period, values) for period in judged])
+        return {period: self._value(days[period]) for period in sorted({*found, *judged})}, judged
 
-    def _judge_period(self, period: date, values: dict[date, float | None]) -> Judgement:
+    def _period(self, period: date, values: dict[date, float | None]) -> Judged:
         value = self._require(values[period])
         # Whole years, so that the days of a backfill share one pass through the series.
         years = range(period.year - (1 if self.grain == "day" else 5), period.year + 1)
@@ -53,9 +74,10 @@ class Usual(ControlOverTime, UsualConfig):
         ranges = _expected(
             tuple(points.values()), DAYS if self.grain == "day" else MONTHS, percentages=bool(self.nulls)
         )
-        return self._verdict(value, ranges[list(points).index(period)])
+        return self._judged(period, value, ranges[list(points).index(period)])
 
-    def _judge_snapshot(self, table: Table) -> Judgement:
+    def _snapshots(self, table: Table) -> list[Judged]:
+        """The earlier snapshots that it compares with, and then the present one."""
         surroundings, side = surroundings_of(table), self.own_side(table)
         figures = surroundings.fetch(rows_of(side.grouped("karhutla table", [], self._figures(side)), Sql("*")))
         value = self._require(self._value(figures))
@@ -65,9 +87,16 @@ class Usual(ControlOverTime, UsualConfig):
         daily = {day: each for day, each in self._last_of_each_day(earlier).items() if day < today}
         if len(daily) >= DAYS.needed:
             points = [*(Point.on(day, _kept(each)) for day, each in daily.items()), Point.on(today, value)]
+            earlier = list(daily.values())
         else:  # Too few days to know the weekdays, though there may be many validations.
             points = [Point(place, each) for place, each in enumerate([*map(_kept, earlier), value])]
-        return self._verdict(value, expected(points, DAYS, percentages=bool(self.nulls))[-1])
+        times, bands = [*(each.at for each in earlier), at], expected(points, DAYS, percentages=bool(self.nulls))
+        return [self._judged(when, point.value, band) for when, point, band in zip(times, points, bands, strict=True)]
+
+    def _judged(self, when: date, value: float, band: Band | TooLittle) -> Judged:
+        if self.count and isinstance(band, Band):
+            band = Band(max(band.low, 0.0), band.high)
+        return Judged(when, int(value) if self.count else value, band)
 
     def _last_of_each_day(self, figures: Sequence[Figures]) -> dict[date, Figures]:
         return {each.at.astimezone(self.timezone).date(): each for each in figures}
@@ -94,12 +123,12 @@ class Usual(ControlOverTime, UsualConfig):
             raise RuleError(ErrorCode.NO_DATA, f"there is no value of {self.measured_column!r} to judge")
         return value
 
-    def _verdict(self, value: float, band: Band | TooLittle) -> Judgement:
-        observed = {"observed_value": int(value) if self.count else value}
+    def _verdict(self, judged: Judged) -> Judgement:
+        _, value, band = judged
+        observed = {"observed_value": value}
         if isinstance(band, TooLittle):
             return Judgement(True, too_little_history(*band).result | observed)
-        low = max(band.low, 0.0) if self.count else band.low
-        return Judgement(band.holds(value), observed | {"expected_min": low, "expected_max": band.high})
+        return Judgement(band.holds(value), observed | {"expected_min": band.low, "expected_max": band.high})
 
 
 _expected = lru_cache(maxsize=16)(expected)
