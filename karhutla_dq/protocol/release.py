@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import ClassVar
 
+from pydantic import Field
+
 from karhutla_dq.project.policy import RUNNER
 from karhutla_dq.project.reports import ReportName
 from karhutla_dq.protocol.actions import Action, Reply
@@ -18,13 +20,14 @@ class SignedOff(Reply):
 
 
 class ApproveReport(Strict, Action[SignedOff]):
-    """[Approves a draft](signoff.md). The last approval that it needs releases it."""
+    """[Approves a draft](signoff.md), unless more has `moved` than the caller saw. The last approval releases it."""
 
     action: ClassVar = "dq_report_approve"
     needs: ClassVar = "one of the draft's `approvers` roles"
 
     name: ReportName
     report_id: ReportId
+    moved: tuple[str, ...] | None = Field(default=None, exclude_if=lambda moved: moved is None)
 
 
 class RejectReport(Strict, Action[SignedOff]):
@@ -53,6 +56,27 @@ class ListWaitingDrafts(Strict, Action[WaitingDrafts]):
     """Lists the drafts that the caller can approve now, oldest first, each with the tables that have `moved` since."""
 
     action: ClassVar = "dq_reports_waiting"
+
+
+class Review(Reply):
+    report: ListedReport
+    moved: tuple[str, ...]
+    """As for a waiting draft."""
+    objection: str | None
+    """Why the caller cannot approve it now. None if they can."""
+    may_reject: bool
+    previous: ListedReport | None
+    """The released run of the period before, for the same other parameters. With no period, the one before this."""
+
+
+class ReviewReport(Strict, Action[Review]):
+    """Tells where one run stands, why the caller cannot approve it, and which run is of the `previous` period."""
+
+    action: ClassVar = "dq_report_review"
+    needs: ClassVar = "the right to fetch it"
+
+    name: ReportName
+    report_id: ReportId
 
 
 class Delivery(Reply):

@@ -117,6 +117,24 @@ class Waive(_OfFault, Action[Waiver]):
     until: LastDay | None = None
 
 
+class OpenFault(WaiverPreview):
+    reports: tuple[str, ...]
+    """Those that it blocks, of the reports whose gate the caller may ask."""
+
+
+class OpenFaults(Reply):
+    faults: list[OpenFault]
+    more: int
+    """How many further faults were not looked at."""
+
+
+class ListOpenFaults(Strict, Action[OpenFaults]):
+    """Previews up to 50 faults that close a gate, and that the caller could waive: rules, then edits, then days."""
+
+    action: ClassVar = "dq_waivable"
+    role: ClassVar = APPROVER
+
+
 class Covered(Reply):
     """The fault of the table as it is now that a waiver covers."""
 

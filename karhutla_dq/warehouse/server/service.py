@@ -30,6 +30,7 @@ from karhutla_dq.protocol.release import (
     ListUnreleased,
     ListWaitingDrafts,
     RejectReport,
+    ReviewReport,
 )
 from karhutla_dq.protocol.reperformance import Reperform, Reperformance
 from karhutla_dq.protocol.report_diff import DiffReports
@@ -45,7 +46,7 @@ from karhutla_dq.protocol.status import (
 )
 from karhutla_dq.protocol.tables import DescribeTable, SplitDone, SplitTable, TakeSnapshot
 from karhutla_dq.protocol.upkeep import GetKeptVerdicts, ListDueBuilds, ListHiddenInputs
-from karhutla_dq.protocol.waivers import ListWaivers, PreviewWaiver, RevokeWaiver, Waive
+from karhutla_dq.protocol.waivers import ListOpenFaults, ListWaivers, PreviewWaiver, RevokeWaiver, Waive
 from karhutla_dq.sql.select import parse_select
 from karhutla_dq.warehouse.core.access.grants import Access, Denied
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
@@ -74,6 +75,8 @@ from karhutla_dq.warehouse.status import alerts, builds, due, monitoring, overvi
 from karhutla_dq.warehouse.status.auto_reports import AutoReports
 from karhutla_dq.warehouse.status.figures import FigureStore
 from karhutla_dq.warehouse.status.loads import describe_loads, lineage
+from karhutla_dq.warehouse.status.open_faults import open_faults
+from karhutla_dq.warehouse.status.review import review
 from karhutla_dq.warehouse.status.waivers import list_waivers
 
 Found = TypeVar("Found")
@@ -126,6 +129,7 @@ class Service:
             Waive: reading(partial(waiving.waive, ledger)),
             RevokeWaiver: reading(partial(waiving.revoke_waiver, ledger)),
             ListWaivers: reading(partial(list_waivers, ledger)),
+            ListOpenFaults: reading(partial(open_faults, gate)),
             GetOverview: reading(partial(overview.overview, gate)),
             GetHistory: reading(partial(overview.table_history, gate)),
             ListDueTables: reading(partial(due.tables_due, gate)),
@@ -140,6 +144,7 @@ class Service:
             IssueReport: reading(self._issue),
             ApproveReport: reading(sign_offs.approve),
             RejectReport: reading(sign_offs.reject),
+            ReviewReport: reading(partial(review, archive, audit, sign_offs)),
             ListWaitingDrafts: reading(sign_offs.waiting),
             ListDeliveries: self._without_tables(deliverer.deliveries),
             DeliverReports: self._without_tables(deliverer.deliver),

@@ -117,12 +117,15 @@ class _Finding(NamedTuple):
     """What a waiver would have to name."""
 
 
-def judge(facts: Facts) -> tuple[dict[Place, list[GateProblem]], dict[Place, list[Waiver]]]:
-    """For each snapshot on the chain: every reason to refuse, and the waivers without which there would be more."""
+def judge(
+    facts: Facts,
+) -> tuple[dict[Place, list[GateProblem]], dict[Place, list[Waiver]], dict[Place, list[FaultName]]]:
+    """For each snapshot: every reason to refuse, the waivers without which there would be more, and what to waive."""
     found = {place: list(_of_table(facts.chain[place], asked, facts)) for place, asked in _demands(facts).items()}
     return (
         {place: [each for each in mixed if isinstance(each, GateProblem)] for place, mixed in found.items()},
         {place: [each for each in mixed if isinstance(each, Waiver)] for place, mixed in found.items()},
+        {place: [each for each in mixed if isinstance(each, FaultName)] for place, mixed in found.items()},
     )
 
 
@@ -210,7 +213,7 @@ def _copied_too_early(gated: GatedTable, asked: _Demands, facts: Facts) -> list[
     return list(filter(None, [_within(fault, period)])) if days else []
 
 
-def _of_table(gated: GatedTable, asked: _Demands, facts: Facts) -> Iterator[GateProblem | Waiver]:
+def _of_table(gated: GatedTable, asked: _Demands, facts: Facts) -> Iterator[GateProblem | Waiver | FaultName]:
     table, steps = gated.table, wording.NextSteps(gated.table, gated.config, gated.split_from is not None)
     if gated.place.snapshot_id is None:
         yield GateProblem.of(
@@ -241,6 +244,7 @@ def _of_table(gated: GatedTable, asked: _Demands, facts: Facts) -> Iterator[Gate
         name = next((name for name in names if name in can_waive), None)
         advice = f" {steps.waive(name, None if gated.current else gated.place.snapshot_id)}" if name else ""
         yield GateProblem.of(table, reason, when + cause + objection, (only_step or step) + advice, suite)
+        yield from (name for name in names if name in can_waive)
 
 
 def _within(fault: LoadFault, period: ReportPeriod | None) -> LoadFault | None:

@@ -15,6 +15,7 @@ from karhutla_dq.rules.suite import SuiteFile
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate import decision
 from karhutla_dq.warehouse.core.gate.chain import ChainWalk
+from karhutla_dq.warehouse.core.gate.coverage import FaultName
 from karhutla_dq.warehouse.core.gate.decision import Facts, GatedTable, Place, ReportPeriod
 from karhutla_dq.warehouse.core.gate.issuer_limits import problems_of_issuer
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
@@ -41,6 +42,8 @@ class Decision:
     by_place: Mapping[Place, list[GateProblem]] = field(default_factory=dict)
     of_report: Sequence[GateProblem] = ()
     waived: Mapping[Place, list[Waiver]] = field(default_factory=dict)
+    to_waive: Mapping[Place, list[FaultName]] = field(default_factory=dict)
+    """The faults behind its problems that a waiver could cover."""
 
     @property
     def waivers(self) -> list[Waiver]:
@@ -169,8 +172,8 @@ class Gate:
             max_age,
         )
         of_report = list(decision.problems_of_report(facts))
-        by_place, waived = decision.judge(facts)
-        return Decision(snapshots, read.views, max_age, chain, by_place, of_report, waived)
+        by_place, waived, to_waive = decision.judge(facts)
+        return Decision(snapshots, read.views, max_age, chain, by_place, of_report, waived, to_waive)
 
 
 def period_of(report: Report, values: Mapping[str, Any]) -> ReportPeriod | None:

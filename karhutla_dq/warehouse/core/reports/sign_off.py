@@ -86,15 +86,13 @@ class SignOffs:
 
     def current(self, about: ListedReport) -> ListedReport:
         """The same report, with its state now."""
-        return _listed(self.standing(about.name).get(about.location, about))
+        return listed(self.standing(about.name).get(about.location, about))
 
     def list_reports(self, reading: Reading, request: ListReports) -> ReportList:
         found = newest(self._archive, self._audit, reading.access, request.name, request.limit)
         now = self.standing(request.name)
         return ReportList(
-            reports=[
-                _listed(now.get(each.location, each)) if isinstance(each, ListedReport) else each for each in found
-            ]
+            reports=[listed(now.get(each.location, each)) if isinstance(each, ListedReport) else each for each in found]
         )
 
     def terms(self, manifest: Json, report: Report, reason: str | None) -> Json:
@@ -138,9 +136,9 @@ class SignOffs:
         drafts = (each for each in self.standing().values() if each.state == "draft")
         return WaitingDrafts(
             drafts=[
-                WaitingDraft(report=_listed(each), sign_offs=self.of(each.location), moved=self._moved(reading, each))
+                WaitingDraft(report=listed(each), sign_offs=self.of(each.location), moved=self.moved(reading, each))
                 for each in drafts
-                if self._objection(reading.access, each, "approved") is None
+                if self.objection(reading.access, each, "approved") is None
             ]
         )
 
@@ -163,10 +161,17 @@ class SignOffs:
     ) -> SignedOff:
         access, place = reading.access, location(request.name, request.report_id)
         about = require_report(self._archive, self._audit, access, place, "approve or reject").about
-        moved = self._moved(reading, about)
+        moved = self.moved(reading, about)
         with self._locks.setdefault(request.name, threading.Lock()):
-            if objection := self._objection(access, self.find(request.name, place), decision):
+            if objection := self.objection(access, self.find(request.name, place), decision):
                 raise objection
+            if (
+                isinstance(request, ApproveReport)
+                and request.moved is not None
+                and not set(moved) <= set(request.moved)
+            ):
+                unseen = ", ".join(each for each in moved if each not in request.moved)
+                raise _not_now(f"More has moved since you read this draft: {unseen}. Nothing was signed: read it again")
             sign_off = SignOff(
                 sign_off=1,
                 decision=decision,
@@ -183,7 +188,7 @@ class SignOffs:
         self.on_release()
         return SignedOff(sign_off=sign_off, report=self.current(about))
 
-    def _objection(self, access: Access, draft: Filed, decision: str) -> Refused | None:
+    def objection(self, access: Access, draft: Filed, decision: str) -> Refused | None:
         """Why the caller cannot sign this report off now."""
         who, which, earlier = access.caller.identity, f"{draft.name} {draft.report_id}", self.of(draft.location)
         roles = access.roles.intersection(draft.approvers)
@@ -210,7 +215,7 @@ class SignOffs:
             return _not_now(f"{which} is already approved for {', '.join(sorted(roles))}. It needs {_roles(draft)}")
         return None
 
-    def _moved(self, reading: Reading, about: ListedReport) -> tuple[str, ...]:
+    def moved(self, reading: Reading, about: ListedReport) -> tuple[str, ...]:
         """The tables and views that are no longer as they were when the report was issued, and its ended waivers."""
         manifest = json.loads(self._archive.read(about.location + MANIFEST) or b"{}")
         seen = {each["table"]: each["snapshot_id"] for each in manifest.get("chain", ()) if each["current"]}
@@ -239,7 +244,8 @@ def _decimals(report: Report | None) -> set[str]:
     return {name for name, each in report.parameters.items() if each.type == "decimal"} if report else set()
 
 
-def _listed(report: ListedReport) -> ListedReport:
+def listed(report: ListedReport) -> ListedReport:
+    """The report without the fields that only the register has."""
     return ListedReport.model_validate(dict(report))
 
 

@@ -1,0 +1,58 @@
+"""Lists the faults that close a gate, and that an approver could waive."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import get_args
+
+from karhutla_dq.errors import Refused, Status
+from karhutla_dq.names import TableName
+from karhutla_dq.protocol.waivers import ListOpenFaults, OpenFault, OpenFaults, PreviewWaiver, WaivedKind
+from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
+from karhutla_dq.warehouse.core.gate.coverage import FaultName, part_played
+from karhutla_dq.warehouse.core.gate.decision import Place
+from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
+from karhutla_dq.warehouse.core.gate.waiving import preview_waiver
+
+_MOST_PREVIEWED = 50
+
+
+def open_faults(gate: Gate, reading: Reading, _: ListOpenFaults) -> OpenFaults:
+    reading.polling, access = True, reading.access
+    blocked: dict[tuple[Place, FaultName], list[str]] = {}
+    for report, decision in _decisions(gate, reading):
+        for place, names in decision.to_waive.items():
+            may_see = access.may_read(place.table) and access.sees_whole(place.table)
+            if names and may_see and not part_played(decision.chain[place], access.caller.identity):
+                for name in names:
+                    blocked.setdefault((place, name), []).extend([report] if report else [])
+    waiting = sorted(blocked, key=lambda each: (get_args(WaivedKind).index(each[1].kind), each[0].table, each[1].what))
+    faults: list[OpenFault] = []
+    for at, (place, name) in enumerate(waiting):
+        if len(faults) == _MOST_PREVIEWED:
+            return OpenFaults(faults=faults, more=len(waiting) - at)
+        request = PreviewWaiver(table=place.table, what=name.what, suite=name.suite, snapshot_id=place.snapshot_id)
+        with suppress(Refused):  # Its validation is out of date, so there is nothing to sign yet.
+            preview = preview_waiver(gate.ledger, reading, request)
+            faults.append(OpenFault(**dict(preview), reports=tuple(blocked[place, name])))
+    return OpenFaults(faults=faults, more=0)
+
+
+def _decisions(gate: Gate, reading: Reading) -> Iterator[tuple[str | None, Decision]]:
+    """Each report's, under its name, and then the tables'. A split's source counts through its valid table."""
+    project = gate.project
+    for name, report in project.reports.items():
+        with suppress(Refused):  # The overview says why.
+            yield name, gate.decide_report(reading, name, report, gate.values(report, {}))
+    split = project.declared.split_from
+    tables = {*project.suites.tables(), *project.tables, *split} - {*split.values()}
+    yield from ((None, each) for each in _of_tables(gate, reading, sorted(filter(reading.access.may_read, tables))))
+
+
+def _of_tables(gate: Gate, reading: Reading, tables: list[TableName]) -> list[Decision]:
+    try:
+        return [gate.decide(reading, (), tables)]
+    except Refused as refusal:
+        if refusal.status == Status.CANCELLED:
+            raise
+        # One source that is down must not hide the other tables.
+        return [each for table in tables for each in _of_tables(gate, reading, [table])] if len(tables) > 1 else []
