@@ -9,13 +9,13 @@ import dagster as dg
 
 from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.orchestration.as_loaded import checks_of_parent, keep_graph, leave_checks
 from karhutla_dq.orchestration.asset_checks import table_checks
 from karhutla_dq.orchestration.assets import broken_file, external_table, loaded_table, report_asset, split_tables
 from karhutla_dq.orchestration.checkpoints import checkpoint_job, checkpoint_schedule
 from karhutla_dq.orchestration.hidden_inputs import add_hidden_inputs
-from karhutla_dq.orchestration.loaded_checks import checks_of_parent, leave_for_children
 from karhutla_dq.orchestration.loads import load_job, load_schedule
-from karhutla_dq.orchestration.outline import Outline, TableOutline
+from karhutla_dq.orchestration.outline import Outline
 from karhutla_dq.orchestration.resources import Loader, Reporter, Users, Verifier
 from karhutla_dq.orchestration.sensors import (
     alert_sensor,
@@ -55,6 +55,7 @@ def build_definitions(
     with _collector_paused():
         outline = Outline(Project(project_dir))
         _follow_views(outline, next((role for role in ROLES if role in roles), None))
+        keep_graph(outline)
         return definitions_of(outline, roles, resources, defined_elsewhere, executor)
 
 
@@ -99,8 +100,6 @@ def definitions_of(
             raise ConfigError(f"{role!r} is not one of the roles {', '.join(ROLES)}.{did_you_mean(role, ROLES)}")
     theirs = set(map(TableName.parse, defined_elsewhere))
     loaded = checks_of_parent(outline.project) if "verifier" in roles else None
-    for name in loaded or ():
-        outline.tables.setdefault(name, TableOutline(name))
     tables = [table for table in outline.tables.values() if table.name not in theirs]
 
     assets = [broken_file(label, outline) for label in outline.broken]
@@ -115,7 +114,7 @@ def definitions_of(
         ]
         checks = [table_checks(table, outline, loaded[table.name] if loaded else None) for table in checked]
         shown = ({spec.name: spec.blocking for spec in each.check_specs} for each in checks)
-        leave_for_children(outline.project, dict(zip((table.name for table in checked), shown, strict=True)))
+        leave_checks(outline.project, dict(zip((table.name for table in checked), shown, strict=True)))
     if "reporter" in roles:
         assets += [report_asset(report, outline) for report in outline.reports.values()]
     if "verifier" in roles and any(table.external and table.name not in theirs for table in checked):

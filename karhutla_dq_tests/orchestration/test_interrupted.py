@@ -20,7 +20,7 @@ from karhutla_dq.orchestration.runs import run_assets
 from karhutla_dq.project.project import Project
 from karhutla_dq_tests.integrations.receivers import webhook
 from karhutla_dq_tests.orchestration.daemon import running_daemon
-from karhutla_dq_tests.orchestration.shop import ORDER_RULES, ORDERS, SALES
+from karhutla_dq_tests.orchestration.shop import ORDER_RULES, ORDERS, SALES, SHOP, TABLES
 from karhutla_dq_tests.projects import rule, run_command, suite, write_files
 from karhutla_dq_tests.warehouses import wait_until
 
@@ -134,11 +134,14 @@ def is_alive(process):
 
 
 @pytest.mark.timeout(300)
-def test_a_run_planned_before_its_rules_were_removed_skips_them_and_issues_its_reports(shop, tmp_path):
+def test_a_run_planned_before_the_project_was_edited_does_all_that_is_left_of_it(shop, tmp_path):
     from dagster._core.workspace.context import WorkspaceProcessContext
     from dagster._core.workspace.load_target import ModuleTarget
     from dagster_graphql.test.utils import execute_dagster_graphql
 
+    spare = {"warehouse.main.spare": {"sql": "FROM orders"}}
+    reports = SHOP["config/reports.yaml"]["reports"] | {"old": {"sql": "FROM orders"}}
+    write_files(shop, {"config/tables.yaml": {"tables": TABLES | spare}, "config/reports.yaml": {"reports": reports}})
     graph = build_definitions(shop).resolve_asset_graph()
     selector = {"repositoryLocationName": "shop", "repositoryName": "__repository__", "jobName": "__ASSET_JOB"}
     selector["assetSelection"] = [{"path": key.path} for key in graph.materializable_asset_keys]
@@ -155,6 +158,7 @@ def test_a_run_planned_before_its_rules_were_removed_skips_them_and_issues_its_r
         added = rule("column_values_to_not_be_null", {"name": "added"}, column="id")
         write_files(shop, {ORDERS_SUITE: suite(*ORDER_RULES[1:], added)})
         (shop / "suites/warehouse.main.branches.json").unlink()
+        write_files(shop, {name: SHOP[name] for name in ("config/tables.yaml", "config/reports.yaml")})
         answer = execute_dagster_graphql(workspace.create_request_context(), launch, {"run": {"selector": selector}})
         assert answer.data["launchRun"]["__typename"] == "LaunchRunSuccess"
         wait_until(lambda: instance.get_runs()[0].is_finished, 200)
@@ -164,5 +168,8 @@ def test_a_run_planned_before_its_rules_were_removed_skips_them_and_issues_its_r
     assert {each.check_name for each in checks if each.asset_key == ORDERS} == {
         r["meta"]["name"] for r in ORDER_RULES[1:]
     }
-    # With no suite left, the gate refuses the report on branches, and nothing else fails.
-    assert [each.step_key for each in events if each.is_step_failure] == ["issue__reports__network"]
+    failed = {each.step_key: each.step_failure_data.error.to_string() for each in events if each.is_step_failure}
+    # With no suite left, the gate refuses the report on branches.
+    assert set(failed) == {"issue__reports__network", "issue__reports__old", "load__warehouse__main__spare"}
+    assert "no longer in config/reports.yaml" in failed["issue__reports__old"]
+    assert "no longer in config/tables.yaml" in failed["load__warehouse__main__spare"]
