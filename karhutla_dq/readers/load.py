@@ -20,7 +20,7 @@ from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
 from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.readers.questions import Answer, Question
-from karhutla_dq.readers.scratch import literal, scratch_database
+from karhutla_dq.readers.scratch import literal, reading_database
 
 if TYPE_CHECKING:
     from karhutla_dq.project.trailer import Trailer
@@ -79,7 +79,7 @@ class Load:
     @cached_property
     def _scratch(self) -> tuple[duckdb.DuckDBPyConnection, Path]:
         """The scratch database. It is started when first needed, since that takes longer than a short validation."""
-        return self.stack.enter_context(scratch_database())
+        return self.stack.enter_context(reading_database())
 
     @property
     def connection(self) -> duckdb.DuckDBPyConnection:

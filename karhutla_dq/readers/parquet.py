@@ -18,11 +18,15 @@ from karhutla_dq.readers.zones import zones_in_parquet
 from karhutla_dq.sql.conversions import NUMBERS, would_change
 from karhutla_dq.sql.kinds import kind_of
 
+# Each query parses a shorter footer again. A database that has cached one cannot serve the next reading.
+_LONG_FOOTER = 2**16
+
 
 def read_parquet(load: Load, found: Files) -> Dataset:
     """Folders named `key=value` below the one that the user named become columns."""
     files = file_list(found.paths)
-    load.run("SET GLOBAL parquet_metadata_cache = true")
+    if len(found.paths) > 1 or _footer_bytes(found.paths[0]) > _LONG_FOOTER:
+        load.run("SET GLOBAL parquet_metadata_cache = true")
     partitions = folder_columns(load, found)
     # Statistics leave NaN out, so a filter that trusted them would miss it.
     options = f"union_by_name = true, can_have_nan = true, hive_partitioning = {bool(partitions)}"
@@ -57,6 +61,12 @@ def read_parquet(load: Load, found: Files) -> Dataset:
         types=kept,
         zones=partial(zones_in_parquet, found.paths),
     )
+
+
+def _footer_bytes(path: Path) -> int:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 8))
+        return int.from_bytes(file.read(4), "little")
 
 
 def _refuse_rounding(load: Load, files: str, types: Mapping[str, str]) -> None:

@@ -1,10 +1,11 @@
 """The private DuckDB database in which a file or a frame is validated."""
 
+import atexit
 import os
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 
@@ -17,6 +18,9 @@ Scratch = tuple[duckdb.DuckDBPyConnection, Path]
 """A connection, and the temporary folder that it spills to."""
 
 _STARTED: ContextVar[Future[Scratch] | None] = ContextVar("started", default=None)
+_SPARE = '"karhutla.spare"'  # with a dot, so that no attached file has this name
+_idle: list[duckdb.DuckDBPyConnection] = []
+"""The last reading's database, emptied. Starting a new one takes longer than validating a short table."""
 
 
 def literal(text: object) -> str:
@@ -35,34 +39,87 @@ def open_database(spill: Path) -> duckdb.DuckDBPyConnection:
     }
     connection = duckdb.connect(config=settings)
     connection.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    try:
+        _limit_memory(connection)
+    except ConfigError:
+        connection.close()
+        raise
+    return connection
+
+
+def _limit_memory(connection: duckdb.DuckDBPyConnection) -> None:
     if limit := os.environ.get("KARHUTLA_MEMORY_LIMIT"):
         try:
             connection.execute(f"SET memory_limit = {literal(limit)}")
         except duckdb.Error:
-            connection.close()
             raise ConfigError(f"KARHUTLA_MEMORY_LIMIT is {limit!r}: write a size, as in 512MB or 4GB") from None
-    return connection
+
+
+@contextmanager
+def scratch_database() -> Iterator[Scratch]:
+    """A new database, for SQL that may change anything in it."""
+    with tempfile.TemporaryDirectory(prefix="karhutla-") as folder, open_database(Path(folder) / "spill") as connection:
+        yield connection, Path(folder)
 
 
 @contextmanager
 def head_start() -> Iterator[None]:
-    """Starts the block's first scratch database on another thread. That takes as long as reading a suite does."""
+    """Starts the block's first reading database on another thread. That takes as long as reading a suite does."""
+    if _idle:
+        yield
+        return
     with ExitStack() as stack, ThreadPoolExecutor(1) as pool:
-        token = _STARTED.set(pool.submit(stack.enter_context, _new_database()))
+        token = _STARTED.set(pool.submit(stack.enter_context, _empty_database()))
         try:
             yield
         finally:
             _STARTED.reset(token)
 
 
-def scratch_database() -> AbstractContextManager[Scratch]:
+def reading_database() -> AbstractContextManager[Scratch]:
+    """An empty database that no one else uses until the block ends. It is then emptied and kept for the next reading."""
     if started := _STARTED.get():
         _STARTED.set(None)
         return nullcontext(started.result())
-    return _new_database()
+    return _empty_database()
 
 
 @contextmanager
-def _new_database() -> Iterator[Scratch]:
-    with tempfile.TemporaryDirectory(prefix="karhutla-") as folder, open_database(Path(folder) / "spill") as connection:
-        yield connection, Path(folder)
+def _empty_database() -> Iterator[Scratch]:
+    with tempfile.TemporaryDirectory(prefix="karhutla-") as folder, ExitStack() as closing:
+        spill = Path(folder) / "spill"
+        try:
+            database, is_new = closing.enter_context(_idle.pop()), False
+        except IndexError:
+            database, is_new = closing.enter_context(open_database(spill)), True
+        # Closing this cursor closes those made from it, so nothing of this reading can see the next.
+        with database.cursor() as connection:
+            connection.execute(f"USE memory; SET enable_progress_bar = false; SET temp_directory = {literal(spill)}")
+            _limit_memory(connection)
+            yield connection, Path(folder)
+        if not _idle and _emptied(database, is_new):
+            closing.pop_all()
+            _idle.append(database)
+
+
+def _emptied(database: duckdb.DuckDBPyConnection, is_new: bool) -> bool:
+    """Drops all that a reading left. False if it attached a file, cached what it knows of one, or spilled to disk."""
+    # DuckDB detaches no catalog that is in use.
+    leave = f"ATTACH ':memory:' AS {_SPARE}; USE {_SPARE};" * is_new
+    try:
+        return database.execute(
+            f"{leave} DETACH memory; ATTACH ':memory:' AS memory; SET temp_directory = ''; RESET memory_limit; "
+            "SELECT count(*), current_setting('parquet_metadata_cache') FROM duckdb_databases() WHERE NOT internal"
+        ).fetchall() == [(2, False)]
+    except duckdb.Error:
+        return False
+
+
+@atexit.register
+def _close_idle() -> None:
+    with suppress(IndexError):
+        while True:
+            _idle.pop().close()
+
+
+os.register_at_fork(before=_close_idle)  # a child would have the database without its threads
