@@ -71,7 +71,7 @@ class Draft:
 def draft_suite(dataset: Dataset, tagged: Collection[str] = (), masked: Collection[str] = ()) -> Draft:
     """No value of a `tagged` column is written down, and a `masked` one is not read. Both hold folded names."""
     table = table_of(dataset)
-    planner = Planner(dataset.source, table.relation)
+    planner = Planner.of(dataset)
     if not planner.rows:
         raise DataError(f"{dataset.label} has no rows to draft a suite from. Give a sample that has some")
     draft = Draft()

@@ -22,18 +22,22 @@ class DuckDBSource:
     is_duckdb = True
     is_near = True
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, *, private: bool = False) -> None:
-        """Only a `private` database takes several queries at once: cursors do not see a user's temporary tables."""
+    def __init__(self, connection: duckdb.DuckDBPyConnection, *, private: bool = False, home: str = "") -> None:
+        """Only a `private` database takes several queries at once: cursors do not see a user's temporary tables.
+
+        Nor do they inherit USE. `home` names the catalog in use, if it is not the default one.
+        """
+        self._home = home
         self.connection = connection
         self.lanes = LANES if private else 1
         self._cursors = {threading.get_ident(): connection}
-        self._home = str(connection.execute("SELECT current_database()").fetchall()[0][0]) if private else ""
 
     def _cursor(self) -> duckdb.DuckDBPyConnection:
         thread = threading.get_ident()
         if self.lanes > 1 and thread not in self._cursors:
-            setup = f"USE {quote(self._home)}; SET enable_progress_bar = false"
-            self._cursors[thread] = self.connection.cursor().execute(setup)
+            self._cursors[thread] = cursor = self.connection.cursor()
+            if self._home:
+                cursor.execute(f"USE {quote(self._home)}")
         return self._cursors.get(thread, self.connection)
 
     def interrupt(self) -> bool:

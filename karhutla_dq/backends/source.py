@@ -147,6 +147,17 @@ class HashedFile:
 
 
 @dataclass(frozen=True)
+class Counts:
+    """What a frame knows of itself with no scan."""
+
+    relation: str
+    """They hold for this relation, and for no slice of it."""
+    rows: int
+    present: Mapping[str, int]
+    """For some columns, how many values are not NULL."""
+
+
+@dataclass(frozen=True)
 class Dataset:
     """The rows to validate."""
 
@@ -169,6 +180,7 @@ class Dataset:
     """Gives the time zones that the data names, by folded column. A database names none, and keeps instants in UTC."""
     surroundings: "Surroundings | None" = None
     """For a project's table: the other tables and the earlier figures that its controls compare with."""
+    counts: Counts | None = None
 
 
 def uncollated(relation: str, types: Mapping[str, str], *, has_default: bool = False) -> str:

@@ -9,13 +9,13 @@ from itertools import chain
 from threading import Event
 from typing import Any
 
-from karhutla_dq.backends.source import OutOfMemory, QueryError, Source, TimedOut, rows_of
+from karhutla_dq.backends.source import Dataset, OutOfMemory, QueryError, Source, TimedOut, rows_of
 from karhutla_dq.engine import examples, scans
 from karhutla_dq.engine.scans import Fused, Values
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Count, Duplicates, Metric, Query, Rejections, columns_of
 from karhutla_dq.rules.search import search_in
-from karhutla_dq.sql.nodes import TRUE, Literal, Name, Sql, joined
+from karhutla_dq.sql.nodes import TRUE, Literal, Name, Op, Sql, joined
 
 MEDIUM = 80_000
 """From this many rows it pays to look at the data and to share out the scan, though each query has a cost."""
@@ -28,6 +28,8 @@ _FEW_VALUES = 0.5  # of the sample's values
 # Grouping takes 0.0 and -0.0, or a month and 30 days, for one value, but a test of their text tells them apart.
 _SPELT_MANY_WAYS = "FLOAT|DOUBLE|INTERVAL|VARIANT"
 _COLUMNS_PER_GROUPING = 6
+_KEYS_PER_SCAN = 4
+_SHORT_SET_NODES = 20
 METRICS_PER_SCAN = 120  # DuckDB plans a query in time that grows faster than its number of aggregates
 
 Progress = Callable[[int, int], None]
@@ -53,6 +55,15 @@ class Planner:
         self._stopped = Event()
         self._failing_values = examples.FailingValues()
         self._known: Values = {} if rows is None else {Count(): rows}
+
+    @staticmethod
+    def of(dataset: Dataset, progress: Progress | None = None) -> "Planner":
+        """A planner for all of a dataset's rows, which asks for no count that the dataset has."""
+        planner = Planner(dataset.source, Sql(dataset.relation), progress)
+        if (counts := dataset.counts) and counts.relation == dataset.relation:
+            planner._known[Count()] = counts.rows
+            planner._known |= {Count(Op.PRESENT(Name(name))): count for name, count in counts.present.items()}
+        return planner
 
     @cached_property
     def rows(self) -> int:
@@ -108,6 +119,7 @@ class Planner:
         fused = sorted((m for m in metrics if isinstance(m, Fused)), key=lambda metric: sorted(columns_of(metric)))
         keys = [metric for metric in metrics if isinstance(metric, Duplicates)]
         costly = [metric for metric in fused if isinstance(metric, Count) and metric.where.costly]
+        costly = [metric for metric in costly if rows >= LARGE or not _is_short_set(metric.where)]
         if rows < MEDIUM or not source.is_duckdb:
             yield from self._jobs(rows, fused, keys)
         else:
@@ -151,7 +163,12 @@ class Planner:
 
         # The longest first, so that the lanes end together.
         jobs: list[Job] = [(self._stream, group) for group in sorted(streams.values(), key=len, reverse=True)]
-        jobs += [(partial(scans.group, source, relation), [key]) for key in keys if key not in streamed]
+        grouped = [key for key in keys if key not in streamed]
+        # Listing a key's repeats takes longer than seeing that it has none, as is usual.
+        listed = [key for key in grouped if key.examples and source.is_duckdb and not large]
+        jobs += [(partial(scans.group, source, relation), [key]) for key in grouped if key not in listed]
+        together = _KEYS_PER_SCAN if rows < MEDIUM else 1
+        jobs += [(partial(scans.group_if_repeated, source, relation), chunk) for chunk in _chunks(listed, together)]
         for scope, group in fusions.items():
             # DuckDB gives a table of this size one thread, so its columns are shared among the lanes.
             share = -(-len(group) // source.lanes) if MEDIUM <= rows < LARGE and costly else len(group)
@@ -237,6 +254,12 @@ def rule_error(error: QueryError | MemoryError) -> RuleError:
     if isinstance(error, OutOfMemory | MemoryError):
         return RuleError(ErrorCode.MEMORY_CAP, "it ran out of memory. Narrow it, or raise KARHUTLA_MEMORY_LIMIT")
     return RuleError(ErrorCode.TIMED_OUT if isinstance(error, TimedOut) else ErrorCode.QUERY_FAILED, error.cause[:500])
+
+
+def _is_short_set(where: Sql) -> bool:
+    """True if all that is costly in it is a short IN list. Only in a large table does grouping gain on that."""
+    nodes = where.walk()
+    return len(nodes) <= _SHORT_SET_NODES and not any(node.costly and node.op for node in nodes)
 
 
 def _scope(metric: Fused) -> Sql:

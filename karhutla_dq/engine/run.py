@@ -48,7 +48,7 @@ def run_suite(
     if engine not in ("sql", "gx"):
         raise ConfigError(f"{engine!r} is not an engine: use sql or gx")
     started, table = time.perf_counter(), table_of(dataset)
-    measure = measure or Planner(dataset.source, table.relation, progress).measure
+    measure = measure or Planner.of(dataset, progress).measure
     outcomes: dict[Rule, Judgement | RuleError] = dict(refused or {})
     formats = {rule: result_format or rule.result_format or SUMMARY for rule in suite.rules if rule not in outcomes}
     on_gx = {

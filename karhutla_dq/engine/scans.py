@@ -53,6 +53,23 @@ def group(source: Source, relation: Sql, metrics: Sequence[Duplicates]) -> Value
     return {metrics[0]: duplicates.by_grouping(source, relation, metrics[0])}
 
 
+def group_if_repeated(source: Source, relation: Sql, metrics: Sequence[Duplicates]) -> Values:
+    """Counts the distinct values of all these keys in one scan, and groups only a key that has too few."""
+    terms = [Sql("count({0}) = count(DISTINCT {0})", _whole_key(metric)) for metric in metrics]
+    (row,) = rows_of(source, Sql("SELECT {} FROM {}", joined(", ", terms), relation))
+    return {
+        metric: Found(0, 0) if is_unique else duplicates.by_grouping(source, relation, metric)
+        for metric, is_unique in zip(metrics, row, strict=True)
+    }
+
+
+def _whole_key(metric: Duplicates) -> Sql:
+    """The key as one value, which is NULL in just the rows that are not examined."""
+    if len(metric.key) == 1 and metric.where == Op.PRESENT(*metric.key):
+        return metric.key[0]
+    return when(metric.where, Sql("row({})", joined(", ", metric.key)))
+
+
 def reject(source: Source, relation: Sql, check_stop: Callable[[], None], metrics: Sequence[Rejections]) -> Values:
     """Tests each distinct value in Python. `check_stop` is called often, and raises to end the work."""
     from karhutla_dq.engine.text_judging import judging

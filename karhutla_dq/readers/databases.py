@@ -83,7 +83,7 @@ def _find(tables: list[TableName], wanted: str | None, holder: str) -> TableName
 
 
 def _dataset(connection: duckdb.DuckDBPyConnection, table: TableName, file: str | None = None) -> Dataset:
-    source = DuckDBSource(connection, private=file is not None)
+    source = DuckDBSource(connection, private=file is not None, home=table.catalog)
     try:
         types = source.columns(table.sql)
     except QueryError as error:

@@ -1,7 +1,7 @@
 """Scans pandas, Polars and Arrow data through Arrow, which shares their memory where it can."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Real
@@ -9,13 +9,14 @@ from typing import Any
 
 import pyarrow as pa
 
-from karhutla_dq.backends.source import Dataset
+from karhutla_dq.backends.source import Counts, Dataset
 from karhutla_dq.errors import Code, DataError
 from karhutla_dq.names import quote
 from karhutla_dq.readers.load import LOADED, Load
 from karhutla_dq.readers.zones import zones_in
 
 _ROW = "karhutla row"
+_TEXTS = (pa.string(), pa.large_string(), pa.string_view())
 
 
 def _is(data: Any, module: str, name: str) -> bool:
@@ -54,16 +55,22 @@ def _scannable(column: Any) -> Any:
     return column.cast(pa.float32()) if pa.types.is_float16(column.type) else column
 
 
-def _expose(load: Load, table: pa.Table) -> Callable[[], dict[str, str]]:
-    """Lets SQL read the table. Returns a function that gives its time zones."""
+def _expose(load: Load, table: pa.Table, names: Sequence[str], *, typed: bool) -> Dataset:
+    """Lets SQL read the table, which has the wanted ones of these columns."""
     load.connection.from_arrow(table).create_view(LOADED)
-    return partial(zones_in, table.schema)
+    dataset = load.dataset(names, typed=typed)
+    present = {
+        field.name: len(column) - column.null_count
+        for field, column in zip(table.schema, table.columns, strict=True)
+        if pa.types.is_primitive(field.type) or field.type in _TEXTS  # other layouts can hold NULLs further in
+    }
+    return replace(dataset, zones=partial(zones_in, table.schema), counts=Counts(dataset.relation, len(table), present))
 
 
 def _read_table(load: Load, table: pa.Table) -> Dataset:
     names = _names(load, table.column_names)
-    zones = _expose(load, pa.table(list(map(_scannable, table.columns)), names=names))
-    return replace(load.view(f"FROM {LOADED}", typed=True), zones=zones)
+    load.columns = None  # none costs anything until it is read
+    return _expose(load, pa.table(list(map(_scannable, table.columns)), names=names), names, typed=True)
 
 
 def read_stream(load: Load, reader: pa.RecordBatchReader) -> Dataset:
@@ -81,11 +88,9 @@ def read_stream(load: Load, reader: pa.RecordBatchReader) -> Dataset:
 def _read_polars(load: Load, frame: Any) -> Dataset:
     polars = sys.modules["polars"]
     try:
-        schema = frame.collect_schema()
-        names = _names(load, schema.names())
-        wanted = {given: name for given, name in zip(schema, names, strict=True) if load.wants(name)}
-        wanted = wanted or {schema.names()[0]: names[0]}
-        collected = frame.select(polars.nth(schema.names().index(given)) for given in wanted).collect()
+        names = _names(load, frame.collect_schema().names())
+        wanted = {position: name for position, name in enumerate(names) if load.wants(name)} or {0: names[0]}
+        collected = frame.select(polars.nth(list(wanted))).collect()
     except polars.exceptions.PolarsError as error:
         raise DataError(f"The {load.label} cannot be computed: {error}") from None
     columns, typed = [], True
@@ -98,8 +103,7 @@ def _read_polars(load: Load, frame: Any) -> Dataset:
             # The newest level shares Polars' own strings. Any other copies them.
             table = series.to_frame().to_arrow(compat_level=polars.CompatLevel.newest())
             columns.append(_scannable(table.column(0)))
-    zones = _expose(load, pa.table(columns, names=list(wanted.values())))
-    return replace(load.dataset(names, typed=typed), zones=zones)
+    return _expose(load, pa.table(columns, names=list(wanted.values())), names, typed=typed)
 
 
 def _read_pandas(load: Load, frame: Any) -> Dataset:
@@ -109,8 +113,7 @@ def _read_pandas(load: Load, frame: Any) -> Dataset:
         if load.wants(name):
             columns[name], exact = _from_pandas(frame.iloc[:, position])
             typed &= exact
-    zones = _expose(load, pa.table(columns or {_ROW: pa.nulls(len(frame), pa.bool_())}))
-    return replace(load.dataset(names, typed=typed), zones=zones)
+    return _expose(load, pa.table(columns or {_ROW: pa.nulls(len(frame), pa.bool_())}), names, typed=typed)
 
 
 def _from_pandas(series: Any) -> tuple[Any, bool]:

@@ -18,7 +18,6 @@ Scratch = tuple[duckdb.DuckDBPyConnection, Path]
 """A connection, and the temporary folder that it spills to."""
 
 _STARTED: ContextVar[Future[Scratch] | None] = ContextVar("started", default=None)
-_SPARE = '"karhutla.spare"'  # with a dot, so that no attached file has this name
 _idle: list[duckdb.DuckDBPyConnection] = []
 """The last reading's database, emptied. Starting a new one takes longer than validating a short table."""
 
@@ -77,7 +76,7 @@ def head_start() -> Iterator[None]:
 
 
 def reading_database() -> AbstractContextManager[Scratch]:
-    """An empty database that no one else uses until the block ends. It is then emptied and kept for the next reading."""
+    """An empty database for this block alone. It is then emptied, and kept for the next reading."""
     if started := _STARTED.get():
         _STARTED.set(None)
         return nullcontext(started.result())
@@ -89,28 +88,28 @@ def _empty_database() -> Iterator[Scratch]:
     with tempfile.TemporaryDirectory(prefix="karhutla-") as folder, ExitStack() as closing:
         spill = Path(folder) / "spill"
         try:
-            database, is_new = closing.enter_context(_idle.pop()), False
+            database = closing.enter_context(_idle.pop())
         except IndexError:
-            database, is_new = closing.enter_context(open_database(spill)), True
+            database = closing.enter_context(open_database(spill))
         # Closing this cursor closes those made from it, so nothing of this reading can see the next.
         with database.cursor() as connection:
-            connection.execute(f"USE memory; SET enable_progress_bar = false; SET temp_directory = {literal(spill)}")
+            connection.execute(f"SET temp_directory = {literal(spill)}")
             _limit_memory(connection)
             yield connection, Path(folder)
-        if not _idle and _emptied(database, is_new):
+        if not _idle and _emptied(database):
             closing.pop_all()
             _idle.append(database)
 
 
-def _emptied(database: duckdb.DuckDBPyConnection, is_new: bool) -> bool:
+def _emptied(database: duckdb.DuckDBPyConnection) -> bool:
     """Drops all that a reading left. False if it attached a file, cached what it knows of one, or spilled to disk."""
-    # DuckDB detaches no catalog that is in use.
-    leave = f"ATTACH ':memory:' AS {_SPARE}; USE {_SPARE};" * is_new
     try:
         return database.execute(
-            f"{leave} DETACH memory; ATTACH ':memory:' AS memory; SET temp_directory = ''; RESET memory_limit; "
+            # DuckDB detaches no catalog that is in use.
+            "ATTACH ':memory:' AS spare; USE spare; DETACH memory; ATTACH ':memory:' AS memory; USE memory; "
+            "DETACH spare; SET temp_directory = ''; RESET memory_limit; "
             "SELECT count(*), current_setting('parquet_metadata_cache') FROM duckdb_databases() WHERE NOT internal"
-        ).fetchall() == [(2, False)]
+        ).fetchall() == [(1, False)]
     except duckdb.Error:
         return False
 

@@ -19,6 +19,7 @@ from karhutla_dq.sql.nodes import Literal, Op, Sql, conjuncts, joined
 Numbers: TypeAlias = np.ndarray[Any, Any]
 
 _AT_ONCE = 10_000_000
+_IN_CACHE = 2**15
 _MOST_PART_BITS = 6  # 64 open files
 _MOST_CANDIDATES = 100_000  # with more, grouping all rows is quicker than listing them in a query
 _MOST_LOOKUPS = 5000  # with more, a scan is quicker than fetching each row
@@ -46,7 +47,7 @@ class KeySort:
         self._bits = min((max(rows - 1, 0) // _AT_ONCE).bit_length(), _MOST_PART_BITS)
         parts = range(2**self._bits if self._bits else 0)
         self._files = [stack.enter_context(TemporaryFile()) for _ in parts]  # noqa: SIM115
-        self._held: list[Numbers] = [np.empty(0, self._dtype)]
+        self._held, self._count = np.empty(0 if self._files else rows, self._dtype), 0
 
     def _least_of_narrow_range(self) -> int | None:
         # A NULL has a hash, but it is no number.
@@ -65,7 +66,10 @@ class KeySort:
         if self.gave_up:
             return
         if not self._files:
-            self._held.append(numbers.copy())  # or its whole batch would stay in memory
+            start, self._count = self._count, self._count + len(numbers)
+            self.gave_up = self._count > len(self._held)  # the table has grown since it was counted
+            if not self.gave_up:
+                self._held[start : self._count] = numbers
             return
         # Equal numbers wait in the same file. Multiplying spreads keys that count in steps.
         numbers = numbers if numbers.all() else numbers[numbers != 0]
@@ -87,9 +91,10 @@ class KeySort:
             return by_grouping(self._source, self._relation, self._metric)
         repeated: list[Numbers] = []
         copies: list[Numbers] = []
-        for chunks in self._parts():
-            places, chunks = _suspects(chunks) if self._least is None else (None, chunks)
-            ordered = _sorted(chunks, self._dtype)
+        for part in self._parts():
+            places = _suspects(part) if self._least is None else None
+            ordered = part if places is None else part[places]
+            ordered.sort()
             repeated.append(_repeated(ordered[ordered.searchsorted(self._dtype.type(1)) :]))
             if sum(map(len, repeated)) > (_MOST_CANDIDATES if self._least is None else _AT_ONCE):
                 return by_grouping(self._source, self._relation, self._metric)
@@ -104,7 +109,7 @@ class KeySort:
         in_order = not self._files and not self._metric.where.scope  # a condition may have kept rows out of the scan
         if places is not None and in_order and counts.sum() <= _MOST_LOOKUPS and self._has_rowid():
             # In a stored table with no deletes, a row's place is its rowid. Elsewhere this finds too few.
-            rowids = _among(Sql("rowid"), places[np.isin(chunks[0], numbers)], "BIGINT")
+            rowids = _among(Sql("rowid"), places[np.isin(part[places], numbers)], "BIGINT")
             found = by_grouping(self._source, self._relation, self._metric, rowids)
             if found.rows == counts.sum():
                 return found
@@ -115,23 +120,17 @@ class KeySort:
         probe = Sql("SELECT (SELECT typeof(rowid) FROM {} LIMIT 1) FROM (SELECT FALSE AS rowid)", self._relation)
         return rows_of(self._source, probe) == [("BIGINT",)]
 
-    def _parts(self) -> Iterator[list[Numbers]]:
+    def _parts(self) -> Iterator[Numbers]:
         if not self._files:
-            yield self._held
+            yield self._held[: self._count]
         for file in self._files:
             file.seek(0)
-            yield np.array_split(np.fromfile(file, self._dtype), 64)
+            yield np.fromfile(file, self._dtype)
 
 
 def _among(value: Sql, numbers: Numbers, type_name: str) -> Sql:
     listed = Sql("from_json({}, {})", Literal(str(numbers.tolist())), Literal(f'["{type_name}"]'))
     return Sql("({} IN (SELECT unnest({})))", value, listed)
-
-
-def _sorted(chunks: list[Numbers], dtype: Any) -> Numbers:
-    whole: Numbers = np.concatenate(chunks, dtype=dtype, casting="unsafe")
-    whole.sort()
-    return whole
 
 
 def _repeated(ordered: Numbers) -> Numbers:
@@ -140,15 +139,16 @@ def _repeated(ordered: Numbers) -> Numbers:
     return np.concatenate([seconds[:1], seconds[1:][seconds[1:] != seconds[:-1]]])
 
 
-def _suspects(chunks: list[Numbers]) -> tuple[Numbers, list[Numbers]]:
-    """The positions and values of the hashes that may repeat, found by sorting only their low halves."""
+def _suspects(hashes: Numbers) -> Numbers:
+    """The positions of the hashes that may repeat, found by sorting only their low halves."""
+    halves = hashes.astype(np.uint32)
+    halves.sort()
     suspect = np.zeros(2**20, bool)
-    suspect[_repeated(_sorted(chunks, np.uint32)) & 2**20 - 1] = True
-    places, hashes, start = [], [], 0
-    for chunk in chunks:
+    suspect[_repeated(halves) & 2**20 - 1] = True
+    del halves
+    places = [np.empty(0, np.intp)]
+    for start in range(0, len(hashes), _IN_CACHE):
+        chunk = hashes[start : start + _IN_CACHE]
         within = np.flatnonzero(suspect.take(chunk.view(np.int64) & 2**20 - 1))
-        within = within[chunk[within] != 0]
-        places.append(within + start)
-        hashes.append(chunk[within])
-        start += len(chunk)
-    return np.concatenate(places), [np.concatenate(hashes)]
+        places.append(within[chunk[within] != 0] + start)
+    return np.concatenate(places)
