@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo quick test lint constraints
+.PHONY: demo quick test lint docs constraints
 
 demo: .venv/.installed
 	$(BIN)/karhutla-dq demo
 
 # The tests that say most for their time: rules, the engine, readers, config files, the gate and a client's round trip.
-QUICK := rules project \
+QUICK := rules project test_generated_pages.py \
 	engine/test_run.py engine/test_plan.py engine/test_columns.py \
 	readers/test_delimited.py readers/test_formats.py \
 	koality/test_config.py cli/test_lint.py \
@@ -25,6 +25,13 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Writes the pages that are generated from the code.
+docs: .venv/.installed
+	$(BIN)/python -m karhutla_dq.project.reference > docs/config.md
+	$(BIN)/python -m karhutla_dq.cli.reference > docs/commands.md
+	$(BIN)/python -m karhutla_dq.rules.reference > docs/rule-types.md
+	$(BIN)/python -m karhutla_dq.protocol.reference > docs/actions.md
 
 # Pins the newest versions that pyproject.toml allows.
 constraints: $(BIN)/python

@@ -7,22 +7,19 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
+from karhutla_dq.environment import RULE_TIMEOUT, Variable
 from karhutla_dq.errors import ConfigError
 
-RULE_TIMEOUT, CALL_TIMEOUT = "KARHUTLA_RULE_TIMEOUT", "KARHUTLA_CALL_TIMEOUT"
-_DEFAULT_SECONDS = {RULE_TIMEOUT: 3600.0, CALL_TIMEOUT: 6 * 3600.0}
 _TICK_SECONDS = 0.1
 
 
-def timeout_seconds(variable: str) -> float:
-    if not (written := os.environ.get(variable)):
-        return _DEFAULT_SECONDS[variable]
+def timeout_seconds(variable: Variable) -> float:
     from karhutla_dq.config_files import parse_duration
 
     with suppress(ValueError):
-        if seconds := parse_duration(written).total_seconds():
+        if seconds := parse_duration(variable.value).total_seconds():
             return seconds
-    raise ConfigError(f"{variable} is {written!r}: write a duration above 0, as in 90s, 30m or 12h")
+    raise ConfigError(f"{variable.name} is {variable.value!r}: write a duration above 0, as in 90s, 30m or 12h")
 
 
 class Deadline:

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from karhutla_dq.backends.deadlines import RULE_TIMEOUT, Deadline
+from karhutla_dq.backends.deadlines import Deadline
+from karhutla_dq.environment import RULE_TIMEOUT
 from karhutla_dq.names import quote
 from karhutla_dq.project.backends import DUCKDB
 from karhutla_dq.sql.nodes import Sql
@@ -94,7 +95,7 @@ def time_limit(source: Source) -> Iterator[Callable[[], None]]:
 
     def check() -> None:
         if deadline.has_passed:
-            raise TimedOut(f"it ran past {deadline.seconds:g} s, which {RULE_TIMEOUT} allows") from None
+            raise TimedOut(f"it ran past {deadline.seconds:g} s, which {RULE_TIMEOUT.name} allows") from None
 
     with Deadline(source.canceller()) as deadline:
         try:

@@ -34,7 +34,7 @@ parameters_option = click.option(
     multiple=True,
     metavar="NAME=VALUE",
     callback=_parse,
-    help="A suite parameter: JSON, or else text. Repeatable.",
+    help="A value for a parameter of the suite. It is read as JSON, or else as text. Repeatable.",
 )
 report_parameters_option = click.option(
     "--param",
@@ -42,11 +42,11 @@ report_parameters_option = click.option(
     multiple=True,
     metavar="NAME=VALUE",
     callback=as_typed,
-    help="A report's parameter. Repeatable.",
+    help="A value for a parameter of the report. Repeatable.",
 )
-table_option = click.option("--table", metavar="NAME", help="The table or view of a database.")
+table_option = click.option("--table", metavar="NAME", help="The table or view to read, if TARGET is a database.")
 suite_option = click.option(
-    "--suite", metavar="FILE", help="A GX suite. A project table is otherwise held to all of its suites."
+    "--suite", metavar="FILE", help="A Great Expectations suite. By default, all of a project table's suites."
 )
 
 
@@ -55,4 +55,15 @@ def as_option(default: str, meaning: str = "The user to act as.") -> Callable[[C
 
 
 def format_option(default: str, *others: str) -> Callable[[Command], Command]:
-    return click.option("--format", "style", type=click.Choice([default, *others]), default=default, show_default=True)
+    styles = click.Choice([default, *others])
+    return click.option("--format", "style", type=styles, default=default, show_default=True, help="How to print it.")
+
+
+def limit_option(default: int, meaning: str) -> Callable[[Command], Command]:
+    bounds = click.IntRange(1, 10_000)
+    return click.option("--limit", type=bounds, metavar="N", default=default, show_default=True, help=meaning)
+
+
+def port_option(flag: str, default: int | None, meaning: str) -> Callable[[Command], Command]:
+    ports = click.IntRange(0, 65535)
+    return click.option(flag, type=ports, metavar="N", default=default, show_default=True, help=meaning)

@@ -10,12 +10,20 @@ if TYPE_CHECKING:
     from karhutla_dq.project.read_options import ReadOptions
 
 _FILE_TYPES = ("csv", "tsv", "parquet", "json", "jsonl", "xlsx", "duckdb")
-_FLAGS: dict[str, dict[str, Any]] = {
-    "file_type": {"type": click.Choice(_FILE_TYPES), "metavar": "TYPE", "help": f"One of {', '.join(_FILE_TYPES)}."},
-    "encoding": {"metavar": "NAME", "help": "Such as cp1252 or utf-16. By default, utf-8."},
+FLAGS: dict[str, dict[str, Any]] = {
+    "file_type": {
+        "type": click.Choice(_FILE_TYPES),
+        "metavar": "TYPE",
+        "help": f"The format: {', '.join(_FILE_TYPES)}.",
+    },
+    "encoding": {"metavar": "NAME", "help": "The text's encoding, such as cp1252. By default, utf-8."},
     "delimiter": {"metavar": "CHAR", "help": "The character between fields, or the word tab."},
     "skip_rows": {"type": click.IntRange(min=0), "metavar": "N", "help": "The number of rows above the header."},
-    "header_rows": {"type": click.IntRange(min=1), "metavar": "N", "help": "2 leaves out a row below the names."},
+    "header_rows": {
+        "type": click.IntRange(min=1),
+        "metavar": "N",
+        "help": "Rows in the header. The first has the names.",
+    },
     "skip_footer": {"type": click.IntRange(min=0), "metavar": "N", "help": "The number of rows below the data."},
     "skip_totals": {"default": None, "help": "Leave out rows of totals and subtotals, or keep them as data."},
     "pad_rows": {"is_flag": True, "default": None, "help": "Let rows leave out their last fields."},
@@ -40,7 +48,7 @@ def _remember(context: click.Context, flag: click.Parameter, value: Any) -> None
 
 
 def read_options(command: Command) -> Command:
-    for name, settings in reversed(_FLAGS.items()):
+    for name, settings in reversed(FLAGS.items()):
         flag = "--" + name.replace("_", "-") + ("/--keep-totals" if name == "skip_totals" else "")
         command = click.option(flag, callback=_remember, expose_value=False, **settings)(command)
     return command

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import grpc
 
 from karhutla_dq.client.local import ensure_server
+from karhutla_dq.environment import CA_FILE
 from karhutla_dq.errors import Code, ConfigError, DataError
 from karhutla_dq.project.identity import is_loopback
 from karhutla_dq.project.project import Project
@@ -110,7 +111,7 @@ class Route:
             line.channel.close()
 
     def _to_url(self, url: str) -> Line:
-        authority = os.environ.get("KARHUTLA_CA_FILE")
+        authority = CA_FILE.value
         try:
             trusted = Path(authority).read_bytes() if authority else None
         except OSError as error:

@@ -1,8 +1,8 @@
 """Where Dagster keeps its history. `run` and `dev` share it, so the UI shows the runs of both."""
 
-import os
 from pathlib import Path
 
+from karhutla_dq.environment import DAGSTER_HOME
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import private_folder
@@ -12,7 +12,7 @@ _SETTINGS = "telemetry:\n  enabled: false\nnux:\n  enabled: false\n"
 
 def dagster_home(project: Project) -> Path:
     """The user's own DAGSTER_HOME, or else one in the project's state."""
-    if own := os.environ.get("DAGSTER_HOME"):
+    if own := DAGSTER_HOME.value:
         home = Path(own).expanduser().resolve()
         if not home.is_dir():
             raise ConfigError(f"DAGSTER_HOME is {own}, which is not a folder. Create it, or unset DAGSTER_HOME")

@@ -41,13 +41,18 @@ class AlertRule(Strict):
     """Chooses failures to send. A key that is left out matches every failure."""
 
     channels: Annotated[tuple[ChannelName, ...], OneOrMore, Field(min_length=1)] | None = None
+    """The channels that hear. By default all do."""
     checkpoints: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] | None = None
+    """Matches only the runs of these checkpoints."""
     tables: Annotated[tuple[Table, ...], OneOrMore, Field(min_length=1)] | None = None
+    """Matches only these tables. A crash or a refused report matches if its run concerned one of them."""
     severity: Severity = "critical"
-    """The lowest severity that is sent."""
+    """The lowest severity that is sent, so `warning` sends critical failures too."""
     repeat_after: Duration | None = None
+    """Takes the place of the file's `repeat_after` for this rule."""
     approvers: Annotated[tuple[str, ...], OneOrMore, Field(min_length=1)] | None = None
-    """With these roles, it chooses the drafts that wait for one of them, and no failure."""
+    """Makes the rule match no failure, but the drafts that wait for one of these roles. Without it, a rule matches all
+    drafts unless it has `checkpoints` or `tables`."""
 
     @model_validator(mode="after")
     def _chooses_one_kind(self) -> Self:
@@ -71,11 +76,16 @@ class AlertRule(Strict):
 
 
 class Alerts(Strict):
+    """Who hears of failures, of recoveries and of drafts that wait for approval."""
+
     channels: dict[ChannelName, Annotated[str, AfterValidator(_variable)]] = Field(min_length=1, max_length=100)
+    """Each channel's name, and the variable that holds its Apprise URL, as in `data-team: ${DATA_TEAM_URL}`."""
     rules: tuple[AlertRule, ...] = Field(default=(AlertRule(),), min_length=1)
+    """Which channel hears of what. By default every channel hears of every critical failure and every draft."""
     repeat_after: Duration = timedelta(hours=24)
+    """How soon a lasting failure is told again. With `0`, every run tells of it."""
     dagster_url: Annotated[str, AfterValidator(_web_address)] | None = None
-    """By default, where `dev` last served Dagster."""
+    """The address of Dagster's UI, for the link in a message. By default it is where `dev` last served it."""
 
     @model_validator(mode="after")
     def _channels_exist(self) -> Self:

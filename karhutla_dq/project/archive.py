@@ -12,8 +12,12 @@ from karhutla_dq.strict import Strict
 
 
 class ObjectLock(Strict):
+    """The bucket must have object lock turned on."""
+
     mode: Literal["compliance", "governance"]
+    """Nobody can lift a `compliance` lock. An AWS user with the right to do so can lift a `governance` one."""
     retain: Duration
+    """How long each object is locked, from `1m` up."""
 
     @model_validator(mode="after")
     def _within_what_s3_takes(self) -> Self:
@@ -23,20 +27,28 @@ class ObjectLock(Strict):
 
 
 class Bucket(Strict):
-    """Credentials come from the usual AWS variables, files or role."""
+    """Credentials come from the usual AWS variables, files or role. Each text may hold `${VARIABLE}`."""
 
     bucket: Annotated[str, StringConstraints(min_length=1)]
+    """The bucket's name."""
     prefix: str = ""
+    """The folder in the bucket. Each warehouse needs its own."""
     endpoint: str | None = None
+    """The address of a store other than AWS."""
     region: str | None = None
+    """The bucket's region, such as `ap-southeast-3`."""
     lock: ObjectLock | None = None
+    """Has S3 protect each object from deletion for a time."""
 
 
 class ArchiveConfig(Strict):
-    """With neither `path` nor `s3`, the archive is .karhutla/archive."""
+    """Where signed records and reports are kept: by default, `.karhutla/archive`. It is read when the warehouse
+    starts."""
 
     path: str | None = None
+    """A folder for this warehouse alone. The path is relative to the project, and may hold `${VARIABLE}`."""
     s3: Bucket | None = None
+    """An S3 bucket, in place of `path`. It needs `pip install 'karhutla-dq[s3]'`."""
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:

@@ -39,18 +39,28 @@ def _batches(written: Any) -> str:
 
 
 class CheckpointValidation(Strict):
+    """A table is validated as it stands, since a checkpoint loads no file."""
+
     table: Table
+    """The table to validate."""
     suite: str | None = None
-    """One of the table's suites, by its name. By default, all of them."""
+    """The name of one of the table's suites. By default all of them run."""
     batch: Annotated[str, BeforeValidator(_batches)] | None = None
-    """By default, the whole table."""
+    """The rows to validate: a day, a month, `FROM..TO`, `latest`, a name from the table's `batches`, or a list of
+    these. By default it is the whole table, and only that counts for the gate."""
 
 
 class Checkpoint(Strict):
+    """One file for each checkpoint: validations that pass or fail together, and the reports that follow them."""
+
     description: str | None = None
+    """What the checkpoint is for. Dagster and the console show it."""
     validations: tuple[CheckpointValidation, ...] = Field(min_length=1, max_length=1000)
+    """What to validate, in order. One that fails does not stop the others."""
     schedule: Schedule | None = None
+    """When Dagster runs it. By default it runs only when asked."""
     reports: tuple[ReportName, ...] = ()
+    """The reports to issue if everything could run and no critical rule failed. The gate still decides."""
 
     @model_validator(mode="after")
     def _each_report_once(self) -> Self:

@@ -11,9 +11,15 @@ from karhutla_dq.strict import Strict
 
 
 class Tag(Strict):
+    """Filters, joins and totals see only the masked value."""
+
     mask: Literal["partial", "hash_hmac", "redact", "null"]
+    """`partial` shows the last characters, `hash_hmac` a keyed hash that can still be joined on, `redact` shows `****`,
+    and `null` shows NULL."""
     keep_last: Annotated[int, Field(ge=0, le=64, strict=True)] = 4
+    """How many characters `partial` shows. It shows none of a value that is no longer than that."""
     description: str | None = None
+    """A note on what the tag covers."""
 
     @field_validator("mask", mode="before")
     @classmethod
@@ -28,8 +34,12 @@ class Tag(Strict):
 
 
 class Classification(Strict):
+    """Which columns are sensitive. A role sees them masked unless it has their tag under `unmask`."""
+
     tags: dict[str, Tag] = Field(default_factory=dict)
+    """The kinds of sensitive data, each under a name such as `pii.nik`."""
     columns: dict[str, str] = Field(default_factory=dict)
+    """The tag of each sensitive column, as in `warehouse.main.customers.nik: pii.nik`."""
 
     @cached_property
     def by_table(self) -> dict[TableName, dict[str, str]]:

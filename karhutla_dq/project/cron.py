@@ -51,9 +51,13 @@ def _unambiguous(text: str, field: tuple[str, int, int, tuple[str, ...]]) -> str
 
 
 class Schedule(Strict):
+    """A schedule runs while Dagster does, and is on from the start."""
+
     cron: Annotated[str, AfterValidator(check_cron)]
+    """Five fields, for minute, hour, day, month and weekday, as in `"0 6 * * *"`. It may also be `@hourly`, `@daily`,
+    `@weekly`, `@monthly` or `@yearly`."""
     timezone: ZoneInfo | None = None
-    """By default, the project's."""
+    """The time zone of `cron`. By default it is the project's."""
 
     def times_on(self, day: date) -> list[time]:
         """Its first tick in each hour of that day, by its own time zone's clock."""

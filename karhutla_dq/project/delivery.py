@@ -21,10 +21,12 @@ def _url(written: str) -> str:
 
 
 class Target(Strict):
-    """One place that a released report is sent to."""
+    """One place that a released report is sent to. Give `folder` or `url`."""
 
     folder: Annotated[str, AfterValidator(_folder)] | None = None
+    """A folder, relative to the project, or `s3://BUCKET/PREFIX`. It may hold `${VARIABLE}`."""
     url: Annotated[str, AfterValidator(_url)] | None = None
+    """A variable, such as `${MAIL_URL}`, that holds the Apprise URL of a service that takes attachments."""
 
     @property
     def label(self) -> str:

@@ -33,15 +33,26 @@ HttpsUrl = Annotated[str, AfterValidator(require_https)]
 
 
 class Oidc(Strict):
+    """A token's caller is `oidc:SUBJECT`, and its claims choose roles in `policy.yaml`."""
+
     issuer: HttpsUrl
+    """The issuer's `https` address. It must equal the token's `iss`."""
     audience: str = Field(min_length=1)
+    """The name that must be in the token's `aud`."""
     jwks_url: HttpsUrl | None = None
-    """By default, what the issuer's discovery document says."""
+    """The `https` address of the issuer's public keys. By default its discovery document tells."""
     ca_file: str | None = None
+    """A PEM file, relative to the project, of the authority behind the issuer's certificate. By default the system's
+    authorities are trusted."""
     algorithms: tuple[Algorithm, ...] = Field(default=get_args(Algorithm), min_length=1)
+    """The signature algorithms to accept."""
     leeway: Duration = timedelta(seconds=30)
+    """How far the issuer's clock may differ from the warehouse's."""
 
 
 class Identity(Strict):
+    """Lets people sign in with tokens from your single sign-on service, beside the local ones."""
+
     # One issuer, because `oidc:SUBJECT` must name one person.
     oidc: Oidc | None = None
+    """The one OpenID Connect issuer whose tokens the warehouse accepts."""

@@ -33,10 +33,15 @@ _DAY = timedelta(days=1)
 
 
 class Parameter(Strict):
+    """A value is given with `--param NAME=VALUE`. It never becomes SQL text, and the manifest records it."""
+
     type: Literal["text", "integer", "decimal", "boolean", "date", "period"]
+    """The kind of value. A `date` may be `today` or `yesterday`. A `period` is written as `2024`, `2024-Q1`, `2024-01`,
+    `last month` or `FROM..TO`, and the SQL reads it as `$name.first_day` and `$name.last_day`."""
     default: Any = None
-    """With none, each run must give a value."""
+    """The value of a run that gives none. With no default, each run must give one."""
     description: str | None = None
+    """What the value means, for whoever issues the report."""
 
     @property
     def sql_type(self) -> str:

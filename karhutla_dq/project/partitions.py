@@ -103,9 +103,14 @@ CalendarDay = Annotated[date, BeforeValidator(_day)]
 
 
 class Partition(Strict):
+    """Days are those of the project's `timezone`. A timestamp with no zone is taken as local time."""
+
     column: Annotated[str, StringConstraints(min_length=1)]
+    """The column of dates or timestamps that says which day a row belongs to."""
     by: Grain = "day"
+    """Whether the table grows by the day or by the month."""
     start: CalendarDay
+    """The first day. With `{date}` in `file`, a file is due for each day or month from then on."""
     end: CalendarDay | None = None
     """The last day, for a table that no longer grows."""
 

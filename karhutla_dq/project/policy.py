@@ -32,21 +32,35 @@ _SPACE_SEPARATED = ("scope", "scp")
 
 
 class ResourceGroup(Strict):
+    """Each query, write and action takes one place in its caller's group until it ends."""
+
     max_concurrent: int = Field(default=4, ge=1)
+    """How many calls may run at once. Further ones wait in order."""
     queue_size: int = Field(default=16, ge=0)
+    """How many calls may wait. Further ones are refused."""
     queue_timeout: Duration = timedelta(seconds=60)
+    """How long a call may wait before it is refused."""
     timeout: Duration | None = None
+    """How long a call may run. By default, `KARHUTLA_CALL_TIMEOUT` decides."""
 
 
 class Role(Strict):
+    """The grants and `unmask` of a caller's roles add up. A row shows if any role that may read its table shows it."""
+
     catalogs: dict[str, tuple[Right, ...]] = Field(default_factory=dict)
-    """Each key names a catalog, a schema or a table."""
+    """The rights on each catalog, schema or table, as in `{ warehouse.main: [read] }`. `write` does not include
+    `read`."""
     select_only: bool = False
+    """Bars every write, even one that another of the caller's roles allows."""
     resource_group: str | None = None
+    """The resource group of its calls. A caller with several gets that of the first role in the file."""
     unmask: tuple[str, ...] = ()
+    """The tags, from `classification.yaml`, whose real values the role sees."""
     row_filters: dict[Table, Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]] = Field(
         default_factory=dict
     )
+    """For each of these tables, an SQL condition that chooses the rows that the role sees. `{{claim.NAME}}` in it
+    stands for a value from the caller's OIDC token."""
 
     @cached_property
     def grants(self) -> frozenset[tuple[Right, tuple[str, ...]]]:
@@ -91,9 +105,14 @@ class Role(Strict):
 
 
 class Match(Strict):
+    """Give `user`, or else `claim` and `equals`."""
+
     user: str | None = None
+    """The name of a local user, whose token comes from `karhutla-dq token`."""
     claim: str | None = None
+    """A claim of an OIDC token, such as `groups`. A dotted name, such as `realm_access.roles`, reaches a nested one."""
     equals: StrictStr | StrictBool | StrictInt | None = None
+    """The value that the claim must have or, if it is a list, hold."""
 
     @model_validator(mode="after")
     def _user_or_claim(self) -> Self:
@@ -122,16 +141,27 @@ def claim_value(claims: Mapping[str, Any], name: str) -> Any:
 
 
 class Subject(Strict):
+    """Gives roles to one user, or to everyone whose token has a certain claim."""
+
     match: Match
+    """Whom the entry is for."""
     roles: tuple[str, ...]
+    """The roles that they get."""
 
 
 class Policy(Strict):
+    """Who may do what. Whatever it does not grant is denied. With no such file there are five default users."""
+
     extends: Literal["default"] | None = None
-    """Keeps the default users and roles. A role of the same name here takes the place of the default one."""
+    """Keeps the default users and roles, which this file otherwise replaces. A role of the same name here takes the
+    place of the default one."""
     roles: dict[str, Role] = Field(default_factory=dict)
+    """The roles, by name. The names `dq_runner` (the verifier), `approver`, `auditor` and `operator` also carry those
+    powers."""
     subjects: tuple[Subject, ...] = ()
+    """Who has which roles. A caller has the roles of every entry that matches."""
     resource_groups: dict[str, ResourceGroup] = Field(default_factory=dict)
+    """Named limits on how many calls may run at once, and for how long."""
 
     @property
     def role_names(self) -> list[str]:

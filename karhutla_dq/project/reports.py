@@ -19,34 +19,50 @@ ReportName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_][A-Za-z0-9_
 
 
 class Assert(Strict):
+    """A condition that must hold each time that the report is issued."""
+
     name: str
+    """The name that a refusal shows. Each assert of a report needs its own."""
     sql: str
+    """A SELECT that must give exactly one value, true."""
 
 
 class Report(Strict):
+    """A report is issued only when every table behind it has passed."""
+
     description: str | None = None
+    """What the report shows. Dagster, the console and the workbook's cover show it."""
     roles: tuple[str, ...] = Field(default=("reporter",), min_length=1)
+    """The roles that may issue it."""
     sql: str
+    """The SELECT that gives its rows."""
     requires: tuple[Table, ...] = ()
+    """More tables that must pass, beside those that its queries read."""
     asserts: tuple[Assert, ...] = ()
+    """Conditions in SQL that must be true, or the report is refused."""
     parameters: dict[ParameterName, Parameter] = Field(default={})
+    """The values that each run takes. The queries use one as `$name`, which is written in small letters, digits and
+    `_`."""
     copies: tuple[Literal["csv", "xlsx"], ...] = ()
-    """The same rows in these formats too, beside the Parquet file."""
+    """Adds the same rows in these formats, beside the Parquet file and under the same signature."""
     sheets: dict[SheetName, str] = Field(default={}, max_length=100)
-    """More queries, each a sheet of the workbook and a Parquet file."""
+    """More SELECTs, each under the name of its sheet in an Excel workbook. A name has up to 31 characters, and is not
+    `result`, `Cover` or `History`."""
     formats: dict[str, NumberFormat] = Field(default={})
-    """Excel's number format for each of these columns, in any sheet."""
+    """Excel's number format for each of these columns, in any sheet, as in `{ total: "#,##0.00" }`."""
     keep_inputs: Duration | None = None
-    """How long the tables behind each run are kept, so that it can be re-performed."""
+    """How long the tables behind each run are kept, for `report reperform`. By default they are not kept."""
     allow_row_filters: bool = False
-    """An issuer who sees only some rows may issue it. The manifest then states the filter."""
+    """Lets someone who sees only some rows issue it. The manifest then states the filter."""
     auto: bool = False
-    """Issued as soon as its gate opens, once for the same snapshots."""
+    """Has Dagster issue it whenever its gate opens on new data. Each parameter then needs a default."""
     approvers: tuple[str, ...] = Field(default=(), max_length=20)
-    """Roles. It is a draft until a different person has approved it for each."""
+    """The roles that must approve it. It is a draft until a different person, who is not its issuer, has approved it
+    for each."""
     key: tuple[str, ...] = ()
-    """The columns that pair its rows in a diff."""
+    """The columns by which `report diff` pairs the rows of two runs."""
     deliver: tuple[Target, ...] = Field(default=(), max_length=100)
+    """The places that each released report is sent to."""
 
     @property
     def queries(self) -> tuple[str, ...]:
@@ -101,4 +117,7 @@ class Report(Strict):
 
 
 class Reports(Strict):
+    """The reports that the warehouse issues and signs."""
+
     reports: dict[ReportName, Report] = Field(default={})
+    """The reports, each under a name of up to 100 letters, digits, `_` and `-`."""

@@ -18,15 +18,22 @@ def _name(name: str) -> str:
 
 
 class Settings(Strict):
+    """The settings of the whole project."""
+
     environment: Annotated[str, AfterValidator(_name)] | None = None
-    """Such as production or uat. Each environment, and each tenant, signs with a key of its own."""
+    """A name such as `production` or `uat`, in up to 40 small letters, digits and underscores. Each environment signs
+    with a key of its own."""
     tenant: Annotated[str, AfterValidator(_name)] | None = None
-    """Sets the project apart from others in one Dagster workspace."""
+    """A name, written like `environment`, that sets the project apart from others in one Dagster workspace. Each tenant
+    signs with a key of its own too."""
     timezone: ZoneInfo = ZoneInfo("UTC")
+    """The time zone in which the project's days begin and end."""
     dq_max_age: Duration = timedelta(hours=26)
+    """The age of the oldest validation that the gate accepts. `0` turns the gate off, and each report's manifest then
+    says so."""
     sensor_interval: Duration = timedelta(seconds=30)
-    """How often Dagster looks for changed tables and open gates."""
+    """How often Dagster looks for changed tables and for reports that can be issued."""
     expectation_modules: tuple[str, ...] = ()
-    """Python modules that define the project's own GX expectation classes."""
+    """The Python modules that define the project's own Great Expectations classes."""
     idle_timeout: Duration = timedelta(minutes=2)
-    """How long a warehouse that a client started outlives its last call."""
+    """A warehouse that a command started stops after this long with no call. It reads this when it starts."""

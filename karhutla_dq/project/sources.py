@@ -81,10 +81,13 @@ def _split(written: str, label: str) -> tuple[str, str, str]:
 
 class SourceConfig(Strict):
     url: str
+    """A database's address, which starts with `postgresql://`, `sc://`, `grpc://` or `grpc+tls://`. Write a password or
+    a token in it as `${VARIABLE}`."""
     catalog: str | None = None
-    """Its name on Spark or on the Flight SQL server, if it is not the default one there."""
+    """The catalog's name on Spark or on the Flight SQL server, if it is not the default one there."""
     poll: Duration = timedelta(minutes=15)
-    """How often a sensor may have its tables read to see whether they changed. The gate always reads them."""
+    """How often Dagster may have the database's tables read, to see whether they changed. The gate always reads
+    them."""
 
     @field_validator("url")
     @classmethod
@@ -119,8 +122,11 @@ CATALOG_SCHEMES = "a source's url starts with postgresql://, sc://, grpc:// or g
 
 
 class Sources(Strict):
+    """Other databases, whose tables are validated where they lie and gated like the warehouse's own."""
+
     sources: dict[str, SourceConfig] = Field(default_factory=dict)
-    """By the folded name of the catalog that each one is in this project."""
+    """The sources, each under the catalog name that its tables have in this project. A name has letters, digits and
+    `_`, and is not `warehouse`."""
 
     @field_validator("sources")
     @classmethod

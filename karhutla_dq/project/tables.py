@@ -29,17 +29,25 @@ _LOAD_KEYS = {"file", "duckdb", "read", "types", "trailer"}
 
 
 class StagingTable(Strict):
+    """A table that is copied from another DuckDB file, which is opened read-only."""
+
     path: _Text
+    """The DuckDB file. The path is relative to the project, and may hold `${VARIABLE}`."""
     table: _Text
+    """The table or view in that file, such as `crm.customers`."""
 
 
 class Reference(Strict):
-    """A foreign key."""
+    """A foreign key: each row must have a match in another table, its parent. A key with a NULL passes."""
 
     columns: _Columns
+    """The columns of this table that make the key."""
     table: Table
+    """The parent. It may be this table itself, or another table's `_valid`."""
     to: _Columns | None = None
+    """The parent's columns, in the same order. By default they have the same names."""
     severity: Literal["critical", "warning"] = "critical"
+    """A `critical` failure blocks reports, and a `warning` does not."""
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -53,9 +61,14 @@ class Reference(Strict):
 
 
 class Quarantine(Strict):
+    """Splits the table into `<table>_valid` and `<table>_quarantine`, the rows that break a critical rule."""
+
     max_rate: float = 0.05
+    """The largest share of the rows, and of each amount, that may be set aside, from 0 to 1. It holds for the whole
+    table and for its newest day."""
     amounts: Annotated[tuple[ColumnName, ...], OneOrMore] | None = None
-    """The columns whose share `max_rate` also bounds. By default, those that hold decimals."""
+    """The columns whose share `max_rate` also bounds. By default they are those that hold decimals, so name any amount
+    that is an integer or a double. `[]` bounds the rows alone."""
 
     @field_validator("max_rate", mode="before")
     @classmethod
@@ -66,31 +79,47 @@ class Quarantine(Strict):
 
 
 class TableConfig(Strict):
-    """With none of `file`, `sql` and `duckdb`, someone else loads the table."""
+    """A table comes from one of `file`, `sql` and `duckdb`. With none of them, another program writes it."""
 
     description: str | None = None
+    """What the table holds. Dagster and the console show it."""
     file: _Text | None = None
+    """The file, pattern or folder to load. The path is relative to the project, and may hold `${VARIABLE}`. With a
+    `partition`, `{date}` or `{date:%Y%m%d}` in it gives each day a file of its own."""
     read: ReadOptions = ReadOptions.model_construct()
+    """How to read `file`, where it could be read in more than one way."""
     types: dict[ColumnName, ColumnType] = Field(default={})
-    """The types that a load gives these columns. A value that would change fails the load."""
+    """The SQL types that a load gives these columns, as in `{ balance: "DECIMAL(20,2)" }`. The others are `TINYINT` to
+    `HUGEINT`, `FLOAT`, `DOUBLE`, `VARCHAR`, `BOOLEAN`, `DATE`, `TIME`, `TIMESTAMP`, `TIMESTAMPTZ` and `UUID`. A value
+    that would change fails the load."""
     trailer: Trailer | None = None
     """The control totals in the last line of each file. A file that does not match them fails the load."""
     sql: _Text | None = None
+    """One SELECT over other tables. The loader runs it in the warehouse to build this table."""
     duckdb: StagingTable | None = None
+    """A table of another DuckDB file, to load in place of a `file`."""
     partition: Partition | None = None
+    """Divides the rows into days or months, which can be loaded, validated and compared one by one."""
     schedule: Schedule | None = None
-    """When each day's or month's file is due."""
+    """When the file of the day or month that has just ended is due. It needs `{date}` in `file`. By default a file is
+    due as soon as its day has ended."""
     no_file_on: tuple[CalendarDay, ...] = ()
-    """Days, such as holidays, for which no file is due."""
+    """The days, such as holidays, for which no file is due. It needs `{date}` in `file`."""
     built_from: tuple[Table, ...] = ()
-    """For a table that another program builds: the tables that it builds it from."""
+    """The tables from which another program builds this one. They too must pass before a report reads it."""
     as_built: bool = False
-    """A copy as of its build, such as a month's end. It does not go stale when its inputs move on."""
+    """Marks a built table as a copy of one moment, such as a month's end. It then does not go stale when its inputs
+    change."""
     batches: dict[BatchName, _Text] = Field(default={})
-    """Named slices: an SQL condition each."""
+    """Named sets of rows that a checkpoint can validate alone. Each is an SQL condition, as in `jfk: origin =
+    'JFK'`."""
     references: dict[_Text, Reference] = Field(default={})
+    """The table's foreign keys. Each is a rule of that name, in the suite `references`."""
     quarantine: Quarantine | None = None
+    """Sets bad rows aside, so that reports can go out on the rest. `true` asks for the defaults."""
     controls: dict[_Text, ControlConfig] = Field(default={})
+    """Comparisons with another table, or with this table's past. Each is a rule of that name, in the suite
+    `controls`."""
 
     @field_validator("quarantine", mode="before")
     @classmethod
@@ -152,7 +181,10 @@ class TableConfig(Strict):
 
 
 class Tables(Strict):
+    """Where each table comes from, and what it must agree with."""
+
     tables: dict[Table, TableConfig] = Field(default_factory=dict)
+    """The project's tables, each under its full name."""
 
     @cached_property
     def split_from(self) -> dict[TableName, TableName]:

@@ -12,10 +12,12 @@ _FieldNumber = Annotated[int, Field(ge=1, strict=True)]
 
 
 class Trailer(Strict):
+    """The fields of a file's last line that hold its totals. Give `rows`, `sums` or both."""
+
     rows: _FieldNumber | None = None
-    """The field, counted from 1, that holds the number of rows of data."""
+    """The field, counted from 1, that holds the number of rows. The header and the trailer are not counted."""
     sums: dict[ColumnName, _FieldNumber] = Field(default={})
-    """For each of these columns, the field that holds its total."""
+    """For each of these columns, the field that holds its total, as in `{ balance: 3 }`."""
     implied_decimals: int = Field(default=0, ge=0, le=18, strict=True)
     """The decimals of a total that is written with no decimal mark: with 2, 30030 is 300.30."""
 

@@ -1,10 +1,11 @@
-"""Writes docs/actions.md from the declarations: python -m karhutla_dq.protocol.reference > docs/actions.md"""
+"""Writes docs/actions.md from the declarations, for `make docs`."""
 
 import pkgutil
 from importlib import import_module
 from typing import Any
 
 from karhutla_dq import protocol
+from karhutla_dq.markdown import table
 from karhutla_dq.protocol.actions import Action
 
 _INTRODUCTION = """\
@@ -13,8 +14,6 @@ _INTRODUCTION = """\
 Besides SQL, the warehouse answers these Flight actions. Each takes a JSON object and gives one. A field with `?` may
 be left out. [Server](server.md) says how to connect, and what a refusal looks like.
 
-| Action | Needs | Gives | Does |
-|---|---|---|---|
 """
 
 
@@ -26,14 +25,14 @@ def declared_actions() -> list[Any]:
 
 
 def page() -> str:
-    return _INTRODUCTION + "".join(map(_row, declared_actions()))
+    return _INTRODUCTION + table(("Action", "Needs", "Gives", "Does"), map(_row, declared_actions()))
 
 
-def _row(action: Any) -> str:
+def _row(action: Any) -> tuple[str, ...]:
     fields = ", ".join(name + "?" * (not field.is_required()) for name, field in action.model_fields.items())
     needs = ", ".join(filter(None, [action.role and f"role `{action.role}`", action.needs])) or "any identity"
     gives = ", ".join(f"`{name}`" for name in action.reply_type().model_fields) or "nothing"
-    return f"| `{action.action} {{{fields}}}` | {needs} | {gives} | {' '.join(action.__doc__.split())} |\n"
+    return f"`{action.action} {{{fields}}}`", needs, gives, action.__doc__
 
 
 if __name__ == "__main__":

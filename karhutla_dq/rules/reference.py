@@ -1,10 +1,11 @@
-"""Writes docs/rule-types.md from the declarations: python -m karhutla_dq.rules.reference > docs/rule-types.md"""
+"""Writes docs/rule-types.md from the declarations, for `make docs`."""
 
 import json
 import re
 import sys
 from itertools import groupby
 
+from karhutla_dq.markdown import table
 from karhutla_dq.rules.check import META_ARGUMENTS, Check
 from karhutla_dq.rules.types import TYPES
 
@@ -17,13 +18,13 @@ others show their default unless it is null. *bounds* stands for `min_value`, `m
 _BOUNDS = ("min_value", "max_value", "strict_min", "strict_max")
 
 
-def reference_page() -> str:
+def page() -> str:
     lines = [_INTRODUCTION]
     in_order = sorted(TYPES.items(), key=lambda entry: entry[1].__module__, reverse=True)
     for module, declared in groupby(in_order, lambda entry: entry[1].__module__):
         title = str(sys.modules[module].__doc__).partition(".")[0]
-        lines += [f"## {title}\n", "| Type | Passes when | Arguments |", "|---|---|---|"]
-        lines += [*(f"| `{name}` | {_meaning(check)} | {_arguments(check)} |" for name, check in declared), ""]
+        rows = [(f"`{name}`", _meaning(check), _arguments(check)) for name, check in declared]
+        lines += [f"## {title}\n", table(("Type", "Passes when", "Arguments"), rows)]
     return "\n".join(lines)
 
 
@@ -43,4 +44,4 @@ def _arguments(check: type[Check]) -> str:
 
 
 if __name__ == "__main__":
-    sys.stdout.write(reference_page())
+    sys.stdout.write(page())

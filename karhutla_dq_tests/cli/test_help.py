@@ -27,7 +27,7 @@ def parse(command, words, parent=None):
 @pytest.mark.parametrize("path", list(paths()), ids=lambda path: " ".join(path) or "main")
 def test_every_help_has_examples_that_parse_and_no_summary_is_cut_short(path, monkeypatch):
     monkeypatch.setattr(click.Path, "convert", lambda self, value, *_: self.coerce_path_result(value))
-    shown = CliRunner().invoke(main, [*path, "--help"]).stdout
+    shown = CliRunner().invoke(main, [*path, "--help"], terminal_width=78).stdout  # as in 80 columns
     examples = re.findall(r"^    karhutla-dq (.*)", shown.partition("Examples:")[2], re.MULTILINE)
     assert examples
     for example in examples:

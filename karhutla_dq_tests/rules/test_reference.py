@@ -1,10 +1,4 @@
-from karhutla_dq.rules.reference import reference_page
 from karhutla_dq.rules.types import TYPES
-from karhutla_dq_tests.projects import ROOT
-
-
-def test_the_reference_page_is_up_to_date():
-    assert (ROOT / "docs/rule-types.md").read_text() == reference_page()
 
 
 def test_every_type_of_gx_is_declared_with_all_its_arguments():

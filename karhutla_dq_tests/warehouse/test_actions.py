@@ -2,17 +2,12 @@ import pytest
 
 from karhutla_dq.errors import Code, Refused
 from karhutla_dq.protocol.gate import AskGate
-from karhutla_dq.protocol.reference import declared_actions, page
-from karhutla_dq_tests.projects import ROOT
+from karhutla_dq.protocol.reference import declared_actions
 
 
 @pytest.fixture(scope="module")
 def unconfigured(module_warehouse):
     return module_warehouse()
-
-
-def test_the_manual_lists_the_actions_as_they_are_declared():
-    assert (ROOT / "docs/actions.md").read_text() == page()
 
 
 @pytest.mark.parametrize("action", declared_actions(), ids=lambda action: action.action)

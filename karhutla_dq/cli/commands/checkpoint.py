@@ -31,7 +31,7 @@ def command() -> None:
 @format_option("text", "json")
 @project_option
 def run(name: str, batches: tuple[str, ...], style: str) -> None:
-    """Run a checkpoint now, or over past partitions.
+    """Run the checkpoint NAME, on whole tables or on past days.
 
     Every validation runs, whatever the others find. The reports follow if all passed. With --batch there is one result
     for each slice, and no report. JSON comes as one line for each result.
@@ -93,7 +93,7 @@ def run(name: str, batches: tuple[str, ...], style: str) -> None:
 @command.command("list")
 @project_option
 def list_checkpoints() -> None:
-    """Each checkpoint, its schedule and what it runs.
+    """List each checkpoint, its schedule and what it runs.
 
     \b
     Examples:

@@ -1,6 +1,5 @@
 """karhutla-dq checks: Koality configs, with Koality's flags."""
 
-import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,12 +10,11 @@ from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.options import format_option
 from karhutla_dq.cli.output.words import counted, say
 from karhutla_dq.cli.projects import project_option
+from karhutla_dq.environment import SETUP_VARIABLES
 from karhutla_dq.errors import ConfigError
 
 if TYPE_CHECKING:
     from karhutla_dq.formats.koality.config import Config
-
-VARIABLES = "DATABASE_SETUP_VARIABLES"
 
 
 def _config_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -27,7 +25,7 @@ def _config_options(function: Callable[..., None]) -> Callable[..., None]:
             "variables",
             multiple=True,
             metavar="NAME=VALUE",
-            help=f"Fills ${{NAME}} in database_setup. It overrides {VARIABLES}, which holds A=1,B=2.",
+            help=f"Fills ${{NAME}} in database_setup. It overrides {SETUP_VARIABLES.name}, which holds A=1,B=2.",
         ),
         click.option(
             "--overwrites",
@@ -36,7 +34,7 @@ def _config_options(function: Callable[..., None]) -> Callable[..., None]:
             metavar="PATH=VALUE",
             help="Changes the config, as in partition_date=2024-01-15 or check_bundles.orders.0.table=archive.",
         ),
-        click.option("--config_path", "--config-path", required=True, metavar="FILE", help="A Koality config."),
+        click.option("--config_path", "--config-path", required=True, metavar="FILE", help="The Koality config file."),
     ):
         function = option(function)
     return project_option(function)
@@ -94,7 +92,9 @@ def run(config_path: str, overwrites: tuple[str, ...], variables: tuple[str, ...
 @command.command(name="print")
 @_config_options
 @format_option("yaml", "json", "model")
-@click.option("--indent", type=click.IntRange(0, 9), default=2, show_default=True)
+@click.option(
+    "--indent", type=click.IntRange(0, 9), metavar="N", default=2, show_default=True, help="How far to indent."
+)
 def print_config(
     config_path: str, overwrites: tuple[str, ...], variables: tuple[str, ...], style: str, indent: int
 ) -> None:
@@ -139,8 +139,8 @@ def _load(path: str, overwrites: Iterable[str]) -> "Config":
 def _setup(config: "Config", given: Iterable[str]) -> str:
     from karhutla_dq.engine.koality.database import with_variables
 
-    inherited = filter(str.strip, os.environ.get(VARIABLES, "").split(","))
-    variables = _pairs(inherited, f"{VARIABLES} holds A=1,B=2") + _pairs(given, "-dsv takes NAME=VALUE")
+    inherited = filter(str.strip, SETUP_VARIABLES.value.split(","))
+    variables = _pairs(inherited, f"{SETUP_VARIABLES.name} holds A=1,B=2") + _pairs(given, "-dsv takes NAME=VALUE")
     return with_variables(config.database_setup, dict(variables))
 
 

@@ -2,16 +2,19 @@ import re
 
 import click
 
+from karhutla_dq.cli.options import port_option
 from karhutla_dq.cli.projects import project_option, working_project
 
 
 @click.command("console")
-@click.option("--port", type=click.IntRange(0, 65535), default=3001, show_default=True, help="0 takes any free port.")
-@click.option("--dagster-url", metavar="URL", help="Dagster's UI, for links and to run checkpoints.")
-@click.option("--allow-host", metavar="NAME", multiple=True, help="The name of an HTTPS proxy in front of it.")
+@port_option("--port", 3001, "The port to listen on. 0 takes any free one.")
+@click.option("--dagster-url", metavar="URL", help="The address of Dagster's UI, for links and to run checkpoints.")
+@click.option(
+    "--allow-host", metavar="NAME", multiple=True, help="The host name of an HTTPS proxy in front of it. Repeatable."
+)
 @project_option
 def command(port: int, dagster_url: str | None, allow_host: tuple[str, ...]) -> None:
-    """Serve the console, until Ctrl-C. `dev` serves it together with Dagster.
+    """Serve the web console, until Ctrl-C. `dev` serves it together with Dagster.
 
     \b
     Examples:

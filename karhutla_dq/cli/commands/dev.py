@@ -1,11 +1,12 @@
 import click
 
+from karhutla_dq.cli.options import port_option
 from karhutla_dq.cli.projects import project_option, working_project
 
 
 @click.command("dev")
-@click.option("--port", type=click.IntRange(0, 65535), default=3000, show_default=True, help="0 takes any free port.")
-@click.option("--console-port", type=click.IntRange(0, 65535), help="By default 3001, or any free port with --port 0.")
+@port_option("--port", 3000, "The port of Dagster's UI. 0 takes any free one.")
+@port_option("--console-port", None, "The console's port. By default 3001, or any free port with --port 0.")
 @project_option
 def command(port: int, console_port: int | None) -> None:
     """Run the warehouse, Dagster's UI and the console, until Ctrl-C.

@@ -37,6 +37,8 @@ def command(
 ) -> None:
     """Show why rules fail. It publishes and stores nothing. Exits with 1 if a critical rule fails.
 
+    TARGET is a file, a database or a project table, as for `validate`.
+
     \b
     Examples:
       karhutla-dq explain warehouse.main.weather

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from karhutla_dq.cli.exit_status import conclude
-from karhutla_dq.cli.options import as_option, format_option, report_parameters_option
+from karhutla_dq.cli.options import as_option, format_option, limit_option, report_parameters_option
 from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.cli.projects import current_project, project_option, working_project
 from karhutla_dq.cli.reports import comparing, releasing, reperforming
@@ -38,7 +38,7 @@ for _command in (*releasing.COMMANDS, comparing.diff, reperforming.reperform):
 @as_option("reporter")
 @format_option("text", "json")
 def run(name: str, parameters: dict[str, str], reason: str | None, user: str, style: str) -> None:
-    """Issue the report NAME. Exits with 1 on a closed gate or a false assert.
+    """Issue the report NAME. Exits with 1 if the gate is closed, or if one of its asserts is not true.
 
     \b
     Examples:
@@ -79,11 +79,11 @@ def run(name: str, parameters: dict[str, str], reason: str | None, user: str, st
 @command.command("list")
 @project_option
 @click.argument("name", required=False)
-@click.option("--limit", type=click.IntRange(1, 10_000), default=50, show_default=True)
+@limit_option(50, "The most reports to list.")
 @as_option("reporter")
 @format_option("text", "json")
 def list_(name: str | None, limit: int, user: str, style: str) -> None:
-    """List the reports that you issued or are an approver of, newest first. An auditor sees all.
+    """List issued reports, newest first. You see those that you issued or are an approver of. An auditor sees all.
 
     \b
     Examples:
@@ -138,7 +138,7 @@ def fetch(name: str, report_id: str | None, into: Path | None, user: str) -> Non
     "key_files",
     multiple=True,
     type=click.Path(path_type=Path),
-    help="A public key to trust, in PEM. May be repeated. By default, the project's keys, for its own environment.",
+    help="A public key to trust, in PEM. By default, the project's keys, for its own environment. Repeatable.",
 )
 @format_option("text", "json")
 def verify(folder: Path, key_files: tuple[Path, ...], style: str) -> None:

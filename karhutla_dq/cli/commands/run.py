@@ -10,7 +10,12 @@ from karhutla_dq.cli.projects import current_project, project_option
 @click.option("--only", is_flag=True, help="Run just these assets, and not the tables that they need.")
 @click.option("--force", is_flag=True, help="Load and check every table of the run, changed or not.")
 @click.option(
-    "--param", "parameters", multiple=True, metavar="NAME=VALUE", callback=as_typed, help="For the reports. Repeatable."
+    "--param",
+    "parameters",
+    multiple=True,
+    metavar="NAME=VALUE",
+    callback=as_typed,
+    help="A value for a parameter of the reports. Repeatable.",
 )
 @click.option(
     "--batch",
@@ -23,7 +28,7 @@ from karhutla_dq.cli.projects import current_project, project_option
 def command(
     assets: tuple[str, ...], only: bool, force: bool, parameters: dict[str, str], batches: tuple[str, ...]
 ) -> None:
-    """Load, check and report, through Dagster.
+    """Load the tables, check them and issue the reports.
 
     An ASSET is a table or a report. The tables that it needs are loaded and checked first. With none, everything runs.
     A table that is up to date keeps its contents and its verdicts.

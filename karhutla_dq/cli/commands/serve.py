@@ -5,21 +5,27 @@ from pathlib import Path
 
 import click
 
+from karhutla_dq.cli.options import port_option
 from karhutla_dq.cli.projects import current_project, project_option
 from karhutla_dq.errors import KarhutlaError
 
 _PEM = click.Path(exists=True, dir_okay=False, path_type=Path)
-_PORT = click.IntRange(0, 65535)
 
 
 @click.command("serve")
 @project_option
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any address but loopback needs TLS.")
-@click.option("--port", type=_PORT, default=8815, show_default=True, help="0 takes any free port.")
-@click.option("--dq-max-age", metavar="DURATION", help="How old a verdict may be, as in 26h. 0 turns the gate off.")
+@click.option(
+    "--host", default="127.0.0.1", show_default=True, help="The address to listen on. Any but loopback needs TLS."
+)
+@port_option("--port", 8815, "The port to listen on. 0 takes any free one.")
+@click.option(
+    "--dq-max-age",
+    metavar="DURATION",
+    help="How old a validation may be, such as 26h. By default, as in project.yaml. 0 turns the gate off.",
+)
 @click.option("--tls-cert", type=_PEM, help="The server's certificate, with its chain, in PEM.")
 @click.option("--tls-key", type=_PEM, help="The certificate's private key, in PEM.")
-@click.option("--metrics-port", type=_PORT, help="Serves /metrics and /healthz on this port.")
+@port_option("--metrics-port", None, "Serve /metrics and /healthz on this port.")
 @click.option("--automatic", is_flag=True, hidden=True)
 def command(
     host: str,

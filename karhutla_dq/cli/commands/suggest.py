@@ -24,7 +24,9 @@ _USUAL = (
 @as_option("verifier", "Who reads a project table.")
 @read_options
 def command(target: str, table: str | None, output: Path | None, user: str) -> None:
-    """Draft a GX suite from data, and say what looks wrong.
+    """Draft a suite of rules from data, and say what looks wrong.
+
+    TARGET is a file, a database or a project table, as for `validate`.
 
     \b
     Examples:

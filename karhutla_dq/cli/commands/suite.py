@@ -25,7 +25,7 @@ def command() -> None:
 @click.argument("old")
 @click.argument("new", required=False)
 def diff(old: str, new: str | None) -> None:
-    """Tell what was removed, loosened or tightened. Exits with 1 if the gate got weaker.
+    """Show which rules were removed, loosened or tightened. Exits with 1 if the gate got weaker.
 
     OLD and NEW are Git revisions of the whole project. With no NEW, OLD is compared with the files as they are.
     Or they are two suite files of one format.

@@ -27,7 +27,7 @@ _FORMAT_BY_ENDING = {".json": "json", ".xml": "junit", ".html": "html", ".htm": 
     "--format",
     "style",
     type=click.Choice(["text", "json", "junit", "html"]),
-    help="By default text, or what --output's name ends in.",
+    help="The form of the results. By default text, or what --output's name ends in.",
 )
 @click.option(
     "--output",
@@ -35,12 +35,18 @@ _FORMAT_BY_ENDING = {".json": "json", ".xml": "junit", ".html": "html", ".htm": 
     type=click.Path(dir_okay=False, writable=True, path_type=Path),
     help="Write the results to this file, and print the text.",
 )
-@click.option("--engine", type=click.Choice(["sql", "gx"]), default="sql", help="gx runs the suite on real GX.")
+@click.option(
+    "--engine",
+    type=click.Choice(["sql", "gx"]),
+    default="sql",
+    show_default=True,
+    help="gx runs the suite on Great Expectations itself, and not as SQL.",
+)
 @parameters_option
 @click.option(
     "--result-format",
     type=click.Choice(["BOOLEAN_ONLY", "BASIC", "SUMMARY", "COMPLETE"], case_sensitive=False),
-    help="How much each result of a file tells, as in GX.",
+    help="How much detail each result has, as in Great Expectations. It is for files, not project tables.",
 )
 @click.option("--dry-run", is_flag=True, help="Publish nothing for a project table, so that the gate stays as it is.")
 @read_options

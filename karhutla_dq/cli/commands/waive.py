@@ -13,12 +13,12 @@ from karhutla_dq.cli.projects import project_option, working_project
 @project_option
 @click.argument("table", required=False)
 @click.argument("what", required=False)
-@click.option("--reason", metavar="TEXT", help="Why. It goes into each report's evidence, so quote no personal data.")
-@click.option("--until", metavar="DATE", help="Its last day, at most 90 days away. An edit or a day may do without.")
+@click.option("--reason", metavar="TEXT", help="Why it may pass. Reports show this, so quote no personal data.")
+@click.option("--until", metavar="DATE", help="Its last day, at most 90 days away. Required for a failing rule.")
 @click.option("--preview", is_flag=True, help="Show what it would cover, and sign nothing.")
-@click.option("--digest", metavar="DIGEST", help="Sign only if it still covers just what that --preview showed.")
+@click.option("--digest", metavar="DIGEST", help="The code that --preview printed. Sign only if the fault is the same.")
 @click.option("--suite", metavar="NAME", help="The rule's suite, if several have a failing rule of that name.")
-@click.option("--snapshot", metavar="ID", help="An earlier snapshot of TABLE, which a copy still holds.")
+@click.option("--snapshot", metavar="ID", help="Waive a fault of earlier contents of TABLE, which a copy still holds.")
 @click.option("--list", "listing", is_flag=True, help="List the waivers, or those of TABLE.")
 @click.option("--revoke", metavar="ID", help="End this waiver now.")
 @as_option("approver")
@@ -37,10 +37,10 @@ def command(
     user: str,
     style: str,
 ) -> None:
-    """Let one known fault of TABLE pass the gate, in your name and for a time.
+    """Let one known fault of TABLE pass the gate.
 
-    WHAT is a failing rule's name, `edited`, or a missing day. The waiver covers what it shows you, and nothing worse.
-    At a terminal it asks before it signs.
+    WHAT is a failing rule's name, `edited`, or a missing day. The waiver is signed in your name. It covers the fault as
+    it is shown to you, and nothing worse. At a terminal it asks before it signs.
 
     \b
     Examples:

@@ -3,7 +3,7 @@
 import click
 
 from karhutla_dq.cli.exit_status import conclude
-from karhutla_dq.cli.options import as_option, format_option
+from karhutla_dq.cli.options import as_option, format_option, limit_option
 from karhutla_dq.cli.output.words import printable
 from karhutla_dq.cli.projects import project_option, working_project
 
@@ -13,7 +13,7 @@ from karhutla_dq.cli.projects import project_option, working_project
 @click.argument("name")
 @click.argument("old_id")
 @click.argument("new_id")
-@click.option("--limit", type=click.IntRange(1, 10_000), default=100, show_default=True, help="The rows to list.")
+@limit_option(100, "The most changed rows to list.")
 @as_option("reporter")
 @format_option("text", "json")
 def diff(name: str, old_id: str, new_id: str, limit: int, user: str, style: str) -> None:

@@ -83,7 +83,7 @@ def approve(name: str, report_id: str, user: str, style: str) -> None:
 @project_option
 @click.argument("name")
 @click.argument("report_id")
-@click.option("--reason", metavar="TEXT", required=True, help="Why. It is signed with the rejection.")
+@click.option("--reason", metavar="TEXT", required=True, help="Why you reject it. This is signed too.")
 @as_option("approver")
 @format_option("text", "json")
 def reject(name: str, report_id: str, reason: str, user: str, style: str) -> None:
@@ -107,7 +107,7 @@ def reject(name: str, report_id: str, reason: str, user: str, style: str) -> Non
 @as_option("approver")
 @format_option("text", "json")
 def waiting(user: str, style: str) -> None:
-    """List the drafts that you can approve now, and say if their data has moved since.
+    """List the drafts that you can approve now. It says if their data has changed since they were issued.
 
     \b
     Examples:
@@ -134,7 +134,7 @@ def waiting(user: str, style: str) -> None:
 @as_option("reporter")
 @format_option("text", "json")
 def deliver(name: str | None, report_id: str | None, user: str, style: str) -> None:
-    """Try now the deliveries that wait. Exits with 1 if one fails.
+    """Send the released reports that have not arrived yet. Exits with 1 if one fails.
 
     With a REPORT_ID, that report also goes to any target added since it was issued.
 

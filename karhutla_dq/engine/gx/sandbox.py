@@ -20,6 +20,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
+from karhutla_dq import environment
 from karhutla_dq.backends.source import query_errors
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.rules.failure import ErrorCode, RuleError
@@ -33,8 +34,7 @@ Job = Callable[["pa.RecordBatchReader"], Callable[[Any], Any]]
 
 
 class _Cap(NamedTuple):
-    variable: str
-    default: int
+    variable: environment.Variable
     rlimit: int | None = None
     unit: int = 1
     signs: tuple[str, ...] = ()
@@ -44,11 +44,11 @@ class _Cap(NamedTuple):
 _CAPS = {
     # Not RLIMIT_AS, which also counts libraries, and addresses that allocators only reserve.
     ErrorCode.MEMORY_CAP: _Cap(
-        "DQ_EXECUTOR_MEMORY_MB", 8192, resource.RLIMIT_DATA, 2**20, ("MemoryError", "[Errno 12]", "bad_alloc")
+        environment.GX_MEMORY, resource.RLIMIT_DATA, 2**20, ("MemoryError", "[Errno 12]", "bad_alloc")
     ),
-    ErrorCode.OPEN_FILES_CAP: _Cap("DQ_EXECUTOR_MAX_OPEN_FILES", 256, resource.RLIMIT_NOFILE, 1, ("[Errno 24]",)),
-    ErrorCode.FILE_SIZE_CAP: _Cap("DQ_EXECUTOR_MAX_FILE_SIZE_MB", 1024, resource.RLIMIT_FSIZE, 2**20, ("[Errno 27]",)),
-    ErrorCode.TIMED_OUT: _Cap("DQ_EXECUTOR_TIMEOUT_SECONDS", 600),
+    ErrorCode.OPEN_FILES_CAP: _Cap(environment.GX_OPEN_FILES, resource.RLIMIT_NOFILE, 1, ("[Errno 24]",)),
+    ErrorCode.FILE_SIZE_CAP: _Cap(environment.GX_FILE_SIZE, resource.RLIMIT_FSIZE, 2**20, ("[Errno 27]",)),
+    ErrorCode.TIMED_OUT: _Cap(environment.GX_TIMEOUT),
 }
 _INHERITED = ("PATH", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH", "PYTHONHOME")
 _SET = {
@@ -79,13 +79,13 @@ def failure(message: str, trace: str) -> RuleError:
 
 
 def _limits() -> dict[ErrorCode, int]:
-    if (backend := os.environ.get("DQ_EXECUTOR_BACKEND") or "local").strip() != "local":
+    if (backend := environment.GX_BACKEND.value).strip() != "local":
         raise ConfigError(f"DQ_EXECUTOR_BACKEND is {backend!r}, and the only backend is 'local'")
     limits = {}
     for code, cap in _CAPS.items():
-        written = (os.environ.get(cap.variable) or str(cap.default)).strip()
+        written = cap.variable.value.strip()
         if not (written.isdecimal() and len(written) <= 8 and int(written)):
-            raise ConfigError(f"{cap.variable} is {written!r}: give a whole number from 1 to 99999999")
+            raise ConfigError(f"{cap.variable.name} is {written!r}: give a whole number from 1 to 99999999")
         limits[code] = int(written)
     return limits
 
@@ -117,7 +117,7 @@ def _attempt(supervisor: "_Supervisor", limits: Mapping[ErrorCode, int], rows: R
     if status == -signal.SIGXFSZ:
         code = ErrorCode.FILE_SIZE_CAP
     if code in _CAPS:
-        cause = f"it reached the cap {_CAPS[code].variable}={limits[code]}"
+        cause = f"it reached the cap {_CAPS[code].variable.name}={limits[code]}"
     elif status >= 0:
         cause = f"its process exited with status {status}"
     else:

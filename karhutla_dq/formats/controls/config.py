@@ -39,8 +39,11 @@ class Measured(Strict):
     needs_measure: ClassVar[bool] = True
 
     sum: ColumnName | None = None
+    """The column to add up."""
     count: Literal["rows"] | None = None
+    """Counts the rows, in place of a `sum`."""
     where: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)] | None = None
+    """An SQL condition that chooses the rows. By default all rows count."""
 
     @property
     def measure(self) -> str:
@@ -62,6 +65,7 @@ class Measured(Strict):
 
 class Grouped(Measured):
     by: _Keys = ()
+    """The columns that make a group. Each group is judged alone. By default the whole table is one group."""
 
     @model_validator(mode="after")
     def _each_key_once(self) -> Self:
@@ -71,15 +75,20 @@ class Grouped(Measured):
 
 
 class OtherSide(Grouped):
-    """With no measure or no `by` of its own, it takes those of the first side."""
+    """The other side. With no `sum`, `count` or `by` of its own, it takes those of the first side."""
 
     needs_measure = False
     table: FullName
+    """The table to compare with. For a critical control, it must pass the gate too."""
 
 
 class ReconcileConfig(Grouped):
+    """Give `sum` or `count`. A group that is on one side only fails, whatever its total."""
+
     with_: OtherSide = Field(alias="with")
+    """The other table, and what to add up there."""
     tolerance: Tolerance = "0"
+    """How far each group may be out. A percentage is of the other side's total."""
 
     @property
     def other(self) -> OtherSide:
@@ -95,20 +104,35 @@ class ReconcileConfig(Grouped):
 
 
 class MovementConfig(Grouped):
+    """Give `sum` or `count`. A group that is missing on one of the two days counts as 0 there."""
+
     within: Tolerance
+    """How far each group may move. A percentage is of the earlier total."""
 
 
 class UsualConfig(Measured):
+    """Give one of `count`, `sum`, `mean` and `nulls`. It blocks nothing until it has 21 days or 6 months to go by."""
+
     measures = ("count", "sum", "mean", "nulls")
     mean: ColumnName | None = None
+    """The column whose mean is judged."""
     nulls: ColumnName | None = None
+    """The column whose percentage of NULLs is judged."""
 
 
 class ControlConfig(Strict):
+    """A control is exactly one of `reconcile`, `movement` and `usual`."""
+
     reconcile: ReconcileConfig | None = None
+    """Compares this table's totals with another table's."""
     movement: MovementConfig | None = None
+    """Compares the newest day's or month's totals with those of the one before. With no `partition`, it compares the
+    table with its last contents that passed."""
     usual: UsualConfig | None = None
+    """Compares one figure of the newest day or month with the range that earlier ones lead it to expect. With no
+    `partition`, it goes by the table's earlier contents that passed."""
     severity: Literal["critical", "warning"] = "critical"
+    """A `critical` failure blocks reports, and a `warning` does not."""
 
     @property
     def kinds(self) -> dict[str, Measured]:

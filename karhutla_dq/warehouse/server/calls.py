@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from time import monotonic
 
-from karhutla_dq.backends.deadlines import CALL_TIMEOUT, RULE_TIMEOUT, timeout_seconds
+from karhutla_dq.backends.deadlines import timeout_seconds
+from karhutla_dq.environment import CALL_TIMEOUT, RULE_TIMEOUT
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.protocol import limits
@@ -104,7 +105,7 @@ class Calls:
 
     def begin(self, call: Call) -> None:
         """A resource group's own timeout later replaces the one that is set here."""
-        call.limit(self._timeout, f"The call ran past {self._timeout:g} s, which {CALL_TIMEOUT} allows")
+        call.limit(self._timeout, f"The call ran past {self._timeout:g} s, which {CALL_TIMEOUT.name} allows")
         with self._lock:
             self._running[call] = monotonic()
             if len(self._running) > limits.CALLS_AT_ONCE:
