@@ -11,16 +11,14 @@ from typing import Annotated, Any, TypeVar, cast
 import yaml
 from pydantic import BaseModel, BeforeValidator, PlainSerializer, PlainValidator, ValidationError
 
+from karhutla_dq.durations import parse_duration
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
 from karhutla_dq.strict import explain
 
 MAX_FILE_BYTES = 4 * 1024 * 1024
 MAX_VALUES = 2_000_000
-MAX_DAYS = 36_500
 
-_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION_PART = r"(\d{1,9}(?:\.\d+)?) ?(ms|s|m|h|d) ?"
 _PLAIN_FORMS = {
     "bool": "(?i)true|false",
     "int": r"[-+]?(0|[1-9][\d_]*)",
@@ -53,18 +51,6 @@ def line_of(error: Exception) -> int | None:
 
 def file_and_line(label: str, line: int | None) -> str:
     return f"{label}, line {line}" if line else label
-
-
-def parse_duration(value: object) -> timedelta:
-    if isinstance(value, timedelta):
-        return value
-    text = str(value).strip()
-    if text != "0" and not re.fullmatch(f"(?:{_DURATION_PART})+", text):
-        raise ValueError(f"{text!r} is not a duration: write a number and its unit, as in 90s, 30m, 26h or 7d")
-    seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_DURATION_PART, text))
-    if seconds > MAX_DAYS * _SECONDS["d"]:
-        raise ValueError(f"a duration is at most {MAX_DAYS}d")
-    return timedelta(seconds=seconds)
 
 
 def _parse_table(value: object) -> TableName:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
+from karhutla_dq.durations import parse_duration
 from karhutla_dq.environment import RULE_TIMEOUT, Variable
 from karhutla_dq.errors import ConfigError
 
@@ -14,8 +15,6 @@ _TICK_SECONDS = 0.1
 
 
 def timeout_seconds(variable: Variable) -> float:
-    from karhutla_dq.config_files import parse_duration
-
     with suppress(ValueError):
         if seconds := parse_duration(variable.value).total_seconds():
             return seconds

@@ -5,12 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from karhutla_dq.config_files import OneOrMore
 from karhutla_dq.strict import Strict
 
 FileType = Literal["csv", "tsv", "parquet", "json", "jsonl", "xlsx", "duckdb"]
 
-_Texts = Annotated[tuple[str, ...], OneOrMore]
+Texts = Annotated[tuple[str, ...], BeforeValidator(lambda value: (value,) if isinstance(value, str) else value)]
 
 
 class ReadOptions(Strict):
@@ -34,7 +33,7 @@ class ReadOptions(Strict):
     """Lets a row leave out its last fields, which are then missing."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Once it is known, the other mark can only group thousands."""
-    units: _Texts = ()
+    units: Texts = ()
     """The signs or words to take off numbers, such as `$` or `%`. So `12%` is read as 12."""
     negative: Literal["CR", "DR"] | None = None
     """Which of `12.50 CR` and `12.50 DR` is below zero. `DB` counts as `DR`."""
@@ -42,9 +41,9 @@ class ReadOptions(Strict):
     """The order of day, month and year in a date such as `01/02/2024`."""
     first_year: int | None = Field(default=None, ge=1900, le=2000)
     """The earliest year that two digits stand for: with 1930, they are 1930 to 2029."""
-    null_values: _Texts | None = None
+    null_values: Texts | None = None
     """The texts that mean a missing value, beside the empty cell. `[]` says that none does."""
-    text_columns: _Texts = ()
+    text_columns: Texts = ()
     """The columns to keep exactly as written, and not to read as numbers or dates."""
     sheet: Annotated[str, BeforeValidator(str)] | None = None
     """The sheet of an Excel workbook. It is needed if several hold a table."""

@@ -13,7 +13,8 @@ from zoneinfo import ZoneInfo
 from pydantic.fields import FieldInfo
 
 from karhutla_dq import environment
-from karhutla_dq.config_files import MAX_DAYS, Duration, OneOrMore, Table
+from karhutla_dq.config_files import Duration, OneOrMore, Table
+from karhutla_dq.durations import MAX_DAYS
 from karhutla_dq.formats.controls.config import Tolerance
 from karhutla_dq.markdown import table
 from karhutla_dq.project.alerts import Alerts
@@ -23,6 +24,7 @@ from karhutla_dq.project.classification import Classification
 from karhutla_dq.project.identity import Identity
 from karhutla_dq.project.partitions import CalendarDay
 from karhutla_dq.project.policy import Policy
+from karhutla_dq.project.read_options import Texts
 from karhutla_dq.project.reports import Reports
 from karhutla_dq.project.settings import Settings
 from karhutla_dq.project.sources import Sources
@@ -75,6 +77,7 @@ _TYPES: dict[Any, str] = {
     Table: "table",
     FullName: "table",
     ColumnName: "column",
+    Texts: "one or a list of text",
     Tolerance: "tolerance",
 }
 _LIMITS = {"ge": "from {}", "le": "to {}", "max_length": "at most {:,}"}

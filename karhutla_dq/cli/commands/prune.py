@@ -19,7 +19,7 @@ def command(age: str, dry_run: bool) -> None:
     Examples:
       karhutla-dq prune --older-than 400d --dry-run
     """
-    from karhutla_dq.config_files import parse_duration
+    from karhutla_dq.durations import parse_duration
     from karhutla_dq.orchestration.old_runs import prune_runs
     from karhutla_dq.warehouse.server.retention import prune
 

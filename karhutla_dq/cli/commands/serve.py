@@ -43,7 +43,7 @@ def command(
       karhutla-dq serve --dq-max-age 26h
       karhutla-dq serve --host 0.0.0.0 --tls-cert server.pem --tls-key server.key
     """
-    from karhutla_dq.config_files import parse_duration
+    from karhutla_dq.durations import parse_duration
     from karhutla_dq.warehouse.server.listening import Listening
 
     try:
