@@ -50,11 +50,15 @@ __all__ = [
 
 
 def gate(
-    connection: "Connection", report: str | Iterable[TableName], parameters: Mapping[str, Any] | None = None
+    connection: "Connection",
+    report: str | Iterable[TableName],
+    parameters: Mapping[str, Any] | None = None,
+    *,
+    rehearse: bool = False,
 ) -> GateAnswer:
-    """Asks the gate about a report, by its name, or about some tables."""
+    """Asks the gate about a report, by its name, or about some tables. `rehearse` also tries the report itself."""
     if isinstance(report, str):
-        return connection.call(AskGate(report=report, parameters=_as_text(parameters)))
+        return connection.call(AskGate(report=report, parameters=_as_text(parameters), rehearse=rehearse))
     return connection.call(AskGate(tables=list(report)))
 
 

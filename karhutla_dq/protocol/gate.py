@@ -48,6 +48,25 @@ class GateProblem(Reply):
         return self.message.removesuffix(self.next_step).rstrip(". ")
 
 
+class Obstacle(Reply):
+    """Something other than the gate that keeps a report from being issued."""
+
+    cause: str
+    next_step: str
+
+
+class Rehearsal(Reply):
+    """What issuing a report would meet besides the gate. Its query is planned and not run, and nothing is signed."""
+
+    obstacles: tuple[Obstacle, ...] = ()
+    untried: str | None = None
+    """Why its SQL or its asserts were not tried, though the gate is open."""
+    missing_parameters: tuple[str, ...] = ()
+    """Those that have no default, and were not given."""
+    command: str
+    """The command that issues it, with a word in capitals for each thing that is still to be filled in."""
+
+
 class GateAnswer(Reply):
     open: bool
     problems: tuple[GateProblem, ...]
@@ -55,6 +74,7 @@ class GateAnswer(Reply):
     """False when dq_max_age is 0, and nothing was checked."""
     waivers: tuple[Waiver, ...] = ()
     """Those without which there would be more problems."""
+    rehearsal: Rehearsal | None = Field(default=None, exclude_if=lambda rehearsal: rehearsal is None)
 
     def __bool__(self) -> bool:
         return self.open
@@ -70,6 +90,8 @@ class AskGate(Strict, Action[GateAnswer]):
     tables: list[Table] = Field(default=[], max_length=10_000)
     parameters: dict[str, Any] = Field(default={})
     """The report's. With one `period`, the days after it need not be loaded."""
+    rehearse: bool = False
+    """Also tries the report's roles, SQL and asserts."""
 
     @model_validator(mode="after")
     def _one_question(self) -> Self:

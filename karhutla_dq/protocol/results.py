@@ -70,6 +70,9 @@ class SanitizedResult(Reply):
         """One sentence, such as "3 of 100 rows (3%) fail."."""
         if self.type == "unexpected_rows_expectation" and (rows := self.result.get("observed_value")):
             return f"Its query finds {rows:,} unexpected row{'s' * (rows != 1)}."
+        share = self.result.get("unexpected_percent")
+        if self.type == "quarantine_rate" and share is not None and "amount" not in self.result:
+            return f"{share:.6g}% of the rows are in quarantine."
         return summarize(self.success, self.result, self.error)
 
     def without_observed(self) -> Self:

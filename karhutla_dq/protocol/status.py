@@ -1,13 +1,13 @@
 """Questions that change nothing and decide nothing: who is asking, what is due, and where things stand."""
 
 from datetime import datetime
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 from karhutla_dq.config_files import Table
 from karhutla_dq.errors import Status
 from karhutla_dq.project.policy import RUNNER
 from karhutla_dq.protocol.actions import Action, Reply
-from karhutla_dq.protocol.gate import GateProblem, Reason
+from karhutla_dq.protocol.gate import GateProblem, Reason, Rehearsal
 from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.rules.rule import Severity
@@ -23,6 +23,18 @@ class WhoAmI(Strict, Action[Identity]):
     """Tells whom the token stands for."""
 
     action: ClassVar = "dq_whoami"
+
+
+class ReadableTables(Reply):
+    tables: list[Table]
+
+
+class ListReadable(Strict, Action[ReadableTables]):
+    """Tells which of these tables the caller may read. They need not exist."""
+
+    action: ClassVar = "dq_readable"
+
+    tables: list[Table]
 
 
 class DueTable(Reply):
@@ -65,6 +77,13 @@ class ListDueReports(Strict, Action[DueReports]):
     action: ClassVar = "dq_reports_due"
 
 
+RuleState = Literal["passed", "unjudged", "warning", "waived", "set_aside", "failed", "error", "outdated", "not_run"]
+TableState = Literal["verified", "warned", "waived", "split", "failed", "unverified"]
+"""The gate is open for a table in the first three. One that is `split` fails only by rows that are set aside."""
+ReportState = Literal["ready", "waived", "needs_parameters", "untried", "unchecked", "blocked", "no_access"]
+"""The gate is open for a report in the first four, and off for one that is `unchecked`."""
+
+
 class FailingRule(SanitizedResult):
     suite: str
     since: datetime
@@ -72,10 +91,13 @@ class FailingRule(SanitizedResult):
     set_aside: bool
     """True if its failing rows go into quarantine, so that it blocks nothing."""
     waiver: Waiver | None = None
+    demand: str | None = None
+    """What it asks, limits included. None if its result counts rows, or the rule has changed since."""
 
 
 class TableStanding(Reply):
     table: Table
+    state: TableState
     valid: Table | None
     """For a table with a quarantine, the table of its valid rows."""
     problems: list[GateProblem]
@@ -83,6 +105,8 @@ class TableStanding(Reply):
     failing: list[FailingRule]
     waivers: tuple[Waiver, ...] = ()
     """Those that cover its own faults."""
+    withheld: bool = False
+    """True if the caller has a row filter on it, and so is given no count or observed value."""
 
 
 class Refusal(Reply):
@@ -92,13 +116,15 @@ class Refusal(Reply):
 
 class ReportStanding(Reply):
     name: str
+    state: ReportState
     description: str | None
     roles: tuple[str, ...]
     tables: tuple[Table, ...] = ()
     problems: tuple[GateProblem, ...] = ()
     waivers: tuple[Waiver, ...] = ()
     refusal: Refusal | None = None
-    """Why the gate could not be asked."""
+    """Why the gate could not be asked. Otherwise there is a rehearsal."""
+    rehearsal: Rehearsal | None = None
 
 
 class Overview(Reply):
@@ -110,7 +136,7 @@ class Overview(Reply):
 
 
 class GetOverview(Strict, Action[Overview]):
-    """Gives each report's gate, and the failing rules of each table that the caller may read."""
+    """Gives each report's state, and that of each table that the caller may read. It names no other table."""
 
     action: ClassVar = "dq_overview"
 
@@ -128,6 +154,9 @@ class RuleHistory(Reply):
     name: str
     severity: Severity
     description: str
+    state: RuleState
+    outdated_by: Reason | None
+    """Why its latest result no longer counts."""
     latest: SanitizedResult | None
     trend: list[TrendPoint | None]
     """One for each of the suite's `validations`. None where that one did not have the rule."""
@@ -157,3 +186,36 @@ class GetHistory(Strict, Action[TableHistory]):
     needs: ClassVar = "read"
 
     table: Table
+
+
+class QuarantineStanding(Reply):
+    max_rate: float
+    valid: Table
+    state: RuleState
+    """Of the rule `quarantine_rate`, as the gate takes it."""
+    summary: str
+    """That rule's latest result. It is empty if there is none that counts, or none that the caller may see."""
+
+
+class MonitoredTable(Reply):
+    table: Table
+    source: str
+    """Its name in the monitoring views."""
+    withheld: bool
+    """True if a row filter, a mask or a missing grant keeps its figures out of the caller's views."""
+    quarantine: QuarantineStanding | None
+
+
+class Monitored(Reply):
+    tables: list[MonitoredTable]
+    counted_twice: list[Table]
+    """The tables of splits, whose rows are their sources' too."""
+
+
+class GetMonitored(Strict, Action[Monitored]):
+    """Gives the tables behind the monitoring views, each with the gate's verdict on its quarantine's rate."""
+
+    action: ClassVar = "dq_monitored"
+
+    table: Table | None = None
+    """Only this table, or its source if a split made it."""

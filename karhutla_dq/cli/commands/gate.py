@@ -4,7 +4,7 @@ import click
 
 from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.options import as_option, format_option, report_parameters_option
-from karhutla_dq.cli.output.gate import answer_lines
+from karhutla_dq.cli.output.gate import answer_lines, rehearsal_lines
 from karhutla_dq.cli.projects import project_option, working_project
 
 
@@ -15,7 +15,7 @@ from karhutla_dq.cli.projects import project_option, working_project
 @as_option("reporter", "The user who would issue it.")
 @format_option("text", "json")
 def command(report: str, parameters: dict[str, str], user: str, style: str) -> None:
-    """Say whether REPORT may be issued now. If not, it says why. Exits with 1 when the gate is closed.
+    """Say whether REPORT may be issued now. If not, it says why. Exits with 1 if it cannot.
 
     \b
     Examples:
@@ -26,9 +26,11 @@ def command(report: str, parameters: dict[str, str], user: str, style: str) -> N
     from karhutla_dq.client.reports import gate
 
     with connect(working_project(), user) as connection:
-        answer = gate(connection, report, parameters)
+        answer = gate(connection, report, parameters, rehearse=True)
     if style == "json":
         click.echo(json.dumps(answer.model_dump(mode="json"), indent=2))
     else:
         click.echo("\n".join(answer_lines(report, answer.problems, answer.enabled, answer.waivers)))
-    conclude(answer.open)
+        for line in rehearsal_lines(answer.rehearsal) if answer.rehearsal else ():
+            click.echo(line)
+    conclude(answer.open and not (answer.rehearsal and answer.rehearsal.obstacles))

@@ -9,7 +9,7 @@ from karhutla_dq.cli.output.waivers import waived_lines
 from karhutla_dq.cli.output.words import counted, printable
 
 if TYPE_CHECKING:
-    from karhutla_dq.protocol.gate import GateProblem
+    from karhutla_dq.protocol.gate import GateProblem, Rehearsal
     from karhutla_dq.protocol.waivers import Waiver
 
 
@@ -29,3 +29,14 @@ def answer_lines(
     else:
         yield f"The gate is open for {name}, because it is turned off (dq_max_age is 0). Nothing was checked."
     yield from waived_lines(waivers)
+
+
+def rehearsal_lines(rehearsal: "Rehearsal") -> Iterator[str]:
+    """What else stands in the way of a report whose gate is open. Nothing, if nothing does."""
+    if rehearsal.obstacles:
+        yield f"But it {style('cannot be issued', fg='red', bold=True)}:"
+        yield from (f"  {printable(f'{each.cause}. {each.next_step}')}" for each in rehearsal.obstacles)
+    elif rehearsal.missing_parameters:
+        yield f"It needs {', '.join(rehearsal.missing_parameters)}: `{printable(rehearsal.command)}`"
+    elif rehearsal.untried:
+        yield f"{printable(rehearsal.untried)}."

@@ -37,11 +37,13 @@ from karhutla_dq.protocol.report_diff import DiffReports
 from karhutla_dq.protocol.reports import FetchReport, IssuedReport, IssueOnce, IssueReport, ListReports, ReportRow
 from karhutla_dq.protocol.status import (
     GetHistory,
+    GetMonitored,
     GetOverview,
     Identity,
     ListDueReports,
     ListDueSplits,
     ListDueTables,
+    ListReadable,
     WhoAmI,
 )
 from karhutla_dq.protocol.tables import DescribeTable, SplitDone, SplitTable, TakeSnapshot
@@ -71,12 +73,13 @@ from karhutla_dq.warehouse.server.calls import Call, Calls
 from karhutla_dq.warehouse.server.flight.sessions import BoundValues, OpenTransactions
 from karhutla_dq.warehouse.server.identity import Authenticator
 from karhutla_dq.warehouse.server.report_call import calls_report, read_call
-from karhutla_dq.warehouse.status import alerts, builds, due, monitoring, overview
+from karhutla_dq.warehouse.status import alerts, builds, due, monitoring, overview, standing, visibility
 from karhutla_dq.warehouse.status.auto_reports import AutoReports
 from karhutla_dq.warehouse.status.figures import FigureStore
 from karhutla_dq.warehouse.status.loads import describe_loads, lineage
 from karhutla_dq.warehouse.status.open_faults import open_faults
 from karhutla_dq.warehouse.status.review import review
+from karhutla_dq.warehouse.status.rehearsal import Rehearser
 from karhutla_dq.warehouse.status.waivers import list_waivers
 
 Found = TypeVar("Found")
@@ -110,7 +113,7 @@ class Service:
         self._reperformer = Reperformer(project, archive, audit, figures)
         self._issuer = Issuer(project, archive, gate, audit, sign_offs, self._reperformer.keep)
         publishing, auto = Publishing(project, ledger), AutoReports(project, archive, audit, self._issuer)
-        reading = self._while_reading
+        rehearser, reading = Rehearser(gate, audit, sign_offs), self._while_reading
         handlers: dict[type[Action[Any]], Handler] = {
             WhoAmI: self._who_am_i,
             DescribeTable: reading(describe_table),
@@ -124,14 +127,16 @@ class Service:
             BeginLoad: self._begin_load,
             DescribeLoads: reading(partial(describe_loads, gate)),
             GetLineage: reading(partial(lineage, gate)),
-            AskGate: reading(gate.answer),
+            AskGate: reading(rehearser.answer),
             PreviewWaiver: reading(partial(waiving.preview_waiver, ledger)),
             Waive: reading(partial(waiving.waive, ledger)),
             RevokeWaiver: reading(partial(waiving.revoke_waiver, ledger)),
             ListWaivers: reading(partial(list_waivers, ledger)),
             ListOpenFaults: reading(partial(open_faults, gate)),
-            GetOverview: reading(partial(overview.overview, gate)),
-            GetHistory: reading(partial(overview.table_history, gate)),
+            GetOverview: reading(partial(overview.overview, gate, rehearser)),
+            GetHistory: reading(partial(standing.table_history, gate)),
+            GetMonitored: reading(partial(standing.monitored, gate)),
+            ListReadable: self._without_tables(visibility.readable),
             ListDueTables: reading(partial(due.tables_due, gate)),
             ListDueBuilds: reading(partial(builds.builds_due, gate)),
             ListHiddenInputs: reading(builds.hidden_inputs),

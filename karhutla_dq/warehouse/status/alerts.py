@@ -52,12 +52,14 @@ def _as_last_recorded(recorded: Recorded) -> Recorded:
 
 
 def alert_rows(recorded: Recorded, access: Access) -> pa.Table:
-    """A row for each finding."""
+    """A row for each finding, but for those on tables that the caller may not read. An auditor gets them all."""
     rows, seen = [], {}
     for identity, facts in _as_last_recorded(recorded):
         alert = Alert.model_validate(facts)
         for finding in alert.findings:
             table = finding.table_name
+            if table and AUDITOR not in access.roles and not access.may_read(table):
+                continue
             if table not in seen:
                 seen[table] = access.sees_whole(table) if table else bool({RUNNER, AUDITOR} & access.roles)
             # An error's text can name files, columns and other tables.

@@ -58,6 +58,13 @@ class Reading(Transaction):
     def close(self) -> None:
         self.cursor.close()
 
+    @refusing
+    def begin_again(self) -> None:
+        """A query that fails on a row ends DuckDB's transaction. This starts another, on the tables as they are now."""
+        self.run("ROLLBACK")
+        self.run("BEGIN TRANSACTION READ ONLY")
+        self._found.clear()
+
     def find(self, table: TableName) -> TableVersion | None:
         if table not in self._found:
             self._found[table] = super().find(table)

@@ -310,7 +310,7 @@ def _of_suite(
             cause = f"was validated before the view {view} was redefined"
             yield Reason.DATA_CHANGED, cause, steps.validate("Review the view, then")
     if failed:
-        yield Reason.FAILED_CRITICAL, wording.failed(failed), steps.repair(failed)
+        yield Reason.FAILED_CRITICAL, wording.failed(failed), steps.repair(failed, suite)
     if verdict.run_by == facts.caller:
         cause = f"was validated by you ({facts.caller})"
         yield Reason.SAME_IDENTITY, cause, steps.validate("Someone else must issue the report, or")

@@ -9,7 +9,7 @@ from karhutla_dq.errors import Code, ConfigError, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
-from karhutla_dq.protocol.gate import AskGate, GateAnswer, GateProblem, Reason
+from karhutla_dq.protocol.gate import AskGate, GateAnswer, GateProblem
 from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.rules.suite import SuiteFile
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
@@ -64,18 +64,16 @@ class Decision:
             if file.suite and file.suite.name in gated.latest
         ]
 
-    def first_problems(
-        self, among: Collection[Place] | None = None, ignoring: Collection[Reason] = ()
-    ) -> list[GateProblem]:
+    def first_problems(self, among: Collection[Place] | None = None) -> list[GateProblem]:
         places = self.chain if among is None else among
-        kept = {place: [each for each in self.by_place[place] if each.reason not in ignoring] for place in places}
+        kept = {place: self.by_place[place] for place in places}
         chain = {place: self.chain[place] for place in places}
         first = decision.first_broken(chain, [place for place, found in kept.items() if found])
         return [problem for place in sorted(first, key=lambda place: place.table) for problem in kept[place]] + [
             *(self.of_report if among is None else ())
         ]
 
-    def problems_of(self, table: TableName, ignoring: Collection[Reason] = ()) -> list[GateProblem]:
+    def problems_of(self, table: TableName) -> list[GateProblem]:
         """For an overview: the problems of one of the tables asked about, and of the first broken links behind it."""
         own = Place(table, self.snapshots.get(table))
         if own not in self.chain:  # It is a view.
@@ -83,8 +81,7 @@ class Decision:
         behind = [own]
         for place in behind:  # It grows meanwhile.
             behind += {Place(link.table, link.snapshot_id) for link in self.chain[place].links} - {*behind}
-        upstream = self.first_problems(behind[1:], ignoring)
-        return [*upstream, *(each for each in self.by_place[own] if each.reason not in ignoring)]
+        return [*self.first_problems(behind[1:]), *self.by_place[own]]
 
 
 class Gate:
@@ -126,9 +123,17 @@ class Gate:
             open=not problems, problems=tuple(problems), enabled=bool(decided.max_age), waivers=tuple(decided.waivers)
         )
 
-    def decide_report(self, reading: Reading, name: str, report: Report, values: Mapping[str, Any]) -> Decision:
+    def decide_for_display(self, reading: Reading, name: str, report: Report, values: Mapping[str, Any]) -> Decision:
+        """What a caller has validated or waived counts against them only if they could issue the report."""
+        as_issuer = not reading.access.roles.isdisjoint(report.roles)
+        return self.decide_report(reading, name, report, values, as_issuer=as_issuer)
+
+    def decide_report(
+        self, reading: Reading, name: str, report: Report, values: Mapping[str, Any], *, as_issuer: bool = True
+    ) -> Decision:
         try:
-            decided = self.decide(reading, report.queries, report.requires, period=period_of(report, values))
+            period = period_of(report, values)
+            decided = self.decide(reading, report.queries, report.requires, period=period, as_issuer=as_issuer)
             return replace(decided, of_report=decided.of_report or problems_of_issuer(reading, report, values))
         except Refused as refusal:
             if refusal.status != Status.INVALID_ARGUMENT:
@@ -143,6 +148,7 @@ class Gate:
         *,
         period: ReportPeriod | None = None,
         even_if_off: bool = False,
+        as_issuer: bool = True,
     ) -> Decision:
         """The caller must be allowed to read what `queries` read, but not what is required, upstream or in a filter."""
         read = reading.reach(*queries)
@@ -167,7 +173,7 @@ class Gate:
             [view for view in views if walk.loads.suites.of(view)],
             [view for view in views if walk.loads.is_declared(view)],
             period,
-            reading.access.caller.identity,
+            reading.access.caller.identity if as_issuer else "",
             datetime.now(UTC),
             max_age,
         )

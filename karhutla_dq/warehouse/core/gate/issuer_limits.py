@@ -23,7 +23,7 @@ def problems_of_issuer(reading: Reading, report: Report, values: Mapping[str, An
     found: list[GateProblem] = []
     for issuer in issuers:
         who = access.caller.identity if issuer is access else "its issuer"
-        if not (found := [*_filters(reading, issuer, who, report), *_masks(reading, issuer, who, report, values)]):
+        if not (found := [*_filters(reading, issuer, who, report), *mask_problems(reading, issuer, who, report, values)]):
             break
     return found
 
@@ -43,9 +43,10 @@ def _filters(reading: Reading, issuer: Access, who: str, report: Report) -> Iter
                 yield GateProblem.of(stored.table, Reason.ROW_FILTER, cause, step)
 
 
-def _masks(
+def mask_problems(
     reading: Reading, issuer: Access, who: str, report: Report, values: Mapping[str, Any]
 ) -> Iterator[GateProblem]:
+    """Each use of a column that `issuer` sees masked, by which a figure or an assert could change."""
     subjects = {check.sql: f"The assert {check.name!r}" for check in report.asserts}
     subjects |= {sql: f"The sheet {name!r}" for name, sql in report.sheets.items()}
     for sql in report.queries:

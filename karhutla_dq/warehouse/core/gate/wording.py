@@ -11,6 +11,9 @@ from karhutla_dq.protocol.gate import Reason
 from karhutla_dq.protocol.origins import LoadFault, Write
 from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.protocol.waivers import WaivedKind
+from karhutla_dq.rules.quarantine import parts_of, source_of
+from karhutla_dq.rules.rows import RowCheck
+from karhutla_dq.rules.suite import Suite
 from karhutla_dq.warehouse.core.gate.coverage import FaultName
 from karhutla_dq.warehouse.core.ledger.waivers import Terms
 
@@ -33,9 +36,17 @@ class NextSteps:
             return f"Load it with {self._command('run')}."
         return self.validate(f"{spelling_hint} Load it, then".lstrip())
 
-    def repair(self, failed: Sequence[SanitizedResult]) -> str:
+    def repair(self, failed: Sequence[SanitizedResult], suite: Suite) -> str:
         if any(entry.type == "split_is_exact" and not entry.error for entry in failed):
             return f"Split the source again with {self._command('run --force --only')}."
+        if any(entry.type == "quarantine_rate" and not entry.error for entry in failed):
+            # The valid table's own rows are sound, and it holds the source's new rows only after another split.
+            source = quote(str(source_of(self.table)))
+            why = f"`karhutla-dq explain {source}` tells why rows are set aside."
+            return f"{why} Mend them in the source, then run {self._command('run')}."
+        by_row = {rule.name for rule in suite.critical if isinstance(rule.check, RowCheck)}
+        if self.config.quarantine and all(entry.name in by_row and not entry.error for entry in failed):
+            return f"Its bad rows are set aside, so read {parts_of(self.table).valid} in its place."
         why = f"{self._command('explain')} tells why."
         if self._is_declared:
             what = "its file" if self.config.file else "its source"

@@ -111,7 +111,7 @@ class Issuer:
                 for sql in report.queries:
                     require_no_rounding(reading, sql, parameters(sql))
                 reading.confirm_unchanged()
-                _require_key(report, folder / evidence.RESULT)
+                require_key(report, pq.read_schema(folder / evidence.RESULT))
                 write_copies(folder, report, manifest, reading.check_interrupt)
                 if report.keep_inputs:
                     manifest["kept_inputs"] = self._keep_inputs(reading, report, decision, manifest)
@@ -187,8 +187,8 @@ def _exactly(value: date | Decimal) -> str:
     return value.isoformat() if isinstance(value, date) else f"{value:f}"
 
 
-def _require_key(report: Report, result: Path) -> None:
-    columns = set(map(fold, pq.read_schema(result).names))
+def require_key(report: Report, result: pa.Schema) -> None:
+    columns = set(map(fold, result.names))
     if missing := [column for column in report.key if fold(column) not in columns]:
         raise ConfigError(f"config/reports.yaml: key names {missing[0]!r}, which is not a column of the report")
 
@@ -215,9 +215,13 @@ def _write_sheets(report: Report, query: Callable[[str], pa.RecordBatchReader], 
         yield {"name": name, "sql": sql, "file": file, "rows": write_result(query(sql), folder / file)}
 
 
-def write_result(reader: pa.RecordBatchReader, path: Path) -> int:
-    if twice := [name for name, count in Counter(map(fold, reader.schema.names)).items() if count > 1]:
+def require_distinct_columns(result: pa.Schema) -> None:
+    if twice := [name for name, count in Counter(map(fold, result.names)).items() if count > 1]:
         raise Refused(Status.INVALID_ARGUMENT, f"The report has two columns named {twice[0]!r}. Rename one with AS.")
+
+
+def write_result(reader: pa.RecordBatchReader, path: Path) -> int:
+    require_distinct_columns(reader.schema)
     try:
         writer = pq.ParquetWriter(path, reader.schema, compression="zstd")
     except pa.ArrowNotImplementedError as error:

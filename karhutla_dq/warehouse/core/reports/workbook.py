@@ -28,13 +28,16 @@ class Sheet(NamedTuple):
     rows: pa.RecordBatchReader
 
 
+def require_formatted_columns(formats: Mapping[str, str], names: Sequence[str]) -> None:
+    for name in (name for name in formats if fold(name) not in map(fold, names)):
+        raise DataError(f"formats names the column {name!r}, which no sheet has.{did_you_mean(name, names)}")
+
+
 def write_workbook(path: Path, sheets: Sequence[Sheet], formats: Mapping[str, str], cover: Cover) -> None:
     """`formats` are by column, in any sheet. Raises DataError for what Excel could not hold, or would show wrongly."""
     import xlsxwriter
 
-    names = [name for sheet in sheets for name in sheet.rows.schema.names]
-    for name in (name for name in formats if fold(name) not in map(fold, names)):
-        raise DataError(f"formats names the column {name!r}, which no sheet has.{did_you_mean(name, names)}")
+    require_formatted_columns(formats, [name for sheet in sheets for name in sheet.rows.schema.names])
     if any(sheet.length > _SHEET_ROWS or len(sheet.rows.schema) > _SHEET_COLUMNS for sheet in sheets):
         raise DataError(f"A sheet holds {_SHEET_ROWS:,} rows of {_SHEET_COLUMNS:,} columns. {_INSTEAD}")
     # Its scratch files hold rows, so they go beside the report's draft, and are removed with it.
