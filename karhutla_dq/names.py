@@ -69,6 +69,11 @@ class TableName:
         return cls(*parts)
 
     @classmethod
+    def as_typed(cls, text: str) -> Self:
+        """A name in full, or in short as people write it."""
+        return cls.qualify(*split_name(text))
+
+    @classmethod
     def qualify(cls, *parts: str) -> Self:
         """Fills in `warehouse.main` for `table` or `schema.table`."""
         if not 1 <= len(parts) <= 3:

@@ -1,6 +1,6 @@
 """Typed models for what users write. An unknown key is an error that gives the place and the nearest spelling."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
@@ -45,12 +45,31 @@ class InvalidValue(NamedTuple):
         return f"{' > '.join(map(str, self.place))}: {self.cause}" if self.place else self.cause
 
 
+def plain_cause(error: Mapping[str, Any]) -> str:
+    """One of pydantic's errors, without the names of Python's types."""
+    facts = error.get("ctx", {})
+    match error["type"]:
+        case "missing":
+            return "is required"
+        case "too_short":
+            return f"give at least {facts['min_length']:,}"
+        case "too_long":
+            return f"give at most {facts['max_length']:,}"
+        case "tuple_type" | "list_type" | "frozen_set_type":
+            return "must be a list"
+        case "model_type" | "model_attributes_type":
+            return "must be keys with values"
+        case "zoneinfo_str":
+            return "is no time zone. Write one as in Asia/Jakarta"
+    return str(error["msg"]).removeprefix("Value error, ")
+
+
 def invalid_values(error: ValidationError) -> list[InvalidValue]:
     """Each value that a model refused. The input itself is left out, since it may be a secret."""
     return [
         InvalidValue(
             tuple(step for step in each["loc"] if step != "[key]"),
-            "is required" if each["type"] == "missing" else each["msg"].removeprefix("Value error, "),
+            plain_cause(each),
             each.get("ctx", {}).get("error"),
         )
         for each in error.errors(include_url=False, include_input=False)

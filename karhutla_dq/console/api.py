@@ -1,23 +1,23 @@
 """The REST API under /api/v1/checkpoints. The pages make their changes through it too."""
 
-from typing import Annotated
+from typing import Annotated, Any
 from uuid import UUID
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
 from fastapi.security import HTTPBearer
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator
 
 from karhutla_dq.client.steps import checkpoint_problems, steps_of
 from karhutla_dq.console import editing
 from karhutla_dq.console.dagster import Run
 from karhutla_dq.console.visitor import Visit, Visitor
 from karhutla_dq.errors import ConfigError
+from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import (
     Checkpoint,
     CheckpointValidation,
     checkpoint_path,
     read_checkpoint,
-    read_checkpoints,
 )
 from karhutla_dq.project.cron import Schedule
 from karhutla_dq.project.partitions import split_batches
@@ -56,11 +56,33 @@ class NewSchedule(Schedule, _Body):
     pass
 
 
-class NamedCheckpoint(Checkpoint, _Body):
+def _in_full(name: Any) -> Any:
+    if name is None:
+        raise ValueError("name the table")
+    try:
+        return str(TableName.as_typed(name)) if isinstance(name, str) else name
+    except ConfigError as error:
+        raise ValueError(str(error)) from None
+
+
+class _TypedCheckpoint(Checkpoint, _Body):
+    @field_validator("validations", mode="before")
+    @classmethod
+    def _take_short_names(cls, validations: Any) -> Any:
+        """The pages show a table of warehouse.main by its last part, so people type that."""
+        if not isinstance(validations, list):
+            return validations
+        return [
+            each | {"table": _in_full(each["table"])} if isinstance(each, dict) and "table" in each else each
+            for each in validations
+        ]
+
+
+class NamedCheckpoint(_TypedCheckpoint):
     name: str
 
 
-class EditedCheckpoint(Checkpoint, _Body):
+class EditedCheckpoint(_TypedCheckpoint):
     name: str | None = Field(default=None, description="If given, it must be the name in the path.")
 
 
@@ -84,7 +106,7 @@ def list_checkpoints(visit: Visitor) -> list[NamedCheckpoint | BrokenCheckpoint]
         NamedCheckpoint(name=name, **dict(file.checkpoint))
         if file.checkpoint
         else BrokenCheckpoint(name=name, problem=str(file.problem))
-        for name, file in read_checkpoints(visit.project).items()
+        for name, file in visit.checkpoints().items()
     ]
 
 
@@ -99,6 +121,9 @@ def create_checkpoint(visit: Operator, checkpoint: NamedCheckpoint, response: Re
 @router.get("/{name}")
 def get_checkpoint(visit: Visitor, name: str, response: Response) -> NamedCheckpoint:
     """One checkpoint, and its `ETag`."""
+    file = editing.visible(visit, name)
+    if file and file.problem:
+        raise ConfigError(file.problem)
     response.headers["ETag"] = editing.version_of(editing.content_of(visit.project, name))
     return NamedCheckpoint(name=name, **dict(read_checkpoint(visit.project, name)))
 
@@ -146,15 +171,19 @@ def run_subset(visit: Operator, name: str, subset: Subset, response: Response) -
 
 
 @router.get("/{name}/runs")
-def list_runs(visit: Visitor, name: str, limit: Annotated[int, Query(ge=1, le=1000)] = 50) -> list[Run]:
-    """Lists its runs, newest first, even after the checkpoint has been deleted."""
+def list_runs(
+    visit: Visitor, name: str, limit: Annotated[int, Query(ge=1, le=1000)] = 50, before: UUID | None = None
+) -> list[Run]:
+    """Lists its runs, newest first, even after it has been deleted. `before` a run's id gives the next page."""
     checkpoint_path(visit.project, name)
-    return visit.dagster.runs(name, limit)
+    editing.visible(visit, name)
+    return visit.dagster.runs(name, limit, before=before and str(before))
 
 
 @router.get("/{name}/runs/{run_id}")
 def get_run(visit: Visitor, name: str, run_id: UUID) -> Run:
     """`pending` in the queue, `claimed` as it runs, then `success`, or `failed` on a critical failure or an error."""
+    editing.visible(visit, name)
     if not (found := visit.dagster.runs(name, run_id=str(run_id))):
         raise HTTPException(404, f"{name[:120]!r} has no run {run_id}")
     return found[0]

@@ -13,10 +13,10 @@ from starlette.exceptions import HTTPException
 from karhutla_dq.console import api, checkpoint_pages, pages, report_pages
 from karhutla_dq.console.dagster import Dagster
 from karhutla_dq.console.rendering import HEADERS, page
-from karhutla_dq.console.visitor import BrowserSessions
+from karhutla_dq.console.visitor import BrowserSessions, had_session
 from karhutla_dq.errors import DataError, KarhutlaError, Refused, Status, log_fault
 from karhutla_dq.project.project import Project
-from karhutla_dq.strict import explain
+from karhutla_dq.strict import InvalidValue, explain, plain_cause
 
 ROUTERS = (api.router, pages.router, report_pages.router, checkpoint_pages.router)
 
@@ -79,8 +79,8 @@ def _refusal(request: Request, error: Exception) -> Response:
         case HTTPException():
             code, message = error.status_code, error.detail
         case RequestValidationError():
-            places = [(" > ".join(map(str, each["loc"][1:])) or each["loc"][0], each["msg"]) for each in error.errors()]
-            code, message = 422, "; ".join(f"{at}: {cause.removeprefix('Value error, ')}" for at, cause in places[:3])
+            places = [InvalidValue(tuple(each["loc"][1:] or each["loc"]), plain_cause(each)) for each in error.errors()]
+            code, message = 422, "; ".join(map(str, places[:3]))
         case ValidationError():  # The visitor's text does not fit a request to the warehouse.
             code, message = 422, explain(error)
         case _:
@@ -90,7 +90,8 @@ def _refusal(request: Request, error: Exception) -> Response:
     if request.scope["path"].startswith(("/api/", "/openapi.json")):
         response: Response = JSONResponse({"detail": message}, code)
     else:
-        response = page(request, "sign_in" if code == 401 else "refusal", code, code=code, message=message)
+        template = "sign_in" if code == 401 else "refusal"
+        response = page(request, template, code, code=code, message=message, had_session=had_session(request))
     if code == 401:
         response.headers["WWW-Authenticate"] = "Bearer"
     return response

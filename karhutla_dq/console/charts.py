@@ -4,11 +4,16 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from itertools import accumulate, pairwise
+from statistics import median_low
 
 from karhutla_dq.protocol.limits import HISTORY
 
 LEFT, RIGHT, TOP, BOTTOM = 54, 524, 10, 150
 _STRIP_HEIGHT, _STRIP_STEP = 26, 6
+_LABEL_WIDTH = 110
+_LONG_GAP = 14
+"""In multiples of the usual gap between two figures."""
 
 
 @dataclass(frozen=True)
@@ -21,30 +26,45 @@ class Chart:
     """The threshold's y."""
     bar: float
     """The width of one day."""
+    breaks: list[float]
+    """The x of each long gap, which is drawn shorter than it is."""
 
 
 def by_day(values: Mapping[date, float], limit: float | None = None) -> Chart:
-    """Lays out one value a day on a true time axis, so that missing days show as gaps."""
-    first, span = min(values), (max(values) - min(values)).days
+    """Lays out one value a day on a time axis. Missing days show as gaps, and a far longer gap as a break."""
+    days = sorted(values)
+    gaps = [(later - earlier).days for earlier, later in pairwise(days)]
+    usual = median_low(gaps or [1])
+    longest = max(4 * usual, sum(gap for gap in gaps if gap <= _LONG_GAP * usual) // 12)
+    drawn = [min(gap, longest) if gap > _LONG_GAP * usual else gap for gap in gaps]
+    places = dict(zip(days, accumulate(drawn, initial=0), strict=True))
+    step = min(drawn, default=1)
     highest = max(*values.values(), (limit or 0) * 1.15) or 1
     power = 10 ** math.floor(math.log10(highest))
     top = next(power * round_ for round_ in (1, 1.2, 1.6, 2, 3, 4, 6, 8, 10) if power * round_ >= highest)
     top = top if limit is not None else 2 * math.ceil(top / 2)  # counts have no halves
-    width = (RIGHT - LEFT) / (span + 1)
+    width = (RIGHT - LEFT) / (sum(drawn) + step)
 
     def x(day: date) -> float:
-        return round(LEFT + ((day - first).days + 0.5) * width, 1)
+        return round(LEFT + (places[day] + step / 2) * width, 1)
 
     def y(value: float) -> float:
         return round(float(BOTTOM - value / top * (BOTTOM - TOP)), 1)
 
-    labelled = sorted({date.fromordinal(first.toordinal() + span * part // 3) for part in range(4)})
+    labelled = days[:1]
+    for day in days[1:]:
+        is_clear = x(day) - x(labelled[-1]) >= _LABEL_WIDTH and (
+            day == days[-1] or x(days[-1]) - x(day) >= _LABEL_WIDTH
+        )
+        labelled += [day] * is_clear
+    cut = (pair for pair, gap, shown in zip(pairwise(days), gaps, drawn, strict=True) if shown < gap)
     return Chart(
         marks=[(x(day), y(value), day, value) for day, value in sorted(values.items())],
         levels=[(y(top * part / 2), top * part / 2) for part in range(3)],
         days=[(x(day), day) for day in labelled],
         limit=None if limit is None else y(limit),
-        bar=round(min(max(width * 0.75, 0.8), 24), 1),
+        bar=round(min(max(width * step * 0.75, 0.8), 24), 1),
+        breaks=[round((x(earlier) + x(later)) / 2, 1) for earlier, later in cut],
     )
 
 

@@ -2,23 +2,36 @@
 
 from collections.abc import Callable
 from typing import Any
+from uuid import UUID
 
 from fastapi import APIRouter, Request, Response
 
 from karhutla_dq.console import editing
+from karhutla_dq.console.batches import batch_verdicts
 from karhutla_dq.console.rendering import page
 from karhutla_dq.console.visitor import Visit, Visitor
 from karhutla_dq.errors import DataError
 from karhutla_dq.project.checkpoints import job_name, read_checkpoints
+
+_PAGE = 20
 
 router = APIRouter(include_in_schema=False)
 
 
 @router.get("/checkpoints")
 def checkpoints(request: Request, visit: Visitor) -> Response:
-    files = {job_name(visit.project, name): file for name, file in read_checkpoints(visit.project).items()}
-    (last, schedules), trouble = _from_dagster(lambda: (visit.dagster.last_runs(), visit.dagster.schedules()), ({}, {}))
-    return page(request, "checkpoints", files=files, last=last, schedules=schedules, trouble=trouble)
+    files, dagster = visit.checkpoints(), visit.dagster
+    since = {name: editing.created_at(visit.project, name) for name, file in files.items() if file.has_job}
+
+    def ask() -> dict[str, Any]:
+        deleted = dagster.deleted(read_checkpoints(visit.project))
+        return {"last": dagster.last_whole_runs(since), "schedules": dagster.schedules(), "deleted": deleted}
+
+    answers, trouble = _from_dagster(ask, {"last": {}, "schedules": {}, "deleted": []})
+    verdicts = batch_verdicts(visit.warehouse, {table for file in files.values() for table in file.tables})
+    batches = {name: verdicts.of(files[name], start) for name, start in since.items()}
+    by_job = {job_name(visit.project, name): file for name, file in files.items()}
+    return page(request, "checkpoints", files=by_job, batches=batches, trouble=trouble, **answers)
 
 
 @router.get("/new-checkpoint")
@@ -27,13 +40,16 @@ def new_checkpoint(request: Request, visit: Visitor, table: str = "") -> Respons
 
 
 @router.get("/checkpoints/{name}")
-def checkpoint(request: Request, visit: Visitor, name: str) -> Response:
-    runs, trouble = _from_dagster(lambda: visit.dagster.runs(name, 20), [])
+def checkpoint(request: Request, visit: Visitor, name: str, before: UUID | None = None) -> Response:
+    runs, trouble = _from_dagster(lambda: visit.dagster.runs(name, _PAGE + 1, before=before and str(before)), [])
     # The version is read first: if the file changes in between, saving is refused.
     deleted = runs and name not in read_checkpoints(visit.project)
     version = "" if deleted else editing.version_of(editing.content_of(visit.project, name))
-    values = {"file": read_checkpoints(visit.project).get(name), "runs": runs, "trouble": trouble, "first_table": ""}
-    return page(request, "checkpoint", name=name, version=version, **values, **_choices(visit))
+    file, created = editing.visible(visit, name), editing.created_at(visit.project, name)
+    batches = batch_verdicts(visit.warehouse, file.tables).of(file, created) if file else []
+    history = {"runs": runs[:_PAGE], "has_more": len(runs) > _PAGE, "before": before, "created": created}
+    values = {"file": file, "batches": batches, "trouble": trouble, "first_table": ""}
+    return page(request, "checkpoint", name=name, version=version, **history, **values, **_choices(visit))
 
 
 def _choices(visit: Visit) -> dict[str, Any]:

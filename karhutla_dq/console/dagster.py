@@ -1,20 +1,18 @@
 """Dagster, through its GraphQL API: it runs the checkpoints, and keeps their history."""
 
-import json
 import logging
 import threading
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from http.client import HTTPException
 from typing import Any, Literal
-from urllib.parse import quote, urlsplit
-from urllib.request import ProxyHandler, Request, build_opener
+from urllib.parse import quote
 
+from karhutla_dq.console.dagster_api import FAULT, DagsterApi
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.keys import own_key, report_key, table_key
 from karhutla_dq.project.checkpoints import BATCHES_TAG, CHECKPOINT_TAG, job_name, tenant_name
-from karhutla_dq.project.identity import is_loopback
 from karhutla_dq.project.project import Project
 
 LAUNCHED_BY_TAG = "karhutla/launched_by"
@@ -28,9 +26,8 @@ _STATUSES: dict[str, RunStatus] = {
     "CANCELED": "failed",
 }
 _RUN = "runId status creationTime tags { key value }"
-_FAULT = "__typename ... on Error { message }"
-_ASK_SECONDS, _WORK_SECONDS = 20, 300
-_ADVICE = "Start both with `karhutla-dq dev`, or give `console` the address of Dagster's UI with `--dagster-url`."
+_WORK_SECONDS = 300
+_SEARCHED_AT_ONCE = 200
 
 log = logging.getLogger("karhutla_dq.console")
 
@@ -43,12 +40,23 @@ class Run:
     launched_by: str | None
     batches: str | None
     dagster_url: str
+    cancelled: bool
+    """Its status is then `failed`."""
+
+
+@dataclass(frozen=True)
+class LoadedSchedule:
+    cron: str
+    is_on: bool
+    next_tick: float | None
 
 
 class Dagster:
     def __init__(self, project: Project, url: str | None) -> None:
         self._project = project
         self.url = url and url.rstrip("/")
+        self._ask = DagsterApi(self.url).ask
+        self._new_schedules: set[str] = set()
         self._reloading = threading.Lock()
         self._stale = False
 
@@ -57,25 +65,47 @@ class Dagster:
         key = table_key(asset) if isinstance(asset, TableName) else report_key(asset)
         return f"{self.url}/assets/{'/'.join(map(quote, own_key(self._project.settings.tenant, key).path))}"
 
-    def last_runs(self) -> dict[str, Run | None]:
-        """The latest run of each job that Dagster has loaded, by the job's name."""
-        jobs = (
-            job for ours in self._repositories(f"jobs {{ name runs(limit: 1) {{ {_RUN} }} }}") for job in ours["jobs"]
-        )
-        return {job["name"]: self._run(job["runs"][0]) if job["runs"] else None for job in jobs}
+    def last_whole_runs(self, since: Mapping[str, datetime]) -> dict[str, Run]:
+        """For each of these checkpoints, its latest run on no batches, if there is one after the given time."""
+        fields = f"jobs {{ name runs(limit: 1) {{ {_RUN} }} }}"
+        latest = {job["name"]: job["runs"] for ours in self._repositories(fields) for job in ours["jobs"]}
+        found = {}
+        for name, start in since.items():
+            runs = list(map(self._run, latest.get(job_name(self._project, name), ())))
+            while runs and all(run.batches for run in runs) and runs[-1].created_at >= start:
+                runs = self.runs(name, _SEARCHED_AT_ONCE, before=runs[-1].run_id)
+            if run := next((run for run in runs if not run.batches and run.created_at >= start), None):
+                found[name] = run
+        return found
 
-    def schedules(self) -> dict[str, dict[str, Any]]:
+    def schedules(self) -> dict[str, LoadedSchedule]:
         """The schedules that Dagster has loaded, by job. They differ from edited files until it reloads."""
         fields = "pipelineName cronSchedule scheduleState { status } futureTicks(limit: 1) { results { timestamp } }"
         found = (each for ours in self._repositories(f"schedules {{ {fields} }}") for each in ours["schedules"])
-        return {each["pipelineName"]: each for each in found}
+        return {
+            each["pipelineName"]: LoadedSchedule(
+                each["cronSchedule"],
+                each["scheduleState"]["status"] == "RUNNING",
+                next((tick["timestamp"] for tick in each["futureTicks"]["results"]), None),
+            )
+            for each in found
+        }
 
-    def runs(self, checkpoint: str, limit: int = 50, run_id: str | None = None) -> list[Run]:
-        """A checkpoint's runs, newest first. A deleted checkpoint keeps them."""
-        query = f"""query($only: RunsFilter, $limit: Int) {{
-            runsOrError(filter: $only, limit: $limit) {{ {_FAULT} ... on Runs {{ results {{ {_RUN} }} }} }} }}"""
+    def runs(self, checkpoint: str, limit: int = 50, run_id: str | None = None, before: str | None = None) -> list[Run]:
+        """A checkpoint's runs, newest first, from the one after the id `before`. A deleted checkpoint keeps them."""
+        query = f"""query($only: RunsFilter, $limit: Int, $before: String) {{
+            runsOrError(filter: $only, limit: $limit, cursor: $before) {{
+                {FAULT} ... on Runs {{ results {{ {_RUN} }} }} }} }}"""
         only = {"pipelineName": job_name(self._project, checkpoint), "runIds": [run_id] if run_id else None}
-        return list(map(self._run, self._ask(query, only=only, limit=limit)["results"]))
+        return list(map(self._run, self._ask(query, only=only, limit=limit, before=before)["results"]))
+
+    def deleted(self, existing: Collection[str]) -> list[str]:
+        """The checkpoints that have runs, and are not among these."""
+        query = f"""query($keys: [String!]) {{
+            runTagsOrError(tagKeys: $keys) {{ {FAULT} ... on RunTags {{ tags {{ values }} }} }} }}"""
+        named = {name for tag in self._ask(query, keys=[CHECKPOINT_TAG])["tags"] for name in tag["values"]}
+        # The tag's values are those of all tenants, and a job's name is ours alone.
+        return [name for name in sorted(named - {*existing}) if self.runs(name, 1)]
 
     def locate(self, checkpoint: str) -> dict[str, str]:
         """Finds a checkpoint's job, for `launch`. Reloads Dagster first if the file is newer than what it knows."""
@@ -92,14 +122,17 @@ class Dagster:
         tags = {CHECKPOINT_TAG: checkpoint, LAUNCHED_BY_TAG: identity, BATCHES_TAG: batches}
         metadata = {"tags": [{"key": key, "value": value} for key, value in tags.items() if value]}
         query = f"""mutation($run: ExecutionParams!) {{
-            launchRun(executionParams: $run) {{ {_FAULT} ... on LaunchRunSuccess {{ run {{ {_RUN} }} }} }} }}"""
+            launchRun(executionParams: $run) {{ {FAULT} ... on LaunchRunSuccess {{ run {{ {_RUN} }} }} }} }}"""
         launched = self._ask(query, _WORK_SECONDS, run={"selector": job, "executionMetadata": metadata})
         if "run" not in launched:
             raise DataError(f"Dagster did not launch the run ({launched['__typename']}). Try it in Dagster's UI.")
         return self._run(launched["run"])
 
-    def reload_soon(self) -> None:
-        """Reloads Dagster in the background, so that an edit need not wait for it."""
+    def reload_soon(self, newly_scheduled: str | None = None) -> None:
+        """Reloads Dagster in the background, so that an edit need not wait for it.
+
+        Dagster remembers a schedule's name that was turned off, so that of the checkpoint `newly_scheduled` is reset.
+        """
 
         def reload() -> None:
             try:
@@ -110,48 +143,42 @@ class Dagster:
                 log.warning("A checkpoint was saved, but Dagster has not loaded it. %s", error)
 
         if self.url:
+            if newly_scheduled:
+                self._new_schedules.add(job_name(self._project, newly_scheduled))
             self._stale = True
             threading.Thread(target=reload, daemon=True).start()
 
     def _reload(self) -> None:
         """Reloads this project's code locations, or all of them if ours failed to load and cannot be told apart."""
-        query = f"mutation($name: String!) {{ reloadRepositoryLocation(repositoryLocationName: $name) {{ {_FAULT} }} }}"
+        query = f"mutation($name: String!) {{ reloadRepositoryLocation(repositoryLocationName: $name) {{ {FAULT} }} }}"
         locations = {ours["location"]["name"] for ours in self._repositories("")}
         self._stale = False
         for name in locations:
             self._ask(query, _WORK_SECONDS, name=name)
         if not locations:
-            self._ask(f"mutation {{ reloadWorkspace {{ {_FAULT} }} }}", _WORK_SECONDS)
+            self._ask(f"mutation {{ reloadWorkspace {{ {FAULT} }} }}", _WORK_SECONDS)
+        self._reset_new_schedules()
+
+    def _reset_new_schedules(self) -> None:
+        query = f"mutation($which: ScheduleSelector!) {{ resetSchedule(scheduleSelector: $which) {{ {FAULT} }} }}"
+        for ours in self._repositories("schedules { name pipelineName }") if self._new_schedules else ():
+            for schedule in (each for each in ours["schedules"] if each["pipelineName"] in self._new_schedules):
+                self._ask(query, which=_selector(ours) | {"scheduleName": schedule["name"]})
+                self._new_schedules.discard(schedule["pipelineName"])
 
     def _holding(self, job: str) -> list[dict[str, str]]:
         return [
-            {"repositoryLocationName": ours["location"]["name"], "repositoryName": ours["name"], "jobName": job}
+            _selector(ours) | {"jobName": job}
             for ours in self._repositories("jobs { name }")
             if {"name": job} in ours["jobs"]
         ]
 
     def _repositories(self, fields: str) -> list[dict[str, Any]]:
         """The repositories that hold this tenant's checkpoints, known by the sensor that comes with them."""
-        query = f"""{{ repositoriesOrError {{ {_FAULT}
+        query = f"""{{ repositoriesOrError {{ {FAULT}
             ... on RepositoryConnection {{ nodes {{ name location {{ name }} sensors {{ name }} {fields} }} }} }} }}"""
         sensor = {"name": tenant_name(self._project, "watch_checkpoint_files")}
         return [each for each in self._ask(query)["nodes"] if sensor in each["sensors"]]
-
-    def _ask(self, query: str, seconds: int = _ASK_SECONDS, **variables: Any) -> dict[str, Any]:
-        if not self.url:
-            raise DataError(f"Checkpoints run in Dagster, and the console knows of none. {_ADVICE}")
-        body = json.dumps({"query": query, "variables": variables}).encode()
-        request = Request(f"{self.url}/graphql", body, {"Content-Type": "application/json"})
-        proxies = ProxyHandler({} if is_loopback(urlsplit(self.url).hostname or "") else None)
-        try:
-            with build_opener(proxies).open(request, timeout=seconds) as reply:
-                (answer,) = json.load(reply)["data"].values()
-        except (OSError, HTTPException, ValueError, LookupError, AttributeError, TypeError) as error:
-            cause = getattr(error, "reason", error) if isinstance(error, OSError) else "its answer is not Dagster's"
-            raise DataError(f"Dagster cannot be reached at {self.url} ({cause}). {_ADVICE}") from None
-        if "message" in answer:
-            raise DataError(f"Dagster answered: {answer['message'][:500]}")
-        return dict(answer)
 
     def _run(self, run: dict[str, Any]) -> Run:
         tags = {tag["key"]: tag["value"] for tag in run["tags"]}
@@ -162,4 +189,9 @@ class Dagster:
             launched_by=tags.get(LAUNCHED_BY_TAG) or ("schedule" if "dagster/schedule_name" in tags else None),
             batches=tags.get(BATCHES_TAG) or tags.get("dagster/partition"),
             dagster_url=f"{self.url}/runs/{quote(run['runId'])}",
+            cancelled=run["status"] == "CANCELED",
         )
+
+
+def _selector(repository: dict[str, Any]) -> dict[str, str]:
+    return {"repositoryLocationName": repository["location"]["name"], "repositoryName": repository["name"]}

@@ -2,6 +2,7 @@
 
 import io
 import threading
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import yaml
@@ -14,11 +15,14 @@ from karhutla_dq.config_files import parse_yaml
 from karhutla_dq.console.visitor import Visit
 from karhutla_dq.disk import sha256, unavailable, write_file
 from karhutla_dq.errors import ConfigError
-from karhutla_dq.project.checkpoints import FOLDER, Checkpoint, checkpoint_path, read_checkpoints
+from karhutla_dq.project.checkpoints import FOLDER, Checkpoint, CheckpointFile, checkpoint_path, read_checkpoints
 from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.address import private_folder
 from karhutla_dq.protocol.operations import RecordOperation
 
 Change = Literal["create", "edit", "delete", "run"]
+
+_CREATED = "checkpoints_created"
 
 one_at_a_time = threading.RLock()
 
@@ -30,6 +34,22 @@ def content_of(project: Project, name: str) -> bytes:
         raise HTTPException(404, f"There is no checkpoint {name[:120]!r}") from None
     except OSError as error:
         raise ConfigError(f"{FOLDER}/{name}.yaml cannot be read: {error.strerror}") from None
+
+
+def visible(visit: Visit, name: str) -> CheckpointFile | None:
+    """A checkpoint's file, or None if there is none. One that the visitor may not see gives 404."""
+    file = visit.checkpoints().get(name)
+    if file is None and name in read_checkpoints(visit.project):
+        raise HTTPException(404, f"There is no checkpoint {name[:120]!r}")
+    return file
+
+
+def created_at(project: Project, name: str) -> datetime:
+    """When the console last created a checkpoint of this name. Earlier runs are those of one that was deleted."""
+    try:
+        return datetime.fromisoformat((project.state / _CREATED / name).read_text())
+    except (OSError, ValueError):
+        return datetime.fromtimestamp(0, UTC)
 
 
 def version_of(content: bytes) -> str:
@@ -49,13 +69,19 @@ def save(visit: Visit, name: str, checkpoint: Checkpoint, *, new: bool = False, 
         # On macOS, names that differ in case alone are one file.
         if new and name.lower() in map(str.lower, read_checkpoints(visit.project)):
             raise HTTPException(409, f"There is a checkpoint {name!r} already. Edit it, or choose another name")
+        before = read_checkpoints(visit.project).get(name)
+        was_scheduled = before and (before.problem or (before.checkpoint and before.checkpoint.schedule))
         content = _as_yaml(checkpoint, b"" if new else _unchanged(visit.project, name, seen))
         record(visit, "create" if new else "edit", name, content)
         path.parent.mkdir(parents=True, exist_ok=True)
         # Dagster and Git may run under other accounts.
         mode = path.parent.stat().st_mode & 0o666 if new else path.stat().st_mode & 0o777
         write_file(path, content, replace=not new, mode=mode)
-    visit.dagster.reload_soon()
+        if new:
+            write_file(
+                private_folder(visit.project, _CREATED) / name, datetime.now(UTC).isoformat().encode(), replace=True
+            )
+    visit.dagster.reload_soon(name if checkpoint.schedule and not was_scheduled else None)
 
 
 def delete(visit: Visit, name: str, seen: str | None) -> None:

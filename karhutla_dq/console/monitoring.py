@@ -2,15 +2,30 @@
 
 from dataclasses import dataclass
 from datetime import date
-from typing import Any
+from typing import Any, Self
 
 from karhutla_dq.console import charts
 from karhutla_dq.console.visitor import Visit
 from karhutla_dq.names import TableName
+from karhutla_dq.protocol.status import GetMonitored, Monitored, MonitoredTable, QuarantineStanding
 from karhutla_dq.sql.nodes import Literal
 
 VIEWS = ("dq_quarantine_rate", "dq_quarantine_summary", "dq_referential_orphans", "dq_expectations_summary")
 _CHARTED_SOURCES, _LISTED_RULES = 3, 10
+
+
+@dataclass
+class SourceRates:
+    monitored: MonitoredTable
+    verdict: QuarantineStanding
+    figures: dict[str, Any]
+    """Of the chosen period. It is empty if the visitor's view has none."""
+    chart: charts.Chart | None = None
+
+    @property
+    def order(self) -> tuple[bool, bool, float]:
+        highest = max(self.figures.get("rate", 0), self.figures.get("overall", 0))
+        return self.verdict.state != "failed", self.verdict.state == "passed", self.verdict.max_rate - highest
 
 
 @dataclass(frozen=True)
@@ -18,58 +33,64 @@ class MonitoringQuery:
     """Reads the monitoring views for one table or all, from a given day or from the start."""
 
     visit: Visit
-    table: TableName | None
+    monitored: Monitored
+    only: MonitoredTable | None
     since: date | None
+
+    @classmethod
+    def of(cls, visit: Visit, table: TableName | None, since: date | None) -> Self:
+        """A table that a split made stands for its source, under which the views have its figures."""
+        monitored = visit.warehouse.call(GetMonitored(table=table))
+        return cls(visit, monitored, monitored.tables[0] if table else None, since)
 
     def rows_of(self, view: str, *, charted: bool = True) -> str:
         """A FROM clause for the view's matching rows. With `charted`, a day that Python cannot hold is NULL."""
         conditions = ["true", *([f"event_date >= DATE '{self.since}'"] if self.since else [])]
-        if self.table and view == "dq_expectations_summary":
-            conditions.append(f"lower(table_name) = lower({Literal(str(self.table)).text})")
-        elif self.table:
-            source = Literal(self.visit.project.declared.source_name(self.table)).text
-            conditions.append(f"lower(source) = lower({source})")
+        if self.only and view == "dq_expectations_summary":
+            conditions.append(f"lower(table_name) = lower({Literal(str(self.only.table)).text})")
+        elif self.only:
+            conditions.append(f"lower(source) = lower({Literal(self.only.source).text})")
         day = f"if(event_date BETWEEN '{date.min}' AND '{date.max}', event_date, NULL)" if charted else "event_date"
         rows = f"SELECT * REPLACE ({day} AS event_date) FROM warehouse.main.{view} WHERE {' AND '.join(conditions)}"
         return f"FROM ({rows})"
 
     def figures(self) -> dict[str, Any]:
-        declared = self.visit.project.declared
-        watched = [name for name, config in declared.tables.items() if config.quarantine or config.references]
-        tables = {declared.source_name(name): name for name in watched}
-        limits = {key: each.max_rate for key, name in tables.items() if (each := declared.tables[name].quarantine)}
+        tables = self.monitored.tables
         aside = f"SELECT event_date, sum(quarantine_count)::BIGINT AS n {self.rows_of('dq_quarantine_summary')}"
-        # A valid table's rows are its source's too, and would count twice.
-        parts = [] if self.table else [f"lower({Literal(str(name)).text})" for name in declared.split_from]
         failed = self.rows_of("dq_expectations_summary")
-        if parts:
+        if parts := [f"lower({Literal(str(name)).text})" for name in self.monitored.counted_twice]:
             failed = f"FROM ({failed} WHERE lower(table_name) NOT IN ({', '.join(parts)}))"
         return {
-            "tables_by_source": tables,
-            "sources": self._rates(limits),
+            "table": str(self.only.table) if self.only else "",
+            "tables_by_source": {each.source: each.table for each in tables},
+            "withheld": [each.table for each in tables if each.withheld],
+            "sources": self._rates(),
             "aside": _chart(self.visit.rows(f"{aside} GROUP BY ALL")),
             "orphans": self._by_rule(self.rows_of("dq_referential_orphans"), "source", "check_name", "orphan_count"),
             "failed": self._by_rule(failed, "table_name", "expectation_name", "failed_records"),
         }
 
-    def _rates(self, limits: dict[str, float]) -> list[dict[str, Any]]:
-        """Each source's quarantine rates, the nearest to its threshold first. Only the first few get a chart."""
+    def _rates(self) -> list[SourceRates]:
+        """Each quarantine: those that do not pass first, then the nearest to its limit. The first few get a chart."""
         found = self.visit.warehouse.query(f"""
             SELECT source, max(event_date) AS day, arg_max(quarantine_rate, event_date) AS rate,
-                   max(quarantine_rate) AS worst, sum(quarantine_count)::BIGINT AS aside,
+                   max(quarantine_rate) AS worst, arg_max(event_date, (quarantine_rate, event_date)) AS worst_day,
+                   sum(quarantine_count)::BIGINT AS aside,
                    sum(quarantine_count) / sum(quarantine_count + valid_count) AS overall,
                    list(event_date ORDER BY event_date) AS days, list(quarantine_rate ORDER BY event_date) AS rates
-            {self.rows_of("dq_quarantine_rate")} GROUP BY ALL HAVING day IS NOT NULL ORDER BY source""").read_all()
+            {self.rows_of("dq_quarantine_rate")} GROUP BY ALL HAVING day IS NOT NULL""").read_all()
+        rows = found.drop_columns(["days", "rates"]).to_pylist()
+        figures = {row["source"]: row | {"place": place} for place, row in enumerate(rows)}
         sources = [
-            row | {"place": place, "limit": limits.get(row["source"], 0)}
-            for place, row in enumerate(found.drop_columns(["days", "rates"]).to_pylist())
+            SourceRates(each, each.quarantine, figures.get(each.source, {}))
+            for each in self.monitored.tables
+            if each.quarantine
         ]
-        sources.sort(key=lambda row: (row["limit"] - max(row["rate"], row["overall"]), -row["worst"]))
-        for row in sources[:_CHARTED_SOURCES]:
-            days, rates = (found[column][row["place"]].as_py() for column in ("days", "rates"))
-            row["chart"] = charts.by_day(
-                {day: rate for day, rate in zip(days, rates, strict=True) if day}, row["limit"]
-            )
+        sources.sort(key=lambda each: each.order)
+        for source in [each for each in sources if each.figures][:_CHARTED_SOURCES]:
+            days, rates = (found[column][source.figures["place"]].as_py() for column in ("days", "rates"))
+            dated = {day: rate for day, rate in zip(days, rates, strict=True) if day}
+            source.chart = charts.by_day(dated, source.verdict.max_rate)
         return sources
 
     def _by_rule(self, among: str, table: str, rule: str, count: str) -> dict[str, Any]:

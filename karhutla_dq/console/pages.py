@@ -9,10 +9,10 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from karhutla_dq.console.downloads import csv_download
 from karhutla_dq.console.monitoring import VIEWS, MonitoringQuery
 from karhutla_dq.console.rendering import page
-from karhutla_dq.console.visitor import Visitor
+from karhutla_dq.console.visitor import Visit, Visitor
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
-from karhutla_dq.project.checkpoints import read_checkpoints
+from karhutla_dq.project.alerts import Alerts
 from karhutla_dq.protocol.limits import RECENT_LINES
 from karhutla_dq.protocol.status import GetHistory, GetOverview, Overview, RuleHistory, SuiteHistory, TableHistory
 
@@ -21,14 +21,15 @@ router = APIRouter(include_in_schema=False)
 
 @router.get("/")
 def overview(request: Request, visit: Visitor) -> Response:
-    return page(request, "overview", **overview_values(visit.warehouse.call(GetOverview())))
+    values = overview_values(visit.warehouse.call(GetOverview()))
+    return page(request, "overview", alerts_problem=_alerts_problem(visit), **values)
 
 
 @router.get("/tables/{name:path}")
 def table(request: Request, visit: Visitor, name: str) -> Response:
-    which = TableName.parse(name)
+    which = TableName.as_typed(name)
     history = visit.warehouse.call(GetHistory(table=which))
-    files = read_checkpoints(visit.project).values()
+    files = visit.checkpoints().values()
     covering = [f.name for f in files if f.checkpoint and any(v.table == which for v in f.checkpoint.validations)]
     config = None
     with suppress(ConfigError):  # It is among the table's problems.
@@ -46,12 +47,12 @@ def _failing_first(history: TableHistory, suite: SuiteHistory) -> list[tuple[Rul
 
 def _scope(visit: Visitor, table: str = "", days: Annotated[int, Query(ge=0, le=36_500)] = 0) -> MonitoringQuery:
     since = datetime.now(visit.project.settings.timezone).date() - timedelta(days - 1) if days else None
-    return MonitoringQuery(visit, TableName.parse(table) if table else None, since)
+    return MonitoringQuery.of(visit, TableName.as_typed(table) if table else None, since)
 
 
 @router.get("/monitoring")
 def monitoring(request: Request, scope: Annotated[MonitoringQuery, Depends(_scope)], days: int = 0) -> Response:
-    return page(request, "monitoring", table=str(scope.table or ""), days=days, **scope.figures())
+    return page(request, "monitoring", days=days, **scope.figures())
 
 
 @router.get("/monitoring/{view}.csv")
@@ -68,7 +69,16 @@ def alerts(request: Request, visit: Visitor) -> Response:
     order = "raised_at DESC, alert_id, state, table_name, subject"
     lines = visit.rows(f"FROM karhutla_recent_alerts() ORDER BY {order} LIMIT {RECENT_LINES}")
     set_up = (visit.project.root / "config/alerts.yaml").exists()
-    return page(request, "alerts", lines=lines, most=RECENT_LINES, set_up=set_up)
+    return page(request, "alerts", lines=lines, most=RECENT_LINES, set_up=set_up, problem=_alerts_problem(visit))
+
+
+def _alerts_problem(visit: Visit) -> str | None:
+    """Alerts are sent from this folder, by Dagster and the command, so the warehouse does not know of it."""
+    try:
+        visit.project.config("alerts", Alerts)
+    except ConfigError as error:  # It may name any table.
+        return f"No alert can be sent. {error if visit.operates else 'config/alerts.yaml needs mending.'}"
+    return None
 
 
 @router.get("/docs")

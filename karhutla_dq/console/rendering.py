@@ -2,7 +2,9 @@
 
 import base64
 import hashlib
+import re
 import shlex
+from contextlib import suppress
 from datetime import UTC, date, datetime, tzinfo
 from pathlib import Path
 from typing import Any
@@ -16,11 +18,11 @@ from markupsafe import Markup
 
 from karhutla_dq.console import charts
 from karhutla_dq.errors import ConfigError
-from karhutla_dq.protocol.status import TableStanding
 
 _FOLDER = Path(__file__).parent / "templates"
 # Both are part of each page, so that even the sign-in page fetches nothing.
 _STYLE, _SCRIPT = ((_FOLDER / f"console.{ending}").read_text("utf-8") for ending in ("css", "js"))
+_IN_UTC = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d) UTC")
 
 
 def _allowed(source: str) -> str:
@@ -50,9 +52,17 @@ def _moment(context: Context, when: datetime | str | float) -> str:
     return f"{'today' if when.date() == datetime.now(when.tzinfo).date() else _day(when)}, {when:%H:%M}"
 
 
-def _prose(message: str) -> Markup:
-    """Shows the parts of a message that stand in backticks as code."""
-    parts = enumerate(message.split("`"))
+@pass_context
+def _prose(context: Context, message: str) -> Markup:
+    """Shows a message's times in the project's zone, and the parts of it that stand in backticks as code."""
+
+    def local(written: re.Match[str]) -> str:
+        with suppress(ValueError, OverflowError):
+            when = datetime.fromisoformat(f"{written[1]}Z").astimezone(context["zone"])
+            return f"{when:%H:%M} on {_day(when)}"
+        return written[0]
+
+    parts = enumerate(_IN_UTC.sub(local, message).split("`"))
     return Markup().join(Markup("<code>{}</code>").format(part) if place % 2 else part for place, part in parts)
 
 
@@ -63,17 +73,10 @@ def _brief(number: float) -> str:
     )
 
 
-def _is_split(table: TableStanding) -> bool:
-    """True if a table is unverified, but its quarantine sets aside the rows of every failing critical rule."""
-    beyond = (rule.blocks and not rule.set_aside for rule in table.failing)
-    return bool(table.valid and table.problems) and not any(beyond)
-
-
 _templates = Environment(
     loader=FileSystemLoader(_FOLDER), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
 _templates.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT), charts=charts)
-_templates.tests.update(split=_is_split)
 _templates.filters.update(
     day=_day,
     moment=_moment,

@@ -3,7 +3,7 @@
 import socket
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 import uvicorn
 
@@ -41,13 +41,8 @@ def sign_in_link(project: Project, url: str) -> Iterator[str]:
 
     The token stands after the #, which a browser sends to no server.
     """
-    tokens, token = Tokens(project), None
+    has_operator = False
     with suppress(ConfigError):  # The first page says what is wrong with the policy.
-        if OPERATOR in local_users(project) and not warehouse_url(project):
-            token = tokens.issue(OPERATOR)
-    try:
+        has_operator = OPERATOR in local_users(project) and not warehouse_url(project)
+    with Tokens(project).held(OPERATOR) if has_operator else nullcontext() as token:
         yield f"{url}/#token={token}" if token else f"{url}/  (sign in with a token: `karhutla-dq token USER`)"
-    finally:
-        if token:
-            with suppress(ConfigError):  # Someone revoked it already.
-                tokens.revoke(token)

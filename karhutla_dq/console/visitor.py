@@ -1,22 +1,26 @@
 """Identifies the visitor. The warehouse is asked on every request, so a revoked token is refused at once."""
 
 import hmac
-from dataclasses import dataclass
+import secrets
+import threading
+import time
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
-from cryptography.fernet import Fernet, InvalidToken
 from fastapi import Depends, HTTPException, Request, Response
 
 from karhutla_dq.client.connection import Connection, connect
 from karhutla_dq.console.dagster import Dagster
+from karhutla_dq.disk import sha256
 from karhutla_dq.errors import Refused, Status
+from karhutla_dq.project.checkpoints import CheckpointFile, read_checkpoints
 from karhutla_dq.project.identity import is_loopback
 from karhutla_dq.project.policy import OPERATOR
 from karhutla_dq.project.project import Project
-from karhutla_dq.protocol.status import WhoAmI
+from karhutla_dq.protocol.status import ListReadable, WhoAmI
 
-_SESSION_SECONDS = 12 * 3600
-_COOKIE_BYTES = 4000
+SESSION_SECONDS = 12 * 3600
+_MOST_SESSIONS = 10_000
 
 
 @dataclass(frozen=True)
@@ -31,8 +35,21 @@ class Visit:
 
     @property
     def operates(self) -> bool:
-        """True for an operator. Pages use it only to hide buttons: the warehouse checks each change itself."""
+        """True for an operator. The warehouse checks each change itself."""
         return OPERATOR in self.roles
+
+    def checkpoints(self) -> dict[str, CheckpointFile]:
+        """An operator sees them all. Anyone else sees those whose tables they may all read, and no file's error."""
+        files = read_checkpoints(self.project)
+        if self.operates:
+            return files
+        named = {table for file in files.values() for table in file.tables}
+        readable = set(self.warehouse.call(ListReadable(tables=sorted(named))).tables)
+        return {
+            name: replace(file, problem=file.problem and f"{file.label} needs mending.")
+            for name, file in files.items()
+            if readable.issuperset(file.tables)
+        }
 
     def rows(self, sql: str) -> list[dict[str, Any]]:
         return list(self.warehouse.query(sql).read_all().to_pylist())
@@ -46,18 +63,28 @@ async def _visit(request: Request) -> Visit:
 Visitor = Annotated[Visit, Depends(_visit)]
 
 
+@dataclass(frozen=True)
+class _Session:
+    token: str
+    proof: str
+    ends: float
+
+
 class BrowserSessions:
     """Signs browsers in and out, and finds the visitor behind each request.
 
     A browser sends a host's cookies to all its ports, so any other local server may be handed ours.
 
-    The cookie is therefore sealed, and of no use at the warehouse. Nor is it enough for a change, which also needs the
-    proof that signing in gave. The page keeps that in storage that belongs to this port alone.
+    The cookie is therefore a random name for a session in this process, and of no use at the warehouse. Nor is it
+    enough for a change, which also needs the proof that signing in gave. The page keeps that in storage that belongs
+    to this port alone.
     """
 
     def __init__(self, project: Project, dagster: Dagster) -> None:
         self._project, self._dagster = project, dagster
-        self._key = Fernet.generate_key()
+        self._sessions: dict[str, _Session] = {}
+        """By the hash of their cookies, oldest first."""
+        self._lock = threading.Lock()
 
     def identify(self, request: Request) -> Visit:
         token = self._token(request)
@@ -67,38 +94,58 @@ class BrowserSessions:
         warehouse = connect(self._project, token=token)
         try:
             who = warehouse.call(WhoAmI())
-        except BaseException:
+        except BaseException as error:
             warehouse.close()
+            is_refused = isinstance(error, Refused) and error.status is Status.UNAUTHENTICATED
+            if is_refused and "authorization" not in request.headers:
+                self._end(request)
             raise
         return Visit(self._project, self._dagster, warehouse, who.identity, who.roles)
 
     def sign_in(self, request: Request, response: Response) -> dict[str, str]:
-        sealed = Fernet(self._key).encrypt(self._token(request).encode()).decode()
-        if len(sealed) > _COOKIE_BYTES:
-            raise HTTPException(400, "This token is too long for a cookie. Ask its issuer for one with fewer claims")
-        secure = not is_loopback(request.url.hostname or "")
-        response.set_cookie(_cookie(request), sealed, httponly=True, samesite="strict", secure=secure)
-        return {"proof": self._proof(sealed)}
+        if "authorization" not in request.headers:  # Or a session could renew itself for ever.
+            raise Refused(Status.UNAUTHENTICATED, "Signing in takes a token")
+        self._end(request)
+        name, session = (
+            secrets.token_urlsafe(32),
+            _Session(self._token(request), secrets.token_hex(), time.time() + SESSION_SECONDS),
+        )
+        with self._lock:
+            self._sessions[sha256(name.encode())] = session
+            if len(self._sessions) > _MOST_SESSIONS:
+                del self._sessions[next(iter(self._sessions))]
+        secure = request.url.scheme == "https" or not is_loopback(request.url.hostname or "")
+        response.set_cookie(_cookie(request), name, httponly=True, samesite="strict", secure=secure)
+        return {"proof": session.proof}
 
     def sign_out(self, request: Request, response: Response) -> None:
+        self._end(request)
         response.delete_cookie(_cookie(request))
+
+    def _end(self, request: Request) -> None:
+        with self._lock:
+            self._sessions.pop(_session_key(request), None)
 
     def _token(self, request: Request) -> str:
         if "authorization" in request.headers:
             scheme, _, token = request.headers["authorization"].partition(" ")
             return token.strip() if scheme.lower() == "bearer" else ""
-        sealed = request.cookies.get(_cookie(request), "")
-        try:
-            token = Fernet(self._key).decrypt(sealed.encode(), _SESSION_SECONDS).decode()
-        except InvalidToken:
+        session = self._sessions.get(_session_key(request))
+        if session is None or time.time() > session.ends:
+            self._end(request)
             return ""
-        proven = hmac.compare_digest(request.headers.get("x-karhutla-proof", "").encode(), self._proof(sealed).encode())
+        proven = hmac.compare_digest(request.headers.get("x-karhutla-proof", "").encode(), session.proof.encode())
         if request.method != "GET" and not proven:
             raise HTTPException(403, "This did not come from the console's own page. Sign in again")
-        return token
+        return session.token
 
-    def _proof(self, sealed: str) -> str:
-        return hmac.digest(self._key, sealed.encode(), "sha256").hex()
+
+def had_session(request: Request) -> bool:
+    return _cookie(request) in request.cookies
+
+
+def _session_key(request: Request) -> str:
+    return sha256(request.cookies.get(_cookie(request), "").encode())
 
 
 def _cookie(request: Request) -> str:

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from karhutla_dq.config_files import Table, line_of, read_config, visible_entries
 from karhutla_dq.errors import ConfigError
-from karhutla_dq.names import did_you_mean
+from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.cron import Schedule
 from karhutla_dq.project.partitions import split_batches
 from karhutla_dq.project.project import Project
@@ -78,6 +78,10 @@ class CheckpointFile:
     problem: str | None = None
     line: int | None = None
     """The line that the problem is on, if that is known."""
+
+    @property
+    def tables(self) -> list[TableName]:
+        return list(dict.fromkeys(each.table for each in self.checkpoint.validations)) if self.checkpoint else []
 
     @property
     def has_job(self) -> bool:

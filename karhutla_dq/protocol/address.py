@@ -55,7 +55,7 @@ class RunFolder:
         """Where the server takes calls, if it does."""
         try:
             with self._address.open("rb") as file:
-                return None if _try_lock(file, fcntl.LOCK_SH) else Address(**json.load(file))
+                return None if try_lock(file, fcntl.LOCK_SH) else Address(**json.load(file))
         except FileNotFoundError:
             return None
         except OSError as error:
@@ -76,7 +76,7 @@ class RunFolder:
         """The sole right to open the project's data, until the file is closed. Waits for a server that is stopping."""
         file = self._open(self._lock.name)
         give_up = time.monotonic() + _STOP_SECONDS
-        while not _try_lock(file, fcntl.LOCK_EX):
+        while not try_lock(file, fcntl.LOCK_EX):
             if time.monotonic() > give_up:
                 file.close()
                 raise DataError(f"The warehouse of {self._project.root} has not stopped after {_STOP_SECONDS} s")
@@ -110,7 +110,7 @@ class RunFolder:
             raise ConfigError(f"{path} cannot be written: {error.strerror}") from None
 
 
-def _try_lock(file: IO[bytes], kind: int) -> bool:
+def try_lock(file: IO[bytes], kind: int) -> bool:
     try:
         fcntl.flock(file, kind | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -1,11 +1,14 @@
 """Local bearer tokens. Only a token's hash is stored, as the name of a file that says whose it is."""
 
+import fcntl
 import hashlib
 import json
 import os
 import secrets
 import threading
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,7 +16,7 @@ from pathlib import Path
 from karhutla_dq.disk import sync, unavailable
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.project import Project
-from karhutla_dq.protocol.address import private_folder
+from karhutla_dq.protocol.address import private_folder, try_lock
 
 PREFIX = "kdq_"
 _ID_LENGTH = 12
@@ -43,9 +46,18 @@ def _write_private(path: Path, text: str) -> None:
         file.write(text)
 
 
+def _entry(user: str, **more: bool) -> str:
+    return json.dumps({"version": 1, "user": user, "created": datetime.now(UTC).isoformat(timespec="seconds"), **more})
+
+
 def _read(path: Path) -> IssuedToken | None:
     try:
-        entry = json.loads(path.read_bytes())
+        with path.open("rb") as file:
+            entry = json.load(file)
+            if "held" in entry and try_lock(file, fcntl.LOCK_SH):  # The process that held it has died.
+                with suppress(OSError):
+                    path.unlink()
+                return None
         return IssuedToken(path.stem[:_ID_LENGTH], entry["user"], entry["created"], path)
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None
@@ -60,9 +72,24 @@ class Tokens:
 
     def issue(self, user: str) -> str:
         token = _new_token()
-        entry = {"version": 1, "user": user, "created": datetime.now(UTC).isoformat(timespec="seconds")}
-        _write_private(private_folder(self._project, "tokens") / f"{_digest(token)}.json", json.dumps(entry))
+        _write_private(self._new_path(token), _entry(user))
         return token
+
+    @contextmanager
+    def held(self, user: str) -> Iterator[str]:
+        """A token that counts only while this process holds a lock on its file, and so ends even with a kill."""
+        token = _new_token()
+        _write_private(path := self._new_path(token), "")
+        with path.open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            print(_entry(user, held=True), file=file, flush=True)
+            try:
+                yield token
+            finally:
+                path.unlink(missing_ok=True)
+
+    def _new_path(self, token: str) -> Path:
+        return private_folder(self._project, "tokens") / f"{_digest(token)}.json"
 
     def user_of(self, token: str) -> str | None:
         issued = _read(self._folder / f"{_digest(token)}.json")

@@ -146,14 +146,15 @@ def test_the_charts_show_the_views(governed):
         "limit 20%",
         "1 Jan 2024: 0%",
         "2 Jan 2024: 25%",
-        "Over the limit",
+        "Not run",
         "1 Jan 2024: 3<",
         "unknown_branch",
     ):
         assert words in page
     assert "accounts" not in page
     validate(governed.warehouse, f"{PAYMENTS}_valid")
-    assert "payments_valid" not in governed.text("/monitoring")  # its orphans are its source's
+    assert "Over the limit" in governed.text("/monitoring")
+    assert "payments_valid" not in governed.text("/monitoring").partition("Failed records")[2]  # They are its source's.
     assert "Split by a quarantine" in governed.text("/")
     assert "reports should read" in governed.text(f"/tables/{PAYMENTS}")
     assert "Jan 2024" not in governed.text("/monitoring?days=30")

@@ -78,8 +78,8 @@ from karhutla_dq.warehouse.status.auto_reports import AutoReports
 from karhutla_dq.warehouse.status.figures import FigureStore
 from karhutla_dq.warehouse.status.loads import describe_loads, lineage
 from karhutla_dq.warehouse.status.open_faults import open_faults
-from karhutla_dq.warehouse.status.review import review
 from karhutla_dq.warehouse.status.rehearsal import Rehearser
+from karhutla_dq.warehouse.status.review import review
 from karhutla_dq.warehouse.status.waivers import list_waivers
 
 Found = TypeVar("Found")

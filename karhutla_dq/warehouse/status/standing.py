@@ -56,7 +56,10 @@ def table_standings(gate: Gate, reading: Reading, tables: list[TableName]) -> li
     with suppress(ConfigError):  # It is among each table's problems.
         split = set(gate.project.declared.split_from.values())
     return [
-        _table(gate, reading, table, table in split, hidden.problems(by_table[table]), waived.get(table, []))
+        # Asked about together, a table behind this one is held to more than this one asks of it.
+        table_standings(gate, reading, [table])[0]
+        if len(tables) > 1 and not all(_is_own(table, each) for each in by_table[table])
+        else _table(gate, reading, table, table in split, hidden.problems(by_table[table]), waived.get(table, []))
         for table in tables
     ]
 
@@ -82,6 +85,8 @@ def monitored(gate: Gate, reading: Reading, request: GetMonitored) -> Monitored:
         tables = [declared.split_from.get(request.table, request.table)]
     else:
         tables = sorted(filter(access.may_read, access.declared_tables - declared.split_from.keys()))
+    spelled = {table: table for table in declared.tables}  # The views go by config/tables.yaml.
+    tables = [spelled.get(table, table) for table in tables]
     limits = {table: each.max_rate for table in tables if (each := declared.config_of(table).quarantine)}
     standings = table_standings(gate, reading, [parts_of(table).valid for table in limits])
     rates = {table: _rate(gate, reading, each, limits[table]) for table, each in zip(limits, standings, strict=True)}
@@ -131,6 +136,10 @@ def _table(
     )
 
 
+def _is_own(table: TableName, problem: GateProblem) -> bool:
+    return fold(problem.table) == fold(str(table))
+
+
 def _with_observed(gate: Gate, reading: Reading, verdict: Verdict) -> Sequence[SanitizedResult]:
     """A verdict's failures. If a critical one has no count to show, they are read again with their observed values."""
     is_bare = any(not (entry.result or entry.error) for entry in verdict.failed_critical)
@@ -144,7 +153,7 @@ def _table_state(
 ) -> TableState:
     if not problems:
         return "waived" if waivers else "warned" if failing else "verified"
-    if any(each.reason is not Reason.FAILED_CRITICAL or fold(each.table) != fold(str(table)) for each in problems):
+    if any(each.reason is not Reason.FAILED_CRITICAL or not _is_own(table, each) for each in problems):
         return "unverified"
     blocking = [rule for rule in failing if rule.blocks and not rule.waiver]
     are_all_named = {each.suite for each in problems} <= {rule.suite for rule in blocking}
@@ -174,7 +183,7 @@ def _outdated(gate: Gate, reading: Reading, standing: TableStanding, suite: Suit
     """For each rule whose latest result no longer counts, why. The gate's reasons come first."""
     if (verdict := gate.ledger.latest(standing.table).get(suite.name)) is None:
         return {}
-    own = (each for each in standing.problems if fold(each.table) == fold(str(standing.table)))
+    own = (each for each in standing.problems if _is_own(standing.table, each))
     reasons = (each.reason for each in own if each.suite in (suite.name, None))
     lasting = (Reason.DATA_CHANGED, Reason.TOO_OLD, Reason.STALE, Reason.UNKNOWN)
     if reason := next((each for each in reasons if each in lasting), None):

@@ -23,7 +23,9 @@ def problems_of_issuer(reading: Reading, report: Report, values: Mapping[str, An
     found: list[GateProblem] = []
     for issuer in issuers:
         who = access.caller.identity if issuer is access else "its issuer"
-        if not (found := [*_filters(reading, issuer, who, report), *mask_problems(reading, issuer, who, report, values)]):
+        if not (
+            found := [*_filters(reading, issuer, who, report), *mask_problems(reading, issuer, who, report, values)]
+        ):
             break
     return found
 
