@@ -152,7 +152,7 @@ def test_the_charts_show_the_views(governed):
     ):
         assert words in page
     assert "accounts" not in page
-    validate(governed.warehouse, f"{PAYMENTS}_valid")
+    validate(governed.warehouse, PAYMENTS, f"{PAYMENTS}_valid")
     assert "Over the limit" in governed.text("/monitoring")
     assert "payments_valid" not in governed.text("/monitoring").partition("Failed records")[2]  # They are its source's.
     assert "Split by a quarantine" in governed.text("/")
