@@ -21,6 +21,10 @@ def is_url(target: object) -> bool:
     return isinstance(target, str) and bool(URL.fullmatch(target))
 
 
+def is_s3(target: object) -> bool:
+    return isinstance(target, str) and target.startswith("s3://")
+
+
 def fold(name: str) -> str:
     """DuckDB folds case in ASCII only; `str.lower` would also turn the Kelvin sign into k."""
     return name.translate(_ASCII_LOWER)

@@ -20,7 +20,7 @@ from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName, quote
 from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.readers.open import open_dataset
-from karhutla_dq.readers.paths import matching_paths, type_by_ending
+from karhutla_dq.readers.paths import lake_folder, matching_paths, type_by_ending
 
 _WORKSPACE = (
     "load_from:\n  - python_module:\n      module_name: karhutla_dq.definitions\n      location_name: karhutla-dq\n"
@@ -51,21 +51,24 @@ class NewProject:
 
 @dataclass(frozen=True)
 class _SourceTable:
-    path: Path
+    path: Path | str
+    """A path, or an `s3://` URL."""
     read: ReadOptions
     table: str | None = None
     """The table's name, if the file is a DuckDB database."""
 
     def entry(self, root: Path) -> dict[str, Any]:
         """The table's entry in tables.yaml."""
-        where = Path(os.path.relpath(self.path.resolve(), root.resolve())).as_posix()
+        where = self.path
+        if isinstance(where, Path):
+            where = Path(os.path.relpath(where.resolve(), root.resolve())).as_posix()
         if self.table:
             return {"duckdb": {"path": where, "table": self.table}}
         options = self.read.model_dump(mode="json", exclude_unset=True)
         return {"file": where, "read": options} if options else {"file": where}
 
 
-def start_project(root: Path, sources: Sequence[tuple[Path, ReadOptions]]) -> NewProject:
+def start_project(root: Path, sources: Sequence[tuple[Path | str, ReadOptions]]) -> NewProject:
     """Writes a project with a drafted suite for each source. If any source cannot be read, nothing is written."""
     tables: dict[TableName, dict[str, Any]] = {}
     drafts, problems = {}, []
@@ -106,11 +109,14 @@ def suite_text(draft: Draft, name: str) -> str:
     return f'{{\n  "name": {json.dumps(name, ensure_ascii=False)},\n  "expectations": [\n{rules}\n  ]\n}}\n'
 
 
-def _source_tables(sources: Sequence[tuple[Path, ReadOptions]]) -> list[_SourceTable]:
+def _source_tables(sources: Sequence[tuple[Path | str, ReadOptions]]) -> list[_SourceTable]:
     """The tables in the sources. A file given with its own options uses them, even if its folder is given too."""
-    named = {given.resolve() for given, read in sources if read.model_fields_set}
-    found: dict[tuple[Path, str | None], _SourceTable] = {}
+    named = {given.resolve() for given, read in sources if isinstance(given, Path) and read.model_fields_set}
+    found: dict[tuple[Path | str, str | None], _SourceTable] = {}
     for given, read in sources:
+        if isinstance(given, str):
+            found[given, None] = _SourceTable(given, read)
+            continue
         for path in _files_in(given):
             if path.resolve() not in named or (path == given and read.model_fields_set):
                 found |= {(path.resolve(), each.table or each.read.sheet): each for each in _tables_in(path, read)}
@@ -119,10 +125,14 @@ def _source_tables(sources: Sequence[tuple[Path, ReadOptions]]) -> list[_SourceT
 
 def _files_in(given: Path) -> list[Path]:
     """The data files at a path, without READMEs and the lock and index files of Excel and macOS."""
+    if lake_folder(str(given)):
+        return [given.resolve()]
     if not given.is_dir():
         # A path that matches nothing is left for the reader to refuse, with the nearest spelling.
         return [path for path in matching_paths(given) if not path.name.startswith("~$")] or [given]
-    files = sorted(path for path in given.iterdir() if path.is_file() and type_by_ending(path))
+    files = sorted(
+        path for path in given.iterdir() if (path.is_file() and type_by_ending(path)) or lake_folder(str(path))
+    )
     if not (paths := [path for path in files if not re.match(r"[._]|~\$|readme\.", path.name, re.IGNORECASE)]):
         raise DataError(f"The folder {given} holds no CSV, Parquet, JSON, xlsx or DuckDB file")
     return paths
@@ -147,7 +157,7 @@ def _tables_in(path: Path, read: ReadOptions) -> list[_SourceTable]:
 
 
 def _table_name(origin: _SourceTable, taken: dict[TableName, Any], *, alone: bool) -> TableName:
-    written = origin.table or (not alone and origin.read.sheet) or Path(origin.path.name.removesuffix(".gz")).stem
+    written = origin.table or (not alone and origin.read.sheet) or Path(str(origin.path).removesuffix(".gz")).stem
     plain = unicodedata.normalize("NFKD", written).encode("ascii", "ignore").decode().lower()
     stem = "_".join(re.findall("[a-z0-9]+", plain)) or "data"
     stem = f"t_{stem}" if stem[0].isdigit() else stem

@@ -105,6 +105,15 @@ def time_limit(source: Source) -> Iterator[Callable[[], None]]:
             raise
 
 
+def require_no_row_order(select: Sql, holder: str) -> None:
+    """Raises QueryError for a rule on the order of rows. `holder` names what keeps no order."""
+    from karhutla_dq.backends.remote import as_query_error
+    from karhutla_dq.sql.dialects import require_no_order
+
+    with as_query_error():
+        require_no_order(select, holder)
+
+
 def rows_of(source: Source, select: Sql) -> list[tuple[Any, ...]]:
     sql = source.spell(select)
     with time_limit(source):
@@ -144,7 +153,9 @@ class HashedFile:
     name: str
     """Its path below the folder that the user named."""
     size: int
-    sha256: str
+    sha256: str | None
+    version: str | None = None
+    """A lake table's version, or an object's ETag."""
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from karhutla_dq.client.column_types import with_declared_types
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.config_files import expand_variables
 from karhutla_dq.errors import ConfigError, DataError
-from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.names import TableName, did_you_mean, is_s3
 from karhutla_dq.project.project import Project
 from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.project.sources import SourceConfig
@@ -21,7 +21,7 @@ from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.origins import BeginLoad, BuildTable, LoadClaim, LoadedFile
 from karhutla_dq.protocol.tables import DescribeTable, SplitDone, SplitTable, TableState
 from karhutla_dq.readers.open import open_dataset, open_for_load
-from karhutla_dq.readers.paths import matching_paths
+from karhutla_dq.readers.paths import lake_folder, matching_paths
 
 OpenStaging = Callable[[Path], AbstractContextManager[duckdb.DuckDBPyConnection]]
 
@@ -55,8 +55,10 @@ def load_table(project: Project, connection: Connection, table: TableName, open_
             raise DataError(f"The source of {table} cannot be read: {error}") from None
         return table_state(connection, table)
     if config and config.duckdb:
+        if not isinstance(path := locate(project, config.duckdb.path, place), Path):
+            raise ConfigError(f"{place}: duckdb takes a database on this machine, and not one in S3")
         try:
-            with open_staging(locate(project, config.duckdb.path, place)) as staging:
+            with open_staging(path) as staging:
                 claim = LoadClaim(options=config.load_options)
                 return load_data(
                     connection, table, staging, source_table=config.duckdb.table, claim=claim, types=config.types
@@ -106,7 +108,7 @@ def send(
 
 def claim_of(config: TableConfig, dataset: Dataset, day: str | None = None) -> LoadClaim:
     """What the warehouse records of a load from these files."""
-    files = tuple(LoadedFile(name=file.name, size=file.size, sha256=file.sha256) for file in dataset.files)
+    files = tuple(LoadedFile(**vars(file)) for file in dataset.files)
     return LoadClaim(files=files, options=config.load_options, day=day, tied_out=dataset.tied_out)
 
 
@@ -118,18 +120,28 @@ def tables_read(sql: str, place: str, sources: Mapping[str, SourceConfig] | None
         raise ConfigError(f"{place}: {error}") from None
 
 
-def path_of(project: Project, written: str, place: str) -> Path:
-    return project.root / Path(expand_variables(written, place)).expanduser()
+def path_of(project: Project, written: str, place: str) -> Path | str:
+    """A path, or an `s3://` URL."""
+    filled = expand_variables(written, place)
+    return filled if is_s3(filled) else project.root / Path(filled).expanduser()
 
 
-def locate(project: Project, written: str, place: str, *, awaited: bool = False) -> Path:
+def has_files(path: Path | str) -> bool:
+    if isinstance(path, Path):
+        return bool(lake_folder(str(path)) or matching_paths(path))
+    from karhutla_dq.readers.objects import matching_objects
+
+    return bool(matching_objects(path)[1] or lake_folder(path))
+
+
+def locate(project: Project, written: str, place: str, *, awaited: bool = False) -> Path | str:
     """The file, pattern or folder that tables.yaml names. It must exist, and lie outside the project's state."""
     path = path_of(project, written, place)
-    if path.resolve().is_relative_to(project.state):
+    if isinstance(path, Path) and path.resolve().is_relative_to(project.state):
         raise ConfigError(f"{place}: {written} is one of the warehouse's own files. To copy a table, use sql")
-    if not matching_paths(path):
+    if not has_files(path):
         if awaited:
             raise ConfigError(f"{written} has not arrived")
-        neighbours = [file.name for file in path.parent.glob("*")]
-        raise ConfigError(f"{place}: no file matches {written}.{did_you_mean(path.name, neighbours)}")
+        neighbours = [file.name for file in path.parent.glob("*")] if isinstance(path, Path) else []
+        raise ConfigError(f"{place}: no file matches {written}.{did_you_mean(Path(path).name, neighbours)}")
     return path

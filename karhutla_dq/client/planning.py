@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from karhutla_dq.client.connection import Connection
-from karhutla_dq.client.loading import locate, path_of
+from karhutla_dq.client.loading import has_files, locate, path_of
 from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.due_days import due_days
@@ -15,7 +15,6 @@ from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.gate import Reason
 from karhutla_dq.protocol.origins import DescribeLoads, TableLoads, Write
 from karhutla_dq.readers.hashing import hash_files
-from karhutla_dq.readers.paths import matching_paths
 from karhutla_dq.rules.quarantine import parts_of
 
 _PLACE = "config/tables.yaml"
@@ -82,7 +81,8 @@ def has_changed(project: Project, config: TableConfig, written: str, load: Write
         found = hash_files(locate(project, written, _PLACE), config.read)
     except (KarhutlaError, OSError):  # The load will say why.
         return True
-    return {(file.name, file.sha256) for file in found} != {(file.name, file.sha256) for file in load.files}
+    now, then = ({(file.name, file.version or file.sha256) for file in files} for files in (found, load.files))
+    return now != then
 
 
 def awaited(project: Project, config: TableConfig, periods: Iterable[Period]) -> list[Period]:
@@ -141,4 +141,4 @@ def _sparing_waived(project: Project, config: TableConfig, loads: TableLoads, pe
 
 
 def _has_file(project: Project, config: TableConfig, period: Period) -> bool:
-    return bool(matching_paths(path_of(project, config.file_of(period), _PLACE)))
+    return has_files(path_of(project, config.file_of(period), _PLACE))

@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from karhutla_dq.backends.source import OutOfMemory, QueryError, TimedOut, python_values, uncollated
+from karhutla_dq.backends.source import (
+    OutOfMemory,
+    QueryError,
+    TimedOut,
+    python_values,
+    require_no_row_order,
+    uncollated,
+)
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.errors import Code, DataError, Refused, Status
 from karhutla_dq.protocol.tables import TableState
@@ -85,6 +92,14 @@ class WarehouseSource:
             parse_select(sql)
         except DataError as error:
             raise QueryError(str(error)) from None
+
+
+class LakeSource(WarehouseSource):
+    """The warehouse, for the rules of a lake table."""
+
+    def spell(self, select: Sql) -> str:
+        require_no_row_order(select, "A lake table")
+        return select.text
 
 
 def as_stored(relation: str, state: TableState) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from karhutla_dq.backends.source import LANES, Dataset
 from karhutla_dq.client.connection import Connection
-from karhutla_dq.client.source import WarehouseSource, as_stored
+from karhutla_dq.client.source import LakeSource, WarehouseSource, as_stored
 from karhutla_dq.client.surroundings import ProjectSurroundings
 from karhutla_dq.engine.run import Measure, run_suite
 from karhutla_dq.errors import Refused, Status
@@ -89,7 +89,8 @@ def _open(
 
             dataset = closing.enter_context(remote_dataset(config, state, reads))
         else:
-            source = WarehouseSource(connection, lanes)
-            dataset = Dataset(source, as_stored(table.sql, state), str(table), types=state.columns, loaded=True)
+            is_lake = table.key[0] in project.lakes
+            source = (LakeSource if is_lake else WarehouseSource)(connection, lanes)
+            dataset = Dataset(source, as_stored(table.sql, state), str(table), types=state.columns, loaded=not is_lake)
         surroundings = ProjectSurroundings(project, connection, (state, dataset), reads, closing)
         yield WarehouseTable(state, replace(dataset, surroundings=surroundings), surroundings)

@@ -69,9 +69,12 @@ class Outline:
             self._add_report(title, report)
         self._add_suites()
         self._measure_depths()
+        lakes = self._read("config/sources.yaml", lambda: project.lakes) or {}
         for table in self.tables.values():
             if source := self.sources.get(table.name.key[0]):
                 table.engine = source.backends[0].name if len(source.backends) == 1 else "sql"
+            elif lake := lakes.get(table.name.key[0]):
+                table.engine = "deltalake" if lake.delta else "iceberg"
         self.tenant = self._read("config/project.yaml", lambda: project.settings.tenant)
         self.checkpoints = self._read(FOLDER, lambda: read_checkpoints(project)) or {}
         self.broken |= {file.label: file.problem for file in self.checkpoints.values() if file.problem}

@@ -38,7 +38,12 @@ class Project:
     @property
     def sources(self) -> dict[str, SourceConfig]:
         """The catalogs that lie on other engines, by their folded names."""
-        return (self.config("sources", Sources) or Sources()).sources
+        return (self.config("sources", Sources) or Sources()).databases
+
+    @property
+    def lakes(self) -> dict[str, SourceConfig]:
+        """The Delta and Iceberg catalogs. Unlike `sources`, their tables are queried in the warehouse."""
+        return (self.config("sources", Sources) or Sources()).lakes
 
     @property
     def reports(self) -> dict[str, Report]:

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass, field
 from datetime import timedelta
-from typing import Self
+from typing import Any, Self
 from urllib.parse import quote, unquote
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from karhutla_dq.config_files import Duration, expand_variables
 from karhutla_dq.errors import ConfigError
@@ -21,6 +21,14 @@ _LOGIN = re.compile(rf"(.*?)@({_NO_LOGIN.pattern})", re.S)
 _SECRET_OPTION = re.compile(
     r"[?&;][\w.-]*(?:pass|pwd|token|secret|key|auth|credentials|_connect)[\w.-]*=([^&;]+)", re.I
 )
+SECRET_PROPERTY = re.compile(r"(?:password|token|secret|credential|authorization|secret-access-key|[.-]key)$", re.I)
+"""The names of pyiceberg's properties that are secret."""
+_HOLDS_A_SECRET = "holds a password or a token. Put that in an environment variable, and write ${ITS_NAME}"
+
+
+def secrets_in(url: str) -> list[str]:
+    """The password and the secret options in what may be a URL."""
+    return [*re.findall(r"://[^/:@]*:(.*)@", url), *_SECRET_OPTION.findall(url)]
 
 
 @dataclass(frozen=True)
@@ -80,9 +88,15 @@ def _split(written: str, label: str) -> tuple[str, str, str]:
 
 
 class SourceConfig(Strict):
-    url: str
+    """A database, by its `url`, or a lake."""
+
+    url: str = ""
     """A database's address, which starts with `postgresql://`, `sc://`, `grpc://` or `grpc+tls://`. Write a password or
     a token in it as `${VARIABLE}`."""
+    delta: str | None = None
+    """In place of `url`: the folder or `s3://` prefix that holds a Delta table at each `SCHEMA/TABLE`."""
+    iceberg: dict[str, str] | None = None
+    """In place of `url`: pyiceberg's properties for an Iceberg catalog."""
     catalog: str | None = None
     """The catalog's name on Spark or on the Flight SQL server, if it is not the default one there."""
     poll: Duration = timedelta(minutes=15)
@@ -102,8 +116,40 @@ class SourceConfig(Strict):
             raise ValueError(CATALOG_SCHEMES)
         secrets = [login.partition(":")[2], *_SECRET_OPTION.findall(rest)]
         if any(secret and not _VARIABLE.fullmatch(secret) for secret in secrets):
-            raise ValueError("holds a password or a token. Put that in an environment variable, and write ${ITS_NAME}")
+            raise ValueError(_HOLDS_A_SECRET)
         return url
+
+    @field_validator("delta")
+    @classmethod
+    def _names_a_folder(cls, folder: str | None) -> str | None:
+        if folder and "://" in folder and not re.fullmatch(r"s3://[^/@:]+(/.*)?", folder):
+            raise ValueError("write a folder, or s3://bucket/prefix with no login in it")
+        return folder
+
+    @field_validator("iceberg", mode="before")
+    @classmethod
+    def _as_text_with_no_secret(cls, written: Any) -> Any:
+        if not isinstance(written, dict):
+            return written
+        plain = {key: str(value).lower() for key, value in written.items() if isinstance(value, bool | int | float)}
+        for key, value in (written | plain).items():
+            if isinstance(value, str):
+                secrets = [value] if SECRET_PROPERTY.search(str(key)) else secrets_in(value)
+                if any(secret and not _VARIABLE.fullmatch(secret) for secret in secrets):
+                    raise ValueError(f"{key} {_HOLDS_A_SECRET}")
+        return written | plain
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if sum(map(bool, (self.url, self.delta, self.iceberg))) != 1:
+            raise ValueError("a source has one of url, delta and iceberg")
+        if self.lake_format and (extra := self.model_fields_set & {"catalog", "poll"}):
+            raise ValueError(f"{min(extra)} is for a source with a url")
+        return self
+
+    @property
+    def lake_format(self) -> str | None:
+        return "delta" if self.delta else "iceberg" if self.iceberg else None
 
     @property
     def backends(self) -> list[Backend]:
@@ -127,6 +173,14 @@ class Sources(Strict):
     sources: dict[str, SourceConfig] = Field(default_factory=dict)
     """The sources, each under the catalog name that its tables have in this project. A name has letters, digits and
     `_`, and is not `warehouse`."""
+
+    @property
+    def databases(self) -> dict[str, SourceConfig]:
+        return {name: source for name, source in self.sources.items() if not source.lake_format}
+
+    @property
+    def lakes(self) -> dict[str, SourceConfig]:
+        return {name: source for name, source in self.sources.items() if source.lake_format}
 
     @field_validator("sources")
     @classmethod

@@ -9,7 +9,7 @@ from pydantic import Field
 from karhutla_dq.config_files import Table
 from karhutla_dq.protocol.actions import Action, Reply
 from karhutla_dq.protocol.gate import GateProblem
-from karhutla_dq.protocol.origins import Write
+from karhutla_dq.protocol.origins import LakeVersion, Write
 from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.strict import Strict
 
@@ -52,6 +52,7 @@ class ChainTable(Reply):
     current: bool
     """False if the table has changed since this snapshot was read."""
     binding: str
+    lake: LakeVersion | None = None
     load: Write | None = None
     days: tuple[Write, ...] = ()
     writes: tuple[Write, ...] = ()

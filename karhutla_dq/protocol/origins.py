@@ -37,6 +37,16 @@ class LoadedFile(Strict):
     """For what has a version of its own, such as a lake table or an object in S3."""
 
 
+class LakeVersion(Reply):
+    """The exact version of a Delta or Iceberg table."""
+
+    format: Literal["delta", "iceberg"]
+    table_id: str
+    version: str
+    """Delta's version number, or Iceberg's snapshot id and schema id, as in `812734/2`."""
+    columns: dict[str, str]
+
+
 class LoadClaim(Strict):
     """What a loader says of the rows that it ingests. It goes, as JSON, in the ingest option `karhutla.load`."""
 

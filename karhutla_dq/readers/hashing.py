@@ -1,6 +1,6 @@
 """Hashes the files of a load, and fails the load if they change before its last row has been read."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,16 +9,28 @@ from karhutla_dq.backends.duckdb import DuckDBSource
 from karhutla_dq.backends.source import Dataset, HashedFile
 from karhutla_dq.disk import sha256
 from karhutla_dq.errors import Code, DataError
+from karhutla_dq.names import is_s3
 from karhutla_dq.project.read_options import ReadOptions
-from karhutla_dq.readers.paths import Files, find_files
+from karhutla_dq.readers.paths import Files, find_files, lake_folder
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
-def hash_files(target: Path, read: ReadOptions) -> tuple[HashedFile, ...]:
-    """The files that a load of this path, folder or pattern would read now, as it would record them."""
+def hash_files(target: Path | str, read: ReadOptions) -> tuple[HashedFile, ...]:
+    """The files that a load of this path, folder or pattern would read now, as it would record them.
+
+    A lake table and an object in S3 are not read: they have a version, and no hash.
+    """
     try:
+        if lake := lake_folder(str(target)):
+            from karhutla_dq.readers.lakes import as_loaded, open_lake
+
+            return as_loaded(open_lake(lake))
+        if is_s3(target):
+            from karhutla_dq.readers.objects import find_objects
+
+            return find_objects(str(target), read).versions
         return _hashed(find_files(str(target), read))
     except OSError as error:
         raise DataError(f"{error.filename or target} cannot be read: {error.strerror or error}") from None
@@ -56,24 +68,32 @@ class WatchedFiles:
         except (DataError, OSError):
             unchanged = False
         if not unchanged:
-            raise DataError(
-                f"{self._target} changed while it was being loaded, so nothing was loaded. Load it again once it is "
-                "whole. A sender should write a file under another name, and then rename it.",
-                code=Code.FILE_CHANGED,
-            )
+            raise changed_in_load(self._target)
 
     def bind(self, dataset: Dataset) -> Dataset:
-        """The dataset with its files' hashes. A stream of its rows fails, and does not end, if they have changed."""
-        assert isinstance(dataset.source, DuckDBSource)
-        return replace(dataset, source=_WatchedSource(dataset.source, self), files=self._hashes)
+        return watched(dataset, self._hashes, self.require_unchanged)
+
+
+def changed_in_load(target: str) -> DataError:
+    return DataError(
+        f"{target} changed while it was being loaded, so nothing was loaded. Load it again once it is "
+        "whole. A sender should write a file under another name, and then rename it.",
+        code=Code.FILE_CHANGED,
+    )
+
+
+def watched(dataset: Dataset, files: tuple[HashedFile, ...], require_unchanged: Callable[[], None]) -> Dataset:
+    """The dataset with its files' hashes. A stream of its rows fails, and does not end, if they have changed."""
+    assert isinstance(dataset.source, DuckDBSource)
+    return replace(dataset, source=_WatchedSource(dataset.source, require_unchanged), files=files)
 
 
 class _WatchedSource(DuckDBSource):
     """Checks the files at the end of each stream, since Parquet and DuckDB files are read only as it advances."""
 
-    def __init__(self, source: DuckDBSource, watched: WatchedFiles) -> None:
+    def __init__(self, source: DuckDBSource, require_unchanged: Callable[[], None]) -> None:
         super().__init__(source.connection, private=True)
-        self._watched = watched
+        self._require_unchanged = require_unchanged
 
     def stream(self, sql: str) -> "pa.RecordBatchReader":
         import pyarrow as pa
@@ -84,8 +104,8 @@ class _WatchedSource(DuckDBSource):
             try:
                 yield from reader
             except OSError:
-                self._watched.require_unchanged()
+                self._require_unchanged()
                 raise
-            self._watched.require_unchanged()
+            self._require_unchanged()
 
         return pa.RecordBatchReader.from_batches(reader.schema, batches())

@@ -2,6 +2,7 @@
 
 import glob
 import logging
+import os
 import shlex
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -104,6 +105,11 @@ class Load:
 
     def loaded_types(self) -> dict[str, str]:
         return {row[0]: row[1] for row in self.run(f"DESCRIBE {LOADED}")}
+
+    def bound_memory(self) -> None:
+        """For data that may be far larger than the machine. DuckDB spills what is over the limit to disk."""
+        if not os.environ.get("KARHUTLA_MEMORY_LIMIT"):
+            self.run("SET memory_limit = '1GB'")
 
     def note(self, message: str) -> None:
         if not self.quiet:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,11 +11,11 @@ import duckdb
 
 from karhutla_dq.backends.source import Dataset, QueryError
 from karhutla_dq.errors import Code, ConfigError, DataError
-from karhutla_dq.names import fold, is_url
+from karhutla_dq.names import fold, is_s3, is_url
 from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.readers.folders import folder_columns
 from karhutla_dq.readers.load import Load
-from karhutla_dq.readers.paths import WITH_TRAILER, Files, find_files
+from karhutla_dq.readers.paths import WITH_TRAILER, Files, find_files, lake_folder
 from karhutla_dq.readers.questions import unanswered
 from karhutla_dq.sql.kinds import Kind, kind_of
 
@@ -45,7 +46,13 @@ def open_dataset(
     with ExitStack() as stack:
         load = Load(stack, label, read, columns, frozenset(map(fold, (*read.text_columns, *as_written))), quiet)
         with _explained(load):
-            if is_url(data):
+            if is_path and (lake := lake_folder(label)):
+                from karhutla_dq.readers.lakes import open_lake, read_lake
+
+                dataset = read_lake(load, open_lake(lake))
+            elif is_s3(data):
+                dataset = _read_objects(load, table)
+            elif is_url(data):
                 from karhutla_dq.readers.urls import read_url
 
                 dataset = stack.enter_context(read_url(load, data, table))
@@ -57,14 +64,14 @@ def open_dataset(
 
 
 @contextmanager
-def open_for_load(path: Path, config: "TableConfig", stored: Mapping[str, str] | None = None) -> Iterator[Dataset]:
+def open_for_load(
+    path: Path | str, config: "TableConfig", stored: Mapping[str, str] | None = None
+) -> Iterator[Dataset]:
     """A table's files, read as config/tables.yaml says, with their hashes in `files`.
 
     `stored` has the types of the table that the rows will be added to.
     Take the rows through `dataset.source.stream`, which fails at its end if any file has changed meanwhile.
     """
-    from karhutla_dq.readers.hashing import WatchedFiles
-
     read = config.read
     kinds = {fold(name): kind_of(kind) for name, kind in {**(stored or {}), **config.types}.items()}
     # Today's codes may happen to be all digits.
@@ -73,14 +80,40 @@ def open_for_load(path: Path, config: "TableConfig", stored: Mapping[str, str] |
     with ExitStack() as stack:
         load = Load(stack, str(path), read, None, texts, exact=exact, trailer=config.trailer)
         with _explained(load):
-            files = find_files(load.label, read)
-            watched = WatchedFiles(load.label, read, files)
-            try:
-                dataset = _read_files(load, files, None)
-            except Exception:
-                watched.require_unchanged()  # a file that is half written is not malformed
-                raise
-        yield watched.bind(dataset)
+            dataset = _read_watched(load)
+        yield dataset
+
+
+def _read_watched(load: Load) -> Dataset:
+    from karhutla_dq.readers.hashing import WatchedFiles, watched
+
+    if lake := lake_folder(load.label):
+        from karhutla_dq.readers.lakes import as_loaded, open_lake, read_lake
+
+        table = open_lake(lake)
+        return watched(read_lake(load, table), as_loaded(table), table.require_same_files)
+    if is_s3(load.label):
+        return _read_objects(load, None, hashed=True)
+    files = find_files(load.label, load.read)
+    before = WatchedFiles(load.label, load.read, files)
+    try:
+        return before.bind(_read_files(load, files, None))
+    except Exception:
+        before.require_unchanged()  # a file that is half written is not malformed
+        raise
+
+
+def _read_objects(load: Load, table: str | None, *, hashed: bool = False) -> Dataset:
+    from karhutla_dq.readers.hashing import changed_in_load
+    from karhutla_dq.readers.objects import find_objects, named_by_url
+
+    objects = find_objects(load.label, load.read)
+    files = objects.download(load)
+    if hashed and find_objects(load.label, load.read) != objects:
+        raise changed_in_load(load.label)
+    with named_by_url(load), _with_our_errors(load):
+        dataset = _read_files(load, files, table)
+    return replace(dataset, files=objects.hashed(files)) if hashed else dataset
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Opens a table by its database's URL. Rules run there if they can, and otherwise on a copy of its columns."""
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,15 +7,12 @@ from karhutla_dq.backends.copies import Copyable
 from karhutla_dq.backends.duckdb import DuckDBSource
 from karhutla_dq.backends.open import connect
 from karhutla_dq.backends.remote import RemoteSource, as_query_error
-from karhutla_dq.backends.source import Dataset
+from karhutla_dq.backends.source import Dataset, require_no_row_order
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import DEFAULT_CATALOG, DEFAULT_SCHEMA, quote, split_name
 from karhutla_dq.project.sources import Url
 from karhutla_dq.readers.load import LOADED, Load, file_list
-from karhutla_dq.sql.dialects import require_no_order
 from karhutla_dq.sql.nodes import BATCH, Sql
-
-_MEMORY = "1GB"  # DuckDB spills what is over it to disk
 
 
 @contextmanager
@@ -36,8 +32,7 @@ def read_url(load: Load, written: str, table: str | None) -> Iterator[Dataset]:
 
 
 def _read_copy(load: Load, database: Copyable, parts: tuple[str, ...]) -> Dataset:
-    if not os.environ.get("KARHUTLA_MEMORY_LIMIT"):
-        load.run(f"SET memory_limit = '{_MEMORY}'")
+    load.bound_memory()
     copy = database.copy(parts, load.wants, path := load.temporary_file())
     load.run(f"CREATE VIEW {LOADED} AS FROM read_parquet({file_list([path])})")
     local = load.dataset(load.distinct_names(copy.names), typed=copy.typed)
@@ -55,8 +50,7 @@ class _CopiedTables(DuckDBSource):
         self._copied: set[tuple[str, ...]] = set()
 
     def spell(self, select: Sql) -> str:
-        with as_query_error():
-            require_no_order(select, "A database")
+        require_no_row_order(select, "A database")
         return super().spell(select)
 
     def admit(self, sql: str) -> None:

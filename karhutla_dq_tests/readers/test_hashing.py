@@ -60,7 +60,7 @@ def test_a_file_that_changes_during_a_load_fails_it(tmp_path, kind, change):
 
 
 @pytest.mark.parametrize("log", ["_delta_log/00000000000000000000.json", "metadata/00001-ab.metadata.json"])
-@pytest.mark.parametrize("target", [".", "t", "t/day=1", "t/**/*.parquet", "*/day=1/*", "t/day=1/0.parquet", "link"])
+@pytest.mark.parametrize("target", [".", "t*", "t/day=1", "t/**/*.parquet", "*/day=1/*", "t/day=1/0.parquet", "link"])
 def test_no_path_reaches_into_a_lake_table(tmp_path, log, target):
     parquet(tmp_path / "t" / "day=1" / "0.parquet", a=[1])
     saved(tmp_path / "t", "{}", log)

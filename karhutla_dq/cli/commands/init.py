@@ -1,3 +1,4 @@
+import re
 import shlex
 from itertools import pairwise
 from pathlib import Path
@@ -16,7 +17,8 @@ class _Init(click.Command):
     """Click keeps no order among options, and here the read options belong to the --from before them."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        if any("://" in word for word in args):  # As a path, it would be shown with its password.
+        urls = (f"{before}={word}" for before, word in pairwise(["", *args]) if "://" in word)
+        if not all(re.search("(^|=)--from=s3://", url) for url in urls):  # As a path, it would show its password.
             ctx.fail("init takes files, not a URL. For a database's table, use: karhutla-dq suggest URL --table NAME")
         starts = [index for index, word in enumerate(args) if word.partition("=")[0] == "--from"]
         parts = [args[: starts[0]] + args[start:end] for start, end in pairwise([*starts, len(args)])]
@@ -26,15 +28,16 @@ class _Init(click.Command):
                 super().parse_args(own, part)
                 # An option takes one value, so the files after the first arrive among the arguments.
                 more = [path for path in own.params["paths"] if _is_data(path)]
-                sources += [(path, parsed_read_options()) for path in (*own.params["sources"], *more)]
+                named = (given if given.startswith("s3://") else Path(given) for given in own.params["sources"])
+                sources += [(path, parsed_read_options()) for path in (*named, *more)]
         ctx.params["sources"] = sources
         return rest
 
 
 def _is_data(path: Path) -> bool:
-    from karhutla_dq.readers.paths import type_by_ending
+    from karhutla_dq.readers.paths import lake_folder, type_by_ending
 
-    return path.is_file() or bool(type_by_ending(path))
+    return path.is_file() or bool(type_by_ending(path) or lake_folder(str(path)))
 
 
 @click.command("init", cls=_Init)
@@ -44,11 +47,11 @@ def _is_data(path: Path) -> bool:
     "sources",
     multiple=True,
     metavar="FILE...",
-    type=click.Path(path_type=Path),
-    help="Data files, or a folder of them. Each becomes a table with a drafted suite. Repeatable.",
+    type=click.Path(),
+    help="Data files, a folder of them, a lake table or s3://. Each becomes a table with a drafted suite. Repeatable.",
 )
 @read_options
-def command(paths: tuple[Path, ...], sources: "list[tuple[Path, ReadOptions]]") -> None:
+def command(paths: tuple[Path, ...], sources: "list[tuple[Path | str, ReadOptions]]") -> None:
     """Start a project in DIR, or here. It never overwrites a file.
 
     Read options apply to the --from before them. Those before the first --from apply to all.

@@ -106,7 +106,9 @@ def _facts(table: ChainTable) -> Iterator[str]:
     if table.snapshot_id is None:
         return
     yield f"Snapshot {table.snapshot_id[:12]}{'' if table.current else ', as it was read. The table has changed since'}"
-    if table.binding != "write_log":
+    if lake := table.lake:
+        yield f"Version {lake.version} of {lake.format.title()} table {lake.table_id}. Who wrote it is not proved"
+    elif table.binding != "write_log":
         bound = _BINDINGS.get(table.binding, table.binding)
         yield f"On another engine, bound by {bound}. Who wrote it, and from what, is not proved"
     elif not (table.load or table.days or table.writes):

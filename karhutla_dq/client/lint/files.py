@@ -10,10 +10,10 @@ from karhutla_dq.backends.routing import read_select
 from karhutla_dq.client.lint.configs import ConfigFile, LintProblem
 from karhutla_dq.client.loading import locate
 from karhutla_dq.client.steps import checkpoint_problems
-from karhutla_dq.config_files import visible_entries
+from karhutla_dq.config_files import expand_variables, visible_entries
 from karhutla_dq.errors import ConfigError, DataError, KarhutlaError, SuiteError
 from karhutla_dq.formats.gx.suite import load_suite
-from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.names import TableName, did_you_mean, is_s3
 from karhutla_dq.project.alerts import Alerts
 from karhutla_dq.project.archive import ArchiveConfig
 from karhutla_dq.project.checkpoints import FOLDER, read_checkpoints
@@ -83,7 +83,7 @@ class ProjectFiles:
         self.reports = self._config("reports", Reports)
         self.policy = self._config("policy", Policy)
         self.classification = self._config("classification", Classification)
-        self.sources = (self._config("sources", Sources).value or Sources()).sources
+        self.sources = (self._config("sources", Sources).value or Sources()).databases
         self._config("identity", Identity)
         self._config("archive", ArchiveConfig)
         self.alerts = self._config("alerts", Alerts)
@@ -179,9 +179,9 @@ class ProjectFiles:
             if config.trailer and kind and kind not in WITH_TRAILER:
                 cause = f"a trailer is the last line of a CSV file or a sheet, and this file is {kind}"
                 self.tables.flag((*place, "trailer"), cause)
-            # A variable may be set only where the loader runs.
+            # A variable, or the credentials for S3, may be set only where the loader runs.
             unset = any(name not in os.environ for name in re.findall(r"\$\{(\w+)\}", written))
-            if written and not config.dated_files and not unset:
+            if written and not config.dated_files and not unset and not is_s3(expand_variables(written, "")):
                 try:
                     locate(self.project, written, "")
                 except (ConfigError, DataError) as error:

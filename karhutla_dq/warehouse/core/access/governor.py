@@ -21,6 +21,7 @@ from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.access.listings import listing
 from karhutla_dq.warehouse.core.access.masks import checked_masks, mask_sql, masked_type, set_key_variables
 from karhutla_dq.warehouse.core.access.rewrite import Place, Rewrite
+from karhutla_dq.warehouse.core.catalog.lakes import PinnedTable
 from karhutla_dq.warehouse.core.catalog.reach import view_parts
 from karhutla_dq.warehouse.core.catalog.transaction import NO_ROW, Transaction
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
@@ -143,12 +144,14 @@ class Governor:
         self._depth -= 1
         return self._create_view(str(stored.table), governed.sql, columns=columns)
 
-    def _place_rows(self, stored: TableVersion, name: str, first_rowid: int | None = None) -> Place:
+    def _place_rows(self, stored: TableVersion, name: str, since: str | None = None) -> Place:
+        """With `since`, only the rows that were appended after that snapshot."""
         self.read[stored.table] = stored
         masks = checked_masks(self._transaction, stored)
         shown = row_filter(self._transaction.access, stored.table)
-        if not masks and shown is None and first_rowid is None:
-            return stored.table.parts
+        rows, conditions = self._stored_rows(stored, name, since)
+        if not masks and shown is None and not conditions:
+            return rows
         if any(tag.mask == "hash_hmac" for _, tag in masks.values()):
             set_key_variables(self._transaction, self._key)
         replaced = [
@@ -156,9 +159,6 @@ class Governor:
             for column, kind in stored.columns.items()
             if fold(column) in masks
         ]
-        conditions = []
-        if first_rowid is not None:  # A split's union has no rowid, and never grows.
-            conditions.append("false" if first_rowid == NO_ROW else f"rowid >= {first_rowid}")
         if shown:
             conditions.append(f"({shown.sql})")
             self._transaction.withhold_errors |= shown.can_fail
@@ -166,11 +166,27 @@ class Governor:
         alias = (
             f"AS {quote(source.table)}" if source and source in self._transaction.access.policy.filtered_tables else ""
         )
-        sql = f"SELECT * FROM {stored.table.sql} {alias} WHERE {' AND '.join(conditions) or 'true'}"
+        if isinstance(stored, PinnedTable):
+            alias = f"AS {quote(stored.table.table)}"
+        sql = f"SELECT * FROM {'.'.join(map(quote, rows))} {alias} WHERE {' AND '.join(conditions) or 'true'}"
         if replaced:
             sql = f"SELECT * REPLACE ({', '.join(replaced)}) FROM ({sql})"
         # SECURE keeps the caller's expressions from running, and failing, on rows that the filter drops.
         return self._create_view(name, sql, secure=shown is not None)
+
+    def _stored_rows(self, stored: TableVersion, name: str, since: str | None) -> tuple[Place, list[str]]:
+        """Where the rows are, with no mask or filter, and the condition that picks those appended since a snapshot."""
+        if isinstance(stored, PinnedTable):
+            files = None if since is None else stored.files_appended_since(since)
+            if since is None or files is not None:
+                return ("temp", "main", self._transaction.lakes.view_of(stored, name, files)), []
+        elif since is None:
+            return stored.table.parts, []
+        elif (first := self._transaction.first_appended_row(stored, since)) is not None:
+            # A split's union has no rowid, and never grows.
+            return stored.table.parts, ["false" if first == NO_ROW else f"rowid >= {first}"]
+        problem = f"{stored.table} is not known to have only grown since that snapshot. Read the whole table"
+        raise Refused(Status.FAILED_PRECONDITION, problem)
 
     def _place_other(self, reference: Reference) -> Place:
         name, *arguments = reference.path
@@ -201,12 +217,7 @@ class Governor:
         table = reference.table()
         if table is None or len(reference.path) != 3:
             raise BadSQL(f"Write {_APPENDED}('catalog.schema.table', 'snapshot id')")
-        stored = self.readable(table)
-        first = self._transaction.first_appended_row(stored, reference.path[2])
-        if first is None:
-            problem = f"{stored.table} is not known to have only grown since that snapshot. Read the whole table"
-            raise Refused(Status.FAILED_PRECONDITION, problem)
-        return self._place_rows(stored, label, first)
+        return self._place_rows(self.readable(table), label, reference.path[2])
 
     def _listed_columns(self, table: TableName) -> dict[str, str]:
         """The columns to list for a table or a view. There are none if the caller cannot query it."""
@@ -234,7 +245,9 @@ class Unmasked(Governor):
         rewrite.place(places)
         return Governed(rewrite.sql(), rewrite.select.parameters)
 
-    def _place_rows(self, stored: TableVersion, name: str, first_rowid: int | None = None) -> Place:
+    def _place_rows(self, stored: TableVersion, name: str, since: str | None = None) -> Place:
+        if isinstance(stored, PinnedTable):
+            return "temp", "main", self._transaction.lakes.stand_in(stored)
         return stored.table.parts
 
     def _create_view(self, name: str, sql: str, *, columns: str = "", secure: bool = False) -> Place:

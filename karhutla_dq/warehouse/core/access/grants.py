@@ -130,7 +130,7 @@ class Access:
             raise self._denied(f"may not write {'.'.join(scope)}", TableName(*scope) if len(scope) == 3 else None)
 
     def is_on_another_engine(self, catalog: str) -> bool:
-        return catalog in self.project.sources
+        return catalog in self.project.sources or catalog in self.project.lakes
 
     def row_filters(self, table: TableName) -> tuple[str, ...]:
         """A row shows if it passes any of these. There are none if some role reads the whole table."""
@@ -203,7 +203,7 @@ class Access:
     @cached_property
     def _default_roles(self) -> list[Role]:
         declared = (table.key[0] for table in self.declared_tables)
-        catalogs = frozenset({DEFAULT_CATALOG, *declared, *self.project.sources})
+        catalogs = frozenset({DEFAULT_CATALOG, *declared, *self.project.sources, *self.project.lakes})
         policy = self._with_defaults(catalogs)
         return [policy.roles[name] for name in self._held]
 

@@ -16,6 +16,7 @@ from karhutla_dq.readers.scratch import literal
 from karhutla_dq.sql.select import BadSQL, Node
 from karhutla_dq.sql.tokens import fill_parameters
 from karhutla_dq.warehouse.core.access.governor import Governed
+from karhutla_dq.warehouse.core.catalog.lakes import table_planned_as
 from karhutla_dq.warehouse.core.catalog.tagged import as_scanned
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 from karhutla_dq.warehouse.core.catalog.versions import TagSources
@@ -54,7 +55,8 @@ def tag_sources_read(transaction: Transaction, sql: str, sources: Sources) -> Ta
 
 
 def plan_of(transaction: Transaction, sql: str) -> Node:
-    answer = json.loads(transaction.run("SELECT json_serialize_plan(?)", [sql])[0][0])
+    with transaction.lakes.planning():
+        answer = json.loads(transaction.run("SELECT json_serialize_plan(?)", [sql])[0][0])
     if answer["error"] and answer["error_type"] in ("binder", "catalog"):
         raise BadSQL(answer["error_message"].partition("\n\nLINE ")[0])
     [plan] = answer["plans"]
@@ -197,7 +199,7 @@ class Flow:
         if node["qname"]["path"][-1] != "seq_scan":  # a table function, whose rows may come from its arguments
             return [_CLEAN.union(*inputs)] * len(wanted) + [inputs[at] for at in node.get("projected_input", ())]
         table = node["function_data"]
-        columns = self._sources.get(TableName(table["catalog"], table["schema"], table["table"]), [])
+        columns = self._sources.get(table_planned_as(table["catalog"], table["schema"], table["table"]), [])
         return [columns[place] if place < len(columns) else _CLEAN for place in wanted]
 
 

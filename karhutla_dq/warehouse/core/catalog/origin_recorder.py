@@ -177,6 +177,7 @@ class OriginRecorder:
                 upstream = faults.upstream(name) if origin else ()
                 kept = tuple(fault for fault in upstream if fault.reason is not Reason.EDITED)
                 facts = {"known_by": source, "at": datetime.now(UTC), "suites": suites, "faults": kept}
+                facts["lake"] = self._transaction.lake_version(name) if snapshot_id == current else None
                 inputs.append(
                     Input.model_validate({"table": name, "snapshot_id": snapshot_id, "origin": origin} | facts)
                 )

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from karhutla_dq.config_files import Table
 from karhutla_dq.protocol.actions import Reply
-from karhutla_dq.protocol.origins import LoadFault, Write
+from karhutla_dq.protocol.origins import LakeVersion, LoadFault, Write
 
 REMEMBERED_WRITES = 5
 UNKNOWN = Write(id="", kind="unknown")
@@ -68,6 +68,7 @@ class Input(Reply):
     suites: tuple[str, ...]
     faults: tuple[LoadFault, ...]
     """What was stale or incomplete at the time, in it or further upstream."""
+    lake: LakeVersion | None = None
 
 
 class Entries(NamedTuple):

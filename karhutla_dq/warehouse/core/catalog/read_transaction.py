@@ -22,6 +22,7 @@ from karhutla_dq.warehouse.core.access.masks import checked_masks, masks_of, tag
 from karhutla_dq.warehouse.core.access.tag_flow import ASKS_A_TYPE, tag_sources_read, with_values
 from karhutla_dq.warehouse.core.catalog import writelog
 from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
+from karhutla_dq.warehouse.core.catalog.lakes import PinnedTable
 from karhutla_dq.warehouse.core.catalog.reach import Reach, reach_of
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction, refusing
 from karhutla_dq.warehouse.core.catalog.versions import SourceColumn, TableVersion, TagSources
@@ -83,14 +84,16 @@ class Reading(Transaction):
 
     def binding(self, table: TableName) -> str:
         """What ties the table's snapshot id to its rows."""
-        return str(DUCKDB.binding)
+        return "version" if self.lakes.has(table) else str(DUCKDB.binding)
 
     def last_unreadable(self, table: TableName) -> datetime | None:
         """When a sensor last found that a table on another engine could not be read, since this server started."""
         return None
 
+    @refusing
     def confirm_unchanged(self) -> None:
-        """Refuses if a table has changed since this reading first met it. In one transaction, none can."""
+        """Refuses if rows that this reading met have changed since. In one transaction, the warehouse's own cannot."""
+        self.lakes.require_same_files()
 
     @refusing
     def describe(self, sql: str, parameters: pa.Table | None = None) -> tuple[pa.Schema, int]:
@@ -125,7 +128,7 @@ class Reading(Transaction):
             t: [frozenset({one}) for one in each] for t, each in origins.items()
         }
         read = None
-        are_here = all(self.catalogs.exists(table.key[0]) for table in behind)
+        are_here = all(self.catalogs.exists(table.key[0]) or self.lakes.has(table) for table in behind)
         if (
             are_here
             and not parse_select(sql).has_open_pivot
@@ -164,6 +167,8 @@ class Reading(Transaction):
         stored = self._base_table(table)
         shown = row_filter(self.access, table)
         reads_other_tables = shown is not None and shown.can_fail
+        if isinstance(stored, PinnedTable):
+            return not reads_other_tables and stored.files_appended_since(snapshot_id) is not None
         return not reads_other_tables and self.first_appended_row(stored, snapshot_id) is not None
 
     @refusing
@@ -193,7 +198,8 @@ class Reading(Transaction):
         """Those of the names that are views. It checks no grant, and runs one query for each local catalog."""
         logs = (writelog.logged(self.cursor, catalog) for catalog in self.catalogs.attached)
         kinds = {table: kind for log in logs for table, kind in log.items()}
-        elsewhere = (stored for name in names if not self.catalogs.exists(name.key[0]) and (stored := self.find(name)))
+        others = (name for name in names if not (self.catalogs.exists(name.key[0]) or self.lakes.has(name)))
+        elsewhere = filter(None, map(self.find, others))
         return {name for name in names if kinds.get(name) == "VIEW"} | {each.table for each in elsewhere if each.view}
 
     def reach_of_table(self, name: TableName) -> Reach:

@@ -157,6 +157,7 @@ class RemoteReading(Reading):
 
     @refusing
     def confirm_unchanged(self) -> None:
+        super().confirm_unchanged()
         for catalog in {name.key[0] for name in self._found} & self._configs.keys():
             source = self._source(catalog)
             if unnamed := source.unnamed_tables():

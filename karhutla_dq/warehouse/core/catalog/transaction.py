@@ -8,13 +8,16 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import duckdb
 import pyarrow as pa
 
+from karhutla_dq.backends.lake.store import StoreError
 from karhutla_dq.errors import Code, DataError, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean, fold
+from karhutla_dq.protocol.origins import LakeVersion
 from karhutla_dq.sql.select import ForbiddenSQL
 from karhutla_dq.sql.tokens import tokenize
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.catalog import fingerprints, writelog
 from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
+from karhutla_dq.warehouse.core.catalog.lakes import Lakes
 from karhutla_dq.warehouse.core.catalog.reach import Reach, reach_of
 from karhutla_dq.warehouse.core.catalog.versions import Fingerprint, TableVersion, view_id
 
@@ -64,6 +67,7 @@ class Transaction:
         """The catalogs that it has written to, or tried to."""
         self.replaced_in: set[str] = set()
         """Those in which it replaced or dropped rows."""
+        self.lakes = Lakes(self)
         self._interrupted = False
 
     def interrupt(self) -> None:
@@ -87,11 +91,15 @@ class Transaction:
     def refusals(self) -> Iterator[None]:
         try:
             yield
+        except StoreError as error:
+            raise Refused(Status.UNAVAILABLE, error.public, error.code) from None
         except DataError as error:
             status = Status.PERMISSION_DENIED if isinstance(error, ForbiddenSQL) else Status.INVALID_ARGUMENT
             raise self._coded(Refused(status, str(error)[:_MESSAGE_CHARACTERS], error.code)) from None
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             self.check_interrupt()
+            for failure in self.lakes.failures:
+                raise Refused(Status.UNAVAILABLE, failure.public, failure.code) from None
             raise self._coded(as_refusal(error, withhold=self.withhold_errors)) from None
 
     def _coded(self, refusal: Refused) -> Refused:
@@ -101,7 +109,12 @@ class Transaction:
 
     def find(self, table: TableName) -> TableVersion | None:
         """The version of a table or view that this transaction sees, or None. It checks no grant."""
-        return self._find_here(table)
+        return self.lakes.find(table) if self.lakes.has(table) else self._find_here(table)
+
+    def lake_version(self, table: TableName) -> LakeVersion | None:
+        """None unless it is a table of a lake."""
+        stored = self.lakes.find(table) if self.lakes.has(table) else None
+        return stored.exact_version if stored else None
 
     def _find_here(self, table: TableName) -> TableVersion | None:
         if definition := self.catalogs.built_in_views.get(table):

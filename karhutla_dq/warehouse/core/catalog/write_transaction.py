@@ -277,6 +277,7 @@ class Writing(Transaction):
                 # Closing rolls back, and an interrupt cannot stop it as it could a ROLLBACK.
                 failed, self.cursor = self.cursor, self.catalogs.cursor()
                 failed.close()
+                self.lakes.forget_views()
                 raise
             self.run("COMMIT")
 
@@ -363,9 +364,10 @@ class Writing(Transaction):
         # Bound as the caller first, so that no error speaks of what the caller may not read.
         self.run(f"DESCRIBE {self._new_governor().select(select.sql).sql}")
         rewrite.place({source: table.parts for source in select.references if (table := source.table())})
-        # DuckDB knows nothing of the built-in views. The query has just been bound, so it need not do so again.
-        reads_built_in = reach_of(select.sql, self.find).views.keys() & self.catalogs.built_in_views.keys()
-        unbound = "WITH (defer_binding)" if reads_built_in else ""
+        # DuckDB knows nothing of built-in views or lakes. The query has just been bound, so it need not be again.
+        reach = reach_of(select.sql, self.find)
+        reads_built_in = reach.views.keys() & self.catalogs.built_in_views.keys()
+        unbound = "WITH (defer_binding)" if reads_built_in or any(map(self.lakes.has, reach.tables)) else ""
         self.run(statement.sql(f"{join(statement.tail[: body - 1])} {unbound} AS {rewrite.sql()}"))
         self._changes.created(statement.target, {})
         self._new_governor().select(f"FROM {statement.target.sql}")  # refuses one that now reads itself

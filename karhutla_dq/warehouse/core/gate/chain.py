@@ -99,6 +99,7 @@ class ChainWalk:
         origin = next(filter(None, origins), None)
         edit = origin and self.loads.edit(place.table, place.snapshot_id, origin)
         gated = self._gated(place, origin, latest, [edit] if edit else [], current=False, frozen=True)
+        gated.lake_as_read = read.lake if read else None
         gated.files = _suites_then(gated.files, latest, read.suites if read else ())
         gated.links += self._links_of(gated, origin) if origin else ()
         for verdict in gated.verdicts.values():

@@ -10,7 +10,7 @@ from karhutla_dq.project.partitions import Period
 from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.gate import GateProblem, Reason
 from karhutla_dq.protocol.lineage import ChainLink
-from karhutla_dq.protocol.origins import LoadFault, Write
+from karhutla_dq.protocol.origins import LakeVersion, LoadFault, Write
 from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.rules.rows import RowCheck
@@ -62,6 +62,8 @@ class GatedTable:
     waivers: Sequence[WaiverRecord]
     """All that the table ever had, newest first."""
     links: list[ChainLink] = field(default_factory=list)
+    lake_as_read: LakeVersion | None = None
+    """For an earlier snapshot of a lake table: the version that was read."""
     views: Mapping[TableName, str] = field(default_factory=dict)
     """The id of each view on the chain whose redefinition undoes this table's validations."""
     later_days: frozenset[str] = frozenset()

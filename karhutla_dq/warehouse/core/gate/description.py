@@ -24,6 +24,7 @@ def _described(ledger: Ledger, reading: Reading, decision: Decision, gated: Gate
         direct=gated.current and table in decision.snapshots,
         current=gated.current,
         binding=reading.binding(table),
+        lake=reading.lake_version(table) if gated.current else gated.lake_as_read,
         load=origin and origin.load,
         days=tuple(load for _, (_, load) in sorted(gated.days.items())),
         writes=origin.writes if origin else (),

@@ -31,11 +31,15 @@ class Build(Reply):
 
 def is_built_elsewhere(reading: Reading, loads: LoadFaults, table: TableName) -> bool:
     """True for an existing table on another engine that has `built_from`."""
-    is_elsewhere = bool(loads.config(table).built_from) and table.key[0] in reading.access.project.sources
+    is_elsewhere = bool(loads.config(table).built_from) and reading.access.is_on_another_engine(table.key[0])
     return is_elsewhere and reading.find(table) is not None and not reading.definition(table)
 
 
 def last_write(reading: Reading, table: TableName) -> "LastWrite":
+    if reading.lakes.has(table):
+        from karhutla_dq.backends.catalog import LastWrite
+
+        return LastWrite(reading.snapshot_id(table) or "")
     return cast("RemoteReading", reading).last_write(table)
 
 
@@ -44,7 +48,7 @@ def builds_seen(
 ) -> dict[TableName, Build]:
     """The build of the validated table, and of each that is built from it, among those on other engines."""
     loads, seen = LoadFaults(reading, reading.state), {}
-    for table in loads.declared.tables if reading.access.project.sources else ():
+    for table in loads.declared.tables if reading.access.project.sources or reading.access.project.lakes else ():
         # Another table that cannot be read must not keep this one from being validated. Its own gate is closed.
         with suppress(*() if table == validated else (Refused,)):
             if not loads.config(table).built_from:
