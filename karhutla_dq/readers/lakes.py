@@ -8,11 +8,10 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from karhutla_dq.backends.described import with_zones
 from karhutla_dq.backends.duckdb import DuckDBSource
 from karhutla_dq.backends.lake.open import open_folder
-from karhutla_dq.backends.lake.scan import Scannable, column_types
-from karhutla_dq.backends.lake.store import LocalStore, StoreError
+from karhutla_dq.backends.lake.scan import column_types, copy_rows
+from karhutla_dq.backends.lake.store import LocalStore
 from karhutla_dq.backends.lake.table import LakeTable
 from karhutla_dq.backends.source import Dataset, HashedFile, require_no_row_order
 from karhutla_dq.errors import ConfigError
@@ -22,7 +21,7 @@ from karhutla_dq.readers.paths import LakeFolder
 from karhutla_dq.readers.zones import zones_in
 from karhutla_dq.sql.nodes import Sql
 
-_STREAM, _CONSTANTS, _FILE = "karhutla_stream", "karhutla_constants", "karhutla file"
+_CONSTANTS, _FILE = "karhutla_constants", "karhutla file"
 
 
 def open_lake(lake: LakeFolder) -> LakeTable:
@@ -43,21 +42,10 @@ def read_lake(load: Load, table: LakeTable) -> Dataset:
     names = load.distinct_names(list(types))
     wanted = [name for name in names if load.wants(name)] or names[:1]
     if not _view_in_place(load, table, {name: types[name] for name in wanted}):
-        _copy(load, table, wanted)
-    dataset = replace(load.dataset(names, typed=True, types=types), source=_Unordered(load.connection, private=True))
-    return with_zones(dataset, partial(zones_in, table.schema))
-
-
-def _copy(load: Load, table: LakeTable, columns: Sequence[str]) -> None:
-    """Stores the rows that the table's library gives, so that it decodes them only once."""
-    failures: list[StoreError] = []
-    load.bound_memory()
-    load.connection.register(_STREAM, Scannable(table, failed=failures.append))
-    try:
-        load.run(f"CREATE TABLE {LOADED} AS SELECT {', '.join(map(quote, columns))} FROM {_STREAM}")
-    except Exception as error:
-        raise next(iter(failures), error) from None
-    load.connection.unregister(_STREAM)
+        load.bound_memory()  # The rows are stored, so that the table's library decodes them only once.
+        copy_rows(load.connection, table, f"CREATE TABLE {LOADED} AS SELECT {', '.join(map(quote, wanted))}")
+    source, zones = _Unordered(load.connection, private=True), partial(zones_in, table.schema)
+    return replace(load.dataset(names, typed=True, types=types), source=source, zones=zones)
 
 
 def _view_in_place(load: Load, table: LakeTable, types: dict[str, str]) -> bool:

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
+from deltalake.exceptions import DeltaError
 
 from karhutla_dq.backends.lake.store import Store, StoreError, store_of
 from karhutla_dq.backends.lake.table import BATCH_ROWS, Commit, DataFile, LakeTable
@@ -24,8 +25,12 @@ class Delta(LakeTable):
     def __init__(self, location: str, version: str | None = None) -> None:
         super().__init__(location, store_of(location))
         with self._errors():
-            number = None if version is None else int(version)
-            self._table = DeltaTable(location, version=number, storage_options=_storage_options(self.store))
+            self._table = DeltaTable(location, storage_options=_storage_options(self.store))
+            if version is not None:
+                try:
+                    self._table.load_as_version(int(version))
+                except DeltaError:
+                    raise StoreError(f"Version {version} of {location} is gone from the table's log") from None
             metadata, schema = self._table.metadata(), self._table.schema()
             self.id, self.version = str(metadata.id), str(self._table.version())
             self.schema = pa.schema(
@@ -42,6 +47,9 @@ class Delta(LakeTable):
             except Exception:
                 features = ", ".join(self._other_features)
                 raise StoreError(f"{location} uses a feature that deltalake cannot read, among: {features}") from None
+
+    def at(self, version: str) -> "Delta":
+        return Delta(self.location, version)
 
     @property
     def reads_single_files(self) -> bool:
@@ -83,12 +91,16 @@ class Delta(LakeTable):
                 return
             actions = [action for line in text.splitlines() if line.strip() for action in json.loads(line).items()]
             changes = {kind for kind, facts in actions if facts is not None and _changes_data(kind, facts)}
-            added = [self._located(facts["path"]) for kind, facts in actions if kind == "add" and facts]
+            added, removed = (
+                [self._located(facts["path"]) for kind, facts in actions if kind == wanted and facts]
+                for wanted in ("add", "remove")
+            )
+            # A table that is restored from a backup keeps its id, and goes on to repeat its version numbers.
+            mark = f"{version} {hashlib.sha256(text).hexdigest()}"
             if not changes:
-                yield Commit(str(version), "compaction", record, added.copy)
+                yield Commit(mark, "compaction", record, added.copy, removed.copy)
             else:
-                only_adds = changes == {"add"} and not any(kind == "remove" and facts for kind, facts in actions)
-                yield Commit(str(version), "append" if only_adds else "other", record, added.copy)
+                yield Commit(mark, "append" if changes == {"add"} and not removed else "other", record, added.copy)
 
     def _batches(self, columns: Sequence[str], files: Sequence[DataFile] | None) -> Iterator[pa.RecordBatch]:
         if files is None:

@@ -45,12 +45,11 @@ def _file_io(store: Store, properties: Mapping[str, str]) -> FileIO:
 class Iceberg(LakeTable):
     format = "iceberg"
 
-    def __init__(self, metadata: TableMetadata, properties: Mapping[str, str], version: str | None = None) -> None:
-        """`version` is an earlier table's. It names a snapshot and a schema, since a new schema makes no snapshot."""
+    def __init__(self, metadata: TableMetadata, properties: Mapping[str, str]) -> None:
         location = _located(metadata.location)
         super().__init__(location, store_of(location, properties))
         with self._errors():
-            self._metadata = metadata if version is None else self._as_of(metadata, version)
+            self._metadata, self._properties = metadata, properties
             self._io, self._schema = _file_io(self.store, properties), self._metadata.schema()
             snapshot = self._metadata.current_snapshot()
             self.id = str(metadata.table_uuid)
@@ -59,7 +58,9 @@ class Iceberg(LakeTable):
             fields = schema_to_pyarrow(self._schema, include_field_ids=False)
             self.schema = pa.schema(field.remove_metadata().with_nullable(True) for field in fields)
 
-    def _as_of(self, metadata: TableMetadata, version: str) -> TableMetadata:
+    def at(self, version: str) -> "Iceberg":
+        """A version names a snapshot and a schema, since a new schema makes no snapshot."""
+        metadata = self._metadata
         snapshot, _, schema = version.partition("/")
         wanted = None if snapshot == _NO_SNAPSHOT else int(snapshot)
         if (wanted is not None and not metadata.snapshot_by_id(wanted)) or not metadata.schema_by_id(int(schema)):
@@ -68,7 +69,7 @@ class Iceberg(LakeTable):
         while log and log[-1].snapshot_id != wanted:
             log.pop()
         then = {"current_snapshot_id": wanted, "current_schema_id": int(schema), "snapshot_log": log}
-        return metadata.model_copy(update=then)
+        return Iceberg(metadata.model_copy(update=then), self._properties)
 
     def stores_plainly(self, column: str, stored: pa.Field) -> bool:
         wanted = next(field.field_id for field in self._schema.fields if field.name == column)
@@ -113,18 +114,19 @@ class Iceberg(LakeTable):
             parent = self._metadata.snapshot_by_id(log[-1].snapshot_id) if follows else None
             operation = snapshot.summary.operation if snapshot.summary and parent else None
             mark, record = f"{snapshot.snapshot_id} at {when}", _located(snapshot.manifest_list)
-            added = partial(self._added, snapshot)
+            added = partial(self._changed, snapshot, ManifestEntryStatus.ADDED)
+            removed = partial(self._changed, snapshot, ManifestEntryStatus.DELETED)
             if operation not in (Operation.APPEND, Operation.REPLACE):
                 yield Commit(mark, "other", record, added)
                 return
-            yield Commit(mark, "append" if operation is Operation.APPEND else "compaction", record, added)
+            yield Commit(mark, "append" if operation is Operation.APPEND else "compaction", record, added, removed)
             snapshot = parent
         yield Commit(_NO_SNAPSHOT, "other", None, tuple)
 
-    def _added(self, snapshot: Snapshot) -> list[str]:
+    def _changed(self, snapshot: Snapshot, status: ManifestEntryStatus) -> list[str]:
         manifests = (each for each in snapshot.manifests(self._io) if each.added_snapshot_id == snapshot.snapshot_id)
-        entries = (entry for manifest in manifests for entry in manifest.fetch_manifest_entry(self._io))
-        return [_located(entry.data_file.file_path) for entry in entries if entry.status == ManifestEntryStatus.ADDED]
+        entries = (entry for each in manifests for entry in each.fetch_manifest_entry(self._io, discard_deleted=False))
+        return [_located(entry.data_file.file_path) for entry in entries if entry.status == status]
 
     def _batches(self, columns: Sequence[str], files: Sequence[DataFile] | None) -> Iterator[pa.RecordBatch]:
         wanted = type(self._schema)(*(field for field in self._schema.fields if field.name in columns))
@@ -151,7 +153,7 @@ class CatalogFileIO(PyArrowFileIO):
         return _file_io(store_of(_located(location), self.properties), self.properties).new_input(location)
 
 
-def in_folder(folder: str, version: str | None = None) -> Iceberg:
+def in_folder(folder: str) -> Iceberg:
     """The table in a folder, with no catalog to say which of its metadata files is the current one."""
     store = store_of(folder)
     with library_errors(folder, lambda: store.secrets):
@@ -175,4 +177,4 @@ def in_folder(folder: str, version: str | None = None) -> Iceberg:
         home = _located(metadata.location)
         if home != folder and (store.login() or Path(home).resolve() != Path(folder).resolve()):
             raise StoreError(f"{folder} is a copy of the Iceberg table at {home}, and lists that table's files")
-        return Iceberg(metadata, {}, version)
+        return Iceberg(metadata, {})

@@ -10,24 +10,22 @@ from karhutla_dq.names import TableName, fold, is_url
 from karhutla_dq.project.sources import SECRET_PROPERTY, SourceConfig, secrets_in
 
 
-def open_folder(folder: str, kind: str, version: str | None = None) -> LakeTable:
-    """`kind` is Delta or Iceberg. With no version, it is the latest."""
+def open_folder(folder: str, kind: str) -> LakeTable:
+    """`kind` is Delta or Iceberg."""
     with needs_extra(kind.lower(), f"a table in the {kind} format"):
         if kind == "Delta":
             from karhutla_dq.backends.lake.delta import Delta as opener
         else:
             from karhutla_dq.backends.lake.iceberg import in_folder as opener  # type: ignore[assignment]
-    return opener(folder, version)
+    return opener(folder)
 
 
-def open_named(
-    root: Path, config: SourceConfig, name: TableName, version: str | None = None
-) -> tuple[TableName, LakeTable] | None:
+def open_named(root: Path, config: SourceConfig, name: TableName) -> tuple[TableName, LakeTable] | None:
     """The table, and its name as the lake spells it. None if there is none. `root` is the project's folder."""
     place = f"config/sources.yaml: {name.key[0]}"
     if config.delta:
         folder = expand_variables(config.delta, place).rstrip("/")
-        return _open_delta(folder if is_url(folder) else str(root / Path(folder).expanduser()), name, version)
+        return _open_delta(folder if is_url(folder) else str(root / Path(folder).expanduser()), name)
     assert config.iceberg
     with needs_extra("iceberg", "an Iceberg catalog"):
         from karhutla_dq.backends.lake.iceberg import Iceberg, open_catalog
@@ -41,10 +39,10 @@ def open_named(
         if not (schema and table):
             return None
         found = catalog.load_table((schema, table))
-        return TableName(name.key[0], schema, table), Iceberg(found.metadata, found.io.properties, version)
+        return TableName(name.key[0], schema, table), Iceberg(found.metadata, found.io.properties)
 
 
-def _open_delta(folder: str, name: TableName, version: str | None) -> tuple[TableName, LakeTable] | None:
+def _open_delta(folder: str, name: TableName) -> tuple[TableName, LakeTable] | None:
     store = store_of(folder)
     with library_errors(folder, lambda: store.secrets):
         if not store.has_folder(folder):
@@ -53,7 +51,7 @@ def _open_delta(folder: str, name: TableName, version: str | None) -> tuple[Tabl
         table = schema and _spelled(name, name.table, store.children(f"{folder}/{schema}"))
         if not (schema and table and store.has_folder(f"{folder}/{schema}/{table}/_delta_log")):
             return None
-    return TableName(name.key[0], schema, table), open_folder(f"{folder}/{schema}/{table}", "Delta", version)
+    return TableName(name.key[0], schema, table), open_folder(f"{folder}/{schema}/{table}", "Delta")
 
 
 def _spelled(name: TableName, part: str, known: Iterable[str]) -> str | None:

@@ -46,6 +46,19 @@ class Scannable(ds.Dataset):  # type: ignore[misc]
         return SimpleNamespace(to_reader=lambda: pa.RecordBatchReader.from_batches(schema, batches()))
 
 
+def copy_rows(connection: duckdb.DuckDBPyConnection, table: LakeTable, statement: str) -> None:
+    """Runs a statement that lacks only its FROM clause, on the table's rows."""
+    failures: list[StoreError] = []
+    table.contents  # noqa: B018 (it raises if a data file is missing)
+    connection.register(name := "karhutla.stream", Scannable(table, failed=failures.append))
+    try:
+        connection.execute(f"{statement} FROM {quote(name)}")
+    except duckdb.Error as error:
+        raise next(iter(failures), error) from None
+    finally:
+        connection.unregister(name)
+
+
 def column_types(connection: duckdb.DuckDBPyConnection, table: LakeTable) -> dict[str, str]:
     """Each column's name and DuckDB type."""
     names = table.schema.names

@@ -38,6 +38,7 @@ class Commit(NamedTuple):
     """The file that was written when it was made, after its data files."""
     added: Callable[[], Collection[str]]
     """Gives the locations of the data files that it added."""
+    removed: Callable[[], Collection[str]] = tuple
 
 
 class Contents(NamedTuple):
@@ -76,6 +77,10 @@ class LakeTable(ABC):
         self.location = location
         self.store = store
         self._read_commits: list[Commit] = []
+
+    @abstractmethod
+    def at(self, version: str) -> "LakeTable":
+        """The same table at an earlier version. Raises StoreError if the table's log no longer has it."""
 
     @abstractmethod
     def _list_files(self) -> list[DataFile]: ...
@@ -172,15 +177,19 @@ class LakeTable(ABC):
 
     def _contents_at(self, back: int, files: Collection[DataFile]) -> Contents:
         """The contents as they were that many commits ago, when the table had these files."""
-        compacted: dict[str, int] = {}
+        entries, compacted = {file.location: self._entries[file.location] for file in files}, dict[str, int]()
         for commit in map(self._commit, count(back)):
             committed = self._written(commit)
             if commit.kind != "compaction":
                 break
+            # A compaction vouches for nothing once the files that it read are gone: they may have been replaced.
+            removed = set(commit.removed())
+            if len(sources := self.store.entries(removed, self.location)) < len(removed):
+                break
+            entries |= sources
             compacted |= dict.fromkeys(commit.added(), committed)
         # A file that is replaced in place moves no version, but it is then newer than the commit that vouches for it.
-        entries = ((file.location, self._entries[file.location]) for file in files)
-        late = sorted(each for each in entries if each[1].written > compacted.get(each[0], committed))
+        late = sorted(each for each in entries.items() if each[1].written > compacted.get(each[0], committed))
         rows = sum(file.rows for file in files)
-        facts = [self.format, self.id, commit.mark, self.schema_id, rows, late]
+        facts = [self.format, self.id, commit.mark, committed, self.schema_id, rows, late]
         return Contents(hashlib.sha256(json.dumps(facts).encode()).hexdigest(), rows)

@@ -19,7 +19,7 @@ import pyarrow as pa
 from pydantic import TypeAdapter
 
 from karhutla_dq.errors import KarhutlaError, log_fault
-from karhutla_dq.names import fold, quote
+from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.protocol import evidence
 from karhutla_dq.protocol.actions import Json
 from karhutla_dq.protocol.reperformance import Step, StepKind
@@ -48,23 +48,29 @@ def perform(store: InputStore, folder: Path) -> Iterator[Step]:
     validations = {each["validation_id"]: each for each in cited}
     values = {name: _bound(kind, manifest["parameters"][name]) for name, kind in record.parameter_types.items()}
     with restored(store, record, folder) as database:
+        yield from database.lake_steps
         for suite in record.suites:
+            label = f"{suite.table} {suite.name}"
             steps = partial(reperform_suite, database, suite, validations[suite.validation_id])
-            yield from _guarded("suite", f"{suite.table} {suite.name}", steps)
+            yield from database.lacking("suite", label, [suite.table]) or _guarded("suite", label, steps)
         for split in record.splits:
-            yield from _step("split", str(split.source), partial(_split, database, split))
+            yield from _step(database, "split", str(split.source), split.reads, partial(_split, database, split))
         for build in record.builds:
-            yield from _step("build", str(build.table), partial(_build, database, build))
+            yield from _step(database, "build", str(build.table), build.reads, partial(_build, database, build))
         database.set_clock(record.at)
         if record.mask_key:
             set_key_variables(database, bytes.fromhex(record.mask_key))
         for query in record.queries:
-            yield from _step(query.kind, query.name, partial(_query, database, query, values, folder))
+            work = partial(_query, database, query, values, folder)
+            yield from _step(database, query.kind, query.name, query.reads, work)
     yield from record.not_performed
 
 
-def _step(kind: StepKind, name: str, work: Callable[[], Found]) -> list[Step]:
-    return _guarded(kind, name, lambda: [Step(kind=kind, name=name, **work()._asdict())])
+def _step(
+    database: KeptDatabase, kind: StepKind, name: str, reads: list[TableName], work: Callable[[], Found]
+) -> list[Step]:
+    lacking = database.lacking(kind, name, reads)
+    return lacking or _guarded(kind, name, lambda: [Step(kind=kind, name=name, **work()._asdict())])
 
 
 def _guarded(kind: StepKind, name: str, work: Callable[[], Iterable[Step]]) -> list[Step]:

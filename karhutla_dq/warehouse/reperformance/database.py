@@ -1,15 +1,18 @@
 """A private database that holds a report's kept tables under their own names, with a clock that can be set."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
 import duckdb
 
-from karhutla_dq.names import DEFAULT_CATALOG, quote
+from karhutla_dq.names import DEFAULT_CATALOG, TableName, quote
+from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.reperformance import Step, StepKind
 from karhutla_dq.readers.scratch import literal, open_database
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
+from karhutla_dq.warehouse.reperformance.lakes import read_again
 from karhutla_dq.warehouse.reperformance.pieces import restore_table
 from karhutla_dq.warehouse.reperformance.record import Record
 from karhutla_dq.warehouse.reperformance.store import InputStore
@@ -27,10 +30,19 @@ _CLOCK = {
 class KeptDatabase(Transaction):
     """It has no catalogs of the warehouse and no caller, and serves the code that only runs SQL on a transaction."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, record: Record) -> None:
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, record: Record, lake_steps: dict[TableName, Step]
+    ) -> None:
         self.cursor = connection
         self.tables = {each.table: each for each in record.tables}
+        self.lake_steps = list(lake_steps.values())
+        self._gone = {table for table, step in lake_steps.items() if step.outcome != "agrees"}
         self._interrupted = False
+
+    def lacking(self, kind: StepKind, name: str, reads: Iterable[TableName]) -> list[Step]:
+        """A step that was not performed, if it needs a lake table whose version could not be read. Otherwise none."""
+        gone = sorted(self._gone.intersection(reads))[:1]
+        return [Step(kind=kind, name=name, outcome="not_performed", detail=f"it needs {table}") for table in gone]
 
     def set_clock(self, moment: datetime) -> None:
         instant = f"TIMESTAMPTZ {literal(moment.isoformat())}"
@@ -55,9 +67,11 @@ def restored(store: InputStore, record: Record, folder: Path) -> Iterator[KeptDa
             connection.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(name.catalog)}.{quote(name.schema)}")
         for kept in record.tables:
             restore_table(store, connection, kept)
+        project = Project(store.folder.parent.parent)
+        lake_steps = {kept.table: read_again(project, connection, kept) for kept in record.tables if kept.lake}
         for statement in record.views.values():
             connection.execute(statement)
         connection.execute(f"USE {quote(DEFAULT_CATALOG)}")
         connection.execute(f"SET allowed_directories = [{literal(folder)}]; SET enable_external_access = false")
         connection.execute("PRAGMA disable_checkpoint_on_shutdown")
-        yield KeptDatabase(connection, record)
+        yield KeptDatabase(connection, record, lake_steps)

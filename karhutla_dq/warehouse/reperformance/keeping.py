@@ -25,7 +25,7 @@ from karhutla_dq.warehouse.core.access.masks import read_key
 from karhutla_dq.warehouse.core.access.rewrite import Place
 from karhutla_dq.warehouse.core.catalog.reach import Reach, view_parts
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
-from karhutla_dq.warehouse.core.catalog.versions import masked_among
+from karhutla_dq.warehouse.core.catalog.versions import TableVersion, masked_among
 from karhutla_dq.warehouse.core.gate.decision import GatedTable
 from karhutla_dq.warehouse.core.gate.facts import Decision
 from karhutla_dq.warehouse.core.ledger.basis import digest_of_rules
@@ -70,6 +70,12 @@ class _RecordingGovernor(Governor):
     def _create_view(self, name: str, sql: str, *, columns: str = "", secure: bool = False) -> Place:
         self.statements.append(f"CREATE OR REPLACE TEMP {'SECURE ' * secure}VIEW {quote(name)} {columns} AS {sql}")
         return super()._create_view(name, sql, columns=columns, secure=secure)
+
+    def _stored_rows(self, stored: TableVersion, name: str, since: str | None) -> tuple[Place, list[str]]:
+        place, conditions = super()._stored_rows(stored, name, since)
+        if place != stored.table.parts:  # a lake table, which is restored under its own name
+            self.statements.append(f"CREATE OR REPLACE TEMP VIEW {quote(place[-1])} AS FROM {stored.table.sql}")
+        return place, conditions
 
 
 class _Plan:
@@ -176,8 +182,9 @@ class _Plan:
         now, earliest = (row_rules(files, at) for at in (load.at, load.at - CLOCK_WINDOW))
         pairs = [pair for pair in zip(now, earliest, strict=True) if pair[0].critical]
         queries = [sql for rule, _ in pairs for sql in rule.queries(source)]
-        self._as_it_was_read(gated, load, [f"FROM {source.sql}", *queries])
-        self.record.splits.append(KeptSplit(source=source, at=load.at, rules=[_kept(*pair) for pair in pairs]))
+        reads = sorted(self._as_it_was_read(gated, load, [f"FROM {source.sql}", *queries]).tables)
+        rules = [_kept(*pair) for pair in pairs]
+        self.record.splits.append(KeptSplit(source=source, at=load.at, rules=rules, reads=reads))
 
     def _require_unedited(self, table: TableName) -> None:
         if (origin := self._reading.require(table).origin) and origin.write_count:
@@ -206,12 +213,12 @@ class _Plan:
                     raise _CannotPerform("it is the project's own Python code, which the warehouse does not run")
                 if not (rule.critical or warnings_as_run):
                     raise _CannotPerform("it is a warning, and the validation was not of the suite as it then stood")
-                self._add_reads(table, rule, verdict)
+                reads = self._add_reads(table, rule, verdict)
             except _CannotPerform as cause:
                 left_out.append(rule.name)
                 self._leave_out("rule", f"{table} {suite.name} {rule.name}", str(cause))
                 continue
-            rules.append(_kept(rule, early))
+            rules.append(_kept(rule, early, reads))
             if isinstance(rule.check, ControlOverTime) and not rule.check.partition:
                 asked = GetFigures(table=table, snapshot_id=verdict.snapshots[table] or "", series=rule.check.series)
                 figures[asked.series] = self._figures.before(asked)
@@ -228,7 +235,7 @@ class _Plan:
             )
         )
 
-    def _add_reads(self, table: TableName, rule: Rule, verdict: Verdict) -> None:
+    def _add_reads(self, table: TableName, rule: Rule, verdict: Verdict) -> set[TableName]:
         """The other tables that a rule reads must be as they were at its validation."""
         reach = self._reach(rule.queries(table))
         then = {TableName.parse(name): seen for name, seen in verdict.basis.tables.items()} if verdict.basis else {}
@@ -237,6 +244,7 @@ class _Plan:
             if then.get(name) != self._reading.state(name):
                 raise _CannotPerform(f"{name} has changed since the validation")
         self._need(reach)
+        return reach.tables
 
     def _reach(self, queries: Iterable[str]) -> Reach:
         try:
@@ -259,12 +267,13 @@ class _Plan:
             self.record.views[view.table] = f"CREATE VIEW {view.table.sql} {columns} WITH (defer_binding) AS {body}"
 
     def _is_here(self, table: TableName) -> bool:
-        return not self._reading.access.is_on_another_engine(table.key[0])
+        return table.key[0] not in self._reading.access.project.sources
 
     def _leave_out(self, kind: StepKind, name: str, cause: str) -> None:
         self.record.not_performed.append(Step(kind=kind, name=name, outcome="not_performed", detail=cause))
 
 
-def _kept(rule: Rule, earliest: Rule) -> KeptRule:
+def _kept(rule: Rule, earliest: Rule, reads: Iterable[TableName] = ()) -> KeptRule:
     early = jsonable(earliest.config, finite=False) if rule.uses_clock else None
-    return KeptRule(name=rule.name, config=jsonable(rule.config, finite=False), earliest_config=early)
+    config = jsonable(rule.config, finite=False)
+    return KeptRule(name=rule.name, config=config, earliest_config=early, reads=sorted(reads))

@@ -32,6 +32,15 @@ _WRAP = 2**64
 
 def keep_table(store: InputStore, reading: Reading, stored: TableVersion, day_column: str | None) -> KeptTable:
     """The real values of every row, in order, whatever the caller's masks and filters."""
+    if lake := reading.lake_version(stored.table):
+        return KeptTable(
+            table=stored.table,
+            snapshot_id=stored.snapshot_id,
+            columns=lake.columns,
+            collations={},
+            pieces=[],
+            lake=lake,
+        )
     snapshot_id, latest = reading.snapshot_id(stored.table) or "", store.latest(stored.table)
     if latest and latest.snapshot_id == snapshot_id and all(store.is_sound(each.sha256) for each in latest.pieces):
         return latest

@@ -8,6 +8,7 @@ from pydantic import Field
 from karhutla_dq.config_files import Table
 from karhutla_dq.protocol.actions import Json, Reply
 from karhutla_dq.protocol.figures import EarlierFigures
+from karhutla_dq.protocol.origins import LakeVersion
 from karhutla_dq.protocol.reperformance import Step
 
 FORMAT = 1
@@ -30,6 +31,8 @@ class KeptTable(Reply):
     collations: dict[str, str]
     pieces: list[Piece]
     """In the order of the rows."""
+    lake: LakeVersion | None = None
+    """A lake table has no pieces. This version is read from the lake again."""
 
 
 class KeptRule(Reply):
@@ -38,6 +41,8 @@ class KeptRule(Reply):
     """As it is published, with the values that the clock gave at the time."""
     earliest_config: Json | None = None
     """If it follows the clock: the same at the earliest time that the gate took for its validation's."""
+    reads: list[Table] = Field(default=[])
+    """The other tables that it reads."""
 
 
 class KeptSuite(Reply):
@@ -68,6 +73,7 @@ class KeptSplit(Reply):
     at: datetime
     rules: list[KeptRule]
     """The critical ones, which alone set rows aside."""
+    reads: list[Table] = Field(default=[])
 
 
 class KeptQuery(Reply):

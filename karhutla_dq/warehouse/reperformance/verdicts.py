@@ -42,6 +42,11 @@ def rule_of(kept: KeptRule, *, earliest: bool = False) -> Rule:
 
 def reperform_suite(database: KeptDatabase, kept: KeptSuite, validation: Json) -> Iterator[Step]:
     """`validation` is the evidence's. Gives a step for each rule that does not agree, and one for those that do."""
+    for each in kept.rules:
+        if lacking := database.lacking("rule", f"{kept.table} {kept.name} {each.name}", each.reads):
+            yield from lacking
+            others = [rule for rule in kept.rules if rule is not each]
+            kept = kept.model_copy(update={"rules": others, "left_out": [*kept.left_out, each.name]})
     published: dict[str, list[SanitizedResult]] = {}
     for entry in validation["results"]:
         published.setdefault(entry["name"], []).append(SanitizedResult(**entry))

@@ -68,7 +68,7 @@ def may_be_tagged(
     access = transaction.access
     if not columns or not access.classification.columns:
         return False
-    if not transaction.catalogs.exists(table.key[0]):  # it is on another engine
+    if not transaction.is_queried_here(table):
         tags = access.classification.by_table.get(table, {})
         return any(column in tags and not (masked and access.unmasks(tags[column])) for column in columns)
     if (stored := transaction.find(table)) is None:

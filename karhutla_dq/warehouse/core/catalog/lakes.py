@@ -34,7 +34,7 @@ class PinnedTable(TableVersion):
 
     def files_appended_since(self, snapshot_id: str) -> "list[DataFile] | None":
         """None unless appending them is all that has happened since that snapshot."""
-        return self.lake.appended_since(lambda then: self.snapshot_id(then.id, _fingerprint(then)) == snapshot_id)
+        return self.lake.appended_since(lambda then: self._snapshot_id_of(then.id) == snapshot_id)
 
 
 def _fingerprint(contents: "Contents") -> Fingerprint:

@@ -128,7 +128,7 @@ class Reading(Transaction):
             t: [frozenset({one}) for one in each] for t, each in origins.items()
         }
         read = None
-        are_here = all(self.catalogs.exists(table.key[0]) or self.lakes.has(table) for table in behind)
+        are_here = all(map(self.is_queried_here, behind))
         if (
             are_here
             and not parse_select(sql).has_open_pivot

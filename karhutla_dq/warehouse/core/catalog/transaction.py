@@ -111,6 +111,10 @@ class Transaction:
         """The version of a table or view that this transaction sees, or None. It checks no grant."""
         return self.lakes.find(table) if self.lakes.has(table) else self._find_here(table)
 
+    def is_queried_here(self, table: TableName) -> bool:
+        """True if its catalog is the warehouse's own or a lake, so that masks and row filters are applied to it."""
+        return self.catalogs.exists(table.key[0]) or self.lakes.has(table)
+
     def lake_version(self, table: TableName) -> LakeVersion | None:
         """None unless it is a table of a lake."""
         stored = self.lakes.find(table) if self.lakes.has(table) else None

@@ -32,7 +32,7 @@ def problems_of_issuer(reading: Reading, report: Report, values: Mapping[str, An
 
 def local_tables(reading: Reading, *queries: str) -> list[TableVersion]:
     """The tables that the queries read here. On another engine, masks and filters refuse the query itself."""
-    names = (table for table in sorted(reading.reach(*queries).tables) if reading.catalogs.exists(table.key[0]))
+    names = filter(reading.is_queried_here, sorted(reading.reach(*queries).tables))
     return [stored for table in names if (stored := reading.find(table))]
 
 
