@@ -28,7 +28,7 @@ CA_FILE = Variable(
 MEMORY_LIMIT = Variable(
     "KARHUTLA_MEMORY_LIMIT",
     "The memory that DuckDB may use, such as `4GB`. What does not fit goes to disk. By default it is 80% of the "
-    "machine's, and 1 GB for a table that is copied from another database.",
+    "machine's, and 1 GB for a table that is copied from another database or a lake.",
 )
 RULE_TIMEOUT = Variable("KARHUTLA_RULE_TIMEOUT", "How long each query of a rule may take.", "1h")
 CALL_TIMEOUT = Variable(

@@ -2,7 +2,6 @@
 
 import glob
 import logging
-import os
 import shlex
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -17,6 +16,7 @@ import duckdb
 
 from karhutla_dq.backends.duckdb import DuckDBSource
 from karhutla_dq.backends.source import Dataset
+from karhutla_dq.environment import MEMORY_LIMIT
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
 from karhutla_dq.project.read_options import ReadOptions
@@ -108,7 +108,7 @@ class Load:
 
     def bound_memory(self) -> None:
         """For data that may be far larger than the machine. DuckDB spills what is over the limit to disk."""
-        if not os.environ.get("KARHUTLA_MEMORY_LIMIT"):
+        if not MEMORY_LIMIT.value:
             self.run("SET memory_limit = '1GB'")
 
     def note(self, message: str) -> None:

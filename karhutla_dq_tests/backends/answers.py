@@ -4,6 +4,7 @@ A server has `.load(name, rows)`, and `source` is a connection to it that sees w
 """
 
 import json
+import re
 import runpy
 from collections import defaultdict
 from datetime import UTC, date, datetime
@@ -313,5 +314,5 @@ class SameAnswers:
             COUNTS_ONLY,
         )
         assert [entry["exception_info"]["code"] for entry in failed] == ["query_failed"] * 6
-        assert "keeps no order of rows" in error_of(failed[0]) and "no table 'nowhere'" in error_of(failed[2])
+        assert "keeps no order of rows" in error_of(failed[0]) and re.search("no table .*nowhere", error_of(failed[2]))
         assert sound["success"]
