@@ -145,9 +145,10 @@ def parse_yaml(content: bytes, label: str, *, as_typed: bool = False) -> Any:
 
 def refuse_broken_link(path: Path, label: str) -> None:
     """Raises if a missing path is, or lies under, a broken link. A lost policy must not count as no policy."""
-    for place, name in zip((path, *path.parents), (label, *map(str, Path(label).parents[:-1])), strict=False):
-        if place.is_symlink() and not place.exists():
-            raise ConfigError(f"{name} is a link to something that does not exist")
+    while label:
+        if path.is_symlink() and not path.exists():
+            raise ConfigError(f"{label} is a link to something that does not exist")
+        path, label = path.parent, label.rpartition("/")[0]
 
 
 def visible_entries(root: Path, label: str) -> list[os.DirEntry[str]]:
@@ -169,7 +170,7 @@ def read_config(path: Path, model: type[Model], label: str) -> Model | None:
             content = file.read(min(os.fstat(file.fileno()).st_size, MAX_FILE_BYTES) + 1)
     except FileNotFoundError:
         refuse_broken_link(path, label)
-        if path.with_suffix(".yml").exists():
+        if os.access(f"{str(path).rpartition('.')[0]}.yml", os.F_OK):
             raise ConfigError(f"{label.removesuffix('.yaml')}.yml must be named {path.name}") from None
         return None
     except OSError as error:

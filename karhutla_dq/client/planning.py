@@ -14,6 +14,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.gate import Reason
 from karhutla_dq.protocol.origins import DescribeLoads, TableLoads, Write
+from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.readers.hashing import hash_files
 from karhutla_dq.rules.quarantine import parts_of
 
@@ -32,6 +33,8 @@ class LoadPlan:
     """True if every day is loaded again, so as to undo an edit."""
     waived: tuple[Period, ...] = ()
     """Waived days that have a file. Each is tried, and its failure fails nothing."""
+    waivers: tuple[Waiver, ...] | None = None
+    """The waivers that will stand once the plan is carried out. None if that is not known beforehand."""
 
 
 def describe_loads(connection: Connection, table: TableName, *, with_days: bool = False) -> TableLoads:
@@ -55,7 +58,8 @@ def plan_load(project: Project, connection: Connection, table: TableName, *, for
         return _plan_copy(config, loads)
     if loads.faults or loads.load is None:
         return LoadPlan(needed=True)
-    return LoadPlan(needed=has_changed(project, config, config.file, loads.load) if config.file else loads.volatile)
+    changed = has_changed(project, config, config.file, loads.load) if config.file else loads.volatile
+    return LoadPlan(needed=changed, waivers=None if changed else loads.waivers)
 
 
 def plan_batches(project: Project, connection: Connection, table: TableName, periods: Iterable[Period]) -> LoadPlan:

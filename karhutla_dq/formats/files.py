@@ -36,5 +36,11 @@ def read_files(root: Path, label: str, endings: tuple[str, ...]) -> Iterator[tup
 
 def may_hold_suites(entry: os.DirEntry[str], endings: tuple[str, ...]) -> bool:
     """True for a folder, a file with one of these endings, or a broken link, which may have led to either."""
-    broken_link = entry.is_symlink() and not os.path.exists(entry)  # noqa: PTH110 (Path.exists can raise)
-    return broken_link or entry.is_dir() or entry.name.lower().endswith(endings)
+    if entry.name.lower().endswith(endings) or is_folder(entry):
+        return True
+    return entry.is_symlink() and not os.path.exists(entry)  # noqa: PTH110 (Path.exists can raise)
+
+
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    """It asks the disk only about a link."""
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112 (is_dir can raise on a link)

@@ -5,6 +5,7 @@ import sqlite3
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 import dagster as dg
@@ -120,9 +121,10 @@ def _connections_kept(instance: dg.DagsterInstance) -> Iterator[None]:
             yield connection
 
     log._connect = connect  # type: ignore[method-assign]
+    log.has_table = cache(log.has_table)  # type: ignore[method-assign]
     try:
         yield
     finally:
-        del log._connect
+        del log._connect, log.has_table
         for engine in engines.values():
             engine.dispose()

@@ -67,7 +67,7 @@ def load(
             yield Started(str(table))
         arrived = [period for period in plan.waived if not hindrance and _try_waived_day(client, table, period)]
         state = _carry_out(client, table, plan, tried.__setitem__)
-        waivers = _waivers(client, table)
+        waivers = _waivers(client, table) if plan.waivers is None else plan.waivers
     except Exception as error:
         days = {period.label: tried.get(period, error) for period in plan.periods}
         is_partial = any(tried.values()) and len(tried) == len(plan.periods)

@@ -11,6 +11,8 @@ from karhutla_dq.project.sources import SourceConfig, Sources
 from karhutla_dq.project.suites import SuiteFolder
 from karhutla_dq.project.tables import TableConfig, Tables
 
+_NO_SETTINGS, _NO_TABLES, _NO_SOURCES = Settings.model_construct(), Tables(), Sources()
+
 
 class Project:
     def __init__(self, root: str | Path = ".") -> None:
@@ -21,15 +23,15 @@ class Project:
 
     def config(self, name: str, model: type[Model]) -> Model | None:
         """config/<name>.yaml, or None if the project has no such file."""
-        return read_config(self.root / "config" / f"{name}.yaml", model, f"config/{name}.yaml")
+        return read_config(self.root / f"config/{name}.yaml", model, f"config/{name}.yaml")
 
     @property
     def settings(self) -> Settings:
-        return self.config("project", Settings) or Settings.model_construct()
+        return self.config("project", Settings) or _NO_SETTINGS
 
     @property
     def declared(self) -> Tables:
-        return self.config("tables", Tables) or Tables()
+        return self.config("tables", Tables) or _NO_TABLES
 
     @property
     def tables(self) -> dict[TableName, TableConfig]:
@@ -38,12 +40,12 @@ class Project:
     @property
     def sources(self) -> dict[str, SourceConfig]:
         """The catalogs that lie on other engines, by their folded names."""
-        return (self.config("sources", Sources) or Sources()).databases
+        return (self.config("sources", Sources) or _NO_SOURCES).databases
 
     @property
     def lakes(self) -> dict[str, SourceConfig]:
         """The Delta and Iceberg catalogs. Unlike `sources`, their tables are queried in the warehouse."""
-        return (self.config("sources", Sources) or Sources()).lakes
+        return (self.config("sources", Sources) or _NO_SOURCES).lakes
 
     @property
     def reports(self) -> dict[str, Report]:

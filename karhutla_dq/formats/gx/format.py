@@ -1,6 +1,5 @@
 """suites/: one JSON file, or one folder of them, for each table."""
 
-import os
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from functools import cached_property, lru_cache
@@ -9,7 +8,7 @@ from typing import Any
 
 from karhutla_dq.config_files import visible_entries
 from karhutla_dq.errors import ConfigError, SuiteError
-from karhutla_dq.formats.files import SUITE_ENDINGS, may_hold_suites, read_files
+from karhutla_dq.formats.files import SUITE_ENDINGS, is_folder, may_hold_suites, read_files
 from karhutla_dq.formats.format import SuiteFormat
 from karhutla_dq.formats.gx.custom import find_custom_types
 from karhutla_dq.formats.gx.rule import parse_rule
@@ -52,12 +51,8 @@ class GxFormat(SuiteFormat):
     @cached_property
     def _entries(self) -> dict[TableName | None, list[str]]:
         """The names in suites/, by their table. Those that name no table are under None."""
-        names = defaultdict(list)
-        for entry in visible_entries(self.folder.root, "suites"):
-            if may_hold_suites(entry, SUITE_ENDINGS):
-                is_folder = not entry.name.lower().endswith(SUITE_ENDINGS) or os.path.isdir(entry)  # noqa: PTH112
-                names[_table_of(entry.name, is_folder)].append(entry.name)
-        return names
+        entries = (each for each in visible_entries(self.folder.root, "suites") if may_hold_suites(each, SUITE_ENDINGS))
+        return _by_table(tuple((entry.name, is_folder(entry)) for entry in entries))
 
     def _read(self, top: str) -> Iterator[SuiteFile]:
         root, modules = self.folder.root, self.folder.settings.expectation_modules
@@ -69,6 +64,15 @@ class GxFormat(SuiteFormat):
                 yield _parsed(content, label, root / label, find_custom_types(modules, root))
             except SuiteError as error:
                 yield SuiteFile(label, problem=str(error))
+
+
+@lru_cache(maxsize=16)
+def _by_table(entries: tuple[tuple[str, bool], ...]) -> dict[TableName | None, list[str]]:
+    """Takes each name, and whether it is a folder's."""
+    names = defaultdict(list)
+    for name, is_dir in entries:
+        names[_table_of(name, is_dir or not name.lower().endswith(SUITE_ENDINGS))].append(name)
+    return dict(names)
 
 
 @lru_cache(maxsize=4096)

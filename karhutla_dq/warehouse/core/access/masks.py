@@ -80,12 +80,12 @@ def may_be_tagged(
 def masks_of(transaction: Transaction, stored: TableVersion, access: Access | None = None) -> Masks:
     """The masks on the table for `access`, or else for the transaction's caller."""
     access, masks = access or transaction.access, {}
-    queried = transaction.queried if access is transaction.access else set()
     for column, tags in tags_of(access, stored).items():
         if hidden := sorted(tag for tag in tags if not access.unmasks(tag)):
             # One tag's mask may show what another's hides, and a carried tag may have left the classification.
             mask = access.classification.tags.get(hidden[0], _REDACT) if len(hidden) == 1 else _REDACT
-            if not access.suites_need(stored.table, column, mask.mask) and stored.table not in queried:
+            is_queried = access is transaction.access and stored.table in transaction.queried
+            if not is_queried and not access.suites_need(stored.table, column, mask.mask):
                 masks[column] = (hidden[0], mask)
     return masks
 
