@@ -34,7 +34,7 @@ class LoadPlan:
     waived: tuple[Period, ...] = ()
     """Waived days that have a file. Each is tried, and its failure fails nothing."""
     waivers: tuple[Waiver, ...] | None = None
-    """The waivers that will stand once the plan is carried out. None if that is not known beforehand."""
+    """Those of a table that is left as it is. None if they were not looked up."""
 
 
 def describe_loads(connection: Connection, table: TableName, *, with_days: bool = False) -> TableLoads:
@@ -59,7 +59,7 @@ def plan_load(project: Project, connection: Connection, table: TableName, *, for
     if loads.faults or loads.load is None:
         return LoadPlan(needed=True)
     changed = has_changed(project, config, config.file, loads.load) if config.file else loads.volatile
-    return LoadPlan(needed=changed, waivers=None if changed else loads.waivers)
+    return LoadPlan(needed=changed, waivers=loads.waivers)
 
 
 def plan_batches(project: Project, connection: Connection, table: TableName, periods: Iterable[Period]) -> LoadPlan:

@@ -3,6 +3,8 @@
 import os
 import re
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -11,7 +13,7 @@ import grpc
 
 from karhutla_dq.client.local import ensure_server
 from karhutla_dq.environment import CA_FILE
-from karhutla_dq.errors import Code, ConfigError, DataError
+from karhutla_dq.errors import Code, ConfigError, DataError, KarhutlaError
 from karhutla_dq.project.identity import is_loopback
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.flight.messages import LONG_STATUS_BYTES, LONG_STATUS_HEADER, STREAM_OPTIONS
@@ -47,6 +49,23 @@ def warehouse_url(project: Project) -> str | None:
     if not os.environ.get(own) and os.environ.get("KARHUTLA_URL"):
         raise ConfigError(f"KARHUTLA_URL may be another project's, and this one has a tenant: set {own} for it")
     return os.environ.get(own) or None
+
+
+@contextmanager
+def warehouse_starting(project: Project) -> Iterator[None]:
+    """Starts the warehouse in the background. If it does not start, the first step that needs it will say why."""
+
+    def start() -> None:
+        with suppress(KarhutlaError, OSError):
+            if not warehouse_url(project):
+                ensure_server(project)
+
+    starter = threading.Thread(target=start, daemon=True)
+    starter.start()
+    try:
+        yield
+    finally:
+        starter.join()  # After Ctrl-C, the command can stop only a server that it can find.
 
 
 def _prefix(project: Project) -> str:

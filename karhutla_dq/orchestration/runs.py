@@ -1,8 +1,7 @@
 """Runs a project's loads, checks and reports in this process, records them in Dagster, and says what became of each."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import chain
@@ -10,8 +9,7 @@ from typing import Literal
 
 from karhutla_dq.client.checkpoints import CheckpointOutcome, Note, ReportFailed, ReportIssued, StepOutcome
 from karhutla_dq.client.client import Client
-from karhutla_dq.client.local import ensure_server
-from karhutla_dq.client.route import warehouse_url
+from karhutla_dq.client.route import warehouse_starting, warehouse_url
 from karhutla_dq.client.steps import Step
 from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
@@ -32,8 +30,11 @@ from karhutla_dq.orchestration.shown import Shown
 from karhutla_dq.orchestration.walk import RunRequest, Walk
 from karhutla_dq.project.checkpoints import BATCHES_TAG, read_checkpoints
 from karhutla_dq.project.partitions import split_batches
+from karhutla_dq.project.policy import Policy
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.waivers import Waiver
+
+_THREADS = 3
 
 
 class AssetState(Enum):
@@ -102,9 +103,8 @@ def run_assets(
             raise ConfigError("--batch picks the days to load, and no table of this run has {date} in its file")
         request = RunRequest(files, tables, _with_parameters(outline, reports, parameters or {}), load, force, asked)
         summaries = _Summaries(request, progress)
-        _record(
-            outline, Walk(client, outline, request).outcomes(), summaries.add, {BATCHES_TAG: asked} if asked else {}
-        )
+        with closing(Walk(client, outline, request, _threads(project)).outcomes()) as outcomes:
+            _record(outline, outcomes, summaries.add, {BATCHES_TAG: asked} if asked else {})
     return [*summaries.files.values(), *summaries.assets.values()]
 
 
@@ -117,7 +117,7 @@ def run_checkpoint(project: Project, name: str, observe: Callable[[CheckpointOut
         elif isinstance(outcome, TableFailed):
             observe(StepOutcome(Step(outcome.table), (), (outcome.error,)))
 
-    with _warehouse_starting(project):
+    with warehouse_starting(project):
         from karhutla_dq.orchestration.build import ROLES
         from karhutla_dq.orchestration.checkpoints import checkpoint_job
         from karhutla_dq.orchestration.execution import execute
@@ -151,21 +151,13 @@ def _record(
     shown.save()
 
 
-@contextmanager
-def _warehouse_starting(project: Project) -> Iterator[None]:
-    """Starts the warehouse in the background. If it does not start, the first step that needs it will say why."""
-
-    def start() -> None:
-        with suppress(KarhutlaError, OSError):
-            if not warehouse_url(project):
-                ensure_server(project)
-
-    starter = threading.Thread(target=start, daemon=True)
-    starter.start()
-    try:
-        yield
-    finally:
-        starter.join()  # After Ctrl-C, the command can stop only a server that it can find.
+def _threads(project: Project) -> int:
+    """None if a resource group may refuse a second call. Only the project's own warehouse is known to have none."""
+    with suppress(ConfigError):
+        policy = project.config("policy", Policy)
+        if not warehouse_url(project) and not (policy and policy.resource_groups):
+            return _THREADS
+    return 0
 
 
 def _choose(

@@ -67,7 +67,8 @@ def load(
             yield Started(str(table))
         arrived = [period for period in plan.waived if not hindrance and _try_waived_day(client, table, period)]
         state = _carry_out(client, table, plan, tried.__setitem__)
-        waivers = _waivers(client, table) if plan.waivers is None else plan.waivers
+        is_replaced = plan.needed and not plan.periods  # which leaves no edit and no day to waive
+        waivers = () if is_replaced else _waivers(client, table) if plan.waivers is None else plan.waivers
     except Exception as error:
         days = {period.label: tried.get(period, error) for period in plan.periods}
         is_partial = any(tried.values()) and len(tried) == len(plan.periods)

@@ -1,13 +1,17 @@
 """Brings tables up to date and issues reports, each after all that it reads. It needs no Dagster."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import os
+from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
+from importlib import import_module
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from karhutla_dq.client.checkpoints import ReportFailed
 from karhutla_dq.client.client import Client
+from karhutla_dq.client.loading import path_of
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration import steps
@@ -22,11 +26,13 @@ from karhutla_dq.orchestration.outcomes import (
     TableWritten,
 )
 from karhutla_dq.orchestration.outline import Outline, TableOutline
+from karhutla_dq.orchestration.workers import Workers
 from karhutla_dq.project.check_names import named_rules
 from karhutla_dq.protocol.tables import TableState
 from karhutla_dq.rules.quarantine import parts_of
 
 _NOT_BUILT, _HAS_ERROR, _FAILED = "was not built", "has an error", "failed its checks"
+_SMALL_BYTES, _SMALL_CELLS = 4 * 2**20, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -52,13 +58,17 @@ class Walk:
     client: Client
     outline: Outline
     request: RunRequest
+    threads: int = 0
+    """How many small tables are worked on at once. With any, a walk that is cut short closes the client."""
     _stopped: dict[TableName, str] = field(default_factory=dict)
     """Why nothing may be built on each of these tables."""
     _short: set[TableName] = field(default_factory=set)
     """The tables of which only some days could be loaded, and those built on them. A report's period may not mind."""
     _states: dict[TableName, TableState | None] = field(default_factory=dict)
+    _written: set[TableName] = field(default_factory=set)
+    """The tables that have a new snapshot, of which there can be no verdict to keep."""
 
-    def outcomes(self) -> Iterator[RunOutcome]:
+    def outcomes(self) -> Generator[RunOutcome, None, None]:
         """Does the work as it goes. `Started` comes before each piece of work, and never before what is kept."""
         outline, request = self.outline, self.request
         for label in request.files:
@@ -68,10 +78,7 @@ class Walk:
             subjects: list[TableName | str] = [*request.tables, *request.reports]
             yield from (Blocked(each, reason) for each in subjects)
             return
-        for action, name in _in_order(outline, request.tables):
-            for outcome in self._fill(outline.tables[name]) if action == "fill" else self._check(outline.tables[name]):
-                self._note(outcome)
-                yield outcome
+        yield from self._all_tables()
         for title, parameters in request.reports.items():
             report = outline.reports[title]
             if reason := self._hindrance(report.tables):
@@ -81,6 +88,49 @@ class Walk:
             else:
                 yield Started(title)
                 yield from steps.issue(self.client, title, parameters)
+
+    def _all_tables(self) -> Iterator[RunOutcome]:
+        after = _in_order(self.outline, self.request.tables)
+        if not self.threads:
+            for task in after:
+                yield from self._do(task)
+            return
+        connections = [self.client.connection(user) for user in ("loader", "verifier")]
+
+        def cancel() -> None:
+            for connection in connections:
+                connection.close()
+
+        # The last first, so that reading, building, checking and recording overlap from the start.
+        levels = {task: (-self.outline.tables[task.table].depth, task.action == "fill") for task in after}
+        after = {task: after[task] for task in sorted(after, key=levels.__getitem__)}
+        yield from Workers(after, self._do, self._is_small).outcomes(self.threads, cancel)
+
+    def _do(self, task: _Task) -> Iterator[RunOutcome]:
+        table = self.outline.tables[task.table]
+        for outcome in self._fill(table) if task.action == "fill" else self._check(table):
+            self._note(outcome)
+            yield outcome
+            if isinstance(outcome, Started):  # Threads that enter a package by different modules can deadlock.
+                import_module("pyarrow")
+
+    def _is_small(self, task: _Task) -> bool:
+        """True if the task is known to read little, in the warehouse or from one file, and with no code of a user's."""
+        table = self.outline.tables[task.table]
+        config = table.config
+        if task.action == "check":
+            rules = (rule for file in table.suites if file.suite for rule in file.suite.rules)
+            return not any(rule.code for rule in rules) and all(map(self._holds_little, {table.name, *table.consulted}))
+        if config.file and not config.dated_files:
+            with suppress(ConfigError, OSError):
+                path = path_of(self.outline.project, config.file, "")
+                return os.path.isfile(path) and os.path.getsize(path) <= _SMALL_BYTES  # noqa: PTH113, PTH202 (may be a URL)
+        return bool(config.sql) and all(map(self._holds_little, table.parents))
+
+    def _holds_little(self, name: TableName) -> bool:
+        state = self._states.get(name)
+        is_here = self.outline.tables[name].engine == "duckdb"
+        return bool(state and is_here and state.rows is not None and state.rows * len(state.columns) <= _SMALL_CELLS)
 
     def _fill(self, table: TableOutline) -> Iterator[RunOutcome]:
         name, request = table.name, self.request
@@ -109,7 +159,7 @@ class Walk:
         if name in self._stopped or not table.suites:
             return
         named, quarantined = named_rules(table.suites), bool(table.config.quarantine)
-        state = None if self.request.force else self._states.get(name)
+        state = None if self.request.force or name in self._written else self._states.get(name)
         if state and (kept := steps.kept_checks(self.client, state, named, quarantined=quarantined)):
             yield kept
         else:
@@ -120,6 +170,8 @@ class Walk:
         match outcome:
             case TableWritten() | TableObserved():
                 self._states[outcome.table] = outcome.state
+                if isinstance(outcome, TableWritten) and not outcome.kept:
+                    self._written.add(outcome.table)
             case TableFailed(state=state) if state:
                 self._states[outcome.table] = state
                 self._short.add(outcome.table)
@@ -139,8 +191,11 @@ def _awaited_by(outline: Outline, table: TableOutline) -> frozenset[TableName]:
     return table.parents | (outline.relied_on(table.parents) - {table.name} if table.config.as_built else set())
 
 
-def _in_order(outline: Outline, tables: Sequence[TableName]) -> list[_Task]:
-    """A table is filled once its inputs are checked, and checked once all that its rules read is filled."""
+def _in_order(outline: Outline, tables: Sequence[TableName]) -> dict[_Task, set[_Task]]:
+    """The tasks, each with those that must come before it.
+
+    A table is filled once its inputs are checked, and checked once all that its rules read is filled.
+    """
     chosen, after = set(tables), dict[_Task, set[_Task]]()
     for name in tables:
         table = outline.tables[name]
@@ -150,7 +205,8 @@ def _in_order(outline: Outline, tables: Sequence[TableName]) -> list[_Task]:
         after[_Task("check", name)] = {_Task("fill", each) for each in (name, *consulted)}
     while True:
         try:
-            return list(TopologicalSorter({task: sorted(first) for task, first in after.items()}).static_order())
+            order = TopologicalSorter({task: sorted(first) for task, first in after.items()}).static_order()
+            return {task: after[task] for task in order}
         except CycleError as error:
             # A rule reads a table that is built from its own. That one is built first, and the gate judges both.
             check, fill = next(pair for pair in pairwise(error.args[1]) if pair[0].action == "check")

@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import click
 
 from karhutla_dq.cli.exit_status import conclude
@@ -41,15 +43,18 @@ def command(
       karhutla-dq run --only warehouse.main.flights
       karhutla-dq run payments --batch 2024-01-01..2024-01-31
     """
-    from karhutla_dq.cli.outcomes import print_outcomes, step_line
-    from karhutla_dq.cli.output.progress import reader_notes
-    from karhutla_dq.orchestration.runs import AssetState, run_assets
+    from karhutla_dq.client.route import warehouse_starting
 
     project = current_project()
-    with reader_notes(), step_line() as progress:
-        outcomes = run_assets(
-            project, assets, only=only, force=force, parameters=parameters, batches=batches, progress=progress
-        )
+    with warehouse_starting(project) if (project.root / "config/tables.yaml").exists() else nullcontext():
+        from karhutla_dq.cli.outcomes import print_outcomes, step_line
+        from karhutla_dq.cli.output.progress import reader_notes
+        from karhutla_dq.orchestration.runs import AssetState, run_assets
+
+        with reader_notes(), step_line() as progress:
+            outcomes = run_assets(
+                project, assets, only=only, force=force, parameters=parameters, batches=batches, progress=progress
+            )
     print_outcomes(outcomes, project)
     errors = [error for outcome in outcomes for error in outcome.errors]
     conclude(all(outcome.state is AssetState.DONE for outcome in outcomes), *errors)
