@@ -1,4 +1,4 @@
-"""A split beside its budget: two validations and one plain copy of the table. All of them run in the warehouse."""
+"""Splitting a table and validating its valid part: the first time, after an append, and after other changes."""
 
 import json
 import shutil
@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import workloads
-from benchmarks.harness import Timing, here, race, show
+from benchmarks.harness import RUNS, Timing, here, race, show
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.local import stop_server
 from karhutla_dq.project.project import Project
@@ -26,13 +26,17 @@ def run(scale):
         shutil.copy(workload / "data.duckdb", project.state / "warehouse.duckdb")
         try:
             with Client(project) as client:
-                timings = race(contenders(client))
+                usual, others = contenders(client)
+                timings = race(usual, min(RUNS, 3))
+                once = race(others, 1)
         finally:
             stop_server(project)
-    budget = Timing(2 * timings["validation"].seconds + timings["plain copy"].seconds)
+    budget = Timing(2 * once["validation"].seconds + once["plain copy"].seconds)
+    seconds = [timing.seconds for timing in timings.values()]
     reply = timings[OURS].answer
     title = f"Splitting {reply['rows']:,} rows by 19 rules, which set {reply['quarantined']:,} aside"
-    show(title, timings | {"budget: 2 x validation + plain copy": budget}, ours=OURS)
+    show(title, timings | once | {"budget: 2 x validation + plain copy": budget}, ours=OURS)
+    print(f"\nAfter the append, both steps take {sum(seconds[2:]) / sum(seconds[:2]):.0%} of the first time.")
 
 
 def contenders(client):
@@ -57,13 +61,16 @@ def contenders(client):
     start = write(*drops, "CREATE OR REPLACE TABLE orders AS FROM original")
     fresh = """SELECT * REPLACE (order_id + 2000000000 AS order_id, reverse(nik) AS nik)
                FROM orders LIMIT (SELECT count(*) // 100 FROM orders)"""
-    return {
+    usual = {
         OURS: here(split, start),
+        "first validation of orders_valid": afresh(f"{TABLE}_valid"),
+        "split after 1% more rows": here(split, write(f"INSERT INTO orders {fresh}")),
+        "validation of orders_valid after that": here(lambda: client.validate(f"{TABLE}_valid")),
+    }
+    return usual, {
         "validation": afresh(TABLE),
         "plain copy": here(write("CREATE TABLE twin AS FROM orders"), write("DROP TABLE IF EXISTS twin")),
-        "split after 1% more rows": here(split, write(f"INSERT INTO orders {fresh}")),
         "split after every row has moved up": here(split, reload("OFFSET 100")),
         # No row of the valid table can then stay where it is.
         "split after a shuffle": here(split, reload("ORDER BY random()")),
-        "validation of orders_valid": afresh(f"{TABLE}_valid"),
     }

@@ -12,13 +12,13 @@ from typing import Any, Self
 
 from karhutla_dq.backends.source import Source
 from karhutla_dq.client.source import as_stored
-from karhutla_dq.engine.incremental import Incremental
+from karhutla_dq.engine.incremental import Incremental, appended_rows
 from karhutla_dq.engine.plan import Planner, Progress
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.tables import RunnerSnapshot
 from karhutla_dq.rules.rule import digest_of
-from karhutla_dq.sql.nodes import Literal, Sql
+from karhutla_dq.sql.nodes import Sql
 
 
 @dataclass(frozen=True)
@@ -57,15 +57,16 @@ class MetricCache:
         """Measures the snapshot. It reuses these metrics if the table is unchanged, or has only gained rows."""
         whole = Planner(source, Sql(as_stored(snapshot.table.sql, snapshot)), progress, snapshot.rows)
         tagged = frozenset(snapshot.tagged)
+        snapshots = {**snapshot.reads, snapshot.table: snapshot.snapshot_id}
         # A row filter can read the clock or another table, so what it shows may change while this table does not.
         if self.context == _context(snapshot) and snapshot.rows is not None:
             if self.snapshot_id == snapshot.snapshot_id:
-                return Incremental(whole, self.metrics, None, tagged)
+                return Incremental(whole, self.metrics, None, tagged, snapshots)
             if self.snapshot_id in snapshot.appended_since:
-                appended = Sql("karhutla_appended({}, {})", Literal(str(snapshot.table)), Literal(self.snapshot_id))
+                appended = appended_rows(snapshot.table, self.snapshot_id)
                 new_rows = Planner(source, Sql(as_stored(appended.text, snapshot)), progress, snapshot.rows - self.rows)
-                return Incremental(whole, self.metrics, new_rows, tagged)
-        return Incremental(whole, {}, None, tagged)
+                return Incremental(whole, self.metrics, new_rows, tagged, snapshots)
+        return Incremental(whole, {}, None, tagged, snapshots)
 
 
 def _context(snapshot: RunnerSnapshot) -> str:

@@ -2,18 +2,22 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date, datetime
 from decimal import Context, Decimal
+from functools import partial
 from typing import Any
 
 from karhutla_dq.engine.duplicates import with_appended
 from karhutla_dq.engine.plan import Planner
 from karhutla_dq.engine.scans import Values
+from karhutla_dq.names import TableName
 from karhutla_dq.rules.check import holds
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.metrics import (
     Aggregate,
     Count,
+    Discrepancies,
     Duplicates,
     Found,
     Metric,
@@ -23,19 +27,33 @@ from karhutla_dq.rules.metrics import (
     expressions,
 )
 from karhutla_dq.rules.types.statistics import EXACT_ROWS
-from karhutla_dq.sql.nodes import OtherTable, Statistic
+from karhutla_dq.sql.nodes import Literal, OtherTable, Sql, Statistic
 
 _MOST_CELLS = 1000
 _SCALARS: dict[str, Any] = {"Decimal": Decimal, "date": date.fromisoformat, "datetime": datetime.fromisoformat}
+
+
+def appended_rows(table: TableName, since: str) -> Sql:
+    """The rows that a warehouse table has gained since that snapshot."""
+    return Sql("karhutla_appended({}, {})", Literal(str(table)), Literal(since))
 
 
 class Incremental:
     """Measures like a Planner. `kept` then holds what the next validation may reuse: numbers and dates, never text."""
 
     def __init__(
-        self, whole: Planner, earlier: Mapping[str, Any], appended: Planner | None, tagged: frozenset[str]
+        self,
+        whole: Planner,
+        earlier: Mapping[str, Any],
+        appended: Planner | None,
+        tagged: frozenset[str],
+        snapshots: Mapping[TableName, str] | None = None,
     ) -> None:
-        """`earlier` holds the metrics of this snapshot or, with `appended`, of the table before those rows came."""
+        """`earlier` holds the metrics of this snapshot or, with `appended`, of the table before those rows came.
+
+        `snapshots` has the id of this table's, and of each other table that its rules read.
+        """
+        self._snapshots = {str(table.key): snapshot for table, snapshot in (snapshots or {}).items()}
         self._whole = whole
         self._earlier = earlier
         self._appended = appended
@@ -44,14 +62,28 @@ class Incremental:
 
     def measure(self, metrics: Iterable[Metric]) -> Values:
         keys = {metric: _key(metric) for metric in metrics}
-        old = {metric: _unpack(self._earlier[key]) for metric, key in keys.items() if key in self._earlier}
+        known = {metric: self._earlier[key] for metric, key in keys.items() if key in self._earlier}
+        old = {metric: _unpack(kept) for metric, kept in known.items() if not isinstance(metric, Discrepancies)}
         values = self._merged(old, self._appended) if self._appended else old
+        values |= self._among_appended({each: at for each, at in known.items() if isinstance(each, Discrepancies)})
         if rest := [metric for metric in keys if metric not in values]:
             values |= self._whole.measure(rest)
         for metric, value in values.items():
-            if self._may_keep(metric) and (packed := _pack(value)) is not None:
+            if isinstance(metric, Discrepancies) and value in ([(0,)], [(None,)]):
+                self.kept[keys[metric]] = self._snapshots
+            elif self._may_keep(metric) and (packed := _pack(value)) is not None:
                 self.kept[keys[metric]] = packed
         return values
+
+    def _among_appended(self, none_at: Mapping[Discrepancies, Mapping[str, str]]) -> Values:
+        """Each was 0 at those snapshots. The warehouse refuses its query if a table has done more than grow since."""
+        queries = {}
+        for metric, snapshots in none_at.items():
+            with suppress(KeyError):
+                select = metric.over(partial(_appended_since, snapshots))
+                queries[metric] = Query(select, (select.text,))
+        found = self._whole.measure(queries.values()) if queries else {}
+        return {metric: found[query] for metric, query in queries.items() if not isinstance(found[query], RuleError)}
 
     def _may_keep(self, metric: Metric) -> bool:
         if isinstance(metric, Query) and metric.written_by_user:
@@ -101,6 +133,10 @@ class Incremental:
         if isinstance(old, Decimal):
             return Context(prec=80).add(old, new)
         return old + new if function == "sum" else _pooled(old, new)
+
+
+def _appended_since(snapshots: Mapping[str, str], table: TableName) -> Sql:
+    return appended_rows(table, snapshots[str(table.key)])
 
 
 def _pooled(old: tuple[Any, ...], new: tuple[Any, ...]) -> tuple[Any, ...]:

@@ -9,16 +9,18 @@ _GROUPED = Literal(r"\s*[-+(]?\d{1,3}([., ']\d{3})*([.,]\d{1,2})?\)?\s*")
 _CENTS = Literal(r"[.,]\d{1,2}\D*$")
 
 
-def looks_like_decimals(column: Column) -> Sql:
-    """An aggregate: whether most of a text column's values are numbers, and some of those have a fraction."""
-    return Sql(
-        "coalesce(2 * count(*) FILTER ({0}) > count(*) FILTER (regexp_matches({1}, {2}))"
-        " AND bool_or({0} AND regexp_matches({1}, {3})), false)",
-        _is_number(column),
-        column.value,
-        Literal(r"\d"),
-        Literal(r"[.,]\d"),
+def has_fraction(column: Column) -> Sql:
+    """Whether a text is a number with a fraction. The cheapest tests come first."""
+    template = (
+        "CASE WHEN contains({0}, '.') OR contains({0}, ',') THEN CASE WHEN regexp_matches({0}, {1}) THEN {2} END END"
     )
+    return Sql(template, column.value, Literal(r"[.,]\d"), _is_number(column))
+
+
+def is_mostly_numbers(column: Column) -> Sql:
+    """An aggregate: whether most of a text column's values that hold a digit are numbers."""
+    template = "2 * count(*) FILTER ({}) > count(*) FILTER (regexp_matches({}, {}))"
+    return Sql(template, _is_number(column), column.value, Literal(r"\d"))
 
 
 def size_of(column: Column, *, set_aside: bool) -> Sql:

@@ -1,9 +1,10 @@
 """What a rule can ask of a table. Equal metrics are measured once, and the engine chooses the queries."""
 
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from karhutla_dq.names import TableName
 from karhutla_dq.rules.text_tests import TextTest
 from karhutla_dq.sql import nodes as sql
 from karhutla_dq.sql.nodes import TRUE, Sql
@@ -72,6 +73,22 @@ class Query:
     select: Sql
     written_by_user: tuple[str, ...] = ()
     """The statements inside `select` that came from a suite. They may read other tables and the clock."""
+
+
+Relations = Callable[[TableName], Sql]
+
+
+@dataclass(frozen=True)
+class Discrepancies(Query):
+    """One count over other tables. Once it is 0, it is the same on those tables as on the rows appended to them."""
+
+    over: Callable[[Relations], Sql] = field(kw_only=True, compare=False, repr=False)
+    """Gives the SELECT, from the relation that stands for each table."""
+
+    @classmethod
+    def of(cls, over: Callable[[Relations], Sql]) -> "Discrepancies":
+        select = over(lambda table: Sql(table.sql))
+        return cls(select, (select.text,), over=over)
 
 
 Metric = Count | Aggregate | Ranked | Duplicates | Rejections | Query

@@ -3,14 +3,15 @@
 import typing
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from karhutla_dq.names import TableName, fold
-from karhutla_dq.rules.amounts import looks_like_decimals, size_of
+from karhutla_dq.rules.amounts import has_fraction, is_mostly_numbers, size_of
 from karhutla_dq.rules.check import Check, ColumnName, FullName, Judgement, Share
 from karhutla_dq.rules.failure import ErrorCode, RuleError
-from karhutla_dq.rules.metrics import Query, Steps
+from karhutla_dq.rules.metrics import Discrepancies, Query, Relations, Steps
 from karhutla_dq.rules.result_formats import ResultFormat
 from karhutla_dq.rules.rows import RowCheck
 from karhutla_dq.rules.rule import digest_of
@@ -141,12 +142,16 @@ class SplitIsExact(SplitCheck):
         if any({name: kind for name, kind in side.items() if name not in ADDED} != types for side in sides):
             raise RuleError(ErrorCode.WRONG_TYPE, f"the columns of {self.source} have changed. Split it again")
         values, labels = likeness(types)
-        weighed = (
-            Sql("SELECT {}, {} AS weight FROM {}", values, Literal(weight), Sql(each.sql))
-            for weight, each in zip((1, -1, -1), self.tables, strict=True)
-        )
-        template = "SELECT sum(abs(balance)) FROM (SELECT sum(weight) AS balance FROM ({}) GROUP BY {})"
-        (((unmatched,),),) = yield (_query(Sql(template, joined(" UNION ALL ", weighed), joined(", ", labels))),)
+
+        def unmatched_in(rows_of: Relations) -> Sql:
+            weighed = (
+                Sql("SELECT {}, {} AS weight FROM {}", values, Literal(weight), rows_of(each))
+                for weight, each in zip((1, -1, -1), self.tables, strict=True)
+            )
+            template = "SELECT sum(abs(balance)) FROM (SELECT sum(weight) AS balance FROM ({}) GROUP BY {})"
+            return Sql(template, joined(" UNION ALL ", weighed), joined(", ", labels))
+
+        (((unmatched,),),) = yield (Discrepancies.of(unmatched_in),)
         return Judgement(not unmatched, {"unexpected_count": int(unmatched or 0)})
 
 
@@ -205,11 +210,16 @@ class QuarantineRate(SplitCheck):
         columns = [table.column(name) for name in table.types if name not in ADDED]
         amounts = [column for column in columns if column.kind is Kind.DECIMAL]
         # One bad value may be all that kept a file's column from being read as decimals.
-        if texts := [column for column in columns if column.type == "VARCHAR"]:
-            tests = joined(", ", map(looks_like_decimals, texts))
+        texts = [column for column in columns if column.type == "VARCHAR"]
+        fractions = yield [Discrepancies.of(partial(self._fractions_in, column)) for column in texts]
+        if texts := [column for column, ((found,),) in zip(texts, fractions, strict=True) if found]:
+            tests = joined(", ", map(is_mostly_numbers, texts))
             ((answers,),) = yield (_query(Sql("SELECT {} FROM {}", tests, Sql(self.tables[0].sql))),)
             amounts += [column for column, is_amount in zip(texts, answers, strict=True) if is_amount]
         return amounts
+
+    def _fractions_in(self, column: Column, rows_of: Relations) -> Sql:
+        return Sql("SELECT count(*) FROM {} WHERE {}", rows_of(self.tables[0]), has_fraction(column))
 
 
 def _shares(part: str, whole: str) -> str:

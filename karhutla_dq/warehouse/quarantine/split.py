@@ -18,8 +18,10 @@ from karhutla_dq.rules.suite import SuiteFile
 from karhutla_dq.warehouse.core.catalog.derivation import Derivation
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 from karhutla_dq.warehouse.core.catalog.write_transaction import Writing, Written
+from karhutla_dq.warehouse.quarantine.appended import copy_appended, extend_sides
 from karhutla_dq.warehouse.quarantine.failing_rows import ROW, FailingRows
 from karhutla_dq.warehouse.quarantine.notes import SplitNotes, is_current, split_basis
+from karhutla_dq.warehouse.quarantine.pairing import count_rows
 from karhutla_dq.warehouse.quarantine.sides import write_sides
 
 _MAY_QUOTE_A_ROW = (ErrorCode.QUERY_FAILED, ErrorCode.ENGINE_FAILED)
@@ -38,7 +40,7 @@ class _AlreadyCurrent(Exception):
 
 
 class _Aborted(Exception):
-    """A warning's query failed, and took the transaction with it."""
+    """A warning's query failed and took the transaction with it, or the appended rows cannot be judged alone."""
 
 
 def split(project: Project, writing: Writing, table: TableName, *, if_due: bool = False) -> Split:
@@ -46,13 +48,14 @@ def split(project: Project, writing: Writing, table: TableName, *, if_due: bool 
     files = _suite_files(project, table)
     rules = row_rules(files)
     skipped: dict[Rule, str] = {}
+    may_extend = True
     while True:
         try:
-            return _split(writing, table, files, rules, skipped, if_due)
+            return _split(writing, table, files, rules, skipped, if_due=if_due, may_extend=may_extend)
         except _AlreadyCurrent:
             return Split(parts_of(table).tagged, 0, (), 0, {})
         except _Aborted:
-            continue
+            may_extend = False
 
 
 def _suite_files(project: Project, table: TableName) -> list[SuiteFile]:
@@ -86,7 +89,9 @@ def _split(
     files: Sequence[SuiteFile],
     rules: list[Rule],
     skipped: dict[Rule, str],
+    *,
     if_due: bool,
+    may_extend: bool,
 ) -> Split:
     with writing.deriving(name, parts_of(name), "The split") as derivation:
         source, parts = derivation.source, parts_of(derivation.source.table)
@@ -94,24 +99,29 @@ def _split(
         basis, _ = split_basis(writing, name, files)
         if if_due and is_current(writing, name, basis):  # under the lock, since another split may just have ended
             raise _AlreadyCurrent
-        failing = FailingRows(writing, source)
+        digest = digest_of_split(files)
+        appended = copy_appended(writing, source, rules, digest) if may_extend else None
+        failing = FailingRows(writing, source, appended)
         # Warnings first, so that little work is lost if one of them aborts the transaction.
         for rule in sorted((rule for rule in rules if rule not in skipped), key=lambda rule: rule.critical):
             try:
                 _declare_reads(derivation, rule)
+                if appended and not failing.stands_apart(rule):
+                    raise _Aborted
                 failing.find(rule)
             except RuleError as error:
                 writing.check_interrupt()
+                if appended:
+                    raise _Aborted from None
                 _give_up(source, rule, error, skipped)
         failing.conclude()
-        rows, aside = write_sides(writing, source)
+        if appended:
+            derivation.extended = extend_sides(writing, source, appended)
+            rows, aside = count_rows(writing, source), count_rows(writing, writing.require(parts.quarantine))
+        else:
+            rows, aside = write_sides(writing, source)
         applied = {rule.name: isinstance(rule.check, ForeignKey) for rule in rules if rule not in skipped}
-        derivation.facts = {
-            "kind": "split",
-            "rows": rows,
-            "set_aside": aside,
-            "options": {"rules": digest_of_split(files)},
-        }
+        derivation.facts = {"kind": "split", "rows": rows, "set_aside": aside, "options": {"rules": digest}}
         derivation.unite(parts, SplitNotes(basis, applied).text)
     notes = {rule.name: why for rule, why in skipped.items()}
     return Split(parts.tagged, rows, writing.writes, aside, notes)

@@ -96,11 +96,15 @@ class Changes:
 
     def finish(self) -> None:
         """Logs the appends and takes the fingerprints of new tables. Call it just before the commit."""
-        for table, rows in self._appended.items():
-            self._log_append(self._transaction.require(table), rows)
+        self.log_appends()
         for table in self._created:
             if (stored := self._transaction.find(table)) and not stored.view:
                 self._transaction.fingerprint(stored)
+
+    def log_appends(self) -> None:
+        """Gives each table that has only grown its new version. The transaction must add no more rows to it."""
+        for table in list(self._appended):
+            self._log_append(self._transaction.require(table), self._appended.pop(table))
 
     def _settle(self) -> None:
         """Gives each table that has been appended to its version now, and not at the end."""

@@ -30,6 +30,8 @@ class Derivation:
         self._views: dict[TableName, str] = {}
         self.facts: dict[str, Any] = {}
         """What the origin of the new tables says of this write, as fields of `Write`."""
+        self.extended: Mapping[TableName, int] = {}
+        """The targets to which rows were only added, and how many."""
         self.source = new_governor().readable(source)
         """The table whose columns the new tables copy, under the same names."""
         self._require_whole(self.source, None)
@@ -61,7 +63,11 @@ class Derivation:
         views = {view: view_id(definition) for view, definition in self._views.items()}
         changes.origins.loaded(targets, self._read, views=views, **self.facts)
         for table in targets:
-            changes.created(table, carried)
+            if table in self.extended:
+                changes.appended(transaction.require(table), self.extended[table], carried)
+            else:
+                changes.created(table, carried)
+        changes.log_appends()
         if self._union:  # Adding up the fingerprints of its sides saves a scan.
             tagged, valid, quarantine = map(transaction.require, self._union)
             both = transaction.fingerprint(valid).plus(transaction.fingerprint(quarantine))
