@@ -1,12 +1,14 @@
 """Previewing, signing, listing and revoking waivers."""
 
+import re
 from collections.abc import Iterable
-from datetime import date
+from datetime import date, timedelta
 from typing import TYPE_CHECKING
 
 from karhutla_dq.names import TableName, split_name
 from karhutla_dq.protocol.actions import read_request
 from karhutla_dq.protocol.waivers import (
+    LONGEST_TERM,
     ListedWaiver,
     ListWaivers,
     PreviewWaiver,
@@ -43,7 +45,12 @@ def waive(
     *,
     digest: str | None = None,
 ) -> Waiver:
-    """Signs what the preview showed, or raises `Refused` if that has changed. `digest` is an earlier preview's."""
+    """Signs what the preview showed, or raises `Refused` if that has changed.
+
+    `until` is a date, or days from the warehouse's today, as in "7d". `digest` is an earlier preview's.
+    """
+    if days := re.fullmatch(r"(\d{1,5})d", str(until)):
+        until = preview.latest_until - LONGEST_TERM + timedelta(days=int(days[1]))
     body = preview.model_dump(mode="json", include={"table", "what", "suite", "digest"})
     body |= {"snapshot_id": None if preview.current else preview.snapshot_id, "reason": reason, "until": until}
     return connection.call(read_request("waive", Waive, body | ({} if digest is None else {"digest": digest})))

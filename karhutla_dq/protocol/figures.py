@@ -18,6 +18,8 @@ class KeptFigures(Reply):
     at: datetime
     """When the snapshot was first validated."""
     groups: list[list[str | None]]
+    failed: tuple[str, ...] = ()
+    """The critical controls that failed on it. It counts as passed only if each was waived."""
 
 
 class EarlierFigures(Reply):
@@ -38,7 +40,7 @@ class GetFigures(Strict, Action[EarlierFigures]):
 
 
 class KeepFigures(Strict, Action[Done]):
-    """Keeps a control's figures, if the caller's validation of that snapshot is the latest and passed."""
+    """Keeps a snapshot's figures, if the caller's validation of it is the latest, and passed or can be waived."""
 
     action: ClassVar = "dq_keep_figures"
     role: ClassVar = RUNNER

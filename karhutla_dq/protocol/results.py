@@ -1,5 +1,6 @@
 """A rule's result as it may be stored and shown. An allowlist: `sanitize` builds all of it, from no client's text."""
 
+import hmac
 import math
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, Self
@@ -42,7 +43,8 @@ class SanitizedResult(Reply):
     result: dict[str, Any]
     """Those of GX's counts and percentages that are numbers, and `observed_value` where that may be shown.
 
-    For a quarantine's rate, `amount` is the column whose share that is.
+    For a quarantine's rate, `amount` is the column whose share that is. For a reconciliation, `breaks_id` is the same
+    number whenever the same groups break by the same amounts.
     """
 
     @staticmethod
@@ -74,6 +76,11 @@ class SanitizedResult(Reply):
         if self.type == "quarantine_rate" and share is not None and "amount" not in self.result:
             return f"{share:.6g}% of the rows are in quarantine."
         return summarize(self.success, self.result, self.error)
+
+    def with_breaks_id(self, result: Mapping[str, Any], key: bytes) -> Self:
+        """Adds a keyed hash of the runner's digest of the breaks, from which their values could be guessed."""
+        digest = hmac.digest(key, ascii(result.get("breaks_digest")).encode(), "sha256")
+        return self.model_copy(update={"result": {"breaks_id": int.from_bytes(digest[:6])} | self.result})
 
     def without_observed(self) -> Self:
         """For a reader who may not read all that it came from: a minimum or a maximum is still a row's value."""

@@ -11,7 +11,7 @@ from karhutla_dq.cli.projects import project_option, project_with_warehouse
 @click.option("--older-than", "age", required=True, metavar="DURATION", help="Remove what is older, as in 400d.")
 @click.option("--dry-run", is_flag=True, help="Count what would go, and remove nothing.")
 def command(age: str, dry_run: bool) -> None:
-    """Remove old reports, history and Dagster runs.
+    """Remove old reports, kept inputs, history and Dagster runs.
 
     A signed record says what was removed. Whatever the gate or a kept report rests on stays. Stop `serve` first.
 

@@ -14,7 +14,7 @@ from karhutla_dq.cli.projects import project_option, working_project
 @click.argument("table", required=False)
 @click.argument("what", required=False)
 @click.option("--reason", metavar="TEXT", help="Why it may pass. Reports show this, so quote no personal data.")
-@click.option("--until", metavar="DATE", help="Its last day, at most 90 days away. Required for a failing rule.")
+@click.option("--until", metavar="DATE", help="Its last day, or as in 7d, up to 90d. Required for a failing rule.")
 @click.option("--preview", is_flag=True, help="Show what it would cover, and sign nothing.")
 @click.option("--digest", metavar="DIGEST", help="The code that --preview printed. Sign only if the fault is the same.")
 @click.option("--suite", metavar="NAME", help="The rule's suite, if several have a failing rule of that name.")

@@ -27,10 +27,12 @@ class Comparison:
     """True if a group on one side only is a break whatever its total. Otherwise it counts as 0 on the other."""
 
     def judge(self, surroundings: Surroundings) -> Judgement:
-        ((groups, breaks),) = surroundings.fetch(self._query(Sql("count(*), count(*) FILTER ({})", self._is_break)))
+        figures = Sql("count(*), count(*) FILTER ({}), {}", self._is_break, self._digest)
+        ((groups, breaks, digest),) = surroundings.fetch(self._query(figures))
         if not groups:
             raise RuleError(ErrorCode.NO_DATA, "neither side has a row to compare")
-        return Judgement(not breaks, {"group_count": groups, "unexpected_count": breaks})
+        named = {"breaks_digest": digest} if breaks and self.needs_both_sides else {}
+        return Judgement(not breaks, {"group_count": groups, "unexpected_count": breaks} | named)
 
     def breaks(self) -> Combined:
         """Each break's keys, both totals and their difference, the largest difference first."""
@@ -45,6 +47,16 @@ class Comparison:
         shown = joined(", ", (Sql("compared.{} AS {}", *pair) for pair in pairs))
         order = joined(", ", (Sql("abs(compared.difference) DESC"), *(Sql("compared.{}", key) for key in labels)))
         return self._query(shown, Sql("WHERE {} ORDER BY {}", self._is_break, order))
+
+    @property
+    def _digest(self) -> Sql:
+        """A hash of each break's keys, sides and difference, by which a waiver knows the breaks that were seen."""
+        facts = [Sql("compared.{}", key) for key in key_labels(len(self.keys))]
+        facts += map(Sql, ("compared.ours IS NULL", "compared.theirs IS NULL", "compared.difference"))
+        texts = joined(", ", (Sql("CAST({} AS VARCHAR)", fact) for fact in facts))
+        # With CASE, only the breaks are turned into text.
+        listed = Sql("list(CASE WHEN {0} THEN [{1}] END) FILTER ({0})", self._is_break, texts)
+        return Sql("sha256(CAST(list_sort({}) AS VARCHAR))", listed)
 
     @property
     def _scale(self) -> int:

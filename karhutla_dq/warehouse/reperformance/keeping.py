@@ -21,7 +21,7 @@ from karhutla_dq.rules.rule import CLOCK_WINDOW, Rule
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.sql.volatility import is_random, is_volatile
 from karhutla_dq.warehouse.core.access.governor import Governor
-from karhutla_dq.warehouse.core.access.masks import read_key
+from karhutla_dq.warehouse.core.access.masks import breaks_key, read_key
 from karhutla_dq.warehouse.core.access.rewrite import Place
 from karhutla_dq.warehouse.core.catalog.reach import Reach, view_parts
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
@@ -232,6 +232,7 @@ class _Plan:
                 rules=rules,
                 left_out=left_out,
                 figures=figures,
+                breaks_key=breaks_key(self._reading.access.project.state).hex(),
             )
         )
 

@@ -56,6 +56,8 @@ class KeptSuite(Reply):
     """The rules that the record's `not_performed` names."""
     figures: dict[str, EarlierFigures]
     """What its controls compared with, by series."""
+    breaks_key: str | None = None
+    """With it, a reconciliation's breaks can be compared with those that were published."""
 
 
 class KeptBuild(Reply):

@@ -76,6 +76,8 @@ class Reperformer:
 
     def _signed_manifest(self, place: str) -> bytes:
         content = self._archive.read(place + evidence.MANIFEST)
+        if place in self._audit.pruned():
+            raise Refused(Status.FAILED_PRECONDITION, f"The inputs of {place} are gone: the report was pruned.")
         if content is None:
             raise Refused(Status.NOT_FOUND, f"There is no {place}. `karhutla-dq report list` shows those issued.")
         signature = self._archive.read(place + evidence.SIGNATURE) or b""

@@ -19,6 +19,7 @@ from karhutla_dq.protocol.results import SanitizedResult, is_number
 from karhutla_dq.rules.check import Check
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.result_formats import COUNTS_ONLY
+from karhutla_dq.rules.results import RuleResult
 from karhutla_dq.rules.rule import CLOCK_WINDOW, Rule
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.rules.surroundings import Combined, Figures, Past, TextRows
@@ -103,6 +104,8 @@ def _difference(rule: Rule, theirs: SanitizedResult, ours: Sequence[SanitizedRes
     for stated in _numbers([theirs], "unexpected_count") if counts else ():
         if not min(counts) <= stated <= max(counts):
             return "another number of rows fail it than was published"
+    if (breaks := _numbers(ours, "breaks_id")) and not set(_numbers([theirs], "breaks_id")) <= set(breaks):
+        return "its breaks are not those that were published"
     for stated in _numbers([theirs], "observed_value") if observed else ():
         margin = 0 if type(observed[0]) is int else slack + _OBSERVED_TOLERANCE * max(abs(observed[0]), 1e-3)
         if not min(observed) - margin <= stated <= max(observed) + margin:
@@ -129,7 +132,14 @@ def _run(database: KeptDatabase, kept: KeptSuite, rules: Sequence[Rule], at: dat
     surroundings = _KeptSurroundings(database, kept, at)
     dataset = replace(surroundings.dataset(kept.table, kept.ignored), loaded=True, surroundings=surroundings)
     validation = run_suite(dataset, Suite(kept.name, tuple(rules), ""), result_format=COUNTS_ONLY)
-    return [SanitizedResult.of(result, keep_observed=True) for result in validation.results]
+    return [_sanitized(result, kept) for result in validation.results]
+
+
+def _sanitized(found: RuleResult, kept: KeptSuite) -> SanitizedResult:
+    result = SanitizedResult.of(found, keep_observed=True)
+    if kept.breaks_key and "breaks_digest" in found.result:
+        return result.with_breaks_id(found.result, bytes.fromhex(kept.breaks_key))
+    return result
 
 
 class _KeptSurroundings:

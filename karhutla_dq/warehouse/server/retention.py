@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,8 @@ from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
 from karhutla_dq.warehouse.core.catalog.seal import Seal
 from karhutla_dq.warehouse.core.catalog.transaction import as_refusal
 from karhutla_dq.warehouse.core.ledger.ledger import RECORD_TYPES, Ledger
+from karhutla_dq.warehouse.reperformance.store import InputStore
+from karhutla_dq.warehouse.status import figures
 from karhutla_dq.warehouse.status.alerts import keep_recent
 
 _COPIES = "compacting"
@@ -52,6 +54,7 @@ def compact(project: Project) -> tuple[int, int]:
             shutil.rmtree(copies, ignore_errors=True)
         for folder in filter(Path.exists, (state / name for name in _DISPOSABLE)):
             shutil.rmtree(folder)
+        figures.remove_unused(project)
         _put_on_trail(project, "compacted", {})
         return before, _bytes_of_tables(state)
 
@@ -80,10 +83,14 @@ def prune(project: Project, cutoff: datetime, *, dry_run: bool) -> Pruned:
                 item.stays, locked[item.name] = True, lock.until
         removed = pruning.removable(items, needed)
         counts = Counter[str](item.kind for item in removed)
+        inputs = InputStore(project.state)
+        unwanted = _old_inputs(archive, inputs, items, cutoff)
+        counts.update("inputs" for _ in unwanted)
         if dry_run:
             return Pruned(counts, locked, None)
         record = _sign_removal(project, archive, [item for item in removed if item.keys], cutoff)
         _remove_objects(project, archive)
+        inputs.drop(unwanted)
         with catalogs.cursor() as cursor:
             for catalog in catalogs.attached:
                 origin_log.remove_series(cursor, catalog, [int(item.name) for item in removed if item.kind == "origin"])
@@ -102,6 +109,13 @@ def _items(project: Project, archive: Archive, catalogs: Catalogs, cutoff: datet
         *pruning.origins(catalogs, cutoff),
     ]
     return [item for item in items if item.name not in gone]
+
+
+def _old_inputs(archive: Archive, inputs: InputStore, items: list[pruning.Item], cutoff: datetime) -> set[str]:
+    """The reports from before `cutoff` whose kept inputs go. They do even if the report stays, unless it is locked."""
+    old = {each for each in inputs.report_ids() if each < f"{cutoff.astimezone(UTC):%Y%m%dT%H%M%S%f}"}
+    reports = (item for item in items if item.kind == "report" and item.ids <= old)
+    return old.difference(*(item.ids for item in reports if any(map(archive.lock_on, item.keys))))
 
 
 def _sign_removal(project: Project, archive: Archive, items: list[pruning.Item], cutoff: datetime) -> str | None:

@@ -34,6 +34,22 @@ def copy_all(project: Project, state: Path) -> None:
         write_file(state / FOLDER / path.name, path.read_bytes(), replace=True)
 
 
+def remove_unused(project: Project) -> None:
+    """Deletes the figures of the controls that the project no longer has."""
+    from karhutla_dq.formats.controls.control import ControlOverTime
+
+    if paths := set((project.state / FOLDER).glob("*.json")):
+        for table in project.declared.tables:
+            rules = (rule for file in project.suites.of(table) if file.suite for rule in file.suite.rules)
+            paths -= {_path(project, table, r.check.series) for r in rules if isinstance(r.check, ControlOverTime)}
+        for path in paths:
+            path.unlink()
+
+
+def _path(project: Project, table: TableName, series: str) -> Path:
+    return project.state / FOLDER / f"{digest_of(table.key)[:32]}-{series}.v1.json"
+
+
 class FigureStore:
     def __init__(self, project: Project, ledger: Ledger) -> None:
         self._project = project
@@ -47,7 +63,9 @@ class FigureStore:
     def before(self, request: GetFigures) -> EarlierFigures:
         """The same, whoever asks."""
         at = self._first_validated(request.table, request.snapshot_id) or datetime.now(UTC)
-        return EarlierFigures(at=at, earlier=[each for each in self._read(self._path(request)) if each.at < at])
+        kept = self._read(_path(self._project, request.table, request.series))
+        earlier = [each for each in kept if each.at < at and self._was_accepted(request.table, each, at)]
+        return EarlierFigures(at=at, earlier=earlier)
 
     def keep(self, reading: Reading, request: KeepFigures) -> Done:
         controls = self._controls(reading, request.table, request.series)
@@ -58,17 +76,32 @@ class FigureStore:
         at = self._first_validated(request.table, request.snapshot_id)
         if not (verdict and at and verdict.run_by == reading.access.caller.identity):
             return Done()
-        if any(entry.blocks or entry.name in controls for entry in verdict.failed):
+        failed = tuple(entry.name for entry in verdict.failed if entry.blocks or entry.name in controls)
+        if not verdict.waivable.keys() >= set(failed):
             return Done()
-        path = self._path(request)
+        path = _path(self._project, request.table, request.series)
         with self._lock:
             kept = {each.at: each for each in self._read(path)}
-            if at not in kept:
-                kept[at] = KeptFigures(snapshot_id=request.snapshot_id, at=at, groups=request.groups)
+            if at not in kept or kept[at].failed:
+                # An accepted snapshot stays so, or revoking its waiver later could leave nothing to compare with.
+                accepted = (each for each in kept.values() if self._was_accepted(request.table, each, at))
+                kept = {each.at: each.model_copy(update={"failed": ()}) for each in accepted}
+                kept[at] = KeptFigures(snapshot_id=request.snapshot_id, at=at, groups=request.groups, failed=failed)
                 wanted = control.worth_keeping([Figures(at, each.groups) for at, each in sorted(kept.items())])
                 content = TypeAdapter(list[KeptFigures]).dump_json([kept[each.at] for each in wanted])
                 write_file(path, content, replace=True)
         return Done()
+
+    def _was_accepted(self, table: TableName, figures: KeptFigures, at: datetime) -> bool:
+        """True if the snapshot passed, or if each of its failures had a waiver of that very snapshot by `at`."""
+        waived = {
+            record.waiver.what
+            for record in (self._ledger.waivers.of(table) if figures.failed else ())
+            if (record.waiver.suite, record.waiver.snapshot_id) == (SUITE, figures.snapshot_id)
+            and record.waiver.approved_at < at
+            and not (record.void or (record.revoked_at and record.revoked_at < at))
+        }
+        return waived >= set(figures.failed)
 
     def _controls(self, reading: Reading, table: TableName, series: str) -> "dict[str, ControlOverTime]":
         """The controls that keep these figures, by name. Refuses a caller who could not have measured them."""
@@ -94,9 +127,6 @@ class FigureStore:
         others = pc.indices_nonzero(pc.not_equal(rows["snapshot_id"], snapshot_id).combine_chunks())
         first = others[-1].as_py() + 1 if len(others) else 0
         return rows["validated_at"][first].as_py() if first < rows.num_rows else None
-
-    def _path(self, request: GetFigures | KeepFigures) -> Path:
-        return self._project.state / FOLDER / f"{digest_of(request.table.key)[:32]}-{request.series}.v1.json"
 
     def _read(self, path: Path) -> list[KeptFigures]:
         try:

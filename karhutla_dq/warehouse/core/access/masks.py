@@ -1,5 +1,6 @@
 """Which columns a caller sees masked, and the SQL of each mask."""
 
+import hmac
 import secrets
 from collections.abc import Collection
 from pathlib import Path
@@ -28,6 +29,11 @@ def read_key(state: Path) -> bytes:
     if len(key) != _KEY_BYTES:
         raise Refused(Status.UNAVAILABLE, "keys/masks.key is damaged. Restore it, or delete it to get a new one")
     return key
+
+
+def breaks_key(state: Path) -> bytes:
+    """The key of a reconciliation's `breaks_id`. Its label is not UTF-8, so no masked text has the same hash."""
+    return hmac.digest(read_key(state), b"\xffbreaks", "sha256")
 
 
 def set_key_variables(transaction: Transaction, key: bytes) -> None:

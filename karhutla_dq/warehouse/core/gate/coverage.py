@@ -117,6 +117,8 @@ def terms_of(name: FaultName, fault: Fault, rule: Rule | None, result: Mapping[s
         return Terms(write_id=fault.write_id, series=fault.series)
     digest = fault.verdict.waivable[name.what].digest
     if rule and not rule.code:  # A project's own type may mean anything by its numbers.
+        if rule.type == "reconcile" and "breaks_id" in result:
+            return Terms(rule_digest=digest, breaks_id=result["breaks_id"])
         most, overshoot = _counts(rule, result), _overshoot(rule, result)
         if most or overshoot:
             return Terms(rule_digest=digest, most=most, overshoot=overshoot, amount=result.get("amount"))
@@ -146,6 +148,8 @@ def _worsenings(terms: Terms, verdict: Verdict, rule: str) -> Iterator[str]:
         yield "the rule has changed"
     if terms.snapshots is not None and terms.snapshots != verdict.snapshots:
         yield "it is of other contents, and this failure cannot be measured against that one"
+    if terms.breaks_id is not None and terms.breaks_id != result.get("breaks_id"):
+        yield "the breaks are not those that its approver saw"
     if any(result.get(key, most + 1) > most for key, most in terms.most.items()):
         yield "more fails than its approver saw"
     if (seen := terms.overshoot) and not (result.get("amount") == terms.amount and _is_no_further(seen, result)):
@@ -170,8 +174,8 @@ def _counts(rule: Rule, result: Mapping[str, Any]) -> dict[str, Number]:
     counts = _stated_counts(result)
     if "element_count" in result and not rule.demand.get("nulls_fail"):
         counts.pop("missing_count", None)  # These are the NULLs, which the rule lets pass.
-    # Where every group breaks, as a lone total does, no difference however large could add a break.
-    if not any(counts.values()) or counts.get("unexpected_count", 0) >= result.get("group_count", float("inf")):
+    # A count of groups says nothing of how far each is out.
+    if not any(counts.values()) or rule.type in ("reconcile", "movement"):
         return {}
     if rule.demand.get("mostly", 1) < 1:
         if "unexpected_percent" not in result:

@@ -129,7 +129,7 @@ def _draft(ledger: Ledger, reading: Reading, request: PreviewWaiver | Waive) -> 
         snapshot_id=gated.place.snapshot_id,
         validation_id=verdict.validation_id if verdict else None,
         found=on_record,
-        covers=wording.reach_of_waiver(name.kind, terms, by_group="group_count" in numbers),
+        covers=wording.reach_of_waiver(name.kind, terms),
     )
     read = {str(each): seen for each, seen in verdict.snapshots.items()} if verdict else {}
     preview = WaiverPreview(

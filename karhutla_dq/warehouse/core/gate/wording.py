@@ -111,16 +111,16 @@ def edits(latest: Sequence[Write], count: int) -> str:
     return f"It holds {what} that its declared load did not make{some}: {'; '.join(each)}."
 
 
-def reach_of_waiver(kind: WaivedKind, terms: Terms, *, by_group: bool) -> str:
+def reach_of_waiver(kind: WaivedKind, terms: Terms) -> str:
     """What a waiver on these terms covers. It holds no observed value."""
     if kind != "rule":
         return "These writes, and no later edit." if kind == "edit" else "This day alone, until it is loaded."
     if terms.snapshots is not None:
         return "This rule as it is, on this snapshot alone, since a worse failure could not be told from this one."
+    if terms.breaks_id is not None:
+        return "This rule as it is, on any snapshot, while the same groups break by the same amounts."
     words = {
-        "unexpected_count": "at most {:,} breaking, whichever groups and by whatever amount"
-        if by_group
-        else "at most {:,} failing, whichever they are",
+        "unexpected_count": "at most {:,} failing, whichever they are",
         "missing_count": "at most {:,} missing",
         "unexpected_percent": "a failing share of at most {:.6g}%",
     }

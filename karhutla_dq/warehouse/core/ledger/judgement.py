@@ -97,8 +97,9 @@ class Judge:
         files: Sequence[SuiteFile],
         reads_of: Callable[[Rule], Reads | None],
         now: datetime,
+        breaks_key: Callable[[], bytes],
     ) -> None:
-        self._own, self._files = own, files
+        self._own, self._files, self._breaks_key = own, files, breaks_key
         self.suite = next(
             (file.suite for file in files if file.suite and file.suite.name == first.result.suite_name), None
         )
@@ -136,6 +137,9 @@ class Judge:
                 keep_observed=keep_observed and reads.untagged is not None,
                 columns=own.columns,
             )
+            sees_all = own.whole and all(other.whole for other in reads.others)
+            if sees_all and not kept.error and "breaks_digest" in (entry.result or {}):
+                kept = kept.with_breaks_id(entry.result or {}, self._breaks_key())
             found.results.append(kept)
             if reads.untagged and "observed_value" in kept.result:
                 for table, columns in reads.untagged.items():
@@ -144,7 +148,7 @@ class Judge:
                 continue
             repeats[rule.digest].append(len(found.results) - 1)
             counts.add(rule.table_rows(entry.result or {}))
-            filtered |= not all(other.whole for other in reads.others)
+            filtered |= not sees_all
             if rule.critical:
                 said = publish.reads or {}
                 found.reads |= {o.table: o.snapshot_id if o.is_view else said.get(o.table) for o in reads.others}

@@ -12,6 +12,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.publishing import Publish, PublishSlices, Receipt, SliceReceipts
 from karhutla_dq.protocol.tables import DescribeTable, Mask, RunnerSnapshot, TableState, TakeSnapshot
+from karhutla_dq.warehouse.core.access.masks import breaks_key
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.ledger.basis import basis_of, views_of_reports
 from karhutla_dq.warehouse.core.ledger.builds import builds_seen
@@ -75,7 +76,8 @@ class Publishing:
 
         own = as_validated(request.table)
         files = self._project.suites.of(own.table)
-        judge = Judge(request, own, files, partial(reads_of, reading, own, as_validated), datetime.now(UTC))
+        reads, key = partial(reads_of, reading, own, as_validated), partial(breaks_key, self._project.state)
+        judge = Judge(request, own, files, reads, datetime.now(UTC), key)
         if request.batch is None:
             judgements = [whole := judge.judge(request)]
             if (stored := reading.find(own.table)) and stored.origin:

@@ -51,6 +51,8 @@ class Terms(Reply):
     overshoot: Overshoot | None = None
     amount: str | None = None
     """For a quarantine's rate, the column whose share that was."""
+    breaks_id: int | None = None
+    """For a reconciliation, which groups broke and by how much."""
     snapshots: dict[Table, str | None] | None = None
     """Where worse cannot be measured: the snapshots of the table and of all that its critical rules read."""
     write_id: str | None = None

@@ -7,6 +7,7 @@ from karhutla_dq.names import fold
 from karhutla_dq.project.policy import claim_value
 from karhutla_dq.project.reports import Report
 from karhutla_dq.protocol.actions import Json
+from karhutla_dq.protocol.keys import Owner
 from karhutla_dq.sql.tokens import tokenize
 from karhutla_dq.warehouse.core.access.filters import claims_in, row_filter
 from karhutla_dq.warehouse.core.access.masked_use import MaskedColumns
@@ -19,13 +20,14 @@ _GIT_SECONDS = 20
 
 
 def circumstances(reading: Reading, report: Report) -> Json:
-    """The manifest's keys `git`, `masks` and `row_filters`."""
+    """The manifest's keys `environment`, `tenant`, `git`, `masks` and `row_filters`."""
     access, tables = reading.access, local_tables(reading, *report.queries)
     masks = dict.fromkeys(
         (str(table), column, value.tag, value.mask, value.copied)
         for table, column, value in MaskedColumns.of(reading, access, tables).each()
     )
     return {
+        **Owner.of(access.project)._asdict(),
         "git": git_state(access.project.root),
         "masks": [dict(zip(("table", "column", "tag", "mask", "copied"), each, strict=True)) for each in masks],
         "row_filters": [_filter_on(reading, stored) for stored in tables if access.row_filtered(stored.table)],

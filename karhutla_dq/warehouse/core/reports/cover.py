@@ -38,6 +38,9 @@ def cover_of(report: Report, manifest: Json) -> Cover:
 def _issued(manifest: Json) -> Iterator[Line]:
     yield "Id", manifest["report_id"]
     yield "Issued by", f"{manifest['run_by']}, {_moment(manifest['issued_at'])}"
+    for key in ("environment", "tenant"):
+        if manifest.get(key):
+            yield key.capitalize(), manifest[key]
     if roles := manifest.get("approvers"):
         proof = "Approvals are signed apart from this workbook, and `karhutla-dq report verify` shows them."
         yield "Needs approval by", f"{', '.join(roles)}. It is a draft until each has approved it. {proof}"
@@ -52,17 +55,17 @@ def _verified(manifest: Json) -> Iterator[Line]:
     for table in manifest["chain"]:
         earlier = "" if table["current"] else " (an earlier snapshot)"
         for each in table.get("validations", ()):
-            yield (
-                table["table"],
-                f"Suite {each['suite']}, by {each['run_by']}, {_moment(each['validated_at'])}{earlier}",
-            )
+            waived = [one["what"] for one in table.get("waivers", ()) if one.get("suite") == each["suite"]]
+            but = f". It FAILED on {', '.join(waived)}, which was waived." if waived else ""
+            ran = f"Suite {each['suite']}, by {each['run_by']}, {_moment(each['validated_at'])}{earlier}"
+            yield table["table"], ran + but
         for each in table.get("lifted_failures", ()):
             yield table["table"], f"The rule {each['rule']} failed on these same rows, and was then {each['since']}."
 
 
 def _waived(manifest: Json) -> Iterator[Line]:
     for each in waivers_on(map(ChainTable.model_validate, manifest["chain"])):
-        yield str(each.table), f"{each.subject[:1].upper()}{each.subject[1:]}. {each.summary}"
+        yield str(each.table), f"{each.subject[:1].upper()}{each.subject[1:]}: {each.found} {each.summary}"
 
 
 def _limits(manifest: Json) -> Iterator[Line]:
