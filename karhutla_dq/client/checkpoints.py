@@ -11,7 +11,7 @@ from typing import Any
 
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.loading import split_table
-from karhutla_dq.client.reports import run_report
+from karhutla_dq.client.reports import run_report, run_report_once
 from karhutla_dq.client.steps import Step, step_notes, step_slices, step_suites, steps_of, whole_steps
 from karhutla_dq.client.validation import Published, validate_slices, validate_table
 from karhutla_dq.client.waivers import list_waivers, waivers_of_results
@@ -19,7 +19,7 @@ from karhutla_dq.errors import ConfigError, KarhutlaError, SuiteError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import Checkpoint
 from karhutla_dq.protocol.origins import BuildTable
-from karhutla_dq.protocol.reports import IssuedReport, IssueOnce
+from karhutla_dq.protocol.reports import IssuedReport
 from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.protocol.status import ListDueSplits
 from karhutla_dq.protocol.tables import TableState
@@ -116,7 +116,7 @@ class ReportIssued:
     name: str
     report: IssuedReport
     new: bool
-    """False for an `auto` report that had been issued on these same snapshots."""
+    """False for an `auto` report that had been issued on these snapshots, or one whose approvers have these figures."""
 
 
 @dataclass(frozen=True)
@@ -235,17 +235,18 @@ def issue_reports(client: Client, names: Sequence[str]) -> Iterator[ReportIssued
     """Tries each report as the reporter. An `auto` report is issued only once for the same snapshots."""
     for name in names:
         try:
-            yield _issue(client, name)
+            yield issue_report(client, name, {}, once=client.project.report(name).auto)
         except Exception as error:
             yield ReportFailed(name, error)
 
 
-def _issue(client: Client, name: str) -> ReportIssued:
+def issue_report(client: Client, name: str, parameters: Mapping[str, Any], *, once: bool = False) -> ReportIssued:
+    """A report with approvers is not issued again while its figures are those that they have."""
     reporter = client.connection("reporter")
-    if not client.project.report(name).auto:
-        return ReportIssued(name, run_report(reporter, name), new=True)
-    once = reporter.call(IssueOnce(name=name))
-    return ReportIssued(name, IssuedReport.model_validate(once.report.model_dump()), once.new)
+    if not (once or client.project.report(name).approvers):
+        return ReportIssued(name, run_report(reporter, name, parameters), new=True)
+    found = run_report_once(reporter, name, parameters)
+    return ReportIssued(name, IssuedReport.model_validate(found.report.model_dump()), found.new)
 
 
 def _renew_split(client: Client, source: TableName, may_split: bool) -> bool:

@@ -27,7 +27,7 @@ from karhutla_dq.protocol.release import (
     WaitingDraft,
 )
 from karhutla_dq.protocol.report_diff import DiffReports, ReportDiff
-from karhutla_dq.protocol.reports import FetchReport, IssuedReport, IssueReport, ListReports
+from karhutla_dq.protocol.reports import FetchReport, IssuedOnce, IssuedReport, IssueOnce, IssueReport, ListReports
 
 if TYPE_CHECKING:
     from karhutla_dq.client.connection import Connection
@@ -44,6 +44,7 @@ __all__ = [
     "read_public_keys",
     "reject_report",
     "run_report",
+    "run_report_once",
     "verify_report",
     "waiting_drafts",
 ]
@@ -76,6 +77,11 @@ def run_report(
 ) -> IssuedReport:
     """Raises `Refused`, with FAILED_PRECONDITION, on a closed gate or a false assert. `reason` says why it restates."""
     return connection.call(_request(IssueReport, name=name, parameters=_as_text(parameters), reason=reason))
+
+
+def run_report_once(connection: "Connection", name: str, parameters: Mapping[str, Any] | None = None) -> IssuedOnce:
+    """For unattended runs. Gives an earlier run if it is of the same snapshots, or its approvers have these figures."""
+    return connection.call(_request(IssueOnce, name=name, parameters=_as_text(parameters)))
 
 
 def approve_report(connection: "Connection", name: str, report_id: str) -> SignedOff:

@@ -117,7 +117,7 @@ def as_events(
             case ReportIssued(new=True):
                 yield _materialization(report_result(report_key(outcome.name, tenant), outcome.report))
             case ReportIssued():
-                context.log.info(f"{outcome.name} was issued on these snapshots already: {outcome.report.report_id}")
+                context.log.info(f"{outcome.name} has not changed since it was issued: {outcome.report.report_id}")
             case TableChecked():
                 yield from _check_events(context.instance, table_key(outcome.step.table, tenant), outcome)
             case StepOutcome():

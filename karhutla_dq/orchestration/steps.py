@@ -12,6 +12,7 @@ from karhutla_dq.client.checkpoints import (
     SplitRenewed,
     StepOutcome,
     TableRebuilt,
+    issue_report,
     kept_outcome,
     run_steps,
 )
@@ -19,7 +20,6 @@ from karhutla_dq.client.client import Client
 from karhutla_dq.client.daily import load_periods, periods_of
 from karhutla_dq.client.loading import load_table, split_table, table_state
 from karhutla_dq.client.planning import LoadPlan, describe_loads, is_edited, plan_batches, plan_load, split_is_edited
-from karhutla_dq.client.reports import run_report
 from karhutla_dq.client.steps import Step
 from karhutla_dq.errors import Code, ConfigError, DataError, KarhutlaError
 from karhutla_dq.names import TableName
@@ -213,8 +213,8 @@ def _out_of_date(outcome: StepOutcome, named: NamedRules) -> Iterator[str]:
 
 
 def issue(client: Client, name: str, parameters: Mapping[str, Any]) -> Iterator[ReportIssued | ReportFailed]:
-    """Issues a report anew, even if it was issued on these snapshots before."""
+    """Issues a report anew, even on the same snapshots, unless its approvers have these figures already."""
     try:
-        yield ReportIssued(name, run_report(client.connection("reporter"), name, parameters), new=True)
+        yield issue_report(client, name, parameters)
     except Exception as error:
         yield ReportFailed(name, error)

@@ -75,12 +75,13 @@ class IssuedOnce(Reply):
 
 
 class IssueOnce(Strict, Action[IssuedOnce]):
-    """Issues a report, unless the caller has it on the same snapshots."""
+    """Issues a report, unless the caller has it on the same snapshots, or its approvers have the same figures."""
 
     action: ClassVar = "dq_report_once"
     needs: ClassVar = "one of the report's roles"
 
     name: ReportName
+    parameters: dict[str, Any] = Field(default={})
 
 
 class ReportList(Reply):

@@ -91,6 +91,8 @@ def check_against_oracle(served, names, rows, random, count):
     with Client(served.root) as client:
         (published,) = client.validate(names[0]).published
     assert [each.error and each.error.message for each in published.validation.results] == [None] * len(wanted)
+    ids = {each.name for each in published.results if each.result.pop("breaks_id", None)}
+    assert ids == {name for name in written if wanted[name][0]}
     assert {each.name: (each.success, each.result) for each in published.results} == {
         name: (not found, {"unexpected_count": len(found), "group_count": groups})
         for name, (found, groups) in wanted.items()

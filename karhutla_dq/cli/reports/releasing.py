@@ -1,6 +1,7 @@
 """The commands under `report` that take a draft to its recipients."""
 
 import json
+import sys
 from typing import TYPE_CHECKING
 
 import click
@@ -41,6 +42,16 @@ def _send_alerts(project: "Project") -> None:
     alert_from_command(project, lambda _: ())
 
 
+def _confirm_if_moved(connection: "Connection", name: str, report_id: str) -> None:
+    """Asks first, since the last approval sends the report on its way."""
+    from karhutla_dq.cli.output.release import moved_line
+    from karhutla_dq.client.reports import waiting_drafts
+
+    for draft in waiting_drafts(connection):
+        if draft.moved and (draft.report.name, draft.report.report_id) == (name, report_id):
+            click.confirm(f"{moved_line(draft.moved)}\nApprove the draft as it is?", abort=True, err=True)
+
+
 def _show(done: "SignedOff", deliveries: "list[Delivery]", style: str) -> None:
     from karhutla_dq.cli.output.release import moved_line, release_lines
 
@@ -75,6 +86,8 @@ def approve(name: str, report_id: str, user: str, style: str) -> None:
 
     project = working_project()
     with connect(project, user) as connection:
+        if sys.stdin.isatty():
+            _confirm_if_moved(connection, name, report_id)
         done = approve_report(connection, name, report_id)
         _show(done, follow_up(project, connection, done.report, signed_off=True), style)
 

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import duckdb
@@ -12,7 +12,7 @@ from karhutla_dq.errors import Code, Refused, Status
 from karhutla_dq.protocol.actions import Json
 from karhutla_dq.protocol.evidence import RESULT, VerifiedReport, location, verify_report
 from karhutla_dq.protocol.keys import Keys
-from karhutla_dq.protocol.report_diff import DiffReports, ReportDiff
+from karhutla_dq.protocol.report_diff import DiffReports, ReportDiff, ResultDiff
 from karhutla_dq.protocol.reports import ListedReport
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
@@ -25,6 +25,8 @@ from karhutla_dq.warehouse.restatement.figures import compare_results
 _MEMORY_LIMIT = "1GB"
 
 Interruptible = Callable[[Callable[[], None]], AbstractContextManager[object]]
+_Results = dict[str | None, Path]
+"""The rows of a report's own query, under None, and of each sheet, under its name."""
 
 
 def diff_reports(
@@ -38,23 +40,8 @@ def diff_reports(
         folders = Path(scratch, "old"), Path(scratch, "new")
         before, after = (_checked(archive, access, *each) for each in zip((old, new), folders, strict=True))
         key = _key(access, before, after)
-        was, now = _results(before, folders[0]), _results(after, folders[1])
-        settings: Json = {
-            "memory_limit": _MEMORY_LIMIT,
-            "temp_directory": scratch,
-            "autoinstall_known_extensions": False,
-        }
-        try:
-            with duckdb.connect(config=settings) as database, stoppable(database.interrupt):
-                database.execute("SET TimeZone = 'UTC'")
-                results = [
-                    compare_results(database, sheet, was.get(sheet), now.get(sheet), key, request.limit)
-                    for sheet in now | was
-                ]
-        except duckdb.OutOfMemoryException:
-            reason = "The results are too large to compare here. Fetch both, and compare their Parquet files"
-            raise Refused(Status.RESOURCE_EXHAUSTED, reason, Code.OUT_OF_MEMORY) from None
-        results = [each for each in results if each.counts or each.added_columns or each.removed_columns]
+        was, now = _results(before.manifest, folders[0]), _results(after.manifest, folders[1])
+        results = _changes(was, now, key, request.limit, scratch, stoppable)
         return ReportDiff(
             old=old,
             new=new,
@@ -69,6 +56,27 @@ def diff_reports(
         )
 
 
+def has_same_figures(archive: Archive, access: Access, issued: ListedReport, manifest: Json, folder: Path) -> bool:
+    """True if `report diff` would find no figure changed from an issued report to the results in this folder."""
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        was = _results(_checked(archive, access, issued, Path(scratch, "old")).manifest, Path(scratch, "old"))
+        return not _changes(was, _results(manifest, folder), [], 0, scratch, nullcontext)
+
+
+def _changes(
+    was: _Results, now: _Results, key: list[str], limit: int, scratch: str, stoppable: Interruptible
+) -> list[ResultDiff]:
+    settings: Json = {"memory_limit": _MEMORY_LIMIT, "temp_directory": scratch, "autoinstall_known_extensions": False}
+    try:
+        with duckdb.connect(config=settings) as database, stoppable(database.interrupt):
+            database.execute("SET TimeZone = 'UTC'")
+            results = [compare_results(database, at, was.get(at), now.get(at), key, limit) for at in now | was]
+    except duckdb.OutOfMemoryException:
+        reason = "The results are too large to compare here. Fetch both, and compare their Parquet files"
+        raise Refused(Status.RESOURCE_EXHAUSTED, reason, Code.OUT_OF_MEMORY) from None
+    return [each for each in results if each.counts or each.added_columns or each.removed_columns]
+
+
 def _checked(archive: Archive, access: Access, about: ListedReport, folder: Path) -> VerifiedReport:
     keys = Keys(access.project.state).trusted()
     copy_out(archive, keys, about.location, {}, folder)
@@ -78,9 +86,8 @@ def _checked(archive: Archive, access: Access, about: ListedReport, folder: Path
     return found
 
 
-def _results(report: VerifiedReport, folder: Path) -> dict[str | None, Path]:
-    """The rows of the report's own query, under None, and of each sheet, under its name."""
-    return {None: folder / RESULT} | {each["name"]: folder / each["file"] for each in report.manifest.get("sheets", ())}
+def _results(manifest: Json, folder: Path) -> _Results:
+    return {None: folder / RESULT} | {each["name"]: folder / each["file"] for each in manifest.get("sheets", ())}
 
 
 def _key(access: Access, old: VerifiedReport, new: VerifiedReport) -> list[str]:

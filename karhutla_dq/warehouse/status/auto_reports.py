@@ -2,9 +2,12 @@
 
 import json
 import threading
+from pathlib import Path
 
 from karhutla_dq.errors import Code, Refused
+from karhutla_dq.names import fold
 from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.actions import Json
 from karhutla_dq.protocol.evidence import MANIFEST
 from karhutla_dq.protocol.reports import IssuedOnce, IssueOnce, ListedReport
 from karhutla_dq.protocol.status import DueReport, DueReports, ListDueReports
@@ -15,6 +18,7 @@ from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.facts import Decision
 from karhutla_dq.warehouse.core.reports.fetch import newest
 from karhutla_dq.warehouse.core.reports.issue import Issuer, as_recorded, one_snapshot
+from karhutla_dq.warehouse.restatement.diff import has_same_figures
 
 _SEARCHED = 50  # A snapshot never comes back, so only the newest reports can be of this one.
 
@@ -42,13 +46,29 @@ class AutoReports:
         return DueReports(reports=due)
 
     def once(self, reading: Reading, request: IssueOnce) -> IssuedOnce:
-        """Issues a report, unless the caller has one on the same snapshots. A closed gate refuses either way."""
-        name = request.name
-        decision = self._issuer.decide(reading, name)
-        with self._locks.setdefault((name, reading.access.caller.identity), threading.Lock()):
-            earlier = None if decision.problems else self._issued(reading.access, name, decision)
-            report = self._issuer.sign_offs.current(earlier) if earlier else self._issuer.issue(reading, name, {})
-            return IssuedOnce(new=earlier is None, report=report)
+        """Issues a report, unless an earlier one stands for it. A closed gate refuses either way."""
+        name, access, sign_offs = request.name, reading.access, self._issuer.sign_offs
+        with self._locks.setdefault((name, access.caller.identity), threading.Lock()):
+            earlier = self._on_same_snapshots(reading, request)
+
+            def with_same_figures(manifest: Json, folder: Path) -> ListedReport | None:
+                """A new draft would undo the approvals given so far, and an approved report needs none."""
+                nonlocal earlier
+                found = sign_offs.in_force(manifest, self._project.report(name))
+                earlier = found if found and has_same_figures(self._archive, access, found, manifest, folder) else None
+                return earlier
+
+            given = {fold(key): value for key, value in request.parameters.items()}
+            report = earlier or self._issuer.issue(reading, name, given, instead=with_same_figures)
+            return IssuedOnce(new=earlier is None, report=sign_offs.current(report) if earlier else report)
+
+    def _on_same_snapshots(self, reading: Reading, request: IssueOnce) -> ListedReport | None:
+        """The caller's earlier run of it. A report with approvers goes by its figures instead, unless it is `auto`."""
+        report = self._project.reports.get(request.name)
+        if request.parameters or (report and report.approvers and not report.auto):
+            return None
+        decision = self._issuer.decide(reading, request.name)
+        return None if decision.problems else self._issued(reading.access, request.name, decision)
 
     def _issued(self, access: Access, name: str, decision: Decision) -> ListedReport | None:
         identity, snapshot_id = access.caller.identity, one_snapshot(decision.snapshots)

@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from karhutla_dq.client.reports import gate, run_report
+from karhutla_dq.client.reports import approve_report, gate, run_report
 from karhutla_dq.client.waivers import list_waivers, preview_waiver, revoke_waiver, waive
 from karhutla_dq.protocol.release import RejectReport
 from karhutla_dq.protocol.status import GetOverview
@@ -135,8 +135,8 @@ def test_a_waiver_covers_no_worse_a_failure_than_was_seen(books, rules, seen, no
         assert "does not cover it" in books.problems()[0].message
 
 
-@pytest.mark.parametrize(("by", "outcome"), [(["id"], 9), ([], FAILED)])
-def test_breaks_are_counted_but_a_lone_total_is_waived_for_one_snapshot(books, by, outcome):
+@pytest.mark.parametrize("by", [["id"], []])
+def test_a_waiver_of_a_reconciliation_covers_the_same_breaks_and_no_others(books, by):
     control = {"reconcile": {"sum": "amt", "by": by, "with": {"table": "warehouse.main.gl", "sum": "amt", "by": by}}}
     tables = {"loans": LOANS | {"controls": {"agrees": control}}, "gl": {"file": "drop/gl.csv"}}
     books.start_over(tables, {"loans": UNIQUE, "gl": ANY_ROWS}, TOTAL, {"drop/gl.csv": amounts(1, 2)})
@@ -145,8 +145,25 @@ def test_breaks_are_counted_but_a_lone_total_is_waived_for_one_snapshot(books, b
     assert reloaded(books, amounts(1, 3)) == FAILED
     books.waive("loans", "agrees")
     assert books.outcome() == 4
-    assert reloaded(books, amounts(1, 8)) == outcome
-    assert reloaded(books, amounts(2, 3)) == FAILED
+    for worse in [(1, 8), (2, 3), (1, 1), (900, 2)]:
+        assert reloaded(books, amounts(*worse)) == FAILED
+        assert "not those that its approver saw" in books.problems()[0].message
+    assert reloaded(books, amounts(2, 2)) == (FAILED if by else 4)
+    assert reloaded(books, amounts(1, 3)) == 4
+
+
+def test_a_waived_movement_covers_that_snapshot_alone_and_becomes_the_one_to_compare_with(books):
+    controls = {"steady": {"movement": {"sum": "amt", "by": ["id"], "within": "10%"}}}
+    loaded(books, amounts(100, 100), loans=LOANS | {"controls": controls})
+    assert reloaded(books, amounts(100, 200)) == FAILED
+    revoke_waiver(books.approver, books.waive("loans", "steady").waiver_id)
+    assert reloaded(books, amounts(100, 200)) == FAILED
+    waiver = books.waive("loans", "steady")
+    assert books.outcome() == 300
+    assert reloaded(books, amounts(100, 9000)) == FAILED
+    revoke_waiver(books.approver, waiver.waiver_id)
+    assert reloaded(books, amounts(100, 100)) == FAILED
+    assert reloaded(books, amounts(100, 205)) == 305 and not books.chain()["loans"].get("waivers")
 
 
 def test_a_waiver_covers_no_other_rule_no_changed_rule_and_no_error(books):
@@ -273,11 +290,12 @@ def test_faults_behind_a_month_end_copy_can_be_waived_after_the_table_has_moved_
     assert books.outcome() == 1
 
 
-def test_a_drafts_approver_is_told_that_its_waiver_was_revoked(books):
+def test_a_draft_whose_waiver_was_revoked_can_only_be_rejected(books):
     loaded(books).report(TOTAL, approvers=["approver"])
     waiver = books.waive("loans", "id_unique")
     draft = run_report(books.client.connection("reporter"), "book")
     revoke_waiver(books.approver, waiver.waiver_id)
+    assert "(revoked), so it cannot be" in refusal(approve_report, books.approver, "book", draft.report_id).reason
     signed = books.approver.call(RejectReport(name="book", report_id=draft.report_id, reason="No waiver"))
     assert signed.sign_off.moved == (f"waiver {waiver.waiver_id} of warehouse.main.loans (revoked)",)
 

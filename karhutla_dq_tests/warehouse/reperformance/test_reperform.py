@@ -5,11 +5,16 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import yaml
 
 from karhutla_dq import Client
 from karhutla_dq.client.reperformance import reperform_report
 from karhutla_dq.client.reports import run_report
+from karhutla_dq.client.waivers import preview_waiver, waive
+from karhutla_dq.protocol.publishing import Publish
+from karhutla_dq.protocol.tables import TakeSnapshot
 from karhutla_dq.warehouse.reperformance.store import InputStore
+from karhutla_dq.warehouse.server.retention import prune
 from karhutla_dq_tests.projects import rule, run_command, suite, write_files
 from karhutla_dq_tests.warehouse.bank import ACCOUNTS, BRANCHES, HAS_ID, IN_CREDIT, NIK, refusal, result_of
 
@@ -102,6 +107,30 @@ def test_an_understated_failure_is_caught(kept):
     kept.publish(result_of(HAS_ID, rich, failing=[rich]))
     (step,) = (step for step in again(kept).steps if step.outcome == "differs")
     assert "another number of rows" in step.detail
+
+
+def test_a_larger_break_that_was_published_as_the_waived_one_is_caught(kept):
+    controls = {"books": {"reconcile": {"sum": "balance", "with": {"table": "warehouse.main.ledger", "sum": "amount"}}}}
+    kept.edit({"config/tables.yaml": {"tables": {ACCOUNTS: {"controls": controls}}}})
+    kept.edit({"suites/warehouse.main.ledger.json": HAS_ROWS})
+    kept.write("CREATE OR REPLACE TABLE ledger AS SELECT 61 AS amount")
+    validate(kept, "ledger")
+    with Client(kept.root) as client:
+        seen = client.validate(ACCOUNTS, connection=kept["verifier"]).published[-1].validation.to_json_dict()
+    policy = yaml.safe_load((kept.root / "config/policy.yaml").read_text())
+    policy["roles"]["approver"] = {"catalogs": {"warehouse": ["read"]}}
+    policy["subjects"].append({"match": {"user": "approver"}, "roles": ["approver"]})
+    kept.edit({"config/policy.yaml": policy})
+    waive(kept["approver"], preview_waiver(kept["approver"], ACCOUNTS, "books"), "Rounding", "1d")
+    assert again(kept)
+    kept.write("UPDATE ledger SET amount = 9000")
+    validate(kept, "ledger")
+    snapshot = kept["verifier"].call(TakeSnapshot(table=ACCOUNTS))
+    kept["verifier"].call(
+        Publish(table=ACCOUNTS, snapshot_id=snapshot.snapshot_id, reads=snapshot.reads, rows=3, result=seen)
+    )
+    (step,) = (step for step in again(kept).steps if step.outcome == "differs")
+    assert "its breaks are not those" in step.detail
 
 
 def test_the_issuers_masks_and_filters_apply_as_they_were(kept):
@@ -206,12 +235,12 @@ def test_changed_inputs_are_refused(kept):
     assert "damaged: their record" in refusal(again, kept, report_id).reason
 
 
-def test_inputs_go_at_their_term_or_when_dropped_and_shared_ones_stay(new_bank):
+def test_inputs_go_at_their_term_or_by_prune_and_shared_ones_stay(new_bank):
     bank = new_bank()
     bank.suite(HAS_ID)
     validate(bank)
     ids = []
-    for term in ("1s", "1d"):
+    for term in ("1s", "1d", "1d"):
         bank.report(keep_inputs=term)
         ids.append(bank.run()["report_id"])
     store = InputStore(bank.root / ".karhutla")
@@ -219,9 +248,13 @@ def test_inputs_go_at_their_term_or_when_dropped_and_shared_ones_stay(new_bank):
     time.sleep(2)
     assert "are gone: their term ended" in refusal(again, bank, ids[0]).reason
     assert (store.report_ids(), again(bank, ids[1]).outcome) == (ids[1:], "agrees")
-    assert store.drop(ids[1:]) > 0
+    bank.warehouse.stop()
+    assert not prune(bank.warehouse.project, datetime.now(UTC) - timedelta(hours=1), dry_run=False).removed
+    assert "kept inputs: 2," in run_command("prune", "--older-than", "1s", cwd=bank.root).stdout
+    bank.restart()
     assert [path.name for path in store.folder.rglob("*") if path.is_file()] == ["lock"]
-    done = command(bank, ids[1])
+    assert "are gone: the report was pruned" in refusal(again, bank, ids[1]).reason
+    done = command(bank, ids[2])  # As the newest, it stays.
     assert (done.returncode, "are gone" in done.stderr) == (2, True)
 
 

@@ -1,11 +1,17 @@
 import itertools
 import json
+import os
+import pty
 import random
 import shutil
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from karhutla_dq import Client
+from karhutla_dq.client.checkpoints import issue_report
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.protocol.approvals import unfilled
 from karhutla_dq.warehouse.core.archive.inspection import inspect_archive
@@ -193,3 +199,38 @@ def test_a_draft_whose_rejection_was_removed_from_the_archive_cannot_be_approved
     assert "archive verify" in refusal(desk.approve, draft, "rita").reason
     assert "signoffs/" in inspect_archive(desk.served.project).problems[0]
     assert desk.approve(desk.issue(), "rita", "cleo").report.state == "released"
+
+
+def test_an_unattended_run_undoes_no_approval_and_fails_only_once_approved_figures_change(desk):
+    def run():
+        with Client(desk.root) as client:
+            return issue_report(client, desk.name, {"period": "2024-02"})
+
+    desk.load(Bandung="100.10", Medan="200.00")
+    draft = run().report.report_id
+    desk.approve(draft, "rita")
+    desk.load(Medan="200.00", Bandung="100.10")
+    assert (run().new, run().report.awaiting) == (False, ("cfo",))
+    desk.load(Bandung="100.10", Medan="200.01")
+    second = run()
+    assert second.new and desk.state(draft) == "replaced"
+    desk.edit(approvers=["cfo"])
+    third = run()
+    assert third.new and desk.state(second.report.report_id) == "replaced"
+    desk.approve(third.report.report_id, "cleo")
+    assert (run().report.report_id, run().report.state) == (third.report.report_id, "released")
+    desk.load(Bandung="100.10", Medan="200.00")
+    assert "To restate it" in refusal(run).reason
+    restated = desk.issue(reason="Medan was right at first", period="2024-02")
+    assert run().report.report_id == restated and len(desk.listed()) == 4
+
+
+def test_at_a_terminal_an_approver_hears_that_the_data_has_moved_before_signing(desk):
+    draft = desk.issue()
+    desk.load(Bandung="100.10", Medan="200.00")
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"n\n")
+    command = [sys.executable, "-m", "karhutla_dq", "report", "approve", desk.name, draft, "--as", "rita"]
+    done = subprocess.run(command, cwd=desk.root, stdin=terminal, capture_output=True, text=True)
+    os.close(keyboard), os.close(terminal)
+    assert done.returncode and "has moved" in done.stderr and not desk.events("report_approved")

@@ -62,8 +62,18 @@ class Issuer:
             reading, name, report := self._permitted(reading.access, name), self._gate.values(report, {})
         )
 
-    def issue(self, reading: Reading, name: str, given: Mapping[str, Any], reason: str | None = None) -> ListedReport:
-        """`given` are the values of its parameters. A closed gate or a false assert raises `Refused`."""
+    def issue(
+        self,
+        reading: Reading,
+        name: str,
+        given: Mapping[str, Any],
+        reason: str | None = None,
+        instead: Callable[[Json, Path], ListedReport | None] = lambda manifest, folder: None,
+    ) -> ListedReport:
+        """`given` are the values of its parameters. A closed gate or a false assert raises `Refused`.
+
+        `instead` sees the results before they are signed. If it gives an earlier report, nothing is issued.
+        """
         report = self._permitted(reading.access, name)
         try:
             values = report.values(given, datetime.now(self._project.settings.timezone))
@@ -93,7 +103,6 @@ class Issuer:
             )
         manifest = _manifest(reading, name, report, values, decision, validations)
         manifest |= circumstances(reading, report)
-        manifest |= self.sign_offs.terms(manifest, report, reason)
         behind = describe_chain(self._gate.ledger, reading, decision)
         manifest["chain"] = [json.loads(encode(table, exclude_defaults=True)) for table in behind]
         manifest["waivers"] = [json.loads(encode(each)) for each in decision.waivers]
@@ -112,14 +121,16 @@ class Issuer:
                     require_no_rounding(reading, sql, parameters(sql))
                 reading.confirm_unchanged()
                 require_key(report, pq.read_schema(folder / evidence.RESULT))
+                if earlier := instead(manifest, folder):
+                    return earlier
+                manifest |= self.sign_offs.terms(manifest, report, reason)
                 write_copies(folder, report, manifest, reading.check_interrupt)
                 if report.keep_inputs:
                     manifest["kept_inputs"] = self._keep_inputs(reading, report, decision, manifest)
                 with self.sign_offs.filing(name) as register:
                     # Another report may have been released while the query ran.
-                    if (terms := self.sign_offs.terms(manifest, report, reason))["supersedes"] != manifest[
-                        "supersedes"
-                    ]:
+                    terms = self.sign_offs.terms(manifest, report, reason)
+                    if terms["supersedes"] != manifest["supersedes"]:
                         manifest |= terms
                         write_copies(folder, report, manifest, reading.check_interrupt)  # A cover sheet names it.
                     content = evidence.sign(folder, manifest, Keys(self._project.state).signer())

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Literal
@@ -143,12 +143,22 @@ class SignOffs:
         )
 
     def _superseded(self, manifest: Json, report: Report) -> Filed | None:
-        if period_of(manifest) is None:
-            return None
+        return self._latest(manifest, report, {"released"}) if period_of(manifest) else None
+
+    def in_force(self, manifest: Json, report: Report) -> Filed | None:
+        """The approved run for the same parameters, or a draft that waits on the terms that this one would have."""
+        found = self._latest(manifest, report, {"released", "draft"})
+        if found and found.state == "draft":
+            now, then = ({each["waiver_id"] for each in one["waivers"]} for one in (manifest, self._manifest(found)))
+            targets = {target.label for target in report.deliver}
+            return found if (found.approvers, set(found.deliver), then) == (report.approvers, targets, now) else None
+        return found if found and found.approvers else None
+
+    def _latest(self, manifest: Json, report: Report, states: Collection[str]) -> Filed | None:
         decimals = _decimals(report)
         asked = subject(manifest["parameters"], manifest["row_filters"], manifest["run_by"], decimals)
         for each in reversed(self.standing(manifest["name"]).values()):
-            if each.state == "released" and subject(each.parameters, each.row_filters, each.run_by, decimals) == asked:
+            if each.state in states and subject(each.parameters, each.row_filters, each.run_by, decimals) == asked:
                 return each
         return None
 
@@ -211,24 +221,35 @@ class SignOffs:
             if self._index.damaged_to > draft.sign_offs_before:  # What is lost may have been its rejection.
                 cause = f"A sign-off made since {which} was issued is missing from the archive, or altered"
                 return _not_now(f"{cause}. Run `karhutla-dq archive verify`, and issue a new draft")
+        if decision == "approved" and (withdrawn := self._withdrawn_waiver(draft)):
+            return _not_now(f"{which} rests on {withdrawn}, so it cannot be approved. Issue a new draft")
         if decision == "approved" and not adds_approval(draft, earlier, roles):
             return _not_now(f"{which} is already approved for {', '.join(sorted(roles))}. It needs {_roles(draft)}")
         return None
 
     def moved(self, reading: Reading, about: ListedReport) -> tuple[str, ...]:
         """The tables and views that are no longer as they were when the report was issued, and its ended waivers."""
-        manifest = json.loads(self._archive.read(about.location + MANIFEST) or b"{}")
+        manifest = self._manifest(about)
         seen = {each["table"]: each["snapshot_id"] for each in manifest.get("chain", ()) if each["current"]}
         checks = (
             (reading.snapshot_id, manifest.get("snapshots", {}) | seen),
             (reading.definition, manifest.get("views", {})),
         )
         moved = sorted(name for ask, then in checks for name in then if _differs(ask, name, then[name]))
+        return (*moved, *(name for name, _ in self._ended_waivers(manifest)))
+
+    def _manifest(self, about: ListedReport) -> Json:
+        return dict(json.loads(self._archive.read(about.location + MANIFEST) or b"{}"))
+
+    def _ended_waivers(self, manifest: Json) -> Iterator[tuple[str, str]]:
+        """Names each of a report's waivers that is no longer in force, with how it ended."""
         for waiver in manifest.get("waivers", ()):
             record = self._waivers.find(waiver["waiver_id"])
             if ended := record.ended(datetime.now(UTC)) if record else "void":
-                moved.append(f"waiver {waiver['waiver_id']} of {waiver['table']} ({ended})")
-        return tuple(moved)
+                yield f"waiver {waiver['waiver_id']} of {waiver['table']} ({ended})", ended
+
+    def _withdrawn_waiver(self, draft: Filed) -> str | None:
+        return next((name for name, how in self._ended_waivers(self._manifest(draft)) if how != "lapsed"), None)
 
 
 def _differs(ask: Callable[[TableName], str | None], table: str, then: str | None) -> bool:
