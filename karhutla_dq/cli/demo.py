@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -42,7 +42,7 @@ def run_demo(folder: Path | None) -> None:
     # The demo edits rows, so it must never find the user's own warehouse, nor add to their Dagster's history.
     for name in [name for name in os.environ if name.startswith("KARHUTLA_") or name == "DAGSTER_HOME"]:
         del os.environ[name]
-    project = _copy_example(folder)
+    project = _copy_example(example_folder(), PARTS, folder)
     click.secho("No report leaves on data that nobody verified.", bold=True)
     click.echo("This runs for real, on every flight out of New York in February 2013.")
     try:
@@ -58,16 +58,23 @@ def run_demo(folder: Path | None) -> None:
     _next_steps(project, report)
 
 
-def _copy_example(folder: Path | None) -> Project:
+def copy_month_end(folder: Path | None) -> None:
+    source = example_folder() / "examples" / "month-end"
+    project = _copy_example(source, ("config", "suites", "send_files.py", ".gitignore"), folder)
+    click.echo(f"Copied the example of a month's close, which docs/month-end.md walks through, to {project.root}")
+    click.echo(f"Next: cd {shlex.quote(str(folder or project.root))} && python send_files.py && karhutla-dq run")
+
+
+def _copy_example(source: Path, parts: Iterable[str], folder: Path | None) -> Project:
     try:
         folder = folder or Path(tempfile.mkdtemp(prefix="karhutla-demo-"))
         if folder.exists() and any(folder.iterdir()):
             raise ConfigError(f"{folder} is not empty. Give a new folder, or none for a scratch one")
-        for part in PARTS:
+        for part in (source / name for name in parts):
             # Contents only: an installed package may be read-only, and this copy is for editing.
-            for file in (example_folder() / part).iterdir():
-                (folder / part).mkdir(parents=True, exist_ok=True)
-                (shutil.copytree if file.is_dir() else shutil.copyfile)(file, folder / part / file.name)
+            for file in filter(Path.is_file, part.rglob("*")) if part.is_dir() else [part]:
+                (target := folder / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, target)
     except OSError as error:
         raise ConfigError(f"The example cannot be copied: {error.filename}: {error.strerror}") from None
     return Project(folder)

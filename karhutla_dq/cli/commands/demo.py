@@ -5,7 +5,8 @@ import click
 
 @click.command("demo")
 @click.argument("folder", required=False, type=click.Path(file_okay=False, path_type=Path))
-def command(folder: Path | None) -> None:
+@click.option("--month-end", is_flag=True, help="Copy the example of a month's close instead, for you to run.")
+def command(folder: Path | None, month_end: bool) -> None:
     """See the whole story on real flight data.
 
     It copies the example project to FOLDER, which must be new or empty, or else to a scratch folder, and runs it there.
@@ -14,7 +15,8 @@ def command(folder: Path | None) -> None:
     Examples:
       karhutla-dq demo
       karhutla-dq demo flights-demo
+      karhutla-dq demo close --month-end
     """
-    from karhutla_dq.cli.demo import run_demo
+    from karhutla_dq.cli.demo import copy_month_end, run_demo
 
-    run_demo(folder)
+    (copy_month_end if month_end else run_demo)(folder)
