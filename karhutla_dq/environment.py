@@ -43,6 +43,9 @@ ROLES = Variable(
     "By default it loads all.",
 )
 DAGSTER_HOME = Variable("DAGSTER_HOME", "Where Dagster keeps its history. By default it is `.karhutla/dagster`.")
+DAGSTER_HEADERS = Variable(
+    "KARHUTLA_DAGSTER_HEADERS", "What the console sends to a Dagster behind a login: one `Name: value` a line."
+)
 SETUP_VARIABLES = Variable(
     "DATABASE_SETUP_VARIABLES", "The values for `${NAME}` in a Koality config's `database_setup`, as in `A=1,B=2`."
 )

@@ -1,7 +1,6 @@
 """Requests to Dagster's GraphQL API, which may stand behind a login."""
 
 import json
-import os
 import re
 from http.client import HTTPException
 from typing import Any
@@ -9,14 +8,15 @@ from urllib.error import HTTPError
 from urllib.parse import urlsplit
 from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_opener
 
+from karhutla_dq.environment import DAGSTER_HEADERS
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.project.identity import is_loopback
 
-HEADERS_VARIABLE = "KARHUTLA_DAGSTER_HEADERS"
 FAULT = "__typename ... on Error { message }"
 """Put it in each query, so that Dagster's own errors come back in words."""
 
 _ADVICE = "Start both with `karhutla-dq dev`, or give `console` the address of Dagster's UI with `--dagster-url`."
+_VARIABLE = DAGSTER_HEADERS.name
 _ASKS_FOR_LOGIN = (301, 302, 303, 307, 308, 401, 403)
 
 
@@ -33,7 +33,7 @@ class DagsterApi:
         self._is_near = is_loopback(urlsplit(url or "").hostname or "")
         self._headers = _login_headers() if url else {}
         if url and self._headers and not (self._is_near or url.startswith("https:")):
-            raise ConfigError(f"{HEADERS_VARIABLE} would go over the network in the clear. Give an https:// address")
+            raise ConfigError(f"{_VARIABLE} would go over the network in the clear. Give an https:// address")
 
     def ask(self, query: str, seconds: int = 20, **variables: Any) -> dict[str, Any]:
         """The answer to a query of one field."""
@@ -54,7 +54,7 @@ class DagsterApi:
     def _trouble(self, error: Exception) -> str:
         if isinstance(error, HTTPError) and error.code in _ASKS_FOR_LOGIN:
             step = "Check the address, and" if self._headers else "Check the address, or give the console its header in"
-            return f"Dagster at {self._url} asks for a login, or has moved ({error.code}). {step} `{HEADERS_VARIABLE}`."
+            return f"Dagster at {self._url} asks for a login, or has moved ({error.code}). {step} `{_VARIABLE}`."
         cause = getattr(error, "reason", error) if isinstance(error, OSError) else "its answer is not Dagster's"
         return f"Dagster cannot be reached at {self._url} ({cause}). {_ADVICE}"
 
@@ -62,8 +62,8 @@ class DagsterApi:
 def _login_headers() -> dict[str, str]:
     """They are secrets, so they come from the environment, and no message repeats them."""
     headers = {}
-    for line in filter(None, map(str.strip, os.environ.get(HEADERS_VARIABLE, "").splitlines())):
+    for line in filter(None, map(str.strip, DAGSTER_HEADERS.value.splitlines())):
         if not (header := re.fullmatch(r"([A-Za-z0-9_-]+): *([ -~]+)", line)):
-            raise ConfigError(f"Write {HEADERS_VARIABLE} with one header a line, as in `Authorization: Bearer TOKEN`")
+            raise ConfigError(f"Write {_VARIABLE} with one header a line, as in `Authorization: Bearer TOKEN`")
         headers[header[1]] = header[2]
     return headers

@@ -64,6 +64,9 @@ def recorded(context: dg.OpExecutionContext, outcomes: Iterable[RunOutcome]) -> 
             _listener.get()(outcome)
             if isinstance(outcome, Note):
                 context.log.warning(outcome.text)
+            if isinstance(outcome, StepOutcome) and not outcome.step.batches and (rules := _blocking_rules(outcome)):
+                # Of a report that it then leaves out, Dagster itself names only the steps.
+                context.log.error(f"{outcome.step.table} blocks the reports that are built on it. {rules}")
             if message := _error_message(outcome):
                 messages.append(message)
             latest = list(_examined(outcome, message))
@@ -77,6 +80,11 @@ def recorded(context: dg.OpExecutionContext, outcomes: Iterable[RunOutcome]) -> 
         _store(context, examined)
     if messages:
         raise RecordedFailure("\n".join(dict.fromkeys(messages)))
+
+
+def _blocking_rules(outcome: StepOutcome) -> str:
+    failed = [result for verdict in outcome.verdicts for result in verdict.blocking]
+    return " ".join(f"The rule {each.name} fails: {each.summary}" for each in failed[:_MOST_NAMED])
 
 
 def _store(context: dg.OpExecutionContext, examined: Sequence[Examined]) -> None:
@@ -199,8 +207,13 @@ def _check_events(
 
 def _slice_event(table: TableName, verdict: SuiteVerdict) -> dg.ExpectationResult:
     """A slice's result. As an asset check's evaluation, it would show as the state of the whole table."""
-    failed = [each.name for each in verdict.failed]
-    names = f" Failed: {', '.join(failed[:_MOST_NAMED])}." if failed else ""
+    failed = verdict.failed
+    kinds = {
+        "Failed": [each.name for each in verdict.blocking],
+        "Waived": list(verdict.waivers),
+        "Warnings": [each.name for each in failed if not each.blocks],
+    }
+    names = "".join(f" {kind}: {', '.join(rules[:_MOST_NAMED])}." for kind, rules in kinds.items() if rules)
     words = f"{table} {verdict.batch}: {verdict.evaluated - len(failed)} of {verdict.evaluated} pass.{names}"
     facts = {"table": str(table), "suite": verdict.suite, "batch": verdict.batch, "rows": verdict.rows}
     return _expectation(verdict.passed, verdict.batch, as_text(words), facts | {"validation_id": verdict.validation_id})

@@ -250,3 +250,9 @@ def test_every_mark_lies_within_its_chart(values, limit):
     chart = charts.by_day(values, limit)
     assert all(charts.LEFT <= x <= charts.RIGHT and charts.TOP <= y <= charts.BOTTOM for x, y, _, _ in chart.marks)
     assert limit is None or charts.TOP <= chart.limit <= charts.BOTTOM
+
+
+def test_months_that_lie_years_apart_each_fill_their_part_of_the_axis():
+    chart = charts.by_day({date(year, 1, day): 1 for year in (2013, 2024) for day in range(1, 32)})
+    assert chart.marks[30][0] - chart.marks[0][0] > 0.4 * (charts.RIGHT - charts.LEFT) and chart.bar > 4
+    assert len(chart.breaks) == 1 and {day.year for _, day in chart.days} == {2013, 2024}

@@ -132,6 +132,16 @@ def test_no_failure_hides_a_later_validation_and_no_report_follows_one(branch):
     assert evaluations(result, table_key(SHOPS))["shop_once"].passed and not materialized(result)
 
 
+def test_the_log_names_the_rule_that_blocks_a_report_and_a_passing_day_has_only_warnings(branch, instance):
+    branch.connect("loader").execute(f"{BAD_SALE}, ('2024-03-02 05:00:00+00', 'south', 2000)")
+    logged = [entry.user_message for entry in instance.all_logs(run(branch, instance).run_id)]
+    assert any(f"{SALES} blocks" in line and "amount_positive fails: 1 of 4 rows" in line for line in logged)
+    events = run(branch, tags={BATCHES_TAG: "2024-03-02..2024-03-03"}).all_events
+    results = (event.event_specific_data.expectation_result for event in events if event.is_expectation_result)
+    good, bad = (each.description.replace("\\", "") for each in results if "batch" in each.metadata)
+    assert good.endswith("pass. Warnings: largest.") and bad.endswith("pass. Failed: amount_positive.")
+
+
 def test_a_backfilled_day_fails_its_own_run_and_touches_no_check_or_report(branch):
     branch.connect("loader").execute(BAD_SALE)
     days = build_definitions(branch.root).resolve_job_def(JOB).partitions_def.get_partition_keys()
