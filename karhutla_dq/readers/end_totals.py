@@ -20,7 +20,7 @@ def end_totals(load: Load, amounts: Sequence[str], *, by_file: bool) -> list[int
     if not amounts:
         return []
     # rowid is quicker, but a column of that name hides it.
-    number = "row_number() OVER ()" if "rowid" in map(fold, load.loaded_types()) else "rowid + 1"
+    number = "row_number() OVER () - 1" if "rowid" in map(fold, load.loaded_types()) else "rowid"
     names = [f"a{index}" for index in range(len(amounts))]
     values = ", ".join(f"{sql} AS {name}" for sql, name in zip(amounts, names, strict=True))
     rows = f"(SELECT {FILE_NUMBER if by_file else 0} AS file, {number} AS n, {values} FROM {LOADED})"
@@ -40,7 +40,7 @@ def end_totals(load: Load, amounts: Sequence[str], *, by_file: bool) -> list[int
                 if value and _is_half(value, total, len(file)) and _is_a_sum(load, rows, name, value, file)
             ]
             if _is_no_chance(matched, sum(map(bool, own[end]))):
-                found.append(end)
+                found.append(end + 1)
                 break
     return sorted(found)
 

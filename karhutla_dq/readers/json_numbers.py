@@ -2,8 +2,9 @@
 
 import json
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import duckdb
 
@@ -18,19 +19,33 @@ _WRITTEN = quote("karhutla written")
 _MOST_SEARCHES = 12
 
 
-def restore_numbers(load: Load, files: str, names: Sequence[str]) -> None:
-    """Replaces the doubles in these loaded columns by their text in `files`, the arguments of `read_json`."""
-    if not names:
+class Held(NamedTuple):
+    """The kinds of JSON value that a loaded column holds."""
+
+    strings: bool
+    nested: bool
+    doubles: bool
+
+
+def held_in(load: Load, names: Sequence[str]) -> dict[str, Held]:
+    """A value's first character shows its kind. So DuckDB's zone maps answer most of these searches with no scan."""
+    found = {}
+    for name in names:
+        column = quote(name)
+        tests = (f"{column} < '#'", f"{column} >= '{{'", f"{column} BETWEEN '[' AND ']'", _is_double(name))
+        searches = (f"(SELECT {number} FROM {LOADED} WHERE {test} LIMIT 1)" for number, test in enumerate(tests))
+        kinds = {number for (number,) in load.run(" UNION ALL ".join(searches))}
+        found[name] = Held(0 in kinds, 1 in kinds or 2 in kinds, 3 in kinds)
+    return found
+
+
+def restore_numbers(load: Load, files: str, held: Mapping[str, Held]) -> None:
+    """Replaces the doubles in the wanted columns by their text in `files`, the arguments of `read_json`."""
+    if not (names := [name for name, has in held.items() if load.wants(name) and (has.doubles or has.nested)]):
         return
-    tests = (f"bool_or({_is_double(name)}), bool_or({_is_nested(name)})" for name in names)
-    [found] = load.run(f"SELECT {', '.join(tests)} FROM {LOADED}")
-    nested = {name for name, is_nested in zip(names, found[1::2], strict=True) if is_nested}
-    if not (names := [name for name, doubles in zip(names, found[::2], strict=True) if doubles or name in nested]):
-        return
-    if not nested and len(names) <= _MOST_SEARCHES:
-        # This fails if a key is spelled in another way, or comes in a nested object too.
-        with suppress(duckdb.InvalidInputException):
-            _restore(load, files, _after_keys(names), dict.fromkeys(names, "error('not found')"))
+    if len(names) <= _MOST_SEARCHES and not any(has.nested for has in held.values()):
+        with suppress(duckdb.InvalidInputException):  # a key is spelled in another way
+            _restore(load, files, _after_keys(names, held), dict.fromkeys(names, "error('not found')"))
             return
     mark = secrets.token_hex(4)
     # The 0 makes the last match end at the end, so that no search starts inside a string.
@@ -38,13 +53,17 @@ def restore_numbers(load: Load, files: str, names: Sequence[str]) -> None:
     pointers = ", ".join(literal("/" + name.replace("~", "~0").replace("/", "~1")) for name in names)
     unquoted = f"""regexp_replace(CAST(each AS VARCHAR), '"{mark}([^"]*)"', '\\1', 'g')"""
     written = f"[{unquoted} FOR each IN json_extract({quoted}, [{pointers}])]"
-    _restore(load, files, written, {name: _text(name) for name in names})
+    _restore(load, files, written, {name: quote(name) for name in names})
 
 
-def _after_keys(names: Sequence[str]) -> str:
+def _after_keys(names: Sequence[str], keys: Collection[str]) -> str:
     """SQL: a list of what follows each of these keys in the record `json`, up to the end of a number."""
-    rests = (f"split_part(json, {literal(json.dumps(name, ensure_ascii=False) + ':')}, 2)" for name in names)
-    numbers = (f"trim(split_part(split_part({rest}, ',', 1), '}}', 1), E' \\n\\r\\t')" for rest in rests)
+    numbers = []
+    for name in names:
+        # A search stops at each character like its first, and a record is full of quotes.
+        is_ending = any(key != name and key.endswith(name) for key in keys)
+        sought = json.dumps(name, ensure_ascii=False)[0 if is_ending else 1 :] + ":"
+        numbers.append(f"ltrim(split_part(split_part(split_part(json, {literal(sought)}, 2), ',', 1), '}}', 1))")
     return f"[{', '.join(numbers)}]"
 
 
@@ -52,10 +71,11 @@ def _restore(load: Load, files: str, written: str, otherwise: Mapping[str, str])
     """`written` lists a record's text for each column. `otherwise` has each one's value if that is not its double."""
     restored = []
     for place, (name, unmatched) in enumerate(otherwise.items(), 1):
-        text, column = f"{_WRITTEN}[{place}]", _text(name)
-        same = f"{text} = {column} OR try_cast({text} AS DOUBLE) = try_cast({column} AS DOUBLE)"
+        text, column = f"{_WRITTEN}[{place}]", quote(name)
+        same = f"try_cast({text} AS DOUBLE) = try_cast({column} AS DOUBLE)"
         restored.append(
-            f"CASE WHEN {_is_double(name)} THEN CASE WHEN {same} THEN {text} ELSE {unmatched} END "
+            f"CASE WHEN {_is_double(name)} THEN CASE WHEN {text} = {column} THEN {column} "
+            f"WHEN {same} THEN trim({text}, E' \\n\\r\\t') ELSE {unmatched} END "
             f"WHEN {_is_nested(name)} THEN coalesce({text}, {column}) ELSE {column} END AS {quote(name)}"
         )
     load.run(
@@ -64,14 +84,10 @@ def _restore(load: Load, files: str, written: str, otherwise: Mapping[str, str])
     )
 
 
-def _text(name: str) -> str:
-    return f"CAST({quote(name)} AS VARCHAR)"
-
-
 def _is_double(name: str) -> str:
-    text = _text(name)
+    text = quote(name)
     return f"({text} BETWEEN '-' AND ':' AND (contains({text}, '.') OR contains({text}, 'e')))"
 
 
 def _is_nested(name: str) -> str:
-    return f"({_text(name)} >= '{{' OR {_text(name)} BETWEEN '[' AND ']')"
+    return f"({quote(name)} >= '{{' OR {quote(name)} BETWEEN '[' AND ']')"

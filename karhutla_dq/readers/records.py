@@ -13,7 +13,7 @@ from karhutla_dq.errors import DataError
 from karhutla_dq.names import fold, quote
 from karhutla_dq.readers.decoding import lines_of, unpacked, wrong_encoding
 from karhutla_dq.readers.grid import SAMPLE_ROWS
-from karhutla_dq.readers.json_numbers import restore_numbers
+from karhutla_dq.readers.json_numbers import Held, held_in, restore_numbers
 from karhutla_dq.readers.load import FILE_NUMBER, FILE_PATH, LOADED, Load, file_list, file_number
 from karhutla_dq.readers.scratch import literal
 from karhutla_dq.readers.values import TEXT, guess_type, infer_type, take_guessed_type, without_null_values
@@ -28,7 +28,8 @@ def read_records(load: Load, paths: Sequence[Path]) -> Dataset:
     if not (paths := [path for path in plain if not _is_empty_list(path)]):
         return _without_records(load)
     files = f"{file_list(paths)}, compression = 'uncompressed'"
-    select = f"SELECT * EXCLUDE ({quote(FILE_PATH)}), {file_number(plain)}" if load.numbers_files else "SELECT *"
+    own = f"* EXCLUDE ({quote(FILE_PATH)})" if load.numbers_files else "*"
+    select = f"SELECT CAST(COLUMNS({own}) AS VARCHAR)" + f", {file_number(plain)}" * load.numbers_files
     # At depth 1 each value comes as its JSON text, so a long number keeps its digits and "007" stays a string.
     scan = (
         f"read_json({files}, records = true, maximum_depth = 1, "
@@ -51,9 +52,10 @@ def read_records(load: Load, paths: Sequence[Path]) -> Dataset:
     if not set(map(fold, names)).isdisjoint(fold(name).rpartition("_")[0] for name in names if name[-1].isdigit()):
         keys = load.run(f"SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects({files}) ORDER BY 1")
         load.distinct_names([key for (key,) in keys])
-    restore_numbers(load, files, list(filter(load.wants, names)))
+    held = held_in(load, names)
+    restore_numbers(load, files, held)
     for name in filter(load.wants, names):
-        _type_column(load, name)
+        _type_column(load, name, held[name])
     return load.dataset(names, typed=False)
 
 
@@ -101,21 +103,19 @@ def _refuse_whole_columns(load: Load, names: Sequence[str]) -> None:
         raise DataError(f"{load.label} is one object, and it seems to hold whole columns. Save them as {_EXPECTED}.")
 
 
-def _type_column(load: Load, name: str) -> None:
-    column = quote(name)
-    is_string = f"starts_with({column}, '\"')"
-    [(strings, nested)] = load.run(
-        f"SELECT bool_or({is_string}), bool_or(left({column}, 1) IN ('[', '{{')) FROM {LOADED}"
-    )
-    other = f"CAST({column} AS VARCHAR)"
+def _type_column(load: Load, name: str, held: Held) -> None:
+    column = text = quote(name)
+    strings, nested, _ = held
     if load.read.decimal == "," and not nested and not load.keeps_as_text(name):
-        other = f"replace({other}, '.', ',')"
-    text = without_null_values(load, f"CASE WHEN {is_string} THEN {column} ->> '$' ELSE {other} END")
-    load.run(f"ALTER TABLE {LOADED} ALTER {column} TYPE VARCHAR USING {text}")
+        text = f"replace({column}, '.', ',')"
+    if strings:
+        text = f"CASE WHEN {column} < '#' THEN {column} ->> '$' ELSE {text} END"
+    if (text := without_null_values(load, text)) != column:
+        load.run(f"ALTER TABLE {LOADED} ALTER {column} TYPE VARCHAR USING {text}")
     if not nested:
         sample = [row[0] or "" for row in load.run(f"SELECT {column} FROM {LOADED} LIMIT {SAMPLE_ROWS}")]
         kind = guess_type(load, name, sample, semicolons=False)
         # The string "12" stays text, but JSON has no other way to write a date.
         guessed = kind if not strings or kind in ("DATE", "TIMESTAMP", "TIMESTAMPTZ") else None
         if kind != TEXT and not (guessed and take_guessed_type(load, name, guessed)):
-            infer_type(load, name, strings=bool(strings))
+            infer_type(load, name, strings=strings)
