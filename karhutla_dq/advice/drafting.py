@@ -12,10 +12,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from difflib import SequenceMatcher
 from itertools import groupby
-from string import ascii_lowercase, ascii_uppercase, digits
 from typing import Any
 
-from karhutla_dq.advice.personal import may_be_personal, personal_tag, words_of
+from karhutla_dq.advice.personal import FEWEST_DIGITS, may_be_personal, personal_tag, words_of
+from karhutla_dq.advice.profiling import Profiler, is_in_words
 from karhutla_dq.backends.source import Dataset
 from karhutla_dq.engine.plan import Planner
 from karhutla_dq.engine.run import drive, steps_of, table_of
@@ -24,17 +24,14 @@ from karhutla_dq.formats.gx.rule import parse_rule
 from karhutla_dq.names import fold
 from karhutla_dq.rules.check import Judgement
 from karhutla_dq.rules.failure import RuleError
-from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Query, Steps
+from karhutla_dq.rules.metrics import Aggregate, Count, Duplicates, Steps
 from karhutla_dq.rules.result_formats import COUNTS_ONLY
 from karhutla_dq.rules.table import MOMENTS, NUMBERS, Column, Table
-from karhutla_dq.rules.types.distinct import value_counts
 from karhutla_dq.rules.types.statistics import quantiles
 from karhutla_dq.sql.kinds import Kind
-from karhutla_dq.sql.nodes import TRUE, Literal, Op, Sql, untrue, when
+from karhutla_dq.sql.nodes import TRUE, untrue, when
 
 _MOST_CATEGORIES = 60
-_MOST_SHAPES = 5000
-_MOST_VALUES = 200
 _MOST_SLIPS = 20  # a value with more rows is no misspelling, however long the table
 _RARE = 0.01
 _KEY = re.compile(r"\b(id|uuid|guid|key|pk|code|no|number|ref|reference|nik|email)$")
@@ -77,12 +74,13 @@ def draft_suite(dataset: Dataset, tagged: Collection[str] = (), masked: Collecti
     draft = Draft()
     draft.add("table_row_count_to_be_between", "has_rows", min_value=1)
     draft.add("table_columns_to_match_set", "has_its_columns", column_set=list(table.types), exact_match=False)
+    profiler = Profiler(table, planner)
     drafters = [
-        _ColumnDrafter(table, table.column(name), planner.rows, fold(name) in tagged, dataset.source.is_duckdb)
+        _ColumnDrafter(table, table.column(name), planner.rows, fold(name) in tagged, profiler)
         for name in table.types
         if fold(name) not in masked
     ]
-    endings = drive({drafter: drafter.steps() for drafter in drafters}, planner.measure)
+    endings = drive({drafter: drafter.steps() for drafter in drafters}, profiler.measure)
     for drafter in drafters:
         draft.expectations += drafter.draft.expectations
         draft.doubts += drafter.draft.doubts
@@ -129,38 +127,37 @@ def _draft_whole_rows(draft: Draft, planner: Planner, columns: list[Column]) -> 
 
 
 class _ColumnDrafter:
-    def __init__(self, table: Table, column: Column, rows: int, tagged: bool, on_duckdb: bool) -> None:
+    def __init__(self, table: Table, column: Column, rows: int, tagged: bool, profiler: Profiler) -> None:
         self.table = table
         self.column = column
         self.rows = rows
         self.personal = tagged
-        self.on_duckdb = on_duckdb
+        self.profiler = profiler
         self.is_key = False
         self.draft = Draft()
         self._words = words_of(column.name)
 
     def steps(self) -> Steps[None]:
         column = self.column
-        (present,) = yield (Count(column.present),)
-        shapes = Counter[str]()
-        if column.kind in (Kind.TEXT, Kind.INTEGER):
-            (repeated,) = yield (Duplicates((column.value,), column.present),)
-            distinct = present - repeated.rows + repeated.distinct
-            shapes = yield from self._shapes(repeats=2 * distinct < present)
-        counts: dict[str, int] = {}
-        if column.kind is Kind.TEXT and present and not self.personal:
-            in_words = 2 * sum(count for shape, count in shapes.items() if "9" not in shape) > present
-            if in_words or distinct <= _MOST_CATEGORIES:
-                counts = yield from self._commonest()
+        ends = [Aggregate("min", column.value), Aggregate("max", column.value)]
+        has_ends = column.kind in NUMBERS - {Kind.BOOLEAN} and not self.personal
+        present, *extremes = yield Count(column.present), *(ends if has_ends else ())
+        shapes, counts, few = Counter[str](), {}, False
+        if column.kind is Kind.TEXT:
+            counts, shapes = yield from self.profiler.values_and_shapes(column, present, personal=self.personal)
+            few = len(counts) <= _MOST_CATEGORIES and sum(counts.values()) == present
+            counts = counts if few or is_in_words(shapes, present) else {}
+        elif column.kind is Kind.INTEGER and (not has_ends or len(str(extremes[1])) >= FEWEST_DIGITS):
+            shapes = yield from self.profiler.shapes(column)
         if tag := personal_tag(column.name, shapes, list(counts)):
             self.personal, self.draft.tags[column.name] = True, tag
         self._presence(present)
         if not present:
             return
         if column.kind in (Kind.TEXT, Kind.INTEGER):
-            self._uniqueness(present, repeated.rows)
+            yield from self._uniqueness(present)
         if column.kind is Kind.TEXT:
-            few = distinct <= _MOST_CATEGORIES and present >= 4 * distinct
+            few &= present >= 4 * len(counts)
             if few and not (self.personal or may_be_personal(column.name, shapes, list(counts))):
                 self._categories(counts, present)
             elif tag not in ("pii.name", "pii.address"):  # what these share in one sample is chance
@@ -169,10 +166,9 @@ class _ColumnDrafter:
             if 2 * present > self.rows:  # a column of a file that holds no value has no type
                 names = ["date", "timestamp"] if column.kind in MOMENTS else ["int", "float", "decimal"]
                 self._rule("values_to_be_in_type_list", "type", type_list=names)
-            if column.kind in NUMBERS and not (self.personal or self.is_key or _KEY.search(self._words)):
-                least, most = yield Aggregate("min", column.value), Aggregate("max", column.value)
-                if least != most:
-                    yield from self._numbers(present)
+            varies = has_ends and extremes[0] != extremes[1]
+            if varies and not (self.personal or self.is_key or _KEY.search(self._words)):
+                yield from self._numbers(present)
 
     def _rule(self, kind: str, title: str, critical: bool = True, **arguments: Any) -> None:
         self.draft.add(f"column_{kind}", f"{self.column.name}_{title}", critical, column=self.column.name, **arguments)
@@ -200,44 +196,17 @@ class _ColumnDrafter:
             ):
                 self._rule("values_to_not_be_null", f"{title}_present", critical, mostly=round(1 - allowed, 2))
 
-    def _uniqueness(self, present: int, repeated: int) -> None:
+    def _uniqueness(self, present: int) -> Steps[None]:
         named = bool(_KEY.search(self._words))
         first = self.column.name == next(iter(self.table.types))
-        if (named and repeated <= max(2 * (present >= 20), 2 * _RARE * present)) or (
-            first and not repeated and present >= 20
-        ):
+        if not (named or (first and present >= 20)):
+            return
+        most = max(2 * (present >= 20), 2 * _RARE * present) if named else 0
+        if (repeated := (yield from self.profiler.repeated_rows(self.column, most))) <= most:
             self.is_key = True
             self._rule("values_to_be_unique", "unique", first or not repeated)
             if repeated:
                 self._doubt(repeated, "sharing a value, in what looks like a key")
-
-    def _shapes(self, *, repeats: bool) -> Steps[Counter[str]]:
-        """Counts the values' shapes, in which each digit is written 9 and each letter A or a."""
-        column = self.column
-        counts = value_counts(self.table, column)
-        if self.on_duckdb:
-            if column.kind is Kind.INTEGER:  # the least of each sign and length stands for the others
-                template = "(SELECT min({0}) AS v, count(*) AS n FROM {1} WHERE {2} GROUP BY {0} < 0, strlen({3}))"
-                counts = Sql(template, column.value, self.table.relation, column.present, column.text)
-            elif not repeats:
-                counts = Sql(
-                    "(SELECT {} AS v, 1 AS n FROM {} WHERE {})", column.value, self.table.relation, column.present
-                )
-            # Its `translate` is slow, so it gets only the values that still differ once their digits are alike.
-            nines = Sql("CAST(v AS VARCHAR)")
-            for digit in digits[:-1]:
-                nines = Sql("replace({}, {}, '9')", nines, Literal(digit))
-            counts = Sql("(SELECT {} AS v, sum(n) AS n FROM {} GROUP BY 1) AS alike", nines, counts)
-        alphabet = Literal(digits + ascii_uppercase + ascii_lowercase), Literal("9" * 10 + "A" * 26 + "a" * 26)
-        shape = Op.TEXT_SHAPE(Sql("v"), *alphabet)
-        template = "SELECT {}, sum(n) FROM {} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT {}"
-        (rows,) = yield (Query(Sql(template, shape, counts, Literal(_MOST_SHAPES))),)
-        return Counter({shape: int(count) for shape, count in rows})
-
-    def _commonest(self) -> Steps[dict[str, int]]:
-        template = "SELECT v, n FROM {} ORDER BY n DESC, v LIMIT {}"
-        (rows,) = yield (Query(Sql(template, value_counts(self.table, self.column), Literal(_MOST_VALUES))),)
-        return dict(rows)
 
     def _categories(self, counts: dict[str, int], present: int) -> None:
         allowed: dict[str, int] = {}
@@ -281,6 +250,7 @@ class _ColumnDrafter:
         if odd := sum(count for shape, count in shapes.items() if not re.search(regex, shape)):
             self._doubt(odd, f"out of the usual format, {regex}")
         self._graded_rule("values_to_match_regex", "format", certain, regex=regex)
+        self.profiler.note_matches(parse_rule(self.draft.expectations[-1]).check, shapes, present, present - odd)
 
     def _numbers(self, present: int) -> Steps[None]:
         column, edge = self.column, min(0.25, max(_RARE, 2 / present))

@@ -36,6 +36,8 @@ _FREE_TEXT = re.compile(r"\b(notes?|comments?|remarks?|memo|catatan|keterangan)$
 _ANY_NAME = re.compile(r"^name$|\bnama\b")
 _MAYBE_PHONE = re.compile(r"\b(no)?hp(no)?\b")
 _LETTERS = re.compile(r"[^\W\d_]+")
+FEWEST_DIGITS = 9
+"""No shape of a shorter whole number looks personal."""
 MASKS = {"pii.email": "hash_hmac", "pii.phone": "partial", "pii.national_id": "partial", "pii.account": "partial"}
 
 

@@ -9,6 +9,7 @@ from itertools import chain
 from threading import Event
 from typing import Any
 
+from karhutla_dq.backends.deadlines import RULE_TIMEOUT, timeout_seconds
 from karhutla_dq.backends.source import Dataset, OutOfMemory, QueryError, Source, TimedOut, rows_of
 from karhutla_dq.engine import examples, scans
 from karhutla_dq.engine.scans import Fused, Values
@@ -28,7 +29,7 @@ _FEW_VALUES = 0.5  # of the sample's values
 # Grouping takes 0.0 and -0.0, or a month and 30 days, for one value, but a test of their text tells them apart.
 _SPELT_MANY_WAYS = "FLOAT|DOUBLE|INTERVAL|VARIANT"
 _COLUMNS_PER_GROUPING = 6
-_KEYS_PER_SCAN = 4
+_KEYS_PER_SCAN = 25
 _SHORT_SET_NODES = 20
 METRICS_PER_SCAN = 120  # DuckDB plans a query in time that grows faster than its number of aggregates
 
@@ -59,11 +60,17 @@ class Planner:
     @staticmethod
     def of(dataset: Dataset, progress: Progress | None = None) -> "Planner":
         """A planner for all of a dataset's rows, which asks for no count that the dataset has."""
+        timeout_seconds(RULE_TIMEOUT)  # a bad setting is refused even if no query turns out to be needed
         planner = Planner(dataset.source, Sql(dataset.relation), progress)
         if (counts := dataset.counts) and counts.relation == dataset.relation:
-            planner._known[Count()] = counts.rows
-            planner._known |= {Count(Op.PRESENT(Name(name))): count for name, count in counts.present.items()}
+            planner.note(Count(), counts.rows)
+            for name, count in counts.present.items():
+                planner.note(Count(Op.PRESENT(Name(name))), count)
         return planner
+
+    def note(self, metric: Metric, value: Any) -> None:
+        """Takes a value that the caller knows exactly, so that it is not measured."""
+        self._known[metric] = value
 
     @cached_property
     def rows(self) -> int:
@@ -164,10 +171,11 @@ class Planner:
         # The longest first, so that the lanes end together.
         jobs: list[Job] = [(self._stream, group) for group in sorted(streams.values(), key=len, reverse=True)]
         grouped = [key for key in keys if key not in streamed]
-        # Listing a key's repeats takes longer than seeing that it has none, as is usual.
-        listed = [key for key in grouped if key.examples and source.is_duckdb and not large]
-        jobs += [(partial(scans.group, source, relation), [key]) for key in grouped if key not in listed]
         together = _KEYS_PER_SCAN if rows < MEDIUM else 1
+        # Seeing that a key has no repeats, as is usual, is quicker than listing them, and one scan serves many keys.
+        shared = min(together, len(grouped)) > 1
+        listed = [key for key in grouped if (key.examples or shared) and source.is_duckdb and not large]
+        jobs += [(partial(scans.group, source, relation), [key]) for key in grouped if key not in listed]
         jobs += [(partial(scans.group_if_repeated, source, relation), chunk) for chunk in _chunks(listed, together)]
         for scope, group in fusions.items():
             # DuckDB gives a table of this size one thread, so its columns are shared among the lanes.

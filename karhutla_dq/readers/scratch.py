@@ -18,8 +18,9 @@ Scratch = tuple[duckdb.DuckDBPyConnection, Path]
 """A connection, and the temporary folder that it spills to."""
 
 _STARTED: ContextVar[Future[Scratch] | None] = ContextVar("started", default=None)
+_MOST_IDLE = 2  # for readings on several threads
 _idle: list[duckdb.DuckDBPyConnection] = []
-"""The last reading's database, emptied. Starting a new one takes longer than validating a short table."""
+"""The last readings' databases, emptied. Starting a new one takes longer than validating a short table."""
 
 
 def literal(text: object) -> str:
@@ -96,7 +97,7 @@ def _empty_database() -> Iterator[Scratch]:
             connection.execute(f"SET temp_directory = {literal(spill)}")
             _limit_memory(connection)
             yield connection, Path(folder)
-        if not _idle and _emptied(database):
+        if len(_idle) < _MOST_IDLE and _emptied(database):
             closing.pop_all()
             _idle.append(database)
 
