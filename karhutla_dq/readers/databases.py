@@ -1,6 +1,5 @@
 """Reads a table of a DuckDB file, or of a connection that the user holds."""
 
-import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +8,7 @@ import duckdb
 
 from karhutla_dq.backends.duckdb import DuckDBSource
 from karhutla_dq.backends.source import Dataset, QueryError, uncollated
+from karhutla_dq.environment import MEMORY_LIMIT
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import TableName, did_you_mean, fold, quote, split_name
 from karhutla_dq.readers.load import Load
@@ -38,7 +38,7 @@ def read_database(load: Load, path: Path, table: str | None) -> Dataset:
     name = path.name.lstrip(".").partition(".")[0]
     catalog = quote(f"{name}_db" if fold(name) in ("memory", "main", "temp", "system", "") else name)
     # Mapping spares a copy of each block, but the mapped pages would escape a memory limit.
-    mapped = "" if os.environ.get("KARHUTLA_MEMORY_LIMIT") else ", IO_MODE 'MMAP'"
+    mapped = "" if MEMORY_LIMIT.value else ", IO_MODE 'MMAP'"
     try:
         load.run(f"ATTACH {literal(path.absolute())} AS {catalog} (TYPE duckdb, READ_ONLY{mapped}); USE {catalog}")
     except duckdb.Error as error:

@@ -23,10 +23,10 @@ from karhutla_dq.warehouse.core.access.caller import Caller
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
+from karhutla_dq.warehouse.core.catalog.rounding import require_no_rounding
 from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 from karhutla_dq.warehouse.core.gate.issuer_limits import mask_problems
 from karhutla_dq.warehouse.core.reports.issue import as_recorded, require_distinct_columns, require_key, why_untrue
-from karhutla_dq.warehouse.core.reports.rounding import require_no_rounding
 from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
 from karhutla_dq.warehouse.core.reports.workbook import require_formatted_columns
 

@@ -5,6 +5,7 @@ from decimal import Decimal
 import pyarrow.parquet as pq
 
 from karhutla_dq.client.reports import list_reports, run_report
+from karhutla_dq.protocol.origins import BuildTable
 from karhutla_dq_tests.warehouse.bank import refusal
 
 CENTS = "(SELECT sum(1.50::DECIMAL(20, 2)) AS total FROM accounts WHERE id = 1)"
@@ -40,3 +41,15 @@ def test_arithmetic_comparisons_and_rounding_that_was_asked_for_are_signed(bank)
         f"CASE WHEN total > 1.499 AND total <> {RATE} AND total BETWEEN 0.001 AND 1.501 THEN total END": "1.5",
     }.items():
         assert figures(bank, f"SELECT {figure} FROM {CENTS}") == [Decimal(value)]
+
+
+def test_a_table_is_not_built_with_a_rounded_rate_and_keeps_its_rows(bank):
+    def build(total):
+        sql = f"SELECT {total} AS figure FROM {CENTS} UNION ALL SELECT {RATE}"
+        bank.edit({"config/tables.yaml": {"tables": {"warehouse.main.rates": {"sql": sql}}}})
+        bank["loader"].call(BuildTable(table="warehouse.main.rates"))
+
+    build("total::DECIMAL(38, 6)")
+    assert "The SQL of warehouse.main.rates would round a number from 6 decimals to 2" in refusal(build, "total").reason
+    kept = bank["loader"].query("FROM rates ORDER BY ALL").read_all()[0].to_pylist()
+    assert kept == [Decimal("0.043125"), Decimal("1.5")]

@@ -28,6 +28,7 @@ from karhutla_dq.warehouse.core.catalog.changes import Change, Changes
 from karhutla_dq.warehouse.core.catalog.derivation import Derivation
 from karhutla_dq.warehouse.core.catalog.reach import Reach, reach_of
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
+from karhutla_dq.warehouse.core.catalog.rounding import refuse_rounding
 from karhutla_dq.warehouse.core.catalog.statements import Statement, Words, merge_parts, read_script
 from karhutla_dq.warehouse.core.catalog.tagged import materialize_union, split_containing
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction, refusing
@@ -123,9 +124,11 @@ class Writing(Transaction):
                 self._start_statement()
                 self._existing(table, "TABLE", required=False)
                 self.refuse_stored_code(config.sql)
-                if table in reach_of(config.sql, self.find).tables:
+                if table in (reach := reach_of(config.sql, self.find)).tables:
                     raise ConfigError(f"config/tables.yaml: {table} is derived from itself")
                 rows = self._create(statement, None, declared_sql=config.sql)
+                resolved = self._unmasked().select(config.sql)
+                refuse_rounding(self, f"The SQL of {table}", config.sql, reach, lambda: resolved.sql)
         except Exception:
             with suppress(Refused):  # The first error says more.
                 self.begin_load(table, ())

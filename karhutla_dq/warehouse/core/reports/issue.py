@@ -29,12 +29,12 @@ from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.archive.store import CANNOT_WRITE, Archive
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
+from karhutla_dq.warehouse.core.catalog.rounding import require_no_rounding
 from karhutla_dq.warehouse.core.gate.description import describe_chain
 from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 from karhutla_dq.warehouse.core.ledger.history import cited
 from karhutla_dq.warehouse.core.reports.circumstances import circumstances
 from karhutla_dq.warehouse.core.reports.copies import write_copies
-from karhutla_dq.warehouse.core.reports.rounding import require_no_rounding
 from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
 
 _ROW_GROUP_BYTES = 32 * 2**20

@@ -1,11 +1,11 @@
-"""Refuses a report in which DuckDB would round a number unasked.
+"""Refuses a report, or a table's SQL, in which DuckDB would round a number unasked.
 
 A sum or a product of decimals is 38 digits wide. To join it with a number that has more decimals, in a CASE or a
 UNION, DuckDB rounds that number.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -13,18 +13,25 @@ import pyarrow as pa
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.sql.kinds import MAX_DIGITS
 from karhutla_dq.warehouse.core.access.tag_flow import UNCERTAIN, plan_of
+from karhutla_dq.warehouse.core.catalog.reach import Reach
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
+from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 
 _WIDEST = re.compile(rf"(?i)\b(?:DECIMAL|NUMERIC)\s*\(\s*{MAX_DIGITS}\s*(?:,\s*(\d+)\s*)?\)")
 
 
 def require_no_rounding(reading: Reading, sql: str, parameters: pa.Table) -> None:
-    """For a query that the caller has been allowed to run. One on another engine follows that engine's rules."""
-    reach = reading.reach(sql)
-    if not all(reading.catalogs.exists(table.key[0]) for table in (*reach.tables, *reach.views)):
+    """For a report's query that the caller has been allowed to run."""
+    values = parameters if parameters.num_columns else None
+    refuse_rounding(reading, "The report", sql, reading.reach(sql), lambda: reading.to_plan(sql, values))
+
+
+def refuse_rounding(transaction: Transaction, subject: str, sql: str, reach: Reach, to_plan: Callable[[], str]) -> None:
+    """`to_plan` gives the query with its names resolved. One on another engine follows that engine's rules."""
+    if not all(transaction.catalogs.exists(table.key[0]) for table in (*reach.tables, *reach.views)):
         return
     try:
-        plan = plan_of(reading, reading.to_plan(sql, parameters if parameters.num_columns else None))
+        plan = plan_of(transaction, to_plan())
     except UNCERTAIN:  # DuckDB cannot write out every plan, such as a PIVOT's.
         return
     # The plan does not say which casts the author wrote.
@@ -33,7 +40,7 @@ def require_no_rounding(reading: Reading, sql: str, parameters: pa.Table) -> Non
         if kept not in written:
             raise Refused(
                 Status.INVALID_ARGUMENT,
-                f"The report would round a number from {had} decimals to {kept}, to put it beside a sum or a product "
+                f"{subject} would round a number from {had} decimals to {kept}, to put it beside a sum or a product "
                 f"in a CASE, coalesce or UNION. Cast that sum or product to DECIMAL({MAX_DIGITS}, {had}), or round "
                 "the number yourself.",
             )
