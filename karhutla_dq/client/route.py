@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import grpc
 
 from karhutla_dq.client.local import ensure_server
-from karhutla_dq.environment import CA_FILE
+from karhutla_dq.environment import CA_FILE, TOKEN, URL, USER_TOKEN
 from karhutla_dq.errors import Code, ConfigError, DataError, KarhutlaError
 from karhutla_dq.project.identity import is_loopback
 from karhutla_dq.project.project import Project
@@ -43,10 +43,10 @@ class Line:
 
 def warehouse_url(project: Project) -> str | None:
     """The address that the environment gives this project, or None if it is to use its own server."""
-    if not any(name.endswith("KARHUTLA_URL") and value for name, value in os.environ.items()):
+    if not any(name.endswith(URL.name) and value for name, value in os.environ.items()):
         return None
-    own = f"{_prefix(project)}_URL"
-    if not os.environ.get(own) and os.environ.get("KARHUTLA_URL"):
+    own = _prefix(project) + URL.name
+    if not os.environ.get(own) and URL.value:
         raise ConfigError(f"KARHUTLA_URL may be another project's, and this one has a tenant: set {own} for it")
     return os.environ.get(own) or None
 
@@ -71,7 +71,7 @@ def warehouse_starting(project: Project) -> Iterator[None]:
 def _prefix(project: Project) -> str:
     """A workspace's code locations share one environment, so each tenant has variables of its own."""
     tenant = project.settings.tenant
-    return f"{tenant.upper()}_KARHUTLA" if tenant else "KARHUTLA"
+    return f"{tenant.upper()}_" if tenant else ""
 
 
 class Route:
@@ -85,10 +85,12 @@ class Route:
         self._closed = False
         if url and not token:
             prefix = _prefix(project)
-            own = f"{prefix}_{re.sub('[^A-Za-z0-9]', '_', user).upper()}_TOKEN"
-            self._token = os.environ.get(own) or os.environ.get(f"{prefix}_TOKEN")
+            own = prefix + USER_TOKEN.name.replace("<USER>", re.sub("[^A-Za-z0-9]", "_", user).upper())
+            self._token = os.environ.get(own) or os.environ.get(prefix + TOKEN.name)
             if not self._token:
-                raise ConfigError(f"{prefix}_URL is set, so {user} needs a token: set {own} or {prefix}_TOKEN")
+                raise ConfigError(
+                    f"{prefix}{URL.name} is set, so {user} needs a token: set {own} or {prefix}{TOKEN.name}"
+                )
         if self._token and not re.fullmatch(r"\s*[!-~]+\s*", self._token, re.ASCII):
             raise ConfigError(f"The token for {user} holds a space or a special character. Give the token alone")
         if url:
