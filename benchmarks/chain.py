@@ -1,4 +1,4 @@
-"""The gate's answer on a chain of 200 tables, 5 deep: with few rows, with many, and after a long history."""
+"""The gate's answer on a chain of 200 tables, 5 deep, and on a tenth of it, with few rows and many."""
 
 import tempfile
 from pathlib import Path
@@ -28,8 +28,8 @@ def prepare(books, width, rows, rounds):
 
 
 def run(scale):
-    width, many, history = max(int(40 * scale), 2), int(100_000 * scale), max(int(10 * scale), 2)
-    shapes = [(max(width // 10, 1), 100, 1), (width, 100, 1), (width, many, 1), (width, 100, history)]
+    width, many = max(int(40 * scale), 2), int(20_000 * scale)
+    shapes = [(max(width // 10, 1), 100, 1), (width, 100, 1), (width, many, 2)]
     projects = {}
     with tempfile.TemporaryDirectory() as folder:
         try:

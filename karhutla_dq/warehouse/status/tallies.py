@@ -7,6 +7,7 @@ import threading
 from datetime import tzinfo
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -61,6 +62,7 @@ class Tallies:
         self._index = index
         self._lock = threading.Lock()
         self._cached: tuple[object, pa.Table] | None = None
+        """What `_counted` gave last, and all that it went by."""
 
     def rows(self, transaction: Transaction, *, orphans: bool = False) -> "Dataset":
         """The validations that count, of tables that the caller sees whole. With `orphans`, those that found any."""
@@ -69,10 +71,16 @@ class Tallies:
         declared, zone = self._project.declared, self._project.settings.timezone
         with self._lock:
             ledger = self._index.rows()
-            basis = ledger.num_rows, ledger["validation_id"][-1:].to_pylist(), declared, zone
-            if not self._cached or self._cached[0] != basis:
-                self._cached = basis, _counted(transaction, ledger, declared, zone)
-            counted = self._cached[1]
+
+            def basis(rows: int) -> object:
+                return ledger["validation_id"][:rows][-1:].to_pylist(), declared, zone
+
+            was, counted = self._cached or (None, None)
+            if counted is None or not 0 < counted.num_rows <= ledger.num_rows or was != basis(counted.num_rows):
+                counted = _counted(transaction, ledger, _tables(ledger, declared), zone)
+            elif counted.num_rows < ledger.num_rows:
+                counted = _extended(transaction, ledger, _tables(ledger, declared), zone, counted)
+            self._cached = basis(ledger.num_rows), counted
         names = pc.unique(counted["table_name"]).drop_null().to_pylist()
         sliced = set(pc.unique(counted["table_name"].filter(counted["has_slices"])).to_pylist())
         seen = [name for name in names if _may_see(transaction, TableName.parse(name), declared, name in sliced)]
@@ -81,13 +89,24 @@ class Tallies:
         return rows.filter(shown & pc.field("has_orphans") if orphans else shown)
 
 
-def _counted(transaction: Transaction, ledger: pa.Table, declared: Tables, zone: tzinfo) -> pa.Table:
-    places = pa.array(range(ledger.num_rows), pa.int64())
+def _extended(transaction: Transaction, ledger: pa.Table, tables: pa.Table, zone: tzinfo, known: pa.Table) -> pa.Table:
+    """Counts again only the tables that have been validated since `known`, which is of the ledger's first rows."""
+    since = tables.filter(pc.is_in(tables["spelling"], ledger["table_name"][known.num_rows :]))
+    spellings = tables["spelling"].filter(pc.is_in(tables["table_name"], since["table_name"]))
+    again = pc.is_in(ledger["table_name"], spellings).to_numpy()
+    fresh = _counted(transaction, ledger.select([*_FACTS, "table_name", "counts"]).filter(again), tables, zone)
+    places = np.arange(ledger.num_rows)
+    places[again] = known.num_rows + np.arange(fresh.num_rows)
+    return pa.concat_tables([known, fresh]).take(places)
+
+
+def _counted(transaction: Transaction, ledger: pa.Table, tables: pa.Table, zone: tzinfo) -> pa.Table:
+    places = pa.array(np.arange(ledger.num_rows))
     facts = ledger.select(_FACTS).append_column("spelling", ledger["table_name"]).append_column("place", places)
     facts = facts.append_column("broke_a_key", pc.is_in(places, _with_broken_keys(ledger["counts"])))
     with transaction.catalogs.cursor() as cursor:  # Not the caller's own, since it holds every table's validations.
         cursor.register("ledger", facts)
-        cursor.register("tables", _tables(ledger, declared))
+        cursor.register("tables", tables)
         cursor.register("periods", _periods(ledger))
         return cursor.sql(_COUNTED, params={"zone": str(zone)}).to_arrow_table()
 
