@@ -28,8 +28,8 @@ def prepare(books, width, rows, rounds):
 
 
 def run(scale):
-    width, many = max(int(40 * scale), 2), int(20_000 * scale)
-    shapes = [(max(width // 10, 1), 100, 1), (width, 100, 1), (width, many, 2)]
+    width, many = max(int(40 * scale), 3), int(20_000 * scale)
+    shapes = [(max(width // 10, 2), 100, 1), (width, 100, 1), (width, many, 2)]
     projects = {}
     with tempfile.TemporaryDirectory() as folder:
         try:
