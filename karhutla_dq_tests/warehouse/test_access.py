@@ -83,9 +83,8 @@ def test_with_no_policy_each_user_has_the_least_that_its_job_needs(tmp_path):
         "config/tables.yaml": {"tables": {"lab.main.x": {}}},
         CLASSIFICATION: {"tags": {"pii": {"mask": "redact"}}},
     }
-    loader, verifier, reporter, _ = (
-        access(tmp_path, files, f"local:{user}") for user in local_users(Project(tmp_path))
-    )
+    assert list(local_users(Project(tmp_path))) == ["loader", "verifier", "reporter", "operator", "approver"]
+    loader, verifier, reporter = (access(tmp_path, files, f"local:{u}") for u in ("loader", "verifier", "reporter"))
     unmasked = [
         [user.unmasks("pii") or user.suites_need(T, column, "redact") for column in ("nik", "mail")]
         for user in (loader, verifier, reporter)

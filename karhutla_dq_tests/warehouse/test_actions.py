@@ -12,7 +12,7 @@ def unconfigured(module_warehouse):
 
 @pytest.mark.parametrize("action", declared_actions(), ids=lambda action: action.action)
 def test_every_declared_action_is_served_and_refuses_an_unknown_field(unconfigured, action):
-    users = {"dq_runner": "verifier", "operator": "operator", "approver": "approver"}
+    users = {"dq_runner": "verifier", "operator": "operator", "approver": "approver", "auditor": "operator"}
     with pytest.raises(Refused) as refusal:
         unconfigured.connect(users.get(action.role, "loader")).action(action.action, {"no_such_field": 1})
     assert refusal.value.code is Code.BAD_REQUEST

@@ -219,6 +219,7 @@ def test_observed_values_are_hidden_from_whoever_may_not_read_the_whole_table(ba
         user: "observed_value" in bank.history(user)[-1]["results"] for user in ("reporter", "northerner", "auditor")
     }
     assert shown == {"reporter": True, "northerner": False, "auditor": False}
+    bank.report(sql="SELECT count(*) AS n FROM accounts", allow_row_filters=True)
     for user in ("reporter", "northerner"):
         evidence = (bank.archive / bank.run(user)["location"] / "validations.json").read_text()
         assert ("observed_value" in evidence) == shown[user]
