@@ -30,7 +30,7 @@ def content_of(cell: str) -> Content:
 
 
 def filled(row: Row) -> int:
-    return sum(1 for cell in row if cell.strip())
+    return sum(map(bool, map(str.strip, row)))
 
 
 def cells_at(rows: Sequence[Row], index: int) -> list[str]:

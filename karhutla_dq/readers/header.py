@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from itertools import dropwhile
+from itertools import dropwhile, islice
 from pathlib import Path
 
 from karhutla_dq.errors import DataError
@@ -31,10 +31,14 @@ def names_in(header: Row) -> list[str]:
     return [unicodedata.normalize("NFC", cell.replace("\0", "").strip()) for cell in header]
 
 
+def _first_filled(rows: Sequence[Row], start: int) -> list[int]:
+    return list(islice((index for index in range(start, len(rows)) if filled(rows[index])), _REACH))
+
+
 def find_header(load: Load, rows: Sequence[Row]) -> int:
     """The first row with text, unless that is plainly a title above a wider row of names."""
     start = load.read.skip_rows or 0
-    used = [index for index in range(start, len(rows)) if filled(rows[index])][:_REACH]
+    used = _first_filled(rows, start)
     if not used:
         where = f" below line {start}" if start else ""
         raise DataError(f"{load.label} is empty{where}: it has not even a row of column names")
@@ -99,7 +103,7 @@ def refuse_notes_as_header(load: Load, path: Path, rows: Sequence[Row], header: 
     if load.read.skip_rows is not None or _names_a_wanted_column(load, rows[header]):
         return
     names = rows[header]
-    used = [index for index in range(header + 1, len(rows)) if filled(rows[index])][:_REACH]
+    used = _first_filled(rows, header + 1)
     widest = max((filled(rows[index]) for index in used), default=0)
     # A file with rows longer than its header gets a message of its own.
     few = 2 * filled(names) <= widest <= len(names) and bool(names[0].strip() or widest > 2)
