@@ -14,6 +14,7 @@ from pathlib import Path
 
 from benchmarks import workloads
 from benchmarks.harness import HERE, RUNS, Timing, here, race
+from benchmarks.headline import scan_program
 from benchmarks.validation import python_of
 from karhutla_dq.client.local import stop_server
 from karhutla_dq.project.project import Project
@@ -91,7 +92,7 @@ def on_data(root, workload):
 
     pointblank = python_of("pointblank")
     validating = process(pointblank, "-m", "benchmarks.contenders", "pointblank", "parquet", workload, cwd=HERE.parent)
-    scan = f"import pointblank, polars; print(pointblank.DataScan(polars.read_parquet({str(data)!r})).to_json())"
+    scan = scan_program(data)
     return {
         "`validate FILE`": (ours("validate", data, "--suite", suite), "Pointblank", validating),
         "`suggest FILE`": (ours("suggest", data), "Pointblank's scan", process(pointblank, "-c", scan, cwd=root)),
