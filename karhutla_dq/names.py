@@ -107,3 +107,7 @@ class TableName:
 
     def __hash__(self) -> int:
         return hash(self.key)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

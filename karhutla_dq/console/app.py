@@ -10,7 +10,7 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
-from karhutla_dq.console import api, checkpoint_pages, pages, report_pages
+from karhutla_dq.console import api, checkpoint_pages, control_pages, pages, report_pages, signing_pages
 from karhutla_dq.console.dagster import Dagster
 from karhutla_dq.console.rendering import HEADERS, page
 from karhutla_dq.console.visitor import BrowserSessions, had_session
@@ -18,7 +18,14 @@ from karhutla_dq.errors import DataError, KarhutlaError, Refused, Status, log_fa
 from karhutla_dq.project.project import Project
 from karhutla_dq.strict import InvalidValue, explain, plain_cause
 
-ROUTERS = (api.router, pages.router, report_pages.router, checkpoint_pages.router)
+ROUTERS = (
+    api.router,
+    pages.router,
+    report_pages.router,
+    signing_pages.router,
+    control_pages.router,
+    checkpoint_pages.router,
+)
 
 _CODES = {
     Status.UNAUTHENTICATED: 401,

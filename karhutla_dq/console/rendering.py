@@ -16,8 +16,10 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
 
-from karhutla_dq.console import charts
+from karhutla_dq.client import chain
+from karhutla_dq.console import charts, figures
 from karhutla_dq.errors import ConfigError
+from karhutla_dq.names import counted
 
 _FOLDER = Path(__file__).parent / "templates"
 # Both are part of each page, so that even the sign-in page fetches nothing.
@@ -76,7 +78,7 @@ def _brief(number: float) -> str:
 _templates = Environment(
     loader=FileSystemLoader(_FOLDER), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
-_templates.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT), charts=charts)
+_templates.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT), charts=charts, chain=chain, figures=figures)
 _templates.filters.update(
     day=_day,
     moment=_moment,
@@ -84,7 +86,7 @@ _templates.filters.update(
     brief=_brief,
     number="{:,}".format,
     percent=lambda share: f"{share * 100:.3g}%",
-    counted=lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+    counted=counted,
     segment=lambda name: quote(str(name), safe=""),
     shell=lambda name: shlex.quote(str(name)),
     short=lambda table: str(table).removeprefix("warehouse.main."),

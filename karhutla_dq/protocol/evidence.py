@@ -1,6 +1,7 @@
 """A report's folder: where it lies, signing it, and checking it with nothing but a public key."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from pathlib import Path
@@ -82,6 +83,19 @@ def _period(first: date, last: date) -> str:
         if months == 3 and last.month % 3 == 0:
             return f"{first.year}-Q{last.month // 3}"
     return str(first) if first == last else f"{first}..{last}"
+
+
+def limits_of(manifest: dict[str, Any]) -> Iterator[str]:
+    """What a reader must know before relying on the figures."""
+    if not manifest["gate"]["enabled"]:
+        yield "The gate was turned off (dq_max_age 0): nobody need have verified this data."
+    for each in manifest.get("masks", ()):
+        stored = ", and was stored masked" if each["copied"] else ""
+        yield f"Masked: {each['table']}.{each['column']}, tagged {each['tag']}, by {each['mask']}{stored}."
+    for each in manifest.get("row_filters", ()):
+        claims = (f"{name} is {'withheld' if value is None else value}" for name, value in each["claims"].items())
+        where = " OR ".join(f"({' '.join(text.split())})" for text in each["filters"])
+        yield "; ".join([f"Filtered: the issuer saw only the rows of {each['table']} where {where}", *claims]) + "."
 
 
 def sign(folder: Path, facts: dict[str, Any], signer: Signer) -> bytes:

@@ -40,6 +40,11 @@ class LiftedFailure(Reply):
     validation_id: str
     since: Literal["removed", "made a warning", "changed"]
 
+    @property
+    def summary(self) -> str:
+        said = f"Critical rule {self.rule} failed on these same contents, and was since {self.since}"
+        return f"{said} (validation {self.validation_id})"
+
 
 class ChainTable(Reply):
     """One snapshot of one table."""
@@ -86,3 +91,5 @@ class GetLineage(Strict, Action[Lineage]):
 
     report: str
     parameters: dict[str, Any] = Field(default={})
+    as_overview: bool = False
+    """What the caller has validated or waived counts against them only if they could issue the report."""

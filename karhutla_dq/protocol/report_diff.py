@@ -36,6 +36,8 @@ class ResultDiff(Reply):
     sheet: str | None
     """None for the report's own query."""
     key: list[str] = Field(default=[])
+    numbers: list[str] = Field(default=[])
+    """The other columns that hold numbers in both runs."""
     added_columns: list[str] = Field(default=[])
     removed_columns: list[str] = Field(default=[])
     counts: dict[Change, int] = Field(default={})

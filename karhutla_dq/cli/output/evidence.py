@@ -10,7 +10,7 @@ from karhutla_dq.cli.output.chain import chain_lines, when
 from karhutla_dq.cli.output.waivers import waived_lines
 from karhutla_dq.cli.output.words import counted, printable
 from karhutla_dq.protocol.approvals import SignOff
-from karhutla_dq.protocol.evidence import VerifiedReport
+from karhutla_dq.protocol.evidence import VerifiedReport, limits_of
 from karhutla_dq.protocol.lineage import ChainTable, waivers_on
 from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.rules.results import summarize
@@ -26,7 +26,7 @@ def evidence_lines(report: VerifiedReport) -> Iterator[str]:
     yield f"{style(verdict, fg=colour, bold=True)}: {headline}"
     yield from map(printable, _release(report))
     yield from map(printable, _facts(manifest))
-    yield from (style(printable(line), fg="yellow") for line in _limits(manifest))
+    yield from (style(printable(line), fg="yellow") for line in limits_of(manifest))
     chain = [ChainTable.model_validate(each) for each in manifest.get("chain", ())]
     if waivers := waivers_on(chain):
         yield style(f"Signed under {counted(len(waivers), 'waiver')}:", fg="yellow", bold=True)
@@ -74,19 +74,6 @@ def _facts(manifest: dict[str, Any]) -> Iterator[str]:
         yield f"Read through views, whose SQL is in the manifest: {', '.join(views)}."
     for check in manifest["asserts"]:
         yield f"Assert {check['name']} was true."
-
-
-def _limits(manifest: dict[str, Any]) -> Iterator[str]:
-    """What a reader must know before relying on the figures."""
-    if not manifest["gate"]["enabled"]:
-        yield "The gate was turned off (dq_max_age 0): nobody need have verified this data."
-    for each in manifest.get("masks", ()):
-        stored = ", and was stored masked" if each["copied"] else ""
-        yield f"Masked: {each['table']}.{each['column']}, tagged {each['tag']}, by {each['mask']}{stored}."
-    for each in manifest.get("row_filters", ()):
-        claims = (f"{name} is {'withheld' if value is None else value}" for name, value in each["claims"].items())
-        where = " OR ".join(f"({' '.join(text.split())})" for text in each["filters"])
-        yield "; ".join([f"Filtered: the issuer saw only the rows of {each['table']} where {where}", *claims]) + "."
 
 
 def _validation(validation: dict[str, Any], gated: bool, waived: Mapping[str, Waiver]) -> Iterator[str]:

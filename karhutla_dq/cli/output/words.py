@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import click
 
+from karhutla_dq.names import counted as counted
+
 INDENT = " " * 9
 MOST_FAILURES = 10
 _COLOURS = {
@@ -21,10 +23,6 @@ def printable(text: str) -> str:
 def say(text: str) -> None:
     """On standard error, apart from the results."""
     click.echo(printable(text), err=True)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def tally(labels: Mapping[str, int]) -> str:

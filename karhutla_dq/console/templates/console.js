@@ -125,6 +125,26 @@ const actions = {
     await send("DELETE", `${API}/${dataset.name}`, null, unlessChanged(dataset));
     location.assign("/checkpoints");
   },
+  async approve({ dataset }) {
+    if (!confirm(`Approve ${dataset.called}? It cannot be undone.`)) return;
+    await send("POST", `/api/reports/${dataset.run}/approve`, { moved: JSON.parse(dataset.moved) });
+    location.assign(location.pathname);
+  },
+  async reject(form) {
+    if (!confirm(`Reject ${form.dataset.called}? It can then never be approved.`)) return;
+    await send("POST", `/api/reports/${form.dataset.run}/reject`, { reason: typed(form, "reason") ?? "" });
+    location.assign(location.pathname);
+  },
+  async waive(form) {
+    const terms = { reason: typed(form, "reason") ?? "", until: typed(form, "until") };
+    await send("POST", "/api/waivers", { ...JSON.parse(form.dataset.fault), ...terms });
+    location.assign("/waiting");
+  },
+  async revoke({ dataset }) {
+    if (!confirm(`Revoke the waiver of ${dataset.called}? Reports that were signed under it stay valid.`)) return;
+    await send("DELETE", `/api/waivers/${dataset.id}`);
+    location.reload();
+  },
   addRow: ({ form }) => form.querySelector("tbody").append(form.querySelector("template").content.cloneNode(true)),
   dropRow: (button) => button.closest("tr").remove(),
 };

@@ -14,6 +14,7 @@ from karhutla_dq.formats.controls.totals import ROWS, Side, exact, in_words
 from karhutla_dq.rules.check import Judgement
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.result_formats import ResultFormat
+from karhutla_dq.rules.results import summarize
 from karhutla_dq.rules.surroundings import Figures
 from karhutla_dq.rules.table import Table
 from karhutla_dq.sql.nodes import Op, Sql
@@ -29,6 +30,21 @@ class Judged(NamedTuple):
     value: float
     band: Band | TooLittle
 
+    @property
+    def verdict(self) -> Judgement:
+        observed, band = {"observed_value": self.value}, self.band
+        if isinstance(band, TooLittle):
+            return Judgement(True, too_little_history(*band).result | observed)
+        return Judgement(band.holds(self.value), observed | {"expected_min": band.low, "expected_max": band.high})
+
+    @property
+    def is_unusual(self) -> bool:
+        return not self.verdict.success
+
+    @property
+    def summary(self) -> str:
+        return summarize(not self.is_unusual, self.verdict.result, None)
+
 
 class Usual(ControlOverTime, UsualConfig):
     measures = UsualConfig.measures
@@ -42,9 +58,9 @@ class Usual(ControlOverTime, UsualConfig):
 
     def judge(self, table: Table, detail: ResultFormat) -> Judgement:
         if not self.partition:
-            return self._verdict(self._snapshots(table)[-1])
+            return self._snapshots(table)[-1].verdict
         values, judged = self._values(table)
-        return worst([self._verdict(self._period(period, values)) for period in judged])
+        return worst([self._period(period, values).verdict for period in judged])
 
     def history(self, table: Table, most: int) -> list[Judged]:
         """The latest figures, oldest first, each with its range."""
@@ -122,13 +138,6 @@ class Usual(ControlOverTime, UsualConfig):
         if value is None:
             raise RuleError(ErrorCode.NO_DATA, f"there is no value of {self.measured_column!r} to judge")
         return value
-
-    def _verdict(self, judged: Judged) -> Judgement:
-        _, value, band = judged
-        observed = {"observed_value": value}
-        if isinstance(band, TooLittle):
-            return Judgement(True, too_little_history(*band).result | observed)
-        return Judgement(band.holds(value), observed | {"expected_min": band.low, "expected_max": band.high})
 
 
 _expected = lru_cache(maxsize=16)(expected)

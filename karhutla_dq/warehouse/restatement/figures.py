@@ -48,6 +48,7 @@ def compare_results(
     return ResultDiff(
         sheet=sheet,
         key=[each.new.name for each in keys],
+        numbers=[each.new.name for each in shared.values() if all(map(_is_number, each))],
         added_columns=[field.name for name, field in after.items() if name not in before],
         removed_columns=[field.name for name, field in before.items() if name not in after],
         counts=counts,
