@@ -85,3 +85,11 @@ def browser_page(*own):
         yield page
         browser.close()
     assert not faults
+
+
+def sign_in(page, token, path):
+    """Opens a page by a link that holds the token."""
+    page.context.clear_cookies()
+    page.goto("about:blank")
+    page.goto(f"{path}#token={token}")
+    page.get_by_role("button", name="Sign out").wait_for()

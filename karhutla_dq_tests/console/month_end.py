@@ -1,6 +1,7 @@
 """A bank in the middle of its close: two months are released, and the second has been restated in a draft."""
 
 import shlex
+from concurrent.futures import ThreadPoolExecutor
 from datetime import date, datetime, timedelta
 from random import Random
 from zoneinfo import ZoneInfo
@@ -98,7 +99,9 @@ FILES = {
 def command(warehouse, line):
     """Runs a command line in this process, which then imports Dagster only once."""
     words = shlex.split(line.removeprefix("karhutla-dq "))
-    return CliRunner().invoke(main, [*words, f"--project={warehouse.root}"], catch_exceptions=False)
+    with ThreadPoolExecutor(1) as apart:  # Dagster needs an event loop of its own, and Playwright has this thread's.
+        arguments = [*words, f"--project={warehouse.root}"]
+        return apart.submit(CliRunner().invoke, main, arguments, catch_exceptions=False).result()
 
 
 def today():
