@@ -120,7 +120,9 @@ class OriginWords:
             return
         since = "" if table.current else ", as it was read. The table has changed since"
         yield f"Snapshot {table.snapshot_id[:12]}{since}"
-        if table.binding != "write_log":
+        if lake := table.lake:
+            yield f"Version {lake.version} of {lake.format.title()} table {lake.table_id}. Who wrote it is not proved"
+        elif table.binding != "write_log":
             bound = _BINDINGS.get(table.binding, table.binding)
             yield f"On another engine, bound by {bound}. Who wrote it, and from what, is not proved"
         elif not (table.load or table.days or table.writes):

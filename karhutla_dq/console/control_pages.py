@@ -30,7 +30,7 @@ router = APIRouter(include_in_schema=False)
 
 @router.get("/control")
 def control(request: Request, visit: Visitor, table: str, name: str) -> Response:
-    which = TableName.parse(table)
+    which = TableName.as_typed(table)
     standing = visit.warehouse.call(GetHistory(table=which))
     values: dict[str, Any] = {"now": None, "breaks": None, "chart": None, "withheld": None}
     try:
@@ -52,7 +52,7 @@ def control(request: Request, visit: Visitor, table: str, name: str) -> Response
 @router.get("/breaks.csv")
 def breaks(visit: Visitor, table: str, name: str) -> Response:
     try:
-        with _judged(visit, TableName.parse(table), name) as (opened, result):
+        with _judged(visit, TableName.as_typed(table), name) as (opened, result):
             listings = listings_of(opened.dataset, result)
             if not listings:
                 raise HTTPException(404, f"{name} has no breaks now")

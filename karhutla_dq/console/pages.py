@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 
+from karhutla_dq.client.reports import waiting_drafts
 from karhutla_dq.console.downloads import csv_download
 from karhutla_dq.console.monitoring import VIEWS, MonitoringQuery
 from karhutla_dq.console.rendering import page
@@ -22,6 +23,7 @@ router = APIRouter(include_in_schema=False)
 @router.get("/")
 def overview(request: Request, visit: Visitor) -> Response:
     values = overview_values(visit.warehouse.call(GetOverview()))
+    values["drafts"] = waiting_drafts(visit.warehouse)
     return page(request, "overview", alerts_problem=_alerts_problem(visit), **values)
 
 

@@ -10,7 +10,7 @@ from karhutla_dq.client.waivers import list_waivers, preview_waiver, revoke_waiv
 from karhutla_dq.console.rendering import page
 from karhutla_dq.console.visitor import Visitor
 from karhutla_dq.errors import Refused
-from karhutla_dq.project.policy import APPROVER
+from karhutla_dq.project.policy import APPROVER, AUDITOR
 from karhutla_dq.protocol.actions import Json
 from karhutla_dq.protocol.release import ApproveReport
 from karhutla_dq.protocol.waivers import ListOpenFaults, ListWaivers, OpenFaults, Waive
@@ -27,8 +27,8 @@ def waiting(request: Request, visit: Visitor) -> Response:
         faults = visit.warehouse.call(ListOpenFaults()) if may_waive else faults
     except Refused as refusal:  # A mistake in a config file must not keep a draft from its approver.
         trouble = refusal.reason
-    waivers = list_waivers(visit.warehouse)
-    lapsing = visit.warehouse.call(ListWaivers(lapsing=True)).waivers
+    waivers = list_waivers(visit.warehouse) if may_waive or AUDITOR in visit.roles else []
+    lapsing = visit.warehouse.call(ListWaivers(lapsing=True)).waivers if waivers else []
     in_force = [each for each in waivers if each.state in ("in_use", "unused") and each not in lapsing]
     ended = [each for each in waivers if each.state not in ("in_use", "unused")][:_MOST_ENDED]
     listed = {"lapsing": lapsing, "in_force": in_force, "ended": ended, "drafts": waiting_drafts(visit.warehouse)}

@@ -107,6 +107,7 @@ CASES = {
         ),
         "a role with unmask: [pay] in config/policy.yaml",
         policy(unmask=["pay"]),
+        user="reporter",
     ),
     "row_filter": Case(
         writes(policy(row_filters={"warehouse.main.row_filter": "id = 1"})),

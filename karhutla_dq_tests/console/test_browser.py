@@ -112,7 +112,7 @@ def test_an_operator_creates_runs_and_deletes_a_checkpoint(warehouse, monkeypatc
                     "north",
                     "local:operator",
                 )
-                assert "Signature valid" in http.get("/reports/codes").text
+                assert "Released" in http.get("/reports/codes").text
                 bank.connect("loader").execute("INSERT INTO branches VALUES (NULL)")
                 failing = http.post(f"{API}/month-end/run").headers["Location"]
                 page.reload()

@@ -119,21 +119,23 @@ def test_a_visitor_sees_only_what_their_own_token_may(governed):
 def test_a_report_downloads_as_signed_and_not_at_all_once_altered(console, tmp_path):
     issued = run_report(console.warehouse.connect("reporter"), "codes")
     address = f"/reports/codes/{issued.report_id}"
-    assert "Signature valid" in console.text("/reports/codes")
+    shown = f"/reports/codes/runs/{issued.report_id}"
+    assert "Signature valid" in console.text(shown)
     zipfile.ZipFile(io.BytesIO(console.ask("GET", f"{address}.zip").content)).extractall(tmp_path)
     assert verify_report(tmp_path, Keys(console.warehouse.project.state).trusted()).valid
     assert console.ask("GET", f"{address}.csv").content.decode("utf-8-sig").split() == ["code", "north", "'=1+1"]
     stored = console.warehouse.project.state / "archive" / issued.location / "report.sql"
     shutil.copytree(stored.parent, stored.parent.with_name("1999"))
-    assert "holds another report" in console.text("/reports/codes?run=1999")
+    assert "holds another report" in console.ask("GET", "/reports/codes/runs/1999").text
     stored.unlink()
     stored.write_text("SELECT 1")
-    page = console.text("/reports/codes")
+    page = console.text(shown)
     assert "report.sql was changed" in page and "Signature valid" not in page
     assert [console.ask("GET", f"{address}.{kind}").status_code for kind in ("zip", "csv")] == [409, 409]
     stored.with_name("manifest.json").write_text("{")
     page = console.text("/reports/codes")
-    assert "Damaged" in page and f"Do not use {issued.report_id}" in page and "Signature valid" not in page
+    assert "Damaged" in page and f"Do not use {issued.report_id}" in page
+    assert console.ask("GET", shown).status_code == 409
 
 
 def test_the_charts_show_the_views(governed):
