@@ -26,6 +26,7 @@ _STATUSES: dict[str, RunStatus] = {
     "CANCELED": "failed",
 }
 _RUN = "runId status creationTime tags { key value }"
+_RUNS = f"{FAULT} ... on Runs {{ results {{ {_RUN} }} }}"
 _WORK_SECONDS = 300
 _SEARCHED_AT_ONCE = 200
 
@@ -55,7 +56,7 @@ class Dagster:
     def __init__(self, project: Project, url: str | None) -> None:
         self._project = project
         self.url = url and url.rstrip("/")
-        self._ask = DagsterApi(self.url).ask
+        self._api = DagsterApi(self.url)
         self._new_schedules: set[str] = set()
         self._reloading = threading.Lock()
         self._stale = False
@@ -67,11 +68,9 @@ class Dagster:
 
     def last_whole_runs(self, since: Mapping[str, datetime]) -> dict[str, Run]:
         """For each of these checkpoints, its latest run on no batches, if there is one after the given time."""
-        fields = f"jobs {{ name runs(limit: 1) {{ {_RUN} }} }}"
-        latest = {job["name"]: job["runs"] for ours in self._repositories(fields) for job in ours["jobs"]}
         found = {}
-        for name, start in since.items():
-            runs = list(map(self._run, latest.get(job_name(self._project, name), ())))
+        for name, latest in self._latest(since).items():
+            runs, start = [latest], since[name]
             while runs and all(run.batches for run in runs) and runs[-1].created_at >= start:
                 runs = self.runs(name, _SEARCHED_AT_ONCE, before=runs[-1].run_id)
             if run := next((run for run in runs if not run.batches and run.created_at >= start), None):
@@ -94,18 +93,27 @@ class Dagster:
     def runs(self, checkpoint: str, limit: int = 50, run_id: str | None = None, before: str | None = None) -> list[Run]:
         """A checkpoint's runs, newest first, from the one after the id `before`. A deleted checkpoint keeps them."""
         query = f"""query($only: RunsFilter, $limit: Int, $before: String) {{
-            runsOrError(filter: $only, limit: $limit, cursor: $before) {{
-                {FAULT} ... on Runs {{ results {{ {_RUN} }} }} }} }}"""
+            runsOrError(filter: $only, limit: $limit, cursor: $before) {{ {_RUNS} }} }}"""
         only = {"pipelineName": job_name(self._project, checkpoint), "runIds": [run_id] if run_id else None}
-        return list(map(self._run, self._ask(query, only=only, limit=limit, before=before)["results"]))
+        return list(map(self._run, self._api.ask(query, only=only, limit=limit, before=before)["results"]))
 
     def deleted(self, existing: Collection[str]) -> list[str]:
         """The checkpoints that have runs, and are not among these."""
         query = f"""query($keys: [String!]) {{
             runTagsOrError(tagKeys: $keys) {{ {FAULT} ... on RunTags {{ tags {{ values }} }} }} }}"""
-        named = {name for tag in self._ask(query, keys=[CHECKPOINT_TAG])["tags"] for name in tag["values"]}
+        named = {name for tag in self._api.ask(query, keys=[CHECKPOINT_TAG])["tags"] for name in tag["values"]}
         # The tag's values are those of all tenants, and a job's name is ours alone.
-        return [name for name in sorted(named - {*existing}) if self.runs(name, 1)]
+        return list(self._latest(sorted(named - {*existing})))
+
+    def _latest(self, checkpoints: Collection[str]) -> dict[str, Run]:
+        """The latest run of each that has one. A job's own list of runs would lack those that the command made."""
+        jobs = (json.dumps(job_name(self._project, name)) for name in checkpoints)
+        fields = " ".join(
+            f"job{at}: runsOrError(filter: {{ pipelineName: {job} }}, limit: 1) {{ {_RUNS} }}"
+            for at, job in enumerate(jobs)
+        )
+        answers = zip(checkpoints, self._api.ask_several(f"{{ {fields} }}") if fields else (), strict=True)
+        return {name: self._run(run) for name, answer in answers for run in answer["results"]}
 
     def locate(self, checkpoint: str) -> dict[str, str]:
         """Finds a checkpoint's job, for `launch`. Reloads Dagster first if the file is newer than what it knows."""
@@ -123,7 +131,7 @@ class Dagster:
         metadata = {"tags": [{"key": key, "value": value} for key, value in tags.items() if value]}
         query = f"""mutation($run: ExecutionParams!) {{
             launchRun(executionParams: $run) {{ {FAULT} ... on LaunchRunSuccess {{ run {{ {_RUN} }} }} }} }}"""
-        launched = self._ask(query, _WORK_SECONDS, run={"selector": job, "executionMetadata": metadata})
+        launched = self._api.ask(query, _WORK_SECONDS, run={"selector": job, "executionMetadata": metadata})
         if "run" not in launched:
             raise DataError(f"Dagster did not launch the run ({launched['__typename']}). Try it in Dagster's UI.")
         return self._run(launched["run"])
@@ -154,16 +162,16 @@ class Dagster:
         locations = {ours["location"]["name"] for ours in self._repositories("")}
         self._stale = False
         for name in locations:
-            self._ask(query, _WORK_SECONDS, name=name)
+            self._api.ask(query, _WORK_SECONDS, name=name)
         if not locations:
-            self._ask(f"mutation {{ reloadWorkspace {{ {FAULT} }} }}", _WORK_SECONDS)
+            self._api.ask(f"mutation {{ reloadWorkspace {{ {FAULT} }} }}", _WORK_SECONDS)
         self._reset_new_schedules()
 
     def _reset_new_schedules(self) -> None:
         query = f"mutation($which: ScheduleSelector!) {{ resetSchedule(scheduleSelector: $which) {{ {FAULT} }} }}"
         for ours in self._repositories("schedules { name pipelineName }") if self._new_schedules else ():
             for schedule in (each for each in ours["schedules"] if each["pipelineName"] in self._new_schedules):
-                self._ask(query, which=_selector(ours) | {"scheduleName": schedule["name"]})
+                self._api.ask(query, which=_selector(ours) | {"scheduleName": schedule["name"]})
                 self._new_schedules.discard(schedule["pipelineName"])
 
     def _holding(self, job: str) -> list[dict[str, str]]:
@@ -178,7 +186,7 @@ class Dagster:
         query = f"""{{ repositoriesOrError {{ {FAULT}
             ... on RepositoryConnection {{ nodes {{ name location {{ name }} sensors {{ name }} {fields} }} }} }} }}"""
         sensor = {"name": tenant_name(self._project, "watch_checkpoint_files")}
-        return [each for each in self._ask(query)["nodes"] if sensor in each["sensors"]]
+        return [each for each in self._api.ask(query)["nodes"] if sensor in each["sensors"]]
 
     def _run(self, run: dict[str, Any]) -> Run:
         tags = {tag["key"]: tag["value"] for tag in run["tags"]}

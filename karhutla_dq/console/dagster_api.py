@@ -37,6 +37,10 @@ class DagsterApi:
 
     def ask(self, query: str, seconds: int = 20, **variables: Any) -> dict[str, Any]:
         """The answer to a query of one field."""
+        return self.ask_several(query, seconds, **variables)[0]
+
+    def ask_several(self, query: str, seconds: int = 20, **variables: Any) -> list[dict[str, Any]]:
+        """The answer to each of a query's fields, in order."""
         if not self._url:
             raise DataError(f"Checkpoints run in Dagster, and the console knows of none. {_ADVICE}")
         body = json.dumps({"query": query, "variables": variables}).encode()
@@ -44,12 +48,12 @@ class DagsterApi:
         opener = build_opener(ProxyHandler({} if self._is_near else None), _NoRedirects)
         try:
             with opener.open(request, timeout=seconds) as reply:
-                (answer,) = json.load(reply)["data"].values()
+                answers = list(map(dict, json.load(reply)["data"].values()))
         except (OSError, HTTPException, ValueError, LookupError, AttributeError, TypeError) as error:
             raise DataError(self._trouble(error)) from None
-        if "message" in answer:
+        for answer in (each for each in answers if "message" in each):
             raise DataError(f"Dagster answered: {answer['message'][:500]}")
-        return dict(answer)
+        return answers
 
     def _trouble(self, error: Exception) -> str:
         if isinstance(error, HTTPError) and error.code in _ASKS_FOR_LOGIN:

@@ -66,7 +66,7 @@ def http_to(url):
 
 
 @contextmanager
-def browser_page(*own):
+def browser_page(*own, **options):
     """It reaches these servers alone, and fails the test if it tries another or if a script of ours fails."""
     needs(shutil.which("chromium"), "Chromium")
     faults = []
@@ -77,7 +77,7 @@ def browser_page(*own):
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        page = browser.new_page(base_url=own[0])
+        page = browser.new_page(base_url=own[0], **options)
         page.set_default_timeout(PATIENCE)
         page.route(lambda address: not address.startswith(tuple(f"{url}/" for url in own)), refuse)
         page.on("pageerror", faults.append)

@@ -62,7 +62,8 @@ def test_the_default_operator_cannot_write_publish_or_issue(console):
             attempt()
 
 
-def test_the_command_prints_a_link_whose_token_is_in_no_log_and_ends_with_it(console):
+@pytest.mark.parametrize("end", [signal.SIGTERM, signal.SIGKILL])
+def test_the_command_prints_a_link_whose_token_is_in_no_log_and_ends_with_it(console, end):
     command = [sys.executable, "-m", "karhutla_dq", "console", "--port=0", "--project", console.warehouse.root]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -70,12 +71,16 @@ def test_the_command_prints_a_link_whose_token_is_in_no_log_and_ends_with_it(con
             with http_to(url) as http:
                 page = http.get("/checkpoints", headers={"Authorization": f"Bearer {token}"}).text
         finally:
-            process.send_signal(signal.SIGTERM)
+            process.send_signal(end)
             said = "".join(process.communicate(timeout=90))
     assert "local:operator" in page and "--dagster-url" in page
-    assert process.returncode == 0 and "Traceback" not in said and "--dagster-url" in said
+    assert (
+        process.returncode == (0 if end == signal.SIGTERM else -end)
+        and "Traceback" not in said
+        and "--dagster-url" in said
+    )
     assert token not in said + console.warehouse.log.read_text()
-    assert Tokens(console.warehouse.project).user_of(token) is None
+    assert console.http.get("/", headers={"Authorization": f"Bearer {token}"}).status_code == 401
 
 
 def test_a_wrong_dagster_address_gets_one_message(tmp_path):
