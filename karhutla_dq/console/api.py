@@ -177,7 +177,7 @@ def list_runs(
     """Lists its runs, newest first, even after it has been deleted. `before` a run's id gives the next page."""
     checkpoint_path(visit.project, name)
     editing.visible(visit, name)
-    return visit.dagster.runs(name, limit, before=before and str(before))
+    return visit.dagster.runs(name, limit, before=before)
 
 
 @router.get("/{name}/runs/{run_id}")

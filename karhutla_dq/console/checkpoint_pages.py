@@ -41,14 +41,14 @@ def new_checkpoint(request: Request, visit: Visitor, table: str = "") -> Respons
 
 @router.get("/checkpoints/{name}")
 def checkpoint(request: Request, visit: Visitor, name: str, before: UUID | None = None) -> Response:
-    runs, trouble = _from_dagster(lambda: visit.dagster.runs(name, _PAGE + 1, before=before and str(before)), [])
+    runs, trouble = _from_dagster(lambda: visit.dagster.runs(name, _PAGE + 1, before=before), [])
     # The version is read first: if the file changes in between, saving is refused.
     deleted = runs and name not in read_checkpoints(visit.project)
     version = "" if deleted else editing.version_of(editing.content_of(visit.project, name))
     file, created = editing.visible(visit, name), editing.created_at(visit.project, name)
     batches = batch_verdicts(visit.warehouse, file.tables).of(file, created) if file else []
     history = {"runs": runs[:_PAGE], "has_more": len(runs) > _PAGE, "before": before, "created": created}
-    values = {"file": file, "batches": batches, "trouble": trouble, "first_table": ""}
+    values: dict[str, Any] = {"file": file, "batches": batches, "trouble": trouble, "first_table": ""}
     return page(request, "checkpoint", name=name, version=version, **history, **values, **_choices(visit))
 
 

@@ -1,5 +1,6 @@
 """Dagster, through its GraphQL API: it runs the checkpoints, and keeps their history."""
 
+import json
 import logging
 import threading
 from collections.abc import Collection, Mapping
@@ -7,6 +8,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, Literal
 from urllib.parse import quote
+from uuid import UUID
 
 from karhutla_dq.console.dagster_api import FAULT, DagsterApi
 from karhutla_dq.errors import DataError
@@ -90,12 +92,16 @@ class Dagster:
             for each in found
         }
 
-    def runs(self, checkpoint: str, limit: int = 50, run_id: str | None = None, before: str | None = None) -> list[Run]:
+    def runs(
+        self, checkpoint: str, limit: int = 50, run_id: str | None = None, before: UUID | str | None = None
+    ) -> list[Run]:
         """A checkpoint's runs, newest first, from the one after the id `before`. A deleted checkpoint keeps them."""
         query = f"""query($only: RunsFilter, $limit: Int, $before: String) {{
             runsOrError(filter: $only, limit: $limit, cursor: $before) {{ {_RUNS} }} }}"""
         only = {"pipelineName": job_name(self._project, checkpoint), "runIds": [run_id] if run_id else None}
-        return list(map(self._run, self._api.ask(query, only=only, limit=limit, before=before)["results"]))
+        return list(
+            map(self._run, self._api.ask(query, only=only, limit=limit, before=before and str(before))["results"])
+        )
 
     def deleted(self, existing: Collection[str]) -> list[str]:
         """The checkpoints that have runs, and are not among these."""

@@ -29,7 +29,7 @@ POLICY = {
         "one": {"catalogs": {"warehouse.main.on_failed": ["read"]}},
         "some": READS | {"row_filters": {"warehouse.main.late": "n > 0", "warehouse.main.good": "n > 1"}},
     },
-    "subjects": [{"match": {"user": role}, "roles": [role]} for role in ("treasurer", "blind", "one", "some")],
+    "subjects": [{"match": {"user": role}, "roles": [role]} for role in ("blind", "one", "some", "treasurer")],
 }
 BY_DAY = {"partition": {"column": "day", "by": "day", "start": "2024-01-01"}, "quarantine": {"max_rate": 0.05}}
 TABLES = {
@@ -89,6 +89,7 @@ OTHERS = {
         "1 table",
     ),
     "treasury": ({"sql": ANY, "roles": ["treasurer"]}, "Ready", "--as treasurer"),
+    "either": ({"sql": ANY, "roles": ["some", "treasurer"]}, "Ready", "--as treasurer"),
     "asking": (
         {"sql": f"{ANY} WHERE n > $least", "parameters": {"least": {"type": "integer"}}},
         "Needs a value",
@@ -121,6 +122,11 @@ def row(page, mark):
 def bank(module_warehouse):
     checked = {name.removesuffix("_valid") for name in (*SHOWN, "mended")} - {"middle"}
     reports = {name: {"sql": f"SELECT sum(n) AS total FROM {name}"} for name in SHOWN}
+    reports["restated"] = {
+        "sql": f"{ANY} WHERE $month.first_day < DATE '2025-01-01'",
+        "parameters": {"month": {"type": "period", "default": "2024-01"}},
+        "approvers": ["approver"],
+    }
     files = {f"suites/{named(name)}.json": suite(POSITIVE, SMALL, least_rows(1)) for name in checked} | {
         "n.csv": "n\n1\n",
         "config/project.yaml": {"timezone": "Asia/Jakarta"},
@@ -205,6 +211,16 @@ def test_a_report_with_an_open_gate_is_ready_only_if_its_command_issues_it(bank,
         for user in ("reporter", "verifier", "blind"):
             with pytest.raises(Refused):
                 run_report(bank.warehouse.connect(user), name)
+
+
+def test_the_command_for_an_approved_period_asks_for_a_reason(bank):
+    def offered():
+        return re.search("karhutla-dq .*", row(bank.text("/"), 'data-report="restated"')[1])[0]
+
+    assert offered() == "karhutla-dq report run restated"
+    draft = run_report(bank.warehouse.connect("reporter"), "restated")
+    assert command(bank, f"karhutla-dq report approve restated {draft.report_id} --as approver").exit_code == 0
+    assert offered().endswith("--reason TEXT") and "Issued a draft" in command(bank, offered()).output
 
 
 def test_an_assert_is_not_tried_on_other_rows_than_its_issuer_sees(bank):

@@ -25,7 +25,7 @@ from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.catalog.rounding import require_no_rounding
 from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
-from karhutla_dq.warehouse.core.gate.issuer_limits import mask_problems
+from karhutla_dq.warehouse.core.gate.issuer_limits import limits_of, mask_problems
 from karhutla_dq.warehouse.core.reports.issue import as_recorded, require_distinct_columns, require_key, why_untrue
 from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
 from karhutla_dq.warehouse.core.reports.workbook import require_formatted_columns
@@ -82,7 +82,7 @@ class Rehearser:
     ) -> Rehearsal:
         values = self._gate.values(report, given)
         missing = tuple(key for key in report.parameters if key not in values)
-        issuer = _issuer(reading, report, decision)
+        issuer = _issuer(reading, report, values, decision)
         obstacles = [issuer] if isinstance(issuer, Obstacle) else []
         for role in (role for role in dict.fromkeys(report.approvers) if not reading.access.holders_of([role])):
             cause = f"Nobody has the role {role}, which must approve it"
@@ -160,7 +160,7 @@ class Rehearser:
         return _Trial(tuple(filter(None, found)))
 
 
-def _issuer(reading: Reading, report: Report, decision: Decision) -> str | Obstacle:
+def _issuer(reading: Reading, report: Report, values: Mapping[str, Any], decision: Decision) -> str | Obstacle:
     """The identity of someone who may issue it, or why nobody may. It is empty for someone known only by a claim."""
     roles = " or ".join(report.roles)
     if not (holders := list(_holders(reading.access, report))):
@@ -170,10 +170,12 @@ def _issuer(reading: Reading, report: Report, decision: Decision) -> str | Obsta
         cause = f"Nobody with the role {roles} may read all its tables"
         return Obstacle(cause=cause, next_step="Grant that in config/policy.yaml.")
     involved = {ground.verdict.run_by for ground in decision.grounds} | {each.approved_by for each in decision.waivers}
-    for holder in (each for each in holders if each.caller.identity not in involved):
-        return holder.caller.identity
-    cause = f"Everyone with the role {roles} has validated or waived one of its tables"
-    return Obstacle(cause=cause, next_step="Give someone else that role in config/policy.yaml.")
+    if not (holders := [each for each in holders if each.caller.identity not in involved]):
+        cause = f"Everyone with the role {roles} has validated or waived one of its tables"
+        return Obstacle(cause=cause, next_step="Give someone else that role in config/policy.yaml.")
+    # If all have a mask or a filter that matters, the gate says so.
+    unlimited = (each for each in holders if len(holders) > 1 and not limits_of(reading, each, "", report, values))
+    return next(unlimited, holders[0]).caller.identity
 
 
 def _holders(access: Access, report: Report) -> Iterator[Access]:

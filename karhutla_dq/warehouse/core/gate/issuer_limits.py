@@ -23,11 +23,16 @@ def problems_of_issuer(reading: Reading, report: Report, values: Mapping[str, An
     found: list[GateProblem] = []
     for issuer in issuers:
         who = access.caller.identity if issuer is access else "its issuer"
-        if not (
-            found := [*_filters(reading, issuer, who, report), *mask_problems(reading, issuer, who, report, values)]
-        ):
+        if not (found := limits_of(reading, issuer, who, report, values)):
             break
     return found
+
+
+def limits_of(
+    reading: Reading, issuer: Access, who: str, report: Report, values: Mapping[str, Any]
+) -> list[GateProblem]:
+    """Each way in which one issuer's row filters or masks could change the report."""
+    return [*_filters(reading, issuer, who, report), *mask_problems(reading, issuer, who, report, values)]
 
 
 def local_tables(reading: Reading, *queries: str) -> list[TableVersion]:
