@@ -6,16 +6,19 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
-from karhutla_dq.errors import Code, DataError
-from karhutla_dq.project.project import Project
+from karhutla_dq.environment import URL
+from karhutla_dq.errors import Code, DataError, KarhutlaError
+from karhutla_dq.project.folder import ProjectFolder
 from karhutla_dq.protocol.address import Address, RunFolder
 
 _START_SECONDS = 300  # after a crash, DuckDB first replays its log
 _LOG_BYTES = 2**20
 
 
-def ensure_server(project: Project) -> Address:
+def ensure_server(project: ProjectFolder) -> Address:
     """The address of the project's server, which is started if there is none."""
     folder = RunFolder(project)
     if address := folder.find():
@@ -24,7 +27,29 @@ def ensure_server(project: Project) -> Address:
         return folder.find() or _start(project, folder)
 
 
-def stop_server(project: Project) -> None:
+def any_url_is_set() -> bool:
+    """True if the environment gives some project's warehouse an address."""
+    return any(name.endswith(URL.name) and value for name, value in os.environ.items())
+
+
+@contextmanager
+def warehouse_starting(project: ProjectFolder) -> Iterator[None]:
+    """Starts the warehouse in the background. If it does not start, the first step that needs it will say why."""
+
+    def start() -> None:
+        with suppress(KarhutlaError, OSError):
+            if not any_url_is_set():
+                ensure_server(project)
+
+    starter = threading.Thread(target=start, daemon=True)
+    starter.start()
+    try:
+        yield
+    finally:
+        starter.join()  # After Ctrl-C, the command can stop only a server that it can find.
+
+
+def stop_server(project: ProjectFolder) -> None:
     """Lets running calls finish, and returns once the project's files are closed. With no server, does nothing."""
     if (project.state / "run").is_dir():
         folder = RunFolder(project)
@@ -33,7 +58,7 @@ def stop_server(project: Project) -> None:
             folder.claim().close()
 
 
-def _start(project: Project, folder: RunFolder) -> Address:
+def _start(project: ProjectFolder, folder: RunFolder) -> Address:
     path = project.state / "server.log"
     if path.exists() and path.stat().st_size > _LOG_BYTES:
         path.replace(path.with_suffix(".log.1"))

@@ -3,17 +3,15 @@
 import os
 import re
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import grpc
 
-from karhutla_dq.client.local import ensure_server
+from karhutla_dq.client.local import any_url_is_set, ensure_server
 from karhutla_dq.environment import CA_FILE, TOKEN, URL, USER_TOKEN
-from karhutla_dq.errors import Code, ConfigError, DataError, KarhutlaError
+from karhutla_dq.errors import Code, ConfigError, DataError
 from karhutla_dq.project.identity import is_loopback
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.flight.messages import LONG_STATUS_BYTES, LONG_STATUS_HEADER, STREAM_OPTIONS
@@ -43,29 +41,12 @@ class Line:
 
 def warehouse_url(project: Project) -> str | None:
     """The address that the environment gives this project, or None if it is to use its own server."""
-    if not any(name.endswith(URL.name) and value for name, value in os.environ.items()):
+    if not any_url_is_set():
         return None
     own = _prefix(project) + URL.name
     if not os.environ.get(own) and URL.value:
         raise ConfigError(f"KARHUTLA_URL may be another project's, and this one has a tenant: set {own} for it")
     return os.environ.get(own) or None
-
-
-@contextmanager
-def warehouse_starting(project: Project) -> Iterator[None]:
-    """Starts the warehouse in the background. If it does not start, the first step that needs it will say why."""
-
-    def start() -> None:
-        with suppress(KarhutlaError, OSError):
-            if not warehouse_url(project):
-                ensure_server(project)
-
-    starter = threading.Thread(target=start, daemon=True)
-    starter.start()
-    try:
-        yield
-    finally:
-        starter.join()  # After Ctrl-C, the command can stop only a server that it can find.
 
 
 def _prefix(project: Project) -> str:

@@ -9,7 +9,8 @@ from typing import Literal
 
 from karhutla_dq.client.checkpoints import CheckpointOutcome, Note, ReportFailed, ReportIssued, StepOutcome
 from karhutla_dq.client.client import Client
-from karhutla_dq.client.route import warehouse_starting, warehouse_url
+from karhutla_dq.client.local import warehouse_starting
+from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.client.steps import Step
 from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name

@@ -1,10 +1,9 @@
 """A project's folder. Every property reads its file as it is now, so a running server sees edits."""
 
-from pathlib import Path
-
 from karhutla_dq.config_files import Model, read_config
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.project.folder import ProjectFolder
 from karhutla_dq.project.reports import Report, Reports
 from karhutla_dq.project.settings import Settings
 from karhutla_dq.project.sources import SourceConfig, Sources
@@ -14,13 +13,7 @@ from karhutla_dq.project.tables import TableConfig, Tables
 _NO_SETTINGS, _NO_TABLES, _NO_SOURCES = Settings.model_construct(), Tables(), Sources()
 
 
-class Project:
-    def __init__(self, root: str | Path = ".") -> None:
-        self.root = Path(root).resolve()
-        if not self.root.is_dir():
-            raise ConfigError(f"The project folder {root} does not exist")
-        self.state = self.root / ".karhutla"
-
+class Project(ProjectFolder):
     def config(self, name: str, model: type[Model]) -> Model | None:
         """config/<name>.yaml, or None if the project has no such file."""
         return read_config(self.root / f"config/{name}.yaml", model, f"config/{name}.yaml")

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO
 
 from karhutla_dq.errors import ConfigError, DataError
-from karhutla_dq.project.project import Project
+from karhutla_dq.project.folder import ProjectFolder
 
 _STOP_SECONDS = 60
 
@@ -34,7 +34,7 @@ class Address:
     version: int = 1
 
 
-def private_folder(project: Project, name: str) -> Path:
+def private_folder(project: ProjectFolder, name: str) -> Path:
     """A folder of the project's state that only its owner can enter."""
     folder = project.state / name
     try:
@@ -46,7 +46,7 @@ def private_folder(project: Project, name: str) -> Path:
 
 
 class RunFolder:
-    def __init__(self, project: Project) -> None:
+    def __init__(self, project: ProjectFolder) -> None:
         self._project = project
         self._address = project.state / "run" / "address.json"
         self._lock = project.state / "run" / "server.lock"

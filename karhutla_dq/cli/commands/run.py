@@ -4,7 +4,7 @@ import click
 
 from karhutla_dq.cli.exit_status import conclude
 from karhutla_dq.cli.options import as_typed
-from karhutla_dq.cli.projects import current_project, project_option
+from karhutla_dq.cli.projects import current_project, project_folder, project_option
 
 
 @click.command("run")
@@ -43,14 +43,16 @@ def command(
       karhutla-dq run --only warehouse.main.flights
       karhutla-dq run payments --batch 2024-01-01..2024-01-31
     """
-    from karhutla_dq.client.route import warehouse_starting
+    from karhutla_dq.client.local import warehouse_starting
+    from karhutla_dq.project.folder import ProjectFolder
 
-    project = current_project()
-    with warehouse_starting(project) if (project.root / "config/tables.yaml").exists() else nullcontext():
+    folder = ProjectFolder(project_folder())
+    with warehouse_starting(folder) if (folder.root / "config/tables.yaml").exists() else nullcontext():
         from karhutla_dq.cli.outcomes import print_outcomes, step_line
         from karhutla_dq.cli.output.progress import reader_notes
         from karhutla_dq.orchestration.runs import AssetState, run_assets
 
+        project = current_project()
         with reader_notes(), step_line() as progress:
             outcomes = run_assets(
                 project, assets, only=only, force=force, parameters=parameters, batches=batches, progress=progress

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import duckdb
@@ -20,7 +20,7 @@ from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.access.masked_use import MaskedColumns
 from karhutla_dq.warehouse.core.access.masks import checked_masks, masks_of, tags_of
 from karhutla_dq.warehouse.core.access.tag_flow import ASKS_A_TYPE, tag_sources_read, with_values
-from karhutla_dq.warehouse.core.catalog import writelog
+from karhutla_dq.warehouse.core.catalog import fingerprints, origin_log, writelog
 from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
 from karhutla_dq.warehouse.core.catalog.lakes import PinnedTable
 from karhutla_dq.warehouse.core.catalog.reach import Reach, reach_of
@@ -28,6 +28,7 @@ from karhutla_dq.warehouse.core.catalog.transaction import Transaction, refusing
 from karhutla_dq.warehouse.core.catalog.versions import SourceColumn, TableVersion, TagSources
 
 _BATCH_ROWS = 32_768
+_FEW_TABLES = 3
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,9 @@ class Reading(Transaction):
         self._governor = partial(Governor, self, system_tables, key)
         self._unmasked = partial(Unmasked, self, system_tables, key)
         self._found: dict[TableName, TableVersion | None] = {}
+        # What a read-only transaction sees never changes, so each catalog is asked these once.
+        self._versions_in = cache(partial(writelog.current_versions, self.cursor))
+        self._run_once = cache(self.run)
         self.polling = False
         """If True, a recent snapshot id may stand in for a costly new one. Never set it when issuing a report."""
 
@@ -65,11 +69,22 @@ class Reading(Transaction):
         self.run("ROLLBACK")
         self.run("BEGIN TRANSACTION READ ONLY")
         self._found.clear()
+        self._versions_in.cache_clear()
+        self._run_once.cache_clear()
 
     def find(self, table: TableName) -> TableVersion | None:
         if table not in self._found:
             self._found[table] = super().find(table)
         return self._found[table]
+
+    def _find_logged(self, table: TableName) -> TableVersion | None:
+        if len(self._found) < _FEW_TABLES:
+            return super()._find_logged(table)
+        version = self._versions_in(table.key[0]).get(origin_log.key_of(table))
+        return self.catalogs.versions.at(self.cursor, table, version) if version else None
+
+    def collated(self, stored: TableVersion) -> bool:
+        return fingerprints.is_collated(self._run_once, stored)
 
     @refusing
     def query(self, sql: str, parameters: pa.Table | None = None) -> Rows:

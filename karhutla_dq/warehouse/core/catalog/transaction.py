@@ -123,7 +123,10 @@ class Transaction:
     def _find_here(self, table: TableName) -> TableVersion | None:
         if definition := self.catalogs.built_in_views.get(table):
             return TableVersion(TableName(*table.key), "", {}, (), {}, definition)
-        return self.catalogs.versions.find(self.cursor, table) if self.catalogs.exists(table.key[0]) else None
+        return self._find_logged(table) if self.catalogs.exists(table.key[0]) else None
+
+    def _find_logged(self, table: TableName) -> TableVersion | None:
+        return self.catalogs.versions.find(self.cursor, table)
 
     @functools.cached_property
     def queried(self) -> set[TableName]:

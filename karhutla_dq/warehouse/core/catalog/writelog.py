@@ -41,15 +41,19 @@ class Versions:
 
     def find(self, cursor: Cursor, table: TableName) -> TableVersion | None:
         for (version,) in cursor.execute(f"SELECT version FROM {_row(table)}").fetchall():
-            if known := self._known.get(table, {}).get(version):
-                return known
-            loaded = load(cursor, table)
-            with self._lock:
-                versions = self._known.setdefault(table, {})
-                if version not in versions and len(versions) >= _CACHED_VERSIONS:
-                    del versions[next(iter(versions))]
-                return versions.setdefault(version, loaded)
+            return self.at(cursor, table, version)
         return None
+
+    def at(self, cursor: Cursor, table: TableName, version: str) -> TableVersion:
+        """`version` must be the one that the cursor's transaction sees."""
+        if known := self._known.get(table, {}).get(version):
+            return known
+        loaded = load(cursor, table)
+        with self._lock:
+            versions = self._known.setdefault(table, {})
+            if version not in versions and len(versions) >= _CACHED_VERSIONS:
+                del versions[next(iter(versions))]
+            return versions.setdefault(version, loaded)
 
     def forget(self, table: TableName) -> None:
         with self._lock:
@@ -92,6 +96,11 @@ def logged(cursor: Cursor, catalog: str) -> dict[TableName, str]:
     """The catalog's tables and views by the write log, each with its kind: TABLE or VIEW."""
     rows = cursor.execute(f"SELECT schema_name, table_name, kind FROM {_log(catalog)}").fetchall()
     return {TableName(catalog, schema, name): kind for schema, name, kind in rows}
+
+
+def current_versions(cursor: Cursor, catalog: str) -> dict[str, str]:
+    """The version of each of the catalog's tables and views, by its key."""
+    return dict(cursor.execute(f"SELECT key, version FROM {_log(catalog)}").fetchall())
 
 
 def existing(cursor: Cursor, catalog: str) -> dict[TableName, str]:
