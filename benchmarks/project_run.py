@@ -15,7 +15,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks.harness import environment, here, race, show
+from benchmarks.harness import RUNS, environment, here, race, show
 from karhutla_dq.client.local import stop_server
 from karhutla_dq.project.project import Project
 
@@ -67,7 +67,7 @@ def command(folder, expected, *words):
 
 
 def run(scale):
-    files = max(round(40 * scale), 1)
+    files, runs = max(round(40 * scale), 1), min(RUNS, 3)
     dbt = environment("dbt", "dbt-core<1.12", "dbt-duckdb").with_name("dbt")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -91,8 +91,9 @@ def run(scale):
             (folder / "dbt/target").mkdir()
 
         try:
-            first = race({"karhutla-dq": here(ours, forget_ours), "dbt build": here(theirs, forget_theirs)})
+            first = race({"karhutla-dq": here(ours, forget_ours), "dbt build": here(theirs, forget_theirs)}, runs)
             show(f"`run`: {files} files of {ROWS:,} rows, a SQL table on each, 3 rules a table", first)
-            show("The same with nothing changed", race({"karhutla-dq": here(ours, stop), "dbt build": here(theirs)}))
+            again = race({"karhutla-dq": here(ours, stop), "dbt build": here(theirs)}, runs)
+            show("The same with nothing changed", again)
         finally:
             stop()

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from benchmarks import workloads
 from benchmarks.contenders import gx_on
-from benchmarks.harness import here, race, show
+from benchmarks.harness import RUNS, here, race, show
 from benchmarks.validation import contender
 from karhutla_dq import Client
 from karhutla_dq.client.local import stop_server
@@ -82,8 +82,9 @@ def run(scale):
         first = {
             "karhutla-dq": here(lambda: _validation(client), forget),
             "karhutla-dq, with nothing changed": here(lambda: _validation(client)),
-            "SELECT *, pandas and GX": here(lambda: _through_gx(client, suite)),
         }
-        show(f"{rows:,} rows through the warehouse", race(first | local))
+        timings = race(first | local, min(RUNS, 3))
+        slowest = race({"SELECT *, pandas and GX (one run)": here(lambda: _through_gx(client, suite))}, 1)
+        show(f"{rows:,} rows through the warehouse", timings | slowest)
         again = {"karhutla-dq": here(lambda: _validation(client), append)}
-        show("Again, after appending 1% of the rows", race(again | dict(list(local.items())[1:])))
+        show("Again, after appending 1% of the rows", race(again) | {peer: timings[peer] for peer in list(local)[1:]})

@@ -68,6 +68,8 @@ def serve(
             address = Address(url, instance, os.getpid(), automatic, certificate, listening.server_name())
             published = running.enter_context(folder.publish(address))
         announce("\n".join(lines))
+        # pyarrow and DuckDB import pandas when they first meet a Python value, which would be in someone's first call.
+        threading.Thread(target=pa.array, args=([0],), name="warm-up").start()
         watch.until_stop(published, idle_timeout)
         watch.drain(server)
 
@@ -111,11 +113,7 @@ class _Watch:
                 signal.signal(number, self._on_signal)
 
     def until_stop(self, published: IO[bytes], idle_timeout: timedelta | None) -> None:
-        # pyarrow and DuckDB import pandas when they first meet a Python value, which would be in someone's call.
-        warm_up = threading.Thread(target=pa.array, args=([0],), name="warm-up")
         while not self._signalled and self._folder.is_published(published):
-            if warm_up.ident is None and self._calls.idle_seconds() > 4 * _TICK_SECONDS:
-                warm_up.start()
             if idle_timeout is not None and self._calls.idle_seconds() > max(idle_timeout.total_seconds(), 1):
                 break
             self._tick()
