@@ -1,6 +1,7 @@
 """A reconciliation beside the query that one would write by hand, and beside pandas. Each starts from the same file."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import duckdb
 from benchmarks.harness import here, in_process, peak_mb, race, report, show
 
 GROUPS = 100_000
+LIMIT = "128MB"
 LOANS = "warehouse.main.loans"
 CONTROL = {
     "sum": "balance",
@@ -71,15 +73,18 @@ def run(scale):
             try:
                 with Client(project) as client:
                     client.validate(LOANS)  # The first takes the tables' fingerprints.
-                    runner = subprocess.check_output([sys.executable, "-m", __name__, "runner", folder], text=True)
-                    peaks[rows] = json.loads(runner)[1], peak_mb(ensure_server(project).pid)
-                    if len(peaks) == 1:
+                    if not peaks:
                         timings = race(contenders(client, data))
+                # With no limit, DuckDB fills what memory there is with a cache of the table. The runner starts it anew.
+                stop_server(project)
+                command, limited = [sys.executable, "-m", __name__, "runner", folder], {"KARHUTLA_MEMORY_LIMIT": LIMIT}
+                runner = subprocess.check_output(command, text=True, env=os.environ | limited)
+                peaks[rows] = json.loads(runner)[1], peak_mb(ensure_server(project).pid)
             finally:
                 stop_server(project)
     (breaks,) = {timing.answer for timing in timings.values()}
     show(f"Reconciling {min(peaks):,} rows in {groups:,} groups, of which {breaks:,} break", timings)
-    print("\n| Rows | Runner's peak MB | Warehouse's peak MB, with its cache of the table |\n|--:|--:|--:|")
+    print(f"\n| Rows | Runner's peak MB | Warehouse's peak MB, with a limit of {LIMIT} |\n|--:|--:|--:|")
     for rows, (runner, server) in peaks.items():
         print(f"| {rows:,} | {runner:,.0f} | {server:,.0f} |")
 

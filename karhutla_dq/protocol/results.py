@@ -13,7 +13,8 @@ from karhutla_dq.rules.failure import ErrorCode
 from karhutla_dq.rules.results import RuleResult, jsonable, summarize
 from karhutla_dq.rules.rule import Rule, Severity
 
-_COUNTS = ("element_count", "unexpected_count", "missing_count", "group_count", "history_count", "history_needed")
+_OF_HISTORY = ("history_count", "history_needed", "failed_periods", "later_periods")
+_COUNTS = ("element_count", "unexpected_count", "missing_count", "group_count", *_OF_HISTORY)
 _PERCENTS = ("unexpected_percent", "unexpected_percent_total", "unexpected_percent_nonmissing", "missing_percent")
 
 _OBSERVED = ("observed_value", "expected_min", "expected_max")

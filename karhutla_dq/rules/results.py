@@ -113,6 +113,11 @@ def summarize(success: bool, result: Mapping[str, Any], error: str | None) -> st
     """Describes a result in one sentence, which holds no row value if the result was sanitized."""
     if error:
         return f"Could not be evaluated: {_ERRORS.get(error, error)}."
+    if periods := result.get("failed_periods"):
+        last = summarize(success, {key: result[key] for key in result.keys() - {"failed_periods"}}, None)
+        which = f"{later:,} before the newest" if (later := result.get("later_periods")) else "the newest"
+        several = f"{periods:,} days or months fail, and the last" if periods > 1 else "The day or month that fails"
+        return f"{several} is {which}. {last}"
     if "amount" in result and (percent := result.get("unexpected_percent")) is not None:
         return f"{percent:.6g}% of the amount {result['amount']} is in quarantine."
     if of_control := _summarize_control(result):

@@ -12,6 +12,8 @@ import pytest
 from benchmarks import unusual_days
 from karhutla_dq import Client, Refused
 from karhutla_dq.advice.changes import compare_rules
+from karhutla_dq.alerts.findings import RunFindings
+from karhutla_dq.alerts.outbox import alert
 from karhutla_dq.client.checkpoints import Note, StepOutcome, run_steps
 from karhutla_dq.client.reports import gate
 from karhutla_dq.client.steps import Step
@@ -19,7 +21,9 @@ from karhutla_dq.formats.controls.baseline import DAYS, MONTHS, Point, TooLittle
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.figures import GetFigures
+from karhutla_dq.warehouse.server.retention import compact
 from karhutla_dq_tests.controls.oracle import as_arrow, books, check_against_oracle, check_export
+from karhutla_dq_tests.integrations.receivers import webhook
 from karhutla_dq_tests.projects import reference_cases, rule, run_command, suite, write_files
 
 ALL = {"catalogs": {"warehouse": ["read"]}}
@@ -261,7 +265,8 @@ def test_a_batch_judges_its_own_day_and_the_range_is_kept_only_where_the_value_m
     def kept():
         sql = f"SELECT results FROM karhutla_dq_results() WHERE table_name = '{bank.loans}'"
         results = [json.loads(str(text))[0]["result"] for text in bank.loader.query(sql).read_all()[0]]
-        return {key for result in results for key in result} - {"history_count", "history_needed"}
+        counts = {"history_count", "history_needed", "failed_periods", "later_periods"}
+        return {key for result in results for key in result} - counts
 
     assert kept() == {"observed_value", "expected_min", "expected_max"}
     bank.access([f"{bank.loans}.n"], unmask=["secret"])
@@ -378,3 +383,51 @@ def test_a_diff_sees_a_loosened_control(tmp_path, change, kind, weaker):
         return project.suites.of(TableName.qualify("t"))[0].suite.rules
 
     assert [(each.kind, each.weakens_gate) for each in compare_rules(rules(), rules(**change))] == [(kind, weaker)]
+
+
+@pytest.mark.parametrize("severity", ["critical", "warning"])
+def test_a_later_day_hides_no_earlier_ones_failure(bank, severity):
+    bank.declare({"movement": {"sum": "n", "within": "10%"}, "severity": severity}, partition=DAILY)
+
+    def load(*totals):
+        bank.fill(bank.loans, ", ".join(f"(DATE '2024-01-0{day}', {n})" for day, n in enumerate(totals, 1)), "day, n")
+        return bank.judge()
+
+    assert load(100, 100).success
+    assert load(100, 100, 50, 50).summary == "The day or month that fails is 1 before the newest. 1 of 1 group breaks."
+    assert "2024-01-03  2024-01-02  difference" in bank.command("explain", bank.loans).stdout
+    assert load(100, 100, 50, 50, 50).success == (severity == "warning")
+    if severity == "critical":
+        assert load(100, 100, 50, 100, 100).summary.startswith("2 days or months fail, and the last is 1 before")
+        assert load(100, 100, 100, 100, 100).success
+
+
+def test_a_control_that_fails_is_alerted_with_its_counts_and_no_key(bank, monkeypatch):
+    bank.reconcile()
+    bank.fill(bank.loans, "('Medan', 98765)")
+    bank.served.write_files({"config/alerts.yaml": {"channels": {"team": "${HOOK}"}}})
+    with webhook() as hook:
+        monkeypatch.setenv("HOOK", hook.url)
+        for total in (5, 98765):
+            bank.fill(bank.gl, f"('Medan', {total})")
+            run = RunFindings.of_checkpoint(bank.client.project, "daily", bank.batches())
+            assert not alert(bank.client.project, lambda _, run=run: [run], lambda: bank.client.connection("verifier"))
+    (bank.served.root / "config/alerts.yaml").unlink()
+    failed, recovered = (each["message"] for each in hook.received)
+    assert f"{bank.loans}, c (critical): 1 of 1 group breaks." in failed and "Medan" not in failed
+    assert f"Recovered:\n• {bank.loans}, c" in recovered
+
+
+def test_compact_erases_the_keys_that_a_removed_control_kept(warehouse):
+    served = warehouse()
+    with Client(served.root) as client:
+        bank, moved = Bank(served, client), {"movement": {"sum": "n", "within": 1}}
+        bank.declare({}, controls={"c": moved, "by_key": {"movement": moved["movement"] | {"by": "k"}}})
+        bank.fill(bank.loans, "('Medan', 1)")
+        bank.judge()
+    served.stop()
+    kept = (served.root / ".karhutla/figures").iterdir
+    assert sorted("Medan" in path.read_text() for path in kept()) == [False, True]
+    bank.declare(moved)
+    compact(served.project)
+    assert ["Medan" in path.read_text() for path in kept()] == [False]

@@ -80,7 +80,8 @@ class ControlOverTime(Control):
     @property
     def series(self) -> str:
         """The name under which its figures are kept. A new name or threshold keeps the control's history."""
-        return digest_of([type(self).__name__, self.measure, self.subjects, self.where])[:32]
+        periods = [self.partition, self.grain] if self.partition else []
+        return digest_of([type(self).__name__, self.measure, self.subjects, self.where, *periods])[:32]
 
     def worth_keeping(self, figures: Sequence[Figures]) -> Sequence[Figures]:
         """Those of the passing snapshots' figures, the present one's last, that a later validation may need."""
@@ -111,7 +112,17 @@ class ControlOverTime(Control):
             raise RuleError(ErrorCode.NO_DATA, f"no row has a date in {self.partition!r}")
         # One mistyped year must not hide the day that was just loaded, so the last that has begun is judged too.
         today = surroundings_of(table).now().astimezone(self.timezone).date()
-        return found, sorted({found[-1], *[period for period in found if period <= today][-1:]})
+        begun = [period for period in found if period <= today]
+        return found, sorted({found[-1], *begun[-1:], *self._not_yet_accepted(table, begun)})
+
+    def _not_yet_accepted(self, table: Table, begun: list[date]) -> list[date]:
+        """The periods after the newest that passed or was waived, so that no later day hides a failure."""
+        if table.batch.condition or not begun:
+            return []
+        surroundings = surroundings_of(table)
+        earlier = surroundings.past(self.series).earlier
+        surroundings.keep(self.series, [[str(begun[-1])]])
+        return [period for period in begun if earlier and str(period) > (earlier[-1].groups[0][0] or "")]
 
     def _dates(self, side: Side) -> Column:
         column = side.table.column(self.partition or "")
@@ -132,4 +143,8 @@ def too_little_history(found: int, needed: int) -> Judgement:
 
 def worst(judgements: Sequence[Judgement]) -> Judgement:
     """The last failure, or else the last period that was not judged, or else the last pass."""
-    return min(judgements[::-1], key=lambda each: (each.success, "history_needed" not in each.result))
+    found = min(judgements[::-1], key=lambda each: (each.success, "history_needed" not in each.result))
+    later = [place for place, each in enumerate(reversed(judgements)) if not each.success]
+    if any(later):
+        return Judgement(False, found.result | {"failed_periods": len(later), "later_periods": later[0]})
+    return found

@@ -219,7 +219,7 @@ class _Plan:
                 self._leave_out("rule", f"{table} {suite.name} {rule.name}", str(cause))
                 continue
             rules.append(_kept(rule, early, reads))
-            if isinstance(rule.check, ControlOverTime) and not rule.check.partition:
+            if isinstance(rule.check, ControlOverTime):
                 asked = GetFigures(table=table, snapshot_id=verdict.snapshots[table] or "", series=rule.check.series)
                 figures[asked.series] = self._figures.before(asked)
         self.record.suites.append(

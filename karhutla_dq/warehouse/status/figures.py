@@ -1,4 +1,4 @@
-"""Keeps the figures of controls on tables with no partition. They hold values, so they stay out of the ledger."""
+"""Keeps controls' earlier figures or, with a partition, the newest day judged. They stay out of the ledger."""
 
 import threading
 from datetime import UTC, datetime
@@ -70,13 +70,15 @@ class FigureStore:
     def keep(self, reading: Reading, request: KeepFigures) -> Done:
         controls = self._controls(reading, request.table, request.series)
         control = next(iter(controls.values()))
-        if any(len(group) != len(control.keys) + 1 for group in request.groups):
+        if any(len(group) != (1 if control.partition else len(control.keys) + 1) for group in request.groups):
             raise Refused(Status.INVALID_ARGUMENT, "Each group needs a value for each of its keys, and one figure")
         verdict = self._ledger.latest(request.table).get(SUITE)
         at = self._first_validated(request.table, request.snapshot_id)
         if not (verdict and at and verdict.run_by == reading.access.caller.identity):
             return Done()
         failed = tuple(entry.name for entry in verdict.failed if entry.blocks or entry.name in controls)
+        if control.partition:  # A day is judged again until its critical failure is mended or waived.
+            failed = tuple(entry.name for entry in verdict.failed_critical if entry.name in controls)
         if not verdict.waivable.keys() >= set(failed):
             return Done()
         path = _path(self._project, request.table, request.series)
@@ -87,7 +89,8 @@ class FigureStore:
                 accepted = (each for each in kept.values() if self._was_accepted(request.table, each, at))
                 kept = {each.at: each.model_copy(update={"failed": ()}) for each in accepted}
                 kept[at] = KeptFigures(snapshot_id=request.snapshot_id, at=at, groups=request.groups, failed=failed)
-                wanted = control.worth_keeping([Figures(at, each.groups) for at, each in sorted(kept.items())])
+                figures = [Figures(at, each.groups) for at, each in sorted(kept.items())]
+                wanted = figures[-2:] if control.partition else control.worth_keeping(figures)
                 content = TypeAdapter(list[KeptFigures]).dump_json([kept[each.at] for each in wanted])
                 write_file(path, content, replace=True)
         return Done()

@@ -185,6 +185,19 @@ def test_splits_keys_and_controls_are_done_again(kept):
     assert {("split", ACCOUNTS), ("suite", f"{ACCOUNTS} controls")} <= set(steps(found, "agrees"))
 
 
+def test_the_days_that_a_control_judged_are_judged_again(kept):
+    config = {"partition": {"column": "day", "start": "2024-01-01"}}
+    config |= {"controls": {"steady": {"movement": {"sum": "balance", "within": 1}, "severity": "warning"}}}
+    kept.edit({"config/tables.yaml": {"tables": {ACCOUNTS: config}}})
+    kept.report(sql="SELECT sum(balance) FROM accounts", keep_inputs="1d")
+    for days in (2, 4):
+        rows = "range AS id, '' AS nik, if(range < 2, 9, 90) AS balance, DATE '2024-01-01' + range::INT AS day"
+        kept.write(f"CREATE OR REPLACE TABLE accounts AS SELECT {rows} FROM range({days})")
+        with Client(kept.root) as client:
+            (result,) = client.validate(ACCOUNTS, connection=kept["verifier"]).published[-1].results
+    assert not result.success and again(kept)
+
+
 def test_what_cannot_be_done_again_is_named_and_is_no_pass(kept):
     validate(kept)
     build(kept, "SELECT id, balance FROM accounts", as_built=True)

@@ -116,7 +116,8 @@ def terms_of(name: FaultName, fault: Fault, rule: Rule | None, result: Mapping[s
     if fault.verdict is None:
         return Terms(write_id=fault.write_id, series=fault.series)
     digest = fault.verdict.waivable[name.what].digest
-    if rule and not rule.code:  # A project's own type may mean anything by its numbers.
+    # A project's own type may mean anything by its numbers, and those of several days are only the last one's.
+    if rule and not rule.code and result.get("failed_periods", 1) == 1:
         if rule.type == "reconcile" and "breaks_id" in result:
             return Terms(rule_digest=digest, breaks_id=result["breaks_id"])
         most, overshoot = _counts(rule, result), _overshoot(rule, result)
@@ -159,7 +160,7 @@ def _worsenings(terms: Terms, verdict: Verdict, rule: str) -> Iterator[str]:
 def _is_no_further(seen: Overshoot, result: Mapping[str, Any]) -> bool:
     observed: Any = result.get("observed_value")
     bound: Any = result.get("expected_max" if seen.side == "above" else "expected_min") if seen.moves else seen.bound
-    if not (is_number(observed) and is_number(bound)):
+    if not (is_number(observed) and is_number(bound)) or result.get("failed_periods", 1) > 1:
         return False
     then, now = Fraction(seen.observed) - Fraction(seen.bound), Fraction(observed) - Fraction(bound)
     return 0 <= now <= then if seen.side == "above" else then <= now <= 0
