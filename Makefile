@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo quick test lint docs constraints
+.PHONY: demo quick test lint docs dbt constraints
 
 demo: .venv/.installed
 	$(BIN)/karhutla-dq demo
@@ -32,6 +32,15 @@ docs: .venv/.installed
 	$(BIN)/python -m karhutla_dq.cli.reference > docs/commands.md
 	$(BIN)/python -m karhutla_dq.rules.reference > docs/rule-types.md
 	$(BIN)/python -m karhutla_dq.protocol.reference > docs/actions.md
+
+# Real dbt, which the tests and benchmarks compare with. It has an environment of its own, so that the product cannot
+# come to depend on it.
+dbt: .venv/dbt/.installed
+
+.venv/dbt/.installed: karhutla_dq_tests/dbt/requirements.txt constraints.txt | $(BIN)/python
+	$(PYTHON) -m venv --clear .venv/dbt
+	.venv/dbt/bin/pip install --quiet --requirement $< $$(grep -E '^(dagster|duckdb)==' constraints.txt)
+	@touch $@
 
 # Pins the newest versions that pyproject.toml allows.
 constraints: $(BIN)/python

@@ -51,6 +51,7 @@ def _younger(old: timedelta, new: timedelta) -> bool:
 # Each tells, from the old value and the new, whether the new one is at least as strict. None stands for an absent key.
 _STRICTER: dict[str, Callable[[Any, Any], bool]] = {
     "project dq_max_age": _younger,
+    "project dbt not_reproducible": _fewer,
     "tables tables * as_built": _lower,
     "tables tables * built_from": _more,
     "tables tables * no_file_on": _fewer,

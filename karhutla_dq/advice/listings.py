@@ -10,6 +10,7 @@ import pyarrow as pa
 from karhutla_dq.backends.source import Dataset, QueryError, Source, query_errors
 from karhutla_dq.engine.run import table_of
 from karhutla_dq.formats.controls.control import Control
+from karhutla_dq.formats.dbt.checks import DbtCheck
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Query
 from karhutla_dq.rules.quarantine import RATE, QuarantineRate, daily_counts, dated_rows
@@ -60,6 +61,8 @@ def listings_of(dataset: Dataset, result: RuleResult) -> list[Listing]:
         queries = {"Breaks": check.breaks(table)}
     elif isinstance(check, CustomSqlCheck):
         queries = {"Rows": _of_custom_sql(check, table)}
+    elif isinstance(check, DbtCheck):
+        queries = {"Rows": check.failing_rows(table)}
     elif isinstance(check, QuarantineRate):
         queries = dict(_of_quarantine(check, table))
     if queries and table.surroundings:

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from karhutla_dq.names import TableName, quote
 from karhutla_dq.project.read_options import ReadOptions
 from karhutla_dq.readers.open import open_dataset
 from karhutla_dq.readers.paths import lake_folder, matching_paths, type_by_ending
+from karhutla_dq.sql.nodes import Literal
 
 _WORKSPACE = (
     "load_from:\n  - python_module:\n      module_name: karhutla_dq.definitions\n      location_name: karhutla-dq\n"
@@ -86,7 +87,11 @@ def start_project(root: Path, sources: Sequence[tuple[Path | str, ReadOptions]])
     if problems:
         hint = ["To give one file options of its own, add: --from FILE OPTIONS"] if len(origins) > 1 else []
         raise DataError("\n".join([*problems, *hint]))
-    own = _project_files(tables, drafts) if tables else _EMPTY_PROJECT
+    return write_project(root, _project_files(tables, drafts) if tables else _EMPTY_PROJECT, drafts)
+
+
+def write_project(root: Path, own: dict[str, str], drafts: dict[TableName, Draft]) -> NewProject:
+    """Writes these files, and those that every project has."""
     if taken := [name for name in own if os.path.lexists(root / name)]:
         raise ConfigError(
             f"{root / taken[0]} exists already, so nothing was written. Give a new folder, or use `suggest`"
@@ -166,13 +171,26 @@ def _table_name(origin: _SourceTable, taken: dict[TableName, Any], *, alone: boo
 
 
 def _project_files(tables: dict[TableName, dict[str, Any]], drafts: dict[TableName, Draft]) -> dict[str, str]:
-    counts = "\nUNION ALL ".join(
-        f"SELECT '{name.table}' AS source, count(*) AS row_count FROM {quote(name.table)}" for name in tables
-    )
     files = {f"suites/{name}.json": suite_text(draft, name.table) for name, draft in drafts.items()}
-    files["config/tables.yaml"] = _yaml(
+    files["config/tables.yaml"] = yaml_text(
         "Where each table comes from, and its controls.", {"tables": {str(n): t for n, t in tables.items()}}
     )
+    files |= report_files({name.table: quote(name.table) for name in tables}, tables)
+    if tagged := {
+        f"{name}.{_part(column)}": tag for name, draft in drafts.items() for column, tag in draft.tags.items()
+    }:
+        tags = {tag: {"mask": MASKS.get(tag, "redact")} for tag in sorted(set(tagged.values()))}
+        comment = "Columns that look personal. Reports see them masked. Check this list: it is a guess."
+        files["config/classification.yaml"] = yaml_text(comment, {"tags": tags, "columns": tagged})
+    return files
+
+
+def report_files(counted: Mapping[str, str], tables: Iterable[TableName]) -> dict[str, str]:
+    """A first report, and a checkpoint. `counted` gives the SQL name of each table of the report, by its title."""
+    counts = "\nUNION ALL ".join(
+        f"SELECT {Literal(title).text} AS source, count(*) AS row_count FROM {name}" for title, name in counted.items()
+    )
+    files = {}
     files["config/reports.yaml"] = (
         "# A report is signed only when someone else has verified every table that it reads.\n"
         "reports:\n  overview:\n    description: The number of rows in each table.\n    sql: |\n"
@@ -180,13 +198,9 @@ def _project_files(tables: dict[TableName, dict[str, Any]], drafts: dict[TableNa
     )
     validations = [{"table": str(name)} for name in tables]
     daily = {"validations": validations, "schedule": {"cron": "0 6 * * *"}, "reports": ["overview"]}
-    files["config/checkpoints/daily.yaml"] = _yaml("Runs each morning while `karhutla-dq dev` or Dagster is up.", daily)
-    if tagged := {
-        f"{name}.{_part(column)}": tag for name, draft in drafts.items() for column, tag in draft.tags.items()
-    }:
-        tags = {tag: {"mask": MASKS.get(tag, "redact")} for tag in sorted(set(tagged.values()))}
-        comment = "Columns that look personal. Reports see them masked. Check this list: it is a guess."
-        files["config/classification.yaml"] = _yaml(comment, {"tags": tags, "columns": tagged})
+    files["config/checkpoints/daily.yaml"] = yaml_text(
+        "Runs each morning while `karhutla-dq dev` or Dagster is up.", daily
+    )
     return files
 
 
@@ -194,5 +208,5 @@ def _part(column: str) -> str:
     return quote(column) if "." in column or '"' in column else column
 
 
-def _yaml(comment: str, content: Any) -> str:
+def yaml_text(comment: str, content: Any) -> str:
     return f"# {comment}\n" + yaml.safe_dump(content, sort_keys=False, allow_unicode=True)

@@ -257,7 +257,7 @@ class PostgresSource(RemoteSource):
         return f"SELECT count(*), sum(('x' || {digest})::bit(64)::int8) FROM {table.sql} AS t"
 
     def last_write(self, name: TableName) -> LastWrite:
-        if (table := self.require(name.parts)).is_foreign:
+        if (table := self.require(name.parts)).is_foreign or self.view(table):
             return super().last_write(name)
         return LastWrite(*self.fetch(_LAST_WRITE.format(self._ids[table], table.sql))[0])
 

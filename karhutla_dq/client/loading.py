@@ -9,6 +9,7 @@ import duckdb
 
 from karhutla_dq.backends.routing import read_select
 from karhutla_dq.backends.source import Dataset, QueryError
+from karhutla_dq.client import dbt_copies
 from karhutla_dq.client.column_types import with_declared_types
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.config_files import expand_variables
@@ -55,14 +56,15 @@ def load_table(project: Project, connection: Connection, table: TableName, open_
             raise DataError(f"The source of {table} cannot be read: {error}") from None
         return table_state(connection, table)
     if config and config.duckdb:
+        place = "config/project.yaml: dbt" if config.dbt else place
         if not isinstance(path := locate(project, config.duckdb.path, place), Path):
             raise ConfigError(f"{place}: duckdb takes a database on this machine, and not one in S3")
         try:
             with open_staging(path) as staging:
-                claim = LoadClaim(options=config.load_options)
-                return load_data(
-                    connection, table, staging, source_table=config.duckdb.table, claim=claim, types=config.types
-                )
+                files = (dbt_copies.expose(staging, path, project, config.dbt),) if config.dbt else ()
+                claim = LoadClaim(options=config.load_options, files=files)
+                name = dbt_copies.VIEW if config.dbt else config.duckdb.table
+                return load_data(connection, table, staging, source_table=name, claim=claim, types=config.types)
         except duckdb.IOException as error:
             if "Could not set lock" not in str(error):
                 raise

@@ -116,7 +116,7 @@ class ProjectSurroundings:
             return state, Dataset(self._warehouse, as_stored(name.sql, state), str(name), types=state.columns)
         from karhutla_dq.client.remote import remote_dataset
 
-        return state, self._closing.enter_context(remote_dataset(config, state, self._reads))
+        return state, self._closing.enter_context(remote_dataset(self._project, state, self._reads))
 
 
 @contextmanager

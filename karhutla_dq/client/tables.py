@@ -84,10 +84,10 @@ def _open(
     """`reads` holds the snapshot ids of the other tables that the rules read."""
     table = state.table
     with ExitStack() as closing:
-        if config := project.sources.get(table.key[0]):
+        if table.key[0] in project.sources:
             from karhutla_dq.client.remote import remote_dataset
 
-            dataset = closing.enter_context(remote_dataset(config, state, reads))
+            dataset = closing.enter_context(remote_dataset(project, state, reads))
         else:
             is_lake = table.key[0] in project.lakes
             source = (LakeSource if is_lake else WarehouseSource)(connection, lanes)

@@ -13,7 +13,7 @@ from uuid import UUID
 from karhutla_dq.console.dagster_api import FAULT, DagsterApi
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import TableName
-from karhutla_dq.orchestration.keys import own_key, report_key, table_key
+from karhutla_dq.orchestration.keys import TableKeys, report_key
 from karhutla_dq.project.checkpoints import BATCHES_TAG, CHECKPOINT_TAG, job_name, tenant_name
 from karhutla_dq.project.project import Project
 
@@ -65,8 +65,9 @@ class Dagster:
 
     def link(self, asset: TableName | str) -> str:
         """The address of a table's or a report's page in Dagster. A report is given by its name."""
-        key = table_key(asset) if isinstance(asset, TableName) else report_key(asset)
-        return f"{self.url}/assets/{'/'.join(map(quote, own_key(self._project.settings.tenant, key).path))}"
+        tenant = self._project.settings.tenant
+        key = TableKeys(self._project, tenant).of(asset) if isinstance(asset, TableName) else report_key(asset, tenant)
+        return f"{self.url}/assets/{'/'.join(map(quote, key.path))}"
 
     def last_whole_runs(self, since: Mapping[str, datetime]) -> dict[str, Run]:
         """For each of these checkpoints, its latest run on no batches, if there is one after the given time."""

@@ -17,7 +17,7 @@ class SuiteFormat(ABC):
     """One way to write suites. An instance sees a project's files as they are when first asked, and may keep them."""
 
     from_tables_yaml: ClassVar[bool] = False
-    """True if its suites come from config/tables.yaml. Their rules' names must be unique across a table's suites."""
+    """True if its suites come with the declared tables. Their rules' names must be unique across a table's suites."""
     binds_valid_table: ClassVar[bool] = True
     """True if the valid table of a split must pass the source's suites of this format too."""
     file_kind: ClassVar[str] = "a suite file"

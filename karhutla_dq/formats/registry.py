@@ -5,6 +5,7 @@ from typing import Any
 
 from karhutla_dq.errors import SuiteError
 from karhutla_dq.formats.controls.format import ControlsFormat
+from karhutla_dq.formats.dbt.format import DbtFormat
 from karhutla_dq.formats.declared.format import DeclaredFormat
 from karhutla_dq.formats.format import SuiteFormat
 from karhutla_dq.formats.gx.format import GxFormat
@@ -17,6 +18,7 @@ from karhutla_dq.strict import explain
 FORMATS: tuple[type[SuiteFormat], ...] = (
     GxFormat,
     KoalityFormat,
+    DbtFormat,
     DeclaredFormat,
     ControlsFormat,
 )

@@ -14,7 +14,7 @@ from karhutla_dq.alerts.findings import Examined, RunFindings
 from karhutla_dq.alerts.outbox import RunLog, alert_from_command
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.failures import StepFailure, is_explained
-from karhutla_dq.orchestration.keys import report_key, table_key
+from karhutla_dq.orchestration.keys import report_key
 from karhutla_dq.orchestration.outline import Outline
 from karhutla_dq.orchestration.recording import read_record
 from karhutla_dq.orchestration.tenants import PROJECT_TAG, project_tag
@@ -89,7 +89,7 @@ def _read(outline: Outline, instance: dg.DagsterInstance, source: dg.DagsterRun,
 
 def _subjects_by_step(outline: Outline, instance: dg.DagsterInstance, run: dg.DagsterRun) -> dict[str, list[_Subject]]:
     """For each asset step of a run, which of the project's loads, validations and reports it does."""
-    tables = {table_key(name, outline.tenant): name for name in outline.tables}
+    tables = {outline.keys.of(name): name for name in outline.tables}
     making: dict[dg.AssetKey, _Subject] = {key: ("load", name) for key, name in tables.items()}
     making |= {report_key(name, outline.tenant): (f"report {name}", None) for name in outline.reports}
     plan = run.execution_plan_snapshot_id and instance.get_execution_plan_snapshot(run.execution_plan_snapshot_id)

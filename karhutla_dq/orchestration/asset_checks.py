@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import dagster as dg
 
 from karhutla_dq.errors import Code, KarhutlaError
-from karhutla_dq.orchestration.keys import op_name, table_key
+from karhutla_dq.orchestration.dbt import copy_for_checks
+from karhutla_dq.orchestration.keys import op_name
 from karhutla_dq.orchestration.markdown import as_text
 from karhutla_dq.orchestration.outline import Outline, TableOutline
 from karhutla_dq.orchestration.resources import Verifier
@@ -61,13 +62,14 @@ def unread_spec(name: str, asset: dg.AssetKey, problem: str) -> dg.AssetCheckSpe
 
 
 def table_checks(
-    table: TableOutline, outline: Outline, loaded: Mapping[str, bool] | None = None
+    table: TableOutline, outline: Outline, loaded: Mapping[str, bool] | None = None, *, copies: bool = False
 ) -> dg.AssetChecksDefinition:
     """`loaded` has the checks that the code location shows, and whether each blocks, if this process is its run.
 
-    Of those, one whose rule has been removed gives no result.
+    Of those, one whose rule has been removed gives no result. With `copies`, dbt's tables are first copied
+    into the warehouse, as the loader.
     """
-    key, named = table_key(table.name, outline.tenant), named_rules(table.suites)
+    key, named = outline.keys.of(table.name), named_rules(table.suites)
     quarantined = bool(table.config.quarantine)
     specs = [check_spec(name, key, rule, quarantined=quarantined) for name, (_, rule) in named.rules.items()]
     specs += [unread_spec(name, key, str(file.problem)) for name, file in named.unread.items()]
@@ -79,12 +81,19 @@ def table_checks(
     priority = -1 - max((outline.tables[other].depth for other in table.consulted), default=0)
 
     @dg.multi_asset_check(
-        name=op_name("check", key), specs=specs, can_subset=True, op_tags={"dagster/priority": priority}
+        name=op_name("check", key),
+        specs=specs,
+        can_subset=True,
+        op_tags={"dagster/priority": priority},
+        required_resource_keys={"verifier", "loader"} if copies else {"verifier"},
     )
-    def check(context: dg.AssetCheckExecutionContext, verifier: Verifier) -> Iterator[dg.AssetCheckResult]:
+    def check(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         from karhutla_dq.orchestration import recording, steps
         from karhutla_dq.orchestration.outcomes import TableChecked
 
+        verifier: Verifier = context.resources.verifier
+        if copies and (failures := list(copy_for_checks(context.resources.loader.client(), outline, table.name))):
+            list(recording.recorded(context.op_execution_context, failures))  # which fails the step
         outcomes = list(steps.check(verifier.client(), table.name, named, quarantined=quarantined))
         (checked,) = (each for each in outcomes if isinstance(each, TableChecked))
         changed = any(isinstance(each, KarhutlaError) and each.code is Code.SNAPSHOT_CHANGED for each in checked.errors)

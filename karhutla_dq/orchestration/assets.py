@@ -9,7 +9,7 @@ import dagster as dg
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
-from karhutla_dq.orchestration.keys import file_key, op_name, report_key, table_key, table_of
+from karhutla_dq.orchestration.keys import file_key, op_name, report_key, table_of
 from karhutla_dq.orchestration.markdown import as_code, as_text
 from karhutla_dq.orchestration.outline import Outline, ReportOutline, TableOutline
 from karhutla_dq.orchestration.resources import Loader, Reporter, Verifier
@@ -57,7 +57,7 @@ def _results(context: dg.AssetExecutionContext, outline: Outline, outcomes: Iter
     for outcome in recorded(context.op_execution_context, outcomes):
         match outcome:
             case TableWritten():
-                yield table_result(table_key(outcome.table, outline.tenant), outcome.state)
+                yield table_result(outline.keys.of(outcome.table), outcome.state)
             case TableObserved(state=state) if state:
                 yield dg.ObserveResult(metadata=table_metadata(state), data_version=dg.DataVersion(state.snapshot_id))
             case TableObserved():
@@ -87,7 +87,7 @@ def _step(
     name: str, specs: Sequence[dg.AssetSpec], parents: Iterable[TableName], outline: Outline, **options: Any
 ) -> Callable[[Callable[..., Any]], dg.AssetsDefinition]:
     """Like `dg.multi_asset`. The step waits for `parents`, and for the broken files that block everything."""
-    after = [table_key(table, outline.tenant) for table in sorted(parents)]
+    after = [outline.keys.of(table) for table in sorted(parents)]
     after += [file_key(label, outline.tenant) for label in outline.blockers]
     # As `deps`, a_b/c and a/b_c would get one name, and the step would wait for only one of them.
     ins = {op_name("after", key): dg.AssetIn(key, dagster_type=dg.Nothing) for key in after}
@@ -99,7 +99,7 @@ def _step(
 
 
 def _table_spec(table: TableOutline, outline: Outline, **facts: Any) -> dg.AssetSpec:
-    key, metadata = table_key(table.name, outline.tenant), {"dagster/table_name": str(table.name)}
+    key, metadata = outline.keys.of(table.name), {"dagster/table_name": str(table.name)}
     return dg.AssetSpec(key, metadata=metadata, group_name=_GROUP, **facts)
 
 
@@ -107,6 +107,8 @@ def loaded_table(table: TableOutline, outline: Outline) -> dg.AssetsDefinition:
     config = table.config
     if config.sql:
         description, kind = _with_sql(config.description, config.sql), "sql"
+    elif config.dbt:
+        description, kind = config.description or f"Copied from dbt's `{config.dbt.node_id}`.", "dbt"
     elif config.duckdb:
         description, kind = config.description or f"Copied from a table in `{config.duckdb.path}`.", "duckdb"
     else:
@@ -147,7 +149,7 @@ def split_tables(source: TableOutline, outline: Outline) -> dg.AssetsDefinition:
         for part, words in zip(parts, _PARTS, strict=True)
     ]
 
-    @_step(op_name("split", table_key(source.name, outline.tenant)), specs, parents, outline, can_subset=True)
+    @_step(op_name("split", outline.keys.of(source.name)), specs, parents, outline, can_subset=True)
     def split(context: dg.AssetExecutionContext, loader: Loader) -> Iterator[Any]:
         from karhutla_dq.orchestration import outcomes, steps
 
@@ -161,7 +163,7 @@ def split_tables(source: TableOutline, outline: Outline) -> dg.AssetsDefinition:
 
 def external_table(table: TableOutline, outline: Outline) -> dg.AssetsDefinition:
     description = table.config.description or "Loaded by someone else."
-    parents = [table_key(parent, outline.tenant) for parent in sorted(table.parents)]
+    parents = [outline.keys.of(parent) for parent in sorted(table.parents)]
     spec = _table_spec(table, outline, description=description, kinds={table.engine}, deps=parents)
 
     def observe(context: dg.AssetExecutionContext, verifier: Verifier) -> Iterator[Any]:

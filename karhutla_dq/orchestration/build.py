@@ -13,7 +13,9 @@ from karhutla_dq.orchestration.as_loaded import checks_of_parent, keep_graph, le
 from karhutla_dq.orchestration.asset_checks import table_checks
 from karhutla_dq.orchestration.assets import broken_file, external_table, loaded_table, report_asset, split_tables
 from karhutla_dq.orchestration.checkpoints import checkpoint_job, checkpoint_schedule
+from karhutla_dq.orchestration.dbt import keys_of_dbt_assets
 from karhutla_dq.orchestration.hidden_inputs import add_hidden_inputs
+from karhutla_dq.orchestration.keys import use_dbt_assets
 from karhutla_dq.orchestration.loads import load_job, load_schedule
 from karhutla_dq.orchestration.outline import Outline
 from karhutla_dq.orchestration.resources import Loader, Reporter, Users, Verifier
@@ -38,6 +40,7 @@ def build_definitions(
     roles: Collection[str] = tuple(ROLES),
     resources: Users | None = None,
     defined_elsewhere: Collection[str] = (),
+    dbt_assets: Collection[dg.AssetsDefinition] = (),
     executor: dg.ExecutorDefinition | None = dg.in_process_executor,
 ) -> dg.Definitions:
     """An asset for each table and report, and an asset check for each rule. It needs no running warehouse.
@@ -50,13 +53,16 @@ def build_definitions(
             checks and the external tables, and the reporter has the reports.
         resources: Replacements for the `loader`, `verifier` and `reporter` resources.
         defined_elsewhere: Tables that are assets of your own. They get their checks, and no second asset.
+        dbt_assets: Your assets of dagster-dbt. Their tables and sources get their checks, and no second asset.
         executor: In-process, since a process for each step costs seconds. None leaves the choice to your project.
     """
     with _collector_paused():
         outline = Outline(Project(project_dir))
         _follow_views(outline, next((role for role in ROLES if role in roles), None))
         keep_graph(outline)
-        return definitions_of(outline, roles, resources, defined_elsewhere, executor)
+        of_dbt = keys_of_dbt_assets(outline, dbt_assets) if dbt_assets else {}
+        use_dbt_assets(outline.project, of_dbt)
+        return definitions_of(outline, roles, resources, [*defined_elsewhere, *map(str, of_dbt)], executor)
 
 
 def _follow_views(outline: Outline, user: str | None) -> None:
@@ -112,7 +118,15 @@ def definitions_of(
         checked = [
             table for table in outline.tables.values() if (table.suites if loaded is None else table.name in loaded)
         ]
-        checks = [table_checks(table, outline, loaded[table.name] if loaded else None) for table in checked]
+        copied = {table.name for table in checked if table.name in theirs and table.config.dbt and table.config.duckdb}
+        if copied and "loader" not in roles:
+            raise ConfigError(
+                "Checks on the assets of dbt on DuckDB first copy its tables, and so need the role loader"
+            )
+        checks = [
+            table_checks(table, outline, loaded[table.name] if loaded else None, copies=table.name in copied)
+            for table in checked
+        ]
         shown = ({spec.name: spec.blocking for spec in each.check_specs} for each in checks)
         leave_checks(outline.project, dict(zip((table.name for table in checked), shown, strict=True)))
     if "reporter" in roles:

@@ -1,12 +1,16 @@
 """Dagster's names for tables, reports and rules. It takes only letters, digits and underscores."""
 
 import re
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
 from urllib.parse import unquote
 
 import dagster as dg
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
+from karhutla_dq.project.project import Project
 
 _ODD = r"[^a-z0-9_]"
 # Dagster joins a key's parts with two underscores, so only the last part may hold any that could pass for the join.
@@ -28,6 +32,34 @@ def table_key(table: TableName | str, tenant: str | None = None) -> dg.AssetKey:
     catalog, schema, name = (TableName.parse(table) if isinstance(table, str) else table).key
     parts = [_escape(catalog, _ODD_BEFORE_JOIN), _escape(schema, _ODD_BEFORE_JOIN), _escape(name)]
     return own_key(tenant, dg.AssetKey(parts))
+
+
+_dbt_assets: dict[Path, Mapping[TableName, dg.AssetKey]] = {}
+"""By project. Each process of a code location builds its definitions, and so fills this in, before it runs a step."""
+
+
+def use_dbt_assets(project: Project, keys: Mapping[TableName, dg.AssetKey]) -> None:
+    _dbt_assets[project.root] = keys
+
+
+class TableKeys:
+    """One project's keys. dbt's tables have those that dagster-dbt gives them, so that each has one history."""
+
+    def __init__(self, project: Project, tenant: str | None) -> None:
+        self._tenant = tenant
+        tables = project.dbt_tables
+        shared = Counter(table.asset_key for table in tables.values())
+        self._of_dbt = {
+            name: own_key(tenant, dg.AssetKey(table.asset_key))
+            for name, table in tables.items()
+            if shared[table.asset_key] == 1 and table.asset_key[0] not in ("reports", "broken")
+        } | dict(_dbt_assets.get(project.root, {}))
+
+    def of(self, table: TableName) -> dg.AssetKey:
+        return self._of_dbt.get(table) or table_key(table, self._tenant)
+
+    def table(self, key: dg.AssetKey) -> TableName:
+        return next((name for name, own in self._of_dbt.items() if own == key), None) or table_of(key)
 
 
 def table_of(key: dg.AssetKey) -> TableName:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from graphlib import TopologicalSorter
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.names import TableName
@@ -14,6 +15,9 @@ from karhutla_dq.project.reports import Report
 from karhutla_dq.project.tables import TableConfig, Tables, cut_circles
 from karhutla_dq.rules.quarantine import parts_of
 from karhutla_dq.rules.suite import SuiteFile
+
+if TYPE_CHECKING:
+    from karhutla_dq.orchestration.keys import TableKeys
 
 Content = TypeVar("Content")
 
@@ -78,6 +82,12 @@ class Outline:
         self.tenant = self._read("config/project.yaml", lambda: project.settings.tenant)
         self.checkpoints = self._read(FOLDER, lambda: read_checkpoints(project)) or {}
         self.broken |= {file.label: file.problem for file in self.checkpoints.values() if file.problem}
+
+    @cached_property
+    def keys(self) -> "TableKeys":
+        from karhutla_dq.orchestration.keys import TableKeys  # It imports Dagster.
+
+        return TableKeys(self.project, self.tenant)
 
     @property
     def blockers(self) -> list[str]:

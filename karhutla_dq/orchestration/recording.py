@@ -21,7 +21,7 @@ from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.asset_checks import check_result
 from karhutla_dq.orchestration.assets import report_result, table_metadata, table_result
 from karhutla_dq.orchestration.failures import RecordedFailure, stored_message
-from karhutla_dq.orchestration.keys import file_key, report_key, table_key
+from karhutla_dq.orchestration.keys import TableKeys, file_key, report_key
 from karhutla_dq.orchestration.markdown import as_text
 from karhutla_dq.orchestration.outcomes import (
     Blocked,
@@ -110,14 +110,15 @@ def as_events(
     critical rule failed.
     """
     tenant, failed = project.settings.tenant, []
+    keys = TableKeys(project, tenant)
     for outcome in recorded(context, outcomes):
         match outcome:
             case _ if shown and shown.has(outcome):
                 continue
             case TableWritten(table, state) | TableFailed(table, state=state) if state:
-                yield _materialization(table_result(table_key(table, tenant), state))
+                yield _materialization(table_result(keys.of(table), state))
             case TableObserved():
-                yield _observation(table_key(outcome.table, tenant), outcome.state)
+                yield _observation(keys.of(outcome.table), outcome.state)
             case Blocked():
                 context.log.warning(f"{outcome.subject} was not tried: {outcome.reason}.")
             case FileBroken():
@@ -127,7 +128,7 @@ def as_events(
             case ReportIssued():
                 context.log.info(f"{outcome.name} has not changed since it was issued: {outcome.report.report_id}")
             case TableChecked():
-                yield from _check_events(context.instance, table_key(outcome.step.table, tenant), outcome)
+                yield from _check_events(context.instance, keys.of(outcome.step.table), outcome)
             case StepOutcome():
                 yield from (_slice_event(outcome.step.table, verdict) for verdict in outcome.verdicts)
         if shown:

@@ -13,7 +13,7 @@ from pydantic import Field, PrivateAttr
 from karhutla_dq.errors import Code, ConfigError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.failures import StepFailure, without_row_values
-from karhutla_dq.orchestration.keys import table_of
+from karhutla_dq.orchestration.keys import TableKeys
 from karhutla_dq.orchestration.liveness import marked_alive
 from karhutla_dq.project.project import Project
 
@@ -79,7 +79,8 @@ class WarehouseUser(dg.ConfigurableResource[None]):
             if isinstance(inputs, dg.AssetExecutionContext):
                 upstream = inputs.assets_def.asset_deps
                 selected = inputs.selected_asset_keys
-                tables = sorted({table_of(key) for own in selected for key in upstream[own] if key not in selected})
+                keys = TableKeys(self.project, self.project.settings.tenant)
+                tables = sorted({keys.table(key) for own in selected for key in upstream[own] if key not in selected})
             else:
                 names = [inputs] if isinstance(inputs, str) else inputs
                 tables = [TableName.parse(str(name)) for name in names]

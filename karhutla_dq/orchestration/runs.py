@@ -196,7 +196,11 @@ def _find(outline: Outline, name: str) -> TableName | str:
     if "/" in name:
         from karhutla_dq.orchestration.keys import table_key
 
-        tables += [table for table in outline.tables if name == table_key(table).to_user_string()]
+        tables += [
+            table
+            for table in outline.tables
+            if name in (key.to_user_string() for key in (table_key(table), outline.keys.of(table)))
+        ]
     found: list[TableName | str] = [*reports, *tables]
     if len(found) == 1:
         return found[0]

@@ -24,7 +24,7 @@ def named_rules(files: Sequence[SuiteFile]) -> NamedRules:
     titles: list[tuple[str, ...]] = []
     for file in files:
         if file.suite and not file.problem:
-            in_folder, taken = file.label.count("/") > 1, set(titles)
+            in_folder, taken = file.label.count("/") > 1 or file.suite.prefixes_checks, set(titles)
             for rule in file.suite.rules:
                 rules.append((file.suite.name, rule))
                 # A valid table has a file of its own, and also its source's.

@@ -1,14 +1,22 @@
 """A project's folder. Every property reads its file as it is now, so a running server sees edits."""
 
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
 from karhutla_dq.config_files import Model, read_config
 from karhutla_dq.errors import ConfigError
+from karhutla_dq.formats.dbt.config import DbtTable
 from karhutla_dq.names import TableName, did_you_mean
+from karhutla_dq.project.dbt import dbt_graph, with_dbt_tables
 from karhutla_dq.project.folder import ProjectFolder
 from karhutla_dq.project.reports import Report, Reports
 from karhutla_dq.project.settings import Settings
 from karhutla_dq.project.sources import SourceConfig, Sources
 from karhutla_dq.project.suites import SuiteFolder
 from karhutla_dq.project.tables import TableConfig, Tables
+
+if TYPE_CHECKING:
+    from karhutla_dq.formats.dbt.graph import DbtGraph
 
 _NO_SETTINGS, _NO_TABLES, _NO_SOURCES = Settings.model_construct(), Tables(), Sources()
 
@@ -23,8 +31,24 @@ class Project(ProjectFolder):
         return self.config("project", Settings) or _NO_SETTINGS
 
     @property
+    def dbt(self) -> "DbtGraph | None":
+        try:
+            settings = self.settings
+        except ConfigError:  # No suite can be read either, so every gate is closed, and says why.
+            return None
+        return dbt_graph(self.root, settings)
+
+    @property
+    def dbt_tables(self) -> dict[TableName, DbtTable]:
+        """Empty too if the manifest cannot be read. Every gate is then closed, and says why."""
+        with suppress(ConfigError):
+            return graph.tables if (graph := self.dbt) else {}
+        return {}
+
+    @property
     def declared(self) -> Tables:
-        return self.config("tables", Tables) or _NO_TABLES
+        """The tables of config/tables.yaml, and dbt's."""
+        return with_dbt_tables(self.config("tables", Tables) or _NO_TABLES, self.dbt)
 
     @property
     def tables(self) -> dict[TableName, TableConfig]:

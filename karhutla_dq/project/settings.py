@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator
 
 from karhutla_dq.config_files import Duration
+from karhutla_dq.formats.dbt.config import DbtConfig
 from karhutla_dq.strict import Strict
 
 
@@ -35,5 +36,7 @@ class Settings(Strict):
     """How often Dagster looks for changed tables and for reports that can be issued."""
     expectation_modules: tuple[str, ...] = ()
     """The Python modules that define the project's own Great Expectations classes."""
+    dbt: DbtConfig | None = None
+    """A dbt project, whose tables, tests and graph become part of this one."""
     idle_timeout: Duration = timedelta(minutes=2)
     """A warehouse that a command started stops after this long with no call. It reads this when it starts."""

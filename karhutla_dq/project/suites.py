@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from karhutla_dq.config_files import read_config
 from karhutla_dq.errors import ConfigError
@@ -11,11 +12,15 @@ from karhutla_dq.formats.declared.format import TABLES
 from karhutla_dq.formats.format import SuiteFormat
 from karhutla_dq.formats.registry import FORMATS
 from karhutla_dq.names import TableName
+from karhutla_dq.project.dbt import dbt_graph, with_dbt_tables
 from karhutla_dq.project.settings import Settings
 from karhutla_dq.project.sources import SourceConfig, Sources
 from karhutla_dq.project.tables import Tables
 from karhutla_dq.rules.quarantine import ADDED
 from karhutla_dq.rules.suite import SuiteFile
+
+if TYPE_CHECKING:
+    from karhutla_dq.formats.dbt.graph import DbtGraph
 
 _SOURCES = "config/sources.yaml"
 
@@ -31,8 +36,12 @@ class SuiteFolder:
         self._generated = [each for each in formats if each.from_tables_yaml]
 
     @cached_property
+    def dbt(self) -> "DbtGraph | None":
+        return dbt_graph(self.root, self.settings)
+
+    @cached_property
     def declared(self) -> Tables:
-        return read_config(self.root / TABLES, Tables, TABLES) or Tables()
+        return with_dbt_tables(read_config(self.root / TABLES, Tables, TABLES), self.dbt)
 
     @cached_property
     def sources(self) -> dict[str, SourceConfig]:

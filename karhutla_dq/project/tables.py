@@ -6,11 +6,12 @@ from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, field_validator, model_validator
+from pydantic import Field, PrivateAttr, StringConstraints, field_validator, model_validator
 
 from karhutla_dq.config_files import OneOrMore, Table
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.formats.controls.config import ControlConfig
+from karhutla_dq.formats.dbt.config import DbtTable
 from karhutla_dq.names import TableName, fold
 from karhutla_dq.project.column_types import ColumnType
 from karhutla_dq.project.cron import Schedule
@@ -120,6 +121,18 @@ class TableConfig(Strict):
     controls: dict[_Text, ControlConfig] = Field(default={})
     """Comparisons with another table, or with this table's past. Each is a rule of that name, in the suite
     `controls`."""
+    _dbt: DbtTable | None = PrivateAttr(default=None)
+
+    @property
+    def dbt(self) -> DbtTable | None:
+        """What dbt's manifest says of it, if it is one of dbt's tables. No file can set this."""
+        return self._dbt
+
+    def of_dbt(self, table: DbtTable) -> Self:
+        config = self.model_copy()
+        config._dbt = table
+        vars(config).pop("load_options", None)
+        return config
 
     @field_validator("quarantine", mode="before")
     @classmethod

@@ -46,6 +46,17 @@ class LiftedFailure(Reply):
         return f"{said} (validation {self.validation_id})"
 
 
+class DbtOrigin(Reply):
+    """What dbt's manifest says of a table."""
+
+    node: str
+    kind: str
+    code: str | None
+    """The SQL or Python that builds it."""
+    compared: bool
+    """True if a critical rule compares its rows with what that SQL gives."""
+
+
 class ChainTable(Reply):
     """One snapshot of one table."""
 
@@ -58,6 +69,7 @@ class ChainTable(Reply):
     """False if the table has changed since this snapshot was read."""
     binding: str
     lake: LakeVersion | None = None
+    dbt: DbtOrigin | None = Field(default=None, exclude_if=lambda origin: origin is None)
     load: Write | None = None
     days: tuple[Write, ...] = ()
     writes: tuple[Write, ...] = ()

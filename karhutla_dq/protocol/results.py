@@ -18,6 +18,7 @@ _COUNTS = ("element_count", "unexpected_count", "missing_count", "group_count", 
 _PERCENTS = ("unexpected_percent", "unexpected_percent_total", "unexpected_percent_nonmissing", "missing_percent")
 
 _OBSERVED = ("observed_value", "expected_min", "expected_max")
+_DBT_COUNTS = {"dbt_test": "dbt counts {} failure{}.", "dbt_model": "It differs from what its SQL gives in {} row{}."}
 
 OBSERVED_IN_JSON = rf'(, )?"({"|".join(_OBSERVED)})": [^,}}]+'
 """Deleting this from stored JSON does what `without_observed` does. The keys come last, and quotes are escaped."""
@@ -76,6 +77,8 @@ class SanitizedResult(Reply):
         share = self.result.get("unexpected_percent")
         if self.type == "quarantine_rate" and share is not None and "amount" not in self.result:
             return f"{share:.6g}% of the rows are in quarantine."
+        if self.type in _DBT_COUNTS and (count := self.result.get("observed_value")) is not None:
+            return _DBT_COUNTS[self.type].format(f"{count:,}", "s" * (count != 1))
         return summarize(self.success, self.result, self.error)
 
     def with_breaks_id(self, result: Mapping[str, Any], key: bytes) -> Self:

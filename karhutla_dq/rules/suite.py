@@ -30,6 +30,8 @@ class Suite:
 
     sliceable: ClassVar[bool] = True
     """False if its rules choose their own days, so that a checkpoint cannot run it on one batch of a table."""
+    prefixes_checks: ClassVar[bool] = False
+    """True if its rules' asset checks are always named with the suite's name first."""
 
     @property
     def critical(self) -> tuple[Rule, ...]:

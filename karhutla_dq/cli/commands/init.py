@@ -50,8 +50,19 @@ def _is_data(path: Path) -> bool:
     type=click.Path(),
     help="Data files, a folder of them, a lake table or s3://. Each becomes a table with a drafted suite. Repeatable.",
 )
+@click.option(
+    "--from-dbt", "manifest", metavar="MANIFEST", type=click.Path(path_type=Path), help="dbt's target/manifest.json."
+)
+@click.option(
+    "--duckdb",
+    metavar="FILE",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The file in which dbt builds. By default, that of its profile.",
+)
 @read_options
-def command(paths: tuple[Path, ...], sources: "list[tuple[Path | str, ReadOptions]]") -> None:
+def command(
+    paths: tuple[Path, ...], sources: "list[tuple[Path | str, ReadOptions]]", manifest: Path | None, duckdb: Path | None
+) -> None:
     """Start a project in DIR, or here. It never overwrites a file.
 
     Read options apply to the --from before them. Those before the first --from apply to all.
@@ -61,7 +72,9 @@ def command(paths: tuple[Path, ...], sources: "list[tuple[Path | str, ReadOption
       karhutla-dq init --from orders.csv customers.xlsx
       karhutla-dq init quality --from exports/
       karhutla-dq init quality --from exports/ --from exports/eu.csv --decimal ,
+      karhutla-dq init quality --from-dbt shop/target/manifest.json
     """
+    from karhutla_dq.advice.dbt_starter import start_from_dbt
     from karhutla_dq.advice.starter import start_project
     from karhutla_dq.cli.output.progress import reader_notes
 
@@ -72,8 +85,10 @@ def command(paths: tuple[Path, ...], sources: "list[tuple[Path | str, ReadOption
         )
     if root.is_file():
         raise click.UsageError(f"{root} is a file. To start from its data, give --from {shlex.quote(str(root))}")
+    if (manifest and sources) or (duckdb and not manifest):
+        raise click.UsageError("Give either --from, or --from-dbt. --duckdb goes with --from-dbt.")
     with reader_notes():
-        started = start_project(root, sources)
+        started, notes = start_from_dbt(root, manifest, duckdb) if manifest else (start_project(root, sources), [])
 
     lines = [f"Wrote {root / name}" for name in started.written]
     lines += [
@@ -84,7 +99,8 @@ def command(paths: tuple[Path, ...], sources: "list[tuple[Path | str, ReadOption
         lines += ["", f"{table}: {len(draft.expectations)} rules"]
         lines += [f"  personal  {column} ({tag})" for column, tag in draft.tags.items()]
         lines += [f"  check     {doubt}" for doubt in draft.doubts]
+    lines += ["", *notes] if notes else []
     enter = f"cd {shlex.quote(str(root))} && " * (root != Path())
-    first = "" if started.drafts else "name a table in config/tables.yaml and give it a suite, then "
+    first = "" if started.drafts or manifest else "name a table in config/tables.yaml and give it a suite, then "
     for line in [*lines, "", f"Next: {first}{enter}karhutla-dq run"]:
         click.echo(printable(line))

@@ -69,7 +69,10 @@ def _branches(
 
 def _links(table: ChainTable) -> list[ChainLink]:
     """Leaves out that a rule reads a snapshot, if the table is proved to be made from that one anyway."""
-    made_from = {(link.table, link.snapshot_id) for link in table.links if link.kind != "rule" and link.proved}
+    is_compared = bool(table.dbt and table.dbt.compared)
+    made_from = {
+        (link.table, link.snapshot_id) for link in table.links if link.kind != "rule" and (link.proved or is_compared)
+    }
     return [link for link in table.links if link.kind != "rule" or (link.table, link.snapshot_id) not in made_from]
 
 
@@ -113,6 +116,14 @@ def _facts(table: ChainTable) -> Iterator[str]:
         yield f"On another engine, bound by {bound}. Who wrote it, and from what, is not proved"
     elif not (table.load or table.days or table.writes):
         yield "Its origin is unknown"
+    if dbt := table.dbt:
+        checked = (
+            "A critical rule compares its rows with this SQL"
+            if dbt.compared
+            else "Its rows were not compared with this code"
+        )
+        yield f"dbt's {dbt.node} ({dbt.kind})" + (f". {checked}:" if dbt.code else "")
+        yield from _quoted(dbt.code or "")
     if table.load:
         yield from _write(table.load)
     if len(table.days) > _MOST_LISTED:
@@ -153,10 +164,13 @@ def _write(write: Write) -> Iterator[str]:
     if len(write.files) > _MOST_LISTED:
         yield f"  and {len(write.files) - _MOST_LISTED:,} more files: --format json lists all"
     yield from _how_read([write])
-    if write.sql:
-        yield from (f"  > {line.expandtabs(4)}".rstrip() for line in write.sql.strip().split("\n"))
+    yield from _quoted(write.sql or "")
     if write.views:
         yield f"  Through the view{'s' * (len(write.views) > 1)} {', '.join(map(str, write.views))}"
+
+
+def _quoted(code: str) -> list[str]:
+    return [f"  > {line.expandtabs(4)}".rstrip() for line in code.strip().split("\n") if code]
 
 
 def _many_days(days: Sequence[Write]) -> Iterator[str]:

@@ -18,6 +18,7 @@ from karhutla_dq.project.alerts import Alerts
 from karhutla_dq.project.archive import ArchiveConfig
 from karhutla_dq.project.checkpoints import FOLDER, read_checkpoints
 from karhutla_dq.project.classification import Classification
+from karhutla_dq.project.dbt import with_dbt_tables
 from karhutla_dq.project.identity import Identity
 from karhutla_dq.project.policy import NO_POLICY, Policy
 from karhutla_dq.project.project import Project
@@ -87,9 +88,9 @@ class ProjectFiles:
         self._config("identity", Identity)
         self._config("archive", ArchiveConfig)
         self.alerts = self._config("alerts", Alerts)
-        declared = self.tables.value or Tables()
-        self.declared = dict.fromkeys(declared.split_from, TableConfig()) | declared.tables
         self.folder = SuiteFolder(project.root, settings.value or Settings())
+        declared = self._with_dbt(settings)
+        self.declared = dict.fromkeys(declared.split_from, TableConfig()) | declared.tables
         try:
             self._checkpoints = read_checkpoints(project)
         except ConfigError as error:
@@ -122,6 +123,18 @@ class ProjectFiles:
         if not files and not (self.tables.value or Tables()).checked_as(table):
             cause = f"{table} has no suite, so the gate can never open. Add suites/{table}.json."
             self.reports.flag(("reports", report), cause)
+
+    def _with_dbt(self, settings: ConfigFile[Settings]) -> Tables:
+        try:
+            if graph := self.folder.dbt:
+                from karhutla_dq.client.lint.dbt import dbt_problems
+
+                for cause in dbt_problems(self.project.root, graph, self.sources):
+                    settings.flag(("dbt",), cause)
+            return with_dbt_tables(self.tables.value, graph)
+        except ConfigError as error:
+            settings.flag(("dbt",), str(error))
+            return self.tables.value or Tables()
 
     def _config(self, name: str, model: type[Any]) -> ConfigFile[Any]:
         self._configs.append(config := ConfigFile(self.project.root, name, model))

@@ -42,8 +42,6 @@ def describe_loads(gate: Gate, reading: Reading, request: DescribeLoads) -> Load
 
 
 def lineage(gate: Gate, reading: Reading, request: GetLineage) -> Lineage:
-    report = gate.report(request.report)
-    decide = gate.decide_for_display if request.as_overview else gate.decide_report
-    decision = decide(reading, request.report, report, gate.values(report, request.parameters))
+    decision = gate.decide_named(reading, request.report, request.parameters, for_display=request.as_overview)
     chain = describe_chain(gate.ledger, reading, decision)
     return Lineage(chain=chain, problems=decision.problems, enabled=bool(decision.max_age))

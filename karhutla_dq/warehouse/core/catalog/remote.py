@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime
-from functools import partial
+from functools import cached_property, partial
 from operator import methodcaller
 from typing import Any, TypeVar
 
@@ -38,11 +38,12 @@ class Unreadable(Unreachable):
     """One table cannot be opened, as when its grant was revoked. No row was read, so the cause quotes none."""
 
 
-def _described(table: TableName, source: Catalog) -> TableVersion | None:
+def _described(table: TableName, is_dbts: bool, source: Catalog) -> TableVersion | None:
+    """One of dbt's views counts as a table, so that it has a fingerprint and can have suites."""
     try:
         if not (found := source.find(table.parts)):
             return None
-        name, view = TableName(table.key[0], *found.parts[-2:]), source.view(found)
+        name, view = TableName(table.key[0], *found.parts[-2:]), None if is_dbts else source.view(found)
     except (QueryError, Cancelled) as error:
         raise Unreadable(f"{table} cannot be read: {error}") from None
     return TableVersion(name, "", {}, (), found.types, view and view.sql)
@@ -81,6 +82,20 @@ class RemoteReading(Reading):
                 self.check_interrupt()
                 raise DataError(str(error)) from None
 
+    @cached_property
+    def _dbt_tables(self) -> Collection[TableName]:
+        return self.access.project.dbt_tables
+
+    def _under_dbt_views(self, source: Catalog, tables: Collection[TableName]) -> dict[TableName, TableName]:
+        """All that lies behind those of the tables that are dbt's views, each with a view that leads to it."""
+        found: dict[TableName, TableName] = {}
+        waiting = [(name, name) for name in tables if name in self._dbt_tables and self.find(name)]
+        for view, name in waiting:  # It grows meanwhile.
+            behind = [each for each in source.tables_in_view(name) if each not in found]
+            found |= dict.fromkeys(behind, view)
+            waiting += ((view, each) for each in behind)
+        return found
+
     def binding(self, table: TableName) -> str:
         config = self._configs.get(table.key[0])
         return (config and config.binding) or super().binding(table)
@@ -89,7 +104,8 @@ class RemoteReading(Reading):
         if table.key[0] not in self._configs:
             return super().find(table)
         if table not in self._found:
-            self._found[table] = self._ask(Question(table.key[0], "table", table), partial(_described, table))
+            describe = partial(_described, table, table in self._dbt_tables)
+            self._found[table] = self._ask(Question(table.key[0], "table", table), describe)
         return self._found[table]
 
     @refusing
@@ -147,6 +163,9 @@ class RemoteReading(Reading):
             for name in (view, *self._reach(f"FROM {view.sql}").tables):
                 if hidden[name]:
                     raise self._unhonoured(f"masks on {name}, which the report reads through the view {view}")
+        for name, view in self._under_dbt_views(source, reach.tables).items():
+            if self._masked_columns(name):
+                raise self._unhonoured(f"masks on {name}, which the report reads through the view {view}")
         values = parameters.flatten().to_pylist()[0] if parameters else {}
         placed = statement.with_tables(
             lambda at: self._without_masked(source, statement, at, hidden[TableName(*at.parts)]),
@@ -181,7 +200,8 @@ class RemoteReading(Reading):
             again.find(stored.table.parts),
             self._answers.get(Question(stored.table.key[0], "version", stored.table)),
         )
-        if table is None or ((view := again.view(table)) and view.sql) != stored.view:
+        view = again.view(table) if table and stored.table not in self._dbt_tables else None
+        if table is None or (view and view.sql) != stored.view:
             return True
         return was is not None and again.version(stored.table) != was
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from karhutla_dq.protocol.lineage import ChainTable, CitedValidation, LiftedFailure
+from karhutla_dq.protocol.lineage import ChainTable, CitedValidation, DbtOrigin, LiftedFailure
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.decision import GatedTable
 from karhutla_dq.warehouse.core.gate.facts import Decision
@@ -18,6 +18,7 @@ def describe_chain(ledger: Ledger, reading: Reading, decision: Decision) -> list
 
 def _described(ledger: Ledger, reading: Reading, decision: Decision, gated: GatedTable) -> ChainTable:
     origin, table = gated.origin, gated.table
+    dbt = gated.config.dbt if gated.current else None  # The manifest says nothing of how an earlier one was built.
     return ChainTable(
         table=table,
         snapshot_id=gated.place.snapshot_id,
@@ -25,6 +26,7 @@ def _described(ledger: Ledger, reading: Reading, decision: Decision, gated: Gate
         current=gated.current,
         binding=reading.binding(table),
         lake=reading.lake_version(table) if gated.current else gated.lake_as_read,
+        dbt=dbt and DbtOrigin(node=dbt.node_id, kind=dbt.kind, code=dbt.code, compared=dbt.is_compared),
         load=origin and origin.load,
         days=tuple(load for _, (_, load) in sorted(gated.days.items())),
         writes=origin.writes if origin else (),

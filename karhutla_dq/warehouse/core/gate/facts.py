@@ -116,12 +116,22 @@ class Gate:
         if question.report is None:
             decided = self.decide(reading, [f"FROM {table.sql}" for table in question.tables])
         else:
-            report = self.report(question.report)
-            decided = self.decide_report(reading, question.report, report, self.values(report, question.parameters))
+            decided = self.decide_named(reading, question.report, question.parameters)
         problems = decided.problems
         return GateAnswer(
             open=not problems, problems=tuple(problems), enabled=bool(decided.max_age), waivers=tuple(decided.waivers)
         )
+
+    def decide_named(self, reading: Reading, name: str, given: Mapping[str, Any], *, for_display: bool = False) -> Decision:
+        """For a question on a report or, if there is none of that name, on one of dbt's exposures."""
+        if name not in self.project.reports and (graph := self.project.dbt):
+            if name in graph.exposures:
+                return self.decide(reading, [f"FROM {table.sql}" for table in graph.exposures[name]], as_issuer=not for_display)
+            if hint := did_you_mean(name, graph.exposures):
+                raise Refused(Status.NOT_FOUND, f"There is no report or dbt exposure {name[:100]!r}.{hint}")
+        report = self.report(name)
+        decide = self.decide_for_display if for_display else self.decide_report
+        return decide(reading, name, report, self.values(report, given))
 
     def decide_for_display(self, reading: Reading, name: str, report: Report, values: Mapping[str, Any]) -> Decision:
         """What a caller has validated or waived counts against them only if they could issue the report."""

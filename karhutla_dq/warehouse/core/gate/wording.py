@@ -48,6 +48,8 @@ class NextSteps:
         if self.config.quarantine and all(entry.name in by_row and not entry.error for entry in failed):
             return f"Its bad rows are set aside, so read {parts_of(self.table).valid} in its place."
         why = f"{self._command('explain')} tells why."
+        if self.config.dbt and self.config.built_from:
+            return f"{why} Mend that, build it again with dbt, then run {self._command('run')}."
         if self._is_declared:
             what = "its file" if self.config.file else "its source"
             return f"{why} Mend {what}, then run {self._command('run')}."
@@ -58,6 +60,10 @@ class NextSteps:
             return "Read another table, or list this one in config/tables.yaml. `karhutla-dq lint` shows where."
         if all(fault.reason is Reason.DATA_CHANGED for fault in faults):
             return self.validate()
+        if (dbt := self.config.dbt) and dbt.built_from and any(fault.reason is Reason.STALE for fault in faults):
+            is_unseen = self.config.duckdb and not dbt.shows_when_stale
+            same_rows = f" If that gives the same rows, use {self._command('run --force --only')}." if is_unseen else ""
+            return f"Build it again with dbt, then run {self._command('run')}.{same_rows}"
         if not self._is_declared:
             return self.validate("Build it again, then")
         reasons, run = {fault.reason for fault in faults}, self._command("run")

@@ -30,8 +30,11 @@ class Build(Reply):
 
 
 def is_built_elsewhere(reading: Reading, loads: LoadFaults, table: TableName) -> bool:
-    """True for an existing table on another engine that has `built_from`."""
-    is_elsewhere = bool(loads.config(table).built_from) and reading.access.is_on_another_engine(table.key[0])
+    """True for an existing table on another engine that has `built_from`, and whose builds show as writes."""
+    config = loads.config(table)
+    if config.dbt and not config.dbt.is_dated_by_writes:
+        return False
+    is_elsewhere = bool(config.built_from) and reading.access.is_on_another_engine(table.key[0])
     return is_elsewhere and reading.find(table) is not None and not reading.definition(table)
 
 
