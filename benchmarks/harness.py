@@ -36,6 +36,12 @@ def environment(name, *requirements, python=sys.executable):
     return folder / "bin/python"
 
 
+def dbt_program():
+    """Real dbt, from the environment that the tests use too."""
+    subprocess.run(["make", "--silent", "dbt"], cwd=HERE.parent, check=True, stdout=sys.stderr)
+    return HERE.parent / ".venv/dbt/bin/dbt"
+
+
 def report(work):
     """For a worker process, after its imports: times `work` once and prints what `in_process` reads.
 

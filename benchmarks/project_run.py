@@ -15,7 +15,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks.harness import RUNS, environment, here, race, show
+from benchmarks.harness import RUNS, dbt_program, here, race, show
 from karhutla_dq.client.local import stop_server
 from karhutla_dq.project.project import Project
 
@@ -68,7 +68,7 @@ def command(folder, expected, *words):
 
 def run(scale):
     files, runs = max(round(40 * scale), 1), min(RUNS, 3)
-    dbt = environment("dbt", "dbt-core<1.12", "dbt-duckdb").with_name("dbt")
+    dbt = dbt_program()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_projects(folder, files)

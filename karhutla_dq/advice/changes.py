@@ -154,7 +154,8 @@ def _allows_no_more(strict: CountingCheck, loose: CountingCheck) -> bool:
 
 def _differences(old: Rule, new: Rule) -> str:
     if old.type != new.type or type(old) is not Rule:  # Other formats do not write GX's arguments.
-        return f"{old.check.describe()} -> {new.check.describe()}"
+        before, after = old.check.describe(), new.check.describe()
+        return "its SQL" if before == after and old.check.has_users_sql else f"{before} -> {after}"
     names = [name for name in old.demand | new.demand if old.demand.get(name) != new.demand.get(name)]
     return "; ".join(_difference(name, _written(old, name), _written(new, name)) for name in names) or "its code"
 

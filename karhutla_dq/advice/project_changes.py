@@ -92,7 +92,9 @@ class _Version:
         for file in folder.misnamed():
             self._compared.add(file.label)
             self._cannot_read(str(file.problem))
-        for table in folder.tables():
+        # Listing the suites passes over a manifest that cannot be read, whose tests would then all seem new.
+        of_dbt = folder.declared.tables if folder.dbt else ()
+        for table in sorted({*folder.tables(), *of_dbt}):
             # The valid table of a split has its source's suites too, which are compared as the source's.
             source = folder.declared.checked_as(table)
             inherited = {file.label for file in folder.of(source) if file.suite} if source else set()

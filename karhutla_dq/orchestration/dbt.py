@@ -27,7 +27,10 @@ def keys_of_dbt_assets(outline: Outline, definitions: Iterable[dg.AssetsDefiniti
         if node_id is None:
             raise ConfigError(f"dbt_assets takes the assets of dagster-dbt, and {spec.key.to_user_string()} is none")
         built[node_id] = spec.key
-        manifest, translator = spec.metadata["dagster_dbt/manifest"].manifest, spec.metadata["dagster_dbt/translator"]
+        manifest, translator = (
+            spec.metadata["dagster_dbt/manifest"].manifest,
+            spec.metadata["dagster_dbt/dagster_dbt_translator"],
+        )
         for source in (graph.tables[name] for name in graph.inputs_of(node_id)):
             if source.node_id in manifest["sources"] and source.node_id not in read:
                 read[source.node_id] = translator.get_asset_spec(manifest, source.node_id, None).key

@@ -25,7 +25,7 @@ class Dependencies(_Part):
 class GenericTest(_Part):
     name: str
     namespace: str | None = None
-    kwargs: dict[str, Any] = Field(default={})
+    arguments: dict[str, Any] = Field(default={}, alias="kwargs")
 
 
 class NodeConfig(_Part):

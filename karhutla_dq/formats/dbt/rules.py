@@ -35,6 +35,7 @@ def of_test(test: Node, statements: Statements) -> Iterator[Entry]:
     yield _entry("dbt_test", test.name, arguments | fails, "critical")
     # With dbt's default, a test warns of any failure. That adds nothing to one that fails at any.
     if warns != fails and fails != {"max_value": 0}:
+        warns["title"] = f"the warn_if of {arguments['title']}"
         yield _entry("dbt_test", f"{test.name}__warn_if", arguments | warns, "warning")
 
 
@@ -111,9 +112,9 @@ def _threshold(fail_calc: str, condition: str) -> dict[str, Any]:
 def _title(test: Node, sql: str) -> str:
     """The test much as its author wrote it."""
     if generic := test.test_metadata:
-        given = {key: value for key, value in sorted(generic.kwargs.items()) if key not in ("model", "column_name")}
+        given = {key: value for key, value in sorted(generic.arguments.items()) if key not in ("model", "column_name")}
         title = ".".join(filter(None, [generic.namespace, generic.name]))
-        title += f" of {column}" if (column := generic.kwargs.get("column_name")) else ""
+        title += f" of {column}" if (column := generic.arguments.get("column_name")) else ""
         title += "".join(f", {key}: {json.dumps(value, ensure_ascii=False)}" for key, value in given.items())
         title += f", where {test.config.where}" if test.config.where else ""
     else:

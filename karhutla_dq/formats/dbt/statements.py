@@ -20,7 +20,9 @@ from karhutla_dq.names import TableName, fold, quote
 
 _PART = r'(?:"(?:[^"]|"")+"|[^\W\d][\w$]*)'
 _TEXT_OR_COMMENT = r"'(?:[^']|'')*'|--[^\n]*|/\*.*?\*/"
-_NAME_IN_CODE = re.compile(rf"{_TEXT_OR_COMMENT}|(?P<name>{_PART}(?:\.{_PART})*)", re.S)
+_NAME_IN_CODE = re.compile(
+    rf"{_TEXT_OR_COMMENT}|(?P<from>(?:from|join)\s+)?(?P<name>{_PART}(?:\.{_PART})*)", re.S | re.I
+)
 # dbt evaluates an argument that is one of these calls, even with no braces round it.
 _EVALUATED = re.compile(r"\{[{%#]|^\s*(env_var|ref|var|source|doc)\s*\(.+\)\s*$", re.S)
 _RELATIONS = ("to", "compare_model")
@@ -40,6 +42,7 @@ class Statements:
         """`names` has each stored node's table, and `catalogs` the project's name for each of dbt's databases."""
         self._manifest, self._names = manifest, names
         self._catalogs = {fold(database or ""): catalog for database, catalog in catalogs.items()}
+        self._by_short_name = {name.key[1:]: name for name in names.values()}
         self._known = known_tests(manifest.adapter)
         relations = ((manifest.nodes[key].relation_name or "", name) for key, name in names.items())
         self._files = {text: name for text, name in relations if text and not is_plain_name(text)}
@@ -76,7 +79,7 @@ class Statements:
 
     def subject_of(self, test: Node) -> str | None:
         """The id of the node that a generic test is written on. dbt names none for a source's test."""
-        written = test.test_metadata.kwargs.get("model") if test.test_metadata else None
+        written = test.test_metadata.arguments.get("model") if test.test_metadata else None
         with suppress(_NeedsDbt):
             return test.attached_node or self._named_in(test, str(written)).unique_id
         return None
@@ -87,10 +90,13 @@ class Statements:
         def replacement(found: re.Match[str]) -> str:
             parts = re.findall(_PART, found["name"] or "")
             words = [part[1:-1].replace('""', '"') if part[0] == '"' else part for part in parts]
+            before = found["from"] or ""
+            if before and (table := self._by_short_name.get(tuple(map(fold, words)))):
+                return before + table.sql
             if len(parts) < 3 or (catalog := self._catalogs.get(fold(words[0]))) is None:
                 return found[0]
             is_column = len(parts) > 3 or found.string.startswith(".*", found.end())
-            return ".".join(parts[2:]) if is_column else TableName(catalog, *words[1:]).sql
+            return before + (".".join(parts[2:]) if is_column else TableName(catalog, *words[1:]).sql)
 
         for text, name in self._files.items():
             sql = sql.replace(text, name.sql)
@@ -103,7 +109,7 @@ class Statements:
 
     def _generic(self, test: Node) -> str:
         assert test.test_metadata
-        package, name, arguments = test.test_metadata.namespace, test.test_metadata.name, test.test_metadata.kwargs
+        package, name, arguments = test.test_metadata.namespace, test.test_metadata.name, test.test_metadata.arguments
         build, subject = self._known.get((package, name)), self._manifest.nodes.get(self.subject_of(test) or "")
         if not (build and subject) or self._manifest.overrides & {
             f"test_{name}",
