@@ -11,7 +11,7 @@ from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.assets import table_metadata
 from karhutla_dq.orchestration.failures import without_row_values
-from karhutla_dq.orchestration.keys import table_key, table_of
+from karhutla_dq.orchestration.keys import TableKeys, table_key
 from karhutla_dq.orchestration.resources import WarehouseUser
 
 if TYPE_CHECKING:
@@ -44,16 +44,16 @@ class WarehouseIOManager(WarehouseUser, dg.ConfigurableIOManager):
                 raise ConfigError(f"{name} is partitioned, and storing one partition would replace the whole table")
             if obj is None:
                 raise ConfigError(f"{name} returned nothing. Return a frame, or annotate the asset with `-> None`")
-            table = table_of(context.asset_key)
+            table = self.table_keys().table(context.asset_key)
             read = _snapshots_read.get(context.step_context, {})
-            inputs = self._snapshots_behind(_upstream_tables(context)) | read
+            inputs = self._snapshots_behind(_upstream_tables(context, self.table_keys())) | read
             inputs.pop(table, None)
             state = load_data(self.connection, table, obj, claim=LoadClaim(inputs=inputs))
         context.add_output_metadata(table_metadata(state))
 
     def load_input(self, context: dg.InputContext) -> Any:
         with without_row_values(f"Reading {context.asset_key.to_user_string()}"):
-            table = table_of(context.asset_key)
+            table = self.table_keys().table(context.asset_key)
             if context.has_asset_partitions:
                 raise ConfigError(f"{table} is a partitioned asset, and only whole tables can be loaded")
             with self.gate([table]) if context.definition_metadata.get(_GATE) else nullcontext():
@@ -75,13 +75,13 @@ class WarehouseIOManager(WarehouseUser, dg.ConfigurableIOManager):
         return {each.table: each.snapshot_id for each in described if each.snapshot_id}
 
 
-def _upstream_tables(context: dg.OutputContext) -> list[TableName]:
+def _upstream_tables(context: dg.OutputContext, known: TableKeys) -> list[TableName]:
     """The nearest tables upstream of the asset, past any assets that are no tables."""
     graph, tables = context.step_context.job_def.asset_layer.asset_graph, []
     keys = list(graph.get(context.asset_key).parent_keys)
     for key in keys:  # It grows meanwhile.
         try:
-            tables.append(table_of(key))
+            tables.append(known.table(key))
         except ConfigError:
             keys += graph.get(key).parent_keys - {*keys} if graph.has(key) else ()
     return tables

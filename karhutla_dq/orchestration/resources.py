@@ -64,6 +64,9 @@ class WarehouseUser(dg.ConfigurableResource[None]):
             self._connection.close()
             self._connection = None
 
+    def table_keys(self) -> TableKeys:
+        return TableKeys(self.project, self.project.settings.tenant)
+
     def _snapshot_id(self, table: TableName) -> str:
         from karhutla_dq.client.loading import table_state
 
@@ -79,7 +82,7 @@ class WarehouseUser(dg.ConfigurableResource[None]):
             if isinstance(inputs, dg.AssetExecutionContext):
                 upstream = inputs.assets_def.asset_deps
                 selected = inputs.selected_asset_keys
-                keys = TableKeys(self.project, self.project.settings.tenant)
+                keys = self.table_keys()
                 tables = sorted({keys.table(key) for own in selected for key in upstream[own] if key not in selected})
             else:
                 names = [inputs] if isinstance(inputs, str) else inputs

@@ -7,6 +7,7 @@ from karhutla_dq.formats.registry import FORMATS, read_rule
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.results import jsonable
+from karhutla_dq_tests.dbt.manifests import generic, model, project_files
 from karhutla_dq_tests.projects import rule, suite, write_files
 
 VALID = TableName.qualify("orders_valid")
@@ -18,6 +19,14 @@ FILES = {
     "config/checks/shop.yaml": {"name": "shop", "check_bundles": [{"name": "nulls", "checks": [CHECK]}]},
     "config/tables.yaml": {"tables": {"warehouse.main.orders": {"references": {"shop": KEY}, "quarantine": True}}},
 }
+# These formats' suites are not those of a valid table.
+MODEL = model("counted", "select 1 as id")
+BESIDE_THE_SPLIT = project_files(MODEL, generic("id", "unique", MODEL, column_name="id")) | {
+    "config/tables.yaml": {
+        "tables": FILES["config/tables.yaml"]["tables"]
+        | {"warehouse.main.shops": {"controls": {"volume": {"usual": {"count": "rows"}}}}}
+    }
+}
 
 
 @pytest.fixture
@@ -26,7 +35,9 @@ def suites(tmp_path):
 
 
 @pytest.mark.parametrize("suite_format", FORMATS)
-def test_the_server_reads_back_the_published_rules_of_each_format(suites, suite_format):
+def test_the_server_reads_back_the_published_rules_of_each_format(tmp_path, suite_format):
+    folder = Project(write_files(tmp_path, FILES | BESIDE_THE_SPLIT)).suites
+    suites = [file.suite for table in folder.tables() for file in folder.of(table)]
     rules = [each for suite in suites for each in suite.rules if suite_format.owns(each.type)]
     assert rules
     for each in rules:

@@ -42,6 +42,6 @@ def describe_loads(gate: Gate, reading: Reading, request: DescribeLoads) -> Load
 
 
 def lineage(gate: Gate, reading: Reading, request: GetLineage) -> Lineage:
-    decision = gate.decide_named(reading, request.report, request.parameters, for_display=request.as_overview)
+    decision = gate.decide_named(reading, request.report, request.parameters, for_display=True)
     chain = describe_chain(gate.ledger, reading, decision)
     return Lineage(chain=chain, problems=decision.problems, enabled=bool(decision.max_age))

@@ -122,11 +122,15 @@ class Gate:
             open=not problems, problems=tuple(problems), enabled=bool(decided.max_age), waivers=tuple(decided.waivers)
         )
 
-    def decide_named(self, reading: Reading, name: str, given: Mapping[str, Any], *, for_display: bool = False) -> Decision:
+    def decide_named(
+        self, reading: Reading, name: str, given: Mapping[str, Any], *, for_display: bool = False
+    ) -> Decision:
         """For a question on a report or, if there is none of that name, on one of dbt's exposures."""
         if name not in self.project.reports and (graph := self.project.dbt):
             if name in graph.exposures:
-                return self.decide(reading, [f"FROM {table.sql}" for table in graph.exposures[name]], as_issuer=not for_display)
+                return self.decide(
+                    reading, [f"FROM {table.sql}" for table in graph.exposures[name]], as_issuer=not for_display
+                )
             if hint := did_you_mean(name, graph.exposures):
                 raise Refused(Status.NOT_FOUND, f"There is no report or dbt exposure {name[:100]!r}.{hint}")
         report = self.report(name)
