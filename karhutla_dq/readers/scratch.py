@@ -104,15 +104,18 @@ def _empty_database() -> Iterator[Scratch]:
 
 def _emptied(database: duckdb.DuckDBPyConnection) -> bool:
     """Drops all that a reading left. False if it attached a file, cached what it knows of one, or spilled to disk."""
+    left = "SELECT count(*), current_setting('parquet_metadata_cache') FROM duckdb_databases() WHERE NOT internal"
     try:
-        return database.execute(
-            # DuckDB detaches no catalog that is in use.
+        if database.execute(left).fetchall() != [(1, False)]:
+            return False
+        # DuckDB detaches no catalog that is in use.
+        database.execute(
             "ATTACH ':memory:' AS spare; USE spare; DETACH memory; ATTACH ':memory:' AS memory; USE memory; "
-            "DETACH spare; SET temp_directory = ''; RESET memory_limit; "
-            "SELECT count(*), current_setting('parquet_metadata_cache') FROM duckdb_databases() WHERE NOT internal"
-        ).fetchall() == [(1, False)]
+            "DETACH spare; SET temp_directory = ''; RESET memory_limit"
+        )
     except duckdb.Error:
         return False
+    return True
 
 
 @atexit.register
