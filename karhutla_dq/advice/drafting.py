@@ -142,7 +142,8 @@ class _ColumnDrafter:
         ends = [Aggregate("min", column.value), Aggregate("max", column.value)]
         has_ends = column.kind in NUMBERS - {Kind.BOOLEAN} and not self.personal
         present, *extremes = yield Count(column.present), *(ends if has_ends else ())
-        shapes, counts, few = Counter[str](), {}, False
+        counts: dict[str, int] = {}
+        shapes, few = Counter[str](), False
         if column.kind is Kind.TEXT:
             counts, shapes = yield from self.profiler.values_and_shapes(column, present, personal=self.personal)
             few = len(counts) <= _MOST_CATEGORIES and sum(counts.values()) == present

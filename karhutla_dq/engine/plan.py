@@ -9,10 +9,11 @@ from itertools import chain
 from threading import Event
 from typing import Any
 
-from karhutla_dq.backends.deadlines import RULE_TIMEOUT, timeout_seconds
+from karhutla_dq.backends.deadlines import timeout_seconds
 from karhutla_dq.backends.source import Dataset, OutOfMemory, QueryError, Source, TimedOut, rows_of
 from karhutla_dq.engine import examples, scans
 from karhutla_dq.engine.scans import Fused, Values
+from karhutla_dq.environment import RULE_TIMEOUT
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Count, Duplicates, Metric, Query, Rejections, columns_of
 from karhutla_dq.rules.search import search_in
