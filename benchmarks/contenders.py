@@ -1,7 +1,7 @@
 """One validator on one workload, once: python -m benchmarks.contenders TOOL FORM FOLDER.
 
-FORM is where it starts: duckdb, parquet, csv, polars or pandas. Reading is timed, and imports are not. Each peer gets
-the rules that it has, in its own idiom, and answers with its counts of failing rows.
+FORM is where it starts: duckdb, parquet, csv, delta, iceberg, polars or pandas. Reading is timed, and imports are not.
+Each peer gets the rules that it has, in its own idiom, and answers with its counts of failing rows.
 """
 
 import json
@@ -24,6 +24,7 @@ KINDS = {
     "expect_column_pair_values_a_to_be_greater_than_b": "greater",
     **{f"expect_column_{name}_to_be_between": name for name in STATISTICS},
 }
+LAKE_LIBRARIES = {"delta": ["deltalake"], "iceberg": ["pyiceberg.catalog", "pyiceberg.io.pyarrow"]}
 
 
 class Job:
@@ -34,6 +35,8 @@ class Job:
         self.frame = None
         # Polars would take a column of digits for numbers.
         self.as_text = {a["column"]: str for kind, a in self.rules if kind == "regex"}
+        for library in LAKE_LIBRARIES.get(form, ()):
+            __import__(library)
         if form in ("polars", "pandas"):
             self.frame = __import__(form).read_parquet(Path(folder) / "data.parquet")
 
@@ -44,6 +47,10 @@ class Job:
             return pl.read_csv(self.path, schema=pl.read_parquet_schema(self.path.replace(".csv", ".parquet")))
         if self.form == "csv":
             return pl.read_csv(self.path, try_parse_dates=True, schema_overrides=self.as_text)
+        if self.form == "delta":
+            return pl.read_delta(self.path)
+        if self.form == "iceberg":
+            return pl.scan_iceberg(str(max(Path(self.path).glob("metadata/*.metadata.json")))).collect()
         if self.form == "pandas":
             return pl.from_pandas(self.frame)
         return pl.read_parquet(self.path) if self.frame is None else self.frame
