@@ -70,7 +70,7 @@ def served(kind, parts, suite):
 
 def peers(form, folder):
     needed = [each for tool in PEERS for each in REQUIREMENTS[tool]]
-    python = environment("lake-peers", *needed, "deltalake==1.8.*", "pyiceberg[pyarrow]==0.12.*")
+    python = environment("lake-peers", *needed, "deltalake==1.8.*", "pyiceberg[pyarrow]==0.12.*", "polars_iceberg")
     return {NAMES[tool]: in_process(python, "-m", "benchmarks.contenders", tool, form, folder) for tool in PEERS}
 
 

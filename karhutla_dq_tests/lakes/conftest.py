@@ -59,6 +59,8 @@ def lake(request, new_lake):
 
 @pytest.fixture(scope="package")
 def served(moto, tmp_path_factory):
-    warehouse = start_warehouse(tmp_path_factory.mktemp("project"), {})
+    """It starts with a lake that holds all the others' folders, so that DuckDB may read their files itself."""
+    sources = {"sources": {"lake": {"delta": str(tmp_path_factory.getbasetemp())}}}
+    warehouse = start_warehouse(tmp_path_factory.mktemp("project"), {"config/sources.yaml": sources})
     yield warehouse
     warehouse.stop()

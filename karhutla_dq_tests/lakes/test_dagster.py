@@ -28,10 +28,11 @@ def project(request, served, new_lake):
 def test_a_lake_table_is_an_asset_whose_failed_check_stops_the_report(project):
     definitions, key = build_definitions(project.root), table_key(project.table)
     assert project.lake.format in "".join(definitions.resolve_asset_graph().get(key).kinds)
-    result = shop.run(definitions)
+    job = definitions.resolve_job_def("run_project")
+    result = job.execute_in_process(raise_on_error=False)
     assert shop.evaluations(result, key)["positive"].passed and report_key("total") in shop.materialized(result)
     project.lake.append(project.name, pa.table({"n": [-1]}))
-    result = shop.run(definitions)
+    result = job.execute_in_process(raise_on_error=False)
     assert not shop.evaluations(result, key)["positive"].passed and report_key("total") not in shop.materialized(result)
 
 

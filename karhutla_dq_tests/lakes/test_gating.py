@@ -1,6 +1,5 @@
 """Lake tables in a project: from a verdict to a signed report, and back."""
 
-import time
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -129,9 +128,18 @@ def test_a_version_number_that_is_used_twice_closes_the_gate(project, lake):
 
 
 def test_a_file_that_is_replaced_in_place_closes_the_gate(project, lake):
-    time.sleep(1.1 if lake.store.endpoint else 0.02)  # S3 keeps whole seconds
     replace_in_place(lake, project.name, "owed", pc.negate)
     assert project.problems() == ["data_changed"] and not project.validate()
+
+
+@in_a_folder
+def test_a_compacted_file_that_is_replaced_closes_the_gate(project, lake):
+    lake.append(project.name, MORE)
+    assert project.validate()
+    lake.compact(project.name)
+    assert project.problems() == []
+    replace_in_place(lake, project.name, "owed", pc.negate)
+    assert project.problems() == ["data_changed"]
 
 
 @in_a_folder
@@ -276,7 +284,7 @@ def test_the_warehouse_writes_nothing_to_a_lake(project, sql):
     assert project.problems() == []
 
 
-@in_a_folder
+@pytest.mark.parametrize("lake", ["delta", "delta on s3"], indirect=True)
 def test_conditions_keep_duckdbs_meaning(served, lake):
     project, nan = LakeProject(served, lake), float("nan")
     rows = pa.table(
@@ -303,6 +311,14 @@ def test_conditions_keep_duckdbs_meaning(served, lake):
         for condition in conditions:
             sql = f"SELECT id FROM {{table}} WHERE {condition} ORDER BY id"
             assert project.query(sql) == own.sql(sql.format(table="own")).to_arrow_table().to_pydict(), condition
+
+
+@on_one
+def test_no_query_opens_a_lakes_files(project, lake):
+    (file,) = lake.files(project.name)
+    for sql in (f"FROM '{file}'", f"FROM read_parquet('{file}')", f"FROM read_blob('{file}')"):
+        with pytest.raises(Refused):
+            project.query(sql)
 
 
 @on_one

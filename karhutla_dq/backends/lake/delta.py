@@ -24,7 +24,7 @@ class Delta(LakeTable):
 
     def __init__(self, location: str, version: str | None = None) -> None:
         super().__init__(location, store_of(location))
-        with self._errors():
+        with self.errors():
             self._table = DeltaTable(location, storage_options=_storage_options(self.store))
             if version is not None:
                 try:

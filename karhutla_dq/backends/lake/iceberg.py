@@ -15,7 +15,7 @@ from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.expressions import AlwaysTrue
 from pyiceberg.io import FileIO
 from pyiceberg.io.pyarrow import ArrowScan, PyArrowFileIO, _read_all_delete_files, schema_to_pyarrow
-from pyiceberg.manifest import ManifestEntryStatus
+from pyiceberg.manifest import DataFileContent, ManifestEntryStatus
 from pyiceberg.serializers import FromInputFile
 from pyiceberg.table import DataScan, FileScanTask
 from pyiceberg.table.metadata import TableMetadata
@@ -48,7 +48,7 @@ class Iceberg(LakeTable):
     def __init__(self, metadata: TableMetadata, properties: Mapping[str, str]) -> None:
         location = _located(metadata.location)
         super().__init__(location, store_of(location, properties))
-        with self._errors():
+        with self.errors():
             self._metadata, self._properties = metadata, properties
             self._io, self._schema = _file_io(self.store, properties), self._metadata.schema()
             snapshot = self._metadata.current_snapshot()
@@ -126,7 +126,8 @@ class Iceberg(LakeTable):
     def _changed(self, snapshot: Snapshot, status: ManifestEntryStatus) -> list[str]:
         manifests = (each for each in snapshot.manifests(self._io) if each.added_snapshot_id == snapshot.snapshot_id)
         entries = (entry for each in manifests for entry in each.fetch_manifest_entry(self._io, discard_deleted=False))
-        return [_located(entry.data_file.file_path) for entry in entries if entry.status == status]
+        files = (entry.data_file for entry in entries if entry.status == status)
+        return [_located(file.file_path) for file in files if file.content == DataFileContent.DATA]
 
     def _batches(self, columns: Sequence[str], files: Sequence[DataFile] | None) -> Iterator[pa.RecordBatch]:
         wanted = type(self._schema)(*(field for field in self._schema.fields if field.name in columns))

@@ -4,11 +4,11 @@ import hashlib
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import count, islice
-from typing import Any, Literal, NamedTuple
+from functools import cached_property, lru_cache
+from itertools import count, islice, starmap
+from typing import Literal, NamedTuple
 
 import pyarrow as pa
 
@@ -103,13 +103,13 @@ class LakeTable(ABC):
 
     @cached_property
     def files(self) -> list[DataFile]:
-        with self._errors():
+        with self.errors():
             return self._list_files()
 
     @cached_property
     def contents(self) -> Contents:
         """It reads no row. Raises StoreError if a data file is missing, or is not the one that was committed."""
-        with self._errors():
+        with self.errors():
             return self._contents_at(0, self.files)
 
     @property
@@ -121,7 +121,7 @@ class LakeTable(ABC):
         """These columns of the table's rows, or of some files' rows, in no certain order."""
         schema = pa.schema([self.schema.field(name) for name in columns])
         expected, rows = self.contents.rows if files is None else sum(file.rows for file in files), 0
-        with self._errors():
+        with self.errors():
             for batch in self._batches(columns, files):
                 rows += batch.num_rows
                 yield batch.select(columns).cast(schema)
@@ -134,7 +134,7 @@ class LakeTable(ABC):
         if is_wanted(self.contents):
             return []
         older, newer = {file.location: file for file in self.files}, []
-        with self._errors():
+        with self.errors():
             for back in range(_MOST_APPENDS if self.reads_single_files else 0):
                 commit = self._commit(back)
                 if commit.kind != "append" or not (added := set(commit.added())) <= older.keys():
@@ -146,11 +146,11 @@ class LakeTable(ABC):
 
     def require_same_files(self) -> None:
         """Raises StoreError if a data file has been written or removed since the table was opened."""
-        with self._errors():
-            if self._entries != self.store.entries(self._entries, self.location):
+        with self.errors():
+            if self.entries != self.store.entries(self.entries, self.location):
                 raise StoreError(f"A data file of {self.location} was replaced or vacuumed while it was read")
 
-    def _errors(self) -> Any:
+    def errors(self) -> AbstractContextManager[None]:
         return library_errors(self.location, lambda: self.store.secrets)
 
     @cached_property
@@ -162,7 +162,7 @@ class LakeTable(ABC):
         return self._read_commits[back]
 
     @cached_property
-    def _entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, Entry]:
         entries = self.store.entries([file.location for file in self.files], self.location)
         for file in self.files:
             if (entry := entries.get(file.location)) is None or entry.size != file.size:
@@ -176,20 +176,26 @@ class LakeTable(ABC):
         return entry.written if entry else 0
 
     def _contents_at(self, back: int, files: Collection[DataFile]) -> Contents:
-        """The contents as they were that many commits ago, when the table had these files."""
-        entries, compacted = {file.location: self._entries[file.location] for file in files}, dict[str, int]()
+        """The contents as they were that many commits ago, when the table had these files.
+
+        A file that is replaced in place moves no version, so what the store knows of each file counts too. A
+        compaction's files stand for those that it read, while those are still there and its own are not newer than it.
+        """
+        entries = {file.location: self.entries[file.location] for file in files}
         for commit in map(self._commit, count(back)):
-            committed = self._written(commit)
             if commit.kind != "compaction":
                 break
-            # A compaction vouches for nothing once the files that it read are gone: they may have been replaced.
-            removed = set(commit.removed())
+            added, removed, written = set(commit.added()), set(commit.removed()), self._written(commit)
+            if any(location not in entries or entries[location].written > written for location in added):
+                break
             if len(sources := self.store.entries(removed, self.location)) < len(removed):
                 break
-            entries |= sources
-            compacted |= dict.fromkeys(commit.added(), committed)
-        # A file that is replaced in place moves no version, but it is then newer than the commit that vouches for it.
-        late = sorted(each for each in entries.items() if each[1].written > compacted.get(each[0], committed))
+            entries = {location: entry for location, entry in entries.items() if location not in added} | sources
         rows = sum(file.rows for file in files)
-        facts = [self.format, self.id, commit.mark, committed, self.schema_id, rows, late]
+        facts = [self.format, self.id, commit.mark, self.schema_id, rows, sum(starmap(_hashed, entries.items()))]
         return Contents(hashlib.sha256(json.dumps(facts).encode()).hexdigest(), rows)
+
+
+@lru_cache(maxsize=2**17)
+def _hashed(location: str, entry: Entry) -> int:
+    return int.from_bytes(hashlib.sha256(json.dumps([location, entry]).encode()).digest())

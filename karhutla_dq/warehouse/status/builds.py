@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import product
 
-from karhutla_dq.errors import ConfigError, Refused
+from karhutla_dq.errors import ConfigError, Refused, Status
 from karhutla_dq.names import TableName
 from karhutla_dq.protocol.gate import Reason
 from karhutla_dq.protocol.lineage import ChainLink
@@ -54,7 +54,13 @@ def stale_tables(faults: LoadFaults) -> Iterator[TableName]:
     declared = faults.declared
     built = [name for name, config in declared.tables.items() if config.sql]
     for table in (*built, *filter(declared.checked_as, declared.split_from)):
-        if any(fault.reason is Reason.STALE and not fault.undeclared for fault in faults.of(table)):
+        try:
+            found = faults.of(table)
+        except Refused as refusal:  # A lake that is down must not hold up the tables that do not need it.
+            if refusal.status is not Status.UNAVAILABLE:
+                raise
+            continue
+        if any(fault.reason is Reason.STALE and not fault.undeclared for fault in found):
             origin = faults.origin(table)
             if not faults.config(table).as_built or (origin and origin.load and origin.load.kind == "sql"):
                 yield table

@@ -6,7 +6,8 @@ import re
 import shutil
 import tempfile
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from datetime import datetime
 from pathlib import Path
 from typing import IO
 from weakref import WeakValueDictionary
@@ -29,7 +30,11 @@ _HEADER_BYTES = 3 * 4096  # of a DuckDB file, before its first block
 class Catalogs:
     """Takes folded names. The default catalog stays empty, so a name that nobody qualified finds nothing."""
 
-    def __init__(self, state: Path, built_in_views: Mapping[TableName, str]) -> None:
+    def __init__(
+        self, state: Path, built_in_views: Mapping[TableName, str], lake_folders: tuple[str, ...] = ()
+    ) -> None:
+        self.lake_folders = lake_folders
+        """The only folders besides its own that DuckDB may open. They are fixed when it starts."""
         self.built_in_views = built_in_views
         """The CREATE statement of each view that every warehouse has. No catalog stores them, so they never change."""
         self._state = state
@@ -38,7 +43,9 @@ class Catalogs:
         state.chmod(0o700)
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._scratch.mkdir(mode=0o700, exist_ok=True)
-        self._database = _open_database(state, self._scratch)
+        self._database = _open_database([state, *lake_folders], self._scratch)
+        self.lake_failures: dict[TableName, datetime] = {}
+        """When each lake table last could not be opened, since this server started."""
         self._lock = threading.RLock()
         self._table_locks: WeakValueDictionary[TableName, threading.Lock] = WeakValueDictionary()
         self.attached: frozenset[str] = frozenset()
@@ -196,12 +203,13 @@ class Catalogs:
         self.attached |= {name}
 
 
-def _open_database(state: Path, scratch: Path) -> duckdb.DuckDBPyConnection:
+def _open_database(folders: Sequence[Path | str], scratch: Path) -> duckdb.DuckDBPyConnection:
     database = open_database(scratch / "duckdb")
     for setting in (
         "catalog_error_max_schemas = 0",  # or "Did you mean" would name tables that the caller may not read
         "default_transaction_invalidation_policy = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'",
-        f"allowed_directories = [{literal(state)}]",  # a catalog can be created at any time
+        f"allowed_directories = [{', '.join(map(literal, folders))}]",  # a catalog can be created at any time
+        "enable_external_file_cache = false",  # it would miss a lake's file that was replaced and kept its times
         "allowed_configs = ['checkpoint_on_detach']",
         "enable_external_access = false",
         "lock_configuration = true",

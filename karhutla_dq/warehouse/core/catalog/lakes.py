@@ -1,17 +1,22 @@
 """The lake tables that one transaction meets. Each stays at the version at which it was first met.
 
-DuckDB reads them as Arrow streams from this process, and so needs no access to files or to the network.
+DuckDB itself reads plain files in the lakes' local folders. All else comes to it as Arrow streams from this process.
 """
 
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from karhutla_dq.backends.lake.store import StoreError
+from karhutla_dq.config_files import expand_variables
 from karhutla_dq.errors import ConfigError, Refused, Status
-from karhutla_dq.names import TableName, quote
+from karhutla_dq.names import TableName, is_url, quote
+from karhutla_dq.project.project import Project
 from karhutla_dq.project.sources import SourceConfig
 from karhutla_dq.protocol.origins import LakeVersion
 from karhutla_dq.warehouse.core.catalog.versions import Fingerprint, TableVersion
@@ -21,6 +26,7 @@ if TYPE_CHECKING:
     from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 
 _STAND_IN = ".columns"
+_SILENCE_SECONDS = 5
 
 
 @dataclass
@@ -42,6 +48,21 @@ def _fingerprint(contents: "Contents") -> Fingerprint:
     return Fingerprint(contents.rows, int(contents.id, 16))
 
 
+def _all_of(temporary: str) -> str:
+    return f"FROM temp.main.{quote(temporary)}"
+
+
+def local_folders(project: Project) -> tuple[str, ...]:
+    """The folders that config/sources.yaml gives for lakes on this machine. Each ends in a slash."""
+    folders = []
+    with suppress(ConfigError):  # Their tables are then streamed, once the file is mended.
+        for config in project.lakes.values():
+            written = expand_variables(config.delta or (config.iceberg or {}).get("warehouse", ""), "")
+            if (folder := written.removeprefix("file://")) and not is_url(folder):
+                folders.append(f"{(project.root / Path(folder).expanduser()).resolve()}/")
+    return tuple(folders)
+
+
 def table_planned_as(catalog: str, schema: str, table: str) -> TableName:
     """The table that a scan in a query's plan stands for."""
     if catalog == "temp" and table.endswith(_STAND_IN):
@@ -53,9 +74,11 @@ class Lakes:
     def __init__(self, transaction: "Transaction") -> None:
         self._transaction = transaction
         self._pinned: dict[TableName, PinnedTable | Refused | None] = {}
-        self._views: dict[str, PinnedTable] = {}
-        self.failures: list[StoreError] = []
-        """What stopped a scan. DuckDB passes on only its text."""
+        self._silent: dict[str, Refused] = {}
+        """The lakes that gave no answer, so that each is waited for only once, however many tables it has."""
+        self._views: dict[str, tuple[PinnedTable, str]] = {}
+        """The table and the SQL of each temporary view."""
+        self._failures: list[StoreError] = []
 
     @cached_property
     def _configs(self) -> dict[str, SourceConfig]:
@@ -67,11 +90,15 @@ class Lakes:
 
     def find(self, table: TableName) -> PinnedTable | None:
         if table not in self._pinned:
+            catalog, began = table.key[0], time.monotonic()
             try:
-                self._pinned[table] = self._open(table)
-            except (StoreError, ConfigError) as error:  # kept, so that it is waited for only once
-                self._pinned[table] = Refused(Status.UNAVAILABLE, f"{table}: {error.public}", error.code)
+                self._pinned[table] = self._silent.get(catalog) or self._open(table)
+            except (StoreError, ConfigError) as error:
+                self._pinned[table] = refusal = Refused(Status.UNAVAILABLE, f"{table}: {error.public}", error.code)
+                if time.monotonic() - began > _SILENCE_SECONDS:
+                    self._silent[catalog] = refusal
         if isinstance(found := self._pinned[table], Refused):
+            self._transaction.catalogs.lake_failures[table] = datetime.now(UTC)
             raise found
         return found
 
@@ -80,12 +107,16 @@ class Lakes:
 
         No statement can name it, since it is in no catalog.
         """
+        from karhutla_dq.backends.lake.in_place import select_in_place
         from karhutla_dq.backends.lake.scan import Scannable
 
-        view = f"{label}.rows"
-        self._transaction.cursor.register(f"{view}.stream", Scannable(stored.lake, files, self.failures.append))
-        self._views[view] = stored
-        self._point(view, f"{view}.stream")
+        view, lake, cursor = f"{label}.rows", stored.lake, self._transaction.cursor
+        chosen, folders = lake.files if files is None else files, self._transaction.catalogs.lake_folders
+        if not (select := select_in_place(cursor, lake, stored.columns, chosen, folders)):
+            cursor.register(f"{view}.stream", Scannable(lake, files, self._failures.append))
+            select = _all_of(f"{view}.stream")
+        self._views[view] = stored, select
+        self._point(view, select)
         return view
 
     def stand_in(self, stored: PinnedTable) -> str:
@@ -97,25 +128,31 @@ class Lakes:
 
     @contextmanager
     def planning(self) -> Iterator[None]:
-        """Points the views at their stand-ins meanwhile. A plan does not name a stream, so its tags would be lost."""
-        for view, stored in self._views.items():
-            self._point(view, self.stand_in(stored))
+        """Points the views at their stand-ins meanwhile. A plan names no table for them, so its tags would be lost."""
+        for view, (stored, _) in self._views.items():
+            self._point(view, _all_of(self.stand_in(stored)))
         try:
             yield
         finally:
-            for view in self._views:
-                self._point(view, f"{view}.stream")
+            for view, (_, select) in self._views.items():
+                self._point(view, select)
 
     def forget_views(self) -> None:
         """For when the transaction's connection, which holds them, has been replaced."""
         self._views.clear()
 
     def require_same_files(self) -> None:
-        for stored in {each.table: each for each in self._views.values()}.values():
+        for stored in {each.table: each for each, _ in self._views.values()}.values():
             stored.lake.require_same_files()
 
-    def _point(self, view: str, source: str) -> None:
-        self._transaction.run(f"CREATE OR REPLACE TEMP VIEW {quote(view)} AS FROM temp.main.{quote(source)}")
+    def cause_of(self, error: Exception) -> StoreError | None:
+        """The fault of a lake behind an error of DuckDB, whose own text may name a partition's value."""
+        if ".parquet" in str(error) and any(folder in str(error) for folder in self._transaction.catalogs.lake_folders):
+            return StoreError("A data file of a lake table cannot be read: it is damaged, or was vacuumed meanwhile")
+        return next(iter(self._failures), None)
+
+    def _point(self, view: str, select: str) -> None:
+        self._transaction.run(f"CREATE OR REPLACE TEMP VIEW {quote(view)} AS {select}")
 
     def _open(self, table: TableName) -> PinnedTable | None:
         from karhutla_dq.backends.lake.open import open_named

@@ -103,7 +103,7 @@ class Reading(Transaction):
 
     def last_unreadable(self, table: TableName) -> datetime | None:
         """When a sensor last found that a table on another engine could not be read, since this server started."""
-        return None
+        return self.catalogs.lake_failures.get(table)
 
     @refusing
     def confirm_unchanged(self) -> None:

@@ -115,7 +115,7 @@ class RemoteReading(Reading):
 
     def last_unreadable(self, table: TableName) -> datetime | None:
         failures = (self._polls.last_failure(Question(table.key[0], kind, table)) for kind in ("table", "version"))
-        return max(filter(None, failures), default=None)
+        return max(filter(None, failures), default=super().last_unreadable(table))
 
     def views_among(self, names: Collection[TableName]) -> set[TableName]:
         """Leaves out a name that cannot be read, so that it does not keep other tables from being validated."""

@@ -17,6 +17,7 @@ from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.access.masks import read_key
 from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
 from karhutla_dq.warehouse.core.catalog.disk_recovery import DiskRecovery
+from karhutla_dq.warehouse.core.catalog.lakes import local_folders
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading, Rows, Snapshot
 from karhutla_dq.warehouse.core.catalog.space import Space
 from karhutla_dq.warehouse.core.catalog.statements import VERBS, holds_write
@@ -31,7 +32,7 @@ __all__ = ["Reading", "Rows", "SharedTable", "Snapshot", "Storage", "SystemTable
 
 class Storage:
     def __init__(self, project: Project, system_tables: SystemTables, built_in_views: Mapping[TableName, str]) -> None:
-        self._catalogs = Catalogs(project.state, built_in_views)
+        self._catalogs = Catalogs(project.state, built_in_views, local_folders(project))
         self._recovery = DiskRecovery(self._catalogs.reopen)
         self._space = Space(self._catalogs, self._recovery.note_fault)
         self._system_tables = system_tables

@@ -98,7 +98,7 @@ class Transaction:
             raise self._coded(Refused(status, str(error)[:_MESSAGE_CHARACTERS], error.code)) from None
         except (duckdb.Error, pa.ArrowException, OSError) as error:
             self.check_interrupt()
-            for failure in self.lakes.failures:
+            if failure := self.lakes.cause_of(error):
                 raise Refused(Status.UNAVAILABLE, failure.public, failure.code) from None
             raise self._coded(as_refusal(error, withhold=self.withhold_errors)) from None
 
