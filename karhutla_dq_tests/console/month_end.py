@@ -37,6 +37,9 @@ TABLES = {
         "controls": {"agrees_with_gl": {"reconcile": AGREES}},
     },
     GL: {"file": "drop/gl.csv", "types": {"amount": "DECIMAL(20,2)"}},
+    "warehouse.main.ticks": {
+        "controls": {"steady": {"movement": {"sum": "n", "within": "10%"}}, "typical": {"usual": {"mean": "n"}}}
+    },
     BOOK: {"sql": "SELECT branch, as_of, sum(balance) AS total, count(*) AS loans FROM loans GROUP BY ALL"},
     PAYMENTS: {
         "file": "drop/payments.csv",

@@ -61,7 +61,7 @@ class Close:
 
 @pytest.fixture(scope="module")
 def close(module_warehouse):
-    """Tests change only the table `rates`, but for the one that signs the restatement."""
+    """Tests change only `rates` and `ticks`, but for the one that signs the restatement."""
     expect.set_options(timeout=PATIENCE)
     with console_of(module_warehouse(month_end.FILES)) as console, browser_page(console.url) as page:
         page.on("dialog", lambda dialog: dialog.accept())
@@ -311,6 +311,18 @@ def test_a_control_shows_its_breaks_or_its_band(close):
     inside = """(marks) => marks.map((mark) => [...document.querySelectorAll(".band")].some(
       (band) => band.isPointInFill(new DOMPoint(...["cx", "cy"].map((key) => parseFloat(mark.getAttribute(key)))))))"""
     assert page.locator(".mark").evaluate_all(inside)[-30:] == [True] * 29 + [False]
+
+
+def test_with_no_partition_a_control_is_shown_against_the_snapshots_that_passed(close):
+    for n in (100, 101, 150):
+        close.bank.connect("loader").execute(f"CREATE OR REPLACE TABLE ticks AS SELECT {n} AS n")
+        validate(close.bank, "ticks")
+    page = close.open("operator", "/control?table=ticks&name=steady")
+    assert rows(page.locator("#breaks")) == [["150", "101", "49"]]
+    page.goto("/control?table=ticks&name=typical")
+    expect(page.get_by_role("heading", name="Not judged: too little history")).to_be_visible()
+    assert (page.locator(".mark").count(), page.locator(".band").count()) == (3, 0)
+    assert close.console.ask("GET", "/control?table=ticks&name=other").status_code == 404
 
 
 def test_a_controls_figures_are_withheld_under_a_missing_grant_a_row_filter_or_a_mask(close):
