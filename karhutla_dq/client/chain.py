@@ -87,7 +87,10 @@ def _stacked(
 
 def _links(table: ChainTable) -> list[ChainLink]:
     """Leaves out that a rule reads a snapshot, if the table is proved to be made from that one anyway."""
-    made_from = {(link.table, link.snapshot_id) for link in table.links if link.kind != "rule" and link.proved}
+    is_compared = bool(table.dbt and table.dbt.compared)
+    made_from = {
+        (link.table, link.snapshot_id) for link in table.links if link.kind != "rule" and (link.proved or is_compared)
+    }
     return [link for link in table.links if link.kind != "rule" or (link.table, link.snapshot_id) not in made_from]
 
 
@@ -127,6 +130,14 @@ class OriginWords:
             yield f"On another engine, bound by {bound}. Who wrote it, and from what, is not proved"
         elif not (table.load or table.days or table.writes):
             yield "Its origin is unknown"
+        if dbt := table.dbt:
+            checked = (
+                "A critical rule compares its rows with this SQL"
+                if dbt.compared
+                else "Its rows were not compared with this code"
+            )
+            yield f"dbt's {dbt.node} ({dbt.kind})" + (f". {checked}:" if dbt.code else "")
+            yield from _quoted(dbt.code or "")
         if table.load:
             yield from self._write(table.load)
         if len(table.days) > _MOST_LISTED:
@@ -156,8 +167,7 @@ class OriginWords:
         if len(write.files) > _MOST_LISTED:
             yield f"  and {len(write.files) - _MOST_LISTED:,} more files: {self.full_list} lists all"
         yield from _how_read([write])
-        if write.sql:
-            yield from (f"  > {line.expandtabs(4)}".rstrip() for line in write.sql.strip().split("\n"))
+        yield from _quoted(write.sql or "")
         if write.views:
             yield f"  Through the view{'s' * (len(write.views) > 1)} {', '.join(map(str, write.views))}"
 
@@ -172,6 +182,10 @@ class OriginWords:
         size = counted(sum(file.size for file in files), "byte")
         yield f"  {counted(len(files), 'file')}, {size}: {self.full_list} lists each with its SHA-256"
         yield from _how_read(days)
+
+
+def _quoted(code: str) -> list[str]:
+    return [f"  > {line.expandtabs(4)}".rstrip() for line in code.strip().split("\n") if code]
 
 
 def _how_read(writes: Sequence[Write]) -> Iterator[str]:
