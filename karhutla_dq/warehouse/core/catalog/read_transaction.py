@@ -211,11 +211,10 @@ class Reading(Transaction):
     @refusing
     def views_among(self, names: Collection[TableName]) -> set[TableName]:
         """Those of the names that are views. It checks no grant, and runs one query for each local catalog."""
-        logs = (writelog.logged(self.cursor, catalog) for catalog in self.catalogs.attached)
-        kinds = {table: kind for log in logs for table, kind in log.items()}
+        views = {view for catalog in self.catalogs.attached for view in writelog.logged_views(self.cursor, catalog)}
         others = (name for name in names if not (self.catalogs.exists(name.key[0]) or self.lakes.has(name)))
         elsewhere = filter(None, map(self.find, others))
-        return {name for name in names if kinds.get(name) == "VIEW"} | {each.table for each in elsewhere if each.view}
+        return {name for name in names if name in views} | {each.table for each in elsewhere if each.view}
 
     def reach_of_table(self, name: TableName) -> Reach:
         return self.reach(f"FROM {name.sql}")

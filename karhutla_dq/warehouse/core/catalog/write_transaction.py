@@ -86,6 +86,17 @@ class Writing(Transaction):
         self._unmasked = partial(Unmasked, self, system_tables, key)
         self._governor = self._new_governor()
         self._changes = Changes(self)
+        self._targets: set[TableName] | None = None
+        """What the open transaction may write. None while none is open."""
+        self._others: dict[TableName, TableVersion | None] = {}
+
+    def _find_logged(self, table: TableName) -> TableVersion | None:
+        """A transaction sees one version throughout of each table that it does not write."""
+        if self._targets is None or table in self._targets:
+            return super()._find_logged(table)
+        if table not in self._others:
+            self._others[table] = super()._find_logged(table)
+        return self._others[table]
 
     @property
     def writes(self) -> tuple[Change, ...]:
@@ -267,6 +278,7 @@ class Writing(Transaction):
                     self.check_interrupt()
                 held.callback(lock.release)
             self.run("BEGIN")
+            self._targets, self._others = targets, {}
             try:
                 for schema in schemas:
                     self.run(f"CREATE SCHEMA IF NOT EXISTS {quote(schema.catalog)}.{quote(schema.schema)}")
@@ -282,6 +294,8 @@ class Writing(Transaction):
                 failed.close()
                 self.lakes.forget_views()
                 raise
+            finally:
+                self._targets = None
             self.run("COMMIT")
 
     def _new_schemas(self, statements: list[Statement]) -> list[TableName]:

@@ -98,6 +98,11 @@ def logged(cursor: Cursor, catalog: str) -> dict[TableName, str]:
     return {TableName(catalog, schema, name): kind for schema, name, kind in rows}
 
 
+def logged_views(cursor: Cursor, catalog: str) -> set[TableName]:
+    rows = cursor.execute(f"SELECT schema_name, table_name FROM {_log(catalog)} WHERE kind = 'VIEW'").fetchall()
+    return {TableName(catalog, *parts) for parts in rows}
+
+
 def current_versions(cursor: Cursor, catalog: str) -> dict[str, str]:
     """The version of each of the catalog's tables and views, by its key."""
     return dict(cursor.execute(f"SELECT key, version FROM {_log(catalog)}").fetchall())
