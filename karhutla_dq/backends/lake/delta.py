@@ -3,7 +3,8 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,11 +13,26 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 
-from karhutla_dq.backends.lake.store import Store, StoreError, store_of
-from karhutla_dq.backends.lake.table import BATCH_ROWS, Commit, DataFile, LakeTable
+from karhutla_dq.backends.lake.store import Entry, Login, Store, StoreError, store_of
+from karhutla_dq.backends.lake.table import BATCH_ROWS, REMEMBERED_TABLES, Commit, DataFile, LakeTable
 from karhutla_dq.names import fold
 
 _KNOWN_FEATURES = {"columnMapping", "deletionVectors", "timestampNtz", "v2Checkpoint", "vacuumProtocolCheck"}
+
+
+@dataclass
+class _Log:
+    """A table's log, replayed up to one commit."""
+
+    table: DeltaTable
+    last: Entry | None = None
+    files: list[DataFile] | None = None
+
+
+@lru_cache(maxsize=REMEMBERED_TABLES)
+def _last_replayed(location: str, login: Login | None) -> list[_Log]:
+    """The place where a table's log is kept between calls."""
+    return []
 
 
 class Delta(LakeTable):
@@ -25,12 +41,8 @@ class Delta(LakeTable):
     def __init__(self, location: str, version: str | None = None) -> None:
         super().__init__(location, store_of(location))
         with self.errors():
-            self._table = DeltaTable(location, storage_options=_storage_options(self.store))
-            if version is not None:
-                try:
-                    self._table.load_as_version(int(version))
-                except DeltaError:
-                    raise StoreError(f"Version {version} of {location} is gone from the table's log") from None
+            self._log = self._latest() if version is None else self._earlier(version)
+            self._table = self._log.table
             metadata, schema = self._table.metadata(), self._table.schema()
             self.id, self.version = str(metadata.id), str(self._table.version())
             self.schema = pa.schema(
@@ -48,6 +60,26 @@ class Delta(LakeTable):
                 features = ", ".join(self._other_features)
                 raise StoreError(f"{location} uses a feature that deltalake cannot read, among: {features}") from None
 
+    def _latest(self) -> _Log:
+        """The log is replayed only if it has another last commit than when that was last done."""
+        known = _last_replayed(self.location, self.store.login())
+        for log in known[:1]:
+            last, following = (self.store.entry(self._record(log.table.version() + step)) for step in (0, 1))
+            if last and last == log.last and not following:
+                return log
+        table = DeltaTable(self.location, storage_options=_storage_options(self.store))
+        known[:] = [log := _Log(table, self.store.entry(self._record(table.version())))]
+        return log
+
+    def _earlier(self, version: str) -> _Log:
+        try:
+            return _Log(DeltaTable(self.location, int(version), _storage_options(self.store)))
+        except DeltaError:
+            raise StoreError(f"Version {version} of {self.location} is gone from the table's log") from None
+
+    def _record(self, version: int) -> str:
+        return f"{self.location}/_delta_log/{version:020}.json"
+
     def at(self, version: str) -> "Delta":
         return Delta(self.location, version)
 
@@ -59,6 +91,11 @@ class Delta(LakeTable):
         return self.reads_single_files
 
     def _list_files(self) -> list[DataFile]:
+        if self._log.files is None:
+            self._log.files = self._added_files()
+        return self._log.files
+
+    def _added_files(self) -> list[DataFile]:
         actions = pa.table(self._table.get_add_actions())
         if not actions.num_rows:
             return []
@@ -85,7 +122,7 @@ class Delta(LakeTable):
 
     def _history(self) -> Iterator[Commit]:
         for version in range(int(self.version), -1, -1):
-            record = f"{self.location}/_delta_log/{version:020}.json"
+            record = self._record(version)
             if (text := self.store.read(record)) is None:
                 yield Commit(str(version), "other", None, tuple)
                 return

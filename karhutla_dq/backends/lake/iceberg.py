@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.table.snapshots import Operation, Snapshot
 
 from karhutla_dq.backends.lake.store import Store, StoreError, store_of
-from karhutla_dq.backends.lake.table import Commit, DataFile, LakeTable, library_errors
+from karhutla_dq.backends.lake.table import REMEMBERED_TABLES, Commit, DataFile, LakeTable, library_errors
 
 _NUMBERED = re.compile(r"v?(\d+)[-.]")
 _NO_SNAPSHOT = "empty"
@@ -40,6 +40,12 @@ def _file_io(store: Store, properties: Mapping[str, str]) -> FileIO:
     names = ("s3.access-key-id", "s3.secret-access-key", "s3.session-token", "s3.region", "s3.endpoint")
     found = {name: value for name, value in zip(names, login, strict=True) if value}
     return PyArrowFileIO({"s3.connect-timeout": "5", **properties, **found})
+
+
+@lru_cache(maxsize=REMEMBERED_TABLES)
+def _last_planned(table_id: str) -> list[tuple[object, dict[str, list[FileScanTask]]]]:
+    """The place where a table's files are kept between calls, with the snapshot that they are of."""
+    return []
 
 
 class Iceberg(LakeTable):
@@ -78,7 +84,12 @@ class Iceberg(LakeTable):
     @cached_property
     def _tasks(self) -> dict[str, list[FileScanTask]]:
         """By location. A file can be added twice, and its rows then count twice."""
-        tasks: dict[str, list[FileScanTask]] = {}
+        known, snapshot = _last_planned(self.id), self._metadata.current_snapshot()
+        key = snapshot and (snapshot.manifest_list, self.store.entry(_located(snapshot.manifest_list)))
+        for planned, tasks in known[:1]:
+            if planned == key:
+                return tasks
+        tasks = {}
         try:
             for task in DataScan(self._metadata, self._io).plan_files():
                 tasks.setdefault(_located(task.file.file_path), []).append(task)
@@ -86,6 +97,7 @@ class Iceberg(LakeTable):
             if "equality deletes" not in str(error):
                 raise
             raise StoreError(f"{self.location} has equality deletes, which pyiceberg cannot read. Compact it") from None
+        known[:] = [(key, tasks)]
         return tasks
 
     def _list_files(self) -> list[DataFile]:

@@ -16,6 +16,8 @@ from karhutla_dq.backends.lake.store import Entry, Store, StoreError
 from karhutla_dq.errors import KarhutlaError
 
 BATCH_ROWS = 65_536
+REMEMBERED_TABLES = 128
+"""Of how many tables a process keeps the list of files, until their next commit."""
 _MOST_APPENDS = 1000
 
 
