@@ -1,5 +1,6 @@
 """Lake tables in a project: from a verdict to a signed report, and back."""
 
+import os
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -7,6 +8,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
+from pyiceberg.catalog import load_catalog
 
 from karhutla_dq import Refused
 from karhutla_dq.client.reperformance import reperform_report
@@ -311,6 +313,57 @@ def test_conditions_keep_duckdbs_meaning(served, lake):
         for condition in conditions:
             sql = f"SELECT id FROM {{table}} WHERE {condition} ORDER BY id"
             assert project.query(sql) == own.sql(sql.format(table="own")).to_arrow_table().to_pydict(), condition
+
+
+@on_one
+def test_a_figure_that_would_be_rounded_unasked_is_not_signed(project):
+    rounded = "SELECT sum(owed::DECIMAL(12, 2)) AS owed FROM {table} UNION ALL SELECT 0.125"
+    project.report(rounded)
+    assert "would round" in project.refusal().reason
+    project.config("tables", tables={MART: {"sql": rounded.format(table=project.table)}})
+    with pytest.raises(Refused, match="would round"):
+        project.warehouse.connect("loader").action("dq_build", {"table": MART})
+
+
+@pytest.mark.parametrize("lake", ["delta on s3"], indirect=True)
+def test_a_log_that_is_cleaned_up_is_still_read_and_one_that_is_edited_closes_the_gate(project, lake):
+    lake.overwrite(project.name, LOANS.set_column(3, "owed", pa.array([1, 2, 4])))
+    lake.append(project.name, MORE)
+    assert project.validate() and project.issue() == {"owed": [87]}
+    lake.store.write(edited := lake.log(project.name)[1], lake.store.read(edited).splitlines()[0])
+    assert "rewritten" in project.refusal().reason and project.problems() == ["data_changed"]
+    lake.table(project.name).create_checkpoint()
+    for file in lake.log(project.name)[:2]:
+        lake.store.remove(file)
+    assert project.validate() and project.issue() == {"owed": [150]}
+
+
+@pytest.mark.parametrize("lake", ["iceberg"], indirect=True)
+def test_a_catalogs_path_starts_at_the_project_and_is_never_created(project, lake):
+    file = os.path.relpath(lake.source["iceberg"]["uri"].removeprefix("sqlite:///"), project.root)
+    project.config("sources", sources={"lake": {"iceberg": lake.source["iceberg"] | {"uri": f"sqlite:///{file}"}}})
+    assert project.issue() == {"owed": [70]}
+    project.config("sources", sources={"lake": {"iceberg": {"type": "sql", "uri": "sqlite:///typo.db"}}})
+    assert "no Iceberg catalog" in project.refusal().reason and not (project.root / "typo.db").exists()
+
+
+def test_a_table_in_glue_is_gated(served, new_lake, moto):
+    lake = new_lake("iceberg on s3")
+    properties = {"type": "glue", "warehouse": lake.store.root, "glue.endpoint": moto, "s3.endpoint": moto}
+    lake.source, lake.catalog = (
+        {"iceberg": properties},
+        load_catalog("glue", **properties, **{"s3.region": "us-east-1"}),
+    )
+    lake.catalog.create_namespace("main")
+    assert opened(served, lake).issue() == {"owed": [70]}
+
+
+@on_one
+def test_lint_checks_a_lake_tables_columns_and_refuses_to_split_it(project):
+    project.suite(rule("column_values_to_not_be_null", column="owned"))
+    project.config("tables", tables={project.table: {"quarantine": True}})
+    shown = run_command("lint", cwd=project.root).stdout
+    assert "'owed'" in shown and "cannot load, build or split" in shown
 
 
 @on_one

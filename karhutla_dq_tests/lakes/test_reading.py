@@ -12,10 +12,11 @@ import pytest
 import karhutla_dq
 from karhutla_dq import ConfigError, DataError
 from karhutla_dq.backends.source import QueryError
+from karhutla_dq.project.project import Project
 from karhutla_dq.readers.open import open_dataset
 from karhutla_dq_tests.backends.servers import _free_port
 from karhutla_dq_tests.lakes.writers import KEY, SECRET
-from karhutla_dq_tests.projects import rule, suite
+from karhutla_dq_tests.projects import rule, run_command, suite, write_files
 
 _numbers = count()
 ROWS = pa.table({"id": [1, 2, 3, 4], "kind": ["a", "b", "a", "b"], "n": [10, 20, 30, 40]})
@@ -153,6 +154,31 @@ def test_a_missing_extra_gives_its_install_command(new_lake, monkeypatch, kind, 
     monkeypatch.setitem(sys.modules, library, None)
     with pytest.raises(ConfigError, match=rf"pip install 'karhutla-dq\[{kind}\]'"):
         read(lake, "t")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [{"delta": "s3://key:hunter2@lakes"}, {"iceberg": {"token": "hunter2"}}, {"iceberg": {"uri": "x://u:hunter2@h"}}],
+)
+def test_a_secret_that_is_written_out_is_refused_and_not_repeated(tmp_path, source):
+    write_files(tmp_path, {"config/sources.yaml": {"sources": {"lake": source}}})
+    with pytest.raises(ConfigError, match=r"password|login") as caught:
+        Project(tmp_path).lakes  # noqa: B018
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_project_starts_from_lake_tables(new_lake, tmp_path):
+    delta, iceberg = new_lake("delta"), new_lake("iceberg on s3")
+    delta.create("loans", ROWS)
+    iceberg.create("fees", ROWS)
+    done = run_command("init", tmp_path, "--from", delta.location("loans"), "--from", iceberg.location("fees"))
+    assert done.returncode == 0, done.stderr
+    files = {table.table: config.file for table, config in Project(tmp_path).tables.items()}
+    assert (files["fees"], str((tmp_path / files["loans"]).resolve())) == (
+        iceberg.location("fees"),
+        delta.location("loans"),
+    )
+    assert karhutla_dq.validate(delta.location("loans"), tmp_path / "suites/warehouse.main.loans.json")
 
 
 def test_a_store_that_is_out_of_reach_is_an_error_that_shows_no_credentials(monkeypatch):

@@ -55,7 +55,7 @@ class Delta(LakeTable):
             self._other_features = sorted(set(self._table.protocol().reader_features or ()) - _KNOWN_FEATURES)
         if self._other_features:
             try:
-                self._table.scan(columns=[])
+                self._earlier(self.version).table.scan(columns=[])
             except Exception:
                 features = ", ".join(self._other_features)
                 raise StoreError(f"{location} uses a feature that deltalake cannot read, among: {features}") from None
@@ -65,7 +65,7 @@ class Delta(LakeTable):
         known = _last_replayed(self.location, self.store.login())
         for log in known[:1]:
             last, following = (self.store.entry(self._record(log.table.version() + step)) for step in (0, 1))
-            if last and last == log.last and not following:
+            if last and last == log.last and not following and log.files is not None:
                 return log
         table = DeltaTable(self.location, storage_options=_storage_options(self.store))
         known[:] = [log := _Log(table, self.store.entry(self._record(table.version())))]
@@ -92,11 +92,11 @@ class Delta(LakeTable):
 
     def _list_files(self) -> list[DataFile]:
         if self._log.files is None:
-            self._log.files = self._added_files()
+            self._log.files = self._added_files(self._table)
         return self._log.files
 
-    def _added_files(self) -> list[DataFile]:
-        actions = pa.table(self._table.get_add_actions())
+    def _added_files(self, table: DeltaTable) -> list[DataFile]:
+        actions = pa.table(table.get_add_actions())
         if not actions.num_rows:
             return []
         listed = actions.select(["path", "size_bytes", "num_records"]).to_pylist()
@@ -141,7 +141,12 @@ class Delta(LakeTable):
 
     def _batches(self, columns: Sequence[str], files: Sequence[DataFile] | None) -> Iterator[pa.RecordBatch]:
         if files is None:
-            yield from pa.RecordBatchReader.from_stream(self._table.scan(columns=list(columns)))
+            # A scan replays the log, which may have been cleaned up or edited since its files were listed.
+            afresh = self._earlier(self.version).table
+            if set(self._added_files(afresh)) != set(self.files):
+                _last_replayed.cache_clear()
+                raise StoreError(f"The log of {self.location} was rewritten while it was read")
+            yield from pa.RecordBatchReader.from_stream(afresh.scan(columns=list(columns)))
         for file in files or ():
             yield from self._file_batches(columns, file)
 

@@ -1,6 +1,6 @@
 """Opens a lake table by its folder, or by its name in a lake of config/sources.yaml."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from karhutla_dq.backends.lake.store import StoreError, needs_extra, store_of
@@ -31,6 +31,7 @@ def open_named(root: Path, config: SourceConfig, name: TableName) -> tuple[Table
         from karhutla_dq.backends.lake.iceberg import Iceberg, open_catalog
 
     properties = {key: expand_variables(value, place) for key, value in config.iceberg.items()}
+    properties |= _from_root(root, properties)
     secrets = [value for key, value in properties.items() if SECRET_PROPERTY.search(key)]
     secrets += [secret for value in properties.values() for secret in secrets_in(value)]
     with open_catalog(properties.pop("name", name.key[0]), properties, secrets) as catalog:
@@ -40,6 +41,16 @@ def open_named(root: Path, config: SourceConfig, name: TableName) -> tuple[Table
             return None
         found = catalog.load_table((schema, table))
         return TableName(name.key[0], schema, table), Iceberg(found.metadata, found.io.properties)
+
+
+def _from_root(root: Path, properties: Mapping[str, str]) -> dict[str, str]:
+    """The `uri` of a SQLite catalog, made absolute. It must exist, or SQLite would create it."""
+    scheme, _, file = properties.get("uri", "").partition(":///")
+    if scheme != "sqlite" or "?" in file:
+        return {}
+    if not (root / file).is_file():
+        raise StoreError(f"There is no Iceberg catalog at {root / file}")
+    return {"uri": f"sqlite:///{root / file}"}
 
 
 def _open_delta(folder: str, name: TableName) -> tuple[TableName, LakeTable] | None:

@@ -27,7 +27,7 @@ class DataFile:
     size: int
     rows: int
     """Less those that are marked as deleted."""
-    constants: Mapping[str, pa.Scalar] = field(default_factory=dict)
+    constants: Mapping[str, pa.Scalar] = field(default_factory=dict, hash=False)
     """The values of partition columns that the file itself lacks."""
     has_deletes: bool = False
 

@@ -84,7 +84,8 @@ class ProjectFiles:
         self.reports = self._config("reports", Reports)
         self.policy = self._config("policy", Policy)
         self.classification = self._config("classification", Classification)
-        self.sources = (self._config("sources", Sources).value or Sources()).databases
+        self.elsewhere = self._config("sources", Sources).value or Sources()
+        self.sources = self.elsewhere.databases
         self._config("identity", Identity)
         self._config("archive", ArchiveConfig)
         self.alerts = self._config("alerts", Alerts)
@@ -188,6 +189,9 @@ class ProjectFiles:
             elif config.built_from:
                 origins[table] = frozenset(config.built_from)
             written = config.file or (config.duckdb.path if config.duckdb else "")
+            if table.key[0] in self.elsewhere.sources and (written or config.sql or config.quarantine):
+                cause = f"the warehouse writes nothing to {table.key[0]}, so it cannot load, build or split this table"
+                self.tables.flag(place, cause)
             kind = config.read.file_type or type_by_ending(Path(written))
             if config.trailer and kind and kind not in WITH_TRAILER:
                 cause = f"a trailer is the last line of a CSV file or a sheet, and this file is {kind}"

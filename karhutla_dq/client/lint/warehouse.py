@@ -10,7 +10,7 @@ from karhutla_dq.client.lint.files import ProjectFiles, queries_of
 from karhutla_dq.client.loading import table_state
 from karhutla_dq.client.planning import describe_loads
 from karhutla_dq.client.route import warehouse_url
-from karhutla_dq.errors import Code, Refused, Status
+from karhutla_dq.errors import Code, ConfigError, Refused, Status
 from karhutla_dq.names import TableName, did_you_mean, fold, split_name
 from karhutla_dq.project.classification import Classification
 from karhutla_dq.project.project import Project
@@ -25,7 +25,15 @@ _CANNOT_SEE = (Status.NOT_FOUND, Status.PERMISSION_DENIED, Status.INVALID_ARGUME
 
 
 def has_warehouse(project: Project) -> bool:
-    return bool(warehouse_url(project)) or any(project.state.glob("*.duckdb"))
+    return bool(warehouse_url(project)) or any(project.state.glob("*.duckdb")) or _has_lakes(project)
+
+
+def _has_lakes(project: Project) -> bool:
+    """Their tables can be seen before anything is loaded."""
+    try:
+        return bool(project.lakes)
+    except ConfigError:
+        return False
 
 
 def check_against_warehouse(files: ProjectFiles) -> list[str]:

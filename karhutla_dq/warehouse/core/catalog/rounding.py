@@ -28,7 +28,7 @@ def require_no_rounding(reading: Reading, sql: str, parameters: pa.Table) -> Non
 
 def refuse_rounding(transaction: Transaction, subject: str, sql: str, reach: Reach, to_plan: Callable[[], str]) -> None:
     """`to_plan` gives the query with its names resolved. One on another engine follows that engine's rules."""
-    if not all(transaction.catalogs.exists(table.key[0]) for table in (*reach.tables, *reach.views)):
+    if not all(map(transaction.is_queried_here, (*reach.tables, *reach.views))):
         return
     try:
         plan = plan_of(transaction, to_plan())
