@@ -103,7 +103,8 @@ def karhutla(job):
         ),
     ):
         for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-            import_module(module.name)
+            if not module.name.endswith((".lakes", ".objects")):  # never needed here, and they bring pandas
+                import_module(module.name)
 
     def run():
         validation = karhutla_dq.validate(job.path if job.frame is None else job.frame, job.suite)

@@ -43,7 +43,8 @@ def restore_numbers(load: Load, files: str, held: Mapping[str, Held]) -> None:
     """Replaces the doubles in the wanted columns by their text in `files`, the arguments of `read_json`."""
     if not (names := [name for name, has in held.items() if load.wants(name) and (has.doubles or has.nested)]):
         return
-    if len(names) <= _MOST_SEARCHES and not any(has.nested for has in held.values()):
+    nested = [name for name, has in held.items() if has.nested]
+    if len(names) <= _MOST_SEARCHES and not any(map(load.wants, nested)) and not _come_inside(load, names, nested):
         with suppress(duckdb.InvalidInputException):  # a key is spelled in another way
             _restore(load, files, _after_keys(names, held), dict.fromkeys(names, "error('not found')"))
             return
@@ -56,13 +57,23 @@ def restore_numbers(load: Load, files: str, held: Mapping[str, Held]) -> None:
     _restore(load, files, written, {name: quote(name) for name in names})
 
 
+def _come_inside(load: Load, names: Sequence[str], nested: Sequence[str]) -> bool:
+    """True if a search for one of these keys could stop inside one of the nested columns."""
+    tests = [f"contains({quote(column)}, {literal(_key(name)[1:])})" for column in nested for name in names]
+    return bool(tests and load.run(f"SELECT 1 FROM {LOADED} WHERE {' OR '.join(tests)} LIMIT 1"))
+
+
+def _key(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False) + ":"
+
+
 def _after_keys(names: Sequence[str], keys: Collection[str]) -> str:
     """SQL: a list of what follows each of these keys in the record `json`, up to the end of a number."""
     numbers = []
     for name in names:
         # A search stops at each character like its first, and a record is full of quotes.
         is_ending = any(key != name and key.endswith(name) for key in keys)
-        sought = json.dumps(name, ensure_ascii=False)[0 if is_ending else 1 :] + ":"
+        sought = _key(name)[0 if is_ending else 1 :]
         numbers.append(f"ltrim(split_part(split_part(split_part(json, {literal(sought)}, 2), ',', 1), '}}', 1))")
     return f"[{', '.join(numbers)}]"
 

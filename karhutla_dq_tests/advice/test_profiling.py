@@ -6,7 +6,9 @@ import pytest
 from karhutla_dq.advice import profiling
 from karhutla_dq.advice.drafting import draft_suite
 from karhutla_dq.backends.duckdb import DuckDBSource
+from karhutla_dq.client.tables import open_table
 from karhutla_dq.engine import plan
+from karhutla_dq.names import TableName
 from karhutla_dq.readers.open import open_dataset
 
 COLUMNS = {
@@ -25,10 +27,14 @@ COLUMNS = {
 }
 
 
+def create(columns, rows=4000):
+    selected = ", ".join(f"{value} AS {name}" for name, value in columns.items())
+    return f"CREATE TABLE t AS SELECT {selected} FROM range({rows}) AS r(i)"
+
+
 def drafted(columns, rows=4000):
     with duckdb.connect() as connection:
-        selected = ", ".join(f"{value} AS {name}" for name, value in columns.items())
-        connection.execute(f"CREATE TABLE t AS SELECT {selected} FROM range({rows}) AS r(i)")
+        connection.execute(create(columns, rows))
         with open_dataset(connection) as dataset:
             return draft_suite(dataset)
 
@@ -63,6 +69,15 @@ def test_a_long_table_gets_the_same_draft(plain, monkeypatch, most_shapes):
 def test_a_wide_table_gets_the_same_draft(plain, monkeypatch):
     monkeypatch.setattr(profiling, "_TALLIES_PER_QUERY", 4)
     assert drafted(COLUMNS) == plain
+
+
+def test_both_ways_give_that_draft_through_the_warehouse(plain, warehouse, monkeypatch):
+    served = warehouse({})
+    served.connect("loader").execute(create(COLUMNS))
+    for module, name, value in ((profiling, "_TALLIES_PER_QUERY", 4), (plan, "LARGE", 0)):
+        monkeypatch.setattr(module, name, value)
+        with open_table(served.project, served.connect("reporter"), TableName.parse("warehouse.main.t")) as opened:
+            assert draft_suite(opened.dataset) == plain
 
 
 def test_a_wide_table_takes_no_query_for_each_column(monkeypatch):

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from karhutla_dq import DataError, validate
+from karhutla_dq.readers.open import open_dataset
 from karhutla_dq_tests.projects import run_command, write_files
 from karhutla_dq_tests.readers.datasets import contents, saved, types
 from karhutla_dq_tests.readers.test_formats import workbook
@@ -191,3 +192,12 @@ def test_every_digit_of_any_spelling_reaches_a_signed_report(tmp_path, monkeypat
     assert signed("digits") == {name: [f"{number:f}" for number in numbers] for name, numbers in expected.items()}
     most = Decimal("98765432109876.51") * Decimal("0.043125") * Decimal("16250.5025")
     assert signed("figures") == {"total": ["300.30"], "most": [f"{most:.2f}"]}
+
+
+@pytest.mark.parametrize(
+    "before", ['"net_amount":98765432109876.52', '"fee":{"amount":98765432109876.52}', '"fee":{"rate":1.5}']
+)
+def test_a_json_amount_is_not_taken_from_a_like_key_with_the_same_double(tmp_path, before):
+    (path := tmp_path / "rows.jsonl").write_text(f'{{{before},"amount":98765432109876.51}}\n')
+    with open_dataset(path, columns={"amount"}) as dataset:
+        assert dataset.source.fetch(f"SELECT amount FROM {dataset.relation}") == [(Decimal("98765432109876.51"),)]
