@@ -146,7 +146,7 @@ class Dagster:
     def reload_soon(self, newly_scheduled: str | None = None) -> None:
         """Reloads Dagster in the background, so that an edit need not wait for it.
 
-        Dagster remembers a schedule's name that was turned off, so that of the checkpoint `newly_scheduled` is reset.
+        Dagster remembers by its name that a schedule was turned off. That of `newly_scheduled` is turned on again.
         """
 
         def reload() -> None:
@@ -172,13 +172,16 @@ class Dagster:
             self._api.ask(query, _WORK_SECONDS, name=name)
         if not locations:
             self._api.ask(f"mutation {{ reloadWorkspace {{ {FAULT} }} }}", _WORK_SECONDS)
-        self._reset_new_schedules()
+        self._start_new_schedules()
 
-    def _reset_new_schedules(self) -> None:
-        query = f"mutation($which: ScheduleSelector!) {{ resetSchedule(scheduleSelector: $which) {{ {FAULT} }} }}"
-        for ours in self._repositories("schedules { name pipelineName }") if self._new_schedules else ():
+    def _start_new_schedules(self) -> None:
+        """Dagster's reset would not do: it then launches the last tick that has passed."""
+        query = f"mutation($which: ScheduleSelector!) {{ startSchedule(scheduleSelector: $which) {{ {FAULT} }} }}"
+        fields = "schedules { name pipelineName scheduleState { status } }"
+        for ours in self._repositories(fields) if self._new_schedules else ():
             for schedule in (each for each in ours["schedules"] if each["pipelineName"] in self._new_schedules):
-                self._api.ask(query, which=_selector(ours) | {"scheduleName": schedule["name"]})
+                if schedule["scheduleState"]["status"] != "RUNNING":
+                    self._api.ask(query, which=_selector(ours) | {"scheduleName": schedule["name"]})
                 self._new_schedules.discard(schedule["pipelineName"])
 
     def _holding(self, job: str) -> list[dict[str, str]]:

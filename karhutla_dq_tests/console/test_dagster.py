@@ -135,7 +135,10 @@ def test_a_deleted_checkpoint_keeps_a_link_and_a_new_one_of_its_name_starts_afre
     assert badge == "Passed" and "Turned off" in said
     console.ask("DELETE", f"{API}/reused")
     assert 'Deleted, with their history: <a href="/checkpoints/reused">' in console.text("/checkpoints")
+    created = time.time()
     console.ask("POST", API, {"name": "reused", **SCHEDULED})
     wait_until(lambda: time.sleep(0.5) or "next " in words(console.text("/checkpoints").partition('"reused"')[2]), 120)
     assert listed(console, "reused")[0] == "None yet"
+    (state,) = (each for each in console.instance.all_instigator_state() if "reused" in each.instigator_name)
+    assert state.instigator_data.start_timestamp > created  # So it launches no tick from before.
     assert "Of a deleted checkpoint" in console.text("/checkpoints/reused")

@@ -189,6 +189,7 @@ def test_every_table_and_its_report_are_shown_as_the_gate_takes_them(bank, user)
 
 def test_the_pages_of_a_table_and_a_report_agree_with_the_overview(bank):
     overview = bank.text("/")
+    assert "split_quarantine" not in overview
     for name, shown in SHOWN.items():
         badges = (
             re.search(r'class="badge \w+">([^<]*)', bank.text(f"/{kind}/{name}"))[1] for kind in ("tables", "reports")

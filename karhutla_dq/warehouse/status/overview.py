@@ -36,6 +36,8 @@ def overview(gate: Gate, rehearser: Rehearser, reading: Reading, request: GetOve
         known |= set(suites.tables())
         try:
             known |= set(gate.project.tables)
+            # The rows that a split sets aside need no verdict, and would always seem to lack one.
+            known -= {part for part in gate.project.declared.split_from if not suites.of(part)}
         except ConfigError as error:
             broken.append(str(error))
     tables = table_standings(gate, reading, sorted(filter(reading.access.may_read, known)))

@@ -210,7 +210,8 @@ def _untrue(reading: Reading, name: str, sql: str, parameters: pa.Table) -> Obst
     try:
         why = why_untrue(reading.query(sql, parameters).reader)
     except Refused as refusal:
-        why = f"fails with {_mistake(reading, refusal, refusal.public)}"
+        words = "a value that `report run` shows" if refusal.may_quote_row else refusal.reason
+        why = f"fails with {_mistake(reading, refusal, words)}"
     step = "Mend the data, or the assert in config/reports.yaml."
     return Obstacle(cause=f"The assert {name!r} {why.partition('. ')[0]}", next_step=step) if why else None
 

@@ -1,6 +1,6 @@
 """The state of each table and each rule, as the gate takes them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from karhutla_dq.errors import ConfigError, Refused, Status
@@ -38,30 +38,38 @@ from karhutla_dq.warehouse.status.visibility import HiddenTables
 
 
 def table_standings(gate: Gate, reading: Reading, tables: list[TableName]) -> list[TableStanding]:
-    hidden = HiddenTables(reading.access)
-    try:
-        # With the gate off, a table that failed must still not look verified.
-        decision = gate.decide(reading, (), tables, even_if_off=True, as_issuer=False)
-        hidden.add(place.table for place in decision.chain)
-        by_table = {table: decision.problems_of(table) for table in tables}
-        waived = {place.table: each for place, each in decision.waived.items() if decision.chain[place].current}
-    except Refused as refusal:
-        if len(tables) > 1:  # One source that is down must not hide the other tables.
-            return [each for table in tables for each in table_standings(gate, reading, [table])]
-        waived = {}
-        by_table = {
-            each: [GateProblem(table=str(each), reason=Reason.UNKNOWN, message=refusal.reason)] for each in tables
-        }
-    split = set()
+    hidden, split = HiddenTables(reading.access), set()
     with suppress(ConfigError):  # It is among each table's problems.
         split = set(gate.project.declared.split_from.values())
     return [
-        # Asked about together, a table behind this one is held to more than this one asks of it.
-        table_standings(gate, reading, [table])[0]
-        if len(tables) > 1 and not all(_is_own(table, each) for each in by_table[table])
-        else _table(gate, reading, table, table in split, hidden.problems(by_table[table]), waived.get(table, []))
-        for table in tables
+        _table(gate, reading, table, table in split, hidden.problems(problems), waivers)
+        for table, problems, waivers in _judged(gate, reading, tables, hidden)
     ]
+
+
+def _judged(
+    gate: Gate, reading: Reading, tables: list[TableName], hidden: HiddenTables
+) -> Iterator[tuple[TableName, list[GateProblem], list[Waiver]]]:
+    """Each table with the problems and the waivers that the gate finds when it is asked about that table alone."""
+    try:
+        # With the gate off, a table that failed must still not look verified.
+        decision = gate.decide(reading, (), tables, even_if_off=True, as_issuer=False)
+    except Refused as refusal:
+        for table in tables:
+            if len(tables) > 1:  # One source that is down must not hide the other tables.
+                yield from _judged(gate, reading, [table], hidden)
+            else:
+                yield table, [GateProblem(table=str(table), reason=Reason.UNKNOWN, message=refusal.reason)], []
+        return
+    hidden.add(place.table for place in decision.chain)
+    waived = {place.table: each for place, each in decision.waived.items() if decision.chain[place].current}
+    for table in tables:
+        problems = decision.problems_of(table)
+        # Asked about together, a table behind this one is held to more than this one asks of it.
+        if len(tables) > 1 and not all(_is_own(table, each) for each in problems):
+            yield from _judged(gate, reading, [table], hidden)
+        else:
+            yield table, problems, waived.get(table, [])
 
 
 def table_history(gate: Gate, reading: Reading, request: GetHistory) -> TableHistory:
