@@ -57,7 +57,7 @@ class Sheet:
 
 def sheets_of(folder: Path, manifest: dict[str, Any], turned: int, page: int) -> Iterator[Sheet]:
     """The first page of each result, but for the one whose number, from 0, is `turned`."""
-    results = [{"name": None, "file": RESULT}, *manifest.get("sheets", ())]
+    results: list[dict[str, Any]] = [{"name": None, "file": RESULT}, *manifest.get("sheets", ())]
     for number, result in enumerate(results):
         with pq.ParquetFile(folder / result["file"]) as file:
             total = file.metadata.num_rows

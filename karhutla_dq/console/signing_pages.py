@@ -31,7 +31,7 @@ def waiting(request: Request, visit: Visitor) -> Response:
     lapsing = visit.warehouse.call(ListWaivers(lapsing=True)).waivers if waivers else []
     in_force = [each for each in waivers if each.state in ("in_use", "unused") and each not in lapsing]
     ended = [each for each in waivers if each.state not in ("in_use", "unused")][:_MOST_ENDED]
-    listed = {"lapsing": lapsing, "in_force": in_force, "ended": ended, "drafts": waiting_drafts(visit.warehouse)}
+    listed: Json = {"lapsing": lapsing, "in_force": in_force, "ended": ended, "drafts": waiting_drafts(visit.warehouse)}
     return page(request, "waiting", may_waive=may_waive, trouble=trouble, **dict(faults), **listed)
 
 
