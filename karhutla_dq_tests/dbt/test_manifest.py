@@ -264,3 +264,19 @@ def test_init_copies_no_password_and_overwrites_nothing(tmp_path, monkeypatch):
     assert "PGPASSWORD" in notes[0]
     with pytest.raises(ConfigError, match="exists already"):
         start_from_dbt(tmp_path / "q", tmp_path / "target/manifest.json", None)
+
+
+def test_a_copys_version_follows_its_own_rows_and_an_unwritten_file_is_not_opened(project, monkeypatch):
+    found = project(RAW, MART)
+    path, table = found.root / "db.duckdb", found.dbt_tables[TableName.qualify("raw")]
+
+    def after(statement):
+        with duckdb.connect(path) as connection:
+            connection.execute(statement)
+        return dbt_copies.version_of(path, found, table)
+
+    first = after("CREATE TABLE raw AS SELECT 1 AS id")
+    assert after("CREATE TABLE other (id int)") == first
+    assert (changed := after("UPDATE raw SET id = 2")) != first
+    monkeypatch.delattr(duckdb, "connect")
+    assert dbt_copies.version_of(path, found, table) == changed
