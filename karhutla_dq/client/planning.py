@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from karhutla_dq.client import dbt_copies
 from karhutla_dq.client.connection import Connection
@@ -55,7 +56,7 @@ def plan_load(project: Project, connection: Connection, table: TableName, *, for
         return LoadPlan(needed=bool(file and load and load.kind == "file" and has_changed(project, config, file, load)))
     if config.dbt and config.duckdb and loads.load and loads.load.options == config.load_options:
         path = path_of(project, config.duckdb.path, "config/project.yaml: dbt")
-        version = dbt_copies.version_of(path, project, config.dbt)
+        version = dbt_copies.version_of(Path(path), project, config.dbt)
         # Copying the same rows again would pass for a rebuild. That is sound only if their age would show.
         mendable = [each for each in loads.faults if config.dbt.shows_when_stale or each.reason is not Reason.STALE]
         return LoadPlan(needed=bool(mendable) or [version] != [file.version for file in loads.load.files])

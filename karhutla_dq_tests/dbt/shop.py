@@ -125,7 +125,10 @@ FILES = {
     "  left join {{ ref('customers') }} c on c.id = p.customer_id)\n"
     "select country, sum(amount) as total, sum(rate) as rates from joined group by country",
     "models/in_cents.sql": "{{ config(materialized='table') }}"
-    "select {{ cents('total') }} as cents from {{ ref('revenue') }}",
+    "select {{ cents('total') }} as cents, total / 7 as share, cast(rates as real) as small,"
+    " cast('[1]' as json) as j, array[1, 2] as a, cast(md5(country) as uuid) as u, interval '1 day' as i,"
+    " cast(country as char(3)) as c, time '08:00' as t, cast('x' as bytea) as b, total > 0 as f,"
+    " date '2024-01-01' as d, cast('2024-01-01 00:00+07' as timestamptz) as z from {{ ref('revenue') }}",
     "models/order_log.sql": "{{ config(materialized='incremental') }}\n"
     "select id, amount from {{ ref('stg_orders') }}\n"
     "{% if is_incremental() %} where id > (select max(id) from {{ this }}) {% endif %}",

@@ -280,3 +280,20 @@ def test_a_copys_version_follows_its_own_rows_and_an_unwritten_file_is_not_opene
     assert (changed := after("UPDATE raw SET id = 2")) != first
     monkeypatch.delattr(duckdb, "connect")
     assert dbt_copies.version_of(path, found, table) == changed
+
+
+@pytest.mark.parametrize("among", ["false limit 0", "seen >= '2024-01-01 00:00:00+00:00' and seen < '2024-01-02'"])
+def test_sql_from_an_empty_or_sampled_run_vouches_for_nothing(project, among):
+    compiled = f'select * from (select * from "db"."main"."raw" where {among})'
+    mart = model("mart", "{{ macro() }}", RAW, compiled_code=compiled)
+    found = project(RAW, mart, singular("none", "{{ macro() }}", mart, compiled_code=compiled))
+    results = judged(found, "mart", "CREATE TABLE raw AS SELECT current_date AS seen", "CREATE TABLE mart (seen date)")
+    assert len(results) == 2 and all("with --empty, with --sample" in each for each in results.values())
+
+
+def test_a_model_that_names_its_source_with_no_ref_is_compared_and_one_that_reads_a_file_is_not(project):
+    tested = generic("id", "unique", RAW, column_name="id")
+    found = project(RAW, tested, model("named", "select * from main.raw"), model("file", "from read_csv('a.csv')"))
+    (query,) = rules_of(found, "named")["matches_its_sql"].queries(TableName.qualify("named"))
+    assert '"warehouse"."main"."raw"' in query
+    assert found.suites.of(TableName.qualify("file")) == []

@@ -56,7 +56,9 @@ def test_it_counts_as_the_package_does(tables, test, arguments, expected):
     subject, keys = model("t", ROWS), model("k", KEYS)
     content = manifest(subject, keys, generic("one", test, subject, keys, **arguments), adapter=tables.name)
     place = {"duckdb": "db.duckdb"} if tables.name == "duckdb" else {"catalog": "warehouse"}
-    graph = DbtGraph(parse_manifest(content.encode(), "m"), DbtConfig(manifest="m", **place))
+    graph = DbtGraph(
+        parse_manifest(content.encode(), "m"), DbtConfig(manifest="m", not_reproducible=("t", "k"), **place)
+    )
     ((table, (entry,)),) = graph.entries.items()
     (counting,) = DbtFormat.read_rule(entry).queries(table)
     ((count, fails),) = tables.run(counting.replace('"warehouse".', ""))

@@ -178,6 +178,9 @@ def test_models_built_before_their_source_was_corrected_are_not_signed(shop):
     with pytest.raises(Refused, match="matches_its_sql"):
         run_report(shop.client.connection("reporter"), "overview", {})
 
+    explained = run_command("explain", shop.name("mart.order_log"), cwd=shop.root)
+    assert re.search(r"\b1 +21 +500", explained.stdout), explained.stdout + explained.stderr
+
     # An incremental run does not bring a corrected row up to date, though it writes to the table.
     shop.database.run(
         "UPDATE raw.orders SET amount = 11 WHERE id = 1",

@@ -105,7 +105,7 @@ class DbtModel(DbtCheck):
         return f"SELECT * FROM {TableName.parse(self.table).sql}" + (f" WHERE {self.current}" if self.current else "")
 
     def queries(self, table: TableName) -> tuple[str, ...]:
-        return () if self.problem else (f"SELECT * FROM (\n{self.sql}\n) AS built", self._stored)
+        return () if self.problem else (f"SELECT * FROM (\n{self.sql}\n) AS built, ({self._stored}) AS stored",)
 
     def failing_rows(self, table: Table) -> Query:
         return _query(self._differences(table))

@@ -74,11 +74,14 @@ class DbtGraph:
     def _add(self, node: Node, *, is_read: bool) -> None:
         table, inputs = self.names[node.unique_id], self._inputs(node.unique_id)
         entries = list(rules.of_freshness(node, self._statements))
-        code = None
-        is_compared = bool(inputs) and node.language == "sql" and node.name not in self.config.not_reproducible
+        code, is_compared = None, False
         if node.resource_type in ("model", "snapshot"):
             entry = rules.of_model(node, table, self._statements)
             code = node.raw_code if node.language != "sql" else entry["kwargs"].get("sql", node.raw_code)
+            # With no `ref` it may still name a table, which the rule then brings onto the chain. On DuckDB it more
+            # often reads a file, which no rule can.
+            reads_tables = bool(inputs or self.config.catalog) or f"{quote(self._catalog)}." in code
+            is_compared = reads_tables and node.language == "sql" and node.name not in self.config.not_reproducible
             entries += [entry] * is_compared
         if entries:
             self.entries[table] += entries

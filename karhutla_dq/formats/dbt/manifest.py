@@ -25,7 +25,7 @@ class Dependencies(_Part):
 class GenericTest(_Part):
     name: str
     namespace: str | None = None
-    arguments: dict[str, Any] = Field(default={}, alias="kwargs")
+    arguments: dict[str, Any] = Field(default={}, validation_alias="kwargs")
 
 
 class NodeConfig(_Part):

@@ -25,6 +25,8 @@ _NAME_IN_CODE = re.compile(
 )
 # dbt evaluates an argument that is one of these calls, even with no braces round it.
 _EVALUATED = re.compile(r"\{[{%#]|^\s*(env_var|ref|var|source|doc)\s*\(.+\)\s*$", re.S)
+# What dbt puts in the place of a table under --empty, under --sample, and for one batch of a microbatch model.
+_SOME_ROWS = re.compile(r"\(select \* from [^()\n]+ where (false limit 0|\S+ >= '[^']+' and \S+ < '[^']+')\)")
 _RELATIONS = ("to", "compare_model")
 _COMPILE = "Run `dbt compile --full-refresh` as dbt's last command"
 
@@ -105,6 +107,10 @@ class Statements:
     def _compiled(self, node: Node) -> str:
         if not node.compiled_code:
             raise NoSql(f"The manifest has no compiled SQL for {node.name}. {_COMPILE}")
+        if any(
+            part not in node.raw_code + (node.config.where or "") for part in _SOME_ROWS.findall(node.compiled_code)
+        ):
+            raise NoSql(f"{node.name} was compiled with --empty, with --sample, or for one batch. {_COMPILE}")
         return self.renamed(node.compiled_code)
 
     def _generic(self, test: Node) -> str:
