@@ -32,7 +32,8 @@ def _config_options(function: Callable[..., None]) -> Callable[..., None]:
             "-o",
             multiple=True,
             metavar="PATH=VALUE",
-            help="Changes the config, as in partition_date=2024-01-15 or check_bundles.orders.0.table=archive.",
+            help="Sets a default, a filter's value or FILTER.FIELD, as in day=2024-01-15. Put check_bundles.NAME. "
+            "before it for one bundle, and then 0. for its first check. A lower level still wins. A list is [a, b].",
         ),
         click.option("--config_path", "--config-path", required=True, metavar="FILE", help="The Koality config file."),
     ):
