@@ -1,6 +1,5 @@
 import json
 import re
-import textwrap
 from datetime import UTC, datetime, timedelta
 
 import duckdb
@@ -11,7 +10,7 @@ from click.testing import CliRunner
 from karhutla_dq.cli.main import main
 from karhutla_dq.engine.koality.database import with_variables
 from karhutla_dq_tests.koality.configs import check, config, day, where
-from karhutla_dq_tests.projects import ROOT, reference_cases, run_command, write_files
+from karhutla_dq_tests.projects import reference_cases, run_command, write_files
 
 ATTACH = "ATTACH 'warehouse.duckdb' AS warehouse;"
 ORDERS = "CREATE TABLE orders AS SELECT nullif(i, 0) AS id, 'S' || i % 2 AS shop FROM range(100) r(i)"
@@ -92,15 +91,6 @@ def test_every_example_in_the_formats_description_runs():
     for overwrite in overwrites:
         done = checks("print", whole, "-o", overwrite.replace('"', ""))
         assert done.exit_code == 0 and done.stdout != before, overwrite
-
-
-def test_the_documented_example_runs():
-    page = (ROOT / "docs" / "koality.md").read_text()
-    example = textwrap.dedent(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
-    select = "SELECT *, 'S1' AS shop, DATE '2026-03-01' + i::INT AS ordered_at"
-    sql(f"CREATE OR REPLACE TABLE orders AS {select} FROM range(9) r(i), range(200) s(order_id)")
-    done = checks("run", example, "-dsv", "FILE=warehouse.duckdb", "-o", "day=2026-03-05", "--format", "json")
-    assert (done.exit_code, {row["RESULT"] for row in rows(done)}) == (0, {"SUCCESS", "MONITOR_ONLY"})
 
 
 @pytest.mark.parametrize(

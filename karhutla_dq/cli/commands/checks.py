@@ -25,7 +25,8 @@ def _config_options(function: Callable[..., None]) -> Callable[..., None]:
             "variables",
             multiple=True,
             metavar="NAME=VALUE",
-            help=f"Fills ${{NAME}} in database_setup. It overrides {SETUP_VARIABLES.name}, which holds A=1,B=2.",
+            help="Fills ${NAME} in database_setup: as text between quotes, and elsewhere as SQL. "
+            f"It overrides {SETUP_VARIABLES.name}, which holds A=1,B=2.",
         ),
         click.option(
             "--overwrites",
