@@ -120,8 +120,9 @@ def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> D
     if misjudged := _fill(load, parts, names, kinds, totals, seek_header=not would_show):
         kinds |= dict.fromkeys(misjudged)
         _fill(load, parts, names, kinds, totals, seek_header=True)
-    if load.run(f"SELECT 1 FROM {LOADED} WHERE {_KIND} <> {_DATA} LIMIT 1"):
-        _drop_totals(load, parts, totals)
+    alone = load.run(f"SELECT 1 FROM {LOADED} WHERE ({totals.has_word_alone(kinds)}) AND {_KIND} < {_HEADER} LIMIT 1")
+    if alone or load.run(f"SELECT 1 FROM {LOADED} WHERE {_KIND} <> {_DATA} LIMIT 1"):
+        _drop_totals(load, parts, totals, word_alone=bool(alone))
         _drop_headers(load)
         _drop_blank_rows(load, only_trailing=len(names) == 1)
     if numbers := totals.ends_to_drop(kinds, by_file=len(parts) > 1):
@@ -152,7 +153,7 @@ def _fill(
     """Loads the columns in `kinds`, in one pass. Returns those that hold a value which their type does not."""
     first, filled_first = quote(names[0]), f"coalesce({', '.join(map(quote, names))})"
     by_first_cell = (
-        f"CASE WHEN {totals.is_labelled()} THEN {_LABELLED} WHEN {first} IS NOT NULL THEN {_DATA} "
+        f"CASE WHEN {totals.is_labelled(kinds)} THEN {_LABELLED} WHEN {first} IS NOT NULL THEN {_DATA} "
         f"WHEN {filled_first} IS NULL THEN {_BLANK} ELSE {_NO_FIRST_CELL} END"
     )
     as_header = _header_again(parts) if seek_header else "NULL"
@@ -266,12 +267,12 @@ def _drop_blank_rows(load: Load, only_trailing: bool) -> None:
         load.note(f"left out {dropped:,} blank row{'s' * (dropped > 1)}")
 
 
-def _drop_totals(load: Load, parts: Sequence[Part], totals: Totals) -> None:
+def _drop_totals(load: Load, parts: Sequence[Part], totals: Totals, *, word_alone: bool) -> None:
     """Looks for totals if a row has a label like theirs, or the last row has nothing in its first cell."""
     [(labelled, last)] = load.run(
         f"SELECT bool_or(kind = {_LABELLED}), arg_max(kind, n) FILTER (kind <> {_BLANK}) FROM {_NUMBERED}"
     )
-    suspected = totals.sought and (labelled or last == _NO_FIRST_CELL)
+    suspected = totals.sought and (word_alone or labelled or last == _NO_FIRST_CELL)
     if suspected and (numbers := totals.rows_to_drop(_scan(load, parts, numbered=True))):
         load.run(f"CREATE OR REPLACE TABLE {LOADED} AS {_without_rows(numbers)}")
 

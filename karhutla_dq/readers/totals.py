@@ -45,21 +45,33 @@ class Totals:
             self._sample.pop()  # it may be a total with no label
         self._usual = [usual_content(self._sample, index) for index in range(min(width, _SAMPLE_COLUMNS))]
         self._always_filled = [index for index in range(len(self._usual)) if all(cells_at(self._sample, index))]
+        texts = [index for index, usual in enumerate(self._usual) if usual in (Content.TEXT, Content.NOTHING)]
+        self._later_labels = [names[index] for index in texts[:_LABEL_COLUMNS] if index]
         self.sought = len(names) > 1 and load.read.skip_totals is not False
 
-    def is_labelled(self) -> str:
-        """SQL: could this row's first filled cell, or one of its first cells of text, be the label of a total?"""
+    def is_labelled(self, loaded: Mapping[str, str | None]) -> str:
+        """SQL: could this row's first filled cell, or one of its first cells of text, be the label of a total?
+
+        `loaded` has the types of the columns that are being loaded, which are cheaper to search afterwards: a label
+        breaks a column's type, so that the rows are read again, or `has_word_alone` finds it.
+        """
         if not self.sought:
             return "false"
-        texts = [index for index, usual in enumerate(self._usual) if usual in (Content.TEXT, Content.NOTHING)]
-        first, *others = (quote(self._names[index]) for index in dict.fromkeys([0, *texts[:_LABEL_COLUMNS]]))
+        loaded = {} if self._load.read.null_values else loaded  # a label may be loaded as NULL
+        first, others = quote(self._names[0]), map(quote, self._later_labels)
         first_filled = f"coalesce({', '.join(map(quote, self._names))})"
         # Searching each cell would slow the read by a quarter. In a row with no gap, a later label is the word alone.
         has_gaps = " OR ".join(f"{quote(self._names[index])} IS NULL" for index in {0, *self._always_filled[:8]})
         anywhere = " OR ".join(f"regexp_full_match({cell}, {literal(_LABEL)})" for cell in (first_filled, *others))
-        alone = [f"{cell} = '{word}'" for cell in others for word in _WORDS_ALONE]
-        hinted = f"contains({first}, 'ota') OR contains({first}, 'OTA') OR ({first} >= 'JUM' AND {first} < 'Jun')"
-        return f"CASE WHEN {' OR '.join([has_gaps, hinted, *alone])} THEN {anywhere} END"
+        hints = [has_gaps, *(_is_word_alone(name) for name in self._later_labels if name not in loaded)]
+        if loaded.get(self._names[0]) in (None, TEXT):
+            hints += [f"contains({first}, 'ota') OR contains({first}, 'OTA') OR ({first} >= 'JUM' AND {first} < 'Jun')"]
+        return f"CASE WHEN {' OR '.join(hints)} THEN {anywhere} END"
+
+    def has_word_alone(self, loaded: Mapping[str, str | None]) -> str:
+        """SQL on the loaded rows: is one of this row's first cells of text just a word such as Total?"""
+        texts = [name for name in self._later_labels if self.sought and name in loaded and loaded[name] in (None, TEXT)]
+        return " OR ".join(map(_is_word_alone, texts)) or "false"
 
     def rows_to_drop(self, scan: str) -> list[int]:
         """The numbers of the totals among the rows of `scan`. Unless `skip_totals` is set, they are asked about."""
@@ -145,7 +157,7 @@ class Totals:
         columns = [
             f"{FILE_NUMBER} AS file",
             "row_number() OVER () AS n",
-            f"coalesce({self.is_labelled()}, false) OR ({self._is_bare()}) AS marked",
+            f"coalesce({self.is_labelled({})}, false) OR ({self._is_bare()}) AS marked",
             f"[{', '.join(map(quote, self._names))}] AS cells",
             *(f"{sql} AS {name}" for name, sql in own.items()),
         ]
@@ -245,6 +257,11 @@ class _RunningSums:
                 self._starts[at].add(row.before[at] + self._marked_data[at])
             elif row.is_marked:
                 self._marked_data[at] += amount
+
+
+def _is_word_alone(name: str) -> str:
+    """SQL. Not IN, which DuckDB turns into a join that no zone map can skip."""
+    return " OR ".join(f"{quote(name)} = '{word}'" for word in _WORDS_ALONE)
 
 
 def _has_only_amounts(row: Row) -> bool:
