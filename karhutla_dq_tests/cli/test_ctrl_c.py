@@ -97,6 +97,6 @@ def test_a_command_takes_the_warehouse_that_it_started_with_it_and_the_next_one_
     assert run_command(*line.split(), cwd=folder).returncode == 0
 
 
-@pytest.mark.parametrize(("line", "child"), [("demo story", " serve "), ("dev --port 0", " dagster dev ")])
+@pytest.mark.parametrize(("line", "child"), [("demo story", " serve "), ("dev --port 0", ".dev_process dev ")])
 def test_while_starting_up(folder, line, child):
     interrupt(line, folder, lambda scratch: any(child in words for words in started_under(scratch).values()))

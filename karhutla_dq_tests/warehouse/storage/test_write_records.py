@@ -21,27 +21,29 @@ def here(module_store):
 
 
 def summary(writes):
-    return [(write.table.table, write.kind, sorted(table.table for table in write.inputs)) for write in writes]
+    return [(write.table.table, sorted(table.table for table in write.inputs)) for write in writes]
 
 
-def test_each_write_has_its_target_its_kind_and_the_versions_that_it_read(here):
+def test_each_write_has_its_target_and_the_versions_that_it_read(here):
     with here.storage.writing(here.access("loader")) as writing:
         version = writing.require(name("q")).version
         writes = writing.execute(
             "CREATE TABLE a AS FROM q; INSERT INTO a SELECT id FROM p; DELETE FROM q WHERE id = 0"
         ).writes
-        assert summary(writes) == [("a", "sql", ["q"]), ("a", "sql", ["p"]), ("q", "sql", [])]
+        assert summary(writes) == [("a", ["q"]), ("a", ["p"]), ("q", [])]
         assert writes[0].inputs[name("q")].version == version != writing.require(name("q")).version
         writes = writing.ingest(name("a"), pa.table({"id": [2]}).to_reader(), "append").writes
-        assert summary(writes) == [("a", "ingest", [])]
+        assert summary(writes) == [("a", [])]
+        assert [each.kind for each in writing.require(name("a")).origin.writes] == ["create", "insert", "ingest"]
 
 
 def test_a_derived_table_has_its_inputs_and_the_tags_of_its_source(here):
     with here.storage.writing(here.access("loader")) as writing:
         with writing.deriving(name("p"), [name("b")], "The copy") as derivation:
             derivation.also_read(["FROM q"], {})
+            derivation.facts = {"kind": "split"}
             writing.run("CREATE TABLE warehouse.main.b AS FROM warehouse.main.p SEMI JOIN warehouse.main.q USING (id)")
-        assert summary(writing.writes) == [("b", "derived", ["p", "q"])]
+        assert summary(writing.writes) == [("b", ["p", "q"])]
     assert here.sql("FROM b", "clerk") == [(1, "****")]
 
 
