@@ -87,7 +87,7 @@ def appender(lake, workload, rows):
     def append():
         fresh = "order_id + 1000000007 * {0}::BIGINT AS order_id, substr(nik, 2) || {0} % 10 AS nik".format(next(laps))
         new = duckdb.sql(f"SELECT * REPLACE ({fresh}) FROM '{workload / 'data.parquet'}' LIMIT {rows // 100}")
-        lake.append(new.to_arrow_table())
+        lake.append(new.to_arrow_table().cast(pq.read_schema(workload / "data.parquet")))
 
     return append
 

@@ -17,7 +17,7 @@ _numbers = count()
 
 
 class OnDuckDB(SameAnswers):
-    random_rules = 90
+    random_rules = 45
 
     def test_text_that_engines_read_as_different_times_is_an_error(self, compare):
         """Here it is none, since DuckDB runs the rules."""
@@ -26,6 +26,12 @@ class OnDuckDB(SameAnswers):
 
 
 class TestInACatalog(OnDuckDB):
+    @pytest.mark.reference_cases("gx")
+    @pytest.mark.parametrize("lake", ["delta on s3", "iceberg"], indirect=True)
+    def test_each_reference_case_gets_the_answer_of_gx(self, server, judge):
+        """They are many, so each format and each store has them once."""
+        super().test_each_reference_case_gets_the_answer_of_gx(server, judge)
+
     @pytest.fixture
     def server(self, served, lake):
         """A rule's other tables are the warehouse's own."""

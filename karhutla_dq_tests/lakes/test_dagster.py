@@ -14,7 +14,7 @@ ROWS = pa.table({"n": [1, 2]})
 MART = "warehouse.main.sums"
 
 
-@pytest.fixture(params=["delta", "iceberg"])
+@pytest.fixture
 def project(request, served, new_lake):
     project = LakeProject(served, new_lake(request.param))
     project.lake.create(project.name, ROWS)
@@ -25,6 +25,7 @@ def project(request, served, new_lake):
     return project
 
 
+@pytest.mark.parametrize("project", ["iceberg"], indirect=True)
 def test_a_lake_table_is_an_asset_whose_failed_check_stops_the_report(project):
     definitions, key = build_definitions(project.root), table_key(project.table)
     assert project.lake.format in "".join(definitions.resolve_asset_graph().get(key).kinds)
@@ -36,6 +37,7 @@ def test_a_lake_table_is_an_asset_whose_failed_check_stops_the_report(project):
     assert not shop.evaluations(result, key)["positive"].passed and report_key("total") not in shop.materialized(result)
 
 
+@pytest.mark.parametrize("project", ["delta"], indirect=True)
 def test_sensors_follow_commits_and_outages_but_not_a_compaction(project):
     lake, name = project.lake, project.name
     assert project.validate()

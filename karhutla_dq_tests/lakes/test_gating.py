@@ -55,6 +55,7 @@ def spoil(lake, file):
     lake.store.write(file, bytes(len(lake.store.read(file))))
 
 
+@pytest.mark.parametrize("lake", ["delta on s3", "iceberg"], indirect=True)
 def test_a_report_names_its_version_and_is_performed_again_on_it_until_that_is_vacuumed(project, lake):
     assert project.issue() == {"owed": [70]}
     assert project.manifest["bindings"] == {project.table: "version"}
@@ -200,7 +201,7 @@ def test_a_validation_that_meets_a_commit_starts_again(project, lake):
     assert not verification and verification.published[0].validation.rows == 5
 
 
-@in_a_folder
+@on_one
 def test_a_derived_table_joins_the_lake_and_is_stale_once_that_moves_on(project, lake):
     project.execute(
         "CREATE OR REPLACE TABLE branches AS FROM (VALUES ('a', 'North'), ('b', 'South')) AS b(branch, name)"

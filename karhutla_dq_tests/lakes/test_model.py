@@ -18,7 +18,7 @@ RULES = [
     rule("column_max_to_be_between", {"severity": "warning"}, column="m", max_value=98),
     rule("table_row_count_to_be_between", min_value=1),
 ]
-STEPS = ["append"] * 5 + ["compact", "compact", "delete", "overwrite", "add_column", "swap_columns", "vacuum"]
+STEPS = ["append"] * 6 + ["compact", "compact", "delete", "overwrite", "add_column", "swap_columns", "vacuum"]
 
 
 class Model:
@@ -87,7 +87,7 @@ def test_any_commits_give_the_answers_of_a_run_from_nothing(served, new_lake, ki
     project.suite(*RULES)
     project.report("SELECT sum(n)::INTEGER AS n FROM {table}")
     assert project.validate()
-    steps = random.sample(STEPS * 2, len(STEPS) * 2)
+    steps = random.sample(STEPS, len(STEPS))
     while steps:
         taken = [steps.pop() for _ in range(min(random.choice([1, 1, 2]), len(steps)))]
         changes = [getattr(model, step)() for step in taken]

@@ -138,7 +138,7 @@ class Lakes:
                 self._point(view, select)
 
     def forget_views(self) -> None:
-        """For when the transaction's connection, which holds them, has been replaced."""
+        """For when the transaction that made them has been rolled back."""
         self._views.clear()
 
     def require_same_files(self) -> None:

@@ -68,6 +68,7 @@ class Reading(Transaction):
         """A query that fails on a row ends DuckDB's transaction. This starts another, on the tables as they are now."""
         self.run("ROLLBACK")
         self.run("BEGIN TRANSACTION READ ONLY")
+        self.lakes.forget_views()
         self._found.clear()
         self._versions_in.cache_clear()
         self._run_once.cache_clear()
