@@ -17,6 +17,8 @@ from karhutla_dq.cli.projects import project_option, working_project
 def command(report: str, parameters: dict[str, str], user: str, style: str) -> None:
     """Say whether REPORT may be issued now. If not, it says why. Exits with 1 if it cannot.
 
+    REPORT may also be one of dbt's exposures.
+
     \b
     Examples:
       karhutla-dq gate overview
