@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, ValidationError
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.strict import explain
@@ -25,7 +25,7 @@ class Dependencies(_Part):
 class GenericTest(_Part):
     name: str
     namespace: str | None = None
-    arguments: dict[str, Any] = Field(default={}, validation_alias="kwargs")
+    arguments: dict[str, Any] = Field(default={}, validation_alias=AliasChoices("kwargs"))
 
 
 class NodeConfig(_Part):
