@@ -15,6 +15,7 @@ FOLLOWED_ELSEWHERE = {
     "checkpoints.md",
     "console.md",
     "server.md",
+    "auditor.md",
     "month-end.md",
     "archive.md",
     "gate.md",

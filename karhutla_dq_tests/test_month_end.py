@@ -8,7 +8,7 @@ from karhutla_dq_tests.projects import ROOT
 GUIDE = "docs/month-end.md"
 
 
-def test_the_guide_closes_a_month(tmp_path):
+def test_the_guide_closes_a_month_and_the_auditor_checks_it(tmp_path):
     def nothing_leaves_unapproved(command):
         if "approve exposure FIRST" in command:
             assert not (tmp_path / "close/outbox").exists()
@@ -26,6 +26,9 @@ def test_the_guide_closes_a_month(tmp_path):
     ]
     assert "FAILED on agrees_with_ledger, which was waived" in str(list(first["Cover"].values))
     assert "FAILED" not in str(list(second["Cover"].values))
+
+    reader.statuses.clear()
+    assert [status for _, status in reader.follow("docs/auditor.md").statuses] == [0, 0, 0, 1, 0, 0]
 
 
 def test_the_guide_quotes_the_examples_control():
