@@ -17,6 +17,7 @@ from karhutla_dq.errors import Refused, Status
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import RunFolder
 from karhutla_dq.protocol.tokens import Sessions, Tokens
+from karhutla_dq.warehouse.server.assembly import Warehouse
 from karhutla_dq.warehouse.server.calls import Call
 from karhutla_dq.warehouse.server.identity import Authenticator
 from karhutla_dq.warehouse.server.service import Service
@@ -117,11 +118,12 @@ def test_reads_writes_and_refusals_are_audited_without_their_sql(served):
 def test_an_internal_error_shows_its_place_and_never_its_message(tmp_path, caplog):
     project = Project(tmp_path)
     token = Tokens(project).issue("reporter")
+    call = Call("DoGet", "peer", lambda: True, lambda: None)
     with (
-        closing(Service(project, Authenticator(project, Sessions(project, "run")), None)) as service,
+        closing(Warehouse(project, None)) as opened,
         caplog.at_level(logging.ERROR),
         pytest.raises(Refused) as raised,
-        service.serving(Call("DoGet", "peer", lambda: True, lambda: None), f"Bearer {token}"),
+        Service(opened, Authenticator(project, Sessions(project, "run"))).serving(call, f"Bearer {token}"),
     ):
         raise KeyError("planted-value")
     assert raised.value.status == Status.INTERNAL

@@ -30,7 +30,7 @@ class _Figures(Collector):
         success = GaugeMetricFamily(
             "karhutla_dq_last_success_timestamp", "Last validation with no critical failure.", labels=["table"]
         )
-        for table, failures, last_success in health(self._service.gate):
+        for table, failures, last_success in health(self._service.warehouse.gate):
             for severity in ("critical", "warning"):
                 failed.add_metric([str(table), severity], sum(each.severity == severity for each in failures))
             # 0 and not absent, so that an alert on age fires for a table that has never passed.
@@ -51,7 +51,7 @@ class _Figures(Collector):
 
         yield from (failed, success, calls, spent, groups)
         yield GaugeMetricFamily("karhutla_calls_running", "Calls in progress.", len(self._service.calls.running()))
-        yield GaugeMetricFamily("karhutla_healthy", "1 when /healthz says ok.", not self._service.trouble())
+        yield GaugeMetricFamily("karhutla_healthy", "1 when /healthz says ok.", not self._service.warehouse.trouble())
 
 
 @contextmanager
@@ -66,7 +66,7 @@ def serving_metrics(service: Service, listening: Listening) -> Iterator[str]:
             return HTTPStatus.OK, generate_latest(registry)
         if path != "/healthz":
             return HTTPStatus.NOT_FOUND, b"There is /metrics and /healthz\n"
-        trouble = service.trouble()
+        trouble = service.warehouse.trouble()
         return (HTTPStatus.SERVICE_UNAVAILABLE, f"{trouble}\n".encode()) if trouble else (HTTPStatus.OK, b"ok\n")
 
     class Handler(BaseHTTPRequestHandler):

@@ -18,6 +18,7 @@ from karhutla_dq.errors import ConfigError, Status, log_fault
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import Address, RunFolder
 from karhutla_dq.protocol.tokens import Sessions
+from karhutla_dq.warehouse.server.assembly import Warehouse
 from karhutla_dq.warehouse.server.flight.transport import create_server
 from karhutla_dq.warehouse.server.identity import Authenticator
 from karhutla_dq.warehouse.server.listening import Listening
@@ -54,7 +55,8 @@ def serve(
             claim = running.enter_context(_claim(project, folder, listening))
             sessions.clear_offers()
             running.callback(sessions.clear_offers)
-            service = running.enter_context(closing(Service(project, Authenticator(project, sessions), max_age)))
+            warehouse = running.enter_context(closing(Warehouse(project, max_age)))
+            service = Service(warehouse, Authenticator(project, sessions))
             server = create_server(service)
             url = _listen(server, listening)
             lines = [f"Serving {project.root} at {url}"]
@@ -103,7 +105,7 @@ class _Watch:
 
     def __init__(self, service: Service, folder: RunFolder, claim: IO[bytes]) -> None:
         self._calls = service.calls
-        self._memory = MemoryGuard(service.memory_limit())
+        self._memory = MemoryGuard(service.warehouse.storage.memory_limit())
         self._folder = folder
         self._claim = claim
         self._cut_off = float("inf")

@@ -17,7 +17,6 @@ from karhutla_dq.disk import files_under, sync, unavailable
 from karhutla_dq.errors import DataError, Refused, Status
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import RunFolder
-from karhutla_dq.warehouse.core import pruning
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.archive.chain import PRUNED, Chain, pruned
 from karhutla_dq.warehouse.core.archive.inspection import inspect_archive
@@ -28,6 +27,7 @@ from karhutla_dq.warehouse.core.catalog.seal import Seal
 from karhutla_dq.warehouse.core.catalog.transaction import as_refusal
 from karhutla_dq.warehouse.core.ledger.ledger import RECORD_TYPES, Ledger
 from karhutla_dq.warehouse.reperformance.store import InputStore
+from karhutla_dq.warehouse.server import pruning
 from karhutla_dq.warehouse.status import figures
 from karhutla_dq.warehouse.status.alerts import keep_recent
 

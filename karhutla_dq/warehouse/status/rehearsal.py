@@ -28,7 +28,7 @@ from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 from karhutla_dq.warehouse.core.gate.issuer_limits import limits_of, mask_problems
 from karhutla_dq.warehouse.core.reports.issue import as_recorded, require_distinct_columns, require_key, why_untrue
 from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
-from karhutla_dq.warehouse.core.reports.workbook import require_formatted_columns
+from karhutla_dq.warehouse.spreadsheets.workbook import require_formatted_columns
 
 _DEFAULT_ISSUER = "local:reporter"
 _KEPT_TRIALS = 4096

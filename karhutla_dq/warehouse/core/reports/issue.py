@@ -34,7 +34,6 @@ from karhutla_dq.warehouse.core.gate.description import describe_chain
 from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 from karhutla_dq.warehouse.core.ledger.history import cited
 from karhutla_dq.warehouse.core.reports.circumstances import circumstances
-from karhutla_dq.warehouse.core.reports.copies import write_copies
 from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
 
 _ROW_GROUP_BYTES = 32 * 2**20
@@ -42,13 +41,23 @@ _ROW_GROUP_BYTES = 32 * 2**20
 
 KeepInputs = Callable[[Reading, Report, Decision, Json], Json]
 """Keeps the tables behind a report, given its manifest so far. Gives the manifest's `kept_inputs`."""
+WriteCopies = Callable[[Path, Report, Json, Callable[[], None]], None]
+"""Adds CSV or xlsx copies to a report's folder, given its manifest and a function that raises once it is cancelled."""
 
 
 class Issuer:
     def __init__(
-        self, project: Project, archive: Archive, gate: Gate, audit: Audit, sign_offs: SignOffs, keep_inputs: KeepInputs
+        self,
+        project: Project,
+        archive: Archive,
+        gate: Gate,
+        audit: Audit,
+        sign_offs: SignOffs,
+        keep_inputs: KeepInputs,
+        write_copies: WriteCopies,
     ) -> None:
         self._keep_inputs = keep_inputs
+        self._write_copies = write_copies
         self._project = project
         self._archive = archive
         self._gate = gate
@@ -124,7 +133,7 @@ class Issuer:
                 if earlier := instead(manifest, folder):
                     return earlier
                 manifest |= self.sign_offs.terms(manifest, report, reason)
-                write_copies(folder, report, manifest, reading.check_interrupt)
+                self._write_copies(folder, report, manifest, reading.check_interrupt)
                 if report.keep_inputs:
                     manifest["kept_inputs"] = self._keep_inputs(reading, report, decision, manifest)
                 with self.sign_offs.filing(name) as register:
@@ -132,7 +141,7 @@ class Issuer:
                     terms = self.sign_offs.terms(manifest, report, reason)
                     if terms["supersedes"] != manifest["supersedes"]:
                         manifest |= terms
-                        write_copies(folder, report, manifest, reading.check_interrupt)  # A cover sheet names it.
+                        self._write_copies(folder, report, manifest, reading.check_interrupt)  # A cover sheet names it.
                     content = evidence.sign(folder, manifest, Keys(self._project.state).signer())
                     issued = evidence.summary(content)
                     self._archive.put_folder(issued.location, folder, last=evidence.MANIFEST)

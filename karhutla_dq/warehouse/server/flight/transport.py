@@ -60,7 +60,7 @@ class _Router(grpc.GenericRpcHandler):
         return grpc.stream_stream_rpc_method_handler(partial(self._handle, name if name in METHODS else "other"))
 
     def _health(self, requests: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
-        return _NOT_SERVING if self._service.trouble() else _SERVING
+        return _NOT_SERVING if self._service.warehouse.trouble() else _SERVING
 
     def _handle(self, name: str, requests: Iterator[bytes], context: grpc.ServicerContext) -> Iterator[bytes]:
         headers = dict(context.invocation_metadata())

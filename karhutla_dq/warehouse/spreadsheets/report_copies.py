@@ -13,8 +13,8 @@ from karhutla_dq.project.workbooks import RESULT_SHEET
 from karhutla_dq.protocol.actions import Json
 from karhutla_dq.protocol.evidence import RESULT
 from karhutla_dq.readers.export import write_csv
-from karhutla_dq.warehouse.core.reports.cover import cover_of
-from karhutla_dq.warehouse.core.reports.workbook import Sheet, write_workbook
+from karhutla_dq.warehouse.spreadsheets.cover import cover_of
+from karhutla_dq.warehouse.spreadsheets.workbook import Sheet, write_workbook
 
 
 def write_copies(folder: Path, report: Report, manifest: Json, check_interrupt: Callable[[], None]) -> None:

@@ -12,7 +12,7 @@ from karhutla_dq.errors import DataError
 from karhutla_dq.names import did_you_mean, fold
 from karhutla_dq.project.workbooks import COVER_SHEET, shows_dates, width_of
 from karhutla_dq.readers.export import as_text, inert, is_number, rows_in
-from karhutla_dq.warehouse.core.reports.cover import Cover
+from karhutla_dq.warehouse.spreadsheets.cover import Cover
 
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS, _EXACT_DIGITS = 1_048_575, 16_384, 32_767, 15
 _FIRST_SOUND_DAY = "1900-03-01"  # Excel takes 1900 for a leap year, and has no earlier dates
