@@ -12,9 +12,6 @@ from karhutla_dq_tests.projects import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Their commands need a server or a set-up that another test has, which runs them.
 FOLLOWED_ELSEWHERE = {
-    "checkpoints.md",
-    "console.md",
-    "server.md",
     "auditor.md",
     "month-end.md",
     "archive.md",

@@ -48,7 +48,8 @@ def _in_project(target: str) -> "TableName | None":
         return name
     if name is None or type_by_ending(Path(target)):
         return None
-    if len(parts) == 3 and (known or project.state.is_dir() or "KARHUTLA_URL" in os.environ):
+    has_catalogs = project.sources or project.lakes or project.state.is_dir() or "KARHUTLA_URL" in os.environ
+    if len(parts) == 3 and (known or has_catalogs):
         return name
     near = did_you_mean(str(name), map(str, known)) if known else " Give a file's path, or --project DIR."
     raise ConfigError(f"{target} is neither a file nor a table of the project in {project.root}.{near}")

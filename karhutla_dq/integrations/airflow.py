@@ -42,6 +42,13 @@ class KarhutlaValidateOperator(BaseOperator):  # type: ignore[misc]
     """Validates a database's table, a frame, a table of the project, or a checkpoint's tables.
 
     It takes the parameters of `GreatExpectationsOperator`, and returns the sanitized result as a dict.
+
+    Args:
+        data_asset_name: `table` or `schema.table`. A project's table may have all three parts. For a frame, any label.
+        expectation_suite_name: For a project's table, the `name` of one of its suites. For a database or a frame, a
+            file in expectations/ or suites/, without `.json`. A dot may stand for a folder.
+        checkpoint_name: A file in config/checkpoints/. GX's own checkpoint files are not read.
+        batch: The slices to validate, as in `checkpoint run --batch`.
     """
 
     # Not the frame: Airflow stores the text of each templated field, and shows it in its UI.

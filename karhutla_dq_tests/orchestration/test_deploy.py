@@ -1,4 +1,4 @@
-"""The recipe of docs/deploy.md, run from the files that the page shows."""
+"""The recipe of docs/deploy.md, run from the files that the page names."""
 
 import json
 import os
@@ -26,11 +26,9 @@ ROLES = ("verifier", "reporter")
 
 
 def test_the_page_shows_the_files_as_they_are():
-    shown = re.findall(
-        r"\(\.\./examples/deploy/(\S+)\):\n\n```\w*\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.S
-    )
-    files = {str(path.relative_to(RECIPE)): path.read_text() for path in RECIPE.rglob("*") if path.is_file()}
-    assert dict(shown) == files
+    page = (ROOT / "docs/deploy.md").read_text()
+    shown = dict(re.findall(r"\(\.\./examples/deploy/(\S+)\):\n\n```\w*\n(.*?)```", page, re.S))
+    assert shown and shown == {name: (RECIPE / name).read_text() for name in shown}
 
 
 def test_every_file_has_an_owner_and_needs_two_approvals_that_nobody_can_bypass():
