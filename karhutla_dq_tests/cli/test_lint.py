@@ -145,3 +145,12 @@ def test_a_warehouse_shows_unknown_columns_idle_tags_and_tables_without_suites(w
     assert_found(result, expected)
     assert "warehouse.main.later is not loaded yet" in result.stderr
     assert lint(running.root, "--offline").exit_code == 0
+
+
+def test_a_report_that_reads_nothing_verifiable_is_flagged_beside_the_other_problems(warehouse):
+    running = warehouse({})
+    running.connect("loader").execute("CREATE TABLE orders AS SELECT 1 AS id")
+    queries = {"constant": "SELECT 1 AS n", "system": "FROM karhutla_dq_results()", "plain": "FROM orders"}
+    running.write_files({"config/reports.yaml": {"reports": {name: {"sql": sql} for name, sql in queries.items()}}})
+    expected = ["reads no table", "It is a system table", "warehouse.main.orders has no suite"]
+    assert_found(lint(running.root), [("config/reports.yaml:", part) for part in expected])

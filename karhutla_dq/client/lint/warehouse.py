@@ -178,13 +178,12 @@ class _Checks:
                     )
                     if all(self.columns(table) is not None for table in read) and (cause := self.binding_error(sql)):
                         config.flag(place, cause)
-            problems = self.gate_problems(name)
-            for problem in problems:
-                if problem.reason in (Reason.MASKED, Reason.ROW_FILTER):
+            for problem in self.gate_problems(name):
+                if problem.reason is Reason.NOT_VALIDATED and (unvalidated := _table_of(problem)):
+                    tables.add(unvalidated)  # The gate finds the tables behind views too.
+                elif problem.reason in (Reason.NOT_VALIDATED, Reason.MASKED, Reason.ROW_FILTER):
                     config.flag(("reports", name), f"{problem.table}: {problem.message}")
-            # The gate finds the tables behind views too.
-            unvalidated = {TableName.parse(each.table) for each in problems if each.reason is Reason.NOT_VALIDATED}
-            for table in sorted(tables | unvalidated):
+            for table in sorted(tables):
                 if cause := self.unknown_table(table):
                     config.flag(("reports", name), cause)
                 elif self.columns(table) is not None:
@@ -203,3 +202,10 @@ class _Checks:
         with suppress(Refused):
             return self.connection.call(AskGate(report=report)).problems
         return ()
+
+
+def _table_of(problem: GateProblem) -> TableName | None:
+    """None if the problem is about a system table, or about a report that reads no table."""
+    with suppress(ConfigError):
+        return TableName.parse(problem.table)
+    return None
