@@ -10,7 +10,7 @@ from karhutla_dq.client.validation import Verification, try_table, validate_tabl
 from karhutla_dq.engine.plan import Progress
 from karhutla_dq.errors import SuiteError
 from karhutla_dq.formats.gx.suite import load_suite
-from karhutla_dq.names import TableName, did_you_mean, split_name
+from karhutla_dq.names import TableName, did_you_mean
 from karhutla_dq.project.project import Project
 from karhutla_dq.rules.suite import Suite
 
@@ -51,7 +51,7 @@ class Client:
         `suite` picks one of them by name, or gives another: a path, a dict or a `gx.ExpectationSuite`.
         If the data changes meanwhile, it starts again. With `dry_run` nothing is published.
         """
-        name = table if isinstance(table, TableName) else TableName.qualify(*split_name(table))
+        name = table if isinstance(table, TableName) else TableName.as_typed(table)
         suites, problems = self.suites(name, suite, parameters)
         connection = connection or self.connection("verifier")
         run = try_table if dry_run else validate_table

@@ -9,7 +9,7 @@ from karhutla_dq.client import dbt_copies
 from karhutla_dq.client.connection import Connection
 from karhutla_dq.client.loading import has_files, locate, path_of
 from karhutla_dq.errors import ConfigError, KarhutlaError
-from karhutla_dq.names import TableName
+from karhutla_dq.names import TableName, first_few
 from karhutla_dq.project.due_days import due_days
 from karhutla_dq.project.partitions import Period
 from karhutla_dq.project.project import Project
@@ -131,7 +131,7 @@ def _plan_days(project: Project, config: TableConfig, loads: TableLoads, force: 
     gone = sorted(loads.days.keys() - present.keys())
     ends_edit, problem = is_edited(loads) and not gone, None
     if is_edited(loads) and gone:
-        days = ", ".join(gone[:_MOST_NAMED]) + (f" and {len(gone) - _MOST_NAMED:,} more" if gone[_MOST_NAMED:] else "")
+        days = first_few(gone, _MOST_NAMED)
         problem = ConfigError(
             f"{loads.table} was edited, and only loading every day again undoes that. The files of {days} are gone, "
             "so their rows were kept. Put those files back, and run again"

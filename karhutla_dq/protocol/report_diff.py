@@ -10,6 +10,7 @@ from karhutla_dq.protocol.reports import ListedReport, ReportId
 from karhutla_dq.strict import Strict
 
 Change = Literal["changed", "added", "removed"]
+RuleVerdict = Literal["passed", "failed"]
 CauseKind = Literal["parameter", "file", "table", "sql", "rule", "waiver", "access"]
 
 
@@ -52,6 +53,8 @@ class Cause(Reply):
     subject: str
     old: str | None
     new: str | None
+    verdicts: tuple[RuleVerdict, RuleVerdict] | None = Field(default=None, exclude_if=lambda both: both is None)
+    """For a rule that is the same in both runs: its old and its new verdict."""
 
 
 class ReportDiff(Reply):

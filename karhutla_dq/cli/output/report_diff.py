@@ -66,7 +66,5 @@ def _cause(cause: Cause) -> Iterator[str]:
         lines = list(difflib.unified_diff(cause.old.splitlines(), cause.new.splitlines(), n=0, lineterm=""))[2:]
         yield from (f"{'':11}{line[0]} {line[1:].expandtabs(4)}" for line in lines if not line.startswith("@@"))
     else:
-        (was, _, then), (demand, _, now) = cause.old.rpartition(" ("), cause.new.rpartition(" (")
-        only_outcome = cause.kind == "rule" and was == demand != ""
-        change = f"{then[:-1]} -> {now[:-1]}" if only_outcome else f"{cause.old} -> {cause.new}"
-        yield f"  changed  {cause.subject}: {change}"
+        old, new = cause.verdicts or (cause.old, cause.new)
+        yield f"  changed  {cause.subject}: {old} -> {new}"

@@ -1,16 +1,23 @@
 """Finds what differs behind two reports' figures, from their evidence alone."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from karhutla_dq.protocol.actions import Json
 from karhutla_dq.protocol.evidence import SQL, VerifiedReport, period_of
-from karhutla_dq.protocol.report_diff import Cause, CauseKind
+from karhutla_dq.protocol.report_diff import Cause, CauseKind, RuleVerdict
 from karhutla_dq.protocol.waivers import Waiver
 
 _Fact = tuple[CauseKind, str, str]
 """A kind, a subject, and what the evidence says of it."""
+
+
+class _JudgedRule(NamedTuple):
+    subject: str
+    demand: str
+    verdict: RuleVerdict
 
 
 def causes(old: VerifiedReport, old_folder: Path, new: VerifiedReport, new_folder: Path) -> list[Cause]:
@@ -18,11 +25,26 @@ def causes(old: VerifiedReport, old_folder: Path, new: VerifiedReport, new_folde
     chained = all("chain" in each.manifest for each in (old, new))
     before, after = (_by_subject(_facts(*each, chained)) for each in ((old, old_folder), (new, new_folder)))
     places = sorted(before.keys() | after.keys(), key=lambda place: (get_args(CauseKind).index(place[0]), place[1]))
+    verdicts = _changed_verdicts(old, new)
     return [
-        Cause(kind=kind, subject=subject, old=before.get((kind, subject)), new=after.get((kind, subject)))
+        Cause(
+            kind=kind,
+            subject=subject,
+            old=before.get((kind, subject)),
+            new=after.get((kind, subject)),
+            verdicts=verdicts.get(subject) if kind == "rule" else None,
+        )
         for kind, subject in places
         if before.get((kind, subject)) != after.get((kind, subject))
     ]
+
+
+def _changed_verdicts(old: VerifiedReport, new: VerifiedReport) -> dict[str, tuple[RuleVerdict, RuleVerdict]]:
+    """By subject, the old and the new verdict of each rule that has one of each, and makes the same demand in both."""
+    before, after = ({rule for each in report.validations for rule in _judged_rules(each)} for report in (old, new))
+    mentions = Counter(rule.subject for rules in (before, after) for rule in rules)
+    then = {(rule.subject, rule.demand): rule.verdict for rule in before if mentions[rule.subject] == 2}
+    return {rule.subject: (was, rule.verdict) for rule in after if (was := then.get((rule.subject, rule.demand)))}
 
 
 def _by_subject(facts: Iterator[_Fact]) -> dict[tuple[CauseKind, str], str]:
@@ -61,12 +83,16 @@ def _snapshot(snapshot_id: str | None) -> str:
     return f"snapshot {snapshot_id[:12]}" if snapshot_id else "missing"
 
 
-def _rules(validation: Json, hashes: dict[str, str]) -> Iterator[_Fact]:
+def _judged_rules(validation: Json) -> Iterator[_JudgedRule]:
     for result in validation["results"]:
         demand = validation["critical_rules"].get(result["name"], result["type"])
-        outcome = "passed" if result["success"] else "failed"
         subject = f"{validation['table_name']}, {validation['suite']}, {result['name']}"
-        yield "rule", subject, f"{result['severity']}: {demand.rstrip('.')} ({outcome})"
+        verdict: RuleVerdict = "passed" if result["success"] else "failed"
+        yield _JudgedRule(subject, f"{result['severity']}: {demand.rstrip('.')}", verdict)
+
+
+def _rules(validation: Json, hashes: dict[str, str]) -> Iterator[_Fact]:
+    yield from (("rule", rule.subject, f"{rule.demand} ({rule.verdict})") for rule in _judged_rules(validation))
     if (file := validation["suite_file"]) in hashes:
         yield "rule", file, f"SHA-256 {hashes[file][:12]}"
 

@@ -16,6 +16,7 @@ from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.decision import Place
 from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
+from karhutla_dq.warehouse.status.table_decisions import table_decisions
 
 
 def hidden_inputs(reading: Reading, request: ListHiddenInputs) -> HiddenInputs:
@@ -74,7 +75,8 @@ def builds_due(gate: Gate, reading: Reading, request: ListDueBuilds) -> DueTable
     if request.reports is not None:
         behind = {table for name in request.reports for table in _behind(gate, reading, name)}
         stale = [table for table in stale if table in behind]
-    for table, decision in _decisions(gate, reading, stale):
+    decisions = table_decisions(gate, reading, stale, even_if_off=True)
+    for table, decision in ((table, decision) for tables, decision in decisions for table in tables):
         own = Place(table, decision.snapshots[table])
         if _inputs_have_passed(decision, own):
             read = faults.declared_inputs(table)
@@ -90,14 +92,6 @@ def _behind(gate: Gate, reading: Reading, name: str) -> list[TableName]:
         chain = gate.decide(reading, (), named, even_if_off=True).chain
         return [gated.table for gated in chain.values() if gated.current]
     return []
-
-
-def _decisions(gate: Gate, reading: Reading, tables: list[TableName]) -> list[tuple[TableName, Decision]]:
-    try:
-        decision = gate.decide(reading, (), tables, even_if_off=True)
-    except Refused:  # One source that is down must not hold up the tables that do not need it.
-        return [each for table in tables for each in _decisions(gate, reading, [table])] if len(tables) > 1 else []
-    return [(table, decision) for table in tables]
 
 
 def _inputs_have_passed(decision: Decision, own: Place) -> bool:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import get_args
 
-from karhutla_dq.errors import Refused, Status
-from karhutla_dq.names import TableName
+from karhutla_dq.errors import Refused
 from karhutla_dq.protocol.waivers import ListOpenFaults, OpenFault, OpenFaults, PreviewWaiver, WaivedKind
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.coverage import FaultName, part_played
 from karhutla_dq.warehouse.core.gate.decision import Place
 from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 from karhutla_dq.warehouse.core.gate.waiving import preview_waiver
+from karhutla_dq.warehouse.status.table_decisions import table_decisions
 
 _MOST_PREVIEWED = 50
 
@@ -45,14 +45,5 @@ def _decisions(gate: Gate, reading: Reading) -> Iterator[tuple[str | None, Decis
             yield name, gate.decide_report(reading, name, report, gate.values(report, {}))
     split = project.declared.split_from
     tables = {*project.suites.tables(), *project.tables, *split} - {*split.values()}
-    yield from ((None, each) for each in _of_tables(gate, reading, sorted(filter(reading.access.may_read, tables))))
-
-
-def _of_tables(gate: Gate, reading: Reading, tables: list[TableName]) -> list[Decision]:
-    try:
-        return [gate.decide(reading, (), tables)]
-    except Refused as refusal:
-        if refusal.status == Status.CANCELLED:
-            raise
-        # One source that is down must not hide the other tables.
-        return [each for table in tables for each in _of_tables(gate, reading, [table])] if len(tables) > 1 else []
+    readable = sorted(filter(reading.access.may_read, tables))
+    yield from ((None, decision) for _, decision in table_decisions(gate, reading, readable))

@@ -75,6 +75,7 @@ def test_the_files_sql_rules_and_waivers_that_differ_are_named(warehouse):
         ("rule", "filled"),
         ("rule", "suites/warehouse.main.t.json"),
     }
+    assert [each.verdicts for each in found.causes if each.verdicts] == [("passed", "failed")]
     (waiver,) = (each for each in found.causes if each.kind == "waiver")
     assert waiver.old is None and "id_unique" in waiver.subject and "local:approver" in waiver.new
 

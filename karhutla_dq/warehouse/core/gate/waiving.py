@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Any, NamedTuple
 
 from karhutla_dq.errors import Code, Refused, Status
-from karhutla_dq.names import did_you_mean
+from karhutla_dq.names import did_you_mean, first_few
 from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.protocol.waivers import (
     LONGEST_TERM,
@@ -196,7 +196,7 @@ def _nothing_to_waive(gated: GatedTable, request: PreviewWaiver | Waive) -> Refu
             cause = "was not validated as its suite's file has it. Validate the table again"
         return Refused(Status.FAILED_PRECONDITION, f"The rule {what} of {table} {cause}.")
     names = [name.what for name in waivable(gated)]
-    some = ", ".join(names[:_MOST_NAMED]) + (f" and {len(names) - _MOST_NAMED:,} more" if names[_MOST_NAMED:] else "")
+    some = first_few(names, _MOST_NAMED)
     hint = f"These can be waived: {some}.{did_you_mean(what, names)}" if names else "It has nothing that can be waived."
     where = f" in the suite {request.suite[:100]!r}" if request.suite else ""
     return Refused(Status.NOT_FOUND, f"{table} has no failed rule, edit or missing day {what[:100]!r}{where}. {hint}")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from shlex import quote
 
-from karhutla_dq.names import TableName
+from karhutla_dq.names import TableName, counted, first_few
 from karhutla_dq.project.partitions import day_ranges
 from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.gate import Reason
@@ -102,13 +102,13 @@ def replace_view(view: TableName) -> str:
 
 
 def cause_of(fault: LoadFault) -> str:
-    return f"{fault.cause} {_some(day_ranges(fault.days))}" if fault.days else fault.cause
+    return f"{fault.cause} {first_few(day_ranges(fault.days), _MOST_NAMED)}" if fault.days else fault.cause
 
 
 def edits(latest: Sequence[Write], count: int) -> str:
     """The writes that a waiver of an edit accepts."""
     each = (
-        f"{write.kind}{'' if write.rows is None else f' of {write.rows:,} row' + 's' * (write.rows != 1)}"
+        f"{write.kind}{'' if write.rows is None else ' of ' + counted(write.rows, 'row')}"
         f" by {write.by} at {write.at:%Y-%m-%d %H:%M:%S} UTC"
         for write in latest
     )
@@ -141,7 +141,7 @@ def failed(results: Sequence[SanitizedResult]) -> str:
 
 
 def critical_rules(names: Sequence[str]) -> str:
-    return f"the critical rule{'s' * (len(names) > 1)} {_some(names)}"
+    return f"the critical rule{'s' * (len(names) > 1)} {first_few(names, _MOST_NAMED)}"
 
 
 def _failure(entry: SanitizedResult) -> str:
@@ -150,8 +150,3 @@ def _failure(entry: SanitizedResult) -> str:
     if "amount" in entry.result:
         return f"{entry.name} (on the amount {entry.result['amount']})"
     return f"{entry.name} (error: {entry.error})" if entry.error else entry.name
-
-
-def _some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more

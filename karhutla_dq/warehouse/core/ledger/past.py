@@ -62,6 +62,5 @@ class PastValidations:
             reason = f"A validation is missing from the archive or altered ({link.key})"
             raise Refused(Status.FAILED_PRECONDITION, f"{reason}. Run `karhutla-dq archive verify`.")
         (row,) = rows.to_pylist()
-        return read_verdict(summarized(row, link, {})), Origin(**json.loads(row["origin"])) if row.get(
-            "origin"
-        ) else None
+        origin = Origin(**json.loads(row["origin"])) if row.get("origin") else None
+        return read_verdict(summarized(row, link, {})), origin
