@@ -7,7 +7,7 @@ connection, which holds the masks and the row filter.
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -108,9 +108,15 @@ class Governor:
 
     def _rewritten(self, rewrite: Rewrite, places: dict[Reference, Place]) -> Governed:
         rewrite.place(places)
+        self._transaction.pivot_values.pop(rewrite.select.sql, None)
         self._transaction.names_hold_values |= rewrite.select.has_open_pivot
-        self.pivot_queries += rewrite.fill_pivots(self._transaction.run)
+        self.pivot_queries += rewrite.fill_pivots(partial(self._find_pivot_values, rewrite.select.sql))
         return Governed(rewrite.sql(), rewrite.select.parameters)
+
+    def _find_pivot_values(self, statement: str, query: str) -> list[tuple[Any, ...]]:
+        values = self._transaction.run(query)
+        self._transaction.pivot_values.setdefault(statement, []).append(values)
+        return values
 
     def _places(self, select: Select, home: Home) -> dict[Reference, Place]:
         places = {}
@@ -239,6 +245,15 @@ class Governor:
 
 class Unmasked(Governor):
     """Rewrites a statement with no mask or filter, to see which columns it reads. Plan its SQL, and never run it."""
+
+    def select_as_run(self, sql: str) -> Governed:
+        """For a query that the caller has just run or described. Each PIVOT has the columns that it had then."""
+        if not parse_select(sql).has_open_pivot:
+            return self.select(sql)
+        rewrite, found = Rewrite(sql), iter(self._transaction.pivot_values[sql])
+        rewrite.place(self._places(rewrite.select, _HOME))
+        rewrite.fill_pivots(lambda _: next(found))
+        return Governed(rewrite.sql(), rewrite.select.parameters)
 
     def _rewritten(self, rewrite: Rewrite, places: dict[Reference, Place]) -> Governed:
         """A PIVOT with no IN list keeps its one stand-in value, so that no row is read."""

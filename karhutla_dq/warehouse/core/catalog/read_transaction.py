@@ -158,11 +158,11 @@ class Reading(Transaction):
     def require_no_misuse(self, masked: MaskedColumns, sql: str, parameters: pa.Table | None) -> None:
         """Raises Misuse if those masks could change the query's figures. It reads no row."""
         texts = [sql, *self._reach(sql).views.values()]
-        masked.follow(self, texts, lambda: self.to_plan(sql, parameters))
+        masked.follow(self, texts, lambda: with_values(self, self._unmasked().select(sql), parameters))
 
     def to_plan(self, sql: str, parameters: pa.Table | None) -> str:
-        """A query with its names resolved and its parameters filled in. It has no masks, so it must never be run."""
-        return with_values(self, self._unmasked().select(sql), parameters)
+        """A query that was just run, with names, parameters and PIVOTs filled in. It has no masks: never run it."""
+        return with_values(self, self._unmasked().select_as_run(sql), parameters)
 
     @refusing
     def snapshot(self, table: TableName) -> Snapshot:

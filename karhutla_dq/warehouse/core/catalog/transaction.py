@@ -62,6 +62,8 @@ class Transaction:
         """Set once a row filter is in use that may fail on, and quote, a hidden row."""
         self.names_hold_values = False
         """Set once a PIVOT has made column names of values, after which even a binder's error may quote a row."""
+        self.pivot_values: dict[str, list[list[tuple[Any, ...]]]] = {}
+        """For each statement that has PIVOTs with no IN list, the values that were found for each."""
         self.changed: set[TableName] = set()
         self.wrote_to: set[str] = set()
         """The catalogs that it has written to, or tried to."""

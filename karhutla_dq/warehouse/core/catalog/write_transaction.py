@@ -138,8 +138,8 @@ class Writing(Transaction):
                 if table in (reach := reach_of(config.sql, self.find)).tables:
                     raise ConfigError(f"config/tables.yaml: {table} is derived from itself")
                 rows = self._create(statement, None, declared_sql=config.sql)
-                resolved = self._unmasked().select(config.sql)
-                refuse_rounding(self, f"The SQL of {table}", config.sql, reach, lambda: resolved.sql)
+                resolved = self._unmasked().select_as_run(join(statement.tail[find(statement.tail, "as") + 1 :]))
+                refuse_rounding(self, f"The SQL of {table}", reach, lambda: resolved.sql)
         except Exception:
             with suppress(Refused):  # The first error says more.
                 self.begin_load(table, ())
