@@ -91,6 +91,8 @@ class Delivery(Reply):
     """The attempts that have failed since the warehouse started."""
     trouble: str | None = None
     """Why the latest of them failed."""
+    superseded_by: str | None = None
+    """The restatement that was released while this delivery waited. The report is then never sent there."""
 
 
 class Deliveries(Reply):
@@ -98,7 +100,7 @@ class Deliveries(Reply):
 
 
 class ListDeliveries(Strict, Action[Deliveries]):
-    """Lists the deliveries that wait, of the reports that the caller may fetch. With `report_id`, also those done."""
+    """Lists the deliveries that wait or were withheld, of reports the caller may fetch. With `report_id`, all."""
 
     action: ClassVar = "dq_deliveries"
 

@@ -21,6 +21,8 @@ def release_lines(report: IssuedReport, deliveries: Sequence[Delivery]) -> Itera
 def delivery_line(delivery: Delivery) -> str:
     if delivery.delivered_at:
         return printable(f"Delivered to {delivery.target} at {when(delivery.delivered_at)}.")
+    if delivery.superseded_by:
+        return printable(f"Withheld from {delivery.target}, since {delivery.superseded_by} superseded it first.")
     tried = f" after {counted(delivery.failures, 'attempt')}: {delivery.trouble}" if delivery.trouble else " yet"
     return printable(f"NOT DELIVERED to {delivery.target}{tried.rstrip('.')}.")
 

@@ -150,6 +150,7 @@ def deliver(name: str | None, report_id: str | None, user: str, style: str) -> N
     """Send the released reports that have not arrived yet. Exits with 1 if one fails.
 
     With a REPORT_ID, that report also goes to any target added since it was issued.
+    A report that has been superseded is not sent.
 
     \b
     Examples:
@@ -169,7 +170,7 @@ def deliver(name: str | None, report_id: str | None, user: str, style: str) -> N
         click.echo("\n".join(f"{each.name}  {each.report_id}  {delivery_line(each)}" for each in deliveries))
     else:
         say("No delivery waits.")
-    conclude(all(each.delivered_at for each in deliveries))
+    conclude(all(each.delivered_at or (each.superseded_by and not report_id) for each in deliveries))
 
 
 COMMANDS = (approve, reject, waiting, deliver)

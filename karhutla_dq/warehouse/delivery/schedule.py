@@ -1,7 +1,7 @@
 """Works out which deliveries are owed, makes them, and records each.
 
 There is no queue to lose. A delivery is owed while a released report's manifest names its target, config/reports.yaml
-still has that target, and the ledger has no record of it.
+still has that target, and the ledger has no record of it. That of a superseded report is recorded as withheld.
 """
 
 import logging
@@ -83,7 +83,8 @@ class Deliverer:
         self._thread.join(_CLOSING_SECONDS)
 
     def deliveries(self, access: Access, request: ListDeliveries) -> Deliveries:
-        return self._states(self._chosen(access, request), with_done=request.report_id is not None)
+        every = self._states(self._chosen(access, request), with_done=True).deliveries
+        return Deliveries(deliveries=[each for each in every if request.report_id or not each.delivered_at])
 
     def deliver(self, access: Access, request: DeliverReports) -> Deliveries:
         if request.added and not request.report_id:
@@ -143,6 +144,7 @@ class Deliverer:
             target=owed.target.label,
             failures=failures,
             trouble=trouble,
+            superseded_by=owed.report.superseded_by,
         )
 
     def _keep_delivering(self) -> None:
@@ -165,23 +167,27 @@ class Deliverer:
         owed = [each for report in reports for each in self._owed(report)]
         # First attempts come first, so that a target that is down does not hold up the others.
         for each in sorted(owed, key=lambda each: each.key in self._failing):
-            if not self._closed and self._failing.get(each.key, _Failing()).retry_at <= time.monotonic():
+            is_due = self._failing.get(each.key, _Failing()).retry_at <= time.monotonic()
+            if not self._closed and (is_due or each.report.superseded_by):
                 self._attempt(each, None)
         retries = (failing.retry_at - time.monotonic() for each in owed if (failing := self._failing.get(each.key)))
         return max(min(retries, default=_LONGEST_WAIT_SECONDS), 0)
 
     def _attempt(self, owed: _Owed, identity: str | None) -> None:
         """`identity` is that of whoever chose the target, if the manifest did not."""
-        with self._sending.setdefault(owed.key, threading.Lock()):
-            if (state := self._state(owed)).delivered_at:
+        report = owed.report
+        # A report's runs take turns, so that a restatement cannot overtake a run that is being sent.
+        with self._sending.setdefault((report.name, owed.target.label), threading.Lock()):
+            if owed.target.label in self._done(report):
                 return
+            state = self._state(owed)
             try:
-                self._send(owed)
-                now = datetime.now(UTC)
-                facts = state.model_copy(update={"delivered_at": now, "trouble": None}).model_dump_json(
-                    exclude_none=True
-                )
-                add_record(self._index, owed.report.location, now, "report_delivered", identity, Record(facts))
+                if not (restatement := self._sign_offs.find(report.name, report.location).superseded_by):
+                    self._send(owed)
+                now, event = datetime.now(UTC), "delivery_withheld" if restatement else "report_delivered"
+                outcome = {"superseded_by": restatement} if restatement else {"delivered_at": now}
+                facts = state.model_copy(update={"trouble": None, **outcome}).model_dump_json(exclude_none=True)
+                add_record(self._index, report.location, now, event, identity, Record(facts))
             except Exception as error:
                 self._failed(owed, state, _trouble(error))
             else:
@@ -209,7 +215,6 @@ class Deliverer:
             lines = [f"Report {report.name}, id {report.report_id}, issued by {report.run_by}."]
             lines += [f"Approved by {each.by} ({', '.join(each.roles)})." for each in found.sign_offs]
             lines += [f"It supersedes {report.supersedes}."] if report.supersedes else []
-            lines += [f"It has since been superseded by {report.superseded_by}."] if report.superseded_by else []
             lines += ["To check it, unzip the evidence and run: karhutla-dq report verify DIR --key PUBLIC.pem"]
             send(folder, owed.target, self._project.root, title, "\n".join(lines))
 

@@ -26,6 +26,7 @@ from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
 from karhutla_dq.warehouse.core.catalog.seal import Seal
 from karhutla_dq.warehouse.core.catalog.transaction import as_refusal
 from karhutla_dq.warehouse.core.ledger.ledger import RECORD_TYPES, Ledger
+from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
 from karhutla_dq.warehouse.reperformance.store import InputStore
 from karhutla_dq.warehouse.server import pruning
 from karhutla_dq.warehouse.status import figures
@@ -122,7 +123,15 @@ def _sign_removal(project: Project, archive: Archive, items: list[pruning.Item],
     if not items:
         return None
     chain = Chain(PRUNED, archive, project.state)
+    with (
+        closing(Audit(archive, project.state, keep_recent)) as audit,
+        closing(Ledger(archive, project.state)) as ledger,
+    ):
+        releases = SignOffs(project, archive, audit, ledger).releases()
+    # So that issuing one of these periods again is still a restatement.
+    kept = [releases[item.name].model_dump_json() if item.name in releases else None for item in items]
     rows = pa.table({"key": [item.name for item in items], "sha256": [item.sha256 for item in items]})
+    rows = rows.append_column("release", pa.array(kept, pa.string()))
     sealed = chain.append(chain.end(), rows, {"before": cutoff.isoformat(), "uid": os.getuid()})
     if sealed is None:
         raise Refused(Status.UNAVAILABLE, "Something else wrote to the archive. Nothing was pruned")

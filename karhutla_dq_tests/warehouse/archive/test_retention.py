@@ -140,6 +140,23 @@ def test_sign_offs_go_with_their_report_and_a_kept_report_keeps_its_own_and_what
     assert desk.verify(desk.fetch(runs[-1])).valid
 
 
+def test_a_period_whose_approved_report_was_pruned_is_restated_only_with_a_reason(warehouse):
+    desk = desks.Desk(warehouse(desks.FILES)).declare(approvers=["cfo"])
+    desk.approve(approved := desk.issue(period="2024-01"), "cleo")
+    desk.reject(desk.issue(period="2024-02"), "cleo")
+    desk.approve(newest := desk.issue(period="2024-03"), "cleo")
+    desk.served.stop()
+    prune(desk.served.project, datetime.now(UTC) + timedelta(days=1), dry_run=False)
+    desk.served.restart()
+    assert list(desk.listed()) == [newest]
+    with pytest.raises(Refused, match=f"was approved for 2024-01, as {approved}"):
+        desk.issue(period="2024-01")
+    restated, never_released = desk.issue(period="2024-01", reason="Medan was wrong"), desk.issue(period="2024-02")
+    assert [desk.listed()[each]["supersedes"] for each in (restated, never_released)] == [approved, None]
+    desk.approve(restated, "cleo")
+    assert desk.verify(desk.fetch(restated)).valid and inspect_archive(desk.served.project).problems == []
+
+
 def test_object_lock_keeps_what_it_locks_and_the_rest_is_pruned(new_bank, s3):
     client, settings = s3
     bank = new_bank({"config/archive.yaml": {"s3": settings}})

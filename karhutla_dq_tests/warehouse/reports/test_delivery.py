@@ -110,7 +110,8 @@ def test_a_target_that_is_down_is_shown_and_retried_across_a_kill_and_holds_up_n
 
 def test_a_delivery_that_a_crash_kept_off_the_record_is_not_doubled_and_another_folder_is_not_replaced(desk, tmp_path):
     share = tmp_path / "share"
-    same, other = (desk.edit(approvers=[], deliver=[{"folder": str(share / "out")}]).issue() for _ in range(2))
+    desk.edit(approvers=[], deliver=[{"folder": str(share / "out")}])
+    same, other = desk.issue(period="2024-01"), desk.issue(period="2024-02")
     prepared = tmp_path / "prepared/out"
     for report_id in (same, other):
         shutil.copytree(desk.fetch(same), prepared / f"{desk.name}-{report_id}")
@@ -118,6 +119,25 @@ def test_a_delivery_that_a_crash_kept_off_the_record_is_not_doubled_and_another_
     assert deliver_reports(desk.by("reporter"), desk.name, same)[0].delivered_at
     assert "already holds a different" in deliver_reports(desk.by("reporter"), desk.name, other)[0].trouble
     assert desk.verify(share / f"out/{desk.name}-{other}").manifest["report_id"] == same
+
+
+def test_a_report_that_is_superseded_while_its_delivery_waits_is_never_sent(desk, tmp_path):
+    share = tmp_path / "share"
+    wrong = desk.edit(approvers=["cfo"], deliver=[{"folder": str(share / "out")}]).issue()
+    desk.approve(wrong, "cleo")
+    restated = desk.issue(reason="Medan was wrong")
+    (waiting,) = deliver_reports(desk.by("reporter"), desk.name, wrong)
+    assert waiting.trouble and not waiting.superseded_by  # A draft supersedes nothing.
+    desk.approve(restated, "cleo")
+    ((_, facts),) = wait_until(lambda: desk.events("delivery_withheld"))
+    assert (facts["report_id"], facts["superseded_by"]) == (wrong, restated)
+    share.mkdir()
+    desk.command("report", "deliver", desk.name)
+    said = f"Withheld from folder {share}/out, since {restated} superseded it first."
+    assert said in desk.command("report", "deliver", desk.name, wrong, status=1)
+    assert said in desk.command("report", "list", desk.name)
+    assert [each.name for each in (share / "out").iterdir()] == [f"{desk.name}-{restated}"]
+    assert len(desk.events("delivery_withheld")) == len(desk.events("report_delivered")) == 1
 
 
 def test_a_damaged_report_is_not_delivered(desk, tmp_path):

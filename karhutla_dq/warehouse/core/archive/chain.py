@@ -168,8 +168,13 @@ class Chain:
 
 def pruned(archive: Archive, state: Path) -> dict[str, str]:
     """The SHA-256 of each key that a sound record says was pruned."""
-    records = (found.rows for found in Chain(PRUNED, archive, state).walk(Link()) if isinstance(found, Sealed))
-    return {row["key"]: row["sha256"] for rows in records for row in rows.to_pylist()}
+    return {row["key"]: row["sha256"] for row in pruned_rows(archive, state)}
+
+
+def pruned_rows(archive: Archive, state: Path) -> Iterator[dict[str, Any]]:
+    """The rows of every sound record of a `prune`, oldest first."""
+    for found in Chain(PRUNED, archive, state).walk(Link()):
+        yield from found.rows.to_pylist() if isinstance(found, Sealed) else ()
 
 
 def _unseal(link: Link, content: bytes, trusted: Trusted) -> Sealed | Damage:

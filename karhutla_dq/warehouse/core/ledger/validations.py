@@ -1,4 +1,9 @@
-"""A validation as a ledger record: its stored row, and the summary of each suite's latest that the gate reads."""
+"""A validation as a ledger record: its stored row, and the summary of each suite's latest that the gate reads.
+
+Beside the history's columns, a row has `covered`, the digests of the critical rules that it covered; `observed_from`
+and `batch_from`, the columns behind its observed values and its slice, so that a later tag hides those; `views` and
+`basis`, which tell when it is out of date; and `contents` and `origin`, which say what was validated.
+"""
 
 import json
 from collections.abc import Collection, Mapping, Sequence

@@ -8,15 +8,17 @@ import threading
 from collections.abc import Collection
 from contextlib import suppress
 from decimal import Decimal, InvalidOperation
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from karhutla_dq.disk import write_file
-from karhutla_dq.protocol.actions import Json
+from karhutla_dq.disk import sha256, write_file
+from karhutla_dq.protocol.actions import Json, Reply
 from karhutla_dq.protocol.evidence import MANIFEST, summary
 from karhutla_dq.protocol.keys import Keys
 from karhutla_dq.protocol.reports import ListedReport
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
+from karhutla_dq.warehouse.core.archive.chain import pruned_rows
 from karhutla_dq.warehouse.core.archive.store import Archive, issued_reports
 from karhutla_dq.warehouse.core.reports.fetch import in_issuing_order, open_report
 
@@ -35,6 +37,16 @@ class Filed(ListedReport):
         return cls.model_validate(json.loads(manifest) | dict(summary(manifest)))
 
 
+class Release(Reply):
+    """What a restatement needs to know of the report that it supersedes. The record of a `prune` keeps it."""
+
+    name: str
+    report_id: str
+    period: str | None
+    approvers: tuple[str, ...]
+    subject: str
+
+
 def subject(parameters: Json, row_filters: Collection[Json], issuer: str, decimals: Collection[str]) -> str:
     """Equal for two runs of a report that answer the same question: the same parameters, over the same rows."""
 
@@ -47,7 +59,7 @@ def subject(parameters: Json, row_filters: Collection[Json], issuer: str, decima
 
     withheld = any(None in each["claims"].values() for each in row_filters)
     values = {name: value(name, recorded) for name, recorded in parameters.items()}
-    return json.dumps([values, list(row_filters), issuer if withheld else None], sort_keys=True)
+    return sha256(json.dumps([values, list(row_filters), issuer if withheld else None], sort_keys=True).encode())
 
 
 class Register:
@@ -63,6 +75,12 @@ class Register:
             if self._filed is None:
                 self._filed = self._load()
             return [each for each in self._filed.values() if name in (None, each.name)]
+
+    @cached_property
+    def pruned_releases(self) -> list[Release]:
+        """Oldest first. Nothing is pruned while a server runs."""
+        kept = (row.get("release") for row in pruned_rows(self._archive, self._state))
+        return sorted(map(Release.model_validate_json, filter(None, kept)), key=lambda each: each.report_id)
 
     def add(self, manifest: bytes) -> None:
         filed = Filed.of(manifest)

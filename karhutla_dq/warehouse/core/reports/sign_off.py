@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Literal
@@ -31,7 +31,7 @@ from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 from karhutla_dq.warehouse.core.ledger.releases import SIGN_OFFS, Record, add_record, records_of
 from karhutla_dq.warehouse.core.reports.fetch import newest, require_report
-from karhutla_dq.warehouse.core.reports.register import Filed, Register, subject
+from karhutla_dq.warehouse.core.reports.register import Filed, Register, Release, subject
 
 
 class SignOffs:
@@ -142,21 +142,33 @@ class SignOffs:
             ]
         )
 
-    def _superseded(self, manifest: Json, report: Report) -> Filed | None:
-        return self._latest(manifest, report, {"released"}) if period_of(manifest) else None
+    def releases(self, name: str | None = None) -> dict[str, Release]:
+        """Each released report of a period, by its location, oldest first."""
+        found, reports = {}, self._project.reports
+        for place, each in self.standing(name).items():
+            if each.state == "released" and each.period:
+                about = subject(each.parameters, each.row_filters, each.run_by, _decimals(reports.get(each.name)))
+                found[place] = Release.model_validate(dict(each) | {"subject": about})
+        return found
+
+    def _superseded(self, manifest: Json, report: Report) -> Release | None:
+        if not period_of(manifest):
+            return None
+        asked = manifest["name"], _subject_of(manifest, report)
+        earlier = [*self.register.pruned_releases, *self.releases(manifest["name"]).values()]
+        return next((each for each in reversed(earlier) if (each.name, each.subject) == asked), None)
 
     def in_force(self, manifest: Json, report: Report) -> Filed | None:
         """The approved run for the same parameters, or a draft that waits on the terms that this one would have."""
-        found = self._latest(manifest, report, {"released", "draft"})
+        found = self._latest(manifest, report)
         if found and found.state == "draft":
             now, then = ({each["waiver_id"] for each in one["waivers"]} for one in (manifest, self._manifest(found)))
             targets = {target.label for target in report.deliver}
             return found if (found.approvers, set(found.deliver), then) == (report.approvers, targets, now) else None
         return found if found and found.approvers else None
 
-    def _latest(self, manifest: Json, report: Report, states: Collection[str]) -> Filed | None:
-        decimals = _decimals(report)
-        asked = subject(manifest["parameters"], manifest["row_filters"], manifest["run_by"], decimals)
+    def _latest(self, manifest: Json, report: Report) -> Filed | None:
+        asked, decimals, states = _subject_of(manifest, report), _decimals(report), ("released", "draft")
         for each in reversed(self.standing(manifest["name"]).values()):
             if each.state in states and subject(each.parameters, each.row_filters, each.run_by, decimals) == asked:
                 return each
@@ -259,6 +271,10 @@ def _differs(ask: Callable[[TableName], str | None], table: str, then: str | Non
         if refusal.status == Status.CANCELLED:
             raise
         return True  # Its engine is down, so nobody can say that it is unchanged.
+
+
+def _subject_of(manifest: Json, report: Report) -> str:
+    return subject(manifest["parameters"], manifest["row_filters"], manifest["run_by"], _decimals(report))
 
 
 def _decimals(report: Report | None) -> set[str]:
