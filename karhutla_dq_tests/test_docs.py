@@ -14,10 +14,6 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FOLLOWED_ELSEWHERE = {
     "auditor.md",
     "month-end.md",
-    "archive.md",
-    "gate.md",
-    "reperform.md",
-    "waivers.md",
 }
 GUIDES = [page for page in PAGES if blocks(page, "console") and page.name not in FOLLOWED_ELSEWHERE]
 
