@@ -39,7 +39,7 @@ class Warehouse:
         return self
 
     def token(self, user):
-        from karhutla_dq.protocol.tokens import Tokens
+        from karhutla_dq.protocol.bearer_tokens import Tokens
 
         if user not in self._tokens:
             self._tokens[user] = Tokens(self.project).issue(user)

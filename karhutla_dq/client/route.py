@@ -14,8 +14,8 @@ from karhutla_dq.environment import CA_FILE, TOKEN, URL, USER_TOKEN
 from karhutla_dq.errors import Code, ConfigError, DataError
 from karhutla_dq.project.identity import is_loopback
 from karhutla_dq.project.project import Project
+from karhutla_dq.protocol.bearer_tokens import Sessions
 from karhutla_dq.protocol.flight.messages import LONG_STATUS_BYTES, LONG_STATUS_HEADER, STREAM_OPTIONS
-from karhutla_dq.protocol.tokens import Sessions
 
 _OPTIONS: list[tuple[str, int | str]] = [
     *STREAM_OPTIONS,

@@ -114,7 +114,7 @@ class ProjectSurroundings:
             return None, Dataset(self._warehouse, uncollated(name.sql, types), str(name), types=types)
         if not config:
             return state, Dataset(self._warehouse, as_stored(name.sql, state), str(name), types=state.columns)
-        from karhutla_dq.client.remote import remote_dataset
+        from karhutla_dq.client.remote_dataset import remote_dataset
 
         return state, self._closing.enter_context(remote_dataset(self._project, state, self._reads))
 

@@ -85,7 +85,7 @@ def _open(
     table = state.table
     with ExitStack() as closing:
         if table.key[0] in project.sources:
-            from karhutla_dq.client.remote import remote_dataset
+            from karhutla_dq.client.remote_dataset import remote_dataset
 
             dataset = closing.enter_context(remote_dataset(project, state, reads))
         else:

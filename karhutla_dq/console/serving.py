@@ -13,7 +13,7 @@ from karhutla_dq.errors import ConfigError
 from karhutla_dq.orchestration.dev import HOST
 from karhutla_dq.project.policy import OPERATOR, local_users
 from karhutla_dq.project.project import Project
-from karhutla_dq.protocol.tokens import Tokens
+from karhutla_dq.protocol.bearer_tokens import Tokens
 
 
 @contextmanager

@@ -12,7 +12,7 @@ Outcome = Literal["agrees", "differs", "not_performed"]
 StepKind = Literal["table", "build", "split", "suite", "rule", "assert", "query", "sheet"]
 
 
-class Step(Reply):
+class ReperformedStep(Reply):
     """One piece of the work. It holds names, and no value of any row."""
 
     kind: StepKind
@@ -26,7 +26,7 @@ class Reperformance(Reply):
     report_id: str
     outcome: Outcome
     """`differs` if any step does. Otherwise `agrees` only if every step was performed."""
-    steps: list[Step]
+    steps: list[ReperformedStep]
 
     @property
     def agrees(self) -> bool:

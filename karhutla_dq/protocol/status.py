@@ -14,12 +14,12 @@ from karhutla_dq.rules.rule import Severity
 from karhutla_dq.strict import Strict
 
 
-class Identity(Reply):
+class CallerIdentity(Reply):
     identity: str
     roles: list[str]
 
 
-class WhoAmI(Strict, Action[Identity]):
+class WhoAmI(Strict, Action[CallerIdentity]):
     """Tells whom the token stands for."""
 
     action: ClassVar = "dq_whoami"
@@ -78,9 +78,9 @@ class ListDueReports(Strict, Action[DueReports]):
 
 
 RuleState = Literal["passed", "unjudged", "warning", "waived", "set_aside", "failed", "error", "outdated", "not_run"]
-TableState = Literal["verified", "warned", "waived", "split", "failed", "unverified"]
+TableReadiness = Literal["verified", "warned", "waived", "split", "failed", "unverified"]
 """The gate is open for a table in the first three. One that is `split` fails only by rows that are set aside."""
-ReportState = Literal["ready", "waived", "needs_parameters", "untried", "unchecked", "blocked", "no_access"]
+ReportReadiness = Literal["ready", "waived", "needs_parameters", "untried", "unchecked", "blocked", "no_access"]
 """The gate is open for a report in the first four, and off for one that is `unchecked`."""
 
 
@@ -97,7 +97,7 @@ class FailingRule(SanitizedResult):
 
 class TableStanding(Reply):
     table: Table
-    state: TableState
+    state: TableReadiness
     valid: Table | None
     """For a table with a quarantine, the table of its valid rows."""
     problems: list[GateProblem]
@@ -109,20 +109,20 @@ class TableStanding(Reply):
     """True if the caller has a row filter on it, and so is given no count or observed value."""
 
 
-class Refusal(Reply):
+class GateRefusal(Reply):
     status: Status
     reason: str
 
 
 class ReportStanding(Reply):
     name: str
-    state: ReportState
+    state: ReportReadiness
     description: str | None
     roles: tuple[str, ...]
     tables: tuple[Table, ...] = ()
     problems: tuple[GateProblem, ...] = ()
     waivers: tuple[Waiver, ...] = ()
-    refusal: Refusal | None = None
+    refusal: GateRefusal | None = None
     """Why the gate could not be asked. Otherwise there is a rehearsal."""
     rehearsal: Rehearsal | None = None
 

@@ -9,7 +9,7 @@ import pytest
 
 from karhutla_dq.console.app import ROUTERS
 from karhutla_dq.errors import Refused
-from karhutla_dq.protocol.tokens import Tokens
+from karhutla_dq.protocol.bearer_tokens import Tokens
 from karhutla_dq_tests.console.consoles import API, NIGHTLY, http_to
 from karhutla_dq_tests.projects import run_command
 

@@ -16,7 +16,7 @@ from karhutla_dq.client.connection import connect
 from karhutla_dq.errors import Refused, Status
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import RunFolder
-from karhutla_dq.protocol.tokens import Sessions, Tokens
+from karhutla_dq.protocol.bearer_tokens import Sessions, Tokens
 from karhutla_dq.warehouse.server.assembly import Warehouse
 from karhutla_dq.warehouse.server.calls import Call
 from karhutla_dq.warehouse.server.identity import Authenticator

@@ -74,7 +74,7 @@ def _explain_table(
     from karhutla_dq.advice.explaining import explain
     from karhutla_dq.cli.output.explanation import render
     from karhutla_dq.client.client import Client
-    from karhutla_dq.client.history import last_passes
+    from karhutla_dq.client.last_passes import last_passes
     from karhutla_dq.client.tables import open_table
     from karhutla_dq.rules.result_formats import SUMMARY
 

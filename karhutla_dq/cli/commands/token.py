@@ -17,7 +17,7 @@ def command(user: str | None, listing: bool, revoke: str | None) -> None:
       karhutla-dq token --list
       karhutla-dq token --revoke loader
     """
-    from karhutla_dq.protocol.tokens import Tokens
+    from karhutla_dq.protocol.bearer_tokens import Tokens
 
     if (user is not None) + listing + (revoke is not None) != 1:
         raise click.UsageError("Give one of USER, --list and --revoke.")

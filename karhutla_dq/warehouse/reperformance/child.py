@@ -22,7 +22,7 @@ from karhutla_dq.errors import KarhutlaError, log_fault
 from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.protocol import evidence
 from karhutla_dq.protocol.actions import Json
-from karhutla_dq.protocol.reperformance import Step, StepKind
+from karhutla_dq.protocol.reperformance import ReperformedStep, StepKind
 from karhutla_dq.readers.scratch import literal
 from karhutla_dq.rules.failure import RuleError
 from karhutla_dq.rules.quarantine import parts_of
@@ -32,9 +32,9 @@ from karhutla_dq.warehouse.core.access.masks import set_key_variables
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 from karhutla_dq.warehouse.core.reports.issue import why_untrue, write_result
 from karhutla_dq.warehouse.quarantine.failing_rows import ROW, FailingRows, numbered
-from karhutla_dq.warehouse.reperformance.comparison import Found, compare, same_rows
-from karhutla_dq.warehouse.reperformance.database import KeptDatabase, restored
-from karhutla_dq.warehouse.reperformance.record import KeptBuild, KeptQuery, KeptSplit, Record
+from karhutla_dq.warehouse.reperformance.comparison import Comparison, compare, same_rows
+from karhutla_dq.warehouse.reperformance.kept_database import KeptDatabase, restored
+from karhutla_dq.warehouse.reperformance.record import KeptBuild, KeptInputs, KeptQuery, KeptSplit
 from karhutla_dq.warehouse.reperformance.requests import RECORD, STEPS
 from karhutla_dq.warehouse.reperformance.store import InputStore
 from karhutla_dq.warehouse.reperformance.verdicts import reperform_suite, rule_of
@@ -42,8 +42,8 @@ from karhutla_dq.warehouse.reperformance.verdicts import reperform_suite, rule_o
 _FAILURES = (duckdb.Error, pa.ArrowException, OSError, KarhutlaError, RuleError, MemoryError)
 
 
-def perform(store: InputStore, folder: Path) -> Iterator[Step]:
-    record = Record.model_validate(json.loads((folder / RECORD).read_bytes()))
+def perform(store: InputStore, folder: Path) -> Iterator[ReperformedStep]:
+    record = KeptInputs.model_validate(json.loads((folder / RECORD).read_bytes()))
     manifest, cited = (json.loads((folder / name).read_bytes()) for name in (evidence.MANIFEST, evidence.VALIDATIONS))
     validations = {each["validation_id"]: each for each in cited}
     values = {name: _bound(kind, manifest["parameters"][name]) for name, kind in record.parameter_types.items()}
@@ -67,18 +67,22 @@ def perform(store: InputStore, folder: Path) -> Iterator[Step]:
 
 
 def _step(
-    database: KeptDatabase, kind: StepKind, name: str, reads: list[TableName], work: Callable[[], Found]
-) -> list[Step]:
+    database: KeptDatabase, kind: StepKind, name: str, reads: list[TableName], work: Callable[[], Comparison]
+) -> list[ReperformedStep]:
     lacking = database.lacking(kind, name, reads)
-    return lacking or _guarded(kind, name, lambda: [Step(kind=kind, name=name, **work()._asdict())])
+    return lacking or _guarded(kind, name, lambda: [ReperformedStep(kind=kind, name=name, **work()._asdict())])
 
 
-def _guarded(kind: StepKind, name: str, work: Callable[[], Iterable[Step]]) -> list[Step]:
+def _guarded(kind: StepKind, name: str, work: Callable[[], Iterable[ReperformedStep]]) -> list[ReperformedStep]:
     """An error's text may quote a row, so only its class is told."""
     try:
         return list(work())
     except _FAILURES as error:
-        return [Step(kind=kind, name=name, outcome="not_performed", detail=f"it stopped with {type(error).__name__}")]
+        return [
+            ReperformedStep(
+                kind=kind, name=name, outcome="not_performed", detail=f"it stopped with {type(error).__name__}"
+            )
+        ]
 
 
 def _bound(kind: str, recorded: Any) -> Any:
@@ -88,7 +92,7 @@ def _bound(kind: str, recorded: Any) -> Any:
     return Decimal(recorded) if kind == "decimal" else date.fromisoformat(recorded) if kind == "date" else recorded
 
 
-def _split(database: KeptDatabase, split: KeptSplit) -> Found:
+def _split(database: KeptDatabase, split: KeptSplit) -> Comparison:
     source, parts = database.tables[split.source], parts_of(split.source)
     version = TableVersion(source.table, "", {}, (), source.columns, None, collated=bool(source.collations))
     aside = f"{ROW} IN (SELECT position FROM temp.verdicts)"
@@ -101,13 +105,15 @@ def _split(database: KeptDatabase, split: KeptSplit) -> Found:
         failing.conclude()
         rows = f"(FROM {numbered(source.table.sql)} WHERE"
         if all(same_rows(database, side.sql, f"{rows} {where})", source.columns) for side, where in sides.items()):
-            return Found("agrees")
+            return Comparison("agrees")
     if any(rule.earliest_config for rule in split.rules):
-        return Found("not_performed", "it sets other rows aside, but its rules read the clock at a moment not recorded")
-    return Found("differs", "it sets other rows aside")
+        return Comparison(
+            "not_performed", "it sets other rows aside, but its rules read the clock at a moment not recorded"
+        )
+    return Comparison("differs", "it sets other rows aside")
 
 
-def _build(database: KeptDatabase, build: KeptBuild) -> Found:
+def _build(database: KeptDatabase, build: KeptBuild) -> Comparison:
     def run(name: str) -> str:
         relation = f"temp.main.{quote(f'karhutla {name}')}"
         database.run(f"CREATE OR REPLACE TEMP TABLE {relation} AS\n{build.sql}")
@@ -116,11 +122,11 @@ def _build(database: KeptDatabase, build: KeptBuild) -> Found:
     database.set_clock(build.at)
     found = compare(database, build.table.sql, run, build.reads, build.masked)
     if found.outcome == "differs" and build.volatile:
-        return Found("not_performed", "its result is not the same, but its SQL is random or reads the exact time")
+        return Comparison("not_performed", "its result is not the same, but its SQL is random or reads the exact time")
     return found
 
 
-def _query(database: KeptDatabase, query: KeptQuery, values: Json, folder: Path) -> Found:
+def _query(database: KeptDatabase, query: KeptQuery, values: Json, folder: Path) -> Comparison:
     for statement in query.views:
         database.run(statement)
     given = pa.table({name: [values[fold(name)]] for name in query.parameters})
@@ -136,9 +142,9 @@ def _query(database: KeptDatabase, query: KeptQuery, values: Json, folder: Path)
     if query.file:
         found = compare(database, _parquet(folder / query.file), run, query.reads)
     else:
-        found = Found("differs", "it is not true") if why_untrue(rows()) else Found("agrees")
+        found = Comparison("differs", "it is not true") if why_untrue(rows()) else Comparison("agrees")
     if found.outcome == "differs" and query.random:
-        return Found("not_performed", "its result is not the same, but its SQL is random")
+        return Comparison("not_performed", "its result is not the same, but its SQL is random")
     return found
 
 
@@ -154,7 +160,9 @@ def _end_with_the_server() -> None:
 def main(state: Path, folder: Path) -> int:
     threading.Thread(target=_end_with_the_server, daemon=True).start()
     try:
-        (folder / STEPS).write_bytes(TypeAdapter(list[Step]).dump_json(list(perform(InputStore(state), folder))))
+        (folder / STEPS).write_bytes(
+            TypeAdapter(list[ReperformedStep]).dump_json(list(perform(InputStore(state), folder)))
+        )
     except Exception as error:  # A traceback could quote a row.
         log_fault("re-performing a report", error)
         return 1

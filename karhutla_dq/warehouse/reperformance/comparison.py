@@ -6,7 +6,7 @@ from typing import NamedTuple
 from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.protocol.reperformance import Outcome
 from karhutla_dq.rules.quarantine import likeness
-from karhutla_dq.warehouse.reperformance.database import KeptDatabase
+from karhutla_dq.warehouse.reperformance.kept_database import KeptDatabase
 
 FLOATS = {"DOUBLE": 1e-12, "FLOAT": 1e-6}
 """The share of itself by which a value may differ with no more said."""
@@ -15,7 +15,7 @@ _REORDERINGS = 3
 _NOISE_MARGIN = 100
 
 
-class Found(NamedTuple):
+class Comparison(NamedTuple):
     outcome: Outcome
     detail: str = ""
 
@@ -34,7 +34,7 @@ def compare(
     run: Callable[[str], str],
     reads: Sequence[TableName],
     ignored: Collection[str] = (),
-) -> Found:
+) -> Comparison:
     """`run` runs the query, keeps its rows under the name that it is given, and gives their relation."""
     again = run("again")
     columns, found = (
@@ -42,12 +42,12 @@ def compare(
         for each in (signed, again)
     )
     if list(columns.items()) != list(found.items()):
-        return Found("differs", "its columns or their types are not the same")
+        return Comparison("differs", "its columns or their types are not the same")
     if same_rows(database, signed, again, columns):
-        return Found("agrees")
+        return Comparison("agrees")
     gaps = _gaps(database, signed, again, columns)
     if gaps is not None and not any(gaps):
-        return Found("agrees", "but for the last digits of floats")
+        return Comparison("agrees", "but for the last digits of floats")
     # A sum that nets to almost nothing keeps the rounding errors of its large terms. Other orders show their size.
     bound, noise, is_stable = _rounding_bound(database, reads), [0.0] * len(gaps or ()), True
     for seed in range(_REORDERINGS):
@@ -55,11 +55,13 @@ def compare(
         is_stable &= moved is not None and all(each <= bound for each in moved)
         noise = [max(pair) for pair in zip(noise, moved or noise, strict=False)]
     if gaps is not None and all(gap <= min(bound, _NOISE_MARGIN * size) for gap, size in zip(gaps, noise, strict=True)):
-        return Found("agrees", "but for what the order of adding floats changes")
+        return Comparison("agrees", "but for what the order of adding floats changes")
     if not is_stable:
-        return Found("not_performed", "its result is not the same, but it also changes with the order of its rows")
+        return Comparison("not_performed", "its result is not the same, but it also changes with the order of its rows")
     counts = [_count(database, each) for each in (again, signed)]
-    return Found("differs", "it gives other values" if counts[0] == counts[1] else "it gives another number of rows")
+    return Comparison(
+        "differs", "it gives other values" if counts[0] == counts[1] else "it gives another number of rows"
+    )
 
 
 def _columns(database: KeptDatabase, relation: str) -> dict[str, str]:

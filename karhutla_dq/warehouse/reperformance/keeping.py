@@ -13,7 +13,7 @@ from karhutla_dq.protocol import evidence
 from karhutla_dq.protocol.actions import Json, encode
 from karhutla_dq.protocol.figures import GetFigures
 from karhutla_dq.protocol.origins import Write
-from karhutla_dq.protocol.reperformance import Step, StepKind
+from karhutla_dq.protocol.reperformance import ReperformedStep, StepKind
 from karhutla_dq.rules.custom import CustomCheck
 from karhutla_dq.rules.quarantine import digest_of_split, parts_of
 from karhutla_dq.rules.results import jsonable
@@ -32,7 +32,7 @@ from karhutla_dq.warehouse.core.ledger.basis import digest_of_rules
 from karhutla_dq.warehouse.core.ledger.validations import Verdict
 from karhutla_dq.warehouse.quarantine.split import row_rules
 from karhutla_dq.warehouse.reperformance.pieces import keep_table
-from karhutla_dq.warehouse.reperformance.record import KeptBuild, KeptQuery, KeptRule, KeptSplit, KeptSuite, Record
+from karhutla_dq.warehouse.reperformance.record import KeptBuild, KeptInputs, KeptQuery, KeptRule, KeptSplit, KeptSuite
 from karhutla_dq.warehouse.reperformance.store import InputStore
 from karhutla_dq.warehouse.status.figures import FigureStore
 
@@ -86,7 +86,7 @@ class _Plan:
         self._key = read_key(reading.access.project.state)
         [(microseconds,)] = reading.run("SELECT epoch_us(now())")
         now = datetime.fromtimestamp(0, UTC) + timedelta(microseconds=microseconds)
-        self.record = Record(salt=secrets.token_hex(16), at=now)
+        self.record = KeptInputs(salt=secrets.token_hex(16), at=now)
         self.tables: set[TableName] = set()
         self._split_sources: set[TableName] = set()
 
@@ -271,7 +271,7 @@ class _Plan:
         return table.key[0] not in self._reading.access.project.sources
 
     def _leave_out(self, kind: StepKind, name: str, cause: str) -> None:
-        self.record.not_performed.append(Step(kind=kind, name=name, outcome="not_performed", detail=cause))
+        self.record.not_performed.append(ReperformedStep(kind=kind, name=name, outcome="not_performed", detail=cause))
 
 
 def _kept(rule: Rule, earliest: Rule, reads: Iterable[TableName] = ()) -> KeptRule:

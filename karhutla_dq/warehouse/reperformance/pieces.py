@@ -19,7 +19,7 @@ from karhutla_dq.sql.nodes import Literal, Sql
 from karhutla_dq.sql.tokens import find, split, tokenize
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
-from karhutla_dq.warehouse.reperformance import values
+from karhutla_dq.warehouse.reperformance import parquet_values
 from karhutla_dq.warehouse.reperformance.record import KeptTable, Piece
 from karhutla_dq.warehouse.reperformance.store import InputStore
 
@@ -50,9 +50,9 @@ def keep_table(store: InputStore, reading: Reading, stored: TableVersion, day_co
             rows = reading.cursor.sql(_select(reading, stored, day_column)).to_arrow_reader(_BATCH_ROWS)
             pieces = [_put(store, reading, run) for run in cut(rows, latest.pieces if latest else ())]
     except Refused as refusal:
-        if values.INEXACT not in refusal.reason:
+        if parquet_values.INEXACT not in refusal.reason:
             raise
-        raise _cannot_keep(stored, values.INEXACT) from None
+        raise _cannot_keep(stored, parquet_values.INEXACT) from None
     kept = KeptTable(
         table=stored.table, snapshot_id=snapshot_id, columns=stored.columns, collations=collations, pieces=pieces
     )
@@ -68,7 +68,7 @@ def restore_table(store: InputStore, connection: duckdb.DuckDBPyConnection, kept
     )
     connection.execute(f"CREATE TABLE {kept.table.sql} ({', '.join(columns)})")
     kinds = connection.sql(f"FROM {kept.table.sql}").types
-    selected = ", ".join(values.restored(f"c{place}", kind) for place, kind in enumerate(kinds))
+    selected = ", ".join(parquet_values.restored(f"c{place}", kind) for place, kind in enumerate(kinds))
     if files := ", ".join(literal(store.piece_path(piece.sha256)) for piece in kept.pieces):
         source = f"read_parquet([{files}], hive_partitioning = false)"
         connection.execute(f"INSERT INTO {kept.table.sql} SELECT {selected} FROM {source}")
@@ -140,7 +140,7 @@ def _select(reading: Reading, stored: TableVersion, day_column: str | None) -> s
     day = "0"
     for name, kind in zip(stored.columns, reading.cursor.sql(f"FROM {stored.table.sql}").types, strict=True):
         try:
-            columns.append(f"{values.stored(f'kept.{quote(name)}', kind)} AS c{len(columns)}")
+            columns.append(f"{parquet_values.stored(f'kept.{quote(name)}', kind)} AS c{len(columns)}")
         except DataError as error:
             raise _cannot_keep(stored, f"of the column {name!r}, {error}") from None
         if fold(name) == fold(day_column or ""):

@@ -9,7 +9,7 @@ from karhutla_dq.config_files import Table
 from karhutla_dq.protocol.actions import Json, Reply
 from karhutla_dq.protocol.figures import EarlierFigures
 from karhutla_dq.protocol.origins import LakeVersion
-from karhutla_dq.protocol.reperformance import Step
+from karhutla_dq.protocol.reperformance import ReperformedStep
 
 FORMAT = 1
 
@@ -92,7 +92,7 @@ class KeptQuery(Reply):
     random: bool
 
 
-class Record(Reply):
+class KeptInputs(Reply):
     format: int = FORMAT
     salt: str
     """Random, so that the hash in the manifest confirms no guess of what is here."""
@@ -108,5 +108,5 @@ class Record(Reply):
     parameter_types: dict[str, str] = Field(default={})
     mask_key: str | None = None
     """In hex, if a query read a hashed column."""
-    not_performed: list[Step] = Field(default=[])
+    not_performed: list[ReperformedStep] = Field(default=[])
     """What was known from the start to be beyond re-performance."""

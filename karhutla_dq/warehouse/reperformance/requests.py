@@ -20,13 +20,13 @@ from karhutla_dq.protocol import evidence
 from karhutla_dq.protocol.actions import Json
 from karhutla_dq.protocol.address import private_folder
 from karhutla_dq.protocol.keys import Keys, signed_by
-from karhutla_dq.protocol.reperformance import Outcome, Reperform, Reperformance, Step
+from karhutla_dq.protocol.reperformance import Outcome, Reperform, Reperformance, ReperformedStep
 from karhutla_dq.warehouse.core.access.caller import Caller
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.archive.store import Archive, download
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.facts import Decision
-from karhutla_dq.warehouse.reperformance.record import FORMAT, Record
+from karhutla_dq.warehouse.reperformance.record import FORMAT, KeptInputs
 from karhutla_dq.warehouse.reperformance.store import InputStore
 from karhutla_dq.warehouse.status.figures import FigureStore
 
@@ -87,10 +87,12 @@ class Reperformer:
             raise _damaged(place, evidence.MANIFEST)
         return content
 
-    def _perform(self, place: str, content: bytes, check_stop: Callable[[], None]) -> tuple[Record, list[Step]]:
+    def _perform(
+        self, place: str, content: bytes, check_stop: Callable[[], None]
+    ) -> tuple[KeptInputs, list[ReperformedStep]]:
         manifest = json.loads(content)
         written = self._signed_record(place, manifest)
-        record = Record.model_validate(json.loads(written))
+        record = KeptInputs.model_validate(json.loads(written))
         for kept in record.tables:
             for piece in kept.pieces:
                 check_stop()
@@ -107,7 +109,7 @@ class Reperformer:
                 if sha256(folder / file) != manifest["files"][file]:
                     raise _damaged(place, file)
             self._run_child(folder, check_stop)
-            return record, TypeAdapter(list[Step]).validate_json((folder / STEPS).read_bytes())
+            return record, TypeAdapter(list[ReperformedStep]).validate_json((folder / STEPS).read_bytes())
 
     def _signed_record(self, place: str, manifest: Json) -> bytes:
         if not (kept := manifest.get("kept_inputs")):

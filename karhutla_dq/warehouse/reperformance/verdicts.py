@@ -14,7 +14,7 @@ from karhutla_dq.engine.run import run_suite, table_of
 from karhutla_dq.formats.registry import read_rule
 from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.protocol.actions import Json
-from karhutla_dq.protocol.reperformance import Step
+from karhutla_dq.protocol.reperformance import ReperformedStep
 from karhutla_dq.protocol.results import SanitizedResult, is_number
 from karhutla_dq.rules.check import Check
 from karhutla_dq.rules.failure import ErrorCode, RuleError
@@ -26,8 +26,8 @@ from karhutla_dq.rules.surroundings import Combined, Figures, Past, TextRows
 from karhutla_dq.rules.table import Table
 from karhutla_dq.sql.nodes import Sql
 from karhutla_dq.sql.volatility import is_random
-from karhutla_dq.warehouse.reperformance.comparison import EPSILON, FLOATS, Found
-from karhutla_dq.warehouse.reperformance.database import KeptDatabase
+from karhutla_dq.warehouse.reperformance.comparison import EPSILON, FLOATS, Comparison
+from karhutla_dq.warehouse.reperformance.kept_database import KeptDatabase
 from karhutla_dq.warehouse.reperformance.record import KeptRule, KeptSuite
 
 _NO_FAULT_OF_THE_DATA = (ErrorCode.ENGINE_FAILED, ErrorCode.MEMORY_CAP, ErrorCode.TIMED_OUT)
@@ -41,7 +41,7 @@ def rule_of(kept: KeptRule, *, earliest: bool = False) -> Rule:
     )
 
 
-def reperform_suite(database: KeptDatabase, kept: KeptSuite, validation: Json) -> Iterator[Step]:
+def reperform_suite(database: KeptDatabase, kept: KeptSuite, validation: Json) -> Iterator[ReperformedStep]:
     """`validation` is the evidence's. Gives a step for each rule that does not agree, and one for those that do."""
     for each in kept.rules:
         if lacking := database.lacking("rule", f"{kept.table} {kept.name} {each.name}", each.reads):
@@ -55,7 +55,7 @@ def reperform_suite(database: KeptDatabase, kept: KeptSuite, validation: Json) -
     results = [[each] for each in _run(database, kept, rules, kept.at)]
     slacks = [_rounding_slack(database, kept.table, rule) for rule in rules]
 
-    def judged(place: int) -> Found:
+    def judged(place: int) -> Comparison:
         rule = rules[place]
         return _judge(rule, kept.table, published.get(rule.name, []), results[place], slacks[place])
 
@@ -66,31 +66,31 @@ def reperform_suite(database: KeptDatabase, kept: KeptSuite, validation: Json) -
             results[place].append(result)
     found = {rule.name: judged(place) for place, rule in enumerate(rules)}
     for name in sorted(published.keys() - found.keys() - {*kept.left_out}):
-        found[name] = Found("not_performed", "it was published, and is not in the suite that the report holds")
+        found[name] = Comparison("not_performed", "it was published, and is not in the suite that the report holds")
     label, by = f"{kept.table} {kept.name}", f"validated by {validation['run_by']}"
     if agreeing := sum(each.outcome == "agrees" for each in found.values()):
         detail = f"{agreeing:,} of {len(found) + len(kept.left_out):,} rules, {by}"
-        yield Step(kind="suite", name=label, outcome="agrees", detail=detail)
+        yield ReperformedStep(kind="suite", name=label, outcome="agrees", detail=detail)
     for name, (outcome, detail) in found.items():
         if outcome != "agrees":
-            yield Step(kind="rule", name=f"{label} {name}", outcome=outcome, detail=f"{detail} ({by})")
+            yield ReperformedStep(kind="rule", name=f"{label} {name}", outcome=outcome, detail=f"{detail} ({by})")
 
 
 def _judge(
     rule: Rule, table: TableName, published: Sequence[SanitizedResult], ours: Sequence[SanitizedResult], slack: float
-) -> Found:
+) -> Comparison:
     if error := next((each.error for each in ours if each.error in _NO_FAULT_OF_THE_DATA), None):
-        return Found("not_performed", f"it ended with the error {error.value}")
+        return Comparison("not_performed", f"it ended with the error {error.value}")
     if not published:  # A critical rule was renamed after its validation, on which the gate then opened.
-        return Found("agrees") if any(each.success for each in ours) else Found("differs", "it fails")
+        return Comparison("agrees") if any(each.success for each in ours) else Comparison("differs", "it fails")
     for theirs in published:
         if theirs.error and not ours[0].error:
-            return Found("not_performed", f"its runner had no verdict, but the error {theirs.error.value}")
+            return Comparison("not_performed", f"its runner had no verdict, but the error {theirs.error.value}")
         if (detail := _difference(rule, theirs, ours, slack)) and any(map(is_random, rule.queries(table))):
-            return Found("not_performed", "its result is not the same, but its SQL is random")
+            return Comparison("not_performed", "its result is not the same, but its SQL is random")
         if detail:
-            return Found("differs", detail)
-    return Found("agrees")
+            return Comparison("differs", detail)
+    return Comparison("agrees")
 
 
 def _difference(rule: Rule, theirs: SanitizedResult, ours: Sequence[SanitizedResult], slack: float) -> str | None:

@@ -25,10 +25,10 @@ from karhutla_dq.protocol.reperformance import Reperform, Reperformance
 from karhutla_dq.protocol.report_diff import DiffReports
 from karhutla_dq.protocol.reports import FetchReport, IssuedReport, IssueOnce, IssueReport, ListReports
 from karhutla_dq.protocol.status import (
+    CallerIdentity,
     GetHistory,
     GetMonitored,
     GetOverview,
-    Identity,
     ListDueReports,
     ListDueSplits,
     ListDueTables,
@@ -49,7 +49,7 @@ from karhutla_dq.warehouse.server import backup
 from karhutla_dq.warehouse.server.assembly import Warehouse
 from karhutla_dq.warehouse.server.calls import Call
 from karhutla_dq.warehouse.server.transactions import Transactions
-from karhutla_dq.warehouse.status import alerts, builds, due, overview, standing, visibility
+from karhutla_dq.warehouse.status import alerts, due, due_builds, overview, standing, visibility
 from karhutla_dq.warehouse.status.auto_reports import AutoReports
 from karhutla_dq.warehouse.status.loads import describe_loads, lineage
 from karhutla_dq.warehouse.status.open_faults import open_faults
@@ -101,8 +101,8 @@ class ActionTable:
             GetMonitored: reading(partial(standing.monitored, gate)),
             ListReadable: without_tables(visibility.readable),
             ListDueTables: reading(partial(due.tables_due, gate)),
-            ListDueBuilds: reading(partial(builds.builds_due, gate)),
-            ListHiddenInputs: reading(builds.hidden_inputs),
+            ListDueBuilds: reading(partial(due_builds.builds_due, gate)),
+            ListHiddenInputs: reading(due_builds.hidden_inputs),
             GetKeptVerdicts: reading(partial(due.kept_verdicts, gate)),
             ListDueSplits: reading(partial(due.sources_due, gate)),
             ListDueReports: reading(auto.due),
@@ -152,10 +152,10 @@ class ActionTable:
         issued = self._warehouse.issuer.issue(reading, request.name, given, request.reason)
         return IssuedReport.model_validate(dict(issued))
 
-    def _who_am_i(self, call: Call, request: Callable[[Access], WhoAmI]) -> Identity:
+    def _who_am_i(self, call: Call, request: Callable[[Access], WhoAmI]) -> CallerIdentity:
         access = self._transactions.access(call)
         request(access)
-        return Identity(identity=access.caller.identity, roles=sorted(access.roles))
+        return CallerIdentity(identity=access.caller.identity, roles=sorted(access.roles))
 
     def _take_backup(self, call: Call, request: Callable[[Access], TakeBackup]) -> Done:
         warehouse = self._warehouse

@@ -8,7 +8,7 @@ from karhutla_dq.names import did_you_mean
 from karhutla_dq.project.identity import Identity
 from karhutla_dq.project.policy import local_users
 from karhutla_dq.project.project import Project
-from karhutla_dq.protocol.tokens import PREFIX, Sessions, Tokens
+from karhutla_dq.protocol.bearer_tokens import PREFIX, Sessions, Tokens
 from karhutla_dq.warehouse.core.access.caller import Caller
 
 

@@ -17,7 +17,7 @@ import pyarrow as pa
 from karhutla_dq.errors import ConfigError, Status, log_fault
 from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.address import Address, RunFolder
-from karhutla_dq.protocol.tokens import Sessions
+from karhutla_dq.protocol.bearer_tokens import Sessions
 from karhutla_dq.warehouse.server.assembly import Warehouse
 from karhutla_dq.warehouse.server.flight.transport import create_server
 from karhutla_dq.warehouse.server.identity import Authenticator
@@ -61,7 +61,7 @@ def serve(
             url = _listen(server, listening)
             lines = [f"Serving {project.root} at {url}"]
             if listening.metrics_port is not None:
-                from karhutla_dq.warehouse.server.metrics import serving_metrics
+                from karhutla_dq.warehouse.server.prometheus import serving_metrics
 
                 lines.append(f"Metrics at {running.enter_context(serving_metrics(service, listening))}/metrics")
             watch = _Watch(service, folder, claim)

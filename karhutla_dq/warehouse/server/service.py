@@ -16,7 +16,7 @@ from karhutla_dq.protocol.flight.messages import IngestMode
 from karhutla_dq.protocol.origins import LoadClaim
 from karhutla_dq.protocol.reports import IssueReport, ReportRow
 from karhutla_dq.sql.select import parse_select
-from karhutla_dq.warehouse.core.access.grants import Access, Denied
+from karhutla_dq.warehouse.core.access.grants import Access, NotGranted
 from karhutla_dq.warehouse.core.catalog.storage import Reading, Writing
 from karhutla_dq.warehouse.server.action_table import ActionTable
 from karhutla_dq.warehouse.server.admission import Admission
@@ -174,7 +174,7 @@ class Service:
 
     def _record_refusal(self, call: Call, error: Exception, status: Status) -> None:
         tables = call.reached
-        if isinstance(error, Denied) and error.table:
+        if isinstance(error, NotGranted) and error.table:
             # A name that matches no table is the client's own text, which the trail must not hold.
             tables = [table] if (table := self.warehouse.storage.existing(error.table)) else []
         self.warehouse.audit.add("refused", call.caller, tables, {"call": call.action or call.method}, str(status))

@@ -9,7 +9,7 @@ from karhutla_dq.project.workbooks import RESULT_SHEET
 from karhutla_dq.protocol.actions import Json
 from karhutla_dq.protocol.lineage import ChainTable, waivers_on
 
-Line = tuple[str, str]
+CoverLine = tuple[str, str]
 """A label, and what is said of it."""
 
 _PROOF = "This workbook is one file of a signed folder. `karhutla-dq report verify` on that folder shows any change."
@@ -17,7 +17,7 @@ _PROOF = "This workbook is one file of a signed folder. `karhutla-dq report veri
 
 class Cover(NamedTuple):
     title: str
-    sections: dict[str, list[Line]]
+    sections: dict[str, list[CoverLine]]
 
 
 def cover_of(report: Report, manifest: Json) -> Cover:
@@ -35,7 +35,7 @@ def cover_of(report: Report, manifest: Json) -> Cover:
     return Cover(manifest["name"], {title: lines for title, lines in sections.items() if lines})
 
 
-def _issued(manifest: Json) -> Iterator[Line]:
+def _issued(manifest: Json) -> Iterator[CoverLine]:
     yield "Id", manifest["report_id"]
     yield "Issued by", f"{manifest['run_by']}, {_moment(manifest['issued_at'])}"
     for key in ("environment", "tenant"):
@@ -49,7 +49,7 @@ def _issued(manifest: Json) -> Iterator[Line]:
     yield "Signature", _PROOF
 
 
-def _verified(manifest: Json) -> Iterator[Line]:
+def _verified(manifest: Json) -> Iterator[CoverLine]:
     if not manifest["gate"]["enabled"]:
         yield "NOTHING", "The gate was turned off, so no table had to be verified."
     for table in manifest["chain"]:
@@ -63,12 +63,12 @@ def _verified(manifest: Json) -> Iterator[Line]:
             yield table["table"], f"The rule {each['rule']} failed on these same rows, and was then {each['since']}."
 
 
-def _waived(manifest: Json) -> Iterator[Line]:
+def _waived(manifest: Json) -> Iterator[CoverLine]:
     for each in waivers_on(map(ChainTable.model_validate, manifest["chain"])):
         yield str(each.table), f"{each.subject[:1].upper()}{each.subject[1:]}: {each.found} {each.summary}"
 
 
-def _limits(manifest: Json) -> Iterator[Line]:
+def _limits(manifest: Json) -> Iterator[CoverLine]:
     for each in manifest["masks"]:
         yield each["table"], f"The column {each['column']} was masked ({each['mask']})."
     for each in manifest["row_filters"]:

@@ -14,7 +14,7 @@ from karhutla_dq.protocol.actions import Json
 from karhutla_dq.protocol.evidence import RESULT
 from karhutla_dq.readers.export import write_csv
 from karhutla_dq.warehouse.spreadsheets.cover import cover_of
-from karhutla_dq.warehouse.spreadsheets.workbook import Sheet, write_workbook
+from karhutla_dq.warehouse.spreadsheets.workbook import SheetRows, write_workbook
 
 
 def write_copies(folder: Path, report: Report, manifest: Json, check_interrupt: Callable[[], None]) -> None:
@@ -29,7 +29,8 @@ def write_copies(folder: Path, report: Report, manifest: Json, check_interrupt: 
                 write_csv(_rows(path, check_interrupt), output)
     if report.has_workbook:
         sheets = [
-            Sheet(name, pq.read_metadata(path).num_rows, _rows(path, check_interrupt)) for name, path in paths.items()
+            SheetRows(name, pq.read_metadata(path).num_rows, _rows(path, check_interrupt))
+            for name, path in paths.items()
         ]
         with _refusing("xlsx"):
             write_workbook((folder / RESULT).with_suffix(".xlsx"), sheets, report.formats, cover_of(report, manifest))

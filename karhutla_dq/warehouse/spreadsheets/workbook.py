@@ -22,7 +22,7 @@ _LABEL_WIDTH, _FACT_WIDTH, _LINE_POINTS = 30, 90, 15
 _HEADER = {"bold": True, "bg_color": "#E7EBF0", "bottom": 1, "quote_prefix": True}
 
 
-class Sheet(NamedTuple):
+class SheetRows(NamedTuple):
     name: str
     length: int
     rows: pa.RecordBatchReader
@@ -33,7 +33,7 @@ def require_formatted_columns(formats: Mapping[str, str], names: Sequence[str]) 
         raise DataError(f"formats names the column {name!r}, which no sheet has.{did_you_mean(name, names)}")
 
 
-def write_workbook(path: Path, sheets: Sequence[Sheet], formats: Mapping[str, str], cover: Cover) -> None:
+def write_workbook(path: Path, sheets: Sequence[SheetRows], formats: Mapping[str, str], cover: Cover) -> None:
     """`formats` are by column, in any sheet. Raises DataError for what Excel could not hold, or would show wrongly."""
     import xlsxwriter
 
@@ -56,7 +56,7 @@ def _add_page(book: Any, name: str) -> Any:
     return page
 
 
-def _write_sheet(book: Any, sheet: Sheet, formats: Mapping[str, str]) -> None:
+def _write_sheet(book: Any, sheet: SheetRows, formats: Mapping[str, str]) -> None:
     page = _add_page(book, sheet.name)
     page.freeze_panes(1, 0)
     page.repeat_rows(0)

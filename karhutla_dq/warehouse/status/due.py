@@ -16,15 +16,15 @@ from karhutla_dq.rules.suite import Suite
 from karhutla_dq.sql.volatility import is_volatile
 from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
-from karhutla_dq.warehouse.core.gate.chain import watches
+from karhutla_dq.warehouse.core.gate.chain import is_undone_by_view
 from karhutla_dq.warehouse.core.gate.decision import stray_failures
 from karhutla_dq.warehouse.core.gate.facts import Gate
 from karhutla_dq.warehouse.core.ledger.basis import digest_of_rules
-from karhutla_dq.warehouse.core.ledger.builds import is_built_elsewhere, is_unseen, last_write
 from karhutla_dq.warehouse.core.ledger.history import recent
+from karhutla_dq.warehouse.core.ledger.remote_builds import is_built_elsewhere, is_unseen, last_write
 from karhutla_dq.warehouse.core.ledger.validations import Verdict
 from karhutla_dq.warehouse.quarantine.notes import splits_due
-from karhutla_dq.warehouse.status.builds import stale_tables
+from karhutla_dq.warehouse.status.due_builds import stale_tables
 
 _RENEWAL_MARGIN = timedelta(hours=1)
 
@@ -142,7 +142,7 @@ def _seen(
     """The state, at the time of a validation, of what its rules read and of each view that was redefined since."""
     seen = {TableName.parse(name): was for name, was in (verdict.basis.tables if verdict.basis else {}).items()}
     for view, was in verdict.views.items():
-        if state(view) not in (was, None) and watches(table, reading.reach(f"FROM {view.sql}").tables):
+        if state(view) not in (was, None) and is_undone_by_view(table, reading.reach(f"FROM {view.sql}").tables):
             seen[view] = was
     return seen
 

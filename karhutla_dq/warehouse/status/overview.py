@@ -9,8 +9,8 @@ from karhutla_dq.names import TableName
 from karhutla_dq.project.reports import Report
 from karhutla_dq.protocol.gate import Rehearsal
 from karhutla_dq.protocol.results import SanitizedResult
-from karhutla_dq.protocol.status import GetOverview, Overview, Refusal, ReportStanding, ReportState
-from karhutla_dq.warehouse.core.access.grants import Denied
+from karhutla_dq.protocol.status import GateRefusal, GetOverview, Overview, ReportReadiness, ReportStanding
+from karhutla_dq.warehouse.core.access.grants import NotGranted
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.decision import stray_failures
 from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
@@ -66,11 +66,13 @@ def _report(
     standing = partial(ReportStanding, name=name, description=report.description, roles=report.roles)
     try:
         decision = gate.decide_for_display(reading, name, report, gate.values(report, {}))
-    except Denied:
+    except NotGranted:
         reason = "It reads a table that you may not read."
-        return standing(state="no_access", refusal=Refusal(status=Status.PERMISSION_DENIED, reason=reason))
+        return standing(state="no_access", refusal=GateRefusal(status=Status.PERMISSION_DENIED, reason=reason))
     except Refused as refusal:
-        return standing(state="blocked", refusal=Refusal(status=refusal.status, reason=hidden.out_of(refusal.reason)))
+        return standing(
+            state="blocked", refusal=GateRefusal(status=refusal.status, reason=hidden.out_of(refusal.reason))
+        )
     tables = dict.fromkeys([*decision.snapshots, *(table for table, _ in decision.chain)])
     hidden.add(tables)
     rehearsal = rehearser.rehearse(reading, name, report, {}, decision, stopwatch)
@@ -83,7 +85,7 @@ def _report(
     )
 
 
-def _state(decision: Decision, rehearsal: Rehearsal) -> ReportState:
+def _state(decision: Decision, rehearsal: Rehearsal) -> ReportReadiness:
     if decision.problems or rehearsal.obstacles:
         return "blocked"
     if not decision.max_age:

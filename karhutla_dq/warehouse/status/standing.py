@@ -19,8 +19,8 @@ from karhutla_dq.protocol.status import (
     RuleState,
     SuiteHistory,
     TableHistory,
+    TableReadiness,
     TableStanding,
-    TableState,
     TrendPoint,
 )
 from karhutla_dq.protocol.waivers import Waiver
@@ -158,7 +158,7 @@ def _with_observed(gate: Gate, reading: Reading, verdict: Verdict) -> Sequence[S
 
 def _table_state(
     table: TableName, problems: Sequence[GateProblem], failing: Sequence[FailingRule], waivers: Sequence[Waiver]
-) -> TableState:
+) -> TableReadiness:
     if not problems:
         return "waived" if waivers else "warned" if failing else "verified"
     if any(each.reason is not Reason.FAILED_CRITICAL or not _is_own(table, each) for each in problems):

@@ -12,9 +12,9 @@ from karhutla_dq.warehouse.core.access.caller import Caller
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.catalog.storage import Storage
 from karhutla_dq.warehouse.reperformance.comparison import compare
-from karhutla_dq.warehouse.reperformance.database import restored
+from karhutla_dq.warehouse.reperformance.kept_database import restored
 from karhutla_dq.warehouse.reperformance.pieces import keep_table
-from karhutla_dq.warehouse.reperformance.record import Record
+from karhutla_dq.warehouse.reperformance.record import KeptInputs
 from karhutla_dq.warehouse.reperformance.store import InputStore
 
 TABLE = TableName.qualify("t")
@@ -72,7 +72,7 @@ class Tables:
     def restored(self, kept):
         self.copies += 1
         (folder := self.root / f"copy{self.copies}").mkdir()
-        return restored(self.store, Record(salt="", at=datetime.now(UTC), tables=[kept]), folder)
+        return restored(self.store, KeptInputs(salt="", at=datetime.now(UTC), tables=[kept]), folder)
 
 
 @pytest.fixture

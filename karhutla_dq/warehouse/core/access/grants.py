@@ -49,7 +49,7 @@ def _default_policy(catalogs: frozenset[str], tags: tuple[str, ...]) -> Policy:
     )
 
 
-class Denied(Refused):
+class NotGranted(Refused):
     """A refusal because the policy grants no such right."""
 
     def __init__(self, reason: str, table: TableName | None) -> None:
@@ -177,13 +177,13 @@ class Access:
         roles, subjects = default.roles | written.roles, (*default.subjects, *written.subjects)
         return Policy.model_construct(roles=roles, subjects=subjects, resource_groups=written.resource_groups)
 
-    def _denied(self, what: str, table: TableName | None = None) -> Denied:
+    def _denied(self, what: str, table: TableName | None = None) -> NotGranted:
         source = (
             "The project has no config/policy.yaml to grant it"
             if self._written is NO_POLICY
             else "See config/policy.yaml"
         )
-        return Denied(f"{self.caller.identity} {what}. {source}", table)
+        return NotGranted(f"{self.caller.identity} {what}. {source}", table)
 
     def _granting(self, right: Right, scope: tuple[str, ...]) -> list[Role]:
         # Finding a project's other catalogs means listing its files, which most requests can do without.

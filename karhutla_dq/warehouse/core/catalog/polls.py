@@ -20,7 +20,7 @@ _AT_ONCE = 2  # for each source, so that one locked or huge table does not hold 
 _FAILURE_SECONDS = 60
 
 
-class Question(NamedTuple):
+class SourceQuestion(NamedTuple):
     catalog: str
     kind: str
     subject: Hashable
@@ -41,11 +41,11 @@ class _Known:
 class Polls:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._known: defaultdict[Question, _Known] = defaultdict(_Known)
-        self._waiting: defaultdict[str, deque[tuple[Question, SourceConfig, Ask]]] = defaultdict(deque)
+        self._known: defaultdict[SourceQuestion, _Known] = defaultdict(_Known)
+        self._waiting: defaultdict[str, deque[tuple[SourceQuestion, SourceConfig, Ask]]] = defaultdict(deque)
         self._threads: defaultdict[str, int] = defaultdict(int)
 
-    def note(self, question: Question, asked_at: float, answer: Any) -> None:
+    def note(self, question: SourceQuestion, asked_at: float, answer: Any) -> None:
         """Keeps an answer, unless the one that is kept was asked for later."""
         with self._lock:
             known = self._known[question]
@@ -53,11 +53,11 @@ class Polls:
                 known.asked_at, known.answer = asked_at, answer
                 known.failed_at = datetime.now(UTC) if isinstance(answer, Exception) else known.failed_at
 
-    def last_failure(self, question: Question) -> datetime | None:
+    def last_failure(self, question: SourceQuestion) -> datetime | None:
         with self._lock:
             return self._known[question].failed_at if question in self._known else None
 
-    def recent(self, question: Question, config: SourceConfig, ask: Ask, wait_until: float) -> Any:
+    def recent(self, question: SourceQuestion, config: SourceConfig, ask: Ask, wait_until: float) -> Any:
         """The latest answer. One older than the source's `poll` is asked for again, and waited for until that time."""
         with self._lock:
             known, lasts = self._known[question], config.poll.total_seconds()

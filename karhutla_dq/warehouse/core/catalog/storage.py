@@ -54,7 +54,7 @@ class Storage:
     def _reading(self, access: Access) -> Iterator[Reading]:
         arguments = self._catalogs, access, self._system_tables, self._key
         if sources := self._project.sources:
-            from karhutla_dq.warehouse.core.catalog.remote import RemoteReading
+            from karhutla_dq.warehouse.core.catalog.remote_reading import RemoteReading
 
             reading: Reading = RemoteReading(sources, self._polls, *arguments)
         else:

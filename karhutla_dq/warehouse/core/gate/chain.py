@@ -15,12 +15,12 @@ from karhutla_dq.warehouse.core.catalog.origins import Input, Origin
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.catalog.versions import view_id
 from karhutla_dq.warehouse.core.gate.decision import GatedTable, Place
-from karhutla_dq.warehouse.core.ledger.builds import faults_of_build, is_built_elsewhere
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
+from karhutla_dq.warehouse.core.ledger.remote_builds import faults_of_build, is_built_elsewhere
 from karhutla_dq.warehouse.core.ledger.validations import Verdict
 
 
-def watches(table: TableName, under_view: set[TableName]) -> bool:
+def is_undone_by_view(table: TableName, under_view: set[TableName]) -> bool:
     """Whether redefining a view undoes this table's validations. One of typed-in values has no table of its own."""
     return table in under_view or not under_view
 
@@ -52,7 +52,9 @@ class ChainWalk:
         under = cache(lambda view: self._reading.reach_of_table(view).tables)
         for place, gated in chain.items():
             if gated.current:
-                gated.views = {v: view_id(text) for v, text in self.views.items() if watches(place.table, under(v))}
+                gated.views = {
+                    v: view_id(text) for v, text in self.views.items() if is_undone_by_view(place.table, under(v))
+                }
             if gated.frozen:
                 gated.faults += filter(None, (_still_missing(each, gated) for each in self._faults_then.get(place, ())))
                 if gated.config.dated_files and gated.origin and gated.origin.load is None:

@@ -146,7 +146,7 @@ class Gate:
         self, reading: Reading, name: str, report: Report, values: Mapping[str, Any], *, as_issuer: bool = True
     ) -> Decision:
         try:
-            period = period_of(report, values)
+            period = report_period(report, values)
             decided = self.decide(reading, report.queries, report.requires, period=period, as_issuer=as_issuer)
             return replace(decided, of_report=decided.of_report or problems_of_issuer(reading, report, values))
         except Refused as refusal:
@@ -196,7 +196,7 @@ class Gate:
         return Decision(snapshots, read.views, max_age, chain, by_place, of_report, waived, to_waive)
 
 
-def period_of(report: Report, values: Mapping[str, Any]) -> ReportPeriod | None:
+def report_period(report: Report, values: Mapping[str, Any]) -> ReportPeriod | None:
     """None unless the report has exactly one parameter of the type `period`, and its value is known."""
     names = [name for name, parameter in report.parameters.items() if parameter.type == "period"]
     if len(names) != 1 or names[0] not in values:

@@ -12,10 +12,10 @@ from karhutla_dq.names import TableName, fold
 from karhutla_dq.warehouse.core.archive.chain import Chain
 from karhutla_dq.warehouse.core.archive.index import Index
 from karhutla_dq.warehouse.core.archive.store import Archive
-from karhutla_dq.warehouse.core.ledger.builds import Build
 from karhutla_dq.warehouse.core.ledger.judgement import Judgement
 from karhutla_dq.warehouse.core.ledger.past import PastValidations
 from karhutla_dq.warehouse.core.ledger.releases import DELIVERIES, SIGN_OFFS
+from karhutla_dq.warehouse.core.ledger.remote_builds import Build
 from karhutla_dq.warehouse.core.ledger.validations import STORED, VALIDATIONS, Verdict, read_verdict, row_of
 from karhutla_dq.warehouse.core.ledger.waivers import WAIVERS, WaiverBook
 

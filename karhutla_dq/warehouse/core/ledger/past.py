@@ -17,7 +17,7 @@ from karhutla_dq.warehouse.core.ledger.validations import Verdict, read_verdict,
 _CACHED = 20_000
 
 
-class Mention(NamedTuple):
+class IndexedValidation(NamedTuple):
     """A whole-table validation, as the index lists it."""
 
     link: Link
@@ -29,11 +29,11 @@ class PastValidations:
     def __init__(self, index: Index) -> None:
         self._index = index
         self._lock = threading.Lock()
-        self._searched: dict[tuple[str, str], tuple[int, list[Mention]]] = {}
+        self._searched: dict[tuple[str, str], tuple[int, list[IndexedValidation]]] = {}
         """For each value, how many of the ledger's rows were searched, and what was found in them."""
         self.read = lru_cache(maxsize=_CACHED)(self._read)
 
-    def find(self, column: Literal["snapshot_id", "contents"], value: str) -> list[Mention]:
+    def find(self, column: Literal["snapshot_id", "contents"], value: str) -> list[IndexedValidation]:
         """Oldest first. Nothing from before a damaged object counts, since that may have been a later failure."""
         rows = self._index.rows()
         with self._lock:
@@ -43,7 +43,9 @@ class PastValidations:
             new = rows.select([column, "partial", "object", "object_sha256", "suite", "failed_critical"])[searched:]
             for row in new.filter(pc.equal(new[column], value)).to_pylist():
                 link = Link(int(PurePosixPath(row["object"]).stem), row["object"], row["object_sha256"])
-                found = found if row["partial"] else [*found, Mention(link, row["suite"], row["failed_critical"])]
+                found = (
+                    found if row["partial"] else [*found, IndexedValidation(link, row["suite"], row["failed_critical"])]
+                )
             if len(self._searched) >= _CACHED:
                 del self._searched[next(iter(self._searched))]
             self._searched[column, value] = rows.num_rows, found

@@ -15,9 +15,9 @@ from karhutla_dq.protocol.tables import DescribeTable, Mask, RunnerSnapshot, Tab
 from karhutla_dq.warehouse.core.access.masks import breaks_key
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.ledger.basis import basis_of, views_of_reports
-from karhutla_dq.warehouse.core.ledger.builds import builds_seen
 from karhutla_dq.warehouse.core.ledger.judgement import Judge, Judgement
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
+from karhutla_dq.warehouse.core.ledger.remote_builds import builds_seen
 from karhutla_dq.warehouse.core.ledger.runner_view import RunnerView, others_of, reads_of, view_of, view_of_other
 
 

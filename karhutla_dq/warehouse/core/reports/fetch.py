@@ -26,7 +26,7 @@ class Opened(NamedTuple):
     files: list[str]
 
 
-class Found(NamedTuple):
+class StoredReport(NamedTuple):
     about: ListedReport | DamagedReport
     files: list[str]
 
@@ -102,7 +102,7 @@ def may_have(access: Access, about: ListedReport | DamagedReport) -> bool:
     return about.run_by in (access.caller.identity, None) or not roles.isdisjoint(access.roles)
 
 
-def open_report(archive: Archive, keys: Trusted, place: str, issuers: Mapping[str, str]) -> Found:
+def open_report(archive: Archive, keys: Trusted, place: str, issuers: Mapping[str, str]) -> StoredReport:
     """Nothing in a manifest is believed before its signature holds."""
     content = archive.read(place + MANIFEST)
     if content is None:
@@ -112,7 +112,7 @@ def open_report(archive: Archive, keys: Trusted, place: str, issuers: Mapping[st
     elif (about := summary(content)).location != place:
         cause = "it holds another report"
     else:
-        return Found(about, [*json.loads(content)["files"], SIGNATURE, MANIFEST])
+        return StoredReport(about, [*json.loads(content)["files"], SIGNATURE, MANIFEST])
     _, name, report_id, _ = place.split("/")
     damaged = DamagedReport(report_id=report_id, name=name, location=place, run_by=issuers.get(place), damaged=cause)
-    return Found(damaged, [])
+    return StoredReport(damaged, [])

@@ -17,8 +17,8 @@ from karhutla_dq.protocol.flight.frames import gathered, to_bytes, to_frames
 from karhutla_dq.protocol.flight.messages import END_MARK, INGEST_MODES, LOAD_CLAIM, REPLACING, pack, parse, unpack
 from karhutla_dq.protocol.origins import LoadClaim
 from karhutla_dq.warehouse.server.calls import Call
-from karhutla_dq.warehouse.server.flight import catalog, sessions, uploads
-from karhutla_dq.warehouse.server.parameters import parameter_names, parameter_schema
+from karhutla_dq.warehouse.server.flight import metadata, sessions, uploads
+from karhutla_dq.warehouse.server.parameter_types import parameter_names, parameter_schema
 from karhutla_dq.warehouse.server.service import Service
 
 Replies = Generator[bytes, None, None]
@@ -31,7 +31,7 @@ def _get_flight_info(service: Service, call: Call, requests: Iterator[bytes]) ->
     statement = _statement(service, call, command)
     ticket, schema = descriptor.cmd, None
     if statement is None:
-        schema = catalog.schema_of(command)
+        schema = metadata.schema_of(command)
     elif service.has_effect(statement.query):
         # Run now, since a client need never fetch a ticket, and may fetch it twice.
         outcome = service.run(call, statement.query, uploads.from_bytes(statement.parameters))
@@ -52,7 +52,7 @@ def _get_flight_info(service: Service, call: Call, requests: Iterator[bytes]) ->
 def _get_schema(service: Service, call: Call, requests: Iterator[bytes]) -> Replies:
     command = unpack(parse(pb.FlightDescriptor, next(requests, b"")).cmd)
     statement = _statement(service, call, command)
-    schema = catalog.schema_of(command) if statement is None else service.describe(call, statement.query)
+    schema = metadata.schema_of(command) if statement is None else service.describe(call, statement.query)
     yield pb.SchemaResult(schema=_serialize(schema)).SerializeToString()
 
 
@@ -66,7 +66,7 @@ def _do_get(service: Service, call: Call, requests: Iterator[bytes]) -> Replies:
     if isinstance(command, pb.Outcome):
         table = uploads.from_bytes(command.rows)
     else:
-        table = catalog.answer(service, call, command)
+        table = metadata.answer(service, call, command)
     if table is None:
         raise Refused(Status.INVALID_ARGUMENT, "The ticket is not one that this warehouse gave")
     yield from to_frames(table.schema, table.to_batches())

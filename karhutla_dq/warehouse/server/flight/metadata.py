@@ -17,7 +17,7 @@ from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.server.calls import Call
 from karhutla_dq.warehouse.server.flight.server_facts import INFO_SCHEMA, TYPE_SCHEMA, sql_info, type_info
 from karhutla_dq.warehouse.server.service import Service
-from karhutla_dq.warehouse.status.keys import foreign_keys, primary_keys
+from karhutla_dq.warehouse.status.table_keys import foreign_keys, primary_keys
 
 _CATALOG, _SCHEMA = pa.field("catalog_name", pa.string()), pa.field("db_schema_name", pa.string())
 _TABLE, _TYPE = pa.field("table_name", pa.string(), False), pa.field("table_type", pa.string(), False)

@@ -5,11 +5,11 @@ import duckdb
 from karhutla_dq.backends.lake.store import StoreError
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.project import Project
-from karhutla_dq.protocol.reperformance import Step
+from karhutla_dq.protocol.reperformance import ReperformedStep
 from karhutla_dq.warehouse.reperformance.record import KeptTable
 
 
-def read_again(project: Project, connection: duckdb.DuckDBPyConnection, kept: KeptTable) -> Step:
+def read_again(project: Project, connection: duckdb.DuckDBPyConnection, kept: KeptTable) -> ReperformedStep:
     """Fills the table, which exists and is empty. The step says which version was read, or why it could not be."""
     from karhutla_dq.backends.lake.open import open_named
     from karhutla_dq.backends.lake.scan import copy_rows
@@ -25,5 +25,7 @@ def read_again(project: Project, connection: duckdb.DuckDBPyConnection, kept: Ke
             raise StoreError(f"Version {version} is gone: the table was dropped, or made again")
         copy_rows(connection, latest[1].at(version), f"INSERT INTO {kept.table.sql} SELECT *")
     except (StoreError, ConfigError) as error:
-        return Step(kind="table", name=name, outcome="not_performed", detail=error.public)
-    return Step(kind="table", name=name, outcome="agrees", detail=f"version {version} was read from the lake")
+        return ReperformedStep(kind="table", name=name, outcome="not_performed", detail=error.public)
+    return ReperformedStep(
+        kind="table", name=name, outcome="agrees", detail=f"version {version} was read from the lake"
+    )

@@ -19,7 +19,7 @@ from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 
 if TYPE_CHECKING:
     from karhutla_dq.backends.catalog import LastWrite
-    from karhutla_dq.warehouse.core.catalog.remote import RemoteReading
+    from karhutla_dq.warehouse.core.catalog.remote_reading import RemoteReading
 
 
 class Build(Reply):

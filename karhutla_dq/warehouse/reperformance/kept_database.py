@@ -9,12 +9,12 @@ import duckdb
 
 from karhutla_dq.names import DEFAULT_CATALOG, TableName, quote
 from karhutla_dq.project.project import Project
-from karhutla_dq.protocol.reperformance import Step, StepKind
+from karhutla_dq.protocol.reperformance import ReperformedStep, StepKind
 from karhutla_dq.readers.scratch import literal, open_database
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
-from karhutla_dq.warehouse.reperformance.lakes import read_again
+from karhutla_dq.warehouse.reperformance.lake_versions import read_again
 from karhutla_dq.warehouse.reperformance.pieces import restore_table
-from karhutla_dq.warehouse.reperformance.record import Record
+from karhutla_dq.warehouse.reperformance.record import KeptInputs
 from karhutla_dq.warehouse.reperformance.store import InputStore
 
 # DuckDB looks for a function among the temporary macros first, and turns CURRENT_DATE and its kin into these calls.
@@ -31,7 +31,7 @@ class KeptDatabase(Transaction):
     """It has no catalogs of the warehouse and no caller, and serves the code that only runs SQL on a transaction."""
 
     def __init__(
-        self, connection: duckdb.DuckDBPyConnection, record: Record, lake_steps: dict[TableName, Step]
+        self, connection: duckdb.DuckDBPyConnection, record: KeptInputs, lake_steps: dict[TableName, ReperformedStep]
     ) -> None:
         self.cursor = connection
         self.tables = {each.table: each for each in record.tables}
@@ -39,10 +39,12 @@ class KeptDatabase(Transaction):
         self._gone = {table for table, step in lake_steps.items() if step.outcome != "agrees"}
         self._interrupted = False
 
-    def lacking(self, kind: StepKind, name: str, reads: Iterable[TableName]) -> list[Step]:
+    def lacking(self, kind: StepKind, name: str, reads: Iterable[TableName]) -> list[ReperformedStep]:
         """A step that was not performed, if it needs a lake table whose version could not be read. Otherwise none."""
         gone = sorted(self._gone.intersection(reads))[:1]
-        return [Step(kind=kind, name=name, outcome="not_performed", detail=f"it needs {table}") for table in gone]
+        return [
+            ReperformedStep(kind=kind, name=name, outcome="not_performed", detail=f"it needs {table}") for table in gone
+        ]
 
     def set_clock(self, moment: datetime) -> None:
         instant = f"TIMESTAMPTZ {literal(moment.isoformat())}"
@@ -56,7 +58,7 @@ class KeptDatabase(Transaction):
 
 
 @contextmanager
-def restored(store: InputStore, record: Record, folder: Path) -> Iterator[KeptDatabase]:
+def restored(store: InputStore, record: KeptInputs, folder: Path) -> Iterator[KeptDatabase]:
     """Its files lie in `folder`. Once it is filled, its SQL can reach no other."""
     names = [*(each.table for each in record.tables), *record.views]
     with open_database(folder / "spill") as connection:

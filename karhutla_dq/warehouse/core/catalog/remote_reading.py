@@ -22,7 +22,7 @@ from karhutla_dq.names import TableName, fold, quote
 from karhutla_dq.project.sources import SourceConfig
 from karhutla_dq.sql.remote_select import Mention, Statement
 from karhutla_dq.warehouse.core.access.masks import checked_masks
-from karhutla_dq.warehouse.core.catalog.polls import Polls, Question
+from karhutla_dq.warehouse.core.catalog.polls import Polls, SourceQuestion
 from karhutla_dq.warehouse.core.catalog.reach import Reach
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading, Rows, Snapshot
 from karhutla_dq.warehouse.core.catalog.transaction import refusing
@@ -56,7 +56,7 @@ class RemoteReading(Reading):
         self._polls = polls
         self._began = time.monotonic()
         self._sources: dict[str, Catalog | Unreachable] = {}
-        self._answers: dict[Question, Any] = {}
+        self._answers: dict[SourceQuestion, Any] = {}
 
     def close(self) -> None:
         super().close()
@@ -105,16 +105,18 @@ class RemoteReading(Reading):
             return super().find(table)
         if table not in self._found:
             describe = partial(_described, table, table in self._dbt_tables)
-            self._found[table] = self._ask(Question(table.key[0], "table", table), describe)
+            self._found[table] = self._ask(SourceQuestion(table.key[0], "table", table), describe)
         return self._found[table]
 
     @refusing
     def last_write(self, table: TableName) -> LastWrite:
         """For a base table on another engine."""
-        return self._ask(Question(table.key[0], "last write", table), lambda source: source.last_write(table))
+        return self._ask(SourceQuestion(table.key[0], "last write", table), lambda source: source.last_write(table))
 
     def last_unreadable(self, table: TableName) -> datetime | None:
-        failures = (self._polls.last_failure(Question(table.key[0], kind, table)) for kind in ("table", "version"))
+        failures = (
+            self._polls.last_failure(SourceQuestion(table.key[0], kind, table)) for kind in ("table", "version")
+        )
         return max(filter(None, failures), default=super().last_unreadable(table))
 
     def views_among(self, names: Collection[TableName]) -> set[TableName]:
@@ -198,7 +200,7 @@ class RemoteReading(Reading):
     def _has_changed(self, again: Catalog, stored: TableVersion) -> bool:
         table, was = (
             again.find(stored.table.parts),
-            self._answers.get(Question(stored.table.key[0], "version", stored.table)),
+            self._answers.get(SourceQuestion(stored.table.key[0], "version", stored.table)),
         )
         view = again.view(table) if table and stored.table not in self._dbt_tables else None
         if table is None or (view and view.sql) != stored.view:
@@ -223,7 +225,7 @@ class RemoteReading(Reading):
             raise source
         return source
 
-    def _ask(self, question: Question, ask: Callable[[Catalog], Answer]) -> Answer:
+    def _ask(self, question: SourceQuestion, ask: Callable[[Catalog], Answer]) -> Answer:
         """The source's answer, once in a reading. A sensor gets a recent one, and never connects by itself."""
         if question not in self._answers:
             if self.polling:
@@ -236,13 +238,13 @@ class RemoteReading(Reading):
         return answer
 
     def _version(self, table: TableName) -> Version:
-        return self._ask(Question(table.key[0], "version", table), lambda source: source.version(table))
+        return self._ask(SourceQuestion(table.key[0], "version", table), lambda source: source.version(table))
 
     def _reach(self, sql: str) -> Reach:
         if not (routed := route(self._configs, sql)):
             return super()._reach(sql)
         catalog, reach = routed[0], Reach(set(), {}, set())
-        mentions = self._ask(Question(catalog, "query", sql), lambda source: source.checked(sql).mentions)
+        mentions = self._ask(SourceQuestion(catalog, "query", sql), lambda source: source.checked(sql).mentions)
         pending = [TableName.qualify(*at.parts) for at in mentions]
         while pending:
             stored = self.find(name := pending.pop())
@@ -250,7 +252,9 @@ class RemoteReading(Reading):
                 reach.tables.add(stored.table if stored else name)
             elif name not in reach.views:
                 reach.views[stored.table] = stored.view
-                pending += self._ask(Question(catalog, "view", name), methodcaller("tables_in_view", stored.table))
+                pending += self._ask(
+                    SourceQuestion(catalog, "view", name), methodcaller("tables_in_view", stored.table)
+                )
         return reach
 
     def _require_local(self, sql: str) -> None:
