@@ -40,6 +40,7 @@ def read_delimited(load: Load, paths: Sequence[Path], *, tabs: bool) -> Dataset:
     for path in paths:
         parts.append(_look_at(load, path, parts[-1].delimiter if parts else "\t" if tabs else None))
     semicolons = any(part.delimiter == ";" for part in parts)
+    load.mixed_delimiters = semicolons and any(part.delimiter != ";" for part in parts)
     asked = len(load.questions)
     try:
         for part in parts:

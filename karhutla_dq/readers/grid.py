@@ -125,8 +125,7 @@ def load_parts(load: Load, parts: Sequence[Part], semicolons: bool = False) -> D
         _drop_totals(load, parts, totals, word_alone=bool(alone))
         _drop_headers(load)
         _drop_blank_rows(load, only_trailing=len(names) == 1)
-    if numbers := totals.ends_to_drop(kinds, by_file=len(parts) > 1):
-        load.run(f"CREATE OR REPLACE TABLE {LOADED} AS {_without_rows(numbers)}")
+    totals.drop_by_figures(kinds, by_file=len(parts) > 1)
     _drop_columns(load, [_KIND, *[FILE_NUMBER] * (len(parts) > 1 and not load.numbers_files)])
     for name in unnamed:
         if not load.run(f"SELECT 1 FROM {LOADED} WHERE {quote(name)} IS NOT NULL LIMIT 1"):
@@ -272,13 +271,5 @@ def _drop_totals(load: Load, parts: Sequence[Part], totals: Totals, *, word_alon
     [(labelled, last)] = load.run(
         f"SELECT bool_or(kind = {_LABELLED}), arg_max(kind, n) FILTER (kind <> {_BLANK}) FROM {_NUMBERED}"
     )
-    suspected = totals.sought and (word_alone or labelled or last == _NO_FIRST_CELL)
-    if suspected and (numbers := totals.rows_to_drop(_scan(load, parts, numbered=True))):
-        load.run(f"CREATE OR REPLACE TABLE {LOADED} AS {_without_rows(numbers)}")
-
-
-def _without_rows(numbers: Sequence[int]) -> str:
-    """SQL: the loaded rows, in their order, less those with these numbers."""
-    rows = f'(SELECT *, row_number() OVER () AS "karhutla n" FROM {LOADED})'
-    dropped = f"SELECT unnest({list(numbers)})"
-    return f'SELECT * EXCLUDE ("karhutla n") FROM {rows} WHERE "karhutla n" NOT IN ({dropped}) ORDER BY "karhutla n"'
+    if totals.sought and (word_alone or labelled or last == _NO_FIRST_CELL):
+        totals.drop_by_labels(_scan(load, parts, numbered=True))

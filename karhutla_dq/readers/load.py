@@ -75,6 +75,8 @@ class Load:
     """The plain copy of each compressed file."""
     decimal_commas: bool = False
     """True if some column's first values have a decimal comma, so that 1.250 in another may be a thousand and more."""
+    mixed_delimiters: bool = False
+    """True if only some of the files are split by semicolons, so that their decimal marks may differ too."""
     _files: "count[int]" = field(default_factory=count)
 
     @cached_property

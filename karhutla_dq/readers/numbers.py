@@ -168,6 +168,11 @@ def _evident_mark(column: TextColumn, semicolons: bool, units: tuple[str, ...]) 
     points, commas = column.count(*_WITH_POINT), column.count(Shape.COMMA)
     either = column.count(Shape.COMMA_OR_GROUP)
     commas_are_likely = semicolons or bool(units)
+    if column.load.mixed_delimiters and (either or column.count(Shape.POINT_OR_GROUP)):
+        cause = "and only some of the files are split by semicolons, so their decimal marks may differ"
+        remedy = f"{option('decimal', ',')} or --decimal . if they all have that one. If not, give them apart"
+        column.ask(column.example(Shape.COMMA_OR_GROUP, Shape.POINT_OR_GROUP), cause, remedy)
+        return None
     odd = commas + either
     is_slip = 0 < odd <= max(1, column.filled // 100) and column.count(*NUMBERS) > odd + 2
     shows_point = column.count(Shape.GROUPED_POINT) or (points and not is_slip)

@@ -16,6 +16,7 @@ from karhutla_dq.readers.grid import SAMPLE_ROWS
 from karhutla_dq.readers.json_numbers import Held, held_in, restore_numbers
 from karhutla_dq.readers.load import FILE_NUMBER, FILE_PATH, LOADED, Load, file_list, file_number
 from karhutla_dq.readers.scratch import literal
+from karhutla_dq.readers.totals import TOTALS_SAMPLE, Totals
 from karhutla_dq.readers.values import TEXT, guess_type, infer_type, take_guessed_type, without_null_values
 from karhutla_dq.readers.wrapped import wrapped_rows
 
@@ -56,6 +57,9 @@ def read_records(load: Load, paths: Sequence[Path]) -> Dataset:
     restore_numbers(load, files, held)
     for name in filter(load.wants, names):
         _type_column(load, name, held[name])
+    first_rows = load.run(f"SELECT CAST(COLUMNS(*) AS VARCHAR) FROM {LOADED} LIMIT {TOTALS_SAMPLE}")
+    totals = Totals(load, names, len(names), [[(cell or "").strip('"') for cell in row] for row in first_rows])
+    totals.drop_by_figures(load.loaded_types(), by_file=load.numbers_files)
     return load.dataset(names, typed=False)
 
 

@@ -13,7 +13,7 @@ from itertools import groupby
 from karhutla_dq.errors import DataError
 from karhutla_dq.names import quote
 from karhutla_dq.readers.cells import Content, Row, cells_at, content_of, filled, usual_content
-from karhutla_dq.readers.end_totals import end_totals
+from karhutla_dq.readers.figures import Figures
 from karhutla_dq.readers.load import FILE_NUMBER, LOADED, Load
 from karhutla_dq.readers.scratch import literal
 from karhutla_dq.readers.text_column import TEXT
@@ -24,9 +24,10 @@ PLAIN_LABEL = rf"[-*=_ ]*{_WORD}(?: *:.*| (?:for|of|keseluruhan|general|généra
 _SURE_LABEL = re.compile(r"(?i).*\b(?:grand|sub)[- ]?total.*|.*total.*:.*|total (?:for|of)\b.*")
 _LABEL = rf"(?i)[-*=_ ]*{_WORD}(?:[-*=_.: (].*)?|.*[- (]{_WORD}[-*=_.:) ]*"
 _WORDS_ALONE = ("Total", "TOTAL", "Subtotal", "SUBTOTAL", "Grand Total", "Jumlah")
+_SIDES = {"d", "c", "k", "dr", "cr", "db", "debit", "credit", "debet", "kredit", "dbit", "crdt"}
 _LABEL_COLUMNS = 3
 _AMOUNT_COLUMNS = 8
-_SAMPLE_ROWS = 20
+TOTALS_SAMPLE = 20
 _SAMPLE_COLUMNS = 64
 _KEEP = "keep such rows as data with --keep-totals (read option skip_totals: false)"
 
@@ -38,7 +39,7 @@ class Totals:
         """`sample` has the first `width` of the columns in `names`."""
         self._load = load
         self._names = names
-        first_rows = (row[:_SAMPLE_COLUMNS] for row in sample[:_SAMPLE_ROWS])
+        first_rows = (row[:_SAMPLE_COLUMNS] for row in sample[:TOTALS_SAMPLE])
         self._sample = [row for row in first_rows if filled(row) and not any(map(_is_label, row))]
         self._sample = [row for row in self._sample if not _has_only_amounts(row)] or self._sample
         if self._sample and not self._sample[-1][0]:
@@ -48,6 +49,10 @@ class Totals:
         texts = [index for index, usual in enumerate(self._usual) if usual in (Content.TEXT, Content.NOTHING)]
         self._later_labels = [names[index] for index in texts[:_LABEL_COLUMNS] if index]
         self.sought = len(names) > 1 and load.read.skip_totals is not False
+        self._labelled: set[int] = set()
+        """The files that had totals with a label."""
+        self._settled: set[int] = set()
+        """Those in which these add up the other rows, to the last. That shows the other rows to be data."""
 
     def is_labelled(self, loaded: Mapping[str, str | None]) -> str:
         """SQL: could this row's first filled cell, or one of its first cells of text, be the label of a total?
@@ -73,51 +78,69 @@ class Totals:
         texts = [name for name in self._later_labels if self.sought and name in loaded and loaded[name] in (None, TEXT)]
         return " OR ".join(map(_is_word_alone, texts)) or "false"
 
-    def rows_to_drop(self, scan: str) -> list[int]:
-        """The numbers of the totals among the rows of `scan`. Unless `skip_totals` is set, they are asked about."""
+    def drop_by_labels(self, scan: str) -> None:
+        """Leaves out the totals among the rows of `scan`. Unless `skip_totals` is set, they are asked about."""
         found = list(self._judged(scan))
         if doubtful := next((row for row, sure in found if not sure), None):
-            raise DataError(
-                f"{self._place(doubtful.number, doubtful.label)} may hold totals, or be a row like the others. If it "
-                f"is one of the last rows, leave it out with --skip-footer. Otherwise remove it, or {_KEEP}."
-            )
-        return self._told([row.number for row, _ in found], found[0][0].label if found else "")
+            raise self._doubtful(doubtful.number, doubtful.label)
+        self._drop([row.number for row, _ in found], found[0][0].label if found else "")
 
-    def ends_to_drop(self, kinds: Mapping[str, str | None], *, by_file: bool) -> list[int]:
-        """As `rows_to_drop`, for the loaded rows that only their figures show to be totals. `kinds`: their types."""
+    def drop_by_figures(self, kinds: Mapping[str, str | None], *, by_file: bool) -> None:
+        """The same for the loaded rows that only their figures show to be totals. `kinds` has the columns' types."""
         amounts = []
         for index, name in enumerate(self._names):
             if kind := kinds.get(name):
                 amounts += [quote(name)] * (kind == "BIGINT" or kind.startswith("DECIMAL"))
             elif name in kinds and self._usual[index : index + 1] == [Content.NUMBER]:
                 amounts.append(self._number(index))
-        if not self.sought or self._load.read.skip_footer == 0:
-            return []
-        return self._told(end_totals(self._load, amounts[-_AMOUNT_COLUMNS:], by_file=by_file))
+        if not self.sought or not amounts:
+            return
+        figures = Figures(self._load, amounts[-_AMOUNT_COLUMNS:], by_file=by_file)
+        found = figures.totals(settled=self._settled, labelled=self._labelled, in_groups=not self._is_journal())
+        if found.doubtful:
+            raise self._doubtful(found.doubtful[0], "")
+        self._drop(found.totals)
+
+    def _is_journal(self) -> bool:
+        """True if a column marks each row as a debit or a credit. One side of an entry is the sum of the other."""
+        columns = ({cell.lower() for cell in cells_at(self._sample, index)} for index in range(len(self._usual)))
+        return any(len(values) == 2 and values <= _SIDES for values in columns)
+
+    def _doubtful(self, number: int, label: str) -> DataError:
+        return DataError(
+            f"{self._place(number, label)} may hold totals, or be a row like the others. If it "
+            f"is one of the last rows, leave it out with --skip-footer. Otherwise remove it, or {_KEEP}."
+        )
 
     def _place(self, number: int, label: str) -> str:
         return f"{self._load.label}: row {number:,} of the data" + (f", {label!r}," if label else "")
 
-    def _told(self, numbers: list[int], first_label: str = "") -> list[int]:
-        """Notes that these rows are left out, or asks whether they should be."""
-        if numbers and self._load.read.skip_totals:
+    def _drop(self, numbers: list[int], first_label: str = "") -> None:
+        """Leaves out these rows with a note, or asks whether it should."""
+        if not numbers:
+            return
+        if self._load.read.skip_totals:
             self._load.note(f"left out {len(numbers):,} row{'s' * (len(numbers) > 1)} of totals")
-        elif numbers:
+        else:
             more = f", and so do {len(numbers) - 1:,} more" if numbers[1:] else ""
             self._load.ask(
                 f"{self._place(numbers[0], first_label)} seems to hold totals{more}. Leave totals out with "
                 f"--skip-totals (read option skip_totals: true), or {_KEEP}.",
                 skip_totals=True,
             )
-        return numbers
+        rows = f'(SELECT *, row_number() OVER () AS "karhutla n" FROM {LOADED})'
+        self._load.run(
+            f'CREATE OR REPLACE TABLE {LOADED} AS SELECT * EXCLUDE ("karhutla n") FROM {rows} '
+            f'WHERE "karhutla n" NOT IN (SELECT unnest({numbers})) ORDER BY "karhutla n"'
+        )
 
     def _judged(self, scan: str) -> Iterator[tuple["_Candidate", bool]]:
         """Each row that seems to hold totals, and whether that is sure enough to leave it out."""
         amounts = [index for index, usual in enumerate(self._usual) if usual is Content.NUMBER][-_AMOUNT_COLUMNS:]
         candidates = self._candidates(scan, amounts)
         groups = self._groups(scan, candidates)
-        for _, in_file in groupby(candidates, lambda row: row.file):
-            rows = list(in_file)
+        for file, in_file in groupby(candidates, lambda row: row.file):
+            rows, all_add_up = list(in_file), True
             sums = _RunningSums(amounts, rows[0].before)
             for row, following in zip(rows, [*rows[1:], None], strict=True):
                 has_gaps = bool(self._sample) and any(not row.cells[index] for index in self._always_filled)
@@ -127,6 +150,10 @@ class Totals:
                     sure = self._verdict(row, has_gaps, adds_up, (row.label_at, row.group.lower()) in groups)
                 sums.note(row, is_total=sure is not None)
                 if sure is not None:
+                    self._labelled.add(file)
+                    all_add_up &= adds_up
+                    if all_add_up and row.is_last:
+                        self._settled.add(file)
                     yield row, sure
 
     def _verdict(self, row: "_Candidate", has_gaps: bool, adds_up: bool, names_group: bool) -> bool | None:

@@ -32,8 +32,8 @@ _PHONE_DIGITS = 8
 _COLUMNS_A_QUERY = 100
 # Too many decimals for money, or a power that is not Java's or Excel's way to write a large amount.
 _MEASURED = rf"-?\d*\.\d{{{MAX_SCALE},}}[1-9]0*|.*(?:e[-+]|E-|E\+0)\d+"
-# Java, and so Spark, writes any double from ten million on like this.
-_JAVA_POWER = r"-?[1-9]\.\d+E(?:[7-9]|1[0-7])"
+# Java, and so Spark, writes any double from ten million on like the first, and a decimal 0 or 1500 like the others.
+_JAVA_POWER = r"-?[1-9]\.\d+E(?:[7-9]|1[0-7])|0E-\d\d?|-?[1-9](?:\.\d+)?E\+[1-9]"
 _NULL_WORDS = ", ".join(map(literal, NULL_WORDS))
 
 # Beside a cast that succeeded, these prove the usual spelling at a fraction of a regex's cost.
@@ -67,7 +67,7 @@ def guess_type(load: Load, name: str, sample: Sequence[str], *, semicolons: bool
     if kind not in ("DECIMAL", "DOUBLE"):
         return kind
     may_group = semicolons or load.decimal_commas or Shape.WHOLE in shapes
-    if load.read.decimal == "," or (may_group and Shape.POINT not in shapes):
+    if load.read.decimal == "," or load.mixed_delimiters or (may_group and Shape.POINT not in shapes):
         return None
     decimals = [value.strip().partition(".")[2] for value in values]
     if kind == "DECIMAL" and (scale := max(1, *map(len, decimals))) <= MAX_SCALE:

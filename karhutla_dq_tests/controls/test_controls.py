@@ -230,6 +230,15 @@ def test_without_a_partition_a_movement_is_from_the_last_snapshot_that_passed(ba
     assert bank.judge().summary == "0 of 2 groups break."
 
 
+def test_without_a_partition_a_warning_learns_a_lasting_change(bank):
+    bank.declare({"movement": {"sum": "n", "within": "10%"}, "severity": "warning"})
+    passed = []
+    for total in (100, 200, 201):
+        bank.fill(bank.loans, f"('Medan', {total})")
+        passed.append([bank.judge().success for _ in range(2)])
+    assert passed == [[True, True], [False, False], [True, True]]
+
+
 def test_without_a_partition_the_usual_comes_from_earlier_validations(bank):
     bank.declare({"usual": {"count": "rows"}})
 

@@ -22,6 +22,7 @@ def decimals(text):
         (["100.10", "0.30000000000000004", "98765432109876.51"], "100.1 0.30000000000000004 98765432109876.51"),
         (["100.10", "NaN", "200.20"], "100.1 - 200.2"),
         (["100.1", "1.234567891E7", "-2.0E9"], "100.1 12345678.91 -2000000000"),
+        (["100.1000000000", "0E-10", "1.5E+3", "2E+2"], "100.1 0 1500 200"),
         (["12.50-", "1,200.10+", "3.00 -"], "-12.5 1200.1 -3"),
         (["- 12,50", "+ 1 200,10"], "-12.5 1200.1"),
         (["12,50- €", "1.200,10 €"], "-12.5 1200.1"),
@@ -53,6 +54,16 @@ def test_points_that_may_group_thousands_are_asked_about(tmp_path, text):
     with pytest.raises(DataError, match="--decimal ,"):
         contents(path)
     assert contents(path, decimal=",")["v"][0] == 1250
+
+
+@pytest.mark.parametrize(
+    "files", [("k;v\na;1.250,50\nb;3,50\n", "k,v\nc,2.125\n"), ("k,v\na,1250.50\nb,3.50\n", "k;v\nc;2,125\n")]
+)
+def test_one_file_does_not_settle_the_decimal_mark_of_an_unlike_one(tmp_path, files):
+    for number, text in enumerate(files):
+        saved(tmp_path, text, f"{number}.csv")
+    with pytest.raises(DataError, match="decimal marks may differ"):
+        contents(tmp_path)
 
 
 def test_a_number_that_excel_shortened_is_refused(tmp_path):

@@ -76,7 +76,8 @@ class FigureStore:
         at = self._first_validated(request.table, request.snapshot_id)
         if not (verdict and at and verdict.run_by == reading.access.caller.identity):
             return Done()
-        failed = tuple(entry.name for entry in verdict.failed if entry.blocks or entry.name in controls)
+        # A warning cannot be waived. If it kept a snapshot out, it would never learn of a lasting change.
+        failed = tuple(entry.name for entry in verdict.failed if entry.blocks)
         if control.partition:  # A day is judged again until its critical failure is mended or waived.
             failed = tuple(entry.name for entry in verdict.failed_critical if entry.name in controls)
         if not verdict.waivable.keys() >= set(failed):
