@@ -17,7 +17,7 @@ _MOST_ROUNDING = Decimal("0.002")
 # A smaller whole number is the sum of the others by chance too often: in one column of several, or in all of them.
 _LEAST_IN_ONE, _LEAST_IN_ALL = 100, 20
 _SUMMARIES = ("sum", "min", "max")
-_FIRST_FETCH, _LARGEST_FETCH = 200, 50_000
+_FIRST_FETCH, _LARGEST_FETCH = 400, 50_000
 
 
 class Found(NamedTuple):

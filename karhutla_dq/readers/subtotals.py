@@ -63,7 +63,10 @@ def subtotals_below_groups(rows: Iterable[tuple[int, float]], lowest: float, hig
     starts, running, gone_by = [best], 0.0, 0.0
     disputed: set[_Break] = set()
     for number, amount in rows:
-        found = [each for start in starts for each in _ends(start, amount, running, amounts)]
+        found: list[_Break] = []
+        for start in starts:  # The first test only saves time.
+            if start.sums or abs(running - start.running - amount) <= abs(amount) * _MOST_ROUNDING:
+                found += _ends(start, amount, running, amounts)
         numbers.append(number)
         amounts.append(amount)
         running, gone_by = running + amount, gone_by + abs(amount)
