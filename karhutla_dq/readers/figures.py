@@ -103,7 +103,7 @@ class Figures:
         return bool(terms >= _FEWEST_TERMS and same == 1)
 
     def _short_total(self, file: _File) -> list[int]:
-        """The last row, if it is the sum of too few rows to be sure. It matters in a file that is said to have totals."""
+        """The last row, if it is the sum of too few rows to be sure. It matters where totals are expected."""
         (number, *own), _ = self._ends(file)
         matched = [value for value, total in zip(own, file.sums, strict=True) if value and 2 * value == total]
         adds_up = len(matched) == sum(map(bool, own)) and _is_no_chance(matched, len(matched))
