@@ -31,6 +31,7 @@ def command(age: str, dry_run: bool) -> None:
     done = prune(project, cutoff, dry_run=dry_run)
     counts = {
         "reports": done.removed["report"],
+        "kept inputs": done.removed["inputs"],
         "ledger objects": done.removed["record"],
         "audit batches": done.removed["audit batch"],
         "origins": done.removed["origin"],

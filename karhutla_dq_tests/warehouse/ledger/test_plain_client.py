@@ -101,7 +101,9 @@ def test_counts_that_cannot_show_missing_values_do_not_open_the_gate(bank, verif
     assert "does not show that it passed" in verify()["notes"][0]
     bank.suite(rule("column_values_to_be_unique", {"nulls_fail": True}, column="branch"), HAS_ID)
     bank.write("UPDATE accounts SET branch = NULL")
-    assert verify(edit=(").to_json_dict()", ', result_format="BOOLEAN_ONLY").to_json_dict()'))["failed_critical"] == 1
+    publishing = ').to_json_dict()\n\nreceipt = action("dq_publish", {'
+    receipt = verify(edit=(publishing, f', result_format="BOOLEAN_ONLY"{publishing}"rows": len(frame), '))
+    assert (receipt["failed_critical"], receipt["partial"]) == (1, False)
     assert bank.reasons() == ["failed_critical"]
 
 
