@@ -87,7 +87,7 @@ class ProjectSurroundings:
             self._connection.call(KeepFigures(table=table, snapshot_id=snapshot_id, series=series, groups=rows))
 
     def require_plain_sight(self, check: Check) -> None:
-        """Only SELECTs on another engine can be refused, since that applies none of the warehouse's masks."""
+        """Fails a rule whose SQL reads, on another engine, a table that is masked or filtered for this user."""
         from karhutla_dq.backends.routing import route
 
         for routed in filter(None, (route(self._project.sources, sql) for sql in check.queries(self._state.table))):

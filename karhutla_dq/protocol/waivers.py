@@ -1,4 +1,4 @@
-"""Waivers: an approver's signed leave for one known fault to pass the gate."""
+"""Waivers: an approver's signed permission for one known fault to pass the gate."""
 
 from datetime import date, datetime, timedelta
 from typing import Annotated, ClassVar, Literal
@@ -15,7 +15,7 @@ LONGEST_TERM = timedelta(days=90)
 NOTICE = timedelta(days=3)
 """How long before a waiver lapses it counts as lapsing."""
 EDITED = "edited"
-"""What a waiver of an edit is asked for by."""
+"""The word that names an edit in a request for a waiver."""
 
 WaivedKind = Literal["rule", "edit", "day"]
 WaiverState = Literal["in_use", "unused", "lapsed", "revoked", "void"]

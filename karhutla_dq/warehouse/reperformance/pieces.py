@@ -109,7 +109,7 @@ def _lies_at(piece: Piece, sums: np.ndarray, start: int) -> bool:
 
 
 def _new_length(table: pa.Table, size: int) -> int:
-    """Of a piece of new rows. It ends with a day if it can, so that a day that is loaded again leaves the others."""
+    """The number of rows for a new piece. It ends with a day if it can, so that reloading a day changes few pieces."""
     most = max(min(len(table), _MOST_ROWS, len(table) * _MOST_BYTES // size), 1)
     days = table["day"].slice(0, most).to_numpy()
     ends = np.flatnonzero(days[1:] != days[:-1]) + 1

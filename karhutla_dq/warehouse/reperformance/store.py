@@ -63,7 +63,7 @@ class InputStore:
         return next((path.read_bytes() for path, name in self._listed() if name["id"] == report_id), None)
 
     def report_ids(self) -> list[str]:
-        """Of the reports whose inputs are here."""
+        """The ids of the reports whose inputs are here."""
         return [name["id"] for _, name in self._listed()]
 
     def drop(self, report_ids: Collection[str] = ()) -> int:

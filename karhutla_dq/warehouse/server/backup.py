@@ -76,7 +76,7 @@ def take(project: Project, storage: "Storage", ledger: "Ledger", audit: "Audit",
         raise Refused(Status.PERMISSION_DENIED, reason)
     archive = ledger.index.chain.archive
     with unavailable("The backup cannot be written"):
-        heads = {"audit": audit.set_aside(folder / _STATE)}
+        heads = {"audit": audit.copy_for_backup(folder / _STATE)}
         if (last_removal := Chain(PRUNED, archive, project.state).end()).position:
             heads[PRUNED] = last_removal
         reports = issued_reports(archive)

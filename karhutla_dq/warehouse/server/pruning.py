@@ -29,7 +29,7 @@ from karhutla_dq.warehouse.core.reports.fetch import in_issuing_order
 _REPORT_ID = r"\d{8}T\d{12}Z-[0-9a-f]{8}"
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _ID = re.compile(rf'{_REPORT_ID}|{_UUID}|[0-9a-f]{{64}}|(?<="series": \[)\d+')
-"""Of a report, a record, a snapshot or an object, and a series as `origin_log.stored` writes it."""
+"""The id of a report, a record, a snapshot or an object, or that of a series as `origin_log.stored` writes it."""
 
 
 @dataclass(eq=False)

@@ -10,7 +10,7 @@ import pytest
 
 from karhutla_dq.errors import Refused, SuiteError
 from karhutla_dq.formats.registry import read_rule
-from karhutla_dq.warehouse.core.ledger.judgement import belies_a_pass
+from karhutla_dq.warehouse.core.ledger.judgement import contradicts_a_pass
 from karhutla_dq_tests.projects import reference_cases, rule
 from karhutla_dq_tests.warehouse.bank import (
     ACCOUNT_RULES,
@@ -117,7 +117,7 @@ def test_no_honest_gx_pass_is_taken_for_a_contradiction():
             continue
         if case["expected"].get("success"):
             passes += 1
-            assert not belies_a_pass(parsed, case["expected"].get("result") or {}), case["id"]
+            assert not contradicts_a_pass(parsed, case["expected"].get("result") or {}), case["id"]
     assert passes > 200
 
 

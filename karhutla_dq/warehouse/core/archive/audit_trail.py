@@ -121,7 +121,7 @@ class Audit:
         return pa.concat_tables([self.events(), _published(validations)])
 
     def recent_alerts(self) -> list[Any]:
-        """It costs the same however long the trail is."""
+        """The latest alerts. It reads the index's summary, and not the whole trail."""
         with self._waiting() as waiting:
             return self._keep_recent(self._index.summary.get("alerts", []), waiting)
 
@@ -150,8 +150,8 @@ class Audit:
                         self._index.append(rows, {"batch": path.name, "heads": heads})
                 path.unlink()
 
-    def set_aside(self, state: Path) -> Link:
-        """For a backup: the newest object, with whatever the archive cannot take now copied into another `state`."""
+    def copy_for_backup(self, state: Path) -> Link:
+        """Archives the waiting events, or else copies them into the backup's `state`. Gives the newest object."""
         self._try_to_flush()
         with self._moving, self._index.current():
             for path in self._batches():

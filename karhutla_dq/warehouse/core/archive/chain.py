@@ -53,7 +53,7 @@ class Sealed:
 @dataclass(frozen=True)
 class Damage:
     link: Link
-    """The last position that it touches, and what stands there now, if anything."""
+    """The last damaged position, with the key and hash of the object that is there now, if there is one."""
     message: str
 
 

@@ -41,7 +41,7 @@ def take(run: Run, stored: TableVersion) -> Fingerprint:
 
 
 def take_from(run: Run, stored: TableVersion, rowid: int, rows_before: int) -> Fingerprint:
-    """Of the rows from that rowid on, which follow so many others."""
+    """The fingerprint of the rows from that rowid on. `rows_before` is the number of rows in front of them."""
     return _scan(run, stored.columns, f"{stored.table.sql} WHERE rowid >= {rowid}", f"rowid - {rowid - rows_before}")
 
 
@@ -83,7 +83,7 @@ def create_table(run: Run, catalog: str) -> None:
 
 
 def basis(stored: TableVersion, method_now: int, *, collated: bool) -> str:
-    """All but the rows that must be the same for a kept fingerprint to count."""
+    """A hash of the columns, the collation and the hashing method. A kept fingerprint counts only under the same."""
     return hashlib.sha256(json.dumps([method_now, list(stored.columns.items()), collated]).encode()).hexdigest()[:32]
 
 

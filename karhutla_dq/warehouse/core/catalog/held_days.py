@@ -1,4 +1,4 @@
-"""Which days a table holds, if it now has a file for each, and was loaded whole or before days were recorded."""
+"""Counts a table's rows by day. That tells which days it holds when no load of each day is on record."""
 
 from datetime import date
 from functools import lru_cache

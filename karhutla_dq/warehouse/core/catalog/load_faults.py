@@ -1,4 +1,4 @@
-"""Holds a table's origin against config/tables.yaml, to find whether it is stale, edited or incomplete."""
+"""Compares a table's origin with config/tables.yaml, to find whether it is stale, edited or incomplete."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress

@@ -34,7 +34,7 @@ class Series(NamedTuple):
 
 
 class Origin(Reply):
-    """Of one version of a table. It is stored with that version, by the transaction that made it."""
+    """Where one version of a table came from. It is stored with that version, by the transaction that made it."""
 
     load: Write | None = None
     """The declared load that last replaced the table whole."""

@@ -23,7 +23,7 @@ _LONGEST_WAIT_SECONDS = 40
 
 @dataclass
 class _Usage:
-    """Of one catalog, since its last checkpoint."""
+    """How one catalog has grown since its last checkpoint."""
 
     bytes_then: int = 0
     growth: int = 0

@@ -21,7 +21,7 @@ from karhutla_dq.warehouse.core.ledger.validations import Verdict
 
 
 def is_undone_by_view(table: TableName, under_view: set[TableName]) -> bool:
-    """Whether redefining a view undoes this table's validations. One of typed-in values has no table of its own."""
+    """True if redefining a view undoes this table's validations: the view reads this table, or reads none."""
     return table in under_view or not under_view
 
 

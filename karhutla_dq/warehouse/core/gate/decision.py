@@ -100,7 +100,7 @@ class Facts:
 
 
 class _Demands(NamedTuple):
-    """What the ways to a snapshot ask of it."""
+    """What is required of a snapshot, by how the report depends on it."""
 
     needs_suite: bool
     rows_may_fail: bool
@@ -167,7 +167,7 @@ def first_broken(chain: Mapping[Place, GatedTable], broken: Collection[Place]) -
 
 
 def stray_failures(files: Sequence[SuiteFile], latest: Mapping[str | None, Verdict]) -> list[Verdict]:
-    """Critical failures of no suite that the table has now. Only a later result of one that it has lifts them."""
+    """Critical failures of suites that the table does not have now. A later result of one that it has lifts them."""
     names = {file.suite.name for file in files if file.suite}
     known = max((verdict.link.position for name, verdict in latest.items() if name in names), default=0)
     return [verdict for verdict in latest.values() if verdict.link.position > known and verdict.failed_critical]
@@ -283,9 +283,11 @@ def _of_validations(
                 names = [name for name, _ in failed] if reason is Reason.FAILED_CRITICAL else []
                 yield _Finding(reason, f"Suite {suite!r} {what}", step, suite, names)
     for verdict in stray_failures(gated.files, gated.latest):
-        # Where a table may do without a suite, no validation can lift a failure. Only a stranger's counts there.
-        is_strangers = verdict is gated.latest.get(None) and verdict.snapshots[gated.table] == gated.place.snapshot_id
-        if gated.files or asked.needs_suite or is_strangers:
+        # Where a table may do without a suite, no validation can lift a failure. Only an unknown suite's counts.
+        of_unknown_suite = (
+            verdict is gated.latest.get(None) and verdict.snapshots[gated.table] == gated.place.snapshot_id
+        )
+        if gated.files or asked.needs_suite or of_unknown_suite:
             cause = (
                 f"Its latest validation, of a suite that is not in suites/, {wording.failed(verdict.failed_critical)}"
             )

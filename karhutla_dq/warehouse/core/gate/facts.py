@@ -23,7 +23,7 @@ from karhutla_dq.warehouse.core.ledger.validations import Verdict
 
 
 class Ground(NamedTuple):
-    """A suite, and the validation that answers for it."""
+    """A suite file, and the validation of it that the gate goes by."""
 
     file: SuiteFile
     verdict: Verdict

@@ -15,7 +15,7 @@ from karhutla_dq.warehouse.core.catalog.versions import view_id
 
 
 class Basis(NamedTuple):
-    """All that a suite's verdict depends on, but for the clock. Sensors use it, and unlike the gate mind warnings."""
+    """All that a suite's verdict depends on, but for the clock. Sensors use it. It covers warnings too."""
 
     rules: str
     """A digest of the suite's rules."""

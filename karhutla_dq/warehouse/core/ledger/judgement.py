@@ -237,12 +237,12 @@ def _error(entry: PublishedRule, known: _Recognised) -> ErrorCode | None:
     if known.reads.masked_tags:
         return ErrorCode.MASKED_COLUMN
     # A project's own type may mean anything by its numbers.
-    if entry.success and not error and not rule.code and belies_a_pass(rule, entry.result or {}):
+    if entry.success and not error and not rule.code and contradicts_a_pass(rule, entry.result or {}):
         return ErrorCode.CONTRADICTORY
     return error
 
 
-def belies_a_pass(rule: Rule, result: Mapping[str, Any]) -> bool:
+def contradicts_a_pass(rule: Rule, result: Mapping[str, Any]) -> bool:
     """Whether a result's own numbers show that its rule failed. They cannot show that it passed."""
     if rule.check.from_meta:
         return False  # its numbers are its verdict
