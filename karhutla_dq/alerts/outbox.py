@@ -125,6 +125,11 @@ class RunLog:
             database.execute(
                 "INSERT INTO clock SELECT ?, 0 WHERE NOT EXISTS (SELECT * FROM clock)", [min(began, self._opened - 1)]
             )
+            # A clock that ran ahead, and was put right, must not hide the runs that have ended since.
+            database.execute(
+                "UPDATE clock SET began = min(began, :earlier), looked = :earlier WHERE max(began, looked) > :now",
+                {"now": self._opened, "earlier": self._opened - 3600},
+            )
         self.since: float = database.execute("SELECT max(began, looked - ?) FROM clock", [_LOOK_BACK]).fetchone()[0]
         """Every run that ended before this has been read."""
 

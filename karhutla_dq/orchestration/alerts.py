@@ -49,6 +49,24 @@ def unread_runs(project: Project, instance: dg.DagsterInstance, outbox: RunLog) 
     outbox.caught_up()
 
 
+def look_at_files(project: Project) -> RunFindings:
+    """The files that cannot be read now. Such a file may stop the very runs that would tell of it."""
+    outline, look = Outline(project), RunFindings(None, None)
+    look.tables = set(outline.tables)
+    look.examined["files",] = _broken_files(outline)
+    look.examined["suites",] = [
+        Finding(table_name=name, subject=file.label, summary=file.problem)
+        for name, table in outline.tables.items()
+        for file in table.suites
+        if file.problem
+    ]
+    return look
+
+
+def _broken_files(outline: Outline) -> list[Finding]:
+    return [Finding(subject=label, summary=problem) for label, problem in outline.broken.items()]
+
+
 def _read(outline: Outline, instance: dg.DagsterInstance, source: dg.DagsterRun, run: RunFindings) -> RunFindings:
     """Fills `run` with what `source` looked at. It stays empty if `source` is another project's."""
     project, tenant = outline.project, outline.project.settings.tenant
@@ -65,7 +83,7 @@ def _read(outline: Outline, instance: dg.DagsterInstance, source: dg.DagsterRun,
     run.tables = {table for subjects in steps.values() for _, table in subjects if table}
     if (file := outline.checkpoints.get(run.checkpoint or "")) and file.checkpoint:
         run.tables |= {each.table for each in file.checkpoint.validations}
-    run.examined["files",] = [Finding(subject=label, summary=problem) for label, problem in outline.broken.items()]
+    run.examined["files",] = _broken_files(outline)
     job = f"checkpoint {run.checkpoint}" if run.checkpoint else f"job {source.job_name}"
     # A deleted checkpoint's runs fail for want of their file, or of their job. That is as good as cancelled.
     deleted = bool(run.checkpoint) and not checkpoint_path(project, str(run.checkpoint)).exists()

@@ -21,6 +21,7 @@ from karhutla_dq.client.local import ensure_server, stop_server
 from karhutla_dq.client.route import warehouse_url
 from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.orchestration import dev_process
+from karhutla_dq.orchestration.edits import file_stamps
 from karhutla_dq.orchestration.home import dagster_home
 from karhutla_dq.project.alerts import dev_url_file
 from karhutla_dq.project.project import Project
@@ -114,24 +115,15 @@ class Edits:
 
     def __init__(self, project: Project) -> None:
         self._project = project
-        self._followed = self._seen = self._files()
+        self._followed = self._seen = file_stamps(self._project)
 
     def have_settled(self) -> bool:
         """True once for each change, at the first call that finds no further one."""
-        before, self._seen = self._seen, self._files()
+        before, self._seen = self._seen, file_stamps(self._project)
         if self._seen != before or self._seen == self._followed:
             return False
         self._followed = self._seen
         return True
-
-    def _files(self) -> set[tuple[Path, int, int]]:
-        files = set()
-        for folder in ("config", "suites"):
-            for path in (self._project.root / folder).rglob("[!.]*"):
-                with suppress(OSError):  # It was deleted meanwhile.
-                    if path.is_file():
-                        files.add((path, path.stat().st_mtime_ns, path.stat().st_size))
-        return files
 
 
 @contextmanager

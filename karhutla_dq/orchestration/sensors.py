@@ -3,8 +3,6 @@
 import json
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import dagster as dg
@@ -12,18 +10,22 @@ import dagster as dg
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration.checkpoints import cancel_deleted
-from karhutla_dq.orchestration.failures import without_row_values
+from karhutla_dq.orchestration.edits import file_stamps
+from karhutla_dq.orchestration.failures import StepFailure, without_row_values
 from karhutla_dq.orchestration.jobs import project_job
 from karhutla_dq.orchestration.liveness import fail_dead_runs, was_cut_short
 from karhutla_dq.orchestration.resources import Loader, Reporter, Users, Verifier
 from karhutla_dq.orchestration.tenants import require_sole_tenant
 from karhutla_dq.project.checkpoints import read_checkpoints, tenant_name
 from karhutla_dq.project.project import Project
+from karhutla_dq.project.tables import Tables
 from karhutla_dq.protocol.status import ListDueReports, ListDueSplits, ListDueTables
 from karhutla_dq.protocol.upkeep import ListDueBuilds
 from karhutla_dq.rules.rule import digest_of
 
 if TYPE_CHECKING:
+    from karhutla_dq.alerts.findings import RunFindings
+    from karhutla_dq.alerts.outbox import RunLog
     from karhutla_dq.client.client import Client
     from karhutla_dq.orchestration.outcomes import RunOutcome
 
@@ -33,6 +35,8 @@ LONGEST_RETRY_SECONDS = 6 * 3600
 PATIENCE_SECONDS = 1800
 
 _ASKED_TAG = "karhutla/asked_at"
+# Stands among the names that are due while the warehouse cannot say which are.
+_UNKNOWN = "(the warehouse did not say)"
 _UNFINISHED = [dg.DagsterRunStatus[name] for name in ("QUEUED", "NOT_STARTED", "STARTING", "STARTED")]
 
 
@@ -43,7 +47,7 @@ class Chosen(dg.Config):
 
 def split_sensor(project: Project, users: Users) -> dg.SensorDefinition:
     def due(loader: Loader) -> dict[str, str]:
-        if not loader.project.declared.split_from:  # Such a project may have no token for a loader.
+        if not _declared(loader.project).split_from:  # Such a project may have no token for a loader.
             return {}
         return {str(each.table): each.key for each in loader.connection.call(ListDueSplits()).tables}
 
@@ -58,7 +62,7 @@ def split_sensor(project: Project, users: Users) -> dg.SensorDefinition:
 
 def build_sensor(project: Project, users: Users) -> dg.SensorDefinition:
     def due(loader: Loader) -> dict[str, str]:
-        built = {name for name, config in loader.project.tables.items() if config.sql}
+        built = {name for name, config in _declared(loader.project).tables.items() if config.sql}
         if not built:  # Such a project may have no token for a loader.
             return {}
         return {
@@ -82,9 +86,7 @@ def revalidation_sensor(project: Project, users: Users) -> dg.SensorDefinition:
         from karhutla_dq.client.steps import Step
         from karhutla_dq.orchestration.steps import validate
 
-        sources = set[TableName]()
-        with suppress(ConfigError):  # Every gate is closed, and says why.
-            sources = set(client.project.declared.split_from.values())
+        sources = set(_declared(client.project).split_from.values())
         return validate(client, [Step(table, sets_aside=table in sources) for table in map(TableName.parse, names)])
 
     does = "Validates the tables that changed, or will soon be too old."
@@ -110,10 +112,19 @@ def alert_sensor(project: Project) -> dg.SensorDefinition:
     @dg.sensor(**_always_on(project, "alerts"), description="Tells config/alerts.yaml's channels what newly failed.")
     def sensor(context: dg.SensorEvaluationContext, verifier: Verifier) -> dg.SkipReason:
         from karhutla_dq.alerts.outbox import alert
-        from karhutla_dq.orchestration.alerts import unread_runs
+        from karhutla_dq.orchestration.alerts import look_at_files, unread_runs
+
+        # The files are read after an edit, and each hour so that a lasting failure is told again.
+        files = digest_of([file_stamps(project), time.time() // 3600])
+
+        def findings(log: "RunLog") -> Iterator["RunFindings"]:
+            yield from unread_runs(project, context.instance, log)
+            if files != context.cursor:
+                yield look_at_files(project)
 
         fail_dead_runs(project, context.instance)
-        troubles = alert(project, partial(unread_runs, project, context.instance), lambda: verifier.connection)
+        troubles = alert(project, findings, lambda: verifier.connection)
+        context.update_cursor(files)
         for trouble in troubles:
             context.log.warning(trouble)
         return dg.SkipReason(" ".join(troubles) or "No alert is waiting.")
@@ -139,6 +150,13 @@ def files_sensor(project: Project, jobs: Mapping[str, dg.JobDefinition]) -> dg.S
         context.update_cursor(json.dumps(broken))
 
     return sensor
+
+
+def _declared(project: Project) -> Tables:
+    try:
+        return project.declared
+    except ConfigError:  # Every gate is closed, and an alert names the file.
+        return Tables()
 
 
 def _always_on(project: Project, name: str) -> dict[str, Any]:
@@ -188,7 +206,14 @@ def _when_due(
         if role == "verifier":
             require_sole_tenant(context)
         fail_dead_runs(project, context.instance)
-        return _request(context, job, due(context))
+        try:
+            found = dict(due(context))
+        except StepFailure as failure:  # A failed tick alerts nobody, so a run must ask again and fail.
+            context.log.warning(failure.description)
+            return _request(context, job, {_UNKNOWN: "failed"})
+        if _waits(context).get(_UNKNOWN, {}).get("key") == "failed":  # And a run that passes ends that alert.
+            found[_UNKNOWN] = "answered"
+        return _request(context, job, found)
 
     return sensor
 
@@ -201,8 +226,7 @@ def _request(
     The cursor holds only those waits: losing it costs an early retry, and repeats nothing that was done.
     """
     now, (op,) = time.time(), job.graph.node_names()
-    saved = json.loads(context.cursor or "{}").get("waits", {})
-    waits = {name: wait for name, wait in saved.items() if due.get(name) == wait["key"]}
+    waits = {name: wait for name, wait in _waits(context).items() if due.get(name) == wait["key"]}
     # A run that was cut short says nothing of its names. But one of them may be what kills it, so this goes twice.
     young = [wait for wait in waits.values() if "asked" in wait and wait["pause"] <= 4 * FIRST_RETRY_SECONDS]
     cut_short = {asked for asked in {wait["asked"] for wait in young} if _was_cut_short(context.instance, job, asked)}
@@ -221,6 +245,10 @@ def _request(
             f"Running, or waiting to try again: {', '.join(list(due)[:20])}" if due else "None is due."
         )
     return dg.RunRequest(run_config=dg.RunConfig({op: Chosen(names=ready)}), tags={_ASKED_TAG: str(now)})
+
+
+def _waits(context: dg.SensorEvaluationContext) -> dict[str, Any]:
+    return dict(json.loads(context.cursor or "{}").get("waits", {}))
 
 
 def _was_cut_short(instance: dg.DagsterInstance, job: dg.JobDefinition, asked: str) -> bool:
