@@ -1,14 +1,12 @@
 """Chooses the `types` that `init` writes: those without which a load could give a column the wrong type."""
 
-import re
-
 from karhutla_dq.backends.source import Dataset
 from karhutla_dq.names import quote
+from karhutla_dq.rules.amounts import is_named_as_money
 from karhutla_dq.sql.conversions import would_change
 from karhutla_dq.sql.kinds import Kind, fixed_point, kind_of
 
 _CENTS = fixed_point(2)
-_MONEY = re.compile(r"(?i)(?<![a-z])(?:amount|amt|balance|price|cost|fee|debit|credit|salary|revenue)s?(?![a-z])")
 
 
 def helpful_types(dataset: Dataset) -> dict[str, str]:
@@ -16,7 +14,7 @@ def helpful_types(dataset: Dataset) -> dict[str, str]:
     tests: dict[tuple[str, str], str] = {}
     for name, found in dataset.source.columns(dataset.relation).items():
         column, kind = quote(name), kind_of(found)
-        if kind is Kind.FLOAT and _MONEY.search(name):
+        if kind is Kind.FLOAT and is_named_as_money(name):
             tests[name, _CENTS] = f"count({column}) > 0 AND NOT bool_or({would_change(column, found, _CENTS)})"
         elif kind is Kind.TEXT and not dataset.typed:
             # The next file may happen to have no code that starts with a zero.

@@ -68,8 +68,8 @@ class Quarantine(Strict):
     """The largest share of the rows, and of each amount, that may be set aside, from 0 to 1. It holds for the whole
     table and for its newest day."""
     amounts: Annotated[tuple[ColumnName, ...], OneOrMore] | None = None
-    """The columns whose share `max_rate` also bounds. By default they are those that hold decimals, so name any amount
-    that is an integer or a double. `[]` bounds the rows alone."""
+    """The columns whose share `max_rate` also bounds. By default they are those that hold decimals, and other numbers
+    with a name such as `amount` or `balance`. `[]` bounds the rows alone."""
 
     @field_validator("max_rate", mode="before")
     @classmethod

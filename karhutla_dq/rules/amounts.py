@@ -1,5 +1,7 @@
 """How much money each row of a split holds, for the rule that bounds the share that is set aside."""
 
+import re
+
 from karhutla_dq.rules.table import Column
 from karhutla_dq.sql.kinds import Kind
 from karhutla_dq.sql.nodes import Literal, Sql
@@ -7,6 +9,16 @@ from karhutla_dq.sql.nodes import Literal, Sql
 _LARGEST = Sql("1e290")  # so that no sum overflows
 _GROUPED = Literal(r"\s*[-+(]?\d{1,3}([., ']\d{3})*([.,]\d{1,2})?\)?\s*")
 _CENTS = Literal(r"[.,]\d{1,2}\D*$")
+_MONEY = re.compile(
+    r"(?i)(?<![a-z])(?:amount|amt|balance|price|cost|fee|debit|credit|salary|revenue|principal|outstanding|exposure"
+    r"|saldo|nominal)s?(?![a-z])"
+)
+_CODE = re.compile(r"(?i)[^a-z](?:id|key|no|number|code|type|card|cent(?:er|re)|date|score)$")
+
+
+def is_named_as_money(name: str) -> bool:
+    """True for `balance` or `loan_amount_idr`, and not for `balance_id` or `cost_center`."""
+    return bool(_MONEY.search(name)) and not _CODE.search(name)
 
 
 def has_fraction(column: Column) -> Sql:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 from karhutla_dq.names import TableName, fold
-from karhutla_dq.rules.amounts import has_fraction, is_mostly_numbers, size_of
+from karhutla_dq.rules.amounts import has_fraction, is_mostly_numbers, is_named_as_money, size_of
 from karhutla_dq.rules.check import Check, ColumnName, FullName, Judgement, Share
 from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.metrics import Discrepancies, Query, Relations, Steps
@@ -208,11 +208,19 @@ class QuarantineRate(SplitCheck):
         if self.amounts != "decimals":
             return [table.column(name) for name in self.amounts]
         columns = [table.column(name) for name in table.types if name not in ADDED]
-        amounts = [column for column in columns if column.kind is Kind.DECIMAL]
+        # A currency with no cents is read as integers, so only its name shows it to be money.
+        named = {column.name for column in columns if is_named_as_money(column.name)}
+        amounts = [
+            column
+            for column in columns
+            if column.kind is Kind.DECIMAL or (column.kind in (Kind.INTEGER, Kind.FLOAT) and column.name in named)
+        ]
         # One bad value may be all that kept a file's column from being read as decimals.
         texts = [column for column in columns if column.type == "VARCHAR"]
         fractions = yield [Discrepancies.of(partial(self._fractions_in, column)) for column in texts]
-        if texts := [column for column, ((found,),) in zip(texts, fractions, strict=True) if found]:
+        if texts := [
+            column for column, ((found,),) in zip(texts, fractions, strict=True) if found or column.name in named
+        ]:
             tests = joined(", ", map(is_mostly_numbers, texts))
             ((answers,),) = yield (_query(Sql("SELECT {} FROM {}", tests, Sql(self.tables[0].sql))),)
             amounts += [column for column, is_amount in zip(texts, answers, strict=True) if is_amount]

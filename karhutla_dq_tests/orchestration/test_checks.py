@@ -293,7 +293,7 @@ def test_a_run_tells_once_of_a_file_that_blocks_everything(shop):
 
 
 def test_a_checkpoint_renews_a_stale_split_only_where_there_is_a_loader(shop):
-    tables = {"warehouse.main.orders": {"file": "orders.csv", "quarantine": {"max_rate": 0.5}}}
+    tables = {"warehouse.main.orders": {"file": "orders.csv", "quarantine": {"max_rate": 0.9}}}
     daily = {"validations": [{"table": "warehouse.main.orders"}]}
     write_files(shop, NEGATIVE_AMOUNT | {"config/tables.yaml": {"tables": tables}, "config/checkpoints/d.yaml": daily})
     run_assets(Project(shop), ["orders"], only=True)

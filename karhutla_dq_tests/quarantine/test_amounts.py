@@ -9,12 +9,12 @@ from karhutla_dq_tests.projects import rule
 GOOD = rule("column_values_to_be_in_set", {"name": "good"}, column="state", value_set=["ok"])
 
 
-def split(shop, aside, valid, kind, rows=100, **quarantine):
+def split(shop, aside, valid, kind, rows=100, name="balance", **quarantine):
     """The last row is set aside, and its balance is `aside`. Returns the result of the rule on the rate."""
     shop.configure(GOOD, quarantine=quarantine)
     shop.load(f"""
         SELECT range AS id, if(range = {rows - 1}, 'bad', 'ok') AS state,
-               if(state = 'bad', ({aside})::{kind}, ({valid})::{kind}) AS balance FROM range({rows})""")
+               if(state = 'bad', ({aside})::{kind}, ({valid})::{kind}) AS {name} FROM range({rows})""")
     shop.split()
     return shop.validate()["quarantine_rate"]
 
@@ -40,7 +40,8 @@ def test_one_row_that_holds_most_of_the_money_cannot_be_set_aside(shop):
         ("NULL", "1", "DECIMAL(18,2)", False, True),
         ("1", "NULL", "DECIMAL(18,2)", False, False),
         ("0", "0", "DECIMAL(18,2)", False, True),
-        ("9801", "1", "BIGINT", False, True),
+        ("9801", "1", "BIGINT", False, False),
+        ("9801", "1", "DOUBLE", False, False),
         ("9801", "1", "BIGINT", True, False),
         ("'NaN'", "1", "DOUBLE", True, True),
         ("9801", "if(range = 0, 'NaN'::DOUBLE, 1)", "DOUBLE", True, False),
@@ -51,12 +52,17 @@ def test_one_row_that_holds_most_of_the_money_cannot_be_set_aside(shop):
         ("'Rp 1.00'", "'1.00'", "VARCHAR", False, True),
         ("'N/A'", "'1.00'", "VARCHAR", False, True),
         ("'1,000.00'", "'1,000.00'", "VARCHAR", False, True),
-        ("'99999999999'", "'0042'", "VARCHAR", False, True),
+        ("'99999999999'", "'42'", "VARCHAR", False, False),
     ],
 )
 def test_an_amounts_share_is_by_absolute_value_and_no_odd_value_hides_it(shop, aside, valid, kind, named, passes):
     result = split(shop, aside, valid, kind, **({"amounts": ["BALANCE"]} if named else {}))
     assert (result["success"], result["error"]) == (passes, None)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("account", "VARCHAR"), ("account", "BIGINT"), ("balance_id", "BIGINT")])
+def test_a_code_of_digits_is_no_amount(shop, name, kind):
+    assert split(shop, "'99999999999'", "'0042'", kind, name=name)["success"]
 
 
 def test_a_share_of_exactly_the_limit_passes(shop):
