@@ -38,7 +38,7 @@ from karhutla_dq.warehouse.core.ledger.releases import DELIVERIES, Record, add_r
 from karhutla_dq.warehouse.core.reports.fetch import copy_out, may_have, require_report
 from karhutla_dq.warehouse.core.reports.register import Filed
 from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
-from karhutla_dq.warehouse.delivery.targets import Undelivered, send
+from karhutla_dq.warehouse.delivery.sending import Undelivered, send
 
 log = logging.getLogger("karhutla_dq.delivery")
 

@@ -33,10 +33,10 @@ from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 from karhutla_dq.warehouse.core.reports.issue import why_untrue, write_result
 from karhutla_dq.warehouse.quarantine.failing_rows import ROW, FailingRows, numbered
 from karhutla_dq.warehouse.reperformance.comparison import Comparison, compare, same_rows
+from karhutla_dq.warehouse.reperformance.input_store import InputStore
 from karhutla_dq.warehouse.reperformance.kept_database import KeptDatabase, restored
 from karhutla_dq.warehouse.reperformance.record import KeptBuild, KeptInputs, KeptQuery, KeptSplit
 from karhutla_dq.warehouse.reperformance.requests import RECORD, STEPS
-from karhutla_dq.warehouse.reperformance.store import InputStore
 from karhutla_dq.warehouse.reperformance.verdicts import reperform_suite, rule_of
 
 _FAILURES = (duckdb.Error, pa.ArrowException, OSError, KarhutlaError, RuleError, MemoryError)

@@ -22,7 +22,7 @@ from karhutla_dq.rules.suite import Suite
 from karhutla_dq.sql.volatility import is_random, is_volatile
 from karhutla_dq.warehouse.core.access.governor import Governor
 from karhutla_dq.warehouse.core.access.masks import breaks_key, read_key
-from karhutla_dq.warehouse.core.access.rewrite import Place
+from karhutla_dq.warehouse.core.access.rewrite import TablePath
 from karhutla_dq.warehouse.core.catalog.reach import Reach, view_parts
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion, masked_among
@@ -31,9 +31,9 @@ from karhutla_dq.warehouse.core.gate.facts import Decision
 from karhutla_dq.warehouse.core.ledger.basis import digest_of_rules
 from karhutla_dq.warehouse.core.ledger.validations import Verdict
 from karhutla_dq.warehouse.quarantine.split import row_rules
+from karhutla_dq.warehouse.reperformance.input_store import InputStore
 from karhutla_dq.warehouse.reperformance.pieces import keep_table
 from karhutla_dq.warehouse.reperformance.record import KeptBuild, KeptInputs, KeptQuery, KeptRule, KeptSplit, KeptSuite
-from karhutla_dq.warehouse.reperformance.store import InputStore
 from karhutla_dq.warehouse.status.figures import FigureStore
 
 
@@ -67,11 +67,11 @@ class _RecordingGovernor(Governor):
         super().__init__(reading, {}, key)
         self.statements: list[str] = []
 
-    def _create_view(self, name: str, sql: str, *, columns: str = "", secure: bool = False) -> Place:
+    def _create_view(self, name: str, sql: str, *, columns: str = "", secure: bool = False) -> TablePath:
         self.statements.append(f"CREATE OR REPLACE TEMP {'SECURE ' * secure}VIEW {quote(name)} {columns} AS {sql}")
         return super()._create_view(name, sql, columns=columns, secure=secure)
 
-    def _stored_rows(self, stored: TableVersion, name: str, since: str | None) -> tuple[Place, list[str]]:
+    def _stored_rows(self, stored: TableVersion, name: str, since: str | None) -> tuple[TablePath, list[str]]:
         place, conditions = super()._stored_rows(stored, name, since)
         if place != stored.table.parts:  # a lake table, which is restored under its own name
             self.statements.append(f"CREATE OR REPLACE TEMP VIEW {quote(place[-1])} AS FROM {stored.table.sql}")

@@ -12,10 +12,10 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.protocol.reperformance import ReperformedStep, StepKind
 from karhutla_dq.readers.scratch import literal, open_database
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
+from karhutla_dq.warehouse.reperformance.input_store import InputStore
 from karhutla_dq.warehouse.reperformance.lake_versions import read_again
 from karhutla_dq.warehouse.reperformance.pieces import restore_table
 from karhutla_dq.warehouse.reperformance.record import KeptInputs
-from karhutla_dq.warehouse.reperformance.store import InputStore
 
 # DuckDB looks for a function among the temporary macros first, and turns CURRENT_DATE and its kin into these calls.
 _CLOCK = {

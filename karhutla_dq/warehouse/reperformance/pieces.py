@@ -20,8 +20,8 @@ from karhutla_dq.sql.tokens import find, split, tokenize
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 from karhutla_dq.warehouse.reperformance import parquet_values
+from karhutla_dq.warehouse.reperformance.input_store import InputStore
 from karhutla_dq.warehouse.reperformance.record import KeptTable, Piece
-from karhutla_dq.warehouse.reperformance.store import InputStore
 
 _MOST_ROWS, _MOST_BYTES = 131_072, 32 * 2**20
 _FEWEST_ROWS = 8192

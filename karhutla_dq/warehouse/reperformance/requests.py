@@ -26,8 +26,8 @@ from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.archive.store import Archive, download
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.facts import Decision
+from karhutla_dq.warehouse.reperformance.input_store import InputStore
 from karhutla_dq.warehouse.reperformance.record import FORMAT, KeptInputs
-from karhutla_dq.warehouse.reperformance.store import InputStore
 from karhutla_dq.warehouse.status.figures import FigureStore
 
 EVENT = "report_reperformed"

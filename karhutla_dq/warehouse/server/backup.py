@@ -27,7 +27,7 @@ from karhutla_dq.warehouse.core.archive.store import (
     open_archive,
     pieces,
 )
-from karhutla_dq.warehouse.reperformance.store import InputStore
+from karhutla_dq.warehouse.reperformance.input_store import InputStore
 from karhutla_dq.warehouse.status import figures
 
 if TYPE_CHECKING:

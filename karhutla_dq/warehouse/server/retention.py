@@ -27,7 +27,7 @@ from karhutla_dq.warehouse.core.catalog.seal import Seal
 from karhutla_dq.warehouse.core.catalog.transaction import as_refusal
 from karhutla_dq.warehouse.core.ledger.ledger import RECORD_TYPES, Ledger
 from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
-from karhutla_dq.warehouse.reperformance.store import InputStore
+from karhutla_dq.warehouse.reperformance.input_store import InputStore
 from karhutla_dq.warehouse.server import pruning
 from karhutla_dq.warehouse.status import figures
 from karhutla_dq.warehouse.status.alerts import keep_recent

@@ -12,10 +12,10 @@ from karhutla_dq.warehouse.core.access.caller import Caller
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.catalog.storage import Storage
 from karhutla_dq.warehouse.reperformance.comparison import compare
+from karhutla_dq.warehouse.reperformance.input_store import InputStore
 from karhutla_dq.warehouse.reperformance.kept_database import restored
 from karhutla_dq.warehouse.reperformance.pieces import keep_table
 from karhutla_dq.warehouse.reperformance.record import KeptInputs
-from karhutla_dq.warehouse.reperformance.store import InputStore
 
 TABLE = TableName.qualify("t")
 VALUES = {

@@ -13,7 +13,7 @@ from karhutla_dq.client.reports import run_report
 from karhutla_dq.client.waivers import preview_waiver, waive
 from karhutla_dq.protocol.publishing import Publish
 from karhutla_dq.protocol.tables import TakeSnapshot
-from karhutla_dq.warehouse.reperformance.store import InputStore
+from karhutla_dq.warehouse.reperformance.input_store import InputStore
 from karhutla_dq.warehouse.server.retention import prune
 from karhutla_dq_tests.projects import rule, run_command, suite, write_files
 from karhutla_dq_tests.warehouse.bank import ACCOUNTS, BRANCHES, HAS_ID, IN_CREDIT, NIK, refusal, result_of

@@ -20,7 +20,7 @@ from karhutla_dq.warehouse.core.access.filters import row_filter
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.access.listings import listing
 from karhutla_dq.warehouse.core.access.masks import checked_masks, mask_sql, masked_type, set_key_variables
-from karhutla_dq.warehouse.core.access.rewrite import Place, Rewrite
+from karhutla_dq.warehouse.core.access.rewrite import Rewrite, TablePath
 from karhutla_dq.warehouse.core.catalog.lakes import PinnedTable
 from karhutla_dq.warehouse.core.catalog.reach import view_parts
 from karhutla_dq.warehouse.core.catalog.transaction import NO_ROW, Transaction
@@ -75,7 +75,7 @@ class Governor:
         self._transaction = transaction
         self._system_tables = system_tables
         self._key = key
-        self._placed: dict[TableName | Reference, Place] = {}
+        self._placed: dict[TableName | Reference, TablePath] = {}
         self._depth = 0
 
     def select(self, sql: str, home: Home = _HOME) -> Governed:
@@ -106,7 +106,7 @@ class Governor:
             for name, kind in stored.columns.items()
         }
 
-    def _rewritten(self, rewrite: Rewrite, places: dict[Reference, Place]) -> Governed:
+    def _rewritten(self, rewrite: Rewrite, places: dict[Reference, TablePath]) -> Governed:
         rewrite.place(places)
         self._transaction.pivot_values.pop(rewrite.select.sql, None)
         self._transaction.names_hold_values |= rewrite.select.has_open_pivot
@@ -118,7 +118,7 @@ class Governor:
         self._transaction.pivot_values.setdefault(statement, []).append(values)
         return values
 
-    def _places(self, select: Select, home: Home) -> dict[Reference, Place]:
+    def _places(self, select: Select, home: Home) -> dict[Reference, TablePath]:
         places = {}
         for reference in sorted(select.references):  # so that the same statement always gets the same refusal
             table = reference.table(*home) if reference.kind == "table" else None
@@ -130,11 +130,11 @@ class Governor:
             self._transaction.access.reached.update(self.read)
         return places
 
-    def _place_table(self, table: TableName) -> Place:
+    def _place_table(self, table: TableName) -> TablePath:
         stored = self.readable(table)
         return self._place_view(stored) if stored.view else self._place_rows(stored, str(stored.table))
 
-    def _place_view(self, stored: TableVersion) -> Place:
+    def _place_view(self, stored: TableVersion) -> TablePath:
         checked_masks(self._transaction, stored)
         if self._transaction.access.row_filtered(stored.table):
             problem = (
@@ -150,7 +150,7 @@ class Governor:
         self._depth -= 1
         return self._create_view(str(stored.table), governed.sql, columns=columns)
 
-    def _place_rows(self, stored: TableVersion, name: str, since: str | None = None) -> Place:
+    def _place_rows(self, stored: TableVersion, name: str, since: str | None = None) -> TablePath:
         """With `since`, only the rows that were appended after that snapshot."""
         self.read[stored.table] = stored
         masks = checked_masks(self._transaction, stored)
@@ -180,7 +180,7 @@ class Governor:
         # SECURE keeps the caller's expressions from running, and failing, on rows that the filter drops.
         return self._create_view(name, sql, secure=shown is not None)
 
-    def _stored_rows(self, stored: TableVersion, name: str, since: str | None) -> tuple[Place, list[str]]:
+    def _stored_rows(self, stored: TableVersion, name: str, since: str | None) -> tuple[TablePath, list[str]]:
         """Where the rows are, with no mask or filter, and the condition that picks those appended since a snapshot."""
         if isinstance(stored, PinnedTable):
             files = None if since is None else stored.files_appended_since(since)
@@ -194,7 +194,7 @@ class Governor:
         problem = f"{stored.table} is not known to have only grown since that snapshot. Read the whole table"
         raise Refused(Status.FAILED_PRECONDITION, problem)
 
-    def _place_other(self, reference: Reference) -> Place:
+    def _place_other(self, reference: Reference) -> TablePath:
         name, *arguments = reference.path
         label = f"{name}({', '.join(map(repr, arguments))})"
         rows: pa.Table | SharedTable
@@ -219,7 +219,7 @@ class Governor:
         self._transaction.cursor.register(label, rows)
         return "temp", "main", label
 
-    def _place_appended(self, reference: Reference, label: str) -> Place:
+    def _place_appended(self, reference: Reference, label: str) -> TablePath:
         table = reference.table()
         if table is None or len(reference.path) != 3:
             raise BadSQL(f"Write {_APPENDED}('catalog.schema.table', 'snapshot id')")
@@ -238,7 +238,7 @@ class Governor:
             self._transaction.check_interrupt()
             return {}
 
-    def _create_view(self, name: str, sql: str, *, columns: str = "", secure: bool = False) -> Place:
+    def _create_view(self, name: str, sql: str, *, columns: str = "", secure: bool = False) -> TablePath:
         self._transaction.run(f"CREATE OR REPLACE TEMP {'SECURE ' * secure}VIEW {quote(name)} {columns} AS {sql}")
         return "temp", "main", name
 
@@ -255,21 +255,21 @@ class Unmasked(Governor):
         rewrite.fill_pivots(lambda _: next(found))
         return Governed(rewrite.sql(), rewrite.select.parameters)
 
-    def _rewritten(self, rewrite: Rewrite, places: dict[Reference, Place]) -> Governed:
+    def _rewritten(self, rewrite: Rewrite, places: dict[Reference, TablePath]) -> Governed:
         """A PIVOT with no IN list keeps its one stand-in value, so that no row is read."""
         rewrite.place(places)
         return Governed(rewrite.sql(), rewrite.select.parameters)
 
-    def _place_rows(self, stored: TableVersion, name: str, since: str | None = None) -> Place:
+    def _place_rows(self, stored: TableVersion, name: str, since: str | None = None) -> TablePath:
         if isinstance(stored, PinnedTable):
             return "temp", "main", self._transaction.lakes.stand_in(stored)
         return stored.table.parts
 
-    def _create_view(self, name: str, sql: str, *, columns: str = "", secure: bool = False) -> Place:
+    def _create_view(self, name: str, sql: str, *, columns: str = "", secure: bool = False) -> TablePath:
         return super()._create_view(f"{name}.unmasked", sql, columns=columns)
 
 
-def _in_place(places: dict[Reference, Place]) -> bool:
+def _in_place(places: dict[Reference, TablePath]) -> bool:
     """Whether the statement can run as it was written."""
     return all(
         reference.kind == "table" and tuple(map(fold, reference.path)) == tuple(map(fold, place))
@@ -278,7 +278,7 @@ def _in_place(places: dict[Reference, Place]) -> bool:
 
 
 @lru_cache(maxsize=64)
-def _rewrite_select(sql: str, places: tuple[tuple[Reference, Place], ...]) -> str:
+def _rewrite_select(sql: str, places: tuple[tuple[Reference, TablePath], ...]) -> str:
     rewrite = Rewrite(sql)
     rewrite.place(dict(places))
     return rewrite.sql()

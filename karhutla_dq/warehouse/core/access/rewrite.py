@@ -7,7 +7,7 @@ from typing import Any
 from karhutla_dq.names import fold
 from karhutla_dq.sql.select import BadSQL, ForbiddenSQL, Node, Reference, Survey, read_tree, write_tree
 
-Place = tuple[str, str, str]
+TablePath = tuple[str, str, str]
 
 MAX_PIVOT_VALUES = 10_000
 
@@ -27,7 +27,7 @@ class Rewrite:
         self.write: Node | None = self.tree["node"]["cte_map"]["map"][0]["value"]["query_node"] if is_write else None
         self.survey = Survey(self.tree, self.write)
         self.select = self.survey.summary(sql)
-        self._places: set[Place] = set()
+        self._places: set[TablePath] = set()
 
     @property
     def target(self) -> list[str] | None:
@@ -36,7 +36,7 @@ class Rewrite:
         named = self.write if self.write["type"] == "INSERT_QUERY_NODE" else self.write["table"]
         return list(named["qualified_name"]["path"])
 
-    def place(self, places: Mapping[Reference, Place]) -> None:
+    def place(self, places: Mapping[Reference, TablePath]) -> None:
         self._places = set(places.values())
         moved = {}
         for reference, node in self.survey.sources:
