@@ -103,7 +103,12 @@ def test_nothing_is_released_or_delivered_without_its_approvals(warehouse, tmp_p
     if away.exists():
         away.rename(share)
     deliver_reports(desk.by("auditor"))
-    assert arrived() == released and kills >= 3 and {"released", "rejected", "replaced"} <= set(states.values())
-    assert sorted(facts["report_id"] for _, facts in desk.events("report_delivered")) == sorted(released)
+    withheld = [facts["report_id"] for _, facts in desk.events("delivery_withheld")]
+    delivered = [facts["report_id"] for _, facts in desk.events("report_delivered")]
+    in_force = {drafts[report_id].period: report_id for report_id in sorted(released)}
+    assert sorted(delivered + withheld) == sorted(released) and set(withheld).isdisjoint(in_force.values())
+    # A kill can come between sending a report and recording that, and its restatement before the next attempt.
+    assert set(delivered) <= arrived() and len(arrived().intersection(withheld)) <= kills
+    assert kills >= 3 and {"released", "rejected", "replaced"} <= set(states.values())
     assert len(desk.events("report_approved")) == sum(len(each.approved_by) for each in drafts.values())
     assert not inspect_archive(desk.served.project).problems
