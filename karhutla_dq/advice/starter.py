@@ -139,7 +139,8 @@ def _files_in(given: Path) -> list[Path]:
         path for path in given.iterdir() if (path.is_file() and type_by_ending(path)) or lake_folder(str(path))
     )
     if not (paths := [path for path in files if not re.match(r"[._]|~\$|readme\.", path.name, re.IGNORECASE)]):
-        raise DataError(f"The folder {given} holds no CSV, Parquet, JSON, xlsx or DuckDB file")
+        kinds = "CSV, Parquet, JSON, xlsx or DuckDB file, and no lake table"
+        raise DataError(f"The folder {given} holds no {kinds}. Deeper folders are not searched, so name one of those")
     return paths
 
 

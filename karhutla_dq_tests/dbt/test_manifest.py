@@ -163,6 +163,47 @@ def test_a_model_may_differ_from_its_sql_only_by_its_stamps_and_the_noise_of_flo
     assert judged(project(RAW, stamped), "mart", raw, mart) == {"matches_its_sql": differing}
 
 
+@pytest.mark.parametrize(
+    ("source_rows", "stored_rows", "differing"),
+    [
+        ("(1, 10::DOUBLE, 1::DOUBLE), (1, 30, 2)", "(1, 30::DOUBLE, 2::DOUBLE), (1, 10, 1)", 0),
+        ("(1, 10::DOUBLE, 1::DOUBLE), (1, 30, 2)", "(1, 20::DOUBLE, 1::DOUBLE), (1, 20, 2)", 2),
+        ("(1, 10::DOUBLE, 1::DOUBLE), (1, 30, 2)", "(1, 10::DOUBLE, 2::DOUBLE), (1, 30, 1)", 2),
+        ("(1, 0.3::DOUBLE, 1::DOUBLE), (1, 0.3, 2)", "(1, 0.1::DOUBLE + 0.2, 1::DOUBLE), (1, 0.3, 2)", 0),
+        ("(1, 1000000::FLOAT, 1)", "(1, 1000010::FLOAT, 1)", 1),
+        ("(1, 10.4, 1)", "(1, 10, 1)", 2),
+        ("(1, 10.004, 1)", "(1, 10.00, 1)", 2),
+    ],
+)
+def test_changes_that_cancel_out_or_that_a_type_rounds_away_are_differences(
+    project, source_rows, stored_rows, differing
+):
+    tables = {"raw": source_rows, "mart": stored_rows}
+    made = (f"CREATE TABLE {name} AS FROM (VALUES {rows}) AS v (branch, fee, tax)" for name, rows in tables.items())
+    assert judged(project(RAW, MART), "mart", *made) == {"matches_its_sql": differing}
+
+
+def test_a_contract_may_round_what_the_sql_gives(project):
+    typed = model("mart", f"select * {FROM_RAW}", RAW, config={"contract": {"enforced": True}})
+    tables = "CREATE TABLE raw AS SELECT 10.004 AS fee", "CREATE TABLE mart AS SELECT 10.00 AS fee"
+    assert judged(project(RAW, typed), "mart", *tables) == {"matches_its_sql": 0}
+
+
+@pytest.mark.parametrize("comment", ["-- , now() as paid_at\n", "/* , now() as paid_at */"])
+def test_a_stamp_in_a_comment_leaves_no_column_out(project, comment):
+    mart = model("mart", f"select paid_at {comment} {FROM_RAW}", RAW)
+    tables = (
+        "CREATE TABLE raw AS SELECT current_date AS paid_at",
+        "CREATE TABLE mart AS SELECT current_date - 1 AS paid_at",
+    )
+    assert judged(project(RAW, mart), "mart", *tables) == {"matches_its_sql": 2}
+
+
+def test_a_model_of_constants_is_compared_too(project):
+    found = project(model("rates", "select 0.12 as vat"))
+    assert judged(found, "rates", "CREATE TABLE rates AS SELECT 0.11 AS vat") == {"matches_its_sql": 2}
+
+
 @pytest.mark.parametrize(("config", "differing"), [({}, 1), ({"hard_deletes": "invalidate"}, 3)])
 def test_a_snapshot_holds_each_of_its_sources_rows_as_current(project, config, differing):
     history = model("history", f"select * {FROM_RAW}", RAW, kind="snapshot", materialized="snapshot", config=config)

@@ -112,7 +112,7 @@ def test_a_gx_suite_and_a_control_gate_one_of_dbts_views_too(shop):
 
 def test_a_view_of_dbts_does_not_unmask_the_table_behind_it_on_postgres(shop):
     if shop.database.name == "duckdb":
-        pytest.skip("there it is a copy, with tags of its own")
+        pytest.skip("there it is a copy")
     reports = (shop.root / "config/reports.yaml").read_text()
     tags = {"tags": {"private": {"mask": "redact"}}, "columns": {f"{shop.name('raw.notes')}.note": "private"}}
     wanted = f"{reports}  remarks:\n    sql: SELECT note FROM {shop.name('mart.remarks')}\n"
@@ -125,6 +125,20 @@ def test_a_view_of_dbts_does_not_unmask_the_table_behind_it_on_postgres(shop):
     issued = run_report(shop.client.connection("reporter"), "remarks", {})
     (rows,) = shop.root.glob(f".karhutla/archive/reports/remarks/{issued.report_id}/*.parquet")
     assert pq.read_table(rows).to_pylist() == [{"note": "first"}]
+
+
+def test_a_tag_on_a_source_follows_its_values_through_views_and_ephemeral_models(shop):
+    tags = {"tags": {"private": {"mask": "redact"}}, "columns": {f"{shop.name('raw.orders')}.amount": "private"}}
+    reports = {"reports": {"total": {"sql": f"SELECT sum(total) AS total FROM {shop.name('mart.revenue')}"}}}
+    kept = (shop.root / "config/reports.yaml").read_text()
+    shop.warehouse.write_files({"config/reports.yaml": reports, "config/classification.yaml": tags})
+    try:
+        shop.validate()
+        with pytest.raises(Refused, match=r"a mask on total of|revenue\.total"):
+            run_report(shop.client.connection("reporter"), "total", {})
+    finally:
+        (shop.root / "config/classification.yaml").unlink()
+        shop.warehouse.write_files({"config/reports.yaml": kept})
 
 
 def test_each_test_has_dbts_status_and_count_on_planted_faults(shop):

@@ -181,6 +181,14 @@ def test_a_project_starts_from_lake_tables(new_lake, tmp_path):
     assert karhutla_dq.validate(delta.location("loans"), tmp_path / "suites/warehouse.main.loans.json")
 
 
+def test_a_suite_is_drafted_for_a_lake_table_in_a_project_that_has_nothing_else_yet(new_lake, tmp_path):
+    lake = new_lake("delta")
+    lake.create("loans", pa.table({"id": [1, 2]}))
+    write_files(tmp_path, {"config/sources.yaml": {"sources": {"lake": lake.source}}})
+    done = run_command("suggest", "lake.main.loans", cwd=tmp_path)
+    assert done.returncode == 0 and '"column": "id"' in done.stdout, done.stderr
+
+
 def test_a_store_that_is_out_of_reach_is_an_error_that_shows_no_credentials(monkeypatch):
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{_free_port()}")
     for url in ("s3://lakes/main/t", f"s3://{KEY}:{SECRET}@lakes/main/t"):

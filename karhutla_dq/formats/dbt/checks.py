@@ -12,7 +12,7 @@ from karhutla_dq.sql.kinds import Kind, kind_of
 from karhutla_dq.sql.nodes import Sql
 
 # A sum of floats depends on the order of its terms. These shares of a value are put down to that.
-_NOISE = {"DOUBLE": "1e-12", "FLOAT": "1e-5"}
+_NOISE = {"DOUBLE": "1e-12", "FLOAT": "2.5e-7"}
 _FLOATS = {"DOUBLE": "float8", "FLOAT": "float4"}  # as both databases spell them
 
 
@@ -95,6 +95,8 @@ class DbtModel(DbtCheck):
     """The folded names of the columns to compare, if not all."""
     ignored: tuple[str, ...] = ()
     """The columns that stamp a row with its build, and that no later query could give again."""
+    has_contract: bool = False
+    """True if dbt casts what its SQL gives to declared types."""
 
     def describe(self) -> str:
         advice = "If not, build it again with dbt, and an incremental model with --full-refresh"
@@ -122,34 +124,44 @@ class DbtModel(DbtCheck):
                 yield quote(name), kind
 
     def _differences(self, table: Table) -> str:
-        """Each distinct row that differs, with how many more of it the table has than the SQL gives."""
-        values, keys, shown, differs = [], [], [], ["sum(karhutla_side) <> 0"]
-        for name, kind in self._compared(table):
-            values.append(f"{_comparable(name, kind)} AS {name}")
-            if kind in _NOISE:
-                is_finite = f"abs({name}) < CAST('Infinity' AS float8)"
-                finite = f"CASE WHEN {is_finite} THEN CAST({name} AS float8) END"
-                keys.append(f"CASE WHEN {is_finite} THEN 'finite' ELSE CAST({name} AS text) END")
-                shown.append(f"min({name}) AS {name}")
-                differs.append(
-                    f"abs(sum(karhutla_side * {finite})) > {_NOISE[kind]} * max(greatest(abs({finite}), 1)) * count(*)"
-                )
-            else:
-                keys.append(name)
-                shown.append(name)
+        """Each row that differs, with how many more of it the table has than the SQL gives."""
+        columns = dict(self._compared(table))
+        values = [f"{self._comparable(name, kind)} AS {name}" for name, kind in columns.items()]
         stored, built = (", ".join([f"{side} AS karhutla_side", *values]) for side in (1, -1))
         both = (
             f"SELECT {stored} FROM ({self._stored}) AS stored UNION ALL SELECT {built} FROM (\n{self.sql}\n) AS built"
         )
+        floats = {name: _NOISE[kind] for name, kind in columns.items() if kind in _NOISE}
+        keys = [_float_class(name) if name in floats else name for name in columns]
+        differs = ["sum(karhutla_side) <> 0"]
+        for name, noise in floats.items():
+            differs.append(
+                f"max({_finite(name)}) - min({_finite(name)}) > {noise} * max(greatest(abs({_finite(name)}), 1))"
+            )
+        if floats:  # Rows that are otherwise equal are paired in the order of their floats, first with noise left out.
+            rough = (f"sign({each}) * floor(ln(1 + abs({each})) * 1e6)" for each in map(_finite, floats))
+            window = f"PARTITION BY karhutla_side, {', '.join(keys)} ORDER BY {', '.join([*rough, *floats])}"
+            both = f"SELECT *, row_number() OVER ({window}) AS karhutla_pair FROM ({both}) AS unpaired"
+            keys.append("karhutla_pair")
         having = f"({' OR '.join(differs)})" + " AND min(karhutla_side) < 0" * self.keeps_deleted
         grouped = f" GROUP BY {', '.join(keys)}" if keys else ""
+        shown = (f"min({name}) AS {name}" if name in floats else name for name in columns)
         selected = ", ".join(["sum(karhutla_side) AS karhutla_surplus", *shown])
         return f"SELECT {selected} FROM ({both}) AS sides{grouped} HAVING {having}"
 
+    def _comparable(self, name: str, kind: str) -> str:
+        if kind_of(kind) in (Kind.TEXT, Kind.OTHER):  # PostgreSQL cannot group some types, such as json.
+            return f"CAST({name} AS text)"
+        # With no contract, a cast would hide that the table has rounded what its SQL gives.
+        if not (self.has_contract or kind in _FLOATS) or kind == "DECIMAL(38,18)":  # or PostgreSQL's bare numeric
+            return name
+        return f"CAST({name} AS {_FLOATS.get(kind, kind)})"
 
-def _comparable(name: str, kind: str) -> str:
-    """As the table stores it, since a contract may give a column another type than its SQL does."""
-    if kind_of(kind) in (Kind.TEXT, Kind.OTHER):  # PostgreSQL cannot group some types, such as json.
-        return f"CAST({name} AS text)"
-    # DECIMAL(38,18) also stands for PostgreSQL's numeric of any size.
-    return name if kind == "DECIMAL(38,18)" else f"CAST({name} AS {_FLOATS.get(kind, kind)})"
+
+def _finite(name: str) -> str:
+    return f"CASE WHEN abs({name}) < CAST('Infinity' AS float8) THEN CAST({name} AS float8) END"
+
+
+def _float_class(name: str) -> str:
+    """The same for all finite values, and different for NULL, NaN and each infinity."""
+    return f"CASE WHEN {_finite(name)} IS NULL THEN CAST({name} AS text) ELSE 'finite' END"

@@ -27,6 +27,8 @@ class DbtConfig(Strict):
     """For DuckDB: the file in which dbt builds. Its tables are copied into the warehouse."""
     not_reproducible: tuple[_Text, ...] = ()
     """The models whose rows are not expected to equal what their SQL gives now."""
+    tagged_by_hand: tuple[_Text, ...] = ()
+    """The models that take no tag from their inputs, since `classification.yaml` names all their sensitive columns."""
 
     @model_validator(mode="after")
     def _one_database(self) -> Self:
@@ -48,6 +50,7 @@ class DbtTable:
     """A model, seed, snapshot or source."""
 
     node_id: str
+    name: str
     kind: str
     """`source`, or its materialization, such as `seed`, `view` or `incremental`."""
     relation: str

@@ -12,6 +12,7 @@ from karhutla_dq.formats.dbt.config import DbtConfig, DbtTable
 from karhutla_dq.formats.dbt.manifest import MAX_BYTES, Manifest, Node, parse_manifest
 from karhutla_dq.formats.dbt.statements import Statements, is_plain_name
 from karhutla_dq.names import DEFAULT_CATALOG, TableName, did_you_mean, fold, quote
+from karhutla_dq.sql.select import BadSQL, parse_select
 
 _PLACE = "config/project.yaml: dbt"
 
@@ -51,8 +52,9 @@ class DbtGraph:
             key = "duckdb" if self.config.catalog else "catalog"
             raise ConfigError(f"{_PLACE}: the manifest is of dbt on {self.manifest.adapter}, which takes the key {key}")
         models = [node.name for node in stored if node.resource_type in ("model", "snapshot")]
-        for name in (name for name in self.config.not_reproducible if name not in models):
-            raise ConfigError(f"{_PLACE} > not_reproducible: dbt has no model {name!r}.{did_you_mean(name, models)}")
+        for key in ("not_reproducible", "tagged_by_hand"):
+            for name in (name for name in getattr(self.config, key) if name not in models):
+                raise ConfigError(f"{_PLACE} > {key}: dbt has no model {name!r}.{did_you_mean(name, models)}")
         first: dict[TableName, Node] = {}
         for node in stored:
             other = first.setdefault(self.names[node.unique_id], node)
@@ -81,13 +83,15 @@ class DbtGraph:
             # With no `ref` it may still name a table, which the rule then brings onto the chain. On DuckDB it more
             # often reads a file, which no rule can.
             reads_tables = bool(inputs or self.config.catalog) or f"{quote(self._catalog)}." in code
-            is_compared = reads_tables and node.language == "sql" and node.name not in self.config.not_reproducible
+            can_run = node.language == "sql" and (reads_tables or _reads_nothing(code))
+            is_compared = can_run and node.name not in self.config.not_reproducible
             entries += [entry] * is_compared
         if entries:
             self.entries[table] += entries
         if table not in self.tables and (node.resource_type != "source" or is_read or entries):
             self.tables[table] = DbtTable(
                 node_id=node.unique_id,
+                name=node.name,
                 kind="source" if node.resource_type == "source" else node.config.materialized,
                 relation=self._relation_of(node),
                 built_from=tuple(name for name in inputs if name != table),
@@ -137,6 +141,14 @@ def main_database(manifest: Manifest) -> str:
     stored = [node for node in manifest.nodes.values() if node.is_stored]
     built = [node for node in stored if node.resource_type != "source"] or stored
     return Counter(node.database or "" for node in built).most_common(1)[0][0] if built else ""
+
+
+def _reads_nothing(sql: str) -> bool:
+    """True for a model of constants, such as rates or a calendar."""
+    try:
+        return not parse_select(sql).references
+    except BadSQL:
+        return False
 
 
 def _asset_key(node: Node) -> tuple[str, ...]:

@@ -28,11 +28,16 @@ class GenericTest(_Part):
     arguments: dict[str, Any] = Field(default={}, validation_alias=AliasChoices("kwargs"))
 
 
+class Contract(_Part):
+    enforced: bool = False
+
+
 class NodeConfig(_Part):
     enabled: bool = True
     materialized: str = "source"
     custom_schema: str | None = Field(default=None, alias="schema")
     meta: dict[str, Any] | None = None
+    contract: Contract | None = None
     # Of a test
     severity: str = "error"
     where: str | None = None

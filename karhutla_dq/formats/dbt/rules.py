@@ -7,7 +7,7 @@ from typing import Any
 
 from karhutla_dq.formats.dbt.config import MATCHES_ITS_SQL
 from karhutla_dq.formats.dbt.manifest import Node
-from karhutla_dq.formats.dbt.statements import NoSql, Statements
+from karhutla_dq.formats.dbt.statements import NoSql, Statements, without_comments
 from karhutla_dq.names import TableName, fold
 
 Entry = dict[str, Any]
@@ -61,7 +61,9 @@ def of_model(model: Node, table: TableName, statements: Statements) -> Entry:
     arguments = _sql(statements.of_model, model) | {"table": str(table)}
     if model.resource_type == "snapshot":
         arguments |= _of_snapshot(model)
-    if stamps := _STAMP.findall(f"{model.raw_code}\n{arguments.get('sql', '')}"):
+    if model.config.contract and model.config.contract.enforced:
+        arguments["has_contract"] = True
+    if stamps := _STAMP.findall(without_comments(f"{model.raw_code}\n{arguments.get('sql', '')}")):
         arguments["ignored"] = sorted({*arguments.get("ignored", ()), *map(fold, stamps)})
     return _entry("dbt_model", MATCHES_ITS_SQL, arguments, "critical")
 

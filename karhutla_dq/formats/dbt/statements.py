@@ -202,6 +202,12 @@ class Statements:
         return found[0]
 
 
+def without_comments(code: str) -> str:
+    """Less the comments of SQL and of Jinja."""
+    pattern = rf"{_TEXT_OR_COMMENT}|\{{#.*?#\}}"
+    return re.sub(pattern, lambda found: found[0] if found[0].startswith("'") else " ", code, flags=re.S)
+
+
 def is_plain_name(relation: str) -> bool:
     """False for what dbt-duckdb puts in the place of a source that is a file: its path, or a call that reads it."""
     return bool(re.fullmatch(rf"{_PART}(\.{_PART})*", relation))

@@ -49,19 +49,31 @@ def tags_in(access: Access, held: TagSources) -> frozenset[str]:
     return frozenset(tag for tag in found if tag is not None)
 
 
-def tags_of(access: Access, stored: TableVersion) -> Tags:
+def tags_of(transaction: Transaction, stored: TableVersion) -> Tags:
+    access = transaction.access
     if not access.classification.columns and not stored.carries_tags:
         return {}
     tags = {column: names for column, held in stored.carried.items() if (names := tags_in(access, held))}
+    for column, names in tags_through_dbt(transaction, stored.table, stored.columns).items():
+        tags[column] = tags.get(column, frozenset()) | names
     for column, tag in access.classification.by_table.get(stored.table, {}).items():
         tags[column] = tags.get(column, frozenset()) | {tag}
     return tags
 
 
-def tag_sources_of(access: Access, stored: TableVersion, column: str) -> TagSources:
+def tags_through_dbt(transaction: Transaction, table: TableName, columns: dict[str, str]) -> Tags:
+    """The tags that the SQL of one of dbt's models brings to its columns."""
+    if not (transaction.access.classification.columns and transaction.dbt_tags.tagged_behind(table)):
+        return {}
+    carried = transaction.dbt_tags.inherited(table, columns).carried
+    return {column: names for column, held in carried.items() if (names := tags_in(transaction.access, held))}
+
+
+def tag_sources_of(transaction: Transaction, stored: TableVersion, column: str) -> TagSources:
     """The tags and source columns that a copy of this folded column's unmasked values carries."""
     held = stored.carried.get(column, frozenset()) | {SourceColumn.of(stored.table, column)}
-    return held | tags_in(access, held)
+    held |= transaction.dbt_tags.inherited(stored.table, stored.columns).carried.get(column, frozenset())
+    return held | tags_in(transaction.access, held)
 
 
 def may_be_tagged(
@@ -74,19 +86,19 @@ def may_be_tagged(
     access = transaction.access
     if not columns or not access.classification.columns:
         return False
-    if not transaction.is_queried_here(table):
+    if not (transaction.is_queried_here(table) or transaction.dbt_tags.tagged_behind(table)):
         tags = access.classification.by_table.get(table, {})
         return any(column in tags and not (masked and access.unmasks(tags[column])) for column in columns)
     if (stored := transaction.find(table)) is None:
         return True
-    tagged = masks_of(transaction, stored) if masked else tags_of(access, stored)
+    tagged = masks_of(transaction, stored) if masked else tags_of(transaction, stored)
     return not (set(map(fold, stored.columns)) - tagged.keys()).issuperset(columns)
 
 
 def masks_of(transaction: Transaction, stored: TableVersion, access: Access | None = None) -> Masks:
     """The masks on the table for `access`, or else for the transaction's caller."""
     access, masks = access or transaction.access, {}
-    for column, tags in tags_of(access, stored).items():
+    for column, tags in tags_of(transaction, stored).items():
         if hidden := sorted(tag for tag in tags if not access.unmasks(tag)):
             # One tag's mask may show what another's hides, and a carried tag may have left the classification.
             mask = access.classification.tags.get(hidden[0], _REDACT) if len(hidden) == 1 else _REDACT
@@ -103,11 +115,20 @@ def checked_masks(transaction: Transaction, stored: TableVersion) -> Masks:
     for column in sorted(masks.keys() - columns):
         problem = "which is a view: tag the table that it reads." if stored.view else "which does not exist."
         raise _misplaced(masks[column][0], f"{stored.table}.{column}", problem + did_you_mean(column, stored.columns))
+    may_inherit = masks and transaction.dbt_tags.tagged_behind(stored.table)
+    if may_inherit and (model := transaction.dbt_tags.inherited(stored.table, stored.columns).unfollowed):
+        raise Refused(
+            Status.PERMISSION_DENIED,
+            f"{stored.table}: tags cannot be followed through the code of dbt's model {model}. If its SQL is not "
+            "compiled, run `dbt compile --full-refresh`. Otherwise tag its own columns, and list it under "
+            "dbt > tagged_by_hand in config/project.yaml",
+            Code.MISPLACED_TAG,
+        )
     if FAILED_RULES in columns and (name := source_of(stored.table)) and (source := transaction.find(name)):
         # It may hold the values of a tagged column under the name that the column had when it was split.
         for column in sorted(checked_masks(transaction, source).keys() - columns):
             raise Refused(Status.PERMISSION_DENIED, f"{name}.{column} is tagged, and is new. Split {name} again")
-    untagged = columns - tags_of(access, stored).keys()
+    untagged = columns - tags_of(transaction, stored).keys()
     for other, tags in access.classification.by_table.items():
         for column in sorted(tags.keys() & untagged):
             if not access.unmasks(tags[column]) and _is_unknown(transaction, other, stored.table):

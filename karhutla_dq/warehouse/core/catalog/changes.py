@@ -49,17 +49,14 @@ class Changes:
     def created(self, table: TableName, carried: CarriedTags) -> None:
         existing = writelog.existing(self._transaction.cursor, table.key[0])
         spelled = next(name for name in existing if name == table)
-        self._record(spelled, carried, existing[table])
+        self._record(spelled, self._with_dbt_tags(spelled, carried), existing[table])
         self._created.add(table)
 
     def appended(self, stored: TableVersion, rows: int, received: CarriedTags) -> None:
-        table, access, carried = (
-            stored.table,
-            self._transaction.access,
-            self._merged_tags(stored, received, appends=True),
-        )
+        table, transaction = stored.table, self._transaction
+        carried = self._merged_tags(stored, received, appends=True)
         has_only_grown = table in self._appended or table not in self._transaction.changed
-        same_tags = tags_of(access, replace(stored, carried=carried)) == tags_of(access, stored)
+        same_tags = tags_of(transaction, replace(stored, carried=carried)) == tags_of(transaction, stored)
         if has_only_grown and same_tags and not stored.has_rowid_column:
             self._appended[table], self._carried[table] = self._appended.get(table, 0) + rows, carried
             self._note_write(table)
@@ -78,7 +75,7 @@ class Changes:
         carried = {column: held for column, held in stored.carried.items() if column in after}
         if len(before) == len(after):
             moved = [(old, new) for old, new in zip(before, after, strict=True) if renamed or old != new]
-            carried |= {new: tag_sources_of(self._transaction.access, stored, old) for old, new in moved}
+            carried |= {new: tag_sources_of(self._transaction, stored, old) for old, new in moved}
         if renamed:
             if renamed != stored.table:
                 self.dropped(stored)
@@ -105,6 +102,16 @@ class Changes:
         """Gives each table that has only grown its new version. The transaction must add no more rows to it."""
         for table in list(self._appended):
             self._log_append(self._transaction.require(table), self._appended.pop(table))
+
+    def _with_dbt_tags(self, table: TableName, carried: CarriedTags) -> CarriedTags:
+        """A copy of one of dbt's models keeps its tags, even once the model has changed or left the manifest."""
+        transaction = self._transaction
+        if not (transaction.access.classification.columns and transaction.dbt_tags.tagged_behind(table)):
+            return carried
+        columns = {row[0]: row[1] for row in transaction.run(f"DESCRIBE {table.sql}")}
+        inherited = transaction.dbt_tags.inherited(table, columns)
+        more = {} if inherited.unfollowed else inherited.carried
+        return {**carried, **{name: held | carried.get(name, frozenset()) for name, held in more.items()}}
 
     def _settle(self) -> None:
         """Gives each table that has been appended to its version now, and not at the end."""

@@ -58,7 +58,7 @@ class Derivation:
     def record(self, changes: Changes, targets: Sequence[TableName]) -> None:
         """Gives each target a new version, whose columns carry the tags of the source's."""
         transaction, columns = self._transaction, map(fold, self.source.columns)
-        carried = {column: tag_sources_of(transaction.access, self.source, column) for column in columns}
+        carried = {column: tag_sources_of(transaction, self.source, column) for column in columns}
         changes.inputs = self._read
         views = {view: view_id(definition) for view, definition in self._views.items()}
         changes.origins.loaded(targets, self._read, views=views, **self.facts)

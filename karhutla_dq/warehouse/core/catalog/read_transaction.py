@@ -197,7 +197,7 @@ class Reading(Transaction):
         stored = self.find(table)
         if stored is None:
             return dict(self.access.classification.by_table.get(table, {}))
-        return {column: min(tags) for column, tags in tags_of(self.access, stored).items()}
+        return {column: min(tags) for column, tags in tags_of(self, stored).items()}
 
     @refusing
     def masks(self, table: TableName) -> dict[str, tuple[str, str]]:

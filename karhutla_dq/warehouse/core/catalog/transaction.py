@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -20,6 +20,9 @@ from karhutla_dq.warehouse.core.catalog.catalogs import Catalogs
 from karhutla_dq.warehouse.core.catalog.lakes import Lakes
 from karhutla_dq.warehouse.core.catalog.reach import Reach, reach_of
 from karhutla_dq.warehouse.core.catalog.versions import Fingerprint, TableVersion, view_id
+
+if TYPE_CHECKING:
+    from karhutla_dq.warehouse.core.access.dbt_tags import DbtTags
 
 # By the name that starts DuckDB's message: an error in mid-stream keeps its text and loses its class.
 _STATUSES = {
@@ -138,6 +141,12 @@ class Transaction:
             with suppress(DataError):
                 tables |= reach_of(f"FROM {name.sql}", self._find_here).tables
         return tables
+
+    @functools.cached_property
+    def dbt_tags(self) -> "DbtTags":
+        from karhutla_dq.warehouse.core.access.dbt_tags import DbtTags
+
+        return DbtTags(self)
 
     def may_read(self, table: TableName) -> bool:
         """A built-in view is open to every reader, since it shows only what that reader may read elsewhere."""

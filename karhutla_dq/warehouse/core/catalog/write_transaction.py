@@ -477,7 +477,7 @@ class Writing(Transaction):
         for stored in map(self._changes.current, [*self._governor.read.values(), *filter(None, [target])]):
             masks = masks_of(self, stored)
             sources[stored.table] = [
-                frozenset() if name in masks else without_masks(tag_sources_of(self.access, stored, name))
+                frozenset() if name in masks else without_masks(tag_sources_of(self, stored, name))
                 for name in map(fold, stored.columns)
             ]
         everything: TagSources = frozenset().union(*(held for columns in sources.values() for held in columns))

@@ -62,7 +62,7 @@ def _filter_on(reading: Reading, stored: TableVersion) -> Json:
     behind = local_tables(reading, f"SELECT {shown.sql}") if shown and shown.can_fail else []
     words = {fold(token.name) for text in filters for token in tokenize(text)}
     # A subquery's views may give a tagged column any name.
-    withheld = not words.isdisjoint(tags_of(access, stored)) or any(tags_of(access, other) for other in behind)
+    withheld = not words.isdisjoint(tags_of(reading, stored)) or any(tags_of(reading, other) for other in behind)
     names = sorted({name for text in filters for name in claims_in(text)})
     claims = {name: None if withheld else claim_value(access.caller.claims, name) for name in names}
     # An object matches no row, and may hold much else about the person.
