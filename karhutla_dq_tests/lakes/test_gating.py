@@ -346,6 +346,8 @@ def test_a_catalogs_path_starts_at_the_project_and_is_never_created(project, lak
     assert project.issue() == {"owed": [70]}
     project.config("sources", sources={"lake": {"iceberg": {"type": "sql", "uri": "sqlite:///typo.db"}}})
     assert "no Iceberg catalog" in project.refusal().reason and not (project.root / "typo.db").exists()
+    project.config("sources", sources={"lake": {"iceberg": lake.source["iceberg"] | {"name": "other"}}})
+    assert "Add `name: ice`" in project.refusal().reason
 
 
 def test_a_table_in_glue_is_gated(served, new_lake, moto):

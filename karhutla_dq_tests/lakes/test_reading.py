@@ -183,7 +183,7 @@ def test_a_project_starts_from_lake_tables(new_lake, tmp_path):
 
 def test_a_suite_is_drafted_for_a_lake_table_in_a_project_that_has_nothing_else_yet(new_lake, tmp_path):
     lake = new_lake("delta")
-    lake.create("loans", pa.table({"id": [1, 2]}))
+    lake.create("loans", ROWS)
     write_files(tmp_path, {"config/sources.yaml": {"sources": {"lake": lake.source}}})
     done = run_command("suggest", "lake.main.loans", cwd=tmp_path)
     assert done.returncode == 0 and '"column": "id"' in done.stdout, done.stderr

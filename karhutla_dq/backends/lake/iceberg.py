@@ -159,6 +159,17 @@ def open_catalog(name: str, properties: Mapping[str, str], secrets: Collection[s
             yield catalog
 
 
+def require_right_name(catalog: Catalog) -> None:
+    """A SQL catalog shows only the tables that were made under its name, and so seems empty under any other."""
+    if (engine := getattr(catalog, "engine", None)) is None or catalog.list_namespaces():
+        return
+    with engine.connect() as connection:
+        names = sorted(connection.exec_driver_sql("SELECT DISTINCT catalog_name FROM iceberg_tables").scalars())
+    if names:
+        found = f"The Iceberg catalog has no table under the name {catalog.name}, and has some under {', '.join(names)}"
+        raise StoreError(f"{found}. Add `name: {names[0]}` to its properties in config/sources.yaml")
+
+
 class CatalogFileIO(PyArrowFileIO):
     """Lets a catalog read a table's metadata with the same credentials and endpoint as its rows are read with."""
 

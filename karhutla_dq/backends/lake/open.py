@@ -28,7 +28,7 @@ def open_named(root: Path, config: SourceConfig, name: TableName) -> tuple[Table
         return _open_delta(folder if is_url(folder) else str(root / Path(folder).expanduser()), name)
     assert config.iceberg
     with needs_extra("iceberg", "an Iceberg catalog"):
-        from karhutla_dq.backends.lake.iceberg import Iceberg, open_catalog
+        from karhutla_dq.backends.lake.iceberg import Iceberg, open_catalog, require_right_name
 
     properties = {key: expand_variables(value, place) for key, value in config.iceberg.items()}
     properties |= _from_root(root, properties)
@@ -38,6 +38,7 @@ def open_named(root: Path, config: SourceConfig, name: TableName) -> tuple[Table
         schema = _spelled(name, name.schema, (parts[0] for parts in catalog.list_namespaces()))
         table = schema and _spelled(name, name.table, (parts[-1] for parts in catalog.list_tables((schema,))))
         if not (schema and table):
+            require_right_name(catalog)
             return None
         found = catalog.load_table((schema, table))
         return TableName(name.key[0], schema, table), Iceberg(found.metadata, found.io.properties)
