@@ -1,6 +1,7 @@
 """A manifest's tables under their names in the project, what each is built from, and which tests each answers for."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cache, lru_cache
@@ -12,9 +13,12 @@ from karhutla_dq.formats.dbt.config import DbtConfig, DbtTable
 from karhutla_dq.formats.dbt.manifest import MAX_BYTES, Manifest, Node, parse_manifest
 from karhutla_dq.formats.dbt.statements import Statements, is_plain_name
 from karhutla_dq.names import DEFAULT_CATALOG, TableName, did_you_mean, fold, quote
-from karhutla_dq.sql.select import BadSQL, parse_select
 
 _PLACE = "config/project.yaml: dbt"
+# A file's path, a function that may read one, a table in another database, or Jinja that was not compiled.
+_READS_OUTSIDE = re.compile(
+    r"""\b(from|join)\s*(['"]|\w+\.|(?!(values|range|generate_series|unnest)\b)\w+\s*\()|\{[{%]""", re.I
+)
 
 
 class DbtGraph:
@@ -83,7 +87,7 @@ class DbtGraph:
             # With no `ref` it may still name a table, which the rule then brings onto the chain. On DuckDB it more
             # often reads a file, which no rule can.
             reads_tables = bool(inputs or self.config.catalog) or f"{quote(self._catalog)}." in code
-            can_run = node.language == "sql" and (reads_tables or _reads_nothing(code))
+            can_run = node.language == "sql" and (reads_tables or not _READS_OUTSIDE.search(code))
             is_compared = can_run and node.name not in self.config.not_reproducible
             entries += [entry] * is_compared
         if entries:
@@ -141,14 +145,6 @@ def main_database(manifest: Manifest) -> str:
     stored = [node for node in manifest.nodes.values() if node.is_stored]
     built = [node for node in stored if node.resource_type != "source"] or stored
     return Counter(node.database or "" for node in built).most_common(1)[0][0] if built else ""
-
-
-def _reads_nothing(sql: str) -> bool:
-    """True for a model of constants, such as rates or a calendar."""
-    try:
-        return not parse_select(sql).references
-    except BadSQL:
-        return False
 
 
 def _asset_key(node: Node) -> tuple[str, ...]:

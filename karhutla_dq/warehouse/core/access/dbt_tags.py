@@ -95,7 +95,9 @@ def _flows(sql: str, inputs: tuple[tuple[TableName, Columns], ...]) -> CarriedTa
     """The input columns that each of the query's columns can show. None if that is not certain. No row is read."""
     from karhutla_dq.warehouse.core.access.tag_flow import UNCERTAIN, Flow
 
-    sources = {table: [frozenset({SourceColumn.of(table, name)}) for name, _ in columns] for table, columns in inputs}
+    sources: dict[TableName, list[TagSources]] = {
+        table: [frozenset({SourceColumn.of(table, name)}) for name, _ in columns] for table, columns in inputs
+    }
     with suppress(DataError, duckdb.Error, *UNCERTAIN), scratch_database() as (database, _):
         parse_select(sql)
         database.execute("SET enable_external_access = false")
