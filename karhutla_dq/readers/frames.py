@@ -16,6 +16,8 @@ from karhutla_dq.readers.load import LOADED, Load
 from karhutla_dq.readers.zones import zones_in
 
 _ROW = "karhutla row"
+# Each query on Arrow data converts its whole schema, so a short frame with very many columns is quicker as a copy.
+_WIDE_COLUMNS, _COPIED_BYTES = 1000, 64 * 2**20
 _TEXTS = (pa.string(), pa.large_string(), pa.string_view())
 
 
@@ -57,7 +59,10 @@ def _scannable(column: Any) -> Any:
 
 def _expose(load: Load, table: pa.Table, names: Sequence[str], *, typed: bool) -> Dataset:
     """Lets SQL read the table, which has the wanted ones of these columns."""
-    load.connection.from_arrow(table).create_view(LOADED)
+    if table.num_columns > _WIDE_COLUMNS and table.nbytes < _COPIED_BYTES:
+        load.connection.from_arrow(table).create(LOADED)
+    else:
+        load.connection.from_arrow(table).create_view(LOADED)
     dataset = load.dataset(names, typed=typed)
     present = {
         field.name: len(column) - column.null_count

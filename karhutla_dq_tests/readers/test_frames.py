@@ -104,3 +104,9 @@ def test_column_names_that_are_not_text_or_not_distinct():
 def test_what_is_no_table_is_refused(data, cause):
     with pytest.raises(DataError, match=cause):
         contents(data)
+
+
+@pytest.mark.parametrize("make", [pa.table, pd.DataFrame, pl.DataFrame])
+def test_a_frame_with_very_many_columns_is_read_whole(make):
+    columns = COLUMNS | {f"c{number}": [number, 0, 1] for number in range(1000)}
+    assert contents(make(columns)) == columns
