@@ -18,6 +18,7 @@ from pathlib import Path
 from random import Random
 
 import duckdb
+import psutil
 
 from benchmarks.harness import peak_mb
 from karhutla_dq import Client
@@ -56,7 +57,7 @@ class Soak:
         (served.root / "drop").mkdir()
 
     def day(self, day, fault, random):
-        """Gives the seconds that the day's run took, after any fault was mended."""
+        """Gives the CPU seconds of the day's run, in client and server, after any fault was mended."""
         daily = {"file": "drop/{date}.csv", "partition": {"column": "day", "by": "day", "start": str(self.first)}}
         daily["partition"]["end"] = str(day)
         tables = {PAYMENTS: daily, CUSTOMERS: {"file": "customers.parquet"}, MART: {"sql": SPEND}}
@@ -77,9 +78,9 @@ class Soak:
             resource.prlimit(pid, kind, (random.choice([100, 20_000, 500_000]), hard))
             self.run()
             resource.prlimit(pid, kind, (soft, hard))
-        started = time.perf_counter()
+        started = self._cpu_seconds()
         assert self.run(), f"No report on {day}, after {fault}:\n{self.served.log.read_text()[-2000:]}"
-        seconds = time.perf_counter() - started
+        seconds = self._cpu_seconds() - started
         file.unlink()
         return seconds
 
@@ -98,6 +99,10 @@ class Soak:
         findings.add(Examined.step("report spend", None, "" if issued else "It was not issued"))
         alert(project, lambda _: [findings], lambda: self._connections()("verifier"))
         return issued
+
+    def _cpu_seconds(self):
+        server = psutil.Process(self.served.process.pid).cpu_times()
+        return time.process_time() + server.user + server.system
 
     def _connections(self):
         """To this run of the server alone, so that no client starts another in place of one that was killed."""
@@ -131,7 +136,7 @@ def run(scale):
     first = date.today() - timedelta(days + 2)
     print(f"\n### Soak\n\n{days} days, {len(faults)} of them with a fault: {', '.join(FAULTS)}.\n")
     print(
-        "| Days | Live MB | Catalog MB | Archive MB | Other MB | Seconds a day | Server's peak MB |\n|--:"
+        "| Days | Live MB | Catalog MB | Archive MB | Other MB | CPU seconds a day | Server's peak MB |\n|--:"
         + "|--:" * 6
         + "|"
     )

@@ -73,7 +73,8 @@ def test_a_split_is_due_once_for_each_change_of_its_rows_parents_or_rules(shop):
     assert (due(shop), shop.failed()) == ([], {"split_is_exact"})
     shop.vouch_for("@customers", "@orders")
     problems = gate(shop.warehouse.connect("reporter"), [shop.name("@orders_valid")]).problems
-    assert {each.next_step for each in problems} == {shop.name("Split it again with `karhutla-dq run @orders_valid`.")}
+    first_steps = {each.next_step.partition(" Or an approver")[0] for each in problems}
+    assert first_steps == {shop.name("Split it again with `karhutla-dq run @orders_valid`.")}
 
 
 def test_parents_are_split_first_and_splits_that_read_each_other_are_never_due(shop):
