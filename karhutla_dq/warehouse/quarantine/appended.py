@@ -8,7 +8,7 @@ from karhutla_dq.rules.quarantine import FAILED_RULES, INGESTED_AT, parts_of
 from karhutla_dq.rules.rule import Rule
 from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
 from karhutla_dq.warehouse.core.catalog.reach import reach_of
-from karhutla_dq.warehouse.core.catalog.tagged import can_be_union, is_union
+from karhutla_dq.warehouse.core.catalog.split_union import can_be_union, is_union
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 from karhutla_dq.warehouse.quarantine.failing_rows import ROW, numbered

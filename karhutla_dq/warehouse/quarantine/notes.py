@@ -16,7 +16,7 @@ from karhutla_dq.rules.rule import digest_of
 from karhutla_dq.rules.suite import SuiteFile
 from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
 from karhutla_dq.warehouse.core.catalog.reach import reach_of
-from karhutla_dq.warehouse.core.catalog.tagged import comment_on
+from karhutla_dq.warehouse.core.catalog.split_union import comment_on
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 

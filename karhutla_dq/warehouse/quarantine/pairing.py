@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from karhutla_dq.rules.quarantine import ADDED_TYPES, FAILED_RULES, INGESTED_AT, likeness, parts_of
 from karhutla_dq.sql.nodes import joined
-from karhutla_dq.warehouse.core.catalog.tagged import is_union
+from karhutla_dq.warehouse.core.catalog.split_union import is_union
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 from karhutla_dq.warehouse.quarantine.failing_rows import ROW, numbered

@@ -59,10 +59,10 @@ def parameter_schema(reading: Reading, sql: str, *, is_write: bool) -> pa.Schema
 def _as_caller(reading: Reading, sql: str, is_write: bool) -> str:
     """The statement under the caller's grants, so that no type tells of a table that the caller may not use."""
     if not is_write:
-        return reading._governor().select(sql).sql
+        return reading.new_governor().select(sql).sql
     statement = read_script(sql)[0]
     reading.access.require_write(statement.scope)
-    return reading._governor().write(Rewrite(statement.sql(), is_write=True)).sql
+    return reading.new_governor().write(Rewrite(statement.sql(), is_write=True)).sql
 
 
 def _parameters_in(node: Any) -> Iterator[tuple[str, pa.DataType]]:

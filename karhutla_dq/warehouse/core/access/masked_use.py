@@ -19,7 +19,7 @@ from karhutla_dq.sql.select import Node
 from karhutla_dq.warehouse.core.access import tag_flow
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.access.masks import masks_of
-from karhutla_dq.warehouse.core.catalog.tagged import as_scanned
+from karhutla_dq.warehouse.core.catalog.split_union import as_scanned
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 from karhutla_dq.warehouse.core.catalog.versions import (
     MaskedValue,

@@ -10,7 +10,7 @@ from karhutla_dq.names import TableName, fold
 from karhutla_dq.warehouse.core.access.masks import checked_masks
 from karhutla_dq.warehouse.core.access.rewrite import Rewrite
 from karhutla_dq.warehouse.core.catalog import origin_log
-from karhutla_dq.warehouse.core.catalog.statements import Statement
+from karhutla_dq.warehouse.core.catalog.statements import WriteStatement
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 
@@ -21,7 +21,7 @@ def _denied(reason: str) -> Refused:
     return Refused(Status.PERMISSION_DENIED, reason)
 
 
-def require_target(transaction: Transaction, statement: Statement) -> None:
+def require_target(transaction: Transaction, statement: WriteStatement) -> None:
     """Refuses unless the caller may write to the statement's target, and to its new name if it has one."""
     access, target = transaction.access, statement.target
     access.require_write(statement.scope)

@@ -17,7 +17,7 @@ from karhutla_dq.sql.select import BadSQL, Node
 from karhutla_dq.sql.tokens import fill_parameters
 from karhutla_dq.warehouse.core.access.governor import Governed
 from karhutla_dq.warehouse.core.catalog.lakes import table_planned_as
-from karhutla_dq.warehouse.core.catalog.tagged import as_scanned
+from karhutla_dq.warehouse.core.catalog.split_union import as_scanned
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 from karhutla_dq.warehouse.core.catalog.versions import TagSources
 

@@ -3,7 +3,7 @@
 from karhutla_dq.names import fold, quote
 from karhutla_dq.sql.kinds import Kind, kind_of
 from karhutla_dq.sql.tokens import find, join
-from karhutla_dq.warehouse.core.catalog.statements import Statement, Words
+from karhutla_dq.warehouse.core.catalog.statements import Words, WriteStatement
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion
 
@@ -12,7 +12,7 @@ _EXACT = {Kind.INTEGER, Kind.DECIMAL}
 _WIDER = {**dict.fromkeys(_EXACT, _EXACT), Kind.FLOAT: {Kind.FLOAT}, Kind.DATE: {Kind.TIMESTAMP}}
 
 
-def keeps_every_value(transaction: Transaction, statement: Statement, stored: TableVersion) -> bool:
+def keeps_every_value(transaction: Transaction, statement: WriteStatement, stored: TableVersion) -> bool:
     """True for adding an empty column, a constraint or a default, and for widening a column. Call it before it runs."""
     tail, words = statement.tail, Words(statement.tail)
     if words.take("add"):

@@ -22,7 +22,7 @@ from karhutla_dq.warehouse.core.catalog.versions import (
 _FIRST_UNCOMMITTED_ROWID = 36028797018960000
 
 
-class Change(NamedTuple):
+class TableChange(NamedTuple):
     """One statement's change to one table or view."""
 
     table: TableName
@@ -32,7 +32,7 @@ class Change(NamedTuple):
 
 class Changes:
     def __init__(self, transaction: Transaction) -> None:
-        self.writes: list[Change] = []
+        self.writes: list[TableChange] = []
         self.inputs: Mapping[TableName, TableVersion] = {}
         """What the statement that is now running has read."""
         self.origins = OriginRecorder(transaction, self._settle)
@@ -120,7 +120,7 @@ class Changes:
 
     def _note_write(self, table: TableName) -> None:
         """Every change to a table or a view passes through here, inside its transaction."""
-        self.writes.append(Change(table, dict(self.inputs)))
+        self.writes.append(TableChange(table, dict(self.inputs)))
         self._transaction.changed.add(table)
 
     def _log_append(self, before: TableVersion, rows: int) -> None:

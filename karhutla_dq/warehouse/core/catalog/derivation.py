@@ -14,7 +14,7 @@ from karhutla_dq.warehouse.core.access.governor import Governor
 from karhutla_dq.warehouse.core.access.masks import checked_masks, tag_sources_of
 from karhutla_dq.warehouse.core.catalog.changes import Changes
 from karhutla_dq.warehouse.core.catalog.reach import reach_of
-from karhutla_dq.warehouse.core.catalog.tagged import can_be_union, create_tagged
+from karhutla_dq.warehouse.core.catalog.split_union import can_be_union, create_tagged
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
 from karhutla_dq.warehouse.core.catalog.versions import TableVersion, view_id
 

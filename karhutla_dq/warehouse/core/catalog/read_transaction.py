@@ -51,7 +51,8 @@ class Rows:
 class Reading(Transaction):
     def __init__(self, catalogs: Catalogs, access: Access, system_tables: SystemTables, key: bytes) -> None:
         super().__init__(catalogs, access)
-        self._governor = partial(Governor, self, system_tables, key)
+        self.new_governor = partial(Governor, self, system_tables, key)
+        """Gives what checks one statement against the caller's grants, and rewrites it for their masks and filters."""
         self._unmasked = partial(Unmasked, self, system_tables, key)
         self._found: dict[TableName, TableVersion | None] = {}
         # What a read-only transaction sees never changes, so each catalog is asked these once.
@@ -89,7 +90,7 @@ class Reading(Transaction):
 
     @refusing
     def query(self, sql: str, parameters: pa.Table | None = None) -> Rows:
-        governor = self._governor()
+        governor = self.new_governor()
         governed = governor.select(sql)
         reader = self._relation(governed, _one_row(governed, parameters)).to_arrow_reader(_BATCH_ROWS)
         return Rows(pa.RecordBatchReader.from_batches(reader.schema, self._batches(reader)), frozenset(governor.read))
@@ -114,7 +115,7 @@ class Reading(Transaction):
     @refusing
     def describe(self, sql: str, parameters: pa.Table | None = None) -> tuple[pa.Schema, int]:
         """A query's schema and its number of parameters. Parameters that are not given are taken as NULL."""
-        governed = self._governor().select(sql)
+        governed = self.new_governor().select(sql)
         count = len(governed.parameters)
         if parameters is None and count:
             parameters = pa.table({name: pa.nulls(1) for name in governed.parameters})
@@ -167,7 +168,7 @@ class Reading(Transaction):
     @refusing
     def snapshot(self, table: TableName) -> Snapshot:
         stored = self._base_table(table)
-        columns = self._governor().columns(stored)
+        columns = self.new_governor().columns(stored)
         return Snapshot(stored.table, stored.snapshot_id, self.fingerprint(stored).rows, columns)
 
     @refusing
@@ -224,7 +225,7 @@ class Reading(Transaction):
         return reach_of(sql, self.find)
 
     def _base_table(self, table: TableName) -> TableVersion:
-        stored = self._governor().readable(table)
+        stored = self.new_governor().readable(table)
         if stored.view:
             raise Refused(
                 Status.INVALID_ARGUMENT, f"{stored.table} is a view. Use the tables that it reads", Code.IS_A_VIEW

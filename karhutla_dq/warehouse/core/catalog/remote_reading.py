@@ -132,7 +132,7 @@ class RemoteReading(Reading):
         if table.key[0] not in self._configs:
             return super().snapshot(table)
         stored = self._base_table(table)
-        return Snapshot(stored.table, *self._version(stored.table), self._governor().columns(stored))
+        return Snapshot(stored.table, *self._version(stored.table), self.new_governor().columns(stored))
 
     @refusing
     def snapshot_id(self, table: TableName) -> str | None:
@@ -265,7 +265,7 @@ class RemoteReading(Reading):
 
     def _masked_columns(self, table: TableName) -> set[str]:
         """The folded names of its masked columns."""
-        stored = self._governor().readable(table)
+        stored = self.new_governor().readable(table)
         if self.access.row_filtered(table):
             raise self._unhonoured(f"a row filter on {table}")
         return set(checked_masks(self, stored))

@@ -25,7 +25,7 @@ _ACCEPTED = (
 
 
 @dataclass(frozen=True)
-class Statement:
+class WriteStatement:
     verb: str
     kind: Literal["TABLE", "VIEW", "SCHEMA"]
     target: TableName
@@ -86,7 +86,7 @@ def _verb_place(tokens: Sequence[Token]) -> int:
     return find(tokens, *VERBS) if tokens[0].word == "with" else 0
 
 
-def read_script(sql: str) -> list[Statement]:
+def read_script(sql: str) -> list[WriteStatement]:
     statement_types(sql)  # DuckDB's grammar has the first word, and words the syntax errors
     pieces = [piece for piece in split(tokenize(sql), ";") if piece]
     if not 1 <= len(pieces) <= MAX_STATEMENTS:
@@ -97,7 +97,7 @@ def read_script(sql: str) -> list[Statement]:
     return statements
 
 
-def _read_statement(tokens: Sequence[Token]) -> Statement:
+def _read_statement(tokens: Sequence[Token]) -> WriteStatement:
     start = _verb_place(tokens)
     words = Words(tokens, start)
     verb = words.take(*VERBS)
@@ -123,13 +123,13 @@ def _read_statement(tokens: Sequence[Token]) -> Statement:
         if len(path) > 2:
             raise BadSQL("A schema's name is schema or catalog.schema")
         catalog, schema = (DEFAULT_CATALOG, *path)[-2:]
-        statement = Statement(verb, "SCHEMA", TableName(catalog, schema, ""), head, tail)
+        statement = WriteStatement(verb, "SCHEMA", TableName(catalog, schema, ""), head, tail)
     else:
-        statement = Statement(verb, "VIEW" if kind == "view" else "TABLE", resolve_table(path), head, tail)
+        statement = WriteStatement(verb, "VIEW" if kind == "view" else "TABLE", resolve_table(path), head, tail)
     return _check_tail(statement)
 
 
-def _check_tail(statement: Statement) -> Statement:
+def _check_tail(statement: WriteStatement) -> WriteStatement:
     tail, words = statement.tail, Words(statement.tail)
     if statement.verb == "drop" or statement.kind == "SCHEMA":
         if [token.word for token in tail] not in ([], ["restrict"]):
@@ -167,7 +167,7 @@ def _check_definitions(tokens: Sequence[Token], depth: int) -> None:
             raise ForbiddenSQL(f"A name under {token.text} is not allowed here: use built-in types and functions")
 
 
-def merge_parts(statement: Statement) -> tuple[str, str, str]:
+def merge_parts(statement: WriteStatement) -> tuple[str, str, str]:
     """A MERGE's tail: what comes before its source, the source, and the rest, which is checked to read no table."""
     numbers = iter(range(1, len(statement.tail) + 1))
     tail = [token._replace(text=f"${next(numbers)} ") if token.word == "?" else token for token in statement.tail]

@@ -26,7 +26,7 @@ FORMAT = 3
 """Format 1 had no origins, and neither it nor format 2 kept fingerprints."""
 REMEMBERED_APPENDS = 256
 _CACHED_VERSIONS = 4
-_IS_UNION = """comment LIKE '{"format": %'"""  # a split's tagged table: see tagged.py
+_IS_UNION = """comment LIKE '{"format": %'"""  # a split's tagged table: see split_union.py
 _VERSIONS, _APPENDS = "write_log", "appends"
 
 Cursor = duckdb.DuckDBPyConnection
