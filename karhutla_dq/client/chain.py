@@ -177,8 +177,9 @@ class OriginWords:
         yield f"{counted(len(days), unit)} loaded: {_some(day_ranges(labels))}"
         times = [day.at for day in days if day.at]
         span = f", the first {self.when(min(times))} and the last {self.when(max(times))}" if times else ""
-        rows = counted(sum(day.rows or 0 for day in days), "row")
-        yield f"  By {_some(day.by or 'unknown' for day in days)}{span}: {rows}"
+        is_counted = any(day.rows is not None for day in days)
+        rows = f": {counted(sum(day.rows or 0 for day in days), 'row')}" * is_counted
+        yield f"  By {_some(day.by or 'unknown' for day in days)}{span}{rows}"
         size = counted(sum(file.size for file in files), "byte")
         yield f"  {counted(len(files), 'file')}, {size}: {self.full_list} lists each with its SHA-256"
         yield from _how_read(days)

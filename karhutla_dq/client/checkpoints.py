@@ -14,7 +14,7 @@ from karhutla_dq.client.loading import split_table
 from karhutla_dq.client.reports import run_report, run_report_once
 from karhutla_dq.client.steps import Step, step_notes, step_slices, step_suites, steps_of, whole_steps
 from karhutla_dq.client.validation import Published, validate_slices, validate_table
-from karhutla_dq.client.waivers import list_waivers, waivers_of_results
+from karhutla_dq.client.waivers import list_waivers, waivers_of_results, waivers_of_slice
 from karhutla_dq.errors import ConfigError, KarhutlaError, SuiteError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import Checkpoint
@@ -279,19 +279,16 @@ def _validate(client: Client, step: Step) -> tuple[StepOutcome, list[str]]:
 
 
 def _with_waivers(client: Client, step: Step, verdicts: Sequence[SuiteVerdict]) -> tuple[SuiteVerdict, ...]:
-    """A slice's failure is waived if it is of rows that the whole table's waived failure holds too."""
     if all(verdict.passed for verdict in verdicts):
         return tuple(verdicts)
     listed = list_waivers(client.connection("verifier"), step.table)
     suites = step_suites(client.project, step)[0] if step.batches else ()
-    by_row = {(suite.name, rule.name) for suite in suites for rule in suite.rules if isinstance(rule.check, RowCheck)}
-    on_snapshot = {(each.suite, each.what, each.covering.snapshot_id): each for each in listed if each.covering}
+    by_name = {suite.name: suite for suite in suites}
 
     def waivers(verdict: SuiteVerdict) -> dict[str, Waiver]:
         if verdict.batch is None:
             return waivers_of_results(listed, verdict.validation_id)
-        names = (each.name for each in verdict.blocking if not each.error and (verdict.suite, each.name) in by_row)
-        return {name: found for name in names if (found := on_snapshot.get((verdict.suite, name, verdict.snapshot_id)))}
+        return waivers_of_slice(listed, by_name.get(verdict.suite), verdict.snapshot_id, verdict.blocking)
 
     return tuple(replace(verdict, waivers=waivers(verdict)) for verdict in verdicts)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from karhutla_dq.names import TableName, split_name
 from karhutla_dq.protocol.actions import read_request
+from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.protocol.waivers import (
     LONGEST_TERM,
     ListedWaiver,
@@ -17,6 +18,8 @@ from karhutla_dq.protocol.waivers import (
     Waiver,
     WaiverPreview,
 )
+from karhutla_dq.rules.rows import RowCheck
+from karhutla_dq.rules.suite import Suite
 
 if TYPE_CHECKING:
     from karhutla_dq.client.connection import Connection
@@ -69,6 +72,18 @@ def waivers_of_results(listed: Iterable[ListedWaiver], validation_id: str) -> di
     """Those that cover the failures of one whole-table validation, by the rule's name."""
     covering = (each for each in listed if each.covering and each.covering.validation_id == validation_id)
     return {each.what: Waiver(**dict(each)) for each in sorted(covering, key=lambda each: each.until or date.max)}
+
+
+def waivers_of_slice(
+    listed: Iterable[ListedWaiver], suite: Suite | None, snapshot_id: str | None, failed: Iterable[SanitizedResult]
+) -> dict[str, Waiver]:
+    """The same for a slice, whose failure is waived if the whole table's waived failure holds its rows too."""
+    if suite is None:
+        return {}
+    by_row = {rule.name for rule in suite.rules if isinstance(rule.check, RowCheck)}
+    names = by_row & {each.name for each in failed if not each.error}
+    on_snapshot = (each for each in listed if each.covering and each.covering.snapshot_id == snapshot_id)
+    return {each.what: each for each in on_snapshot if each.suite == suite.name and each.what in names}
 
 
 def _named(table: TableName | str) -> TableName:

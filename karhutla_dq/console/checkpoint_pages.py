@@ -7,7 +7,7 @@ from uuid import UUID
 from fastapi import APIRouter, Request, Response
 
 from karhutla_dq.console import editing
-from karhutla_dq.console.batches import batch_verdicts
+from karhutla_dq.console.batches import BatchVerdicts
 from karhutla_dq.console.rendering import page
 from karhutla_dq.console.visitor import Visit, Visitor
 from karhutla_dq.errors import DataError
@@ -28,7 +28,9 @@ def checkpoints(request: Request, visit: Visitor) -> Response:
         return {"last": dagster.last_whole_runs(since), "schedules": dagster.schedules(), "deleted": deleted}
 
     answers, trouble = _from_dagster(ask, {"last": {}, "schedules": {}, "deleted": []})
-    verdicts = batch_verdicts(visit.warehouse, {table for file in files.values() for table in file.tables})
+    verdicts = BatchVerdicts(
+        visit.project, visit.warehouse, {table for file in files.values() for table in file.tables}
+    )
     batches = {name: verdicts.of(files[name], start) for name, start in since.items()}
     by_job = {job_name(visit.project, name): file for name, file in files.items()}
     return page(request, "checkpoints", files=by_job, batches=batches, trouble=trouble, **answers)
@@ -46,7 +48,7 @@ def checkpoint(request: Request, visit: Visitor, name: str, before: UUID | None 
     deleted = runs and name not in read_checkpoints(visit.project)
     version = "" if deleted else editing.version_of(editing.content_of(visit.project, name))
     file, created = editing.visible(visit, name), editing.created_at(visit.project, name)
-    batches = batch_verdicts(visit.warehouse, file.tables).of(file, created) if file else []
+    batches = BatchVerdicts(visit.project, visit.warehouse, file.tables).of(file, created) if file else []
     history = {"runs": runs[:_PAGE], "has_more": len(runs) > _PAGE, "before": before, "created": created}
     values: dict[str, Any] = {"file": file, "batches": batches, "trouble": trouble, "first_table": ""}
     return page(request, "checkpoint", name=name, version=version, **history, **values, **_choices(visit))

@@ -1,7 +1,7 @@
 """Rows and figures as a page shows them: with every digit, and never through a float."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from karhutla_dq.console.number_formats import formatted
 from karhutla_dq.names import fold
 from karhutla_dq.protocol.evidence import RESULT
 from karhutla_dq.protocol.report_diff import FigureChange
@@ -25,18 +26,32 @@ class Grid:
     numeric: list[bool]
     rows: list[list[str | None]]
     """None stands for NULL."""
+    in_full: dict[tuple[int, int], str]
+    """By row and column, every digit of each figure that its format shows only in part."""
 
     @classmethod
-    def of(cls, reader: pa.RecordBatchReader, keys: Collection[str]) -> "Grid":
-        """The `keys` name things, so their digits are not grouped."""
+    def of(
+        cls, reader: pa.RecordBatchReader, keys: Collection[str], formats: Mapping[str, str] | None = None
+    ) -> "Grid":
+        """The `keys` name things, so their digits are not grouped. `formats` are a report's, by column."""
         folded = set(map(fold, keys))
         numeric = [is_number(each.type) and fold(each.name) not in folded for each in reader.schema]
-        return cls(reader.schema.names, numeric, [list(map(_cell, row, numeric)) for row in rows_in(reader)])
+        by_name = {fold(name): written for name, written in (formats or {}).items()}
+        chosen = [by_name.get(fold(each.name)) if is_number(each.type) else None for each in reader.schema]
+        rows, in_full = list[list[str | None]](), {}
+        for number, values in enumerate(rows_in(reader)):
+            rows.append(cells := list(map(_cell, values, numeric)))
+            for place, (value, written) in enumerate(zip(values, chosen, strict=True)):
+                if written and (plain := cells[place]) and (shown := formatted(Decimal(str(value)), written)):
+                    cells[place] = shown.text
+                    if not shown.is_exact:
+                        in_full[number, place] = plain
+        return cls(reader.schema.names, numeric, rows, in_full)
 
     @property
     def fits_a_phone(self) -> bool:
         widths = (max(len(cell or "") for cell in column) + 2 for column in zip(self.columns, *self.rows, strict=True))
-        return sum(widths) <= _PHONE_CHARACTERS
+        return sum(widths) + max(map(len, self.in_full.values()), default=0) <= _PHONE_CHARACTERS
 
 
 @dataclass(frozen=True)
@@ -63,7 +78,8 @@ def sheets_of(folder: Path, manifest: dict[str, Any], turned: int, page: int) ->
             total = file.metadata.num_rows
             shown = min(page, max(total - 1, 0) // PAGE_ROWS + 1) if number == turned else 1
             rows = pa.RecordBatchReader.from_batches(file.schema_arrow, _page_of(file, (shown - 1) * PAGE_ROWS))
-            yield Sheet(result["name"], Grid.of(rows, manifest.get("key_columns", ())), shown, total)
+            grid = Grid.of(rows, manifest.get("key_columns", ()), manifest.get("formats"))
+            yield Sheet(result["name"], grid, shown, total)
 
 
 def _page_of(file: pq.ParquetFile, first: int) -> Iterator[pa.RecordBatch]:

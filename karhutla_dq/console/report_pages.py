@@ -44,7 +44,7 @@ def report(request: Request, visit: Visitor, name: str, number: PageNumber = 1) 
         raise HTTPException(404, "\n".join(standing.broken) or f"config/reports.yaml has no report {name!r}")
     may_ask = standing.reports and not standing.reports[0].refusal
     values: dict[str, Any] = overview_values(standing) | {
-        "lineage": visit.warehouse.call(GetLineage(report=name, as_overview=True)) if may_ask else None,
+        "lineage": visit.warehouse.call(GetLineage(report=name)) if may_ask else None,
         "runs": runs[(number - 1) * _RUNS_A_PAGE :],
         "link": visit.dagster.link(name),
     }

@@ -103,5 +103,3 @@ class GetLineage(Strict, Action[Lineage]):
 
     report: str
     parameters: dict[str, Any] = Field(default={})
-    as_overview: bool = False
-    """What the caller has validated or waived counts against them only if they could issue the report."""

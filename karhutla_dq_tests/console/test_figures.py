@@ -25,6 +25,38 @@ def test_numbers_keep_every_digit_and_keys_years_and_text_are_not_grouped():
 
 
 @pytest.mark.parametrize(
+    ("written", "value", "shown", "in_full"),
+    [
+        (
+            "#,##0.00",
+            Decimal("1234567890123456789012345678.5"),
+            "1,234,567,890,123,456,789,012,345,678.50",
+            None,
+        ),
+        ('"Rp" #,##0', Decimal("-1250.50"), "-Rp 1,251", "-1,250.50"),
+        ("#,##0.00;[Red](#,##0.00)", -1250, "(1,250.00)", None),
+        ("#,##0;[Red]#,##0", -1250, "1,250", "-1250"),
+        ('#,##0_);(#,##0);"-";@', 0, "-", None),
+        ("0;;", -5, "", "-5"),
+        ("0.0%", 0.125, "12.5%", None),
+        ("0.0%", 0.12345, "12.3%", "0.12345"),
+        ('0.0"%"', 12, "12.0%", None),
+        ('#,##0.0,," m"', 2_500_000, "2.5 m", "2,500,000"),
+        ("0.00", -0.001, "0.00", "-0.001"),
+        ("000000", 42, "000042", None),
+        ("[$€-407]0.0#", 3, "€3.0", None),
+        ("0.00E+00", 12345, "12,345", None),
+        ("[>100]0;0.0", 12345, "12,345", None),
+        ("0.00", float("nan"), "nan", None),
+        ("d mmm yyyy", date(2024, 1, 31), "2024-01-31", None),
+    ],
+)
+def test_a_format_is_followed_and_what_it_hides_is_shown_beside_it(written, value, shown, in_full):
+    grid = Grid.of(pa.table({"N": [value, None]}).to_reader(), [], {"n": written})
+    assert grid.rows == [[shown], [None]] and grid.in_full == ({(0, 0): in_full} if in_full else {})
+
+
+@pytest.mark.parametrize(
     ("old", "difference", "share"), [("-200", "+50", "+25.0%"), ("0.00", "+1", ""), ("1000000", "-1", "under 0.1%")]
 )
 def test_a_change_is_a_share_of_the_old_figures_size(old, difference, share):

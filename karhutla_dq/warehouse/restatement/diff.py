@@ -1,8 +1,11 @@
 """Answers `report diff`: checks both reports as an auditor would, and then compares them."""
 
 import tempfile
-from collections.abc import Callable
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -23,10 +26,34 @@ from karhutla_dq.warehouse.restatement.causes import causes
 from karhutla_dq.warehouse.restatement.figures import compare_results
 
 _MEMORY_LIMIT = "1GB"
+_KEPT_COMPARISONS, _MOST_KEPT_FIGURES = 8, 20_000
 
 Interruptible = Callable[[Callable[[], None]], AbstractContextManager[object]]
 _Results = dict[str | None, Path]
 """The rows of a report's own query, under None, and of each sheet, under its name."""
+
+
+class _Comparisons:
+    """The latest comparisons of results. Signed results never change, and a run's page asks again at each view."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[Hashable, list[ResultDiff]] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def of(self, question: Hashable, compare: Callable[[], list[ResultDiff]]) -> list[ResultDiff]:
+        with self._lock:
+            if question in self._kept:
+                return self._kept[question]
+        results = compare()
+        if sum(len(row.figures) + 1 for result in results for row in result.rows) <= _MOST_KEPT_FIGURES:
+            with self._lock:
+                self._kept[question] = results
+                if len(self._kept) > _KEPT_COMPARISONS:
+                    self._kept.popitem(last=False)
+        return results
+
+
+_COMPARISONS = _Comparisons()
 
 
 def diff_reports(
@@ -41,7 +68,8 @@ def diff_reports(
         before, after = (_checked(archive, access, *each) for each in zip((old, new), folders, strict=True))
         key = _key(access, before, after)
         was, now = _results(before.manifest, folders[0]), _results(after.manifest, folders[1])
-        results = _changes(was, now, key, request.limit, scratch, stoppable)
+        question = (old.manifest_sha256, new.manifest_sha256, tuple(key), request.limit)
+        results = _COMPARISONS.of(question, partial(_changes, was, now, key, request.limit, scratch, stoppable))
         return ReportDiff(
             old=old,
             new=new,

@@ -60,7 +60,7 @@ def _pair(database: duckdb.DuckDBPyConnection, old: Path, new: Path, columns: li
     """Makes the table `pairs`. Equal rows cancel out, and two of the rest are paired if no other has their key."""
     sides = []
     for side, sign in (("old", -1), ("new", 1)):
-        texts = ", ".join(_as_text(getattr(column, side)) for column in columns)
+        texts = ", ".join(_as_text(getattr(column, side), column) for column in columns)
         sides.append(f"SELECT [{texts}] AS cells, {sign} AS sign FROM read_parquet(${side}, hive_partitioning = false)")
     may_pair = keys > 0 or all(pq.read_metadata(path).num_rows == 1 for path in (old, new))
     database.execute(
@@ -87,9 +87,10 @@ def _is_number(field: "pa.Field[pa.DataType]") -> bool:
     return any(test(field.type) for test in (pa.types.is_integer, pa.types.is_decimal, pa.types.is_floating))
 
 
-def _as_text(field: "pa.Field[pa.DataType]") -> str:
+def _as_text(field: "pa.Field[pa.DataType]", column: _Column) -> str:
     text = f"CAST({quote(field.name)} AS VARCHAR)"
-    return _NO_TRAILING_ZEROS.format(text) if _is_number(field) else text
+    is_spelled_alike = column.old.type == column.new.type and not pa.types.is_floating(field.type)
+    return _NO_TRAILING_ZEROS.format(text) if _is_number(field) and not is_spelled_alike else text
 
 
 def _shown(text: str | None, field: "pa.Field[pa.DataType]") -> str | None:

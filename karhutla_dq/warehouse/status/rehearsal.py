@@ -29,6 +29,7 @@ from karhutla_dq.warehouse.core.gate.issuer_limits import limits_of, mask_proble
 from karhutla_dq.warehouse.core.reports.issue import as_recorded, require_distinct_columns, require_key, why_untrue
 from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
 from karhutla_dq.warehouse.spreadsheets.workbook import require_formatted_columns
+from karhutla_dq.warehouse.status.visibility import waiver_for
 
 _DEFAULT_ISSUER = "local:reporter"
 _KEPT_TRIALS = 4096
@@ -65,6 +66,7 @@ class Rehearser:
         """The gate's answer, with a rehearsal if one is asked for."""
         gate, name = self._gate, question.report
         answer = gate.answer(reading, question)
+        answer = answer.model_copy(update={"waivers": tuple(waiver_for(reading.access, at) for at in answer.waivers)})
         if not (question.rehearse and answer.open and name and (report := gate.project.reports.get(name))):
             return answer
         decision = gate.decide_for_display(reading, name, report, gate.values(report, question.parameters))

@@ -1,14 +1,33 @@
-"""Keeps the tables that a caller may not read out of what is shown to people."""
+"""Keeps the tables that a caller may not read, and counts of their rows, out of what is shown to people."""
 
 import re
 from collections.abc import Iterable
+from typing import TypeVar
 
 from karhutla_dq.names import TableName
+from karhutla_dq.project.policy import AUDITOR
 from karhutla_dq.protocol.gate import GateProblem, Reason
+from karhutla_dq.protocol.origins import Write
 from karhutla_dq.protocol.status import ListReadable, ReadableTables
+from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.warehouse.core.access.grants import Access
 
 ANOTHER_TABLE = "another table"
+_WITHHELD = "Withheld, since you may not read every row of the table."
+
+AnyWaiver = TypeVar("AnyWaiver", bound=Waiver)
+
+
+def waiver_for(access: Access, waiver: AnyWaiver) -> AnyWaiver:
+    """What was found, and what is covered, count the whole table's rows. An auditor has both in each manifest."""
+    if waiver.kind == "day" or AUDITOR in access.roles or access.sees_whole(waiver.table):
+        return waiver
+    return waiver.model_copy(update={"found": _WITHHELD, "covers": _WITHHELD})
+
+
+def write_for(access: Access, table: TableName, write: Write) -> Write:
+    """The rows set aside stay counted, or a flawed table would look sound. The history has that count too."""
+    return write if AUDITOR in access.roles or access.sees_whole(table) else write.model_copy(update={"rows": None})
 
 
 def readable(access: Access, request: ListReadable) -> ReadableTables:

@@ -16,6 +16,7 @@ from karhutla_dq.warehouse.core.gate.decision import GatedTable
 from karhutla_dq.warehouse.core.gate.waiving import held_by_copies
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 from karhutla_dq.warehouse.core.ledger.waivers import WaiverRecord
+from karhutla_dq.warehouse.status.visibility import waiver_for
 
 
 def list_waivers(ledger: Ledger, reading: Reading, request: ListWaivers) -> Waivers:
@@ -29,7 +30,7 @@ def list_waivers(ledger: Ledger, reading: Reading, request: ListWaivers) -> Waiv
         if request.table in (None, table) and (sees_all or access.may_read(table)):
             for record in records:
                 if not request.lapsing or _is_lapsing(record, current, copied, now):
-                    listed.append(_listed(record, current, copied, now))
+                    listed.append(waiver_for(access, _listed(record, current, copied, now)))
     return Waivers(waivers=sorted(listed, key=lambda each: each.approved_at, reverse=True))
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from karhutla_dq.client.reports import diff_reports
 from karhutla_dq.errors import Status
+from karhutla_dq.warehouse.restatement.diff import _Comparisons
 from karhutla_dq.warehouse.restatement.figures import compare_results
 from karhutla_dq_tests.projects import ROOT, rule, run_command, suite
 from karhutla_dq_tests.warehouse.gate.books import DUPLICATED, GOOD, UNIQUE, Books
@@ -50,6 +51,13 @@ def test_figures_are_paired_by_key_and_keep_every_digit(warehouse):
     assert refusal(diff_reports, desk.by("reporter"), desk.name, old, "nope").status is Status.NOT_FOUND
     pq.write_table(pa.table({"a": [1]}), desk.root / f".karhutla/archive/reports/{desk.name}/{old}/result.parquet")
     assert "result.parquet was changed" in refusal(diff_reports, desk.by("reporter"), desk.name, old, new).reason
+
+
+def test_a_comparison_is_made_once_for_each_question_and_only_the_latest_are_kept():
+    comparisons, made = _Comparisons(), []
+    for question in [0, 1, 0, *range(2, 10), 9, 0]:
+        comparisons.of(question, lambda question=question: made.append(question) or [])
+    assert made == [*range(10), 0]
 
 
 def test_the_files_sql_rules_and_waivers_that_differ_are_named(warehouse):

@@ -112,6 +112,7 @@ class SignOffs:
             "supersedes": earlier and earlier.report_id,
             "reason": reason,
             "key_columns": list(report.key),
+            "formats": dict(report.formats),
             "deliver": list(dict.fromkeys(target.label for target in report.deliver)),
         }
 
