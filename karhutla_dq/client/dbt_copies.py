@@ -1,7 +1,8 @@
 """Copies the tables of dbt on DuckDB into the warehouse, and tells when a copy is out of date."""
 
 import hashlib
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -17,12 +18,37 @@ _STORED = """
 SELECT count(*) FROM duckdb_tables()
 WHERE database_name = current_database() AND lower(format('"{}"."{}"', schema_name, table_name)) = lower(?)
 """
+_CELLS = """
+SELECT lower(format('"{}"."{}"', schema_name, table_name)), estimated_size * column_count FROM duckdb_tables()
+WHERE database_name = current_database()
+"""
+_MOST_HELD_BYTES = 128 * 2**20  # An open database keeps in memory what has been read of it.
+_stamps_when_held: dict[Path, str] = {}
+
+
+@contextmanager
+def held_open(path: Path) -> Iterator[dict[str, int]]:
+    """Keeps a small database open, since opening it costs more than copying a short table. dbt cannot write meanwhile.
+
+    Gives the number of cells in each of its stored tables, by relation. It gives none if the file is not held.
+    """
+    cells: dict[str, int] = {}
+    with ExitStack() as held:
+        with suppress(duckdb.Error, OSError):  # Each load then waits, or says why.
+            if path.stat().st_size <= _MOST_HELD_BYTES:
+                stamp = _stamp(path)
+                database = held.enter_context(closing(duckdb.connect(path, read_only=True)))
+                _stamps_when_held[path] = stamp
+                held.callback(_stamps_when_held.pop, path, None)
+                cells = dict(database.execute(_CELLS).fetchall())
+        yield cells
 
 
 def expose(staging: duckdb.DuckDBPyConnection, path: Path, project: Project, table: DbtTable) -> LoadedFile:
     """Makes the table readable as VIEW. Gives its file, with a fingerprint of the table as the version."""
+    # If a file that is held open is replaced, the rows are still those of the old one.
+    dbt, stamp = project.settings.dbt, _stamps_when_held.get(path) or _stamp(path)
     # dbt reads the sources that are files from its own folder.
-    dbt, stamp = project.settings.dbt, _stamp(path)
     folder = (dbt and dbt_folder_of(dbt.manifest_path(project.root))) or path.parent
     try:
         staging.execute("SET file_search_path = ?", [str(folder)])

@@ -2,13 +2,15 @@
 
 import os
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from importlib import import_module
 from itertools import pairwise
+from pathlib import Path
 from typing import Literal, NamedTuple
 
+from karhutla_dq.client import dbt_copies
 from karhutla_dq.client.checkpoints import ReportFailed
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.loading import path_of
@@ -67,6 +69,8 @@ class Walk:
     _states: dict[TableName, TableState | None] = field(default_factory=dict)
     _written: set[TableName] = field(default_factory=set)
     """The tables that have a new snapshot, of which there can be no verdict to keep."""
+    _dbt_cells: Mapping[str, int] = field(default_factory=dict)
+    """The sizes of dbt's tables, if its database is held open."""
 
     def outcomes(self) -> Generator[RunOutcome, None, None]:
         """Does the work as it goes. `Started` comes before each piece of work, and never before what is kept."""
@@ -104,7 +108,13 @@ class Walk:
         # The last first, so that reading, building, checking and recording overlap from the start.
         levels = {task: (-self.outline.tables[task.table].depth, task.action == "fill") for task in after}
         after = {task: after[task] for task in sorted(after, key=levels.__getitem__)}
-        yield from Workers(after, self._do, self._is_small).outcomes(self.threads, cancel)
+        with ExitStack() as held:
+            configs = (self.outline.tables[name].config for name in self.request.tables if self.request.load)
+            if file := next((each.duckdb.path for each in configs if each.dbt and each.duckdb), None):
+                with suppress(ConfigError):  # Each load will say why.
+                    path = Path(path_of(self.outline.project, file, ""))
+                    self._dbt_cells = held.enter_context(dbt_copies.held_open(path))
+            yield from Workers(after, self._do, self._is_small).outcomes(self.threads, cancel)
 
     def _do(self, task: _Task) -> Iterator[RunOutcome]:
         table = self.outline.tables[task.table]
@@ -121,6 +131,8 @@ class Walk:
         if task.action == "check":
             rules = (rule for file in table.suites if file.suite for rule in file.suite.rules)
             return not any(rule.code for rule in rules) and all(map(self._holds_little, {table.name, *table.consulted}))
+        if config.dbt:
+            return self._dbt_cells.get(config.dbt.relation, _SMALL_CELLS + 1) <= _SMALL_CELLS
         if config.file and not config.dated_files:
             with suppress(ConfigError, OSError):
                 path = path_of(self.outline.project, config.file, "")

@@ -47,7 +47,8 @@ def command(
     from karhutla_dq.project.folder import ProjectFolder
 
     folder = ProjectFolder(project_folder())
-    with warehouse_starting(folder) if (folder.root / "config/tables.yaml").exists() else nullcontext():
+    is_project = any((folder.root / f"config/{name}.yaml").exists() for name in ("tables", "project"))
+    with warehouse_starting(folder) if is_project else nullcontext():
         from karhutla_dq.cli.outcomes import print_outcomes, step_line
         from karhutla_dq.cli.output.progress import reader_notes
         from karhutla_dq.orchestration.runs import AssetState, run_assets
