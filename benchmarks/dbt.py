@@ -1,7 +1,9 @@
 """Times `karhutla-dq run` beside `dbt test` on DuckDB: 200 tests on 25 models that dbt has built from one source.
 
-Each timing is the whole command, and ours includes starting the warehouse. Our first run also copies each table,
-compares each model with its SQL and signs a report. dbt keeps its parse cache, and has a thread for each core.
+Each timing is the whole command, and ours includes starting the warehouse. `run` with the models' names is the nearest
+to `dbt test`, since it signs no report. Even so, the first time it copies each table, compares each model with its SQL
+and records the checks in Dagster. dbt keeps its parse cache, has a thread for each core, and does the same work
+whether or not anything changed, so both tables show the same timings of it.
 """
 
 import os
@@ -12,7 +14,7 @@ from pathlib import Path
 
 import duckdb
 
-from benchmarks.harness import dbt_program, here, race, show
+from benchmarks.harness import RUNS, dbt_program, here, race, show
 from benchmarks.project_run import command, write
 from karhutla_dq.client.local import stop_server
 from karhutla_dq.project.project import Project
@@ -54,8 +56,11 @@ def run(scale):
         command(shop, f"PASS={models} ", dbt, "run", "--no-version-check")
         command(shop, "Next:", *karhutla, "init", quality, "--from-dbt", "target/manifest.json")
 
-        def ours():
-            command(quality, f"{models + 1} passed", *karhutla, "run")
+        def whole():
+            command(quality, f"Tables: {models + 1} passed. Reports: 1 signed.", *karhutla, "run")
+
+        def only_tables():
+            command(quality, f"Tables: {models + 1} passed.", *karhutla, "run", *(f"m{n}" for n in range(models)))
 
         def theirs():
             command(shop, f"PASS={tests} ", dbt, "test", "--no-version-check")
@@ -67,9 +72,14 @@ def run(scale):
             stop()
             shutil.rmtree(quality / ".karhutla", ignore_errors=True)
 
+        contenders = {"dbt test": here(theirs)}
+        for name, ours in {"run": whole, "run MODEL...": only_tables}.items():
+            contenders |= {(name, "first"): here(ours, forget), (name, "again"): here(ours, stop)}
         try:
-            first = race({"karhutla-dq": here(ours, forget), "dbt test": here(theirs)})
-            show(f"{tests} dbt tests on {models} models of {ROWS:,} rows", first)
-            show("The same with nothing changed", race({"karhutla-dq": here(ours, stop), "dbt test": here(theirs)}))
+            timings = race(contenders, min(RUNS, 2))
         finally:
             stop()
+        titles = {"first": f"{tests} dbt tests on {models} models of {ROWS:,} rows", "again": "With nothing changed"}
+        for case, title in titles.items():
+            shown = {name: timings[name, case] for name in ("run", "run MODEL...")}
+            show(title, shown | {"dbt test": timings["dbt test"]}, ours="run")

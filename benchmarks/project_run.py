@@ -67,7 +67,7 @@ def command(folder, expected, *words):
 
 
 def run(scale):
-    files, runs = max(round(40 * scale), 1), min(RUNS, 3)
+    files, runs = max(round(40 * scale), 1), min(RUNS, 2)
     dbt = dbt_program()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)

@@ -22,6 +22,7 @@ from karhutla_dq.rules.quarantine import parts_of
 
 _PLACE = "config/tables.yaml"
 _MOST_NAMED = 5
+_MOST_DESCRIBED = 500
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,22 @@ def describe_loads(connection: Connection, table: TableName, *, with_days: bool 
     return connection.call(DescribeLoads(tables=[table], with_days=with_days)).tables[0]
 
 
-def plan_load(project: Project, connection: Connection, table: TableName, *, force: bool = False) -> LoadPlan:
-    """What it takes for the table to hold what config/tables.yaml declares."""
+def describe_together(connection: Connection, tables: Sequence[TableName]) -> dict[TableName, TableLoads]:
+    """The loads and states of as many of the tables as one call should hold."""
+    asked = list(tables[:_MOST_DESCRIBED])
+    return dict(zip(asked, connection.call(DescribeLoads(tables=asked, with_state=True)).tables, strict=True))
+
+
+def plan_load(
+    project: Project, connection: Connection, table: TableName, *, force: bool = False, loads: TableLoads | None = None
+) -> LoadPlan:
+    """What it takes for the table to hold what config/tables.yaml declares. `loads` spares asking for them."""
     config = project.tables.get(table) or TableConfig()
     if config.dated_files:
         return _plan_days(project, config, describe_loads(connection, table, with_days=True), force)
     if force:
         return LoadPlan(needed=True)
-    loads = describe_loads(connection, table)
+    loads = loads or describe_loads(connection, table)
     if not loads.faults and any(waiver.kind == "edit" for waiver in loads.waivers):  # Only a changed file undoes it.
         file, load = config.file, loads.load
         return LoadPlan(needed=bool(file and load and load.kind == "file" and has_changed(project, config, file, load)))
@@ -59,7 +68,8 @@ def plan_load(project: Project, connection: Connection, table: TableName, *, for
         version = dbt_copies.version_of(Path(path), project, config.dbt)
         # Copying the same rows again would pass for a rebuild. That is sound only if their age would show.
         mendable = [each for each in loads.faults if config.dbt.shows_when_stale or each.reason is not Reason.STALE]
-        return LoadPlan(needed=bool(mendable) or [version] != [file.version for file in loads.load.files])
+        changed = [version] != [file.version for file in loads.load.files]
+        return LoadPlan(needed=bool(mendable) or changed, waivers=loads.waivers)
     if not (config.file or config.sql):  # Nothing tells whether a table in a staging database has changed.
         return LoadPlan(needed=True)
     if loads.snapshot_id and config.as_built:

@@ -105,7 +105,7 @@ def run_assets(
         request = RunRequest(files, tables, _with_parameters(outline, reports, parameters or {}), load, force, asked)
         summaries = _Summaries(request, progress)
         with closing(Walk(client, outline, request, _threads(project)).outcomes()) as outcomes:
-            _record(outline, outcomes, summaries.add, {BATCHES_TAG: asked} if asked else {})
+            _record(outline, request, outcomes, summaries.add)
     return [*summaries.files.values(), *summaries.assets.values()]
 
 
@@ -128,27 +128,30 @@ def run_checkpoint(project: Project, name: str, observe: Callable[[CheckpointOut
 
 
 def _record(
-    outline: Outline, outcomes: Iterator[RunOutcome], listener: Callable[[RunOutcome], None], tags: dict[str, str]
+    outline: Outline, request: RunRequest, outcomes: Iterator[RunOutcome], listener: Callable[[RunOutcome], None]
 ) -> None:
-    """Tells `listener` each outcome. Dagster is started at the first that it does not have already, if there is one."""
+    """Tells `listener` each outcome. Dagster is started only if there is something that it does not have already."""
     project, kept = outline.project, list[RunOutcome]()
     if "config/project.yaml" in outline.broken:  # Not even the tenant is known, under which to record it.
         for outcome in outcomes:
             listener(outcome)
         return
     shown = Shown(project)
+    # A report is always new. Alerts are read from Dagster's runs, and one may be waiting to be sent, or to recover.
+    is_needed = bool(request.reports) or (project.root / "config/alerts.yaml").exists()
     for outcome in outcomes:
         kept.append(outcome)
-        if not shown.has(outcome):
-            break
-    # Alerts are read from Dagster's runs, and one of them may be waiting to be sent, or to recover.
-    if all(map(shown.has, kept)) and not (project.root / "config/alerts.yaml").exists():
+        if is_needed := is_needed or not shown.has(outcome):
+            break  # The workers go on while Dagster is imported.
+    if not is_needed:
         for outcome in kept:
             listener(outcome)
         return
     from karhutla_dq.orchestration.execution import record_walk
 
-    record_walk(project, chain(kept, outcomes), listener, shown, tags)
+    record_walk(
+        project, chain(kept, outcomes), listener, shown, {BATCHES_TAG: request.batches} if request.batches else {}
+    )
     shown.save()
 
 

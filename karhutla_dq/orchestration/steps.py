@@ -36,6 +36,7 @@ from karhutla_dq.orchestration.outcomes import (
 from karhutla_dq.orchestration.staging import open_staging
 from karhutla_dq.project.check_names import NamedRules, named_rules
 from karhutla_dq.project.partitions import Period, split_batches
+from karhutla_dq.protocol.origins import TableLoads
 from karhutla_dq.protocol.tables import TableState
 from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.rules.quarantine import parts_of
@@ -47,11 +48,18 @@ def load_command(table: TableName, batches: str | None = None) -> str:
 
 
 def load(
-    client: Client, table: TableName, batches: str | None = None, *, force: bool = False, hindrance: str = ""
+    client: Client,
+    table: TableName,
+    batches: str | None = None,
+    *,
+    force: bool = False,
+    hindrance: str = "",
+    known: TableLoads | None = None,
 ) -> Iterator[RunOutcome]:
     """Loads as much of a table as is needed, unless there is a `hindrance` to that.
 
-    If it has a file for each day, `batches` are the days to load instead, changed or not.
+    If it has a file for each day, `batches` are the days to load instead, changed or not. `known` is how the table
+    stands, if the caller has asked already.
     """
     project, plan, tried = client.project, LoadPlan(needed=False), dict[Period, Exception | None]()
     try:
@@ -59,14 +67,15 @@ def load(
         if batches and config and config.dated_files:
             plan = plan_batches(project, loader, table, periods_of(project, table, split_batches(batches)))
         else:
-            plan = plan_load(project, loader, table, force=force)
+            plan = plan_load(project, loader, table, force=force, loads=known)
         if plan.needed and hindrance:
             yield Blocked(table, hindrance)
             return
         if plan.needed:
             yield Started(str(table))
         arrived = [period for period in plan.waived if not hindrance and _try_waived_day(client, table, period)]
-        state = _carry_out(client, table, plan, tried.__setitem__)
+        state = _carry_out(client, table, plan, tried.__setitem__) or (known and known.state)
+        state = state or table_state(loader, table)
         is_replaced = plan.needed and not plan.periods  # which leaves no edit and no day to waive
         waivers = () if is_replaced else _waivers(client, table) if plan.waivers is None else plan.waivers
     except Exception as error:
@@ -94,7 +103,8 @@ def _waivers(client: Client, table: TableName) -> tuple[Waiver, ...]:
 
 def _carry_out(
     client: Client, table: TableName, plan: LoadPlan, tried: Callable[[Period, Exception | None], None]
-) -> TableState:
+) -> TableState | None:
+    """Gives the table's new state, if it was written."""
     project, loader, state = client.project, client.connection("loader"), None
     if plan.periods:
         state = load_periods(project, loader, table, plan.periods, tried)
@@ -107,7 +117,7 @@ def _carry_out(
             f"{table} was edited, and holds rows outside the days that have files. They were kept. "
             "Give their days a file, or delete them, and run again"
         )
-    return state or table_state(loader, table)
+    return state
 
 
 def _state(client: Client, table: TableName) -> TableState | None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from importlib import import_module
@@ -14,7 +14,8 @@ from karhutla_dq.client import dbt_copies
 from karhutla_dq.client.checkpoints import ReportFailed
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.loading import path_of
-from karhutla_dq.errors import ConfigError
+from karhutla_dq.client.planning import describe_together
+from karhutla_dq.errors import ConfigError, KarhutlaError
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration import steps
 from karhutla_dq.orchestration.outcomes import (
@@ -30,6 +31,7 @@ from karhutla_dq.orchestration.outcomes import (
 from karhutla_dq.orchestration.outline import Outline, TableOutline
 from karhutla_dq.orchestration.workers import Workers
 from karhutla_dq.project.check_names import named_rules
+from karhutla_dq.protocol.origins import TableLoads
 from karhutla_dq.protocol.tables import TableState
 from karhutla_dq.rules.quarantine import parts_of
 
@@ -69,6 +71,8 @@ class Walk:
     _states: dict[TableName, TableState | None] = field(default_factory=dict)
     _written: set[TableName] = field(default_factory=set)
     """The tables that have a new snapshot, of which there can be no verdict to keep."""
+    _described: Mapping[TableName, TableLoads] = field(default_factory=dict)
+    """How the tables stood at the start. It is dropped at the first write, which may leave others stale."""
     _dbt_cells: Mapping[str, int] = field(default_factory=dict)
     """The sizes of dbt's tables, if its database is held open."""
 
@@ -95,6 +99,11 @@ class Walk:
 
     def _all_tables(self) -> Iterator[RunOutcome]:
         after = _in_order(self.outline, self.request.tables)
+        loaded = [self.outline.tables[name] for name in self.request.tables if self.request.load]
+        whole = [each.name for each in loaded if not (each.config.external or each.config.dated_files)]
+        if len(whole) > 1 and not self.request.force:
+            with suppress(KarhutlaError):  # Each load will say why.
+                self._described = describe_together(self.client.connection("loader"), whole)
         if not self.threads:
             for task in after:
                 yield from self._do(task)
@@ -108,18 +117,25 @@ class Walk:
         # The last first, so that reading, building, checking and recording overlap from the start.
         levels = {task: (-self.outline.tables[task.table].depth, task.action == "fill") for task in after}
         after = {task: after[task] for task in sorted(after, key=levels.__getitem__)}
-        with ExitStack() as held:
-            configs = (self.outline.tables[name].config for name in self.request.tables if self.request.load)
-            if file := next((each.duckdb.path for each in configs if each.dbt and each.duckdb), None):
+        copies = {each.name: each.config.duckdb.path for each in loaded if each.config.dbt and each.config.duckdb}
+        workers = Workers(after, self._do, self._is_small)
+        with ExitStack() as held, closing(workers.outcomes(self.threads, cancel)) as outcomes:
+            for file in set(copies.values()):  # A project has one such file at most.
                 with suppress(ConfigError):  # Each load will say why.
                     path = Path(path_of(self.outline.project, file, ""))
                     self._dbt_cells = held.enter_context(dbt_copies.held_open(path))
-            yield from Workers(after, self._do, self._is_small).outcomes(self.threads, cancel)
+            for outcome in outcomes:
+                if all(name in self._states or name in self._stopped for name in copies):
+                    held.close()
+                yield outcome
 
     def _do(self, task: _Task) -> Iterator[RunOutcome]:
         table = self.outline.tables[task.table]
         for outcome in self._fill(table) if task.action == "fill" else self._check(table):
             self._note(outcome)
+            is_kept = isinstance(outcome, TableObserved) or (isinstance(outcome, TableWritten) and outcome.kept)
+            if task.action == "fill" and not is_kept:
+                self._described = {}
             yield outcome
             if isinstance(outcome, Started):  # Threads that enter a package by different modules can deadlock.
                 import_module("pyarrow")
@@ -148,7 +164,7 @@ class Walk:
         name, request = table.name, self.request
         if not request.load or name in self._states or name in self._stopped:  # One split fills three tables.
             return
-        hindrance = self._hindrance(_awaited_by(self.outline, table))
+        hindrance, known = self._hindrance(_awaited_by(self.outline, table)), self._described.get(name)
         if table.external:
             yield from steps.observe(self.client, name)
         elif table.problem:
@@ -163,7 +179,7 @@ class Walk:
             parts = [part for part in parts_of(table.split_from) if part in request.tables]
             yield from steps.split(self.client, table.split_from, parts, force=request.force)
         else:
-            yield from steps.load(self.client, name, request.batches, force=request.force)
+            yield from steps.load(self.client, name, request.batches, force=request.force, known=known)
         self._short.update([name] if self._short & table.parents else [])
 
     def _check(self, table: TableOutline) -> Iterator[RunOutcome]:

@@ -3,7 +3,7 @@
 import heapq
 import queue
 import threading
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Hashable, Iterable, Iterator, Mapping
 from contextvars import copy_context
 from graphlib import TopologicalSorter
 from typing import Generic, TypeVar
@@ -34,7 +34,7 @@ class Workers(Generic[Task, Outcome]):
         self._stopped = False
         self._outbox: queue.SimpleQueue[Iterable[Outcome] | BaseException | None] = queue.SimpleQueue()
 
-    def outcomes(self, threads: int, cancel: Callable[[], None]) -> Iterator[Outcome]:
+    def outcomes(self, threads: int, cancel: Callable[[], None]) -> Generator[Outcome, None, None]:
         """Gives each after those of the tasks before it. If that is cut short, `cancel` must end the running tasks."""
         workers = [threading.Thread(target=copy_context().run, args=[self._serve], daemon=True) for _ in range(threads)]
         try:

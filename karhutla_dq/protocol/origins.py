@@ -10,6 +10,7 @@ from karhutla_dq.errors import ConfigError
 from karhutla_dq.project.partitions import Period
 from karhutla_dq.protocol.actions import Action, Count, Done, Reply
 from karhutla_dq.protocol.gate import Reason
+from karhutla_dq.protocol.tables import TableState
 from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.strict import Strict
 
@@ -134,6 +135,8 @@ class TableLoads(Reply):
     """The base tables that its declaration builds it from, through any views."""
     volatile: bool
     """True if its SQL, or a view that it reads, reads the clock or a system table, or is random."""
+    state: TableState | None = None
+    """What `dq_table` gives, if the request asked for it and the table exists."""
 
 
 class Loads(Reply):
@@ -148,3 +151,4 @@ class DescribeLoads(Strict, Action[Loads]):
 
     tables: list[Table] = Field(max_length=10_000)
     with_days: bool = False
+    with_state: bool = False

@@ -323,6 +323,21 @@ def test_a_copys_version_follows_its_own_rows_and_an_unwritten_file_is_not_opene
     assert dbt_copies.version_of(path, found, table) == changed
 
 
+def test_a_database_that_is_replaced_while_it_is_held_open_is_read_anew_afterwards(project):
+    found = project(RAW, MART)
+    path, table = found.root / "db.duckdb", found.dbt_tables[TableName.qualify("raw")]
+    for file, rows in ((path, 3), (newer := found.root / "newer.duckdb", 4)):
+        with duckdb.connect(file) as connection:
+            connection.execute(f"CREATE TABLE Raw AS SELECT range AS id, 1 AS one FROM range({rows})")
+            connection.execute("CREATE VIEW mart AS FROM range(1000000000)")
+    with dbt_copies.held_open(path) as cells:
+        assert cells == {table.relation: 6}
+        newer.replace(path)
+        old = dbt_copies.version_of(path, found, table)
+    assert old and dbt_copies.version_of(path, found, table) not in (None, old)
+    duckdb.connect(path).close()  # dbt can write again.
+
+
 @pytest.mark.parametrize("among", ["false limit 0", "seen >= '2024-01-01 00:00:00+00:00' and seen < '2024-01-02'"])
 def test_sql_from_an_empty_or_sampled_run_vouches_for_nothing(project, among):
     compiled = f'select * from (select * from "db"."main"."raw" where {among})'

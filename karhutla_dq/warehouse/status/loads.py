@@ -6,6 +6,7 @@ from functools import partial
 from karhutla_dq.names import TableName
 from karhutla_dq.protocol.lineage import ChainTable, GetLineage, Lineage
 from karhutla_dq.protocol.origins import DescribeLoads, Loads, TableLoads
+from karhutla_dq.protocol.tables import DescribeTable
 from karhutla_dq.sql.volatility import is_volatile
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
@@ -13,6 +14,7 @@ from karhutla_dq.warehouse.core.gate.chain import ChainWalk
 from karhutla_dq.warehouse.core.gate.coverage import Coverage, coverage, unwaived
 from karhutla_dq.warehouse.core.gate.description import describe_chain
 from karhutla_dq.warehouse.core.gate.facts import Gate
+from karhutla_dq.warehouse.core.ledger.publishing import describe_table
 from karhutla_dq.warehouse.status.visibility import waiver_for, write_for
 
 
@@ -39,6 +41,7 @@ def describe_loads(gate: Gate, reading: Reading, request: DescribeLoads) -> Load
             waivers=tuple(waiver_for(reading.access, each) for each in waivers),
             inputs=sorted(read.tables),
             volatile=bool(read.system_tables) or any(map(is_volatile, queries)),
+            state=describe_table(reading, DescribeTable(table=table)) if origin and request.with_state else None,
         )
 
     with reading.refusals():
