@@ -14,7 +14,8 @@ SUITE_ENDINGS = (".json", ".jsn", ".json5", ".jsonc", ".json.txt", ".yaml", ".ym
 def read_suite_file(path: Path, label: str) -> bytes:
     try:
         with path.open("rb") as file:
-            return file.read(MAX_SUITE_BYTES + 1)
+            # Python sets aside as much memory as is asked for. A pipe has no size.
+            return file.read(min(os.fstat(file.fileno()).st_size or MAX_SUITE_BYTES, MAX_SUITE_BYTES) + 1)
     except OSError as error:
         raise SuiteError(f"{label} cannot be read: {error.strerror}") from None
 

@@ -25,6 +25,7 @@ from karhutla_dq.project.policy import (
     read_access_files,
 )
 from karhutla_dq.project.project import Project
+from karhutla_dq.project.suites import SuiteFolder
 from karhutla_dq.rules.suite import Suite
 from karhutla_dq.warehouse.core.access.caller import Caller
 
@@ -149,12 +150,18 @@ class Access:
 
     def suites_need(self, table: TableName, column: str, mask: str) -> bool:
         """Whether the default policy lifts this mask from a folded column, so that its verifier can run a rule."""
-        rules = (rule for owner, suite in self._suites if owner == table for rule in suite.rules)
-        return any(not rule.survives(column, mask) for rule in rules)
+        return any(not rule.survives(column, mask) for suite in self._suites_of(table) for rule in suite.rules)
 
     @cached_property
     def digest(self) -> str:
         """A hash that changes whenever the caller's grants, masks or row filters may have."""
+        tables = self._tables_with_suites if self.classification.tags else ()
+        suites = [(str(table), suite.text) for table in tables for suite in self._suites_of(table)]
+        return hashlib.sha256(json.dumps([self.policy_digest, suites]).encode()).hexdigest()
+
+    @cached_property
+    def policy_digest(self) -> str:
+        """As `digest`, but it leaves out the masks that suites lift, and so reads no suite."""
         filtered = any(role.row_filters for role in self._held.values())
         # A token's own facts change with each token, and matter only if a filter reads them.
         used = " ".join(sql for role in self._held.values() for sql in role.row_filters.values())
@@ -162,8 +169,6 @@ class Access:
         facts = [self.caller.identity, repr(self._held), repr(self.classification.tags), self.classification.columns]
         if self._is_default:
             facts.append(repr(self._default_roles))
-        if self._runs_suites_by_default and self.classification.tags:
-            facts.append(repr([(str(table), suite.text) for table, suite in self._suites]))
         return hashlib.sha256(json.dumps([facts, claims], sort_keys=True, default=str).encode()).hexdigest()
 
     def _with_defaults(self, catalogs: frozenset[str]) -> Policy:
@@ -208,21 +213,32 @@ class Access:
         return [policy.roles[name] for name in self._held]
 
     @cached_property
-    def _suites(self) -> list[tuple[TableName, Suite]]:
-        if not self._runs_suites_by_default:
-            return []
-        try:
-            folder = self.project.suites
-            return [(table, file.suite) for table in folder.tables() for file in folder.of(table) if file.suite]
-        except ConfigError:
-            return []
+    def _suite_folder(self) -> SuiteFolder:
+        return self.project.suites
+
+    @cached_property
+    def _tables_with_suites(self) -> dict[TableName, list[Suite] | None]:
+        """Empty but for the default policy's verifier. A table's suites are None until they are read."""
+        with suppress(ConfigError):
+            return dict.fromkeys(self._suite_folder.tables() if self._runs_suites_by_default else ())
+        return {}
+
+    def _suites_of(self, table: TableName) -> list[Suite]:
+        known = self._tables_with_suites
+        if known.get(table, []) is None:
+            with suppress(ConfigError):
+                known[table] = [file.suite for file in self._suite_folder.of(table) if file.suite]
+        return known.get(table) or []
+
+    def queried_by_suites_of(self, table: TableName) -> set[TableName]:
+        """For the default policy's verifier: the tables and views that its custom SQL and foreign keys name."""
+        tables: set[TableName] = set()
+        for sql in (sql for suite in self._suites_of(table) for rule in suite.rules for sql in rule.queries(table)):
+            with suppress(DataError):
+                tables |= read_select(self.project.sources, sql).tables
+        return tables
 
     @cached_property
     def queried_by_suites(self) -> set[TableName]:
-        """For the default policy's verifier: the tables and views that custom SQL and foreign keys name."""
-        tables: set[TableName] = set()
-        for table, suite in self._suites:
-            for sql in (sql for rule in suite.rules for sql in rule.queries(table)):
-                with suppress(DataError):
-                    tables |= read_select(self.project.sources, sql).tables
-        return tables
+        """The same, of every table's suites."""
+        return {name for table in self._tables_with_suites for name in self.queried_by_suites_of(table)}

@@ -102,9 +102,11 @@ def masks_of(transaction: Transaction, stored: TableVersion, access: Access | No
         if hidden := sorted(tag for tag in tags if not access.unmasks(tag)):
             # One tag's mask may show what another's hides, and a carried tag may have left the classification.
             mask = access.classification.tags.get(hidden[0], _REDACT) if len(hidden) == 1 else _REDACT
-            is_queried = access is transaction.access and stored.table in transaction.queried
-            if not is_queried and not access.suites_need(stored.table, column, mask.mask):
+            if not access.suites_need(stored.table, column, mask.mask):
                 masks[column] = (hidden[0], mask)
+    if masks and access is transaction.access:  # The table's own suites first, which spares reading all the others.
+        is_queried = stored.table in access.queried_by_suites_of(stored.table) or stored.table in transaction.queried
+        return {} if is_queried else masks
     return masks
 
 

@@ -12,6 +12,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.project.tables import TableConfig
 from karhutla_dq.protocol.publishing import Publish, PublishSlices, Receipt, SliceReceipts
 from karhutla_dq.protocol.tables import DescribeTable, Mask, RunnerSnapshot, TableState, TakeSnapshot
+from karhutla_dq.rules.rule import digest_of
 from karhutla_dq.warehouse.core.access.masks import breaks_key
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.ledger.basis import basis_of, views_of_reports
@@ -45,7 +46,7 @@ class Publishing:
                 self._narrowed.pop((access.caller.identity, seen.table), None)
         return RunnerSnapshot(
             **dict(_described(reading, own)),
-            access=access.digest,
+            access=digest_of([access.policy_digest, *(sorted(seen.masks.items()) for seen in (own, *others))]),
             identity=access.caller.identity,
             limited=access.resource_group is not None,
             appended_since=[earlier for earlier in request.since if reading.appended_since(own.table, earlier)],
