@@ -1,6 +1,7 @@
 import pytest
 
 from karhutla_dq.errors import Refused
+from karhutla_dq.formats import files as suite_files
 from karhutla_dq.names import TableName
 from karhutla_dq.project.policy import local_users
 from karhutla_dq.project.project import Project
@@ -110,3 +111,15 @@ def test_the_digest_follows_what_the_caller_may_see(tmp_path):
 
     assert digest(b="A", exp=1) == digest(b="A", exp=2)
     assert len({digest(b="A"), digest(b="B"), digest("true", b="A")}) == 3
+
+
+def test_the_verifier_reads_only_a_tables_own_suites_to_learn_what_they_need(tmp_path, monkeypatch):
+    files = {
+        f"suites/warehouse.main.{name}.json": suite(rule("column_values_to_be_unique", column=name)) for name in "tuv"
+    }
+    files[CLASSIFICATION] = {"tags": {"pii": {"mask": "redact"}}, "columns": {f"{T}.t": "pii", f"{T}.u": "pii"}}
+    verifier, read, real = access(tmp_path, files, "local:verifier"), [], suite_files.read_suite_file
+    monkeypatch.setattr(suite_files, "read_suite_file", lambda path, label: read.append(label) or real(path, label))
+    assert verifier.suites_need(T, "t", "redact") and not verifier.suites_need(T, "u", "redact")
+    assert verifier.policy_digest and not verifier.queried_by_suites_of(T)
+    assert read == [f"suites/{T}.json"]
