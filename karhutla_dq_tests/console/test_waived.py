@@ -11,6 +11,7 @@ from karhutla_dq.client.client import Client
 from karhutla_dq.client.planning import describe_loads
 from karhutla_dq.names import TableName
 from karhutla_dq.project.checkpoints import read_checkpoint
+from karhutla_dq.protocol.status import GetOverview
 from karhutla_dq_tests.console.consoles import console_of
 from karhutla_dq_tests.console.month_end import command
 from karhutla_dq_tests.console.test_states import row, words
@@ -76,7 +77,14 @@ def test_the_chain_the_loads_and_the_waivers_count_rows_only_for_those_who_may_r
     (sales,) = reports.lineage(caller, "mean").chain
     loads = describe_loads(caller, TableName("warehouse", "main", "sales"), with_days=True)
     assert {day.rows for day in (*sales.days, *loads.days.values())} == ({1, 2} if counted else {None})
-    for listed in (sales.waivers, waivers.list_waivers(caller), reports.gate(caller, "mean").waivers):
+    overview = caller.call(GetOverview())
+    for listed in (
+        sales.waivers,
+        waivers.list_waivers(caller),
+        reports.gate(caller, "mean").waivers,
+        overview.reports[0].waivers,
+        overview.tables[0].waivers,
+    ):
         (waiver,) = (json.dumps([each.found, each.covers]) for each in listed if each.kind == "rule")
         assert ("2 of 7 rows" in waiver, "at most 2" in waiver) == (counted, counted)
     printed = command(console.warehouse, f"lineage mean --as {user}").output

@@ -16,7 +16,7 @@ from karhutla_dq.warehouse.core.gate.decision import stray_failures
 from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 from karhutla_dq.warehouse.status.rehearsal import Rehearser, Stopwatch
 from karhutla_dq.warehouse.status.standing import table_standings
-from karhutla_dq.warehouse.status.visibility import HiddenTables
+from karhutla_dq.warehouse.status.visibility import HiddenTables, waiver_for
 
 
 def overview(gate: Gate, rehearser: Rehearser, reading: Reading, request: GetOverview) -> Overview:
@@ -80,7 +80,7 @@ def _report(
         state=_state(decision, rehearsal),
         tables=tuple(filter(reading.access.may_read, tables)),
         problems=tuple(hidden.problems(decision.problems)),
-        waivers=tuple(each for each in decision.waivers if reading.access.may_read(each.table)),
+        waivers=tuple(waiver_for(reading.access, at) for at in decision.waivers if reading.access.may_read(at.table)),
         rehearsal=rehearsal,
     )
 

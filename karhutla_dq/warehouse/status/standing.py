@@ -34,7 +34,7 @@ from karhutla_dq.warehouse.core.gate.facts import Gate
 from karhutla_dq.warehouse.core.ledger.basis import digest_of_rules
 from karhutla_dq.warehouse.core.ledger.history import cited, recent
 from karhutla_dq.warehouse.core.ledger.validations import Verdict
-from karhutla_dq.warehouse.status.visibility import HiddenTables
+from karhutla_dq.warehouse.status.visibility import HiddenTables, waiver_for
 
 
 def table_standings(gate: Gate, reading: Reading, tables: list[TableName]) -> list[TableStanding]:
@@ -42,7 +42,14 @@ def table_standings(gate: Gate, reading: Reading, tables: list[TableName]) -> li
     with suppress(ConfigError):  # It is among each table's problems.
         split = set(gate.project.declared.split_from.values())
     return [
-        _table(gate, reading, table, table in split, hidden.problems(problems), waivers)
+        _table(
+            gate,
+            reading,
+            table,
+            table in split,
+            hidden.problems(problems),
+            [waiver_for(reading.access, each) for each in waivers],
+        )
         for table, problems, waivers in _judged(gate, reading, tables, hidden)
     ]
 
