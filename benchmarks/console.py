@@ -23,7 +23,7 @@ from karhutla_dq.warehouse.core.access.caller import Caller
 from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.archive.store import open_archive
 from karhutla_dq.warehouse.core.ledger import ledger
-from karhutla_dq.warehouse.core.ledger.judgement import Judgement
+from karhutla_dq.warehouse.core.ledger.judgement import JudgedValidation
 from karhutla_dq.warehouse.core.ledger.validations import STORED, row_of
 from karhutla_dq.warehouse.status.alerts import keep_recent
 from karhutla_dq_tests.projects import suite
@@ -70,7 +70,7 @@ def fill(warehouse, days):
                     results[0]["success"] = False
                     results[0]["result"] |= {"unexpected_count": count, "unexpected_percent": count / 10}
                     audit.add("alert", Caller("local:verifier"), facts=alert(name, then["validated_at"]))
-                found = Judgement("checks", [SanitizedResult(**entry) for entry in results])
+                found = JudgedValidation("checks", [SanitizedResult(**entry) for entry in results])
                 rows.append(
                     row_of(TableName.parse(name), f"{age:064}", str(uuid.uuid4()), found, "local:verifier") | then
                 )

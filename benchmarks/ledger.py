@@ -8,7 +8,7 @@ from benchmarks.harness import here, race
 from karhutla_dq.names import TableName
 from karhutla_dq.protocol.results import SanitizedResult
 from karhutla_dq.warehouse.core.archive.store import open_archive
-from karhutla_dq.warehouse.core.ledger.judgement import Judgement
+from karhutla_dq.warehouse.core.ledger.judgement import JudgedValidation
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 from karhutla_dq_tests.projects import rule, suite
 from karhutla_dq_tests.warehouse.bank import ACCOUNTS, FILES, Bank, result_of
@@ -25,7 +25,7 @@ def fill(bank, count):
     bank.warehouse.stop()
     project = bank.warehouse.project
     ledger = Ledger(open_archive(project), project.state)
-    found = Judgement(
+    found = JudgedValidation(
         "checks",
         [SanitizedResult(**entry) for entry in json.loads(row["results"])],
         {f"{number:064}" for number in range(len(RULES))},

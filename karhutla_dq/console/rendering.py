@@ -16,7 +16,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined, pass_context
 from jinja2.runtime import Context
 from markupsafe import Markup
 
-from karhutla_dq.client import chain
+from karhutla_dq.client import chain_tree
 from karhutla_dq.console import charts, figures
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.names import counted
@@ -78,7 +78,9 @@ def _brief(number: float) -> str:
 _templates = Environment(
     loader=FileSystemLoader(_FOLDER), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
-_templates.globals.update(style=Markup(_STYLE), script=Markup(_SCRIPT), charts=charts, chain=chain, figures=figures)
+_templates.globals.update(
+    style=Markup(_STYLE), script=Markup(_SCRIPT), charts=charts, chain=chain_tree, figures=figures
+)
 _templates.filters.update(
     day=_day,
     moment=_moment,

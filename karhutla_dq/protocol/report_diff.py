@@ -9,7 +9,7 @@ from karhutla_dq.protocol.actions import Action, Reply
 from karhutla_dq.protocol.reports import ListedReport, ReportId
 from karhutla_dq.strict import Strict
 
-Change = Literal["changed", "added", "removed"]
+RowChangeKind = Literal["changed", "added", "removed"]
 RuleVerdict = Literal["passed", "failed"]
 CauseKind = Literal["parameter", "file", "table", "sql", "rule", "waiver", "access"]
 
@@ -25,7 +25,7 @@ class FigureChange(Reply):
 
 
 class RowChange(Reply):
-    change: Change
+    change: RowChangeKind
     key: dict[str, str | None]
     figures: list[FigureChange]
     """Those that changed, or all of a row that was added or removed."""
@@ -41,7 +41,7 @@ class ResultDiff(Reply):
     """The other columns that hold numbers in both runs."""
     added_columns: list[str] = Field(default=[])
     removed_columns: list[str] = Field(default=[])
-    counts: dict[Change, int] = Field(default={})
+    counts: dict[RowChangeKind, int] = Field(default={})
     rows: list[RowChange] = Field(default=[])
     """The first of them, by key."""
 

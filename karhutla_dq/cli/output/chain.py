@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from click import style
 
 from karhutla_dq.cli.output.words import printable
-from karhutla_dq.client.chain import FILES_ARE_DECLARED, LINKS, Branch, OriginWords, branches, has_files
+from karhutla_dq.client.chain_tree import FILES_ARE_DECLARED, LINKS, Branch, OriginWords, branches, has_files
 from karhutla_dq.protocol.gate import GateProblem
 from karhutla_dq.protocol.lineage import ChainTable
 

@@ -95,7 +95,7 @@ class _Plan:
             self._leave_out("table", "(all)", "the gate was turned off, so the report cites no validation or build")
         for gated in decision.chain.values():
             if not gated.current:
-                snapshot = (gated.place.snapshot_id or "")[:12]
+                snapshot = (gated.snapshot.snapshot_id or "")[:12]
                 cause = f"its earlier snapshot {snapshot} was gone when the report was issued"
                 self._leave_out("table", str(gated.table), cause)
             elif not self._is_here(gated.table):

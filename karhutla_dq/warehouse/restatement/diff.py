@@ -23,7 +23,7 @@ from karhutla_dq.warehouse.core.archive.store import Archive
 from karhutla_dq.warehouse.core.reports.fetch import copy_out, require_report
 from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
 from karhutla_dq.warehouse.restatement.causes import causes
-from karhutla_dq.warehouse.restatement.figures import compare_results
+from karhutla_dq.warehouse.restatement.changed_rows import compare_results
 
 _MEMORY_LIMIT = "1GB"
 _KEPT_COMPARISONS, _MOST_KEPT_FIGURES = 8, 20_000

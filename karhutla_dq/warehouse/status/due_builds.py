@@ -14,7 +14,7 @@ from karhutla_dq.rules.rule import digest_of
 from karhutla_dq.warehouse.core.access.filters import tables_named
 from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
-from karhutla_dq.warehouse.core.gate.decision import Place
+from karhutla_dq.warehouse.core.gate.decision import TableSnapshot
 from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 from karhutla_dq.warehouse.status.table_decisions import table_decisions
 
@@ -77,7 +77,7 @@ def builds_due(gate: Gate, reading: Reading, request: ListDueBuilds) -> DueTable
         stale = [table for table in stale if table in behind]
     decisions = table_decisions(gate, reading, stale, even_if_off=True)
     for table, decision in ((table, decision) for tables, decision in decisions for table in tables):
-        own = Place(table, decision.snapshots[table])
+        own = TableSnapshot(table, decision.snapshots[table])
         if _inputs_have_passed(decision, own):
             read = faults.declared_inputs(table)
             cause = [own.snapshot_id, faults.config(table).sql, *map(faults.state, sorted({*read.tables, *read.views}))]
@@ -94,12 +94,12 @@ def _behind(gate: Gate, reading: Reading, name: str) -> list[TableName]:
     return []
 
 
-def _inputs_have_passed(decision: Decision, own: Place) -> bool:
+def _inputs_have_passed(decision: Decision, own: TableSnapshot) -> bool:
     """True if nothing that the table is made from must be loaded, built or validated first."""
     may_wait = decision.chain[own].config.as_built  # It is built once, and so only from inputs with no fault at all.
-    for place in _reached(decision, decision.chain[own].links, lambda link: link.kind != "rule") - {own}:
-        gated = decision.chain[place]
-        reasons = {problem.reason for problem in decision.by_place[place]} - {Reason.SAME_IDENTITY}
+    for snapshot in _reached(decision, decision.chain[own].links, lambda link: link.kind != "rule") - {own}:
+        gated = decision.chain[snapshot]
+        reasons = {problem.reason for problem in decision.by_snapshot[snapshot]} - {Reason.SAME_IDENTITY}
         if gated.config.dated_files and not may_wait:
             reasons.discard(Reason.INCOMPLETE)  # Whether a missing day matters is up to each report's period.
         rule_reads = [link for link in gated.links if link.kind == "rule"]
@@ -110,11 +110,13 @@ def _inputs_have_passed(decision: Decision, own: Place) -> bool:
     return True
 
 
-def _reached(decision: Decision, links: Iterable[ChainLink], follows: Callable[[ChainLink], bool]) -> set[Place]:
+def _reached(
+    decision: Decision, links: Iterable[ChainLink], follows: Callable[[ChainLink], bool]
+) -> set[TableSnapshot]:
     reached, waiting = set(), list(links)
     while waiting:
         link = waiting.pop()
-        if follows(link) and (place := Place(link.table, link.snapshot_id)) not in reached:
-            reached.add(place)
-            waiting += decision.chain[place].links
+        if follows(link) and (snapshot := TableSnapshot(link.table, link.snapshot_id)) not in reached:
+            reached.add(snapshot)
+            waiting += decision.chain[snapshot].links
     return reached

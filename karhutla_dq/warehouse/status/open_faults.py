@@ -8,7 +8,7 @@ from karhutla_dq.errors import Refused
 from karhutla_dq.protocol.waivers import ListOpenFaults, OpenFault, OpenFaults, PreviewWaiver, WaivedKind
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.coverage import FaultName, part_played
-from karhutla_dq.warehouse.core.gate.decision import Place
+from karhutla_dq.warehouse.core.gate.decision import TableSnapshot
 from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 from karhutla_dq.warehouse.core.gate.waiving import preview_waiver
 from karhutla_dq.warehouse.status.table_decisions import table_decisions
@@ -18,22 +18,24 @@ _MOST_PREVIEWED = 50
 
 def open_faults(gate: Gate, reading: Reading, _: ListOpenFaults) -> OpenFaults:
     reading.polling, access = True, reading.access
-    blocked: dict[tuple[Place, FaultName], list[str]] = {}
+    blocked: dict[tuple[TableSnapshot, FaultName], list[str]] = {}
     for report, decision in _decisions(gate, reading):
-        for place, names in decision.to_waive.items():
-            may_see = access.may_read(place.table) and access.sees_whole(place.table)
-            if names and may_see and not part_played(decision.chain[place], access.caller.identity):
+        for snapshot, names in decision.to_waive.items():
+            may_see = access.may_read(snapshot.table) and access.sees_whole(snapshot.table)
+            if names and may_see and not part_played(decision.chain[snapshot], access.caller.identity):
                 for name in names:
-                    blocked.setdefault((place, name), []).extend([report] if report else [])
+                    blocked.setdefault((snapshot, name), []).extend([report] if report else [])
     waiting = sorted(blocked, key=lambda each: (get_args(WaivedKind).index(each[1].kind), each[0].table, each[1].what))
     faults: list[OpenFault] = []
-    for at, (place, name) in enumerate(waiting):
+    for at, (snapshot, name) in enumerate(waiting):
         if len(faults) == _MOST_PREVIEWED:
             return OpenFaults(faults=faults, more=len(waiting) - at)
-        request = PreviewWaiver(table=place.table, what=name.what, suite=name.suite, snapshot_id=place.snapshot_id)
+        request = PreviewWaiver(
+            table=snapshot.table, what=name.what, suite=name.suite, snapshot_id=snapshot.snapshot_id
+        )
         with suppress(Refused):  # Its validation is out of date, so there is nothing to sign yet.
             preview = preview_waiver(gate.ledger, reading, request)
-            faults.append(OpenFault(**dict(preview), reports=tuple(blocked[place, name])))
+            faults.append(OpenFault(**dict(preview), reports=tuple(blocked[snapshot, name])))
     return OpenFaults(faults=faults, more=0)
 
 

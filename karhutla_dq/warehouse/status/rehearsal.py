@@ -25,7 +25,7 @@ from karhutla_dq.warehouse.core.archive.audit_trail import Audit
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.catalog.rounding import require_no_rounding
 from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
-from karhutla_dq.warehouse.core.gate.issuer_limits import limits_of, mask_problems
+from karhutla_dq.warehouse.core.gate.issuer_limits import limits_of_issuer, mask_problems
 from karhutla_dq.warehouse.core.reports.issue import as_recorded, require_distinct_columns, require_key, why_untrue
 from karhutla_dq.warehouse.core.reports.sign_off import SignOffs
 from karhutla_dq.warehouse.spreadsheets.workbook import require_formatted_columns
@@ -176,7 +176,9 @@ def _issuer(reading: Reading, report: Report, values: Mapping[str, Any], decisio
         cause = f"Everyone with the role {roles} has validated or waived one of its tables"
         return Obstacle(cause=cause, next_step="Give someone else that role in config/policy.yaml.")
     # If all have a mask or a filter that matters, the gate says so.
-    unlimited = (each for each in holders if len(holders) > 1 and not limits_of(reading, each, "", report, values))
+    unlimited = (
+        each for each in holders if len(holders) > 1 and not limits_of_issuer(reading, each, "", report, values)
+    )
     return next(unlimited, holders[0]).caller.identity
 
 
@@ -210,12 +212,13 @@ def _plan(reading: Reading, report: Report, parameters: Mapping[str, pa.Table]) 
 
 def _untrue(reading: Reading, name: str, sql: str, parameters: pa.Table) -> Obstacle | None:
     try:
-        why = why_untrue(reading.query(sql, parameters).reader)
+        untrue = why_untrue(reading.query(sql, parameters).reader)
+        why = untrue.cause if untrue else None
     except Refused as refusal:
         words = "a value that `report run` shows" if refusal.may_quote_row else refusal.reason
-        why = f"fails with {_mistake(reading, refusal, words)}"
+        why = f"fails with {_mistake(reading, refusal, words).partition('. ')[0]}"  # DuckDB's first sentence
     step = "Mend the data, or the assert in config/reports.yaml."
-    return Obstacle(cause=f"The assert {name!r} {why.partition('. ')[0]}", next_step=step) if why else None
+    return Obstacle(cause=f"The assert {name!r} {why}", next_step=step) if why else None
 
 
 def _mistake(reading: Reading, refusal: Refused, words: str) -> str:

@@ -49,9 +49,9 @@ def _listed(record: WaiverRecord, current: Current, copied: Copied, now: datetim
     state: WaiverState | None = record.ended(now)
     if state is None:
         own = current(waiver.table)
-        if own and own.place.snapshot_id and covers(record, own, now):
+        if own and own.snapshot.snapshot_id and covers(record, own, now):
             verdict = own.verdicts.get(waiver.suite or "")
-            snapshot_id = (verdict.snapshots[own.table] if verdict else None) or own.place.snapshot_id
+            snapshot_id = (verdict.snapshots[own.table] if verdict else None) or own.snapshot.snapshot_id
             covering = Covered(snapshot_id=snapshot_id, validation_id=verdict.validation_id if verdict else None)
         in_use = covering or any(each.table == waiver.table and covers(record, each, now) for each in copied())
         state = "in_use" if in_use else "unused"

@@ -11,8 +11,8 @@ import pytest
 
 from karhutla_dq.client.reports import diff_reports
 from karhutla_dq.errors import Status
+from karhutla_dq.warehouse.restatement.changed_rows import compare_results
 from karhutla_dq.warehouse.restatement.diff import _Comparisons
-from karhutla_dq.warehouse.restatement.figures import compare_results
 from karhutla_dq_tests.projects import ROOT, rule, run_command, suite
 from karhutla_dq_tests.warehouse.gate.books import DUPLICATED, GOOD, UNIQUE, Books
 from karhutla_dq_tests.warehouse.reports.desk import FILES, Desk

@@ -14,7 +14,7 @@ from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
 from karhutla_dq.warehouse.core.catalog.origins import Input, Origin
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.catalog.versions import view_id
-from karhutla_dq.warehouse.core.gate.decision import GatedTable, Place
+from karhutla_dq.warehouse.core.gate.decision import GatedTable, TableSnapshot
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 from karhutla_dq.warehouse.core.ledger.remote_builds import faults_of_build, is_built_elsewhere
 from karhutla_dq.warehouse.core.ledger.validations import Verdict
@@ -33,48 +33,52 @@ class ChainWalk:
         """Those, and the views that the current tables behind it were built through."""
         self._reading = reading
         self._ledger = ledger
-        self._inputs: dict[Place, Input] = {}
-        self._faults_then: dict[Place, dict[LoadFault, None]] = {}
+        self._inputs: dict[TableSnapshot, Input] = {}
+        self._faults_then: dict[TableSnapshot, dict[LoadFault, None]] = {}
 
-    def walk(self, tables: Iterable[TableName]) -> dict[Place, GatedTable]:
+    def walk(self, tables: Iterable[TableName]) -> dict[TableSnapshot, GatedTable]:
         """Each snapshot once, these tables' own first."""
-        chain: dict[Place, GatedTable] = {}
-        followed = [Place(table, self._reading.snapshot_id(table)) for table in tables]
-        frozen: list[Place] = []
+        chain: dict[TableSnapshot, GatedTable] = {}
+        followed = [TableSnapshot(table, self._reading.snapshot_id(table)) for table in tables]
+        frozen: list[TableSnapshot] = []
         for waiting in (followed, frozen):  # Each grows meanwhile.
-            for place in (place for place in waiting if place not in chain):
-                is_current = self._reading.snapshot_id(place.table) == place.snapshot_id
-                gated = chain[place] = self._current(place, waiting is frozen) if is_current else self._past(place)
+            for snapshot in (snapshot for snapshot in waiting if snapshot not in chain):
+                is_current = self._reading.snapshot_id(snapshot.table) == snapshot.snapshot_id
+                gated = chain[snapshot] = (
+                    self._current(snapshot, waiting is frozen) if is_current else self._past(snapshot)
+                )
                 for link in gated.links:
                     may_move_on = link.kind == "copied" or gated.config.as_built
                     is_frozen = gated.frozen or (link.kind != "rule" and may_move_on and not _is_stale(gated.faults))
-                    (frozen if is_frozen else followed).append(Place(link.table, link.snapshot_id))
+                    (frozen if is_frozen else followed).append(TableSnapshot(link.table, link.snapshot_id))
         under = cache(lambda view: self._reading.reach_of_table(view).tables)
-        for place, gated in chain.items():
+        for snapshot, gated in chain.items():
             if gated.current:
                 gated.views = {
-                    v: view_id(text) for v, text in self.views.items() if is_undone_by_view(place.table, under(v))
+                    v: view_id(text) for v, text in self.views.items() if is_undone_by_view(snapshot.table, under(v))
                 }
             if gated.frozen:
-                gated.faults += filter(None, (_still_missing(each, gated) for each in self._faults_then.get(place, ())))
+                gated.faults += filter(
+                    None, (_still_missing(each, gated) for each in self._faults_then.get(snapshot, ()))
+                )
                 if gated.config.dated_files and gated.origin and gated.origin.load is None:
-                    gated.later_days = self.loads.ended_days(place.table).difference(gated.days)
+                    gated.later_days = self.loads.ended_days(snapshot.table).difference(gated.days)
         return chain
 
     def current(self, table: TableName) -> GatedTable:
         """One table as it is now, without what is behind it."""
-        return self._current(Place(table, self._reading.snapshot_id(table)), frozen=False)
+        return self._current(TableSnapshot(table, self._reading.snapshot_id(table)), frozen=False)
 
-    def _current(self, place: Place, frozen: bool) -> GatedTable:
-        table, loads = place.table, self.loads
+    def _current(self, snapshot: TableSnapshot, frozen: bool) -> GatedTable:
+        table, loads = snapshot.table, self.loads
         origin = loads.origin(table)
         faults = [fault for fault in loads.of(table) if not frozen or fault.reason is Reason.EDITED]
-        latest = self._ledger.latest(table) if place.snapshot_id else {}
+        latest = self._ledger.latest(table) if snapshot.snapshot_id else {}
         build = None
         if latest and is_built_elsewhere(self._reading, loads, table):  # With no validation it is refused anyway.
             build = self._ledger.build(table)
             faults += () if frozen else faults_of_build(self._reading, loads, table, build)
-        gated = self._gated(place, origin, latest, faults, current=True, frozen=frozen)
+        gated = self._gated(snapshot, origin, latest, faults, current=True, frozen=frozen)
         declared = loads.declared_inputs(table)
         if not (frozen or gated.config.as_built):
             self.views |= declared.views
@@ -92,27 +96,27 @@ class ChainWalk:
         gated.links += (self._link_to_current(name, "rule", proved=True) for name in tables)
         return gated
 
-    def _past(self, place: Place) -> GatedTable:
+    def _past(self, snapshot: TableSnapshot) -> GatedTable:
         """A snapshot that was read, of a table that has changed since."""
-        assert place.snapshot_id
-        past, read = self._ledger.past, self._inputs.get(place)
-        latest = past.latest(place.snapshot_id)
+        assert snapshot.snapshot_id
+        past, read = self._ledger.past, self._inputs.get(snapshot)
+        latest = past.latest(snapshot.snapshot_id)
         origins = (read.origin if read else None, *(past.read(verdict.link)[1] for verdict in latest.values()))
         origin = next(filter(None, origins), None)
-        edit = origin and self.loads.edit(place.table, place.snapshot_id, origin)
-        gated = self._gated(place, origin, latest, [edit] if edit else [], current=False, frozen=True)
+        edit = origin and self.loads.edit(snapshot.table, snapshot.snapshot_id, origin)
+        gated = self._gated(snapshot, origin, latest, [edit] if edit else [], current=False, frozen=True)
         gated.lake_as_read = read.lake if read else None
         gated.files = _suites_then(gated.files, latest, read.suites if read else ())
         gated.links += self._links_of(gated, origin) if origin else ()
         for verdict in gated.verdicts.values():
             for name, seen in sorted(verdict.snapshots.items()):
-                if seen and name != place.table and (past.find("snapshot_id", seen) or not self._is_view(name)):
+                if seen and name != snapshot.table and (past.find("snapshot_id", seen) or not self._is_view(name)):
                     gated.links.append(ChainLink(table=name, snapshot_id=seen, kind="rule", proved=True))
         return gated
 
     def _gated(
         self,
-        place: Place,
+        snapshot: TableSnapshot,
         origin: Origin | None,
         latest: Mapping[str | None, Verdict],
         faults: list[LoadFault],
@@ -120,19 +124,19 @@ class ChainWalk:
         current: bool,
         frozen: bool,
     ) -> GatedTable:
-        config, files = self.loads.config(place.table), self.loads.suites.of(place.table)
-        split_from = self.loads.declared.split_from.get(place.table)
-        days = self.loads.entries(place.table, origin).days if origin else {}
-        waivers = self._ledger.waivers.of(place.table)
-        return GatedTable(place, current, frozen, config, split_from, origin, files, latest, faults, days, waivers)
+        config, files = self.loads.config(snapshot.table), self.loads.suites.of(snapshot.table)
+        split_from = self.loads.declared.split_from.get(snapshot.table)
+        days = self.loads.entries(snapshot.table, origin).days if origin else {}
+        waivers = self._ledger.waivers.of(snapshot.table)
+        return GatedTable(snapshot, current, frozen, config, split_from, origin, files, latest, faults, days, waivers)
 
     def _links_of(self, gated: GatedTable, origin: Origin) -> Iterator[ChainLink]:
         """To the snapshots that its contents were made from."""
         load, named = origin.load, self.loads.declared_inputs(gated.table).tables if gated.config.built_from else set()
         for each in self.loads.entries(gated.table, origin).inputs:
-            self._inputs.setdefault(Place(each.table, each.snapshot_id), each)
+            self._inputs.setdefault(TableSnapshot(each.table, each.snapshot_id), each)
             for fault in each.faults:
-                self._faults_then.setdefault(Place(fault.table, fault.snapshot_id), {})[fault] = None
+                self._faults_then.setdefault(TableSnapshot(fault.table, fault.snapshot_id), {})[fault] = None
             kind: LinkKind = "copied"
             if load and load.kind == "split":
                 if each.table != gated.split_from:

@@ -24,7 +24,7 @@ from karhutla_dq.warehouse.core.ledger.waivers import WaiverRecord
 _CLOCK_SKEW = timedelta(minutes=5)
 
 
-class Place(NamedTuple):
+class TableSnapshot(NamedTuple):
     """One snapshot of one table."""
 
     table: TableName
@@ -42,7 +42,7 @@ class ReportPeriod(NamedTuple):
 class GatedTable:
     """A snapshot that is behind the report."""
 
-    place: Place
+    snapshot: TableSnapshot
     current: bool
     frozen: bool
     """True if it is no longer current, or is reached only through copies whose inputs may move on.
@@ -71,7 +71,7 @@ class GatedTable:
 
     @property
     def table(self) -> TableName:
-        return self.place.table
+        return self.snapshot.table
 
     @property
     def verdicts(self) -> dict[str, Verdict]:
@@ -82,7 +82,7 @@ class GatedTable:
 
 @dataclass(frozen=True)
 class Facts:
-    chain: Mapping[Place, GatedTable]
+    chain: Mapping[TableSnapshot, GatedTable]
     direct: Collection[TableName]
     """The tables that the report itself reads or requires."""
     states: Mapping[TableName, str | None]
@@ -121,13 +121,17 @@ class _Finding(NamedTuple):
 
 def judge(
     facts: Facts,
-) -> tuple[dict[Place, list[GateProblem]], dict[Place, list[Waiver]], dict[Place, list[FaultName]]]:
+) -> tuple[
+    dict[TableSnapshot, list[GateProblem]], dict[TableSnapshot, list[Waiver]], dict[TableSnapshot, list[FaultName]]
+]:
     """For each snapshot: every reason to refuse, the waivers without which there would be more, and what to waive."""
-    found = {place: list(_of_table(facts.chain[place], asked, facts)) for place, asked in _demands(facts).items()}
+    found = {
+        snapshot: list(_of_table(facts.chain[snapshot], asked, facts)) for snapshot, asked in _demands(facts).items()
+    }
     return (
-        {place: [each for each in mixed if isinstance(each, GateProblem)] for place, mixed in found.items()},
-        {place: [each for each in mixed if isinstance(each, Waiver)] for place, mixed in found.items()},
-        {place: [each for each in mixed if isinstance(each, FaultName)] for place, mixed in found.items()},
+        {snapshot: [each for each in mixed if isinstance(each, GateProblem)] for snapshot, mixed in found.items()},
+        {snapshot: [each for each in mixed if isinstance(each, Waiver)] for snapshot, mixed in found.items()},
+        {snapshot: [each for each in mixed if isinstance(each, FaultName)] for snapshot, mixed in found.items()},
     )
 
 
@@ -148,22 +152,22 @@ def problems_of_report(facts: Facts) -> Iterator[GateProblem]:
         yield GateProblem.of(view, Reason.EDITED, cause, wording.replace_view(view))
 
 
-def first_broken(chain: Mapping[Place, GatedTable], broken: Collection[Place]) -> list[Place]:
+def first_broken(chain: Mapping[TableSnapshot, GatedTable], broken: Collection[TableSnapshot]) -> list[TableSnapshot]:
     """Those of the broken snapshots that were not made from another broken one. It is empty only if `broken` is."""
-    made_from: dict[Place, list[Place]] = {}
-    for place, gated in chain.items():
+    made_from: dict[TableSnapshot, list[TableSnapshot]] = {}
+    for snapshot, gated in chain.items():
         for link in (link for link in gated.links if link.kind != "rule"):
-            made_from.setdefault(Place(link.table, link.snapshot_id), []).append(place)
+            made_from.setdefault(TableSnapshot(link.table, link.snapshot_id), []).append(snapshot)
     downstream, waiting = set(), list(broken)
     while waiting:
-        for place in made_from.get(waiting.pop(), ()):
-            if place not in downstream:
-                downstream.add(place)
-                waiting.append(place)
-    first = [place for place in broken if place not in downstream] or list(broken)
+        for snapshot in made_from.get(waiting.pop(), ()):
+            if snapshot not in downstream:
+                downstream.add(snapshot)
+                waiting.append(snapshot)
+    first = [snapshot for snapshot in broken if snapshot not in downstream] or list(broken)
     # A split's tables are made by one step, so the first of them speaks for the others.
-    splits = [chain[place].split_from for place in first]
-    return [place for at, place in enumerate(first) if splits[at] is None or splits[at] not in splits[:at]]
+    splits = [chain[snapshot].split_from for snapshot in first]
+    return [snapshot for at, snapshot in enumerate(first) if splits[at] is None or splits[at] not in splits[:at]]
 
 
 def stray_failures(files: Sequence[SuiteFile], latest: Mapping[str | None, Verdict]) -> list[Verdict]:
@@ -173,21 +177,21 @@ def stray_failures(files: Sequence[SuiteFile], latest: Mapping[str | None, Verdi
     return [verdict for verdict in latest.values() if verdict.link.position > known and verdict.failed_critical]
 
 
-def _demands(facts: Facts) -> dict[Place, _Demands]:
+def _demands(facts: Facts) -> dict[TableSnapshot, _Demands]:
     found = {
-        place: _Demands(direct := gated.current and place.table in facts.direct, not direct, None)
-        for place, gated in facts.chain.items()
+        snapshot: _Demands(direct := gated.current and snapshot.table in facts.direct, not direct, None)
+        for snapshot, gated in facts.chain.items()
     }
-    for place, gated in facts.chain.items():  # In the order of the walk, so a reader comes before what it read.
+    for snapshot, gated in facts.chain.items():  # In the order of the walk, so a reader comes before what it read.
         for link in gated.links:
-            target = facts.chain[Place(link.table, link.snapshot_id)]
+            target = facts.chain[TableSnapshot(link.table, link.snapshot_id)]
             within_split = gated.split_from is not None and gated.split_from in (target.table, target.split_from)
             exempt = link.kind == "copied" or _is_reviewed_sql(target) or (within_split and bool(target.split_from))
-            before = found[target.place]
-            found[target.place] = _Demands(
+            before = found[target.snapshot]
+            found[target.snapshot] = _Demands(
                 before.needs_suite or not exempt,
                 before.rows_may_fail and within_split and target.split_from is None,
-                before.read_by or (found[place].read_by if gated.frozen else gated),
+                before.read_by or (found[snapshot].read_by if gated.frozen else gated),
             )
     return found
 
@@ -210,14 +214,14 @@ def _copied_too_early(gated: GatedTable, asked: _Demands, facts: Facts) -> list[
         return []  # It is of an earlier period, as an opening balance is.
     lacking = (each.later_days for each in facts.chain.values() if each.table == gated.table)
     days = tuple(sorted(gated.later_days.intersection(*lacking)))
-    where = {"table": gated.table, "snapshot_id": gated.place.snapshot_id, "days": days}
+    where = {"table": gated.table, "snapshot_id": gated.snapshot.snapshot_id, "days": days}
     fault = LoadFault.model_validate(where | {"reason": Reason.INCOMPLETE, "cause": "No file was loaded yet for"})
     return list(filter(None, [_within(fault, period)])) if days else []
 
 
 def _of_table(gated: GatedTable, asked: _Demands, facts: Facts) -> Iterator[GateProblem | Waiver | FaultName]:
     table, steps = gated.table, wording.NextSteps(gated.table, gated.config, gated.split_from is not None)
-    if gated.place.snapshot_id is None:
+    if gated.snapshot.snapshot_id is None:
         yield GateProblem.of(
             table, Reason.NOT_VALIDATED, "It does not exist", steps.create(facts.spelling_hints[table])
         )
@@ -244,7 +248,7 @@ def _of_table(gated: GatedTable, asked: _Demands, facts: Facts) -> Iterator[Gate
         objection = next((f". {covered.objections[name]}" for name in names if name in covered.objections), "")
         can_waive = waivable(gated) if names else {}
         name = next((name for name in names if name in can_waive), None)
-        advice = f" {steps.waive(name, None if gated.current else gated.place.snapshot_id)}" if name else ""
+        advice = f" {steps.waive(name, None if gated.current else gated.snapshot.snapshot_id)}" if name else ""
         yield GateProblem.of(table, reason, when + cause + objection, (only_step or step) + advice, suite)
         yield from (name for name in names if name in can_waive)
 
@@ -285,7 +289,7 @@ def _of_validations(
     for verdict in stray_failures(gated.files, gated.latest):
         # Where a table may do without a suite, no validation can lift a failure. Only an unknown suite's counts.
         of_unknown_suite = (
-            verdict is gated.latest.get(None) and verdict.snapshots[gated.table] == gated.place.snapshot_id
+            verdict is gated.latest.get(None) and verdict.snapshots[gated.table] == gated.snapshot.snapshot_id
         )
         if gated.files or asked.needs_suite or of_unknown_suite:
             cause = (

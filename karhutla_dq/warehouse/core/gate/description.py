@@ -21,7 +21,7 @@ def _described(ledger: Ledger, reading: Reading, decision: Decision, gated: Gate
     dbt = gated.config.dbt if gated.current else None  # The manifest says nothing of how an earlier one was built.
     return ChainTable(
         table=table,
-        snapshot_id=gated.place.snapshot_id,
+        snapshot_id=gated.snapshot.snapshot_id,
         direct=gated.current and table in decision.snapshots,
         current=gated.current,
         binding=reading.binding(table),
@@ -39,16 +39,16 @@ def _described(ledger: Ledger, reading: Reading, decision: Decision, gated: Gate
             for name, each in gated.verdicts.items()
         ),
         lifted_failures=tuple({(each.suite, each.rule): each for each in _lifted(ledger, reading, gated)}.values()),
-        waivers=tuple(decision.waived[gated.place]),
-        problems=tuple(decision.by_place[gated.place]),
+        waivers=tuple(decision.waived[gated.snapshot]),
+        problems=tuple(decision.by_snapshot[gated.snapshot]),
     )
 
 
 def _lifted(ledger: Ledger, reading: Reading, gated: GatedTable) -> Iterator[LiftedFailure]:
     """The critical rules that failed on these same rows, and that the validations now cited did not hold them to."""
-    if gated.place.snapshot_id is None:
+    if gated.snapshot.snapshot_id is None:
         return
-    mentions = ledger.past.find("snapshot_id", gated.place.snapshot_id)
+    mentions = ledger.past.find("snapshot_id", gated.snapshot.snapshot_id)
     if gated.current and (stored := reading.find(gated.table)) and stored.origin:
         mentions = sorted({*mentions, *ledger.past.find("contents", stored.contents_id(reading.fingerprint(stored)))})
     cited = {verdict.link for verdict in gated.verdicts.values()}

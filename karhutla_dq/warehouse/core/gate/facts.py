@@ -16,7 +16,7 @@ from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate import decision
 from karhutla_dq.warehouse.core.gate.chain import ChainWalk
 from karhutla_dq.warehouse.core.gate.coverage import FaultName
-from karhutla_dq.warehouse.core.gate.decision import Facts, GatedTable, Place, ReportPeriod
+from karhutla_dq.warehouse.core.gate.decision import Facts, GatedTable, ReportPeriod, TableSnapshot
 from karhutla_dq.warehouse.core.gate.issuer_limits import problems_of_issuer
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 from karhutla_dq.warehouse.core.ledger.validations import Verdict
@@ -38,11 +38,11 @@ class Decision:
     views: dict[TableName, str]
     """The definitions of the views that its queries read through."""
     max_age: timedelta
-    chain: Mapping[Place, GatedTable] = field(default_factory=dict)
-    by_place: Mapping[Place, list[GateProblem]] = field(default_factory=dict)
+    chain: Mapping[TableSnapshot, GatedTable] = field(default_factory=dict)
+    by_snapshot: Mapping[TableSnapshot, list[GateProblem]] = field(default_factory=dict)
     of_report: Sequence[GateProblem] = ()
-    waived: Mapping[Place, list[Waiver]] = field(default_factory=dict)
-    to_waive: Mapping[Place, list[FaultName]] = field(default_factory=dict)
+    waived: Mapping[TableSnapshot, list[Waiver]] = field(default_factory=dict)
+    to_waive: Mapping[TableSnapshot, list[FaultName]] = field(default_factory=dict)
     """The faults behind its problems that a waiver could cover."""
 
     @property
@@ -64,24 +64,24 @@ class Decision:
             if file.suite and file.suite.name in gated.latest
         ]
 
-    def first_problems(self, among: Collection[Place] | None = None) -> list[GateProblem]:
-        places = self.chain if among is None else among
-        kept = {place: self.by_place[place] for place in places}
-        chain = {place: self.chain[place] for place in places}
-        first = decision.first_broken(chain, [place for place, found in kept.items() if found])
-        return [problem for place in sorted(first, key=lambda place: place.table) for problem in kept[place]] + [
-            *(self.of_report if among is None else ())
-        ]
+    def first_problems(self, among: Collection[TableSnapshot] | None = None) -> list[GateProblem]:
+        asked = self.chain if among is None else among
+        kept = {snapshot: self.by_snapshot[snapshot] for snapshot in asked}
+        chain = {snapshot: self.chain[snapshot] for snapshot in asked}
+        first = decision.first_broken(chain, [snapshot for snapshot, found in kept.items() if found])
+        return [
+            problem for snapshot in sorted(first, key=lambda snapshot: snapshot.table) for problem in kept[snapshot]
+        ] + [*(self.of_report if among is None else ())]
 
     def problems_of(self, table: TableName) -> list[GateProblem]:
         """For an overview: the problems of one of the tables asked about, and of the first broken links behind it."""
-        own = Place(table, self.snapshots.get(table))
+        own = TableSnapshot(table, self.snapshots.get(table))
         if own not in self.chain:  # It is a view.
             return [problem for problem in self.of_report if problem.table == str(table)]
         behind = [own]
-        for place in behind:  # It grows meanwhile.
-            behind += {Place(link.table, link.snapshot_id) for link in self.chain[place].links} - {*behind}
-        return [*self.first_problems(behind[1:]), *self.by_place[own]]
+        for snapshot in behind:  # It grows meanwhile.
+            behind += {TableSnapshot(link.table, link.snapshot_id) for link in self.chain[snapshot].links} - {*behind}
+        return [*self.first_problems(behind[1:]), *self.by_snapshot[own]]
 
 
 class Gate:
@@ -182,7 +182,7 @@ class Gate:
             chain,
             snapshots.keys(),
             {table: walk.loads.state(table) for verdict in verdicts for table in verdict.snapshots},
-            _spelling_hints(reading, [place.table for place in chain if place.snapshot_id is None]),
+            _spelling_hints(reading, [snapshot.table for snapshot in chain if snapshot.snapshot_id is None]),
             whole.system_tables,
             [view for view in views if walk.loads.suites.of(view)],
             [view for view in views if walk.loads.is_declared(view)],
@@ -192,8 +192,8 @@ class Gate:
             max_age,
         )
         of_report = list(decision.problems_of_report(facts))
-        by_place, waived, to_waive = decision.judge(facts)
-        return Decision(snapshots, read.views, max_age, chain, by_place, of_report, waived, to_waive)
+        by_snapshot, waived, to_waive = decision.judge(facts)
+        return Decision(snapshots, read.views, max_age, chain, by_snapshot, of_report, waived, to_waive)
 
 
 def report_period(report: Report, values: Mapping[str, Any]) -> ReportPeriod | None:

@@ -23,12 +23,12 @@ def problems_of_issuer(reading: Reading, report: Report, values: Mapping[str, An
     found: list[GateProblem] = []
     for issuer in issuers:
         who = access.caller.identity if issuer is access else "its issuer"
-        if not (found := limits_of(reading, issuer, who, report, values)):
+        if not (found := limits_of_issuer(reading, issuer, who, report, values)):
             break
     return found
 
 
-def limits_of(
+def limits_of_issuer(
     reading: Reading, issuer: Access, who: str, report: Report, values: Mapping[str, Any]
 ) -> list[GateProblem]:
     """Each way in which one issuer's row filters or masks could change the report."""

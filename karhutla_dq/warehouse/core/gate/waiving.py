@@ -25,7 +25,7 @@ from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate import wording
 from karhutla_dq.warehouse.core.gate.chain import ChainWalk
 from karhutla_dq.warehouse.core.gate.coverage import Fault, FaultName, part_played, terms_of, waivable
-from karhutla_dq.warehouse.core.gate.decision import GatedTable, Place
+from karhutla_dq.warehouse.core.gate.decision import GatedTable, TableSnapshot
 from karhutla_dq.warehouse.core.ledger.history import cited
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 from karhutla_dq.warehouse.core.ledger.validations import Verdict
@@ -91,7 +91,7 @@ def revoke_waiver(ledger: Ledger, reading: Reading, request: RevokeWaiver) -> Li
 
 def held_by_copies(ledger: Ledger, reading: Reading) -> list[GatedTable]:
     """The snapshots behind `as_built` and external tables, as they were read. It skips a source that is down."""
-    loads, found = LoadFaults(reading, reading.state), dict[Place, GatedTable]()
+    loads, found = LoadFaults(reading, reading.state), dict[TableSnapshot, GatedTable]()
     local = (name for name, _ in reading.list_tables() if reading.catalogs.exists(name.key[0]))
     for table in sorted({*loads.declared.tables, *loads.suites.tables(), *local}):
         with suppress(Refused), reading.refusals():
@@ -101,7 +101,7 @@ def held_by_copies(ledger: Ledger, reading: Reading) -> list[GatedTable]:
                 origin and loads.entries(table, origin).inputs and (config.external or origin.writes)
             ):
                 chain = ChainWalk(reading, ledger, {}).walk([table])
-                found |= {place: gated for place, gated in chain.items() if gated.frozen}
+                found |= {snapshot: gated for snapshot, gated in chain.items() if gated.frozen}
     return list(found.values())
 
 
@@ -115,7 +115,7 @@ def _draft(ledger: Ledger, reading: Reading, request: PreviewWaiver | Waive) -> 
         gated, name, fault = _choose(ledger, reading, request)
     if part := part_played(gated, access.caller.identity):
         raise Refused(Status.PERMISSION_DENIED, f"{access.caller.identity} {part}, so someone else must waive this")
-    assert gated.place.snapshot_id
+    assert gated.snapshot.snapshot_id
     rule, numbers = None, dict[str, Any]()
     if verdict := fault.verdict:
         rule, result = _rule(gated, name, verdict), _result(ledger, reading, verdict, name.what)
@@ -126,7 +126,7 @@ def _draft(ledger: Ledger, reading: Reading, request: PreviewWaiver | Waive) -> 
     shown = Waivable(
         table=gated.table,
         **name._asdict(),
-        snapshot_id=gated.place.snapshot_id,
+        snapshot_id=gated.snapshot.snapshot_id,
         validation_id=verdict.validation_id if verdict else None,
         found=on_record,
         covers=wording.reach_of_waiver(name.kind, terms),
@@ -151,7 +151,7 @@ def _choose(ledger: Ledger, reading: Reading, request: PreviewWaiver | Waive) ->
     if not fresh:
         copied = (gated for gated in held_by_copies(ledger, reading) if gated.table == table)
         fresh = [each for gated in copied for each in _matching(gated, request) if not _is_outdated(reading, each)]
-    if len(snapshots := sorted({str(each.gated.place.snapshot_id)[:12] for each in fresh})) > 1:
+    if len(snapshots := sorted({str(each.gated.snapshot.snapshot_id)[:12] for each in fresh})) > 1:
         raise _bad(f"Copies hold several snapshots of {table} with this fault. Name one: {', '.join(snapshots)}.")
     if len(fresh) > 1:
         suites = ", ".join(repr(each.name.suite) for each in fresh if each.name.suite)
@@ -161,13 +161,13 @@ def _choose(ledger: Ledger, reading: Reading, request: PreviewWaiver | Waive) ->
     if choices:
         reason = f"{table}, its rule or a table that its rules read has changed since it was validated."
         raise Refused(Status.FAILED_PRECONDITION, f"{reason} {wording.NextSteps(table, own.config, False).validate()}")
-    if wanted and not (own.place.snapshot_id or "").startswith(wanted):
+    if wanted and not (own.snapshot.snapshot_id or "").startswith(wanted):
         raise Refused(Status.NOT_FOUND, f"No copy holds a snapshot {wanted[:64]!r} of {table} that has this fault.")
     raise _nothing_to_waive(own, request)
 
 
 def _matching(gated: GatedTable, request: PreviewWaiver | Waive) -> Iterator[_Choice]:
-    if (gated.place.snapshot_id or "").startswith(request.snapshot_id or ""):
+    if (gated.snapshot.snapshot_id or "").startswith(request.snapshot_id or ""):
         for name, fault in waivable(gated).items():
             if name.what == request.what and request.suite in (None, name.suite):
                 yield _Choice(gated, name, fault)
@@ -184,7 +184,7 @@ def _is_outdated(reading: Reading, choice: _Choice) -> bool:
 
 def _nothing_to_waive(gated: GatedTable, request: PreviewWaiver | Waive) -> Refused:
     table, what = gated.table, request.what
-    if gated.place.snapshot_id is None:
+    if gated.snapshot.snapshot_id is None:
         return Refused(Status.NOT_FOUND, f"There is no table {table}.")
     verdicts = (verdict for suite, verdict in gated.verdicts.items() if request.suite in (None, suite))
     for entry in (entry for verdict in verdicts for entry in verdict.failed if entry.name == what):

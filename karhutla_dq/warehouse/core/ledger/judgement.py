@@ -43,7 +43,7 @@ _NOTHING = Reads([], set(), None)
 
 
 @dataclass
-class Judgement:
+class JudgedValidation:
     suite: str | None
     results: list[SanitizedResult] = field(default_factory=list)
     covered: set[str] = field(default_factory=set)
@@ -116,9 +116,9 @@ class Judge:
             self._rules.append(_Recognised(rule, covers, label, reads_of(rule) if rule else None))
         self.has_every_rule = not reviewed_rules.unclaimed
 
-    def judge(self, publish: Publish, *, keep_observed: bool = True) -> Judgement:
+    def judge(self, publish: Publish, *, keep_observed: bool = True) -> JudgedValidation:
         suite, own = self.suite, self._own
-        found = Judgement(suite.name if suite else None)
+        found = JudgedValidation(suite.name if suite else None)
         counts: set[int | None] = {publish.rows}
         repeats: dict[str, list[int]] = defaultdict(list)
         filtered = not own.whole
@@ -262,7 +262,7 @@ def contradicts_a_pass(rule: Rule, result: Mapping[str, Any]) -> bool:
     return not low <= observed <= high
 
 
-def _fail_contradictions(found: Judgement, repeats: list[list[int]], hides_a_failure: bool) -> None:
+def _fail_contradictions(found: JudgedValidation, repeats: list[list[int]], hides_a_failure: bool) -> None:
     """`repeats` has, for each rule, the places of its results. A rule that both passed and failed has failed."""
     failure = {"success": False, "error": ErrorCode.CONTRADICTORY}
     for places in repeats:
@@ -284,7 +284,7 @@ def _partial(batch: str | None, filtered: bool, counts: set[int | None], rows: i
     return None if counts == {rows} else "sample"
 
 
-def _notes(found: Judgement, suite: Suite | None, files: Sequence[SuiteFile]) -> list[str]:
+def _notes(found: JudgedValidation, suite: Suite | None, files: Sequence[SuiteFile]) -> list[str]:
     notes = []
     if suite is None:
         names = ", ".join(repr(file.suite.name) for file in files if file.suite) or "none"

@@ -12,7 +12,7 @@ from karhutla_dq.names import TableName, fold
 from karhutla_dq.warehouse.core.archive.chain import Chain
 from karhutla_dq.warehouse.core.archive.index import Index
 from karhutla_dq.warehouse.core.archive.store import Archive
-from karhutla_dq.warehouse.core.ledger.judgement import Judgement
+from karhutla_dq.warehouse.core.ledger.judgement import JudgedValidation
 from karhutla_dq.warehouse.core.ledger.past import PastValidations
 from karhutla_dq.warehouse.core.ledger.releases import DELIVERIES, SIGN_OFFS
 from karhutla_dq.warehouse.core.ledger.remote_builds import Build
@@ -44,7 +44,7 @@ class Ledger:
         self,
         table: TableName,
         snapshot_id: str,
-        found: Sequence[Judgement],
+        found: Sequence[JudgedValidation],
         identity: str,
         builds: Mapping[TableName, Build] | None = None,
     ) -> list[str]:

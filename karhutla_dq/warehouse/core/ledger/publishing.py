@@ -16,7 +16,7 @@ from karhutla_dq.rules.rule import digest_of
 from karhutla_dq.warehouse.core.access.masks import breaks_key
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.ledger.basis import basis_of, views_of_reports
-from karhutla_dq.warehouse.core.ledger.judgement import Judge, Judgement
+from karhutla_dq.warehouse.core.ledger.judgement import Judge, JudgedValidation
 from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 from karhutla_dq.warehouse.core.ledger.remote_builds import builds_seen
 from karhutla_dq.warehouse.core.ledger.runner_view import RunnerView, others_of, reads_of, view_of, view_of_other
@@ -106,7 +106,7 @@ def _described(reading: Reading, seen: RunnerView) -> TableState:
     )
 
 
-def _judge_slice(judge: Judge, request: Publish, own: RunnerView, config: TableConfig) -> Judgement:
+def _judge_slice(judge: Judge, request: Publish, own: RunnerView, config: TableConfig) -> JudgedValidation:
     """A label that names no slice of the table is the client's own text, and is not kept."""
     one = slice_labelled(request.batch or "", config.partition, config.batches)
     if one:
@@ -122,7 +122,7 @@ def _judge_slice(judge: Judge, request: Publish, own: RunnerView, config: TableC
     return found
 
 
-def _receipt(own: RunnerView, validation_id: str, found: Judgement, only_failures: bool) -> Receipt:
+def _receipt(own: RunnerView, validation_id: str, found: JudgedValidation, only_failures: bool) -> Receipt:
     return Receipt(
         validation_id=validation_id,
         table=own.table,

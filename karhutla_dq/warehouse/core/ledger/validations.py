@@ -20,7 +20,7 @@ from karhutla_dq.warehouse.core.archive.chain import Link, Sealed
 from karhutla_dq.warehouse.core.archive.index import Summary
 from karhutla_dq.warehouse.core.catalog.origin_log import stored
 from karhutla_dq.warehouse.core.ledger.basis import Basis
-from karhutla_dq.warehouse.core.ledger.judgement import Judgement
+from karhutla_dq.warehouse.core.ledger.judgement import JudgedValidation
 from karhutla_dq.warehouse.core.ledger.records import RecordType
 
 FACTS = pa.schema(
@@ -100,7 +100,7 @@ class Verdict:
         return [entry for entry in self.failed if entry.blocks]
 
 
-def row_of(table: TableName, snapshot_id: str, validation_id: str, found: Judgement, identity: str) -> Json:
+def row_of(table: TableName, snapshot_id: str, validation_id: str, found: JudgedValidation, identity: str) -> Json:
     """The columns of STORED, but for the time."""
     return {
         "table_name": str(table),

@@ -23,6 +23,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.project.reports import Report
 from karhutla_dq.protocol import evidence
 from karhutla_dq.protocol.actions import Json, encode
+from karhutla_dq.protocol.gate import Obstacle
 from karhutla_dq.protocol.keys import Keys
 from karhutla_dq.protocol.reports import ListedReport
 from karhutla_dq.warehouse.core.access.grants import Access
@@ -106,7 +107,7 @@ class Issuer:
             )
         validations = list(self._validations(reading, decision))
         answers = {check.name: why_untrue(query(check.sql)) for check in report.asserts}
-        if untrue := [f"\n  assert {check!r} {why}" for check, why in answers.items() if why]:
+        if untrue := [f"\n  assert {check!r} {why.cause}. {why.next_step}" for check, why in answers.items() if why]:
             raise Refused(
                 Status.FAILED_PRECONDITION, f"Report {name!r} is not issued:{''.join(untrue)}", Code.ASSERT_FAILED
             )
@@ -213,18 +214,20 @@ def require_key(report: Report, result: pa.Schema) -> None:
         raise ConfigError(f"config/reports.yaml: key names {missing[0]!r}, which is not a column of the report")
 
 
-def why_untrue(reader: pa.RecordBatchReader) -> str | None:
+def why_untrue(reader: pa.RecordBatchReader) -> Obstacle | None:
     """What is wrong with an assert's answer, without the answer itself."""
     values = []
     if reader.schema.types != [pa.bool_()]:
-        return "must give one BOOLEAN column. Mend it in config/reports.yaml."
+        return Obstacle(cause="must give one BOOLEAN column", next_step="Mend it in config/reports.yaml.")
     for batch in reader:
         values += batch[0][:2].to_pylist()
         if len(values) > 1:
-            return "gave several rows, and must give one. Wrap it in bool_and(...) in config/reports.yaml."
+            step = "Wrap it in bool_and(...) in config/reports.yaml."
+            return Obstacle(cause="gave several rows, and must give one", next_step=step)
     if values == [True]:
         return None
-    return f"{'is false' if values == [False] else 'is NULL' if values else 'gave no row'}. Look into the data."
+    cause = "is false" if values == [False] else "is NULL" if values else "gave no row"
+    return Obstacle(cause=cause, next_step="Look into the data.")
 
 
 def _write_sheets(report: Report, query: Callable[[str], pa.RecordBatchReader], folder: Path) -> Iterator[Json]:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from karhutla_dq.names import fold, quote
-from karhutla_dq.protocol.report_diff import Change, FigureChange, ResultDiff, RowChange
+from karhutla_dq.protocol.report_diff import FigureChange, ResultDiff, RowChange, RowChangeKind
 
 _EXACT = Context(prec=1000)
 # 1.50 and 1.5 are the same figure, as are 2.0 and 2.
@@ -38,7 +38,7 @@ def compare_results(
     names = list(dict.fromkeys(map(fold, key)))
     keys = [shared.pop(name) for name in names] if shared.keys() >= set(names) else []
     columns = [*keys, *shared.values()]
-    counts: dict[Change, int] = {}
+    counts: dict[RowChangeKind, int] = {}
     rows = []
     if old and new and columns:
         _pair(database, old, new, columns, len(keys))
@@ -98,7 +98,7 @@ def _shown(text: str | None, field: "pa.Field[pa.DataType]") -> str | None:
     return f"{Decimal(text):.{field.type.scale}f}" if text and pa.types.is_decimal(field.type) else text
 
 
-def _row(columns: list[_Column], keys: int, change: Change, old: Values | None, new: Values | None) -> RowChange:
+def _row(columns: list[_Column], keys: int, change: RowChangeKind, old: Values | None, new: Values | None) -> RowChange:
     absent: Values = [None] * len(columns)
     key, figures = {}, []
     for place, (column, was, now) in enumerate(zip(columns, old or absent, new or absent, strict=True)):
