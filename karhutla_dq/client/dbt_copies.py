@@ -7,6 +7,7 @@ from pathlib import Path
 
 import duckdb
 
+from karhutla_dq.client.dbt_seeds import require_same_rows
 from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.formats.dbt.config import DbtTable, dbt_folder_of
 from karhutla_dq.project.project import Project
@@ -56,6 +57,8 @@ def expose(staging: duckdb.DuckDBPyConnection, path: Path, project: Project, tab
         columns = [row[:2] for row in staging.execute(f"DESCRIBE {VIEW}").fetchall()]
         rows = staging.execute(f"SELECT count(*), sum(hash({VIEW})) FROM {VIEW}").fetchall()
         is_stored = staging.execute(_STORED, [table.relation]).fetchall() == [(1,)]
+        if table.seed:
+            require_same_rows(staging, VIEW, table.seed, folder)
     except duckdb.CatalogException as error:
         cause = str(error).splitlines()[0]
         raise DataError(f"dbt's {table.node_id} is not in {path.name}. Build it with dbt first. {cause}") from None
@@ -72,7 +75,7 @@ def version_of(path: Path, project: Project, table: DbtTable) -> str | None:
     """Reads no row unless the file was written. None if it cannot be read now: a load then waits, or says why."""
     with suppress(OSError, ValueError, ConfigError):
         stamp, version = _note(project, table).read_text().split()
-        if stamp == _stamp(path):
+        if stamp == _stamp(path) and not table.seed:  # A seed's file may have been edited.
             return version
     with suppress(duckdb.Error, DataError, OSError), closing(duckdb.connect(path, read_only=True)) as staging:
         return expose(staging, path, project, table).version

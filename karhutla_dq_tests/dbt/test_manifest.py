@@ -14,7 +14,7 @@ from karhutla_dq.backends.source import Dataset
 from karhutla_dq.client import dbt_copies
 from karhutla_dq.client.lint.files import ProjectFiles
 from karhutla_dq.engine.run import run_suite
-from karhutla_dq.errors import ConfigError
+from karhutla_dq.errors import ConfigError, DataError
 from karhutla_dq.names import TableName
 from karhutla_dq.project.project import Project
 from karhutla_dq_tests.dbt.manifests import generic, manifest, model, project_files, singular, source
@@ -230,6 +230,22 @@ def test_a_source_that_is_a_file_is_read_from_dbts_folder(project):
         write_files(found.root, {"data/raw.csv": rows})
         versions.add(dbt_copies.version_of(path, found, found.dbt_tables[TableName.qualify("raw")]))
     assert len(versions) == 2 and None not in versions
+
+
+@pytest.mark.parametrize("corrected", ["usd;15.6;1,000\nnull;;2", "usd;15.5;1,000", "eur;15.5;1,000\nnull;;2"])
+def test_a_seed_that_was_corrected_and_not_loaded_again_is_not_copied(project, corrected):
+    seed = model("rates", "", kind="seed", config={"delimiter": ";"}, original_file_path="rates.csv")
+    found, name = project(seed), TableName.qualify("rates")
+    with duckdb.connect(path := found.root / "db.duckdb") as database:
+        database.execute("CREATE TABLE rates AS FROM (VALUES ('usd', 15.5, 1000), (NULL, NULL, 2)) v (code, rate, per)")
+    write_files(found.root, {"rates.csv": "Code;rate;per\nnull;;2\nusd;15.50;1,000\n"})
+    assert dbt_copies.version_of(path, found, found.dbt_tables[name])
+    write_files(found.root, {"rates.csv": f"Code;rate;per\n{corrected}\n"})
+    assert dbt_copies.version_of(path, found, found.dbt_tables[name]) is None
+    with duckdb.connect(path) as database, pytest.raises(DataError, match="Run `dbt seed --full-refresh`"):
+        dbt_copies.expose(database, path, found, found.dbt_tables[name])
+    hooked = project(seed, settings={"not_reproducible": ["rates"]})
+    assert dbt_copies.version_of(path, hooked, hooked.dbt_tables[name])
 
 
 def status(config=None, values=("a",)):

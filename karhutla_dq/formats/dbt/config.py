@@ -26,7 +26,7 @@ class DbtConfig(Strict):
     duckdb: _Text | None = None
     """For DuckDB: the file in which dbt builds. Its tables are copied into the warehouse."""
     not_reproducible: tuple[_Text, ...] = ()
-    """The models whose rows are not expected to equal what their SQL gives now."""
+    """The models and seeds whose rows are not expected to equal what their SQL or their file gives now."""
     tagged_by_hand: tuple[_Text, ...] = ()
     """The models that take no tag from their inputs, since `classification.yaml` names all their sensitive columns."""
 
@@ -43,6 +43,13 @@ class DbtConfig(Strict):
 def dbt_folder_of(manifest: Path) -> Path | None:
     """The dbt project's folder, if the manifest lies within it."""
     return next((each for each in manifest.resolve().parents if (each / "dbt_project.yml").exists()), None)
+
+
+@dataclass(frozen=True)
+class Seed:
+    file: str
+    """Its path from the dbt project's folder."""
+    delimiter: str
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,8 @@ class DbtTable:
     """True if it has the rule MATCHES_ITS_SQL."""
     asset_key: tuple[str, ...]
     """The key that dagster-dbt gives it by default."""
+    seed: Seed | None = None
+    """For a seed of the project's own that must hold its file's rows."""
 
     @property
     def shows_when_stale(self) -> bool:

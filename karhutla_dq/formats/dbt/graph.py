@@ -9,7 +9,7 @@ from pathlib import Path
 
 from karhutla_dq.errors import ConfigError
 from karhutla_dq.formats.dbt import rules
-from karhutla_dq.formats.dbt.config import DbtConfig, DbtTable
+from karhutla_dq.formats.dbt.config import DbtConfig, DbtTable, Seed
 from karhutla_dq.formats.dbt.manifest import MAX_BYTES, Manifest, Node, parse_manifest
 from karhutla_dq.formats.dbt.statements import Statements, is_plain_name
 from karhutla_dq.names import DEFAULT_CATALOG, TableName, did_you_mean, fold, quote
@@ -55,7 +55,7 @@ class DbtGraph:
         if (self.manifest.adapter == "duckdb") != bool(self.config.duckdb):
             key = "duckdb" if self.config.catalog else "catalog"
             raise ConfigError(f"{_PLACE}: the manifest is of dbt on {self.manifest.adapter}, which takes the key {key}")
-        models = [node.name for node in stored if node.resource_type in ("model", "snapshot")]
+        models = [node.name for node in stored if node.resource_type != "source"]
         for key in ("not_reproducible", "tagged_by_hand"):
             for name in (name for name in getattr(self.config, key) if name not in models):
                 raise ConfigError(f"{_PLACE} > {key}: dbt has no model {name!r}.{did_you_mean(name, models)}")
@@ -103,7 +103,13 @@ class DbtGraph:
                 code=code,
                 is_compared=is_compared,
                 asset_key=_asset_key(node),
+                seed=self._seed(node),
             )
+
+    def _seed(self, node: Node) -> Seed | None:
+        is_own = (node.resource_type, node.package_name) == ("seed", self.manifest.project)
+        is_compared = is_own and node.name not in self.config.not_reproducible
+        return Seed(node.original_file_path, node.config.delimiter) if is_compared else None
 
     def _inputs_of(self, key: str) -> tuple[TableName, ...]:
         """The nearest tables upstream of a node, past ephemeral models and metrics."""

@@ -38,6 +38,8 @@ class NodeConfig(_Part):
     custom_schema: str | None = Field(default=None, alias="schema")
     meta: dict[str, Any] | None = None
     contract: Contract | None = None
+    # Of a seed
+    delimiter: str = ","
     # Of a test
     severity: str = "error"
     where: str | None = None
