@@ -170,6 +170,7 @@ def test_a_model_may_differ_from_its_sql_only_by_its_stamps_and_the_noise_of_flo
         ("(1, 10::DOUBLE, 1::DOUBLE), (1, 30, 2)", "(1, 20::DOUBLE, 1::DOUBLE), (1, 20, 2)", 2),
         ("(1, 10::DOUBLE, 1::DOUBLE), (1, 30, 2)", "(1, 10::DOUBLE, 2::DOUBLE), (1, 30, 1)", 2),
         ("(1, 0.3::DOUBLE, 1::DOUBLE), (1, 0.3, 2)", "(1, 0.1::DOUBLE + 0.2, 1::DOUBLE), (1, 0.3, 2)", 0),
+        ("(1, 20::DOUBLE, 1), (1, 30, 1)", "(1, 10::DOUBLE, 1), (1, 20, 1), (1, 20, 1), (1, 30, 1)", 2),
         ("(1, 1000000::FLOAT, 1)", "(1, 1000010::FLOAT, 1)", 1),
         ("(1, 10.4, 1)", "(1, 10, 1)", 2),
         ("(1, 10.004, 1)", "(1, 10.00, 1)", 2),

@@ -138,10 +138,8 @@ class DbtModel(DbtCheck):
             differs.append(
                 f"max({_finite(name)}) - min({_finite(name)}) > {noise} * max(greatest(abs({_finite(name)}), 1))"
             )
-        if floats:  # Rows that are otherwise equal are paired in the order of their floats, first with noise left out.
-            rough = (f"sign({each}) * floor(ln(1 + abs({each})) * 1e6)" for each in map(_finite, floats))
-            window = f"PARTITION BY karhutla_side, {', '.join(keys)} ORDER BY {', '.join([*rough, *floats])}"
-            both = f"SELECT *, row_number() OVER ({window}) AS karhutla_pair FROM ({both}) AS unpaired"
+        if floats:
+            both = _paired(_unmatched(both, list(columns)), keys, list(floats))
             keys.append("karhutla_pair")
         having = f"({' OR '.join(differs)})" + " AND min(karhutla_side) < 0" * self.keeps_deleted
         grouped = f" GROUP BY {', '.join(keys)}" if keys else ""
@@ -156,6 +154,24 @@ class DbtModel(DbtCheck):
         if not (self.has_contract or kind in _FLOATS) or kind == "DECIMAL(38,18)":  # or PostgreSQL's bare numeric
             return name
         return f"CAST({name} AS {_FLOATS.get(kind, kind)})"
+
+
+def _unmatched(sides: str, columns: list[str]) -> str:
+    """The rows that are left once each has cancelled an equal one of the other side."""
+    listed = ", ".join(columns)
+    copy = f"row_number() OVER (PARTITION BY karhutla_side, {listed})"
+    numbered = f"SELECT *, {copy} AS karhutla_copy FROM ({sides}) AS sides"
+    return (
+        f"SELECT min(karhutla_side) AS karhutla_side, {listed} FROM ({numbered}) AS numbered "
+        f"GROUP BY {listed}, karhutla_copy HAVING count(*) = 1"
+    )
+
+
+def _paired(sides: str, keys: list[str], floats: list[str]) -> str:
+    """Numbers each side's rows of one key in the order of their floats, which are first compared without noise."""
+    rough = (f"sign({each}) * floor(ln(1 + abs({each})) * 1e6)" for each in map(_finite, floats))
+    window = f"PARTITION BY karhutla_side, {', '.join(keys)} ORDER BY {', '.join([*rough, *floats])}"
+    return f"SELECT *, row_number() OVER ({window}) AS karhutla_pair FROM ({sides}) AS unpaired"
 
 
 def _finite(name: str) -> str:
