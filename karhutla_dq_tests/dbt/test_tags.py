@@ -89,3 +89,9 @@ def test_a_copy_keeps_its_tags_when_its_model_leaves_the_manifest(warehouse):
     copy(warehouse, "named")
     warehouse.write_files({"manifest.json": manifest(RAW, HIDDEN, STAGED, MART)})
     assert row(warehouse, "named") == ("****", 1)
+
+
+def test_a_mistake_in_the_projects_settings_unmasks_nothing(warehouse):
+    warehouse.write_files({"config/project.yaml": {"dbt": {"manifest": "manifest.json", "duckbd": "db.duckdb"}}})
+    with pytest.raises(Refused, match="duckbd"):
+        row(warehouse, "mart")

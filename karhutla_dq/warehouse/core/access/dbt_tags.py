@@ -11,6 +11,8 @@ from karhutla_dq.backends.routing import read_select
 from karhutla_dq.errors import ConfigError, DataError, Refused, Status
 from karhutla_dq.formats.dbt.config import DbtTable
 from karhutla_dq.names import TableName, fold, quote
+from karhutla_dq.project.dbt import dbt_graph
+from karhutla_dq.project.project import Project
 from karhutla_dq.readers.scratch import scratch_database
 from karhutla_dq.sql.select import parse_select
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
@@ -34,10 +36,11 @@ class DbtTags:
         self._models: dict[TableName, DbtTable] = {}
         self._known: dict[TableName, Inherited] = {}
         self._tagged: dict[TableName, TagSources] = {}
+        project = transaction.access.project
         try:
-            graph = transaction.access.project.dbt
+            graph = dbt_graph(project.root, project.settings)
         except ConfigError as error:
-            if transaction.access.classification.columns:
+            if transaction.access.classification.columns and _may_have_dbt(project):
                 raise Refused(Status.UNAVAILABLE, f"No tag can be followed until this is fixed: {error}") from None
             return
         if graph:
@@ -88,6 +91,13 @@ class DbtTags:
                     held, unfollowed = held | more, unfollowed or behind.unfollowed
             carried[fold(name)] = held
         return Inherited(carried, unfollowed)
+
+
+def _may_have_dbt(project: Project) -> bool:
+    """For a project whose settings may not be readable."""
+    with suppress(OSError):
+        return b"dbt" in (project.root / "config/project.yaml").read_bytes()
+    return True
 
 
 @lru_cache(maxsize=4096)
