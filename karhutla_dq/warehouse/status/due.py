@@ -16,7 +16,7 @@ from karhutla_dq.rules.suite import Suite
 from karhutla_dq.sql.volatility import is_volatile
 from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
-from karhutla_dq.warehouse.core.gate.chain import is_undone_by_view
+from karhutla_dq.warehouse.core.gate.chain_walk import is_undone_by_view
 from karhutla_dq.warehouse.core.gate.decision import stray_failures
 from karhutla_dq.warehouse.core.gate.facts import Gate
 from karhutla_dq.warehouse.core.ledger.basis import digest_of_rules

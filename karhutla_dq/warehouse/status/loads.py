@@ -10,7 +10,7 @@ from karhutla_dq.protocol.tables import DescribeTable
 from karhutla_dq.sql.volatility import is_volatile
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
-from karhutla_dq.warehouse.core.gate.chain import ChainWalk
+from karhutla_dq.warehouse.core.gate.chain_walk import ChainWalk
 from karhutla_dq.warehouse.core.gate.coverage import Coverage, coverage, unwaived
 from karhutla_dq.warehouse.core.gate.description import describe_chain
 from karhutla_dq.warehouse.core.gate.facts import Gate

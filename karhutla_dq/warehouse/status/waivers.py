@@ -10,7 +10,7 @@ from karhutla_dq.names import TableName
 from karhutla_dq.project.policy import AUDITOR
 from karhutla_dq.protocol.waivers import NOTICE, Covered, ListedWaiver, ListWaivers, Waivers, WaiverState
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
-from karhutla_dq.warehouse.core.gate.chain import ChainWalk
+from karhutla_dq.warehouse.core.gate.chain_walk import ChainWalk
 from karhutla_dq.warehouse.core.gate.coverage import coverage, covers
 from karhutla_dq.warehouse.core.gate.decision import GatedTable
 from karhutla_dq.warehouse.core.gate.waiving import held_by_copies

@@ -14,7 +14,7 @@ from karhutla_dq.protocol.waivers import Waiver
 from karhutla_dq.rules.suite import SuiteFile
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate import decision
-from karhutla_dq.warehouse.core.gate.chain import ChainWalk
+from karhutla_dq.warehouse.core.gate.chain_walk import ChainWalk
 from karhutla_dq.warehouse.core.gate.coverage import FaultName
 from karhutla_dq.warehouse.core.gate.decision import Facts, GatedTable, ReportPeriod, TableSnapshot
 from karhutla_dq.warehouse.core.gate.issuer_limits import problems_of_issuer

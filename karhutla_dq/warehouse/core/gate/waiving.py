@@ -23,7 +23,7 @@ from karhutla_dq.rules.rule import Rule, digest_of
 from karhutla_dq.warehouse.core.catalog.load_faults import LoadFaults
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate import wording
-from karhutla_dq.warehouse.core.gate.chain import ChainWalk
+from karhutla_dq.warehouse.core.gate.chain_walk import ChainWalk
 from karhutla_dq.warehouse.core.gate.coverage import Fault, FaultName, part_played, terms_of, waivable
 from karhutla_dq.warehouse.core.gate.decision import GatedTable, TableSnapshot
 from karhutla_dq.warehouse.core.ledger.history import cited
