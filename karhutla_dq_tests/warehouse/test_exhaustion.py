@@ -11,7 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from karhutla_dq import Client
 from karhutla_dq.errors import Code, Refused
+from karhutla_dq.orchestration.outcomes import TableWritten
+from karhutla_dq.orchestration.outline import Outline
+from karhutla_dq.orchestration.walk import RunRequest, Walk
 from karhutla_dq_tests.projects import run_command
 from karhutla_dq_tests.warehouses import start_warehouse
 
@@ -49,6 +53,23 @@ def test_a_write_that_does_not_fit_gives_its_space_back_and_loses_no_other(wareh
     loader.execute(rows_from(400_000, 10))
     served.kill()
     assert sound_rows(served.restart().connect("loader")) == 400_010
+
+
+def test_a_run_that_met_a_full_disk_succeeds_once_there_is_room(warehouse):
+    served = warehouse()
+    for day, room in enumerate((None, 20_000, None, 100, None, 20_000, None), 1):
+        partition = {"column": "day", "by": "day", "start": "2024-01-01", "end": f"2024-01-0{day}"}
+        tables = {"warehouse.main.daily": {"file": "{date}.csv", "partition": partition}}
+        tables["warehouse.main.whole"] = {"file": "whole.csv"}
+        files = {f"2024-01-0{day}.csv": f"day\n2024-01-0{day}", "whole.csv": "\n".join(["id", *[str(day)] * 20_000])}
+        served.write_files(files | {"config/tables.yaml": {"tables": tables}})
+        limits = room or resource.RLIM_INFINITY, resource.RLIM_INFINITY
+        resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, limits)
+        with Client(served.project, connect_as=served.connect) as client:
+            outline = Outline(served.project)
+            outcomes = list(Walk(client, outline, RunRequest([], list(outline.tables), {})).outcomes())
+        written = sorted(each.state.rows for each in outcomes if isinstance(each, TableWritten))
+        assert len(written) < 2 if room else written == [day, 20_000], outcomes
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """The one DuckDB instance, locked down, and the catalog files attached to it."""
 
+import gc
 import logging
 import os
 import re
@@ -49,6 +50,7 @@ class Catalogs:
         self._lock = threading.RLock()
         self._table_locks: WeakValueDictionary[TableName, threading.Lock] = WeakValueDictionary()
         self.attached: frozenset[str] = frozenset()
+        self._detached: set[str] = set()
         # No statement can create a trigger, a macro or a type, but a file that was brought in may hold them.
         self.with_triggers: frozenset[TableName] = frozenset()
         self.macros: frozenset[str] = frozenset()
@@ -121,6 +123,7 @@ class Catalogs:
             try:
                 for name in self.attached:
                     self.attached -= {name}
+                    self._detached.add(name)
                     try:
                         cursor.execute(f"DETACH DATABASE IF EXISTS {quote(name)}")
                         self._attach(name, is_sealed=True)
@@ -180,6 +183,8 @@ class Catalogs:
 
     def _attach(self, name: str, *, is_sealed: bool = False) -> None:
         path, is_sealed = self._path(name), is_sealed or self.seal(name).holds()
+        if name in self._detached:
+            gc.collect()  # A failed call's traceback can hold a query, and DuckDB keeps the file until that is freed.
         try:
             path.chmod(0o600)
             with self.cursor() as cursor:
@@ -201,6 +206,7 @@ class Catalogs:
             raise Refused(Status.UNAVAILABLE, f"The catalog {name} cannot be opened. {cause}") from None
         self.seal(name).renew()
         self.attached |= {name}
+        self._detached.discard(name)
 
 
 def _open_database(folders: Sequence[Path | str], scratch: Path) -> duckdb.DuckDBPyConnection:
