@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from karhutla_dq.names import TableName, counted
+from karhutla_dq.names import TableName, counted, first_few
 from karhutla_dq.project.partitions import day_ranges
 from karhutla_dq.protocol.gate import GateProblem
 from karhutla_dq.protocol.lineage import ChainLink, ChainTable
@@ -201,5 +201,4 @@ def _how_read(writes: Sequence[Write]) -> Iterator[str]:
 
 def _some(names: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(names))
-    more = f" and {len(distinct) - 2 * _MOST_LISTED:,} more" if len(distinct) > 2 * _MOST_LISTED else ""
-    return ", ".join(distinct[: 2 * _MOST_LISTED]) + more
+    return first_few(distinct, 2 * _MOST_LISTED)

@@ -17,7 +17,7 @@ from dagster._core.definitions.asset_checks.asset_check_evaluation import (
 
 from karhutla_dq.alerts.findings import Examined, examined_slices
 from karhutla_dq.client.checkpoints import Note, ReportFailed, ReportIssued, StepOutcome, SuiteVerdict
-from karhutla_dq.names import TableName
+from karhutla_dq.names import TableName, first_few
 from karhutla_dq.orchestration.asset_checks import check_result
 from karhutla_dq.orchestration.assets import report_result, table_metadata, table_result
 from karhutla_dq.orchestration.failures import RecordedFailure, stored_message
@@ -137,8 +137,7 @@ def as_events(
             table = outcome.step.table
             failed += [f"{table} {each.batch or ''}".strip() for each in outcome.verdicts if not each.passed]
     if failed := list(dict.fromkeys(failed)):
-        more = f" and {len(failed) - _MOST_NAMED:,} more" if len(failed) > _MOST_NAMED else ""
-        raise RecordedFailure(f"Critical rules failed on {', '.join(failed[:_MOST_NAMED])}{more}")
+        raise RecordedFailure(f"Critical rules failed on {first_few(failed, _MOST_NAMED)}")
 
 
 def _error_message(outcome: RunOutcome) -> str:

@@ -28,6 +28,7 @@ from karhutla_dq.client.checkpoints import (
     StepOutcome,
     SuiteVerdict,
 )
+from karhutla_dq.names import first_few
 
 
 class CheckpointPrinter:
@@ -56,8 +57,7 @@ class CheckpointPrinter:
     def show_totals(self) -> None:
         if not self._as_json:
             failed = list(self._failed_batches)
-            more = f" and {len(failed) - 20:,} more" if len(failed) > 20 else ""
-            click.echo(f"\n{tally(self._counts)}." + (f" Failed: {', '.join(failed[:20])}{more}." if failed else ""))
+            click.echo(f"\n{tally(self._counts)}." + (f" Failed: {first_few(failed, 20)}." if failed else ""))
 
     def _step(self, outcome: StepOutcome) -> None:
         table, several = str(outcome.step.table), len({verdict.suite for verdict in outcome.verdicts}) > 1
