@@ -18,8 +18,8 @@ from karhutla_dq.engine.run import table_of
 from karhutla_dq.formats.controls.control import Control
 from karhutla_dq.formats.controls.usual import Usual
 from karhutla_dq.names import TableName
-from karhutla_dq.protocol.status import GetHistory
-from karhutla_dq.rules.failure import RuleError
+from karhutla_dq.protocol.status import GetHistory, ListReadable
+from karhutla_dq.rules.failure import ErrorCode, RuleError
 from karhutla_dq.rules.result_formats import SUMMARY
 from karhutla_dq.rules.results import RuleResult
 
@@ -69,6 +69,9 @@ def _judged(visit: Visit, table: TableName, name: str) -> Iterator[tuple[Warehou
         suites = (file.suite for file in visit.project.suites.of(table) if file.suite)
         for suite, rule in ((each, rule) for each in suites for rule in each.rules):
             if rule.name == name and isinstance(rule.check, Control):
+                others = list(rule.check.reads_elsewhere())
+                if visit.warehouse.call(ListReadable(tables=others)).tables != others:  # A refusal would name it.
+                    raise RuleError(ErrorCode.QUERY_FAILED, "it reads a table that you may not read")
                 opened.surroundings.require_plain_sight(rule.check)
                 (result,) = opened.run(replace(suite, rules=(rule,)), SUMMARY).results
                 if result.error:

@@ -78,8 +78,11 @@ class ListDueReports(Strict, Action[DueReports]):
 
 
 RuleState = Literal["passed", "unjudged", "warning", "waived", "set_aside", "failed", "error", "outdated", "not_run"]
-TableReadiness = Literal["verified", "warned", "waived", "split", "failed", "unverified"]
-"""The gate is open for a table in the first three. One that is `split` fails only by rows that are set aside."""
+TableReadiness = Literal["verified", "warned", "waived", "built", "split", "failed", "unverified"]
+"""The gate is open for a table in the first three. One that is `split` fails only by rows that are set aside.
+
+One that is `built` holds what its `sql` gives, and needs no suite, since no report reads it directly.
+"""
 ReportReadiness = Literal["ready", "waived", "needs_parameters", "untried", "unchecked", "blocked", "no_access"]
 """The gate is open for a report in the first four, and off for one that is `unchecked`."""
 

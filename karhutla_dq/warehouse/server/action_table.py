@@ -52,7 +52,7 @@ from karhutla_dq.warehouse.server.transactions import Transactions
 from karhutla_dq.warehouse.status import alerts, due, due_builds, overview, standing, visibility
 from karhutla_dq.warehouse.status.auto_reports import AutoReports
 from karhutla_dq.warehouse.status.loads import describe_loads, lineage
-from karhutla_dq.warehouse.status.open_faults import open_faults
+from karhutla_dq.warehouse.status.open_faults import open_faults, shown_preview
 from karhutla_dq.warehouse.status.rehearsal import Rehearser
 from karhutla_dq.warehouse.status.review import review
 from karhutla_dq.warehouse.status.waivers import list_waivers
@@ -91,7 +91,7 @@ class ActionTable:
             DescribeLoads: reading(partial(describe_loads, gate)),
             GetLineage: reading(partial(lineage, gate)),
             AskGate: reading(rehearser.answer),
-            PreviewWaiver: reading(partial(waiving.preview_waiver, ledger)),
+            PreviewWaiver: reading(partial(shown_preview, ledger)),
             Waive: reading(partial(waiving.waive, ledger)),
             RevokeWaiver: reading(partial(waiving.revoke_waiver, ledger)),
             ListWaivers: reading(partial(list_waivers, ledger)),

@@ -5,13 +5,15 @@ from contextlib import suppress
 from typing import get_args
 
 from karhutla_dq.errors import Refused
-from karhutla_dq.protocol.waivers import ListOpenFaults, OpenFault, OpenFaults, PreviewWaiver, WaivedKind
+from karhutla_dq.protocol.waivers import ListOpenFaults, OpenFault, OpenFaults, PreviewWaiver, WaivedKind, WaiverPreview
 from karhutla_dq.warehouse.core.catalog.read_transaction import Reading
 from karhutla_dq.warehouse.core.gate.coverage import FaultName, part_played
 from karhutla_dq.warehouse.core.gate.decision import TableSnapshot
 from karhutla_dq.warehouse.core.gate.facts import Decision, Gate
 from karhutla_dq.warehouse.core.gate.waiving import preview_waiver
+from karhutla_dq.warehouse.core.ledger.ledger import Ledger
 from karhutla_dq.warehouse.status.table_decisions import table_decisions
+from karhutla_dq.warehouse.status.visibility import preview_for
 
 _MOST_PREVIEWED = 50
 
@@ -34,9 +36,13 @@ def open_faults(gate: Gate, reading: Reading, _: ListOpenFaults) -> OpenFaults:
             table=snapshot.table, what=name.what, suite=name.suite, snapshot_id=snapshot.snapshot_id
         )
         with suppress(Refused):  # Its validation is out of date, so there is nothing to sign yet.
-            preview = preview_waiver(gate.ledger, reading, request)
+            preview = shown_preview(gate.ledger, reading, request)
             faults.append(OpenFault(**dict(preview), reports=tuple(blocked[snapshot, name])))
     return OpenFaults(faults=faults, more=0)
+
+
+def shown_preview(ledger: Ledger, reading: Reading, request: PreviewWaiver) -> WaiverPreview:
+    return preview_for(reading.access, preview_waiver(ledger, reading, request))
 
 
 def _decisions(gate: Gate, reading: Reading) -> Iterator[tuple[str | None, Decision]]:

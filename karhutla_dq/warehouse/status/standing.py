@@ -1,6 +1,6 @@
 """The state of each table and each rule, as the gate takes them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from karhutla_dq.errors import ConfigError, Refused, Status
@@ -41,30 +41,48 @@ def table_standings(gate: Gate, reading: Reading, tables: list[TableName]) -> li
     hidden, split = HiddenTables(reading.access), set()
     with suppress(ConfigError):  # It is among each table's problems.
         split = set(gate.project.declared.split_from.values())
+    upstream = _only_upstream(gate, reading, tables)
+    standings = (
+        _table(gate, reading, hidden, table, table in split, problems, waivers)
+        for table, problems, waivers in _judged(gate, reading, tables, upstream, hidden)
+    )
     return [
-        _table(
-            gate,
-            reading,
-            table,
-            table in split,
-            hidden.problems(problems),
-            [waiver_for(reading.access, each) for each in waivers],
-        )
-        for table, problems, waivers in _judged(gate, reading, tables, hidden)
+        each.model_copy(update={"state": "built"})
+        if each.table in upstream and not (each.problems or each.failing or each.waivers)
+        else each
+        for each in standings
     ]
 
 
+def _only_upstream(gate: Gate, reading: Reading, tables: list[TableName]) -> set[TableName]:
+    """Those of the tables with `sql` and no suite that no report reads directly, whoever may see that report."""
+    project = gate.project
+    try:
+        built = (table for table in tables if project.declared.config_of(table).sql)
+        found = {table for table in built if all(file.advisory for file in project.suites.of(table))}
+        if not found:
+            return found
+        asked = [(report.queries, report.requires) for report in project.reports.values()]
+        exposures = project.dbt.exposures.values() if project.dbt else ()
+    except ConfigError:
+        return set()
+    for queries, required in (*asked, *(((), named) for named in exposures)):
+        with suppress(Refused), reading.refusals():  # That report's own state says why.
+            found -= reading.reach(*queries).joined(*map(reading.reach_of_table, required)).tables
+    return found
+
+
 def _judged(
-    gate: Gate, reading: Reading, tables: list[TableName], hidden: HiddenTables
+    gate: Gate, reading: Reading, tables: list[TableName], upstream: Collection[TableName], hidden: HiddenTables
 ) -> Iterator[tuple[TableName, list[GateProblem], list[Waiver]]]:
     """Each table with the problems and the waivers that the gate finds when it is asked about that table alone."""
     try:
         # With the gate off, a table that failed must still not look verified.
-        decision = gate.decide(reading, (), tables, even_if_off=True, as_issuer=False)
+        decision = gate.decide(reading, (), tables, even_if_off=True, as_issuer=False, only_upstream=upstream)
     except Refused as refusal:
         for table in tables:
             if len(tables) > 1:  # One source that is down must not hide the other tables.
-                yield from _judged(gate, reading, [table], hidden)
+                yield from _judged(gate, reading, [table], upstream, hidden)
             else:
                 yield table, [GateProblem(table=str(table), reason=Reason.UNKNOWN, message=refusal.reason)], []
         return
@@ -74,7 +92,7 @@ def _judged(
         problems = decision.problems_of(table)
         # Asked about together, a table behind this one is held to more than this one asks of it.
         if len(tables) > 1 and not all(_is_own(table, each) for each in problems):
-            yield from _judged(gate, reading, [table], hidden)
+            yield from _judged(gate, reading, [table], upstream, hidden)
         else:
             yield table, problems, waived.get(table, [])
 
@@ -118,8 +136,15 @@ def monitored(gate: Gate, reading: Reading, request: GetMonitored) -> Monitored:
 
 
 def _table(
-    gate: Gate, reading: Reading, table: TableName, is_split: bool, problems: list[GateProblem], waivers: list[Waiver]
+    gate: Gate,
+    reading: Reading,
+    hidden: HiddenTables,
+    table: TableName,
+    is_split: bool,
+    problems: list[GateProblem],
+    waivers: list[Waiver],
 ) -> TableStanding:
+    problems, waivers = hidden.problems(problems), [waiver_for(reading.access, each) for each in waivers]
     suites = {file.suite.name: file.suite for file in gate.project.suites.of(table) if file.suite}
     latest = {name: verdict for name, verdict in gate.ledger.latest(table).items() if name and name in suites}
     failing, whole = [], reading.access.sees_whole(table)
@@ -136,7 +161,7 @@ def _table(
                     since=verdict.failing_since[entry.name],
                     set_aside=splits and not entry.error,
                     waiver=next((each for each in waivers if (each.suite, each.what) == (name, entry.name)), None),
-                    demand=rule.check.describe() if rule and on_a_number else None,
+                    demand=hidden.out_of_rule(table, rule, rule.check.describe()) if rule and on_a_number else None,
                 )
             )
     return TableStanding(
@@ -178,12 +203,12 @@ def _table_state(
 def _suite(gate: Gate, reading: Reading, standing: TableStanding, suite: Suite, file: str) -> SuiteHistory:
     past = recent(gate.ledger, reading, standing.table, suite.name, HISTORY)
     results = [{entry.name: _shown(entry, not standing.withheld) for entry in entries} for _, entries in past]
-    outdated = _outdated(gate, reading, standing, suite)
+    outdated, hidden = _outdated(gate, reading, standing, suite), HiddenTables(reading.access)
     rules = [
         RuleHistory(
             name=rule.name,
             severity=rule.severity,
-            description=rule.description,
+            description=hidden.out_of_rule(standing.table, rule, rule.description),
             latest=(latest := results[-1].get(rule.name) if results else None),
             state=_rule_state(standing, suite, latest, outdated.get(rule.name)),
             outdated_by=outdated.get(rule.name) if latest else None,

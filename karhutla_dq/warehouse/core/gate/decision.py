@@ -97,6 +97,8 @@ class Facts:
     caller: str
     now: datetime
     max_age: timedelta
+    only_upstream: Collection[TableName] = ()
+    """For an overview: those of `direct` that no report reads directly, and whose `sql` so stands in for a suite."""
 
 
 class _Demands(NamedTuple):
@@ -178,10 +180,11 @@ def stray_failures(files: Sequence[SuiteFile], latest: Mapping[str | None, Verdi
 
 
 def _demands(facts: Facts) -> dict[TableSnapshot, _Demands]:
-    found = {
-        snapshot: _Demands(direct := gated.current and snapshot.table in facts.direct, not direct, None)
-        for snapshot, gated in facts.chain.items()
-    }
+    found = {}
+    for snapshot, gated in facts.chain.items():
+        direct = gated.current and snapshot.table in facts.direct
+        exempt = snapshot.table in facts.only_upstream and _is_reviewed_sql(gated)
+        found[snapshot] = _Demands(direct and not exempt, not direct, None)
     for snapshot, gated in facts.chain.items():  # In the order of the walk, so a reader comes before what it read.
         for link in gated.links:
             target = facts.chain[TableSnapshot(link.table, link.snapshot_id)]
@@ -273,14 +276,14 @@ def _of_validations(
     ]
     if all(file.advisory for file in gated.files) and asked.needs_suite:
         yield _Finding(
-            Reason.NOT_VALIDATED, "It has no suite", steps.validate(f"Write suites/{gated.table}.json, then")
+            Reason.NOT_VALIDATED, "It has no suite", steps.catch_up(f"Write suites/{gated.table}.json, then")
         )
     for file in gated.files:
         if file.suite is None:
-            yield _Finding(Reason.SUITE_CHANGED, str(file.problem).rstrip("."), steps.validate("Mend the file, then"))
+            yield _Finding(Reason.SUITE_CHANGED, str(file.problem).rstrip("."), steps.catch_up("Mend the file, then"))
         elif (verdict := gated.latest.get(suite := file.suite.name)) is None:
             cause = f"Suite {suite!r} has no validation of the whole table"
-            yield _Finding(Reason.NOT_VALIDATED, cause, steps.validate(), suite)
+            yield _Finding(Reason.NOT_VALIDATED, cause, steps.catch_up(), suite)
         else:
             failed = [(name, entry) for name, entry in unwaived_failures if name.suite == suite]
             for reason, what, step in _of_suite(file.suite, verdict, gated, [each for _, each in failed], facts, steps):
@@ -312,11 +315,11 @@ def _of_suite(
             cause = f"reads {table}, and no snapshot of it was published"
             yield Reason.DATA_CHANGED, cause, steps.validate("Send it in `reads`, or")
         elif gated.current and snapshot_id != facts.states[table]:
-            yield Reason.DATA_CHANGED, f"was validated before {table} changed", steps.validate("To check the new data,")
+            yield Reason.DATA_CHANGED, f"was validated before {table} changed", steps.catch_up("To check the new data,")
     for view, definition in gated.views.items():
         if view not in verdict.snapshots and verdict.views.get(view, definition) != definition:
             cause = f"was validated before the view {view} was redefined"
-            yield Reason.DATA_CHANGED, cause, steps.validate("Review the view, then")
+            yield Reason.DATA_CHANGED, cause, steps.catch_up("Review the view, then")
     if failed:
         yield Reason.FAILED_CRITICAL, wording.failed(failed), steps.repair(failed, suite)
     if verdict.run_by == facts.caller:
@@ -338,7 +341,7 @@ def _of_suite(
         )
     if missed := [rule.name for rule in suite.critical if rule.digest not in verdict.covered]:
         cause = f"has {wording.critical_rules(missed)}, which its validation did not cover"
-        yield Reason.SUITE_CHANGED, cause, steps.validate("To cover the file,")
+        yield Reason.SUITE_CHANGED, cause, steps.catch_up("To cover the file,")
 
 
 def _blocking(gated: GatedTable, asked: _Demands) -> Iterator[tuple[str, SanitizedResult]]:

@@ -163,6 +163,7 @@ class Gate:
         period: ReportPeriod | None = None,
         even_if_off: bool = False,
         as_issuer: bool = True,
+        only_upstream: Collection[TableName] = (),
     ) -> Decision:
         """The caller must be allowed to read what `queries` read, but not what is required, upstream or in a filter."""
         read = reading.reach(*queries)
@@ -190,6 +191,7 @@ class Gate:
             reading.access.caller.identity if as_issuer else "",
             datetime.now(UTC),
             max_age,
+            only_upstream,
         )
         of_report = list(decision.problems_of_report(facts))
         by_snapshot, waived, to_waive = decision.judge(facts)

@@ -29,12 +29,18 @@ class NextSteps:
     is_split: bool
 
     def validate(self, first: str = "") -> str:
-        return f"{first + ' run' if first else 'Run'} {self._command('validate')}."
+        return self._run("validate", first)
+
+    def catch_up(self, first: str = "") -> str:
+        """For data or rules that are newer than the validation. They outdate the table's split too, if it has one."""
+        if not self.config.quarantine:
+            return self.validate(first)
+        return NextSteps(parts_of(self.table).valid, self.config, True)._run("run", first)
 
     def create(self, spelling_hint: str) -> str:
         if self._is_declared:
             return f"Load it with {self._command('run')}."
-        return self.validate(f"{spelling_hint} Load it, then".lstrip())
+        return self.catch_up(f"{spelling_hint} Load it, then".lstrip())
 
     def repair(self, failed: Sequence[SanitizedResult], suite: Suite) -> str:
         if any(entry.type == "split_is_exact" and not entry.error for entry in failed):
@@ -53,19 +59,19 @@ class NextSteps:
         if self._is_declared:
             what = "its file" if self.config.file else "its source"
             return f"{why} Mend {what}, then run {self._command('run')}."
-        return self.validate(f"{why} Mend that, then")
+        return self.catch_up(f"{why} Mend that, then")
 
     def mend(self, faults: Sequence[LoadFault]) -> str:
         if any(fault.undeclared for fault in faults):
             return "Read another table, or list this one in config/tables.yaml. `karhutla-dq lint` shows where."
         if all(fault.reason is Reason.DATA_CHANGED for fault in faults):
-            return self.validate()
+            return self.catch_up()
         if (dbt := self.config.dbt) and dbt.built_from and any(fault.reason is Reason.STALE for fault in faults):
             is_unseen = self.config.duckdb and not dbt.shows_when_stale
             same_rows = f" If that gives the same rows, use {self._command('run --force --only')}." if is_unseen else ""
             return f"Build it again with dbt, then run {self._command('run')}.{same_rows}"
         if not self._is_declared:
-            return self.validate("Build it again, then")
+            return self.catch_up("Build it again, then")
         reasons, run = {fault.reason for fault in faults}, self._command("run")
         if self.config.as_built:
             return f"Build it again, from its inputs as they are now, with {self._command('run --force --only')}."
@@ -91,6 +97,9 @@ class NextSteps:
     @property
     def _is_declared(self) -> bool:
         return self.is_split or not self.config.external
+
+    def _run(self, words: str, first: str) -> str:
+        return f"{first + ' run' if first else 'Run'} {self._command(words)}."
 
     def _command(self, words: str) -> str:
         return f"`karhutla-dq {words} {quote(str(self.table))}`"
