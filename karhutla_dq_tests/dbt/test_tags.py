@@ -49,6 +49,7 @@ def copied(module_warehouse):
             database.execute(f"CREATE TABLE {name} AS SELECT {row}")
     copy(warehouse, *TABLES)
     warehouse.adbc("loader").cursor().execute("CREATE TABLE own AS FROM mart")
+    warehouse.adbc("loader").cursor().execute("CREATE TABLE own_scores AS FROM scored")
     return warehouse
 
 
@@ -85,10 +86,24 @@ def test_a_manifest_that_dbt_is_still_writing_unmasks_nothing(warehouse):
         row(warehouse, "mart")
 
 
-def test_a_copy_keeps_its_tags_when_its_model_leaves_the_manifest(warehouse):
-    copy(warehouse, "named")
-    warehouse.write_files({"manifest.json": manifest(RAW, HIDDEN, STAGED, MART)})
+def test_a_copy_from_before_the_tag_is_masked_when_its_model_leaves_the_manifest(warehouse):
+    warehouse.write_files({"manifest.json": manifest(RAW)})
+    assert [row(warehouse, table) for table in ("named", "mart")] == [("****", 1)] * 2
+    # Any column of a Python model may hold the tagged values.
+    assert [row(warehouse, table) for table in ("scored", "own_scores")] == [("****", "****")] * 2
+    assert row(warehouse, "ranked") == ("****",)
+    warehouse.write_files(tagging("named.id"))
+    assert row(warehouse, "scored") == ("ani@example.org", 7)
+
+
+def test_a_copy_from_before_the_tag_is_masked_when_its_model_no_longer_shows_the_values(warehouse):
+    warehouse.write_files({"manifest.json": manifest(RAW, model("named", "select '' as whole, id from main.raw"))})
     assert row(warehouse, "named") == ("****", 1)
+
+
+def test_a_model_that_is_tagged_by_hand_takes_no_tag_from_its_earlier_copy(warehouse):
+    warehouse.write_files(project_files(*NODES, settings={"tagged_by_hand": ["mart"]}))
+    assert row(warehouse, "mart") == ("to ANI@EXAMPLE.ORG", 1)
 
 
 def test_a_mistake_in_the_projects_settings_unmasks_nothing(warehouse):

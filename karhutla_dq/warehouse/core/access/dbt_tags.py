@@ -16,7 +16,7 @@ from karhutla_dq.project.project import Project
 from karhutla_dq.readers.scratch import scratch_database
 from karhutla_dq.sql.select import parse_select
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
-from karhutla_dq.warehouse.core.catalog.versions import CarriedTags, SourceColumn, TagSources
+from karhutla_dq.warehouse.core.catalog.versions import ANY_COLUMN, CarriedTags, SourceColumn, TableVersion, TagSources
 
 Columns = tuple[tuple[str, str], ...]
 """The name and type of each of a table's columns."""
@@ -35,7 +35,8 @@ class DbtTags:
         self._transaction = transaction
         self._models: dict[TableName, DbtTable] = {}
         self._known: dict[TableName, Inherited] = {}
-        self._tagged: dict[TableName, TagSources] = {}
+        self._upstream: dict[TableName, frozenset[TableName]] = {}
+        self._by_hand: set[TableName] = set()
         project = transaction.access.project
         try:
             graph = dbt_graph(project.root, project.settings)
@@ -44,28 +45,44 @@ class DbtTags:
                 raise Refused(Status.UNAVAILABLE, f"No tag can be followed until this is fixed: {error}") from None
             return
         if graph:
-            by_hand = graph.config.tagged_by_hand
-            self._models = {
-                name: each for name, each in graph.tables.items() if each.code is not None and each.name not in by_hand
-            }
+            models = {name: each for name, each in graph.tables.items() if each.code is not None}
+            self._by_hand = {name for name, each in models.items() if each.name in graph.config.tagged_by_hand}
+            self._models = {name: each for name, each in models.items() if name not in self._by_hand}
 
-    def tagged_behind(self, table: TableName) -> TagSources:
-        """The tagged columns of all that the table is built from, however far upstream."""
+    def tagged_behind(self, table: TableName) -> bool:
+        """True if a column is tagged in any table that this one is built from, however far upstream."""
         tagged = self._transaction.access.classification.by_table
-        if tagged and table in self._models and table not in self._tagged:
-            self._tagged[table] = frozenset()  # Its SQL may name the table itself.
-            for name in self._inputs(table):
-                own = {SourceColumn.of(name, column) for column in tagged.get(name, ())}
-                self._tagged[table] |= own | self.tagged_behind(name)
-        return self._tagged.get(table, frozenset())
+        return bool(tagged) and any(tagged.get(name) for name in self._behind(table))
 
     def inherited(self, table: TableName, columns: dict[str, str]) -> Inherited:
-        """The columns upstream whose values each of these can show."""
+        """The columns upstream whose values each of these can show, whether or not they are tagged yet."""
         if table in self._models and table not in self._known:
-            model = self._models[table]
-            self._known[table] = Inherited(dict.fromkeys(map(fold, columns), self.tagged_behind(table)), model.name)
+            unfollowed = self._models[table].name if self.tagged_behind(table) else None
+            self._known[table] = Inherited(dict.fromkeys(map(fold, columns), self._any_behind(table)), unfollowed)
             self._known[table] = self._followed(table, columns) or self._known[table]
         return self._known.get(table, Inherited({}))
+
+    def carried_by(self, stored: TableVersion) -> CarriedTags:
+        """What the table's columns carry. While the manifest has its model, that replaces what was only assumed."""
+        by_hand = stored.table in self._by_hand
+        if not (by_hand or stored.table in self._models):
+            return stored.carried
+        return {
+            column: frozenset(
+                mark for mark in held if not (isinstance(mark, SourceColumn) and (by_hand or mark.column == ANY_COLUMN))
+            )
+            for column, held in stored.carried.items()
+        }
+
+    def _behind(self, table: TableName) -> frozenset[TableName]:
+        if table in self._models and table not in self._upstream:
+            self._upstream[table] = frozenset()  # Its SQL may name the table itself.
+            for name in self._inputs(table):
+                self._upstream[table] |= {name} | self._behind(name)
+        return self._upstream.get(table, frozenset())
+
+    def _any_behind(self, table: TableName) -> TagSources:
+        return frozenset(SourceColumn.of(name, ANY_COLUMN) for name in self._behind(table))
 
     def _inputs(self, table: TableName) -> list[TableName]:
         model = self._models[table]
@@ -84,7 +101,7 @@ class DbtTags:
         for name, kind in columns.items():
             # A snapshot adds times, a flag and a hash of its key. Any other column is left from SQL that is not known.
             is_own = model.kind == "snapshot" and (kind != "VARCHAR" or fold(name) == "dbt_is_deleted")
-            held = flows.get(fold(name), frozenset() if is_own else self.tagged_behind(table))
+            held = flows.get(fold(name), frozenset() if is_own else self._any_behind(table))
             for mark in (mark for mark in held if isinstance(mark, SourceColumn)):
                 behind = upstream.get(TableName(*mark[:3]), Inherited({}))
                 if more := behind.carried.get(mark.column):

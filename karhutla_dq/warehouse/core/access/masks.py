@@ -12,7 +12,14 @@ from karhutla_dq.project.classification import Tag
 from karhutla_dq.rules.quarantine import FAILED_RULES, source_of
 from karhutla_dq.warehouse.core.access.grants import Access
 from karhutla_dq.warehouse.core.catalog.transaction import Transaction
-from karhutla_dq.warehouse.core.catalog.versions import MaskedValue, SourceColumn, TableVersion, Tags, TagSources
+from karhutla_dq.warehouse.core.catalog.versions import (
+    ANY_COLUMN,
+    MaskedValue,
+    SourceColumn,
+    TableVersion,
+    Tags,
+    TagSources,
+)
 
 Masks = dict[str, tuple[str, Tag]]
 """By folded column: the tag's name, and its mask."""
@@ -46,14 +53,17 @@ def tags_in(access: Access, held: TagSources) -> frozenset[str]:
     """The tags that values brought along, and those that the columns they came from have now."""
     tagged = access.classification.by_column
     found = (mark if isinstance(mark, str) else tagged.get(mark) for mark in held if not isinstance(mark, MaskedValue))
-    return frozenset(tag for tag in found if tag is not None)
+    whole = (TableName(*mark[:3]) for mark in held if isinstance(mark, SourceColumn) and mark.column == ANY_COLUMN)
+    of_whole = (tag for table in whole for tag in access.classification.by_table.get(table, {}).values())
+    return frozenset(tag for tag in (*found, *of_whole) if tag is not None)
 
 
 def tags_of(transaction: Transaction, stored: TableVersion) -> Tags:
     access = transaction.access
     if not access.classification.columns and not stored.carries_tags:
         return {}
-    tags = {column: names for column, held in stored.carried.items() if (names := tags_in(access, held))}
+    carried = transaction.dbt_tags.carried_by(stored)
+    tags = {column: names for column, held in carried.items() if (names := tags_in(access, held))}
     for column, names in tags_through_dbt(transaction, stored.table, stored.columns).items():
         tags[column] = tags.get(column, frozenset()) | names
     for column, tag in access.classification.by_table.get(stored.table, {}).items():
@@ -71,7 +81,7 @@ def tags_through_dbt(transaction: Transaction, table: TableName, columns: dict[s
 
 def tag_sources_of(transaction: Transaction, stored: TableVersion, column: str) -> TagSources:
     """The tags and source columns that a copy of this folded column's unmasked values carries."""
-    held = stored.carried.get(column, frozenset()) | {SourceColumn.of(stored.table, column)}
+    held = transaction.dbt_tags.carried_by(stored).get(column, frozenset()) | {SourceColumn.of(stored.table, column)}
     held |= transaction.dbt_tags.inherited(stored.table, stored.columns).carried.get(column, frozenset())
     return held | tags_in(transaction.access, held)
 

@@ -104,13 +104,12 @@ class Changes:
             self._log_append(self._transaction.require(table), self._appended.pop(table))
 
     def _with_dbt_tags(self, table: TableName, carried: CarriedTags) -> CarriedTags:
-        """A copy of one of dbt's models keeps its tags, even once the model has changed or left the manifest."""
+        """Notes where a model's copy has its values from, so that later tags reach it whatever becomes of the model."""
         transaction = self._transaction
-        if not (transaction.access.classification.columns and transaction.dbt_tags.tagged_behind(table)):
+        if table not in transaction.access.project.dbt_tables:
             return carried
         columns = {row[0]: row[1] for row in transaction.run(f"DESCRIBE {table.sql}")}
-        inherited = transaction.dbt_tags.inherited(table, columns)
-        more = {} if inherited.unfollowed else inherited.carried
+        more = transaction.dbt_tags.inherited(table, columns).carried
         return {**carried, **{name: held | carried.get(name, frozenset()) for name, held in more.items()}}
 
     def _settle(self) -> None:

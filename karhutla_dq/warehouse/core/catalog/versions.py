@@ -14,6 +14,9 @@ from karhutla_dq.warehouse.core.catalog.origins import Origin
 Tags = Mapping[str, frozenset[str]]
 """The names of each folded column's tags."""
 
+ANY_COLUMN = ""
+"""As a source column's name: the values may be of any column of that table."""
+
 
 class SourceColumn(NamedTuple):
     """A column whose values were copied, in folded names. A tag that it is given later covers the copy too."""
