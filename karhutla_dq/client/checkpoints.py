@@ -242,6 +242,7 @@ def issue_reports(client: Client, names: Sequence[str]) -> Iterator[ReportIssued
 
 def issue_report(client: Client, name: str, parameters: Mapping[str, Any], *, once: bool = False) -> ReportIssued:
     """A report with approvers is not issued again while its figures are those that they have."""
+    client.project.require_all_dbt_tests()
     reporter = client.connection("reporter")
     if not (once or client.project.report(name).approvers):
         return ReportIssued(name, run_report(reporter, name, parameters), new=True)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from karhutla_dq.client.connection import Connection
+from karhutla_dq.client.dbt_seeds import require_loaded_seed
 from karhutla_dq.client.metric_cache import MetricCache
 from karhutla_dq.client.tables import open_snapshot
 from karhutla_dq.engine.lineage_names import name_of_table
@@ -98,6 +99,7 @@ def validate_table(
     progress: Progress | None = None,
 ) -> Verification:
     """Runs each suite on the whole table. It reuses what it can of the metrics from the last time."""
+    require_loaded_seed(project, table)
 
     def attempt() -> Verification:
         cache, published = MetricCache.read(project, table), []

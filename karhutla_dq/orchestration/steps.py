@@ -18,6 +18,7 @@ from karhutla_dq.client.checkpoints import (
 )
 from karhutla_dq.client.client import Client
 from karhutla_dq.client.daily import load_periods, periods_of
+from karhutla_dq.client.dbt_seeds import require_loaded_seed
 from karhutla_dq.client.loading import load_table, split_table, table_state
 from karhutla_dq.client.planning import LoadPlan, describe_loads, is_edited, plan_batches, plan_load, split_is_edited
 from karhutla_dq.client.steps import Step
@@ -129,7 +130,9 @@ def _state(client: Client, table: TableName) -> TableState | None:
 def observe(client: Client, table: TableName) -> Iterator[TableObserved | TableFailed]:
     """Looks up an external table. It may be a view, for which the gate goes by the tables behind it."""
     try:
-        yield TableObserved(table, table_state(client.connection("verifier"), table))
+        state = table_state(client.connection("verifier"), table)
+        require_loaded_seed(client.project, table)  # Its verdicts are kept when only its file has changed.
+        yield TableObserved(table, state)
     except Exception as error:
         is_view = isinstance(error, KarhutlaError) and error.code is Code.IS_A_VIEW
         yield TableObserved(table, None) if is_view else TableFailed(table, error)

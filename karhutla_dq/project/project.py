@@ -45,6 +45,14 @@ class Project(ProjectFolder):
             return graph.tables if (graph := self.dbt) else {}
         return {}
 
+    def require_all_dbt_tests(self) -> None:
+        """Raises ConfigError if dbt's files have a test that its manifest lacks."""
+        if self.dbt_tables and (graph := self.dbt):
+            from karhutla_dq.formats.dbt.edits import edit_since
+
+            if edit := edit_since(graph.config.manifest_path(self.root), graph.manifest, adding_a_test=True):
+                raise ConfigError(edit)
+
     @property
     def declared(self) -> Tables:
         """The tables of config/tables.yaml, and dbt's."""

@@ -109,7 +109,8 @@ FILES = {
         "flags": {"send_anonymous_usage_stats": False},
         "vars": {"other": "open"},
     },
-    "seeds/countries.csv": "code,name\nID,Indonesia\nSG,Singapore\n",
+    "seeds/countries.csv": "code,name,rate,rank,since,seen,is_home\n"
+    "ID,Indonesia,0.10,1,1945-08-17,2024-01-31 08:00:00,true\nSG,Singapore,1.25,,,,false\n",
     "macros/cents.sql": "{% macro cents(value) %}({{ value }} * 100){% endmacro %}",
     "tests/generic/is_positive.sql": "{% test is_positive(model, column_name) %}"
     "select * from {{ model }} where {{ column_name }} <= 0{% endtest %}",

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from contextlib import nullcontext
 
 import duckdb
 import pytest
@@ -302,6 +303,42 @@ def test_lint_tells_of_a_manifest_that_is_older_than_dbts_files(tmp_path):
     os.utime(tmp_path / "shop/models/new.yml", (2**32, 2**32))
     (problem,) = ProjectFiles(found).problems
     assert "models/new.yml was edited after dbt wrote the manifest" in problem.message
+
+
+def with_tests(*tests, column="id"):
+    return {"models": [{"name": "mart", "columns": [{"name": column, "data_tests": list(tests)}]}]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "is_added"),
+    [
+        ("models/schema.yml", with_tests("unique"), False),
+        ("models/schema.yml", with_tests({"test_name": "unique", "name": "one"}) | {"version": 2}, False),
+        ("models/schema.yml", with_tests("unique", column="{{ var('key') }}"), False),
+        ("models/schema.yml", with_tests("unique", "not_null"), True),
+        ("models/schema.yml", with_tests("unique", {"unique": {"config": {"where": "id > 1"}}}), True),
+        ("models/schema.yml", with_tests("unique", column="code"), True),
+        ("models/schema.yml", "models: [", True),
+        ("models/new.yml", {"sources": [{"name": "raw", "tables": [{"name": "raw", "tests": ["a.b"]}]}]}, True),
+        ("checks/new.sql", "select 1", True),
+        ("checks/generic/new.sql", "{% test new(model) %}{% endtest %}", False),
+        ("checks/drafts/new.sql", "select 1", False),
+        ("models/mart.sql", "select 1", False),
+    ],
+)
+def test_only_a_test_that_the_manifest_lacks_stops_a_report(tmp_path, name, content, is_added):
+    place = {"original_file_path": "models/schema.yml", "file_key_name": "models.mart", "column_name": "id"}
+    shop = {
+        "config/project.yaml": {"dbt": {"manifest": "shop/target/manifest.json", "duckdb": "db.duckdb"}},
+        "shop/target/manifest.json": manifest(RAW, MART, generic("one", "unique", MART, column_name="id") | place),
+        "shop/dbt_project.yml": {"test-paths": ["checks"]},
+        "shop/.dbtignore": "drafts/",
+        f"shop/{name}": content,
+    }
+    found = Project(write_files(tmp_path, shop))
+    os.utime(tmp_path / "shop/target/manifest.json", (1, 1))
+    with pytest.raises(ConfigError, match=f"{name} was edited after dbt wrote") if is_added else nullcontext():
+        found.require_all_dbt_tests()
 
 
 def test_init_copies_no_password_and_overwrites_nothing(tmp_path, monkeypatch):

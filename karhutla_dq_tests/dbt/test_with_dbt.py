@@ -15,12 +15,12 @@ from karhutla_dq import Client
 from karhutla_dq.cli.commands import init
 from karhutla_dq.client.lint.files import ProjectFiles
 from karhutla_dq.client.reports import gate, lineage, run_report
-from karhutla_dq.errors import Refused
+from karhutla_dq.errors import DataError, Refused
 from karhutla_dq.names import TableName
 from karhutla_dq.orchestration import steps
 from karhutla_dq.orchestration.outline import Outline
 from karhutla_dq_tests.dbt.real_dbt import ENVIRONMENT, QUIET, dbt_in
-from karhutla_dq_tests.dbt.shop import FAULTS, RAW, SOUND, write_project
+from karhutla_dq_tests.dbt.shop import FAULTS, FILES, RAW, SOUND, write_project
 from karhutla_dq_tests.projects import ROOT, rule, run_command, suite
 from karhutla_dq_tests.warehouses import start_warehouse
 
@@ -82,6 +82,36 @@ def test_a_project_from_init_signs_a_report_with_no_edit_and_its_evidence_has_ea
     assert "(total * 100)" in chain["model.shop.in_cents"]["code"]
     assert "max(id)" not in chain["model.shop.order_log"]["code"]
     assert chain["model.shop.revenue"]["compared"] and "model.shop.paid" not in chain
+
+
+def test_run_signs_nothing_while_dbts_files_have_a_test_that_the_manifest_lacks(shop):
+    if shop.database.name == "postgres":
+        pytest.skip("the database plays no part")
+    (added := shop.database.folder / "tests/added.sql").write_text("select 1")
+    runs = [run_command(*words, cwd=shop.root, timeout=600) for words in (["run"], ["report", "run", "overview"])]
+    added.unlink()
+    for done in runs:
+        assert done.returncode and "tests/added.sql was edited after dbt wrote" in done.stdout + done.stderr
+    assert len(list(shop.root.glob(".karhutla/archive/reports/overview/*/manifest.json"))) == 1
+    for name in FILES:
+        (shop.database.folder / name).touch()
+    (issued,) = steps.issue(shop.client, "overview", {})
+    assert issued.report.rows
+    shop.manifest.touch()
+
+
+def test_a_seed_that_was_corrected_and_not_loaded_again_is_not_signed_on_postgres(shop):
+    if shop.database.name == "duckdb":
+        pytest.skip("there its copy is refused")
+    seed, loaded = shop.database.folder / "seeds/countries.csv", FILES["seeds/countries.csv"]
+    for old, new in (("Singapore", "Singapura"), ("08-17", "08-18"), ("1.25", "1.26")):
+        seed.write_text(loaded.replace(old, new))
+        with pytest.raises(DataError, match="does not hold the rows"):
+            shop.validate("mart.countries")
+    done = run_command("run", cwd=shop.root, timeout=600)
+    seed.write_text(loaded)
+    assert done.returncode and "does not hold the rows of seeds/countries.csv" in done.stdout + done.stderr
+    assert "1 signed" not in done.stdout
 
 
 def test_an_exposure_is_gated_by_all_that_lies_behind_it(shop):

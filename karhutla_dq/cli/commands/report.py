@@ -52,6 +52,7 @@ def run(name: str, parameters: dict[str, str], reason: str | None, user: str, st
     from karhutla_dq.project.archive import local_folder
 
     project = working_project()
+    project.require_all_dbt_tests()
     with connect(project, user) as connection:
         try:
             issued = run_report(connection, name, parameters, reason)

@@ -91,6 +91,8 @@ class Node(_Part):
     compiled_code: str | None = None
     test_metadata: GenericTest | None = None
     attached_node: str | None = None
+    file_key_name: str | None = None
+    column_name: str | None = None
     source_name: str | None = None
     freshness: Freshness | None = None
     loaded_at_field: str | None = None
@@ -111,6 +113,8 @@ class Manifest(_Part):
     project: str
     nodes: dict[str, Node]
     """Those that are enabled, of every kind."""
+    tests: tuple[Node, ...] = ()
+    """The root project's own, enabled or not."""
     overrides: frozenset[str]
     """The names of the root project's own macros, less any adapter's prefix. They can replace dbt's or a package's."""
 
@@ -139,12 +143,16 @@ def parse_manifest(content: bytes, label: str) -> Manifest:
         project = metadata["project_name"]
         macros = [macro["name"] for macro in document["macros"].values() if macro["package_name"] == project]
         overrides = {name.rpartition("__")[2] for name in macros}
+        disabled = [node for each in (document.get("disabled") or {}).values() for node in each]
+        tests = [node for node in disabled if node["resource_type"] == "test"]
         manifest = Manifest.model_validate(
-            {"adapter": adapter, "project": project, "nodes": nodes, "overrides": overrides}
+            {"adapter": adapter, "project": project, "nodes": nodes, "tests": tests, "overrides": overrides}
         )
     except ValidationError as error:
         raise ConfigError(f"{label}: {explain(error)}") from None
     except (LookupError, TypeError, AttributeError) as error:
         raise ConfigError(f"{label} is not a whole dbt manifest: {type(error).__name__}: {error}") from None
     enabled = {key: node for key, node in manifest.nodes.items() if node.config.enabled}
-    return manifest.model_copy(update={"nodes": enabled})
+    every = (*manifest.nodes.values(), *manifest.tests)
+    own = tuple(node for node in every if (node.resource_type, node.package_name) == ("test", project))
+    return manifest.model_copy(update={"nodes": enabled, "tests": own})
