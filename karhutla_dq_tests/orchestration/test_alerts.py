@@ -75,7 +75,7 @@ def test_a_failure_alerts_once_whichever_runs_see_it_and_is_on_record(project, h
     write_files(project.root, {"config/policy.yaml": {"roles": roles, "subjects": subjects}})
     stop_server(project)
     assert stored(project, "summary", "verifier")[0] == ("1 of 2 rows (50%) fails.",)
-    assert stored(project, "summary", "ana")[0] == (None,)
+    assert stored(project, "summary", "ana") == []
 
 
 def test_an_observed_value_is_in_the_message_and_not_on_the_record(project, hook):

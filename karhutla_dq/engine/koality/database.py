@@ -49,7 +49,8 @@ class Database(DuckDBSource):
     def __init__(
         self, connection: duckdb.DuckDBPyConnection, accessor: str, show: Callable[[str], None] | None, *, private: bool
     ) -> None:
-        super().__init__(connection, private=private)
+        ((in_use,),) = connection.execute("SELECT current_database()").fetchall()
+        super().__init__(connection, private=private, home=in_use)
         self._show = show
         self._accessor = accessor
         listed = connection.execute("SELECT database_name, type, path FROM duckdb_databases() WHERE NOT internal")
