@@ -55,6 +55,21 @@ def test_a_write_that_does_not_fit_gives_its_space_back_and_loses_no_other(wareh
     assert sound_rows(served.restart().connect("loader")) == 400_010
 
 
+def test_a_checkpoint_that_does_not_fit_loses_nothing(warehouse):
+    served, rows = warehouse(), 1_000_000
+    loader, file = served.connect("loader"), served.root / ".karhutla/warehouse.duckdb"
+    loader.execute("CREATE TABLE kept (i BIGINT, h UBIGINT)")
+    loader.execute(rows_from(0, rows))
+    # The write-ahead log has room for these writes, and the catalog's file has none.
+    resource.prlimit(served.process.pid, resource.RLIMIT_FSIZE, (file.stat().st_size, resource.RLIM_INFINITY))
+    for _ in range(6):
+        rows += loader.execute(rows_from(rows, 50_000))
+    assert "freeing space in the catalog" in served.log.read_text()
+    assert sound_rows(loader) == rows
+    served.kill()
+    assert sound_rows(served.restart().connect("loader")) == rows
+
+
 def test_a_run_that_met_a_full_disk_succeeds_once_there_is_room(warehouse):
     served = warehouse()
     for day, room in enumerate((None, 20_000, None, 100, None, 20_000, None), 1):
@@ -93,7 +108,6 @@ def test_on_a_full_disk_reads_go_on_and_writes_come_back_with_the_room(small_dis
         while True:
             rows += loader.execute(rows_from(rows, 50_000))
     assert sound_rows(loader) == rows
-    assert "freeing space in the catalog" in small_disk.log.read_text()  # A checkpoint failed first, and lost nothing.
 
     with suppress(OSError), (filler := small_disk.root / "filler").open("wb", 0) as file:
         while True:
